@@ -1,0 +1,247 @@
+//! Immediate dominators, by Semi-NCA in O(m log n) for any shape of graph.
+//!
+//! Everything after the depth-first search works on preorder numbers. No predecessor lists are built:
+//! only the edges that run against the order need a query, and they are sorted a cache-sized range at a time.
+
+use super::holding::Leaks;
+use crate::graph::{Bits, Graph, HOLDS_NOTHING, Node, batches, raw};
+use rayon::prelude::*;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// The number of the imaginary node above the roots.
+pub const TOP: u32 = 0;
+
+pub struct Dominators {
+    /// Each node's preorder number. One more node, after the roots, stands above everything leaked.
+    pub number_of: Vec<u32>,
+    /// By number: the number of the immediate dominator, which is always smaller.
+    pub dominator: Vec<u32>,
+}
+
+pub fn compute(graph: &Graph, leaks: &Leaks) -> Dominators {
+    let (number_of, mut links) = search(graph, leaks);
+    let backward = sort_edges(graph, leaks, &number_of, &mut links);
+    let semidominators = semidominators(links, backward);
+    Dominators { number_of, dominator: nearest_common_ancestors(&semidominators) }
+}
+
+/// `[ancestor, least]`: at first a node's parent in the search, and its least predecessor so far.
+type Link = [u32; 2];
+
+fn search(graph: &Graph, leaks: &Leaks) -> (Vec<u32>, Vec<Link>) {
+    let nodes = graph.node_count();
+    let mut search = Search {
+        graph,
+        seen: Bits::new(nodes),
+        number_of: raw::zeroed(nodes + 1),
+        links: raw::with_capacity(nodes + 2),
+        stack: Vec::new(),
+    };
+    search.links.push([TOP, TOP]);
+    graph.roots().for_each(|root| search.descend(root, TOP));
+    let leaked = search.number(nodes as Node, TOP);
+    leaks.orphans.iter().chain(&leaks.cycles).for_each(|&node| search.descend(node, leaked));
+    (search.number_of, search.links)
+}
+
+struct Search<'a> {
+    graph: &'a Graph,
+    seen: Bits,
+    number_of: Vec<u32>,
+    links: Vec<Link>,
+    /// Nodes to visit, each with the number of the node that pushed it. The last push of a node wins.
+    stack: Vec<(Node, u32)>,
+}
+
+impl Search<'_> {
+    #[inline]
+    fn number(&mut self, node: Node, parent: u32) -> u32 {
+        let number = self.links.len() as u32;
+        self.number_of[node as usize] = number;
+        self.links.push([parent, parent]);
+        number
+    }
+
+    fn descend(&mut self, start: Node, parent: u32) {
+        self.stack.push((start, parent));
+        let mut tidy_at = self.graph.node_count() / 2 + 1024;
+        while let Some((node, parent)) = self.stack.pop() {
+            if !self.seen.insert(node) {
+                continue;
+            }
+            let number = self.number(node, parent);
+            if let Some(&(sibling, _)) = self.stack.last() {
+                self.graph.prefetch_edges(sibling);
+            }
+            for &target in self.graph.targets[self.graph.edges(node)].iter().rev() {
+                if target & HOLDS_NOTHING == 0 && !self.seen.contains(target) {
+                    self.graph.prefetch_offset(target);
+                    self.stack.push((target, number));
+                }
+            }
+            if self.stack.len() > tidy_at {
+                self.tidy();
+                tidy_at = tidy_at.max(2 * self.stack.len());
+            }
+        }
+    }
+
+    /// Drops the pushes that can no longer win, which in a dense graph would outgrow everything else.
+    fn tidy(&mut self) {
+        let mut taken = self.seen.clone();
+        self.stack.reverse();
+        self.stack.retain(|&(node, _)| taken.insert(node));
+        self.stack.reverse();
+    }
+}
+
+const RANGE_BITS: u32 = 16;
+
+/// An edge to a smaller number: the low half of its target, then its source.
+type Backward = [u16; 3];
+
+/// The backward edges of a batch of sources, grouped by the range of numbers that their target is in.
+struct BackwardBatch {
+    edges: Vec<Backward>,
+    starts: Vec<u32>,
+}
+
+/// Applies each forward edge to its target's link, and returns the others.
+fn sort_edges(graph: &Graph, leaks: &Leaks, number_of: &[u32], links: &mut [Link]) -> Vec<BackwardBatch> {
+    let ranges = (links.len() >> RANGE_BITS) + 1;
+    let links = raw::atomic_u32(links.as_flattened_mut());
+    let lower = |target: u32, source: u32| {
+        let least = &links[2 * target as usize + 1];
+        if source < least.load(Relaxed) {
+            least.fetch_min(source, Relaxed);
+        }
+    };
+    for &node in leaks.orphans.iter().chain(&leaks.cycles) {
+        lower(number_of[node as usize], number_of[graph.node_count()]);
+    }
+    let sort_batch = |pairs: &mut Vec<(u32, u32)>, nodes: std::ops::Range<Node>| {
+        pairs.clear();
+        for node in nodes {
+            let source = number_of[node as usize];
+            pairs.extend(graph.held_by(node).map(|target| (source, target)));
+        }
+        // A loop of its own, with no branch on what it loads, keeps many cache misses in flight.
+        pairs.iter_mut().for_each(|(_, target)| *target = number_of[*target as usize]);
+        let mut backward = 0;
+        for index in 0..pairs.len() {
+            if let Some(&(source, target)) = pairs.get(index + 16) {
+                raw::prefetch(links, if target > source { 2 * target as usize } else { 0 });
+            }
+            let (source, target) = pairs[index];
+            if target > source + 1 {
+                lower(target, source);
+            }
+            pairs[backward] = (source, target);
+            backward += usize::from(target < source);
+        }
+        let edges = pairs[..backward].iter().map(|&(source, target)| {
+            ((target >> RANGE_BITS) as usize, [target as u16, source as u16, (source >> 16) as u16])
+        });
+        let (edges, starts) = counting_sort(edges, ranges);
+        BackwardBatch { edges, starts }
+    };
+    batches(graph.node_count()).into_par_iter().map_init(Vec::new, sort_batch).collect()
+}
+
+/// The values in order of their keys, which are below `keys`, and where each key's values start.
+fn counting_sort<T: Copy + Default>(
+    items: impl Iterator<Item = (usize, T)> + Clone,
+    keys: usize,
+) -> (Vec<T>, Vec<u32>) {
+    let mut starts = vec![0u32; keys + 2];
+    items.clone().for_each(|(key, _)| starts[key + 2] += 1);
+    (2..starts.len()).for_each(|key| starts[key] += starts[key - 1]);
+    let mut sorted = vec![T::default(); starts[keys + 1] as usize];
+    items.for_each(|(key, value)| {
+        sorted[starts[key + 1] as usize] = value;
+        starts[key + 1] += 1;
+    });
+    (sorted, starts)
+}
+
+/// `[parent, semidominator]` of every number, from the last to the first.
+fn semidominators(mut links: Vec<Link>, mut backward: Vec<BackwardBatch>) -> Vec<[u32; 2]> {
+    let mut take_range = |range: usize| {
+        let edges = backward.iter().flat_map(|batch| &batch.edges[batch.starts[range] as usize..]);
+        let sources = edges.map(|&[target, low, high]| (target as usize, u32::from(low) | u32::from(high) << 16));
+        let sorted = counting_sort(sources, 1 << RANGE_BITS);
+        for batch in &mut backward {
+            batch.edges.truncate(batch.starts[range] as usize);
+            if batch.edges.len() < batch.edges.capacity() / 4 * 3 {
+                batch.edges.shrink_to_fit();
+            }
+        }
+        sorted
+    };
+    let mut result = raw::with_capacity(links.len());
+    let last = links.len() >> RANGE_BITS;
+    let mut next = Some(take_range(last));
+    for range in (0..=last).rev() {
+        let (sources, starts) = next.take().unwrap_or_default();
+        let process = || {
+            let first = range << RANGE_BITS;
+            for number in (first..links.len().min(first + (1 << RANGE_BITS))).rev() {
+                let [parent, mut least] = links[number];
+                for edge in (starts[number - first] as usize..starts[number - first + 1] as usize).rev() {
+                    raw::prefetch(&links, sources[edge.saturating_sub(24)] as usize);
+                    raw::prefetch(&links, links[sources[edge.saturating_sub(12)] as usize][0] as usize);
+                    least = least.min(least_above(&mut links, sources[edge], number as u32));
+                }
+                links[number][1] = least;
+                result.push([parent, least]);
+            }
+        };
+        next = rayon::join(process, || range.checked_sub(1).map(&mut take_range)).1;
+    }
+    result
+}
+
+/// The least semidominator among `node` and its ancestors past `limit`. Halves the path as it goes.
+#[inline]
+fn least_above(links: &mut [Link], mut node: u32, limit: u32) -> u32 {
+    let mut result = u32::MAX;
+    while node > limit {
+        let [mut ancestor, mut least] = links[node as usize];
+        if ancestor > limit {
+            let above = links[ancestor as usize];
+            (ancestor, least) = (above[0], least.min(above[1]));
+            links[node as usize] = [ancestor, least];
+        }
+        (node, result) = (ancestor, result.min(least));
+    }
+    result
+}
+
+/// A node's dominator is the last of its parent's dominators that is not past its semidominator. Climbing to it
+/// is what makes plain Semi-NCA quadratic, so the parent's dominators are kept in an array and bisected.
+fn nearest_common_ancestors(reversed: &[[u32; 2]]) -> Vec<u32> {
+    struct Visit {
+        number: u32,
+        depth: u32,
+        overwritten: u32,
+    }
+    let mut dominator = raw::with_capacity(reversed.len());
+    dominator.push(TOP);
+    let (mut path, mut visits) = (vec![TOP], Vec::<Visit>::new());
+    for (number, &[parent, semidominator]) in (1..).zip(reversed.iter().rev().skip(1)) {
+        while let Some(left) = visits.pop_if(|visit| visit.number != parent) {
+            path[left.depth as usize] = left.overwritten;
+        }
+        let mut depth = visits.last().map_or(0, |visit| visit.depth as usize) + 1;
+        if semidominator != parent {
+            depth = path[..depth].partition_point(|&above| above <= semidominator);
+        }
+        dominator.push(path[depth - 1]);
+        if depth == path.len() {
+            path.push(TOP);
+        }
+        let overwritten = std::mem::replace(&mut path[depth], number);
+        visits.push(Visit { number, depth: depth as u32, overwritten });
+    }
+    dominator
+}

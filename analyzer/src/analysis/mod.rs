@@ -1,0 +1,111 @@
+//! From a graph to who holds what. Nothing here knows the graph's source, prints, or recurses.
+//!
+//! `holding` picks the edges that count, `dominators` and `tree` build the dominator tree, `sharing` and
+//! `holders` divide it up, and `types`, `steps` and `paths` give it names.
+
+mod dominators;
+pub mod holders;
+mod holding;
+pub mod paths;
+mod sharing;
+pub mod steps;
+pub mod suspects;
+#[cfg(test)]
+mod tests;
+pub mod tree;
+pub mod types;
+
+use crate::graph::Graph;
+use crate::progress::Progress;
+use holders::Holders;
+use paths::{FrameId, Paths, Sources};
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use steps::Steps;
+use tree::{Place, Tree};
+use types::{NO_TYPE, Types};
+
+pub struct Analysis {
+    pub graph: Graph,
+    pub tree: Tree,
+    pub holders: Holders,
+    pub types: Types,
+    pub steps: Steps,
+    pub paths: Paths,
+}
+
+impl Analysis {
+    /// With `every_root`, reachable bytes are computed for all roots however long that takes.
+    pub fn new(mut graph: Graph, every_root: bool, progress: &Progress) -> Self {
+        progress.stage("strengths");
+        let leaks = holding::resolve(&mut graph);
+        progress.stage("dominators");
+        let dominators = dominators::compute(&graph, &leaks);
+        progress.stage("tree");
+        let mut tree = Tree::new(dominators);
+        progress.stage("labels");
+        let steps = Steps::new(&graph, &tree, &leaks);
+        progress.stage("sharing");
+        let (heads, sharing) = sharing::Quotient::new(&graph, &tree).share(&graph, &mut tree, every_root);
+        let holders = Holders::new(&graph, &tree, heads, &sharing);
+        drop(sharing);
+        progress.stage("sizes");
+        let mut types = Types::new(&graph, &tree, &holders);
+        let sources = Sources { graph: &graph, tree: &tree, holders: &holders, types: &types, steps: &steps };
+        let (paths, totals) = rayon::join(|| Paths::new(sources), || types.totals(&tree));
+        for (row, totals) in types.rows.iter_mut().zip(totals) {
+            [row.count, row.shallow, row.retained] = totals;
+        }
+        Self { graph, tree, holders, types, steps, paths }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.tree.retained(dominators::TOP)
+    }
+
+    pub fn typed_bytes(&self) -> u64 {
+        self.types.rows.iter().filter(|row| row.known).map(|row| row.shallow).sum()
+    }
+
+    pub fn is_object(&self, place: Place) -> bool {
+        self.types.of[place as usize] != NO_TYPE
+    }
+
+    /// The id that its program gave the object at `place`.
+    pub fn id(&self, place: Place) -> u64 {
+        self.graph.objects.ids.get(self.tree.node[place as usize])
+    }
+
+    pub fn frame_of(&self, place: Place) -> FrameId {
+        let Self { graph, tree, holders, types, steps, paths } = self;
+        paths.frame_of(Sources { graph, tree, holders, types, steps }, place)
+    }
+
+    /// The names that a frame adds to its path: a step, which may be empty, and a type or holder.
+    pub fn frame_names(&self, id: FrameId) -> [&str; 2] {
+        let frame = &self.paths.frames[id as usize];
+        match frame.parent {
+            None => ["", &self.holders.list[frame.subject as usize].name],
+            Some(_) => [&self.steps.names[frame.step as usize], &self.types.rows[frame.subject as usize].short_name],
+        }
+    }
+
+    /// The objects that retain most. The rest of a list or tree is left out: its first node says it all.
+    pub fn biggest(&self, count: usize) -> Vec<Place> {
+        let mut best = BinaryHeap::new();
+        let mut least = 0;
+        for place in 0..self.tree.len() as Place {
+            let (retained, parent) = (self.tree.retained(place), self.tree.parent[place as usize]);
+            if retained > least
+                && self.is_object(place)
+                && self.types.of[place as usize] != self.types.of[parent as usize]
+            {
+                best.push((Reverse(retained), place));
+                if best.len() > count {
+                    least = best.pop().map_or(0, |(Reverse(retained), _)| retained);
+                }
+            }
+        }
+        best.into_sorted_vec().into_iter().map(|(_, place)| place).collect()
+    }
+}

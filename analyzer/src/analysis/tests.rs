@@ -1,0 +1,149 @@
+//! The analysis against petgraph and against the definitions, on random graphs.
+
+use super::holders::Kind;
+use super::*;
+use crate::graph::Node;
+use crate::graph::samples::{Sample, TYPES};
+use heapstats_format::Strength::{self, *};
+use std::collections::BTreeSet;
+
+fn analyse(sample: &Sample) -> Analysis {
+    Analysis::new(sample.graph(), false, &Progress::silent())
+}
+
+/// What the chosen roots reach when `removed` is gone.
+fn reached(sample: &Sample, roots: impl Fn(usize) -> bool, removed: Option<Node>) -> BTreeSet<Node> {
+    let chosen = sample.roots.iter().enumerate().filter(|(index, _)| roots(*index));
+    let mut stack: Vec<_> = chosen.flat_map(|(_, edges)| edges.clone()).collect();
+    let mut seen = BTreeSet::new();
+    while let Some((node, strength)) = stack.pop() {
+        if strength != Weak && Some(node) != removed && seen.insert(node) {
+            stack.extend(&sample.objects[node as usize].2);
+        }
+    }
+    seen
+}
+
+fn weight<'a>(sample: &Sample, nodes: impl IntoIterator<Item = &'a Node>) -> u64 {
+    nodes.into_iter().map(|&node| sample.objects[node as usize].0).sum()
+}
+
+fn retained(analysis: &Analysis, node: Node) -> u64 {
+    analysis.tree.retained(analysis.tree.place_of[node as usize])
+}
+
+fn by_holder(analysis: &Analysis) -> Vec<(&str, u64)> {
+    analysis.holders.list.iter().map(|holder| (&*holder.name, holder.bytes)).collect()
+}
+
+#[test]
+fn an_object_retains_what_its_removal_frees() {
+    for seed in 0..400 {
+        let sample = Sample::random(
+            seed,
+            40,
+            &[[Owning, Guessed][seed as usize % 2], Weak, [Owning, Guessed][seed as usize % 2]],
+        );
+        let (analysis, live) = (analyse(&sample), reached(&sample, |_| true, None));
+        let freed = |node| &live - &reached(&sample, |_| true, Some(node));
+        for &node in &live {
+            assert_eq!(retained(&analysis, node), weight(&sample, &freed(node)), "seed {seed}, object {node}");
+        }
+        assert_eq!(analysis.bytes() - analysis.tree.retained(analysis.tree.leaked()), weight(&sample, &live));
+        for type_id in (0..TYPES).filter(|_| live.len() == sample.objects.len()) {
+            let instances = live.iter().filter(|&&node| sample.objects[node as usize].1 == type_id as u32);
+            let below: BTreeSet<Node> = instances.flat_map(|&node| freed(node)).collect();
+            assert_eq!(analysis.types.rows[type_id].retained, weight(&sample, &below), "seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn roots_retain_reach_and_share_as_defined() {
+    for seed in 0..400 {
+        let sample = Sample::random(seed, 60, &[Owning]);
+        let (analysis, live) = (analyse(&sample), reached(&sample, |_| true, None));
+        let reach: Vec<_> = (0..sample.roots.len()).map(|root| reached(&sample, |other| other == root, None)).collect();
+        let holders_of = |node| (0..reach.len()).filter(|&root| reach[root].contains(node)).collect::<BTreeSet<_>>();
+        let held_by = |roots: BTreeSet<usize>| weight(&sample, live.iter().filter(|node| holders_of(node) == roots));
+        for holder in &analysis.holders.list {
+            match &holder.kind {
+                &Kind::Root { index, reachable } => {
+                    assert_eq!(holder.bytes, held_by([index].into()), "seed {seed}");
+                    assert_eq!(reachable, Some(weight(&sample, &reach[index])), "seed {seed}");
+                }
+                Kind::Shared(roots) => {
+                    assert_eq!(holder.bytes, held_by(roots.iter().copied().collect()), "seed {seed}")
+                }
+                Kind::Unreachable => assert_eq!(holder.bytes, analysis.bytes() - weight(&sample, &live)),
+            }
+        }
+        let listed = analysis.holders.list.iter().filter(|holder| matches!(holder.kind, Kind::Root { .. })).count();
+        assert_eq!(listed, reach.iter().filter(|nodes| !nodes.is_empty()).count());
+    }
+}
+
+#[test]
+fn dominators_agree_with_petgraph() {
+    // The large ones span several ranges of numbers and batches of nodes.
+    for (seed, most) in (0..60).map(|seed| (seed, 2000)).chain([(101, 400_000), (102, 400_000), (103, 400_000)]) {
+        let sample = Sample::random(seed, most, &[Owning]);
+        let (analysis, objects) = (analyse(&sample), sample.objects.len() as u32);
+        let top = objects + sample.roots.len() as u32;
+        let lists = sample.objects.iter().map(|object| &object.2).chain(&sample.roots);
+        let edges = (0..).zip(lists).flat_map(|(from, edges)| edges.iter().map(move |&(to, _)| (from, to)));
+        let edges = edges.chain((objects..=top).map(|root| (top, root)));
+        let oracle = petgraph::algo::dominators::simple_fast(&petgraph::Graph::<(), ()>::from_edges(edges), top.into());
+        let tree = &analysis.tree;
+        for node in 0..objects {
+            let place = tree.place_of[node as usize];
+            let ours = (place < tree.leaked()).then(|| tree.node[tree.parent[place as usize] as usize].min(top));
+            assert_eq!(ours, oracle.immediate_dominator(node.into()).map(|above| above.index() as u32), "seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn totals_are_conserved_and_strengths_lose_nothing() {
+    for seed in 0..1000 {
+        let sample = Sample::random(seed, 60, &Strength::ALL);
+        let analysis = analyse(&sample);
+        let total: u64 = sample.objects.iter().map(|object| object.0).sum();
+        assert_eq!(analysis.holders.bytes(|_| true), total, "seed {seed}");
+        assert_eq!(analysis.types.rows.iter().map(|row| row.shallow).sum::<u64>(), total);
+        assert_eq!(analysis.paths.frames.iter().map(|frame| frame.own_bytes).sum::<u64>(), total);
+        let live = weight(&sample, &reached(&sample, |_| true, None));
+        assert_eq!(analysis.holders.bytes(|kind| *kind != Kind::Unreachable), live, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_weaker_edge_takes_nothing_from_a_stronger_one() {
+    for pair in Strength::ALL.windows(2) {
+        let sample = Sample { objects: vec![(8, 0, vec![])], roots: vec![vec![(0, pair[1])], vec![(0, pair[0])]] };
+        assert_eq!(by_holder(&analyse(&sample)), [("root1", 8)]);
+    }
+    // Even if the owner itself is only found by a guess, and later than the stale word.
+    let objects = vec![(8, 0, vec![]), (16, 1, vec![(0, Owning)])];
+    let sample = Sample { objects, roots: vec![vec![(0, Stray)], vec![(1, Stray)]] };
+    assert_eq!(by_holder(&analyse(&sample)), [("root1", 24)]);
+}
+
+#[test]
+fn a_leaked_cycle_is_entered_on_the_cycle() {
+    let objects = vec![(100, 0, vec![]), (8, 1, vec![(2, Owning), (0, Owning)]), (8, 1, vec![(1, Owning)])];
+    let analysis = analyse(&Sample { objects, roots: vec![] });
+    assert_eq!(analysis.frame_names(analysis.paths.frames[0].children[0]), ["(cycle)", "Type1"]);
+    assert_eq!(retained(&analysis, 1), 116);
+}
+
+#[test]
+fn a_long_list_held_at_both_ends_is_one_frame() {
+    let count: Node = 500_000;
+    let link = |node: Node| (5 << 30, 0, vec![(node.saturating_sub(1), Owning), ((node + 1).min(count - 1), Owning)]);
+    let sample =
+        Sample { objects: (0..count).map(link).collect(), roots: vec![vec![(0, Owning), (count - 1, Owning)]] };
+    let analysis = analyse(&sample);
+    assert_eq!(retained(&analysis, 0), 5 << 30);
+    assert_eq!(analysis.paths.frames.iter().map(|frame| frame.count).collect::<Vec<_>>(), [0, count.into()]);
+}

@@ -1,0 +1,33 @@
+use super::Effort;
+use crate::export::{self, Format};
+use crate::output;
+use crate::summary::filter::Filter;
+use anyhow::Result;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+/// Write a dump in another tool's format
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  heapstats export --format folded dump.bin -o heap.folded")]
+pub struct Arguments {
+    /// What to write
+    #[arg(long)]
+    format: Format,
+    /// The dump to read
+    dump: PathBuf,
+    /// Where to write [default: standard output]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    filter: Filter,
+    #[command(flatten)]
+    effort: Effort,
+}
+
+pub fn run(arguments: Arguments) -> Result<ExitCode> {
+    let analysis = arguments.effort.analyse(&arguments.dump, &arguments.effort.start(1)?)?;
+    output::write(arguments.output.as_deref(), |out| {
+        export::write(out, arguments.format, &analysis, &arguments.filter)
+    })?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,33 @@
+use anyhow::Result;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+/// Start a program, ready to dump on a signal
+///
+/// heapstats becomes the program: the process id stays the same.
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  heapstats run --dir dumps -- redis-server &\n  kill -HUP $!\n  heapstats dumps/dump.bin"
+)]
+pub struct Arguments {
+    /// The folder for dumps [default: the current one]
+    #[arg(long, env = "HEAPSTATS_DIR")]
+    pub dir: Option<PathBuf>,
+    /// The signal that takes a dump, by name or number
+    #[arg(long, value_name = "SIG", env = "HEAPSTATS_SIGNAL", default_value = "HUP")]
+    pub signal: String,
+    /// The program and its arguments
+    #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+}
+
+#[cfg(target_os = "linux")]
+pub fn run(arguments: Arguments) -> Result<ExitCode> {
+    match crate::launch::exec(&arguments)? {}
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn run(_: Arguments) -> Result<ExitCode> {
+    anyhow::bail!("dumps can be taken only on Linux; here heapstats reads them")
+}

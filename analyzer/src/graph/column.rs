@@ -1,0 +1,88 @@
+//! Indexes into a table, each in as few bytes as the table's length needs.
+
+use super::{raw, take_front};
+
+#[derive(Default)]
+pub enum Column {
+    #[default]
+    Empty,
+    Bytes(Vec<u8>),
+    Halves(Vec<u16>),
+    Words(Vec<u32>),
+}
+
+/// A part of a column, for one task to fill.
+pub enum ColumnSlice<'a> {
+    Bytes(&'a mut [u8]),
+    Halves(&'a mut [u16]),
+    Words(&'a mut [u32]),
+}
+
+impl Column {
+    /// `length` zeros, with room for any index below `limit`.
+    pub fn zeroed(length: usize, limit: usize) -> Self {
+        match limit {
+            0..=0x100 => Self::Bytes(raw::zeroed(length)),
+            0x101..=0x1_0000 => Self::Halves(raw::zeroed(length)),
+            _ => Self::Words(raw::zeroed(length)),
+        }
+    }
+
+    #[inline]
+    pub fn get(&self, index: usize) -> u32 {
+        match self {
+            Self::Empty => 0,
+            Self::Bytes(values) => values[index].into(),
+            Self::Halves(values) => values[index].into(),
+            Self::Words(values) => values[index],
+        }
+    }
+
+    #[inline]
+    pub fn prefetch(&self, index: usize) {
+        match self {
+            Self::Empty => {}
+            Self::Bytes(values) => raw::prefetch(values, index),
+            Self::Halves(values) => raw::prefetch(values, index),
+            Self::Words(values) => raw::prefetch(values, index),
+        }
+    }
+
+    pub fn push(&mut self, value: u32) {
+        match self {
+            Self::Empty => *self = Self::Words(vec![value]),
+            Self::Bytes(values) => values.push(value as u8),
+            Self::Halves(values) => values.push(value as u16),
+            Self::Words(values) => values.push(value),
+        }
+    }
+
+    pub fn as_slice(&mut self) -> ColumnSlice<'_> {
+        match self {
+            Self::Empty => ColumnSlice::Bytes(&mut []),
+            Self::Bytes(values) => ColumnSlice::Bytes(values),
+            Self::Halves(values) => ColumnSlice::Halves(values),
+            Self::Words(values) => ColumnSlice::Words(values),
+        }
+    }
+}
+
+impl ColumnSlice<'_> {
+    pub fn take_front(&mut self, count: usize) -> Self {
+        match self {
+            Self::Bytes(values) => Self::Bytes(take_front(values, count)),
+            Self::Halves(values) => Self::Halves(take_front(values, count)),
+            Self::Words(values) => Self::Words(take_front(values, count)),
+        }
+    }
+
+    /// Overwrites the slice from its start.
+    #[inline]
+    pub fn fill(&mut self, from: impl Iterator<Item = u32>) {
+        match self {
+            Self::Bytes(values) => values.iter_mut().zip(from).for_each(|(slot, value)| *slot = value as u8),
+            Self::Halves(values) => values.iter_mut().zip(from).for_each(|(slot, value)| *slot = value as u16),
+            Self::Words(values) => values.iter_mut().zip(from).for_each(|(slot, value)| *slot = value),
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! The ids that objects have in their program. Only exports read them all, so they stay packed.
+
+use super::Node;
+
+const RUN: usize = 256;
+
+#[derive(Default)]
+pub struct Ids(Vec<Run>);
+
+/// Consecutive objects' ids as `base + (offset << shift)`, each offset in `width` bytes.
+struct Run {
+    first: Node,
+    shift: u8,
+    width: u8,
+    base: u64,
+    offsets: Box<[u8]>,
+}
+
+impl Ids {
+    /// The ids of the nodes from `first` on.
+    pub fn pack(first: Node, ids: &[u64]) -> Self {
+        let runs = ids.chunks(RUN).zip((first..).step_by(RUN)).map(|(ids, first)| {
+            let base = ids.iter().copied().min().unwrap_or(0);
+            let used_bits = ids.iter().fold(0, |bits, id| bits | (id - base));
+            let shift = used_bits.trailing_zeros() % 64;
+            let width = (64 - (used_bits >> shift).leading_zeros()).div_ceil(8) as usize;
+            let mut offsets = [0; RUN * 8];
+            for (index, id) in ids.iter().enumerate() {
+                offsets[index * width..][..8].copy_from_slice(&((id - base) >> shift).to_le_bytes());
+            }
+            Run { first, shift: shift as u8, width: width as u8, base, offsets: offsets[..ids.len() * width].into() }
+        });
+        Self(runs.collect())
+    }
+
+    /// Adds the ids of the nodes that follow.
+    pub fn append(&mut self, mut later: Self) {
+        self.0.append(&mut later.0);
+    }
+
+    pub fn get(&self, node: Node) -> u64 {
+        let run = &self.0[self.0.partition_point(|run| run.first <= node) - 1];
+        let (width, mut bytes) = (run.width as usize, [0; 8]);
+        bytes[..width].copy_from_slice(&run.offsets[(node - run.first) as usize * width..][..width]);
+        run.base + (u64::from_le_bytes(bytes) << run.shift)
+    }
+}

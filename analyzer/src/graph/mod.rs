@@ -1,0 +1,165 @@
+//! The one graph that every source becomes. It knows neither where it came from nor what is asked of it.
+
+mod bits;
+mod column;
+mod ids;
+pub mod raw;
+#[cfg(test)]
+pub mod samples;
+
+pub use bits::Bits;
+pub use column::{Column, ColumnSlice};
+pub use ids::Ids;
+
+use heapstats_format::{Catalog, Fill};
+use std::ops::Range;
+
+/// An object, or after the last object a root.
+pub type Node = u32;
+
+/// Set in `Graph::targets` on an edge that refers to its target without holding it.
+pub const HOLDS_NOTHING: u32 = 1 << 31;
+
+/// Stands in `Objects::sizes` for a size that is in `Objects::huge`.
+const HUGE: u32 = u32::MAX;
+
+/// What is known of each object, by node.
+#[derive(Default)]
+pub struct Objects {
+    pub ids: Ids,
+    pub types: Column,
+    pub sizes: Vec<u32>,
+    /// Sizes of 4 GiB and more, sorted by node.
+    pub huge: Vec<(Node, u64)>,
+    /// Sorted by node.
+    pub fills: Vec<CompactFill>,
+}
+
+impl Objects {
+    /// What to put in `sizes` for `node`.
+    #[inline]
+    pub fn narrow_size(node: Node, size: u64, huge: &mut Vec<(Node, u64)>) -> u32 {
+        if size >= HUGE.into() {
+            huge.push((node, size));
+        }
+        size.min(HUGE.into()) as u32
+    }
+}
+
+/// A container's fill in half the space. Past 2³² elements only the ratio is kept.
+#[derive(Clone, Copy)]
+pub struct CompactFill {
+    pub node: Node,
+    pub length: u32,
+    pub capacity: u32,
+}
+
+impl CompactFill {
+    pub fn new(node: Node, fill: Fill) -> Self {
+        let shift = 32u32.saturating_sub(fill.capacity.leading_zeros());
+        Self { node, length: (fill.length >> shift) as u32, capacity: (fill.capacity >> shift) as u32 }
+    }
+}
+
+/// Objects and roots with their edges, in compressed adjacency form.
+#[derive(Default)]
+pub struct Graph {
+    /// The roots' edges are with all the others, not in here.
+    pub catalog: Catalog,
+    pub objects: Objects,
+    offsets: Vec<u32>,
+    pub targets: Vec<u32>,
+    pub labels: Column,
+}
+
+impl Graph {
+    /// Node `n`'s edges are `offsets[n]..offsets[n + 1]` of `targets` and `labels`.
+    /// The edges of the catalog's roots are moved behind them.
+    pub fn new(
+        mut catalog: Catalog,
+        objects: Objects,
+        mut offsets: Vec<u32>,
+        mut targets: Vec<u32>,
+        mut labels: Column,
+    ) -> Self {
+        offsets.reserve_exact(catalog.roots.len());
+        targets.reserve_exact(catalog.roots.iter().map(|root| root.edges.len()).sum());
+        for root in &mut catalog.roots {
+            for edge in std::mem::take(&mut root.edges) {
+                targets.push(edge.target.0);
+                labels.push(edge.label.0);
+            }
+            offsets.push(targets.len() as u32);
+        }
+        Self { catalog, objects, offsets, targets, labels }
+    }
+
+    pub fn object_count(&self) -> usize {
+        self.objects.sizes.len()
+    }
+
+    pub fn node_count(&self) -> usize {
+        self.offsets.len() - 1
+    }
+
+    pub fn roots(&self) -> Range<Node> {
+        self.object_count() as Node..self.node_count() as Node
+    }
+
+    /// Zero for anything but an object.
+    #[inline]
+    pub fn size(&self, node: Node) -> u64 {
+        match self.objects.sizes.get(node as usize) {
+            None => 0,
+            Some(&HUGE) => self.objects.huge[self.objects.huge.partition_point(|&(other, _)| other < node)].1,
+            Some(&size) => size.into(),
+        }
+    }
+
+    /// The bytes of a container's storage that hold no element.
+    pub fn spare_bytes(&self, fill: CompactFill) -> u64 {
+        let unused = u128::from(self.size(fill.node)) * u128::from(fill.capacity - fill.length);
+        (unused / u128::from(fill.capacity.max(1))) as u64
+    }
+
+    #[inline]
+    pub fn edges(&self, node: Node) -> Range<usize> {
+        self.offsets[node as usize] as usize..self.offsets[node as usize + 1] as usize
+    }
+
+    /// The objects that `node` holds, which is all that it refers to until `analysis::holding` has run.
+    #[inline]
+    pub fn held_by(&self, node: Node) -> impl Iterator<Item = Node> {
+        self.targets[self.edges(node)].iter().copied().filter(|target| target & HOLDS_NOTHING == 0)
+    }
+
+    /// The first half of asking for a node's edges ahead of time.
+    #[inline]
+    pub fn prefetch_offset(&self, node: Node) {
+        raw::prefetch(&self.offsets, node as usize);
+    }
+
+    /// The second half, for when the offset has arrived.
+    #[inline]
+    pub fn prefetch_edges(&self, node: Node) {
+        raw::prefetch(&self.targets, self.offsets[node as usize] as usize);
+    }
+
+    /// For a pass that rewrites the targets: the offsets, the targets and the labels.
+    pub fn adjacency_mut(&mut self) -> (&[u32], &mut [u32], &Column) {
+        (&self.offsets, &mut self.targets, &self.labels)
+    }
+}
+
+/// `0..count` in pieces that are worth a task. They do not depend on the number of threads.
+pub fn batches(count: usize) -> Vec<Range<u32>> {
+    const BATCH: usize = 1 << 17;
+    (0..count).step_by(BATCH).map(|start| start as u32..(start + BATCH).min(count) as u32).collect()
+}
+
+/// Takes the first `count` items off a slice that is being shared out among tasks.
+pub fn take_front<'a, T>(slice: &mut &'a mut [T], count: usize) -> &'a mut [T] {
+    let (front, rest) = std::mem::take(slice).split_at_mut(count);
+    *slice = rest;
+    front
+}

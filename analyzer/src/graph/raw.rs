@@ -1,0 +1,55 @@
+//! Large flat arrays, and the hints that make random access to them fast.
+
+use std::sync::atomic::{AtomicU8, AtomicU32};
+
+/// Zeros that take no memory until written, on huge pages where the system has them:
+/// walking a large graph otherwise spends most of its time on TLB misses.
+pub fn zeroed<T: bytemuck::Zeroable>(length: usize) -> Vec<T> {
+    // Room for the roots that follow the objects, so that adding them moves nothing.
+    let mut values = bytemuck::zeroed_vec(length + length / 16);
+    #[cfg(target_os = "linux")]
+    if size_of_val(&*values) >= 2 << 20 {
+        let start = values.as_ptr() as usize & !4095;
+        // SAFETY: the advice changes how pages of our own allocation are backed, never their contents.
+        unsafe { libc::madvise(start as _, size_of_val(&*values), libc::MADV_HUGEPAGE) };
+    }
+    values.truncate(length);
+    values
+}
+
+/// An empty vector that can grow to `capacity` on huge pages.
+pub fn with_capacity<T: bytemuck::Zeroable>(capacity: usize) -> Vec<T> {
+    let mut values = zeroed(capacity);
+    values.clear();
+    values
+}
+
+/// Makes freed arrays go back to the system at once, which glibc stops doing once it has seen a few.
+pub fn return_freed_memory_eagerly() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: sets a tunable of malloc; touches no memory of ours.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+    }
+}
+
+/// Starts loading `values[index]` into the cache.
+#[inline(always)]
+pub fn prefetch<T>(values: &[T], index: usize) {
+    let _address = values.as_ptr().wrapping_add(index);
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch reads nothing and cannot fault, whatever the address.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch(_address.cast(), std::arch::x86_64::_MM_HINT_T0);
+    }
+}
+
+pub fn atomic_u32(values: &mut [u32]) -> &[AtomicU32] {
+    // SAFETY: the types have one size and alignment, and the exclusive borrow keeps plain accesses away.
+    unsafe { &*(values as *mut [u32] as *const [AtomicU32]) }
+}
+
+pub fn atomic_u8(values: &mut [u8]) -> &[AtomicU8] {
+    // SAFETY: as in `atomic_u32`.
+    unsafe { &*(values as *mut [u8] as *const [AtomicU8]) }
+}

@@ -1,0 +1,40 @@
+//! `heapstats run`: become another program, with the tracker preloaded.
+
+mod library;
+mod program;
+
+use crate::cli::run::Arguments;
+use crate::output;
+use anyhow::{Context, Result};
+use heapstats_dumper::Signal;
+use std::convert::Infallible;
+use std::io::IsTerminal;
+use std::os::unix::process::CommandExt;
+
+pub fn exec(arguments: &Arguments) -> Result<Infallible> {
+    let signal: Signal = arguments.signal.parse()?;
+    let name = &arguments.command[0];
+    program::check_preloadable(name)?;
+    // Absolute, because services change their working directory.
+    let folder = std::path::absolute(arguments.dir.as_deref().unwrap_or(".".as_ref()))?;
+    if let Err(error) = output::create_folder(&folder) {
+        output::advise(format_args!("heapstats: dumps will fail: {error:#}"));
+    }
+    // Ours comes first, so that it stands in front of a preloaded jemalloc or mimalloc.
+    let mut preload = library::install(&folder)?.into_os_string();
+    for other in std::env::var_os("LD_PRELOAD").iter().flat_map(library::other_preloads) {
+        preload.extend([":".into(), other]);
+    }
+    if std::io::stderr().is_terminal() {
+        let (pid, link) = (std::process::id(), folder.join("dump.bin"));
+        output::advise(format_args!(
+            "heapstats: dump with `kill -{signal} {pid}`, then `heapstats {}`",
+            link.display()
+        ));
+    }
+    let mut command = std::process::Command::new(name);
+    command.args(&arguments.command[1..]).env("LD_PRELOAD", preload);
+    command.env("HEAPSTATS_DIR", folder).env("HEAPSTATS_SIGNAL", signal.to_string());
+    program::prepare_signals(&mut command, signal.number());
+    Err(command.exec()).with_context(|| format!("cannot run {}; check its name and PATH", name.display()))
+}

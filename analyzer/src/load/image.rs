@@ -1,0 +1,77 @@
+//! Our own images. Chunks decode in parallel, straight into their part of the graph.
+
+use super::Input;
+use crate::graph::{Column, ColumnSlice, CompactFill, Graph, Ids, Node, Objects, raw, take_front};
+use anyhow::Result;
+use heapstats_format::{Chunk, EncodedChunk, Error, Image, MAX_BYTES};
+use rayon::prelude::*;
+
+/// One chunk, and the parts of the graph that are its to fill.
+struct Task<'a> {
+    chunk: EncodedChunk<'a>,
+    first_edge: u32,
+    sizes: &'a mut [u32],
+    types: ColumnSlice<'a>,
+    ends: &'a mut [u32],
+    targets: &'a mut [u32],
+    labels: ColumnSlice<'a>,
+}
+
+pub fn load(input: &Input) -> Result<Graph> {
+    let image = Image::parse(input)?;
+    let (mut sizes, mut offsets) = (raw::zeroed(image.objects), raw::zeroed(image.objects + 1));
+    let mut targets = raw::zeroed(image.edges);
+    let mut types = Column::zeroed(image.objects, image.catalog.types.len());
+    let mut labels = Column::zeroed(image.edges, image.catalog.labels.len());
+    let mut rest = (&mut sizes[..], types.as_slice(), &mut offsets[1..], &mut targets[..], labels.as_slice());
+    let mut edges = 0;
+    let tasks = image.chunks.iter().map(|&chunk| {
+        edges += chunk.edges;
+        Task {
+            chunk,
+            first_edge: (edges - chunk.edges) as u32,
+            sizes: take_front(&mut rest.0, chunk.objects),
+            types: rest.1.take_front(chunk.objects),
+            ends: take_front(&mut rest.2, chunk.objects),
+            targets: take_front(&mut rest.3, chunk.edges),
+            labels: rest.4.take_front(chunk.edges),
+        }
+    });
+    let tasks = tasks.collect::<Vec<_>>().into_par_iter();
+    let parts: Vec<_> = tasks.map_init(Chunk::default, |columns, task| task.run(columns, input)).collect();
+    let (mut objects, mut bytes) = (Objects { sizes, types, ..Objects::default() }, 0);
+    for part in parts {
+        let (part, part_bytes) = part?;
+        bytes += part_bytes;
+        if bytes > MAX_BYTES {
+            return Err(Error::TooLarge("bytes").into());
+        }
+        objects.ids.append(part.ids);
+        objects.huge.extend(part.huge);
+        objects.fills.extend(part.fills);
+    }
+    Ok(Graph::new(image.catalog, objects, offsets, targets, labels))
+}
+
+impl Task<'_> {
+    /// Returns the sparse columns, and the chunk's bytes.
+    fn run(mut self, columns: &mut Chunk, input: &Input) -> Result<(Objects, u64), Error> {
+        self.chunk.decode(columns)?;
+        input.release(self.chunk.bytes());
+        let first = self.chunk.first as Node;
+        let mut part = Objects { ids: Ids::pack(first, &columns.ids), ..Objects::default() };
+        for ((node, slot), &size) in (first..).zip(self.sizes).zip(&columns.sizes) {
+            *slot = Objects::narrow_size(node, size, &mut part.huge);
+        }
+        let mut end = self.first_edge;
+        for (slot, degree) in self.ends.iter_mut().zip(&columns.degrees) {
+            end += degree;
+            *slot = end;
+        }
+        self.types.fill(columns.types.iter().copied());
+        self.targets.copy_from_slice(&columns.targets);
+        self.labels.fill(columns.labels.iter().copied());
+        part.fills = columns.fills.iter().map(|&(index, fill)| CompactFill::new(first + index, fill)).collect();
+        Ok((part, columns.sizes.iter().sum()))
+    }
+}

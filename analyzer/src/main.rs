@@ -1,0 +1,5 @@
+//! The `heapstats` command.
+
+fn main() -> std::process::ExitCode {
+    heapstats::main()
+}

@@ -1,0 +1,70 @@
+//! The report for programs. Keys are a contract: they may be added, never changed.
+
+use super::text::resident_parts;
+use crate::summary::filter::Filter;
+use crate::summary::{Role, Summary};
+use anyhow::Result;
+use heapstats_format::figure;
+use serde_json::{Map, Value, json};
+use std::io::Write;
+
+pub fn report(summary: &Summary, filter: &Filter) -> Value {
+    let (mut roots, mut shared) = (Vec::new(), Vec::new());
+    for holder in Filter::rows(&Filter { top: None, ..filter.clone() }, &summary.holders, usize::MAX, |row| {
+        (&row.name, row.retained)
+    }) {
+        match &holder.role {
+            Role::Root { kind, type_name, location, reachable } => roots.push(json!({
+                "name": holder.name, "kind": kind, "retained": holder.retained, "reachable": reachable,
+                "type": type_name, "location": location,
+            })),
+            Role::Shared { roots } => {
+                shared.push(json!({"name": holder.name, "bytes": holder.retained, "roots": roots}))
+            }
+            Role::Unreachable => {}
+        }
+    }
+    [&mut roots, &mut shared].into_iter().for_each(|rows| rows.truncate(filter.top.unwrap_or(usize::MAX)));
+    let types = filter.rows(&summary.types, usize::MAX, |row| (&row.name, row.retained)).into_iter();
+    let types = types
+        .map(|row| json!({"name": row.name, "count": row.count, "shallow": row.shallow, "retained": row.retained}));
+    let biggest =
+        summary.biggest.iter().filter(|row| row.retained >= filter.min_size).take(filter.top.unwrap_or(usize::MAX));
+    let biggest =
+        biggest.map(|row| json!({"id": row.id, "type": row.type_name, "retained": row.retained, "path": row.path}));
+    let spare = filter.rows(&summary.spare, usize::MAX, |row| (&row.path, row.bytes)).into_iter();
+    let suspects = summary.suspects.iter().map(
+        |row| json!({"kind": row.kind, "sentence": row.sentence, "path": row.path, "bytes": row.bytes, "count": row.count}),
+    );
+    let info = &summary.info;
+    let resident = info.figure(figure::RESIDENT).map(|resident| {
+        let parts = resident_parts(summary, resident).into_iter().chain([("total", resident)]);
+        parts.map(|(name, bytes)| (name.replace(' ', "_"), bytes.into())).collect::<Map<_, _>>()
+    });
+    json!({
+        "objects": summary.objects,
+        "edges": summary.edges,
+        "bytes": summary.bytes,
+        "reachable_bytes": summary.bytes - summary.unreachable_bytes,
+        "shared_bytes": summary.shared_bytes,
+        "unreachable_bytes": summary.unreachable_bytes,
+        "typed_bytes": summary.typed_bytes,
+        "source": info.source,
+        "program": info.program,
+        "pid": info.pid,
+        "time_ms": info.time_ms,
+        "notes": info.notes,
+        "figures": info.figures.iter().map(|(name, value)| (name.clone(), Value::from(*value))).collect::<Map<_, _>>(),
+        "resident": resident,
+        "suspects": suspects.collect::<Value>(),
+        "roots": roots,
+        "shared": shared,
+        "types": types.collect::<Value>(),
+        "biggest": biggest.collect::<Value>(),
+        "spare": spare.map(|row| json!({"path": row.path, "bytes": row.bytes})).collect::<Value>(),
+    })
+}
+
+pub fn write(out: &mut dyn Write, value: &Value) -> Result<()> {
+    Ok(writeln!(out, "{value:#}")?)
+}

@@ -1,0 +1,76 @@
+//! Numbers and names as people read them.
+
+use std::borrow::Cow;
+
+/// Three digits and a binary unit.
+pub fn bytes(count: u64) -> String {
+    let mut value = count as f64;
+    for unit in ["B", "KiB", "MiB", "GiB", "TiB"] {
+        if value < 999.5 {
+            return if value < 9.95 && unit != "B" {
+                format!("{value:.1} {unit}")
+            } else {
+                format!("{value:.0} {unit}")
+            };
+        }
+        value /= 1024.0;
+    }
+    format!("{value:.1} PiB")
+}
+
+/// With thousands separators.
+pub fn count(count: u64) -> String {
+    let digits = count.to_string();
+    let groups = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy);
+    groups.collect::<Vec<_>>().join(",")
+}
+
+/// `1 object`, `2,000 objects`.
+pub fn plural(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+}
+
+/// Rounded, but never to 100% or 0% unless it is.
+pub fn percent(part: u64, whole: u64) -> String {
+    match (part as f64 * 100.0 / whole.max(1) as f64).round() as u64 {
+        0 if part > 0 => "<1%".into(),
+        100 if part < whole => "99%".into(),
+        share => format!("{share}%"),
+    }
+}
+
+/// A name from a dump without the characters that would move a cursor, break a line, reorder text or spoil XML.
+pub fn printable(name: &str) -> Cow<'_, str> {
+    let harmful = |c: char| {
+        c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+    };
+    if name.contains(harmful) { name.replace(harmful, "\u{fffd}").into() } else { name.into() }
+}
+
+/// At most `width` characters: both ends of `name`, around `mark`.
+pub fn shorten<'a>(name: &'a str, width: usize, mark: &str) -> Cow<'a, str> {
+    let length = name.chars().count();
+    if length <= width {
+        return name.into();
+    }
+    let kept = width - mark.chars().count();
+    let (front, back) = (name.chars().take(kept - kept / 2), name.chars().skip(length - kept / 2));
+    front.chain(mark.chars()).chain(back).collect()
+}
+
+/// `Vec<server::net::Session>` as `Vec<Session>`.
+pub fn without_modules(name: &str) -> Cow<'_, str> {
+    static MODULE: std::sync::LazyLock<regex::Regex> = std::sync::LazyLock::new(|| {
+        regex::Regex::new(r"\b(?:[A-Za-z_][A-Za-z0-9_]*::|[a-z][a-z0-9_]*\.)+([A-Za-z_])").unwrap()
+    });
+    MODULE.replace_all(name, "$1")
+}
+
+#[test]
+fn figures_read_well() {
+    assert_eq!([0, 999, 1000, 10_200, 5 << 30].map(bytes), ["0 B", "999 B", "1.0 KiB", "10 KiB", "5.0 GiB"]);
+    assert_eq!([0, 999, 1000, 3_104_220].map(count), ["0", "999", "1,000", "3,104,220"]);
+    assert_eq!([0, 1, 500, 999, 1000].map(|part| percent(part, 1000)), ["0%", "<1%", "50%", "99%", "100%"]);
+    assert_eq!(shorten("ünïcödé-name", 7, "…"), "ünï…ame");
+    assert_eq!(without_modules("Vec<a::b::C, java.util.Map>"), "Vec<C, Map>");
+}

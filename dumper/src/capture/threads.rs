@@ -1,0 +1,67 @@
+//! Each thread's name and the live part of its stack.
+
+use super::{Names, Subject};
+use crate::process::{Address, Mapping, Registers, Thread, arch};
+use std::ops::Range;
+
+pub struct Stack {
+    /// `thread main`, `thread worker`, `thread 4213`.
+    pub thread: String,
+    pub registers: Registers,
+    /// From the stack pointer up. All of the stack if the thread is running on another one.
+    pub live: Range<Address>,
+    /// What lies below, full of the words of calls that have returned.
+    pub dead: Range<Address>,
+}
+
+fn name(subject: &Subject, thread: &Thread) -> String {
+    let is_main = |thread: &Thread| thread.tid as u64 == subject.info.pid;
+    // A thread that was never named has the program's name.
+    let inherited = subject.threads.iter().any(|main| is_main(main) && main.name == thread.name);
+    match String::from_utf8_lossy(&thread.name).trim_end_matches('\0') {
+        _ if is_main(thread) => "thread main".into(),
+        name if name.is_empty() || inherited => format!("thread {}", thread.tid),
+        name => format!("thread {name}"),
+    }
+}
+
+pub fn stacks(subject: &Subject) -> Vec<Stack> {
+    let mapping_at = |address| subject.mappings.iter().find(|mapping| mapping.range().contains(&address));
+    let stack = |thread: &Thread| {
+        let registers = thread.registers?;
+        let pointer = registers.general[arch::STACK_POINTER];
+        // The first thread's stack is the kernel's. Any other ends at its thread record, as does that of the only
+        // thread in a child that some other thread forked.
+        let initial = mapping_at(pointer).filter(|mapping| mapping.name() == b"[stack]");
+        let beside_record = mapping_at(registers.thread_pointer).filter(|mapping| mapping.range().contains(&pointer));
+        let home = match initial {
+            Some(mapping) => mapping.range(),
+            None if beside_record.is_none() && thread.tid as u64 == subject.info.pid => {
+                let named = subject.mappings.iter().find(|mapping| mapping.name() == b"[stack]");
+                named.or(mapping_at(pointer)).map_or(0..0, Mapping::range)
+            }
+            None => {
+                mapping_at(registers.thread_pointer).map_or(0..0, |mapping| mapping.start..registers.thread_pointer)
+            }
+        };
+        // A stack that the program allocated is a block like any other.
+        let home = if subject.blocks.find(home.end.wrapping_sub(1)).is_some() { 0..0 } else { home };
+        let top =
+            if home.contains(&pointer) { pointer.saturating_sub(arch::RED_ZONE).max(home.start) } else { home.start };
+        Some(Stack { thread: name(subject, thread), registers, live: top..home.end, dead: home.start..top })
+    };
+    let mut threads: Vec<&Thread> = subject.threads.iter().collect();
+    threads.sort_by_key(|thread| (thread.tid as u64 != subject.info.pid, thread.tid));
+    threads.into_iter().filter_map(stack).collect()
+}
+
+pub fn note_missing(subject: &Subject, names: &mut Names) {
+    let missing = subject.threads.iter().filter(|thread| thread.registers.is_none());
+    let missing: Vec<String> = missing.map(|thread| name(subject, thread)).collect();
+    if !missing.is_empty() {
+        names.note(format!(
+            "The registers of {} are missing: it did not stop in time. Its stack was scanned as a plain mapping.",
+            missing.join(", ")
+        ));
+    }
+}

@@ -1,0 +1,46 @@
+//! Dumps this program's heap for the `heapstats` command, on a signal or from code.
+//!
+//! ```no_run
+//! #[global_allocator]
+//! static ALLOCATOR: heapstats_dumper::Tracked = heapstats_dumper::Tracked::new(std::alloc::System);
+//!
+//! fn main() -> Result<(), heapstats_dumper::Error> {
+//!     heapstats_dumper::install()?; // now `kill -HUP <pid>` writes heap.dump.<pid>.<n>
+//!     println!("{}", heapstats_dumper::dump()?.display()); // and so does this
+//!     Ok(())
+//! }
+//! ```
+//!
+//! A dump stops the program only for a `fork`. The copy finds the objects and writes the file.
+//! Unmodified programs need none of this: start them with `heapstats run`.
+
+mod capture;
+mod error;
+mod process;
+mod settings;
+mod snapshot;
+mod tracker;
+
+pub use error::Error;
+pub use settings::{Config, Signal};
+pub use tracker::Tracked;
+
+/// For the other crates of this workspace, which are released together. Not a stable interface.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::snapshot::arena::Arena;
+    pub use crate::snapshot::handler;
+    pub use crate::tracker::{forget, moving, record, set_interposed};
+}
+
+/// Makes a signal write a dump: SIGHUP, unless `HEAPSTATS_SIGNAL` names another.
+///
+/// A handler that the program has already installed still runs, after the snapshot.
+pub fn install() -> Result<(), Error> {
+    Config::new().install()
+}
+
+/// Writes a dump now, and returns its path once it is whole. Only the calling thread waits.
+pub fn dump() -> Result<std::path::PathBuf, Error> {
+    Config::new().dump()
+}

@@ -1,0 +1,82 @@
+//! A stopped program as the capture engine sees it: memory, live blocks, threads and loaded modules.
+//! Every read is checked, since the program may have corrupted anything.
+
+pub mod arch;
+mod blocks;
+mod files;
+mod memory;
+mod modules;
+pub mod procfs;
+mod ranges;
+mod symbols;
+pub mod tls;
+pub mod tracee;
+
+pub use blocks::{BlockId, Blocks};
+pub use files::{Elf, Locator};
+pub use memory::Memory;
+pub use modules::{Module, Modules};
+pub use ranges::Ranges;
+pub use symbols::{demangle, demangle_type};
+
+use std::ops::Range;
+
+pub type Address = u64;
+
+#[derive(Clone, Copy)]
+pub struct Registers {
+    /// By DWARF register number.
+    pub general: [u64; 32],
+    pub pc: Address,
+    pub thread_pointer: Address,
+    /// Compilers move pointers through these too.
+    pub vector: [u64; 64],
+}
+
+pub struct Thread {
+    pub tid: i32,
+    /// Ends at the first NUL.
+    pub name: [u8; 16],
+    /// Missing if the thread did not stop in time.
+    pub registers: Option<Registers>,
+}
+
+/// A range of address space, as `/proc/<pid>/smaps` describes it.
+#[derive(Clone, Debug, Default)]
+pub struct Mapping {
+    pub start: Address,
+    pub end: Address,
+    pub readable: bool,
+    pub writable: bool,
+    pub executable: bool,
+    pub shared: bool,
+    pub offset: u64,
+    pub path: std::path::PathBuf,
+    /// Resident bytes that no file backs.
+    pub resident: u64,
+    /// The kernel's two-letter flags, separated by spaces.
+    pub flags: String,
+}
+
+impl Mapping {
+    pub fn range(&self) -> Range<Address> {
+        self.start..self.end
+    }
+
+    pub fn has_flag(&self, flag: &str) -> bool {
+        self.flags.split(' ').any(|found| found == flag)
+    }
+
+    /// Readable, and not a device, where reading could have effects.
+    pub fn is_plain_memory(&self) -> bool {
+        self.readable && !self.has_flag("io") && !self.has_flag("pf") && !self.name().starts_with(b"[v")
+    }
+
+    pub fn is_anonymous(&self) -> bool {
+        !self.shared && !self.path.is_absolute()
+    }
+
+    pub fn name(&self) -> &[u8] {
+        self.path.as_os_str().as_encoded_bytes()
+    }
+}

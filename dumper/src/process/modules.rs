@@ -1,0 +1,124 @@
+//! The program and its shared libraries, found from their headers in memory, without asking the loader.
+
+use super::symbols::{Symbol, Symbols};
+use super::{Address, Elf, Locator, Mapping, Memory, files};
+use object::LittleEndian as LE;
+use object::elf::{self, FileHeader64};
+use object::read::elf::{FileHeader, NoteIterator, ProgramHeader};
+use std::cell::OnceCell;
+use std::ops::Range;
+use std::path::PathBuf;
+
+pub struct Module {
+    pub name: String,
+    pub path: PathBuf,
+    pub is_program: bool,
+    /// What to add to an address in its file.
+    pub bias: Address,
+    pub range: Range<Address>,
+    pub writable: Vec<Range<Address>>,
+    pub dynamic: Option<Address>,
+    /// The size and alignment of its thread-locals.
+    pub tls: Option<(u64, u64)>,
+    /// Missing if it has been deleted or replaced.
+    pub file: Option<Elf>,
+    /// Missing if there is none, or `file` has the debug info.
+    pub separate_debug: Option<Elf>,
+    symbols: OnceCell<Symbols>,
+}
+
+/// In address order.
+pub struct Modules(pub Vec<Module>);
+
+impl Modules {
+    pub fn find(memory: &Memory, mappings: &[Mapping], files: &Locator) -> Self {
+        let program = files.process.as_ref().and_then(|process| std::fs::read_link(process.join("exe")).ok());
+        let mut modules: Vec<Module> = Vec::new();
+        for mapping in
+            mappings.iter().filter(|mapping| mapping.offset == 0 && mapping.path.is_absolute() && !mapping.shared)
+        {
+            if modules.last().is_none_or(|last| last.range.end <= mapping.start) {
+                let is_program = program.as_ref().map_or(modules.is_empty(), |program| *program == mapping.path);
+                modules.extend(Module::read(memory, mapping, mappings, is_program, files));
+            }
+        }
+        Self(modules)
+    }
+
+    pub fn position(&self, address: Address) -> Option<usize> {
+        let index = self.0.partition_point(|module| module.range.end <= address);
+        self.0.get(index).filter(|module| module.range.contains(&address)).map(|_| index)
+    }
+
+    pub fn at(&self, address: Address) -> Option<&Module> {
+        self.position(address).map(|index| &self.0[index])
+    }
+
+    /// The address of a variable or function that some module defines.
+    pub fn lookup(&self, wanted: impl Fn(&Module) -> bool, name: &str) -> Option<Address> {
+        self.0.iter().filter(|module| wanted(module)).find_map(|module| module.lookup(name))
+    }
+}
+
+impl Module {
+    fn read(memory: &Memory, first: &Mapping, mappings: &[Mapping], is_program: bool, files: &Locator) -> Option<Self> {
+        let image = memory.from(first.start);
+        let headers = FileHeader64::<LE>::parse(image).ok()?.program_headers(LE, image).ok()?;
+        let of_type = |wanted| headers.iter().filter(move |header| header.p_type(LE) == wanted);
+        let lowest = of_type(elf::PT_LOAD).next()?;
+        let bias = first.start.wrapping_sub(lowest.p_vaddr(LE).wrapping_sub(lowest.p_offset(LE)));
+        let range = |header: &elf::ProgramHeader64<LE>| {
+            let start = header.p_vaddr(LE).wrapping_add(bias);
+            start..start.saturating_add(header.p_memsz(LE))
+        };
+        let with_flag = |flag| of_type(elf::PT_LOAD).filter(move |header| header.p_flags(LE) & flag != 0).map(range);
+        // A file that is only mapped to be read is not a module.
+        let code = with_flag(elf::PF_X).next()?.start;
+        mappings.iter().find(|mapping| mapping.range().contains(&code)).filter(|mapping| mapping.executable)?;
+        let build_id = of_type(elf::PT_NOTE).find_map(|header| {
+            let bytes = memory.bytes(range(header).start, header.p_memsz(LE))?;
+            let mut notes = NoteIterator::<FileHeader64<LE>>::new(LE, header.p_align(LE), bytes).ok()?;
+            let mut notes = std::iter::from_fn(|| notes.next().ok()?);
+            Some(notes.find(|note| note.name() == b"GNU" && note.n_type(LE) == elf::NT_GNU_BUILD_ID)?.desc())
+        });
+        let build_id = build_id.unwrap_or_default();
+        let path = PathBuf::from(first.path.to_string_lossy().trim_end_matches(" (deleted)"));
+        let file = files.module(first, is_program, build_id);
+        let has_own = file.as_ref().is_some_and(files::has_debug_info);
+        Some(Self {
+            name: path.file_name()?.to_string_lossy().into(),
+            is_program,
+            bias,
+            range: first.start..of_type(elf::PT_LOAD).map(|header| range(header).end).max()?,
+            writable: with_flag(elf::PF_W).collect(),
+            dynamic: of_type(elf::PT_DYNAMIC).next().map(|header| range(header).start),
+            tls: of_type(elf::PT_TLS).next().map(|header| (header.p_memsz(LE), header.p_align(LE).max(1))),
+            separate_debug: if has_own { None } else { files.debug_file(&path, file.as_ref(), build_id) },
+            file,
+            path,
+            symbols: OnceCell::new(),
+        })
+    }
+
+    pub fn is_libc(&self) -> bool {
+        self.name.starts_with("libc.so") || self.name.starts_with("libc-2.")
+    }
+
+    /// libc, the loader, and `libpthread` where that is apart.
+    pub fn is_glibc(&self) -> bool {
+        self.is_libc() || ["ld-", "libpthread"].iter().any(|prefix| self.name.starts_with(prefix))
+    }
+
+    pub fn symbols(&self) -> &Symbols {
+        self.symbols.get_or_init(|| Symbols::read(self.file.iter().chain(&self.separate_debug)))
+    }
+
+    /// The variable or function that covers `address`.
+    pub fn symbol_at(&self, address: Address) -> Option<&Symbol> {
+        self.symbols().at(address.wrapping_sub(self.bias))
+    }
+
+    pub fn lookup(&self, name: &str) -> Option<Address> {
+        self.symbols().named(name).map(|symbol| symbol.range.start.wrapping_add(self.bias))
+    }
+}

@@ -1,0 +1,202 @@
+//! Which signal dumps, and where to. The environment overrides the code, so that an operator needs no rebuild.
+
+use crate::snapshot::{self, handler};
+use crate::{Error, tracker};
+use std::ffi::{CStr, OsStr, c_int};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+/// A signal that can ask for a dump. Parses from `HUP`, `SIGUSR2`, `RTMIN+3` or a number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Signal(pub(crate) c_int);
+
+/// Those that can be caught, and that no fault or child raises.
+const NAMES: [(&str, c_int); 14] = [
+    ("HUP", libc::SIGHUP),
+    ("INT", libc::SIGINT),
+    ("QUIT", libc::SIGQUIT),
+    ("USR1", libc::SIGUSR1),
+    ("USR2", libc::SIGUSR2),
+    ("ALRM", libc::SIGALRM),
+    ("TERM", libc::SIGTERM),
+    ("STKFLT", libc::SIGSTKFLT),
+    ("URG", libc::SIGURG),
+    ("VTALRM", libc::SIGVTALRM),
+    ("PROF", libc::SIGPROF),
+    ("WINCH", libc::SIGWINCH),
+    ("IO", libc::SIGIO),
+    ("PWR", libc::SIGPWR),
+];
+
+impl Signal {
+    /// SIGHUP, the default.
+    pub const HUP: Self = Self(libc::SIGHUP);
+    /// SIGUSR1.
+    pub const USR1: Self = Self(libc::SIGUSR1);
+    /// SIGUSR2.
+    pub const USR2: Self = Self(libc::SIGUSR2);
+
+    /// Its number.
+    pub fn number(self) -> i32 {
+        self.0
+    }
+
+    /// Allocates nothing: the preload library calls it inside the program.
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let after = |text: &'_ str, prefix: &str| {
+            text.get(..prefix.len()).is_some_and(|head| head.eq_ignore_ascii_case(prefix))
+        };
+        let name = if after(text, "SIG") { &text[3..] } else { text };
+        let from = |base: c_int| if name.len() == 5 { Some(base) } else { base.checked_add(name[5..].parse().ok()?) };
+        let number = match NAMES.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) {
+            Some(&(_, number)) => number,
+            None if after(name, "RTMIN") => from(libc::SIGRTMIN())?,
+            None if after(name, "RTMAX") => from(libc::SIGRTMAX())?,
+            None => name.parse().ok()?,
+        };
+        let usable =
+            NAMES.iter().any(|&(_, known)| known == number) || (libc::SIGRTMIN()..=libc::SIGRTMAX()).contains(&number);
+        usable.then_some(Self(number))
+    }
+}
+
+impl std::str::FromStr for Signal {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        Self::parse(text)
+            .ok_or_else(|| Error(format!("{text:?} cannot be the dump signal; use HUP, USR1, USR2 or RTMIN+n")))
+    }
+}
+
+impl std::fmt::Display for Signal {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match NAMES.iter().find(|&&(_, number)| number == self.0) {
+            Some((name, _)) => out.write_str(name),
+            None => self.0.fmt(out),
+        }
+    }
+}
+
+/// Settings other than the defaults. `HEAPSTATS_SIGNAL`, `HEAPSTATS_DIR` and `HEAPSTATS_DEBUG_DIR` override them.
+///
+/// ```no_run
+/// use heapstats_dumper::{Config, Signal};
+///
+/// Config::new().signal(Signal::USR2).dir("/var/tmp").install()?;
+/// # Ok::<(), heapstats_dumper::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Config {
+    signal: Option<Signal>,
+    dir: Option<PathBuf>,
+    debug_dir: Option<PathBuf>,
+}
+
+impl Config {
+    /// SIGHUP, and the current folder; or whatever an earlier `install` chose.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The signal that asks for a dump.
+    pub fn signal(self, signal: Signal) -> Self {
+        Self { signal: Some(signal), ..self }
+    }
+
+    /// The folder for dumps. It is created when it is first needed.
+    pub fn dir(self, dir: impl Into<PathBuf>) -> Self {
+        Self { dir: Some(dir.into()), ..self }
+    }
+
+    /// More folders with debug info, separated by colons.
+    pub fn debug_dir(self, dir: impl Into<PathBuf>) -> Self {
+        Self { debug_dir: Some(dir.into()), ..self }
+    }
+
+    /// Like [`install`](crate::install).
+    pub fn install(self) -> Result<(), Error> {
+        let signal = match std::env::var("HEAPSTATS_SIGNAL").ok().filter(|name| !name.is_empty()) {
+            Some(name) => name.parse()?,
+            None => self.signal.or(handler::signal().map(Signal)).unwrap_or(Signal::HUP),
+        };
+        snapshot::set_folders(Box::leak(Box::new(self.folders()?)));
+        handler::install(signal.0, libc::sigaction);
+        Ok(())
+    }
+
+    /// Like [`dump`](crate::dump).
+    pub fn dump(self) -> Result<PathBuf, Error> {
+        snapshot::dump_and_wait(&self.folders()?)
+    }
+
+    fn folders(&self) -> Result<Folders, Error> {
+        tracker::check_active()?;
+        let mut folders = snapshot::folders().cloned().unwrap_or(Folders::EMPTY);
+        let chosen = |variable, ours: &Option<PathBuf>| {
+            std::env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from).or(ours.clone())
+        };
+        let dumps = chosen("HEAPSTATS_DIR", &self.dir).or(snapshot::folders().is_none().then(|| ".".into()));
+        // Absolute, because services change their working directory.
+        let dumps = dumps.map(|dir| std::path::absolute(&dir).unwrap_or(dir));
+        for (slot, path) in
+            [(&mut folders.dumps, dumps), (&mut folders.debug, chosen("HEAPSTATS_DEBUG_DIR", &self.debug_dir))]
+        {
+            if let Some(path) = path {
+                *slot =
+                    FixedPath::new(path.as_os_str().as_bytes()).ok_or(Error("a folder's name is too long".into()))?;
+            }
+        }
+        Ok(folders)
+    }
+}
+
+/// The folders that a dump needs, held without the heap, so that they do not show up in it.
+#[derive(Clone)]
+pub(crate) struct Folders {
+    pub dumps: FixedPath,
+    pub debug: FixedPath,
+}
+
+impl Folders {
+    pub const EMPTY: Self = Self { dumps: FixedPath::EMPTY, debug: FixedPath::EMPTY };
+
+    pub fn from_environment() -> Self {
+        let path = |name| variable(name).and_then(FixedPath::new).unwrap_or(FixedPath::EMPTY);
+        Self { dumps: path(c"HEAPSTATS_DIR"), debug: path(c"HEAPSTATS_DEBUG_DIR") }
+    }
+}
+
+/// An environment variable, read without allocating. Only for a library's constructor, when there is one thread.
+pub(crate) fn variable(name: &CStr) -> Option<&'static [u8]> {
+    // SAFETY: `getenv` returns null or a C string, and no other thread changes the environment yet.
+    unsafe { libc::getenv(name.as_ptr()).as_ref().map(|value| CStr::from_ptr(value).to_bytes()) }
+}
+
+#[derive(Clone)]
+pub(crate) struct FixedPath {
+    length: usize,
+    bytes: [u8; 2048],
+}
+
+impl FixedPath {
+    const EMPTY: Self = Self { length: 0, bytes: [0; 2048] };
+
+    fn new(path: &[u8]) -> Option<Self> {
+        let mut fixed = Self { length: path.len(), ..Self::EMPTY };
+        fixed.bytes.get_mut(..path.len())?.copy_from_slice(path);
+        Some(fixed)
+    }
+
+    pub fn path(&self) -> &Path {
+        Path::new(OsStr::from_bytes(&self.bytes[..self.length]))
+    }
+}
+
+#[test]
+fn signals_parse_by_name_and_number() {
+    assert_eq!(["HUP", "sighup", "1"].map(Signal::parse), [Some(Signal::HUP); 3]);
+    assert_eq!(Signal::parse("SIGRTMIN+2"), Some(Signal(libc::SIGRTMIN() + 2)));
+    assert_eq!(["KILL", "9", "SEGV", "33", "RTMAX+1", "", "é"].map(Signal::parse), [None; 7]);
+}

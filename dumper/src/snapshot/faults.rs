@@ -1,0 +1,54 @@
+//! Memory that is listed as readable may still fault: a guard page, a mapping past the end of its file.
+//! The worker reads zeros there. Any other fault ends it quietly, without running the program's crash handlers.
+
+use super::sys;
+use std::ffi::{c_int, c_void};
+use std::ops::Range;
+use std::sync::OnceLock;
+
+/// The worker's exit status after a fault or a panic of its own.
+pub const CRASHED: i32 = 4;
+const SIGNALS: [c_int; 6] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGABRT, libc::SIGILL, libc::SIGTRAP, libc::SIGFPE];
+
+static PROGRAM_MEMORY: OnceLock<Vec<Range<u64>>> = OnceLock::new();
+
+pub fn forbid_core_files() {
+    // SAFETY: the limit outlives the call.
+    unsafe { libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 }) };
+}
+
+pub fn install() {
+    let stack = vec![0u8; 128 << 10].leak();
+    // SAFETY: zeros are a valid `sigaction`, the stack is never freed, and the handler has the `SA_SIGINFO` form.
+    unsafe {
+        let stack = libc::stack_t { ss_sp: stack.as_mut_ptr().cast(), ss_flags: 0, ss_size: stack.len() };
+        libc::sigaltstack(&stack, std::ptr::null_mut());
+        let mut action: libc::sigaction = std::mem::zeroed();
+        (action.sa_sigaction, action.sa_flags) = (on_fault as *const () as usize, libc::SA_SIGINFO | libc::SA_ONSTACK);
+        SIGNALS.into_iter().for_each(|signal| _ = libc::sigaction(signal, &action, std::ptr::null_mut()));
+    }
+    sys::set_signal_mask(libc::SIG_UNBLOCK, SIGNALS.into_iter().map(sys::signal_bit).sum());
+}
+
+pub fn tolerate(ranges: Vec<Range<u64>>) {
+    let _ = PROGRAM_MEMORY.set(ranges);
+}
+
+extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
+    static LAST: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(0);
+    // SAFETY: the kernel passes a valid `info`. The page that is replaced could not be read, so nothing is lost.
+    unsafe {
+        let (address, page) = ((*info).si_addr() as u64, libc::getauxval(libc::AT_PAGESZ));
+        let in_program = PROGRAM_MEMORY.get().is_some_and(|ranges| ranges.iter().any(|range| range.contains(&address)));
+        let again = LAST.swap(address, std::sync::atomic::Ordering::Relaxed) == address;
+        let flags = libc::MAP_FIXED | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        if !SIGNALS[..2].contains(&signal)
+            || !in_program
+            || again
+            || libc::mmap((address & !(page - 1)) as _, page as usize, libc::PROT_READ, flags, -1, 0)
+                == libc::MAP_FAILED
+        {
+            sys::exit(CRASHED);
+        }
+    }
+}

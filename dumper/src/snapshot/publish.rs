@@ -1,0 +1,72 @@
+//! A dump appears whole or not at all, and replaces nothing.
+
+use super::sys::{self, Text};
+use std::ffi::CString;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+const LINK: &str = "dump.bin";
+
+/// The name of a dump in progress, where the file system cannot keep a file without one.
+fn temporary_name(pid: i32) -> Text<40> {
+    Text::new(format_args!(".heapstats.{pid}.tmp"))
+}
+
+/// For the supervisor, after a worker that could not tidy up.
+pub fn remove_leftover(folder: &Path, pid: i32) {
+    let mut path = Text::<2100>::new(format_args!(""));
+    let separator: &[u8] = if folder.as_os_str().is_empty() { b"" } else { b"/" };
+    [folder.as_os_str().as_bytes(), separator, temporary_name(pid).bytes()]
+        .into_iter()
+        .for_each(|part| path.push(part));
+    // SAFETY: the path ends in NUL.
+    unsafe { libc::unlink(path.c_str().as_ptr()) };
+}
+
+/// Writes `heap.dump.<pid>.<n>` with the first free `n` from `sequence` on, and returns `n` and the path.
+pub fn write(
+    folder: &Path,
+    pid: i32,
+    sequence: u32,
+    fill: impl FnOnce(&mut File) -> io::Result<()>,
+) -> io::Result<(u32, PathBuf)> {
+    let folder = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
+    fs::create_dir_all(folder)
+        .or_else(|error| if error.kind() == ErrorKind::AlreadyExists { Ok(()) } else { Err(error) })?;
+    let temporary = folder.join(std::ffi::OsStr::from_bytes(temporary_name(pid).bytes()));
+    let _ = fs::remove_file(&temporary);
+    let mut options = File::options();
+    options.write(true).mode(0o600);
+    let nameless = options.clone().custom_flags(libc::O_TMPFILE).open(folder);
+    let mut file = nameless.or_else(|_| options.create_new(true).open(&temporary))?;
+    let published = fill(&mut file).and_then(|()| name(&file, &temporary, folder, pid, sequence));
+    let _ = fs::remove_file(&temporary);
+    let (sequence, path) = published?;
+    // The link is a convenience: the dump stands without it.
+    let replaceable = fs::symlink_metadata(folder.join(LINK)).ok().is_none_or(|found| found.is_symlink());
+    if replaceable && std::os::unix::fs::symlink(path.file_name().unwrap_or_default(), &temporary).is_ok() {
+        let _ = fs::rename(&temporary, folder.join(LINK)).or_else(|_| fs::remove_file(&temporary));
+    }
+    Ok((sequence, path))
+}
+
+fn name(file: &File, temporary: &Path, folder: &Path, pid: i32, first: u32) -> io::Result<(u32, PathBuf)> {
+    let descriptor = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
+    for sequence in first.. {
+        let path = folder.join(format!("heap.dump.{pid}.{sequence}"));
+        let (here, to) = (libc::AT_FDCWD, CString::new(path.as_os_str().as_bytes())?);
+        // SAFETY: both paths end in NUL.
+        match sys::check(unsafe { libc::linkat(here, descriptor.as_ptr(), here, to.as_ptr(), libc::AT_SYMLINK_FOLLOW) })
+        {
+            Ok(_) => return Ok((sequence, path)),
+            Err(_) if fs::symlink_metadata(&path).is_ok() => {}
+            // A file system without hard links.
+            Err(error) => return fs::rename(temporary, &path).map(|()| (sequence, path)).map_err(|_| error),
+        }
+    }
+    Err(ErrorKind::AlreadyExists.into())
+}

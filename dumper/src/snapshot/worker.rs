@@ -1,0 +1,120 @@
+//! The forked copy of the program, which captures its own memory.
+
+use super::supervisor::Outcome;
+use super::workspace::{GONE, Handle, STOPPED};
+use super::{arena, faults, publish, sys};
+use crate::capture::{self, Subject};
+use crate::error::Cause;
+use crate::process::{Blocks, Locator, Mapping, Memory, Thread, procfs};
+use crate::settings::Folders;
+use crate::tracker::{self, shadow};
+use heapstats_format::{Info, figure};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Instant, SystemTime};
+
+pub struct Job<'a> {
+    pub workspace: Handle,
+    pub folders: &'a Folders,
+    pub pid: i32,
+    /// The least number for the file's name.
+    pub sequence: u32,
+    /// Whether to read debug info.
+    pub typed: bool,
+    pub started: Instant,
+    /// No thread was inside `realloc`.
+    pub settled: bool,
+    /// In memory that the supervisor shares.
+    pub outcome: *mut Outcome,
+}
+
+pub fn run(job: &Job) -> ! {
+    let pause = job.started.elapsed();
+    // SAFETY: a fork has one thread, and this one drops nothing of the program's. The calls take no pointers that
+    // do not outlive them.
+    unsafe {
+        arena::activate();
+        libc::prctl(libc::PR_SET_NAME, c"heapstats".as_ptr());
+        // A real-time program must not hand its priority to seconds of our work.
+        libc::syscall(libc::SYS_sched_setscheduler, 0, libc::SCHED_OTHER, &0);
+    }
+    faults::install();
+    // If memory runs out, the kernel should take this process and spare the program.
+    let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
+    let mut info = procfs::info(job.pid);
+    info.figures.push((figure::PAUSE_MICROSECONDS.into(), pause.as_micros() as u64));
+    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| dump(job, info)));
+    let Ok(outcome) = outcome else { sys::exit(faults::CRASHED) };
+    // SAFETY: the supervisor reads it only after this process has ended.
+    unsafe { job.outcome.write(outcome) };
+    sys::exit(0)
+}
+
+fn dump(job: &Job, info: Info) -> Outcome {
+    let subject = match subject(job, info) {
+        Ok(subject) => subject,
+        Err(error) => {
+            return Outcome::failure(format_args!("cannot read /proc/self/smaps: {}; mount /proc", Cause(&error)));
+        }
+    };
+    let folder = job.folders.dumps.path();
+    match publish::write(folder, job.pid, job.sequence, |file| capture::write_image(subject, file)) {
+        Ok((sequence, path)) => {
+            let mut outcome = Outcome { succeeded: true, sequence, ..Outcome::failure(format_args!("")) };
+            outcome.text.push(path.as_os_str().as_bytes());
+            outcome
+        }
+        Err(error) => Outcome::failure(format_args!(
+            "cannot write to {}: {}; mend that, or choose another folder with --dir or HEAPSTATS_DIR",
+            folder.display(),
+            Cause(&error)
+        )),
+    }
+}
+
+fn subject(job: &Job, mut info: Info) -> io::Result<Subject<'static>> {
+    let mut mappings = procfs::mappings("self")?;
+    let own = job.workspace.range();
+    mappings.retain(|mapping| !mapping.has_flag("dc"));
+    let readable: Vec<_> = mappings.iter().filter(|mapping| mapping.is_plain_memory()).map(Mapping::range).collect();
+    faults::tolerate(readable.clone());
+    // SAFETY: the ranges stay mapped, and what faults reads as zeros. The few bytes that this process still writes,
+    // in its workspace and its own statics, lead to no block. Nothing allocates from the tracked heap any more.
+    let (memory, table) = unsafe { (Memory::of_this_process(&readable), shadow::Frozen::new()) };
+    info.source = "tracker".into();
+    info.time_ms = (SystemTime::now() - job.started.elapsed())
+        .duration_since(SystemTime::UNIX_EPOCH)
+        .map_or(0, |time| time.as_millis() as u64);
+    let notes = [
+        (
+            !job.settled,
+            "A thread stayed inside realloc, so one block may be missing, and what it holds may look unreachable.",
+        ),
+        (shadow::is_incomplete(), "Some blocks are missing: the tracker could not map its table. Raise `ulimit -v`."),
+        (!job.typed, "Reading the debug info failed, so objects have no types. Please report this to heapstats."),
+    ];
+    info.notes.extend(notes.into_iter().filter(|&(applies, _)| applies).map(|(_, note)| note.into()));
+    Ok(Subject {
+        info,
+        memory,
+        mappings,
+        threads: threads(job),
+        blocks: Blocks::new(table.blocks()),
+        ours: table.ranges().into_iter().chain([own]).collect(),
+        malloc: tracker::interposed(),
+        files: Locator::of_process("self", job.folders.debug.path()),
+        typed: job.typed,
+    })
+}
+
+fn threads(job: &Job) -> Vec<Thread> {
+    // SAFETY: in this copy nobody writes to the slots any more.
+    let slots = job.workspace.slots().map(|slot| unsafe { &*slot }).filter(|slot| slot.state.load(SeqCst) != GONE);
+    let threads = slots.map(|slot| Thread {
+        tid: slot.thread.tid,
+        name: procfs::thread_name(job.pid, slot.thread.tid),
+        registers: slot.thread.registers.filter(|_| slot.state.load(SeqCst) == STOPPED),
+    });
+    threads.collect()
+}

@@ -1,0 +1,70 @@
+//! Keeps snapshots out of `realloc`. In the middle of one, neither the old block nor the new one is on record,
+//! and all that the block holds would look leaked.
+
+use crate::process::arch::thread_pointer;
+use crate::snapshot::sys::{self, Deadline};
+use std::sync::atomic::{AtomicU32, Ordering::*};
+use std::time::Duration;
+
+const PATIENCE: Duration = Duration::from_millis(500);
+
+/// Threads inside `realloc`, spread over cache lines so that they do not slow each other down.
+#[repr(align(64))]
+struct Counter(AtomicU32);
+
+static INSIDE: [Counter; 128] = [const { Counter(AtomicU32::new(0)) }; 128];
+static CLOSED: AtomicU32 = AtomicU32::new(0);
+
+#[inline]
+fn own_counter() -> &'static AtomicU32 {
+    &INSIDE[(thread_pointer().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 57) as usize].0
+}
+
+pub struct Inside(&'static AtomicU32);
+
+#[inline]
+pub fn enter() -> Inside {
+    let counter = own_counter();
+    counter.fetch_add(1, SeqCst);
+    if CLOSED.load(SeqCst) != 0 {
+        wait_outside(counter);
+    }
+    Inside(counter)
+}
+
+#[cold]
+fn wait_outside(counter: &AtomicU32) {
+    let _errno = sys::KeptErrno::new();
+    counter.fetch_sub(1, SeqCst);
+    sys::wait_while(&CLOSED, 1, Some(Deadline::after(4 * PATIENCE)));
+    counter.fetch_add(1, SeqCst);
+}
+
+impl Drop for Inside {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Release);
+    }
+}
+
+/// Whether the calling thread may have been interrupted inside `realloc`. If so it must not wait for a snapshot.
+pub fn may_be_inside() -> bool {
+    own_counter().load(Relaxed) != 0
+}
+
+/// Returns whether every thread has left in time.
+pub fn close() -> bool {
+    CLOSED.store(1, SeqCst);
+    Deadline::after(PATIENCE).poll(|| INSIDE.iter().all(|counter| counter.0.load(SeqCst) == 0))
+}
+
+pub fn open() {
+    CLOSED.store(0, SeqCst);
+    sys::wake_all(&CLOSED);
+}
+
+/// In the child of the program's own fork, the other threads are gone.
+pub fn reset() {
+    INSIDE.iter().filter(|counter| counter.0.load(Relaxed) != 0).for_each(|counter| counter.0.store(0, Relaxed));
+    CLOSED.store(0, Relaxed);
+}

@@ -1,0 +1,240 @@
+//! The shadow table: one byte for every 16 bytes of address space, mapped as the heap spreads.
+//!
+//! A byte with its high bit set marks the start of a block and holds its size. `LARGE` says that the size is in the
+//! next seven bytes, seven bits in each; the block is long enough to own them, and without the high bit they need
+//! no clearing. Blocks that are not 16-aligned use the same scheme in a plane of their own for each remainder.
+
+use crate::snapshot::sys;
+use std::ops::Range;
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::*};
+
+const GRANULE: usize = 16;
+const ADDRESS_BITS: u32 = 48;
+/// A leaf covers 128 MiB.
+const LEAF_BITS: u32 = 27;
+const LEAF_ENTRIES: usize = (1 << LEAF_BITS) / GRANULE;
+const START: u8 = 0x80;
+const LARGE: u8 = 0xff;
+const LARGEST_SMALL: usize = (LARGE - START - 1) as usize;
+
+#[repr(C)]
+struct Leaf {
+    /// With room for the size of a block that starts at the very end.
+    entries: [u8; LEAF_ENTRIES + 8],
+    /// The address that the first entry stands for.
+    base: usize,
+    next: *mut Leaf,
+}
+
+type Top = [AtomicPtr<Leaf>; 1 << (ADDRESS_BITS - LEAF_BITS)];
+
+static ALIGNED: Top = [const { AtomicPtr::new(null_mut()) }; _];
+static UNALIGNED: [AtomicPtr<Top>; GRANULE] = [const { AtomicPtr::new(null_mut()) }; _];
+static LEAVES: AtomicPtr<Leaf> = AtomicPtr::new(null_mut());
+/// Some block could not be recorded.
+static INCOMPLETE: AtomicBool = AtomicBool::new(false);
+
+/// The entry of an aligned address whose leaf exists. Null has none, since no leaf is made for it.
+#[inline(always)]
+fn quick_entry(address: usize) -> Option<*mut u8> {
+    if address & (usize::MAX << ADDRESS_BITS | GRANULE - 1) != 0 {
+        return None;
+    }
+    let leaf = ALIGNED[address >> LEAF_BITS].load(Acquire);
+    (!leaf.is_null()).then(|| leaf.cast::<u8>().wrapping_add(address / GRANULE % LEAF_ENTRIES))
+}
+
+fn entry(address: usize, create: bool) -> Option<*mut u8> {
+    let top = match address % GRANULE {
+        0 => &ALIGNED,
+        // SAFETY: a top is zeroed when it is mapped, and never unmapped once it is published.
+        plane => unsafe { &*existing_or_new(&UNALIGNED[plane], create, |_| {})? },
+    };
+    let leaf = existing_or_new(top.get(address >> LEAF_BITS)?, create, |leaf| {
+        // SAFETY: only the thread that published the leaf writes these fields, before the list leads to them.
+        unsafe {
+            (*leaf).base = (address >> LEAF_BITS << LEAF_BITS) + address % GRANULE;
+            let link = |next| {
+                (*leaf).next = next;
+                Some(leaf)
+            };
+            let _ = LEAVES.fetch_update(AcqRel, Acquire, link);
+        }
+    })?;
+    Some(leaf.cast::<u8>().wrapping_add(address / GRANULE % LEAF_ENTRIES))
+}
+
+fn existing_or_new<T>(slot: &AtomicPtr<T>, create: bool, published: impl FnOnce(*mut T)) -> Option<*mut T> {
+    let existing = slot.load(Acquire);
+    if !existing.is_null() || !create {
+        return Some(existing).filter(|existing| !existing.is_null());
+    }
+    let _errno = sys::KeptErrno::new();
+    let new = sys::map(size_of::<T>(), libc::MAP_PRIVATE).ok()?;
+    // One huge page for each corner of the heap would cost more than the table itself.
+    sys::advise(new, size_of::<T>(), libc::MADV_NOHUGEPAGE);
+    match slot.compare_exchange(null_mut(), new.cast(), AcqRel, Acquire) {
+        Ok(_) => published(new.cast()),
+        // SAFETY: another thread won, and nobody has seen ours.
+        Err(_) => unsafe { sys::unmap(new, size_of::<T>()) },
+    }
+    Some(slot.load(Acquire))
+}
+
+#[inline(always)]
+fn write(entry: *mut u8, size: usize) {
+    // SAFETY: the entry is inside a leaf, and belongs to a block that only the calling thread has. So do the seven
+    // after it if the block is large. One store, so that a snapshot sees all of it or nothing.
+    unsafe {
+        if size <= LARGEST_SMALL {
+            entry.write(START | size as u8);
+        } else if size < 1 << 14 {
+            entry.cast::<u64>().write_unaligned((u64::from(LARGE) | spread(size & 0x3fff, 2)).to_le());
+        } else {
+            entry.cast::<u64>().write_unaligned((u64::from(LARGE) | spread(size, 7)).to_le());
+        }
+    }
+}
+
+#[inline(always)]
+fn spread(size: usize, digits: u32) -> u64 {
+    (0..digits).fold(0, |word, digit| word | (size as u64 >> (7 * digit) & 0x7f) << (8 * digit + 8))
+}
+
+/// Notes a block that an allocator has just returned, unless it is null, and passes it on.
+#[inline(always)]
+pub fn record(block: *mut u8, size: usize) -> *mut u8 {
+    #[cold]
+    #[inline(never)]
+    extern "C" fn slowly(block: *mut u8, size: usize) -> *mut u8 {
+        match entry(block as usize, !block.is_null()) {
+            Some(entry) => write(entry, size),
+            None if block.is_null() => {}
+            None => INCOMPLETE.store(true, Relaxed),
+        }
+        block
+    }
+    // The leaf at 0 exists in a program that is not position-independent. Its first entry is never read.
+    match quick_entry(block as usize) {
+        Some(entry) if size < 1 << 14 => write(entry, size),
+        _ => return slowly(block, size),
+    }
+    block
+}
+
+/// Forgets a block that is about to be freed, and passes it on.
+#[inline(always)]
+pub fn forget(block: *mut u8) -> *mut u8 {
+    #[cold]
+    #[inline(never)]
+    extern "C" fn slowly(block: *mut u8) -> *mut u8 {
+        take(block);
+        block
+    }
+    match quick_entry(block as usize) {
+        // SAFETY: as in `write`.
+        Some(entry) => unsafe { entry.write(0) },
+        None => return slowly(block),
+    }
+    block
+}
+
+/// Like `forget`, but returns what `restore` needs.
+#[inline]
+pub fn take(block: *mut u8) -> u8 {
+    let entry = quick_entry(block as usize).or_else(|| entry(block as usize, false));
+    // SAFETY: as in `write`.
+    entry.map_or(0, |entry| unsafe { entry.replace(0) })
+}
+
+pub fn restore(block: *mut u8, taken: u8) {
+    if let Some(entry) = entry(block as usize, false) {
+        // SAFETY: as in `write`.
+        unsafe { entry.write(taken) }
+    }
+}
+
+pub fn contains(block: *const u8) -> bool {
+    // SAFETY: the entry is inside a leaf.
+    entry(block as usize, false).is_some_and(|entry| unsafe { entry.read() } & START != 0)
+}
+
+pub fn is_incomplete() -> bool {
+    INCOMPLETE.load(Relaxed)
+}
+
+/// The whole table, for a process in which nothing allocates any more.
+pub struct Frozen(Vec<&'static Leaf>);
+
+impl Frozen {
+    /// # Safety
+    /// No thread may call `record` or `forget` while this lives.
+    pub unsafe fn new() -> Self {
+        // SAFETY: the list holds only published leaves, and the caller keeps writers away.
+        let mut leaves: Vec<&Leaf> =
+            unsafe { std::iter::successors(LEAVES.load(Acquire).as_ref(), |leaf| leaf.next.as_ref()).collect() };
+        leaves.sort_by_key(|leaf| leaf.base);
+        Self(leaves)
+    }
+
+    /// The table's own memory.
+    pub fn ranges(&self) -> Vec<Range<u64>> {
+        let range = |start: usize, length: usize| start as u64..(start + length) as u64;
+        let tops = UNALIGNED.iter().map(|top| top.load(Acquire) as usize).chain([&raw const ALIGNED as usize]);
+        let leaves = self.0.iter().map(|&leaf| range(std::ptr::from_ref(leaf) as usize, size_of::<Leaf>()));
+        tops.filter(|&top| top != 0).map(|top| range(top, size_of::<Top>())).chain(leaves).collect()
+    }
+
+    /// Each block's address and size; in order, if all are aligned.
+    pub fn blocks(&self) -> Vec<(u64, u64)> {
+        let mut blocks = Vec::new();
+        for leaf in &self.0 {
+            for (group, bytes) in leaf.entries[..LEAF_ENTRIES].as_chunks::<8>().0.iter().enumerate() {
+                let mut starts = u64::from_le_bytes(*bytes) & u64::from_le_bytes([START; 8]);
+                while starts != 0 {
+                    let index = group * 8 + starts.trailing_zeros() as usize / 8;
+                    starts &= starts - 1;
+                    let size = match leaf.entries[index] {
+                        LARGE => {
+                            leaf.entries[index + 1..][..7].iter().rfold(0, |size, &digit| size << 7 | u64::from(digit))
+                        }
+                        small => u64::from(small - START),
+                    };
+                    blocks.extend(
+                        Some(((leaf.base + index * GRANULE) as u64, size)).filter(|&(address, _)| address != 0),
+                    );
+                }
+            }
+        }
+        blocks
+    }
+}
+
+#[test]
+fn the_table_agrees_with_a_map() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut live = std::collections::BTreeMap::<u64, u64>::new();
+    // Around the end of a leaf, at any alignment. The table never touches the blocks themselves.
+    let base = (5 << LEAF_BITS) - 100_000;
+    for _ in 0..200_000 {
+        let size = [random.u64(0..20), random.u64(120..135), random.u64(0..20_000)][random.usize(..3)];
+        let address = (base + random.u64(0..200_000)) & !([15, 15, 7, 0][random.usize(..4)]);
+        match live.range(..address + size.max(1)).next_back().map(|(&start, &size)| (start, size.max(1))) {
+            Some((start, length)) if start + length > address => {
+                forget(start as *mut u8);
+                live.remove(&start);
+            }
+            _ => {
+                record(address as *mut u8, size as usize);
+                live.insert(address, size);
+            }
+        }
+    }
+    record((1 << 40) as *mut u8, 77 << 33);
+    live.insert(1 << 40, 77 << 33);
+    // SAFETY: no other test uses the table.
+    let mut found = unsafe { Frozen::new() }.blocks();
+    found.sort_unstable();
+    assert_eq!(found, live.into_iter().collect::<Vec<_>>());
+}

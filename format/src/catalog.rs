@@ -1,0 +1,71 @@
+//! The sections of the catalog: each writer stands beside its reader.
+
+use crate::wire::{Cursor, put, put_list, put_text};
+use crate::{Edge, Error, Info, Label, LabelId, ObjectId, Root, Strength, Type};
+
+pub fn write_info(out: &mut Vec<u8>, info: &Info) {
+    put_text(out, &info.source);
+    put_text(out, &info.program);
+    put(out, info.pid);
+    put(out, info.time_ms);
+    put_list(out, &info.notes, |out, note| put_text(out, note));
+    put_list(out, &info.figures, |out, (name, value)| {
+        put_text(out, name);
+        put(out, *value);
+    });
+}
+
+pub fn read_info(from: &mut Cursor) -> Result<Info, Error> {
+    Ok(Info {
+        source: from.text()?,
+        program: from.text()?,
+        pid: from.number()?,
+        time_ms: from.number()?,
+        notes: from.list(Cursor::text)?,
+        figures: from.list(|from| Ok((from.text()?, from.number()?)))?,
+    })
+}
+
+pub fn write_type(out: &mut Vec<u8>, entry: &Type) {
+    put_text(out, &entry.name);
+    put(out, entry.generic.into());
+}
+
+pub fn read_type(from: &mut Cursor) -> Result<Type, Error> {
+    Ok(Type { name: from.text()?, generic: from.number()? & 1 != 0 })
+}
+
+pub fn write_label(out: &mut Vec<u8>, label: &Label) {
+    put_text(out, &label.name);
+    put(out, label.strength as u64);
+    put(out, label.internal.into());
+}
+
+pub fn read_label(from: &mut Cursor) -> Result<Label, Error> {
+    Ok(Label {
+        name: from.text()?,
+        strength: Strength::ALL[from.index(Strength::ALL.len())? as usize],
+        internal: from.number()? & 1 != 0,
+    })
+}
+
+pub fn write_root(out: &mut Vec<u8>, root: &Root) {
+    for text in [&root.name, &root.kind, &root.type_name, &root.location] {
+        put_text(out, text);
+    }
+    put_list(out, &root.edges, |out, edge| {
+        put(out, edge.target.0.into());
+        put(out, edge.label.0.into());
+    });
+}
+
+pub fn read_root(from: &mut Cursor, objects: usize, labels: usize) -> Result<Root, Error> {
+    Ok(Root {
+        name: from.text()?,
+        kind: from.text()?,
+        type_name: from.text()?,
+        location: from.text()?,
+        edges: from
+            .list(|from| Ok(Edge { target: ObjectId(from.index(objects)?), label: LabelId(from.index(labels)?) }))?,
+    })
+}

@@ -1,0 +1,172 @@
+//! What an image holds.
+
+/// An object's position in its image.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ObjectId(pub u32);
+
+/// A position in [`Catalog::types`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TypeId(pub u32);
+
+/// A position in [`Catalog::labels`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LabelId(pub u32);
+
+/// How firmly an edge holds its target, strongest first.
+/// A weaker edge keeps alive only what no stronger one reaches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[repr(u8)]
+pub enum Strength {
+    /// `Box`, `Vec`, `Rc`, `unique_ptr`, a C pointer, a reference in a collected heap.
+    Owning,
+    /// A raw pointer in a language that has owning ones: it may own, or only observe.
+    Raw,
+    /// `&T`, `Weak`, `string_view`.
+    Borrowed,
+    /// An untyped word that looks like a pointer.
+    Guessed,
+    /// A guess from a place full of stale words: a stack, a register, an unknown mapping.
+    Stray,
+    /// A collector's weak reference, which keeps nothing alive.
+    Weak,
+}
+
+impl Strength {
+    /// Every strength, at the position of its number in the file.
+    pub const ALL: [Self; 6] = [Self::Owning, Self::Raw, Self::Borrowed, Self::Guessed, Self::Stray, Self::Weak];
+}
+
+/// What a set of edges has in common.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Label {
+    /// Where the reference sits: `.inbox`, `[values]`. Empty if unknown.
+    pub name: String,
+    /// How firmly it holds.
+    pub strength: Strength,
+    /// The target is a part of the source (a bucket array, a tree node), so paths do not show it.
+    pub internal: bool,
+}
+
+impl Label {
+    /// A label that paths show.
+    pub fn new(name: impl Into<String>, strength: Strength) -> Self {
+        Self { name: name.into(), strength, internal: false }
+    }
+}
+
+/// What an object holds.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Type {
+    /// Empty for objects whose type is unknown.
+    pub name: String,
+    /// The name covers unrelated uses (JavaScript's `Object`), so meeting it twice on a path is not recursion.
+    pub generic: bool,
+}
+
+impl Type {
+    /// A type that is not generic.
+    pub fn named(name: impl Into<String>) -> Self {
+        Self { name: name.into(), generic: false }
+    }
+}
+
+/// A reference from an object or a root.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Edge {
+    /// The object referred to.
+    pub target: ObjectId,
+    /// Its name and strength.
+    pub label: LabelId,
+}
+
+/// How full a container's storage is, in elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fill {
+    /// Elements in use.
+    pub length: u64,
+    /// Elements that fit; never less than `length`.
+    pub capacity: u64,
+}
+
+/// One block of the heap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Object {
+    /// What its program calls it: an address, or a runtime's own id.
+    pub id: u64,
+    /// Its own bytes.
+    pub size: u64,
+    /// What it holds.
+    pub type_id: TypeId,
+    /// Set if it is a container's storage.
+    pub fill: Option<Fill>,
+}
+
+/// A place outside the heap that refers into it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Root {
+    /// As the source names it.
+    pub name: String,
+    /// `static`, `thread-local`, `local`, `stack`, `mapping`, or a runtime's own word.
+    pub kind: String,
+    /// The variable's type, if known.
+    pub type_name: String,
+    /// `file:line` or a module's name, if known.
+    pub location: String,
+    /// What it refers to.
+    pub edges: Vec<Edge>,
+}
+
+/// Where and when the heap was seen.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Info {
+    /// What made the graph: `tracker`, `v8`, `hprof`.
+    pub source: String,
+    /// The program's name, without its arguments, which may be secret.
+    pub program: String,
+    /// The process, or 0 if unknown.
+    pub pid: u64,
+    /// Milliseconds since 1970, or 0 if unknown.
+    pub time_ms: u64,
+    /// What the reader of a report must know: what is missing, and how to get it.
+    pub notes: Vec<String>,
+    /// Named measurements; [`figure`] lists the names that reports understand.
+    pub figures: Vec<(String, u64)>,
+}
+
+impl Info {
+    /// The measurement called `name`.
+    pub fn figure(&self, name: &str) -> Option<u64> {
+        self.figures.iter().find(|(key, _)| key == name).map(|&(_, value)| value)
+    }
+}
+
+/// Names in [`Info::figures`].
+pub mod figure {
+    /// The process's resident bytes.
+    pub const RESIDENT: &str = "resident";
+    /// Resident bytes of the allocator's mappings: live blocks, their overhead, and free memory.
+    pub const RESIDENT_MALLOC: &str = "resident_malloc";
+    /// Resident bytes of thread stacks.
+    pub const RESIDENT_STACKS: &str = "resident_stacks";
+    /// Resident bytes of anonymous mappings that are not the allocator's.
+    pub const RESIDENT_MAPPINGS: &str = "resident_mappings";
+    /// Resident bytes of the tracker's own table.
+    pub const RESIDENT_TRACKER: &str = "resident_tracker";
+    /// The live blocks' bytes as the allocator's own statistics count them, after rounding.
+    pub const ALLOCATED: &str = "allocated";
+    /// How long the program's threads were stopped, up to the fork's return in the copy.
+    pub const PAUSE_MICROSECONDS: &str = "pause_microseconds";
+}
+
+/// Everything in an image but its objects.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Catalog {
+    /// Where and when.
+    pub info: Info,
+    /// Indexed by [`TypeId`].
+    pub types: Vec<Type>,
+    /// Indexed by [`LabelId`].
+    pub labels: Vec<Label>,
+    /// The roots.
+    pub roots: Vec<Root>,
+}

@@ -1,0 +1,57 @@
+use crate::chunk::Encoder;
+use crate::wire::{put, put_list};
+use crate::{Catalog, Edge, Error, MAGIC, MAX_EDGES, MAX_OBJECTS, Object, VERSION, catalog, section};
+use byteorder::{LE, WriteBytesExt};
+use std::io::{self, Write};
+
+/// Writes an image one object at a time, holding no more than a chunk in memory.
+/// The catalog comes last, so types and labels may be found along the way.
+pub struct Writer<W> {
+    out: W,
+    chunk: Encoder,
+    objects: u64,
+    edges: u64,
+}
+
+impl<W: Write> Writer<W> {
+    /// Starts an image.
+    pub fn new(mut out: W) -> io::Result<Self> {
+        out.write_all(&MAGIC)?;
+        out.write_u32::<LE>(VERSION)?;
+        Ok(Self { out, chunk: Encoder::default(), objects: 0, edges: 0 })
+    }
+
+    /// Adds the next object. Its edges may lead to objects that are still to come.
+    #[inline]
+    pub fn object(&mut self, object: Object, edges: impl IntoIterator<Item = Edge>) -> io::Result<()> {
+        self.edges += self.chunk.push(self.objects, object, edges) as u64;
+        self.objects += 1;
+        if self.chunk.is_full() { self.flush_chunk() } else { Ok(()) }
+    }
+
+    fn flush_chunk(&mut self) -> io::Result<()> {
+        if self.objects > MAX_OBJECTS || self.edges > MAX_EDGES {
+            return Err(io::Error::other(Error::TooLarge("objects or edges")));
+        }
+        section::write(&mut self.out, section::OBJECTS, &self.chunk.take())
+    }
+
+    /// Ends the image, flushes it, and gives the destination back.
+    pub fn finish(mut self, catalog: &Catalog) -> io::Result<W> {
+        if !self.chunk.is_empty() {
+            self.flush_chunk()?;
+        }
+        let mut write = |tag, fill: &dyn Fn(&mut Vec<u8>)| {
+            let mut payload = Vec::new();
+            fill(&mut payload);
+            section::write(&mut self.out, tag, &payload)
+        };
+        write(section::INFO, &|out| catalog::write_info(out, &catalog.info))?;
+        write(section::TYPES, &|out| put_list(out, &catalog.types, catalog::write_type))?;
+        write(section::LABELS, &|out| put_list(out, &catalog.labels, catalog::write_label))?;
+        write(section::ROOTS, &|out| put_list(out, &catalog.roots, catalog::write_root))?;
+        write(section::END, &|out| [self.objects, self.edges].into_iter().for_each(|count| put(out, count)))?;
+        self.out.flush()?;
+        Ok(self.out)
+    }
+}
