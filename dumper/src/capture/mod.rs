@@ -75,7 +75,8 @@ pub fn write_image(subject: Subject, out: impl Write) -> io::Result<()> {
     threads::note_missing(&subject, &mut names);
     let scanned_as_roots = roots::add_all(&program, &regions, regions.no_roots.clone(), &mut names);
 
-    let (mut writer, mut vtables, mut edges) = (Writer::new(out)?, Vtables::default(), Vec::new());
+    let vtables = Vtables::new(&program, 0..program.blocks.len() as BlockId, &mut names);
+    let (mut writer, mut edges) = (Writer::new(out)?, Vec::new());
     let guessed = names.label("", Strength::Guessed);
     for block in 0..program.blocks.len() as BlockId {
         let range = program.blocks.range(block);
@@ -86,7 +87,7 @@ pub fn write_image(subject: Subject, out: impl Write) -> io::Result<()> {
         edges.retain(|edge| edge.target.0 != block);
         edges.sort_unstable();
         edges.dedup_by_key(|edge| edge.target);
-        let type_id = vtables.type_of(&program, range.clone(), &mut names).unwrap_or(Names::UNKNOWN);
+        let type_id = vtables.type_of(&program, block).unwrap_or(Names::UNKNOWN);
         let object = Object { id: range.start, size: range.end - range.start, type_id, fill: None };
         writer.object(object, edges.iter().copied())?;
     }

@@ -51,7 +51,7 @@ impl Regions {
                 Use::File
             } else if mapping.name() == b"[heap]" || is_thread_arena(program.memory, mapping) {
                 Use::GlibcHeap
-            } else if subject.ours.iter().any(|range| range.contains(&mapping.start) || holds(range.start)) {
+            } else if subject.ours.iter().any(|range| range.contains(&mapping.start)) {
                 Use::Ours
             } else if program.stacks.iter().any(|stack| holds(stack.live.end.wrapping_sub(1))) {
                 Use::Stack

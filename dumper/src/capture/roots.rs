@@ -28,10 +28,7 @@ pub fn add_all(program: &Program, regions: &Regions, claimed: Ranges, names: &mu
             {
                 let range = start..start.saturating_add(module.tls.map_or(0, |(size, _)| size));
                 tls_blocks.extend(
-                    program
-                        .blocks
-                        .find(start)
-                        .filter(|&block| program.blocks.range(block).end <= range.end + 4096 && !stack.live.is_empty()),
+                    program.blocks.find(start).filter(|&block| program.blocks.range(block).end <= range.end + 4096),
                 );
                 if regions.malloc_library == Some(index) {
                     scan.claimed.claim(range.clone());

@@ -1,20 +1,42 @@
 //! The class of a C++ object, from the vtable that its first word points at.
 
 use super::{Names, Program};
-use crate::process::{Address, demangle_type};
+use crate::process::{Address, BlockId, demangle_type};
 use heapstats_format::TypeId;
 use rustc_hash::FxHashMap;
-use std::ops::Range;
 
-#[derive(Default)]
-pub struct Vtables(FxHashMap<Address, Option<TypeId>>);
+/// The type of the blocks of one size that start with one word.
+pub struct Vtables(FxHashMap<(Address, u64), TypeId>);
+
+/// A block's first word, if that points into a module, and its size.
+#[inline]
+pub fn signature(program: &Program, block: BlockId) -> Option<(Address, u64)> {
+    let range = program.blocks.range(block);
+    let first = program.memory.word(range.start).filter(|word| range.end - range.start >= 8 && word % 8 == 0)?;
+    program.modules.position(first).map(|_| (first, range.end - range.start))
+}
 
 impl Vtables {
+    pub fn new(program: &Program, blocks: impl Iterator<Item = BlockId>, names: &mut Names) -> Self {
+        let mut counts = FxHashMap::<(Address, u64), u64>::default();
+        blocks.filter_map(|block| signature(program, block)).for_each(|key| *counts.entry(key).or_default() += 1);
+        let mut counts: Vec<_> = counts.into_iter().collect();
+        counts.sort_unstable();
+        let mut types = FxHashMap::default();
+        for sizes in counts.chunk_by(|a, b| a.0.0 == b.0.0) {
+            if let Some(name) = class_name(program, sizes[0].0.0) {
+                // A class has one size. A block of a rare other size only reuses the memory of an object.
+                let usual = sizes.iter().map(|&(_, count)| count).max().unwrap_or(0);
+                let plausible = sizes.iter().filter(|&&(_, count)| count * 10 >= usual);
+                types.extend(plausible.map(|&(key, _)| (key, names.type_id(&name))));
+            }
+        }
+        Self(types)
+    }
+
     #[inline]
-    pub fn type_of(&mut self, program: &Program, block: Range<Address>, names: &mut Names) -> Option<TypeId> {
-        let vtable = program.memory.word(block.start).filter(|word| block.end - block.start >= 8 && word % 8 == 0)?;
-        program.modules.position(vtable)?;
-        *self.0.entry(vtable).or_insert_with(|| Some(names.type_id(&class_name(program, vtable)?)))
+    pub fn type_of(&self, program: &Program, block: BlockId) -> Option<TypeId> {
+        if self.0.is_empty() { None } else { self.0.get(&signature(program, block)?).copied() }
     }
 }
 

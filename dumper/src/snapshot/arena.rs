@@ -27,6 +27,11 @@ pub unsafe fn activate() {
     ACTIVE.store(true, Relaxed);
 }
 
+/// The variables that hold addresses, which may happen to lie in a block that the fork did not copy.
+pub fn state() -> [std::ops::Range<u64>; 3] {
+    [sys::place_of(&FREE), sys::place_of(&NEXT), sys::place_of(&END)]
+}
+
 /// Power-of-two free lists. Fails every allocation outside a worker.
 pub struct Arena;
 

@@ -5,12 +5,19 @@ use super::sys;
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// The worker's exit status after a fault or a panic of its own.
 pub const CRASHED: i32 = 4;
 const SIGNALS: [c_int; 6] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGABRT, libc::SIGILL, libc::SIGTRAP, libc::SIGFPE];
 
 static PROGRAM_MEMORY: OnceLock<Vec<Range<u64>>> = OnceLock::new();
+static LAST_FAULT: AtomicU64 = AtomicU64::new(0);
+
+/// The variables that hold addresses.
+pub fn state() -> [Range<u64>; 2] {
+    [sys::place_of(&PROGRAM_MEMORY), sys::place_of(&LAST_FAULT)]
+}
 
 pub fn forbid_core_files() {
     // SAFETY: the limit outlives the call.
@@ -35,12 +42,11 @@ pub fn tolerate(ranges: Vec<Range<u64>>) {
 }
 
 extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
-    static LAST: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(0);
     // SAFETY: the kernel passes a valid `info`. The page that is replaced could not be read, so nothing is lost.
     unsafe {
         let (address, page) = ((*info).si_addr() as u64, libc::getauxval(libc::AT_PAGESZ));
         let in_program = PROGRAM_MEMORY.get().is_some_and(|ranges| ranges.iter().any(|range| range.contains(&address)));
-        let again = LAST.swap(address, std::sync::atomic::Ordering::Relaxed) == address;
+        let again = LAST_FAULT.swap(address, Relaxed) == address;
         let flags = libc::MAP_FIXED | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
         if !SIGNALS[..2].contains(&signal)
             || !in_program

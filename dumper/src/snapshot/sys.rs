@@ -239,3 +239,9 @@ pub fn close_all_descriptors() {
     // Whatever writes to standard error by mistake must not hit the dump.
     (0..3).for_each(|_| std::mem::forget(RawFile::open(format_args!("/"))));
 }
+
+/// Where a static is, so that it can be left out of the roots.
+pub fn place_of<T>(variable: &'static T) -> std::ops::Range<u64> {
+    let start = std::ptr::from_ref(variable) as u64;
+    start..start + size_of::<T>() as u64
+}

@@ -80,7 +80,7 @@ fn subject(job: &Job, mut info: Info) -> io::Result<Subject<'static>> {
     let readable: Vec<_> = mappings.iter().filter(|mapping| mapping.is_plain_memory()).map(Mapping::range).collect();
     faults::tolerate(readable.clone());
     // SAFETY: the ranges stay mapped, and what faults reads as zeros. The few bytes that this process still writes,
-    // in its workspace and its own statics, lead to no block. Nothing allocates from the tracked heap any more.
+    // in its workspace and its own statics, are left out of the scan. Nothing allocates from the tracked heap any more.
     let (memory, table) = unsafe { (Memory::of_this_process(&readable), shadow::Frozen::new()) };
     info.source = "tracker".into();
     info.time_ms = (SystemTime::now() - job.started.elapsed())
@@ -101,7 +101,7 @@ fn subject(job: &Job, mut info: Info) -> io::Result<Subject<'static>> {
         mappings,
         threads: threads(job),
         blocks: Blocks::new(table.blocks()),
-        ours: table.ranges().into_iter().chain([own]).collect(),
+        ours: table.ranges().into_iter().chain([own]).chain(arena::state()).chain(faults::state()).collect(),
         malloc: tracker::interposed(),
         files: Locator::of_process("self", job.folders.debug.path()),
         typed: job.typed,

@@ -231,7 +231,7 @@ fn the_table_agrees_with_a_map() {
             }
         }
     }
-    record((1 << 40) as *mut u8, 77 << 33);
+    record((1usize << 40) as *mut u8, 77 << 33);
     live.insert(1 << 40, 77 << 33);
     // SAFETY: no other test uses the table.
     let mut found = unsafe { Frozen::new() }.blocks();

@@ -1,0 +1,7 @@
+//! The `heapstats` command, used as people use it.
+
+mod capture;
+mod outputs;
+mod real_programs;
+mod support;
+mod traps;

@@ -1,0 +1,238 @@
+//! Building fixtures, running them under heapstats, and comparing what they claim with the report.
+
+use serde_json::Value;
+use std::ffi::OsStr;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Output, Stdio};
+use std::time::{Duration, Instant};
+
+pub const HEAPSTATS: &str = env!("CARGO_BIN_EXE_heapstats");
+/// What libc and a language's runtime may add to shared and unreachable bytes.
+const RUNTIME_BYTES: u64 = 8192;
+
+pub fn fixture(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../fixtures").join(path)
+}
+
+pub fn library(name: &str) -> String {
+    format!("/usr/lib/{}-linux-gnu/{name}", std::env::consts::ARCH)
+}
+
+pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(120);
+    while !done() {
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(3));
+    }
+}
+
+/// The standard output of a command that must succeed.
+pub fn succeed(command: &mut Command) -> String {
+    let output =
+        command.output().unwrap_or_else(|error| panic!("{command:?}: {error}; scripts/test installs the tools"));
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).into()
+}
+
+/// A temporary folder in which commands run.
+pub struct Folder(tempfile::TempDir);
+
+impl Folder {
+    pub fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    pub fn join(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.join(name)).unwrap()
+    }
+
+    pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        std::fs::write(self.join(name), bytes).unwrap();
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        let entries = std::fs::read_dir(self.0.path()).unwrap();
+        let mut names: Vec<String> = entries.map(|entry| entry.unwrap().file_name().to_string_lossy().into()).collect();
+        names.sort();
+        names
+    }
+
+    pub fn command(&self, program: impl AsRef<OsStr>, arguments: &[&str]) -> Command {
+        let mut command = Command::new(program);
+        command.args(arguments).current_dir(self.0.path()).env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"));
+        command
+    }
+
+    pub fn run(&self, program: &str, arguments: &[&str]) -> String {
+        succeed(&mut self.command(program, arguments))
+    }
+
+    pub fn heapstats(&self, arguments: &[&str]) -> String {
+        self.run(HEAPSTATS, arguments)
+    }
+
+    pub fn output(&self, arguments: &[&str]) -> Output {
+        self.command(HEAPSTATS, arguments).output().unwrap()
+    }
+
+    /// Checks that heapstats refuses, with exit status 2 and a message that has `expected` in it.
+    pub fn refuses(&self, arguments: &[&str], expected: &str) {
+        let output = self.output(arguments);
+        let message = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(2) && message.contains(expected), "{arguments:?}: {output:?}");
+    }
+
+    pub fn json(&self, arguments: &[&str]) -> Value {
+        serde_json::from_str(&self.heapstats(&[arguments, &["--json"]].concat())).unwrap()
+    }
+
+    /// The JSON report, after checking that its totals add up.
+    pub fn report(&self, dump: &str) -> Value {
+        let report = self.json(&[dump, "-o", "plots"]);
+        let held =
+            sum(&report["roots"], "retained") + number(&report["shared_bytes"]) + number(&report["unreachable_bytes"]);
+        assert_eq!([held, sum(&report["types"], "shallow")], [number(&report["bytes"]); 2]);
+        assert_eq!(sum(&report["types"], "count"), number(&report["objects"]));
+        report
+    }
+
+    /// Compiles `fixtures/programs/SOURCE` into `output`.
+    pub fn compile(&self, compiler: &str, source: &str, output: &str, flags: &[&str]) {
+        let language: &[&str] = if compiler == "rustc" { &["--edition=2021", "-O"] } else { &["-O2", "-pthread"] };
+        succeed(
+            self.command(compiler, language).arg(fixture("programs").join(source)).args(["-o", output]).args(flags),
+        );
+    }
+
+    /// Starts a fixture under `heapstats run`, and reads its claims.
+    pub fn start(&self, arguments: &[&str]) -> Running<'_> {
+        self.start_command(&mut self.command(HEAPSTATS, &[&["run"], arguments].concat()))
+    }
+
+    pub fn start_command(&self, command: &mut Command) -> Running<'_> {
+        let mut running = self.spawn(command);
+        let mut lines = BufReader::new(running.child.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
+        while let Some(line) = Some(lines.next().expect("the program ended early")).filter(|line| line != "ready") {
+            running.claims.push(line);
+        }
+        // Let it reach its read.
+        std::thread::sleep(Duration::from_millis(30));
+        running
+    }
+
+    pub fn spawn(&self, command: &mut Command) -> Running<'_> {
+        let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        Running { folder: self, child, claims: Vec::new(), dumps: 0 }
+    }
+}
+
+pub fn number(value: &Value) -> u64 {
+    value.as_u64().unwrap_or_else(|| panic!("{value} is no number"))
+}
+
+pub fn sum(rows: &Value, key: &str) -> u64 {
+    rows.as_array().unwrap().iter().map(|row| number(&row[key])).sum()
+}
+
+/// The sum of `key` over the rows called `name`.
+pub fn named(rows: &Value, name: &str, key: &str) -> u64 {
+    sum(&rows.as_array().unwrap().iter().filter(|row| row["name"] == name).cloned().collect(), key)
+}
+
+pub struct Running<'a> {
+    folder: &'a Folder,
+    pub child: Child,
+    pub claims: Vec<String>,
+    dumps: u32,
+}
+
+impl Running<'_> {
+    pub fn signal(&self, signal: i32) {
+        // SAFETY: takes no pointers, and the child has not been reaped.
+        assert_eq!(unsafe { libc::kill(self.child.id() as i32, signal) }, 0);
+    }
+
+    /// Waits for the next dump, and returns its name.
+    pub fn await_dump(&mut self) -> String {
+        self.dumps += 1;
+        let name = format!("heap.dump.{}.{}", self.child.id(), self.dumps);
+        wait_until(&name, || {
+            assert!(self.child.try_wait().unwrap().is_none(), "the program ended: {}", self.rest_of_stderr());
+            self.folder.join(&name).exists()
+        });
+        name
+    }
+
+    pub fn dump(&mut self) -> String {
+        self.signal(libc::SIGHUP);
+        self.await_dump()
+    }
+
+    /// The processes that its threads have started.
+    pub fn children(&self) -> Vec<String> {
+        let processes = std::fs::read_dir("/proc").unwrap().flatten();
+        let statuses = processes.filter_map(|entry| std::fs::read_to_string(entry.path().join("status")).ok());
+        statuses.filter(|status| status.contains(&format!("\nPPid:\t{}\n", self.child.id()))).collect()
+    }
+
+    /// Compares the claims with a dump: `root NAME BYTES`, `type NAME COUNT`, `path FOLDED-STACK BYTES`,
+    /// `shared BYTES` and `unreachable BYTES`. Returns the report.
+    pub fn check(&self, dump: &str) -> Value {
+        let (report, folded) =
+            (self.folder.report(dump), self.folder.heapstats(&["export", "--format", "folded", dump]));
+        let below = |prefix: &str| {
+            let stacks = folded.lines().map(|line| line.rsplit_once(' ').unwrap());
+            let stacks = stacks.filter(|(stack, _)| format!("{stack};").starts_with(&format!("{prefix};")));
+            stacks.map(|(_, bytes)| bytes.parse::<u64>().unwrap()).sum()
+        };
+        let mut wrong = Vec::new();
+        for claim in &self.claims {
+            let (subject, wanted) = claim.rsplit_once(' ').unwrap();
+            let wanted: u64 = wanted.parse().unwrap();
+            let (got, slack) = match subject.split_once(' ') {
+                Some(("root", name)) if name.starts_with("stack of") || name == "anonymous mappings" => {
+                    (named(&report["roots"], name, "retained"), RUNTIME_BYTES)
+                }
+                Some(("root", name)) => (named(&report["roots"], name, "retained"), 0),
+                Some(("type", name)) => (named(&report["types"], name, "count"), 0),
+                Some(("path", stack)) => (below(stack), 0),
+                _ => (number(&report[format!("{subject}_bytes")]), RUNTIME_BYTES),
+            };
+            wrong.extend((got.abs_diff(wanted) > slack).then(|| format!("{claim}: got {got}")));
+        }
+        assert!(!self.claims.is_empty() && wrong.is_empty(), "{wrong:#?}\n{folded}");
+        report
+    }
+
+    fn rest_of_stderr(&mut self) -> String {
+        let mut text = String::new();
+        self.child.stderr.as_mut().unwrap().read_to_string(&mut text).unwrap();
+        text
+    }
+
+    pub fn stderr_line(&mut self) -> String {
+        let stream = self.child.stderr.as_mut().unwrap();
+        let bytes =
+            std::iter::from_fn(|| Some([0]).and_then(|mut byte| stream.read_exact(&mut byte).ok().map(|()| byte[0])));
+        String::from_utf8(bytes.take_while(|&byte| byte != b'\n').collect()).unwrap()
+    }
+
+    /// Lets it go on, and checks that it ends well and says nothing more.
+    pub fn finish(mut self) {
+        self.child.stdin.take().unwrap().write_all(b"\n").unwrap();
+        wait_until("the program's end", || self.child.try_wait().unwrap().is_some());
+        assert_eq!((self.child.wait().unwrap().code(), &*self.rest_of_stderr()), (Some(0), ""));
+    }
+}
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}

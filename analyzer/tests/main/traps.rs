@@ -1,0 +1,91 @@
+//! The program goes on as if nothing had happened. `traps.c` checks that from the inside.
+
+use crate::support::*;
+
+fn with_traps() -> Folder {
+    let folder = Folder::new();
+    folder.compile("gcc", "traps.c", "traps", &[]);
+    folder
+}
+
+#[test]
+fn the_program_notices_nothing() {
+    let folder = with_traps();
+    let modes =
+        "plain handler ignore blocked sigwait signalfd waiting subreaper no-descriptors main-exits children unreadable";
+    for mode in modes.split(' ') {
+        eprintln!("{mode}");
+        let mut program = folder.start(&["./traps", mode]);
+        let dump = program.dump();
+        program.check(&dump);
+        wait_until("the worker to be reaped", || program.children().is_empty());
+        program.finish();
+    }
+}
+
+#[test]
+fn snapshots_of_busy_threads_are_consistent() {
+    let folder = with_traps();
+    for mode in ["busy", "ptrace-denied", "ptrace-fatal"] {
+        let mut program = folder.start(&["./traps", mode]);
+        for _ in 0..15 {
+            let dump = program.dump();
+            let report = program.check(&dump);
+            // A thread may be inside calloc or free with one block, but never without its table.
+            assert!(number(&report["unreachable_bytes"]) <= 12_000, "{mode}: {report:#}");
+            assert!(!report["notes"].to_string().contains("did not stop"), "{mode}: {}", report["notes"]);
+        }
+        program.finish();
+    }
+}
+
+#[test]
+fn signals_during_a_dump_become_one_more() {
+    let folder = with_traps();
+    let mut program = folder.start(&["./traps", "large"]);
+    program.signal(libc::SIGHUP);
+    let worker =
+        |program: &Running| program.children().into_iter().find(|status| status.starts_with("Name:\theapstats\n"));
+    let mut found = None;
+    wait_until("the worker", || found.insert(worker(&program)).is_some());
+    let pid: i32 = found.flatten().unwrap().lines().find_map(|line| line.strip_prefix("Pid:\t")?.parse().ok()).unwrap();
+    // SAFETY: takes no pointers.
+    let signal_worker = |signal| unsafe { libc::kill(pid, signal) };
+    signal_worker(libc::SIGSTOP);
+    let descriptors = std::fs::read_dir(format!("/proc/{pid}/fd"))
+        .unwrap()
+        .flatten()
+        .filter_map(|entry| entry.path().read_link().ok());
+    assert!(
+        !descriptors.into_iter().any(|target| target.to_string_lossy().starts_with("pipe:")),
+        "the worker keeps our pipes open"
+    );
+    for _ in 0..20 {
+        program.signal(libc::SIGHUP);
+        std::thread::sleep(std::time::Duration::from_millis(2));
+    }
+    signal_worker(libc::SIGCONT);
+    program.await_dump();
+    program.await_dump();
+    let tasks = format!("/proc/{}/task", program.child.id());
+    wait_until("the supervisor to end", || std::fs::read_dir(&tasks).unwrap().count() == 1);
+    assert_eq!(folder.names().iter().filter(|name| name.starts_with("heap.dump.")).count(), 2);
+    program.finish();
+}
+
+#[test]
+fn a_failed_write_is_one_line_and_no_file() {
+    let folder = with_traps();
+    // A limit on file size fails a write in the middle, as a full disk does.
+    for (dir, mode, cause) in [(".", "small-files", "limit on file size"), ("gone/dumps", "plain", "not a directory")] {
+        let mut program = folder.start(&["--dir", dir, "./traps", mode]);
+        let _ = std::fs::remove_dir_all(folder.join("gone"));
+        folder.write("gone", "");
+        program.signal(libc::SIGHUP);
+        let line = program.stderr_line();
+        assert!(line.starts_with("heapstats: no dump: cannot write to") && line.contains(cause), "{line}");
+        program.finish();
+        std::fs::remove_file(folder.join("gone")).unwrap();
+        assert_eq!(folder.names(), ["traps"]);
+    }
+}
