@@ -15,6 +15,7 @@
 //! Unmodified programs need none of this: start them with `heapstats run`.
 
 mod capture;
+mod debuginfo;
 mod error;
 mod process;
 mod settings;

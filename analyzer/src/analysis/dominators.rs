@@ -4,6 +4,7 @@
 //! only the edges that run against the order need a query, and they are sorted a cache-sized range at a time.
 
 use super::holding::Leaks;
+use super::knot::Cycle;
 use crate::graph::{Bits, Graph, HOLDS_NOTHING, Node, batches, raw};
 use rayon::prelude::*;
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,11 +19,13 @@ pub struct Dominators {
     pub dominator: Vec<u32>,
 }
 
-pub fn compute(graph: &Graph, leaks: &Leaks) -> Dominators {
+pub fn compute(graph: &Graph, leaks: &Leaks) -> (Dominators, Cycle) {
     let (number_of, mut links) = search(graph, leaks);
     let backward = sort_edges(graph, leaks, &number_of, &mut links);
-    let semidominators = semidominators(links, backward);
-    Dominators { number_of, dominator: nearest_common_ancestors(&semidominators) }
+    let (reversed, (first, last)) = semidominators(links, backward);
+    let cycle = || Cycle::new(first, last, reversed.len(), |number| reversed[reversed.len() - 1 - number as usize][0]);
+    let (dominator, cycle) = rayon::join(|| nearest_common_ancestors(&reversed), cycle);
+    (Dominators { number_of, dominator }, cycle)
 }
 
 /// `[ancestor, least]`: at first a node's parent in the search, and its least predecessor so far.
@@ -66,17 +69,30 @@ impl Search<'_> {
         self.stack.push((start, parent));
         let mut tidy_at = self.graph.node_count() / 2 + 1024;
         while let Some((node, parent)) = self.stack.pop() {
+            if let Some([further, .., nearer]) = self.stack.last_chunk::<8>().map(|ahead| ahead.map(|(node, _)| node)) {
+                self.graph.prefetch_offset(further);
+                if !self.seen.contains(nearer) {
+                    self.graph.prefetch_edges(nearer);
+                }
+            }
             if !self.seen.insert(node) {
                 continue;
             }
             let number = self.number(node, parent);
-            if let Some(&(sibling, _)) = self.stack.last() {
-                self.graph.prefetch_edges(sibling);
-            }
+            let pushed = self.stack.len();
             for &target in self.graph.targets[self.graph.edges(node)].iter().rev() {
                 if target & HOLDS_NOTHING == 0 && !self.seen.contains(target) {
                     self.graph.prefetch_offset(target);
+                    raw::prefetch(&self.number_of, target as usize);
                     self.stack.push((target, number));
+                }
+            }
+            // Any order will do, so go on with the nearest: it is likely to be in the cache.
+            if let [others @ .., next] = &mut self.stack[pushed..] {
+                for other in others.iter_mut().take(4) {
+                    if other.0.abs_diff(node) < next.0.abs_diff(node) {
+                        std::mem::swap(other, next);
+                    }
                 }
             }
             if self.stack.len() > tidy_at {
@@ -164,8 +180,9 @@ fn counting_sort<T: Copy + Default>(
     (sorted, starts)
 }
 
-/// `[parent, semidominator]` of every number, from the last to the first.
-fn semidominators(mut links: Vec<Link>, mut backward: Vec<BackwardBatch>) -> Vec<[u32; 2]> {
+/// `[parent, semidominator]` of every number, from the last to the first; and the ends of the longest edge back to
+/// an ancestor.
+fn semidominators(mut links: Vec<Link>, mut backward: Vec<BackwardBatch>) -> (Vec<[u32; 2]>, (u32, u32)) {
     let mut take_range = |range: usize| {
         let edges = backward.iter().flat_map(|batch| &batch.edges[batch.starts[range] as usize..]);
         let sources = edges.map(|&[target, low, high]| (target as usize, u32::from(low) | u32::from(high) << 16));
@@ -178,7 +195,7 @@ fn semidominators(mut links: Vec<Link>, mut backward: Vec<BackwardBatch>) -> Vec
         }
         sorted
     };
-    let mut result = raw::with_capacity(links.len());
+    let (mut result, mut longest) = (raw::with_capacity(links.len()), (0, 0));
     let last = links.len() >> RANGE_BITS;
     let mut next = Some(take_range(last));
     for range in (0..=last).rev() {
@@ -190,20 +207,31 @@ fn semidominators(mut links: Vec<Link>, mut backward: Vec<BackwardBatch>) -> Vec
                 for edge in (starts[number - first] as usize..starts[number - first + 1] as usize).rev() {
                     raw::prefetch(&links, sources[edge.saturating_sub(24)] as usize);
                     raw::prefetch(&links, links[sources[edge.saturating_sub(12)] as usize][0] as usize);
-                    least = least.min(least_above(&mut links, sources[edge], number as u32));
+                    let [ancestor, above] = least_above(&mut links, sources[edge], number as u32);
+                    least = least.min(above);
+                    if sources[edge] - number as u32 > longest.1 - longest.0 && ancestor == number as u32 {
+                        longest = (ancestor, sources[edge]);
+                    }
                 }
                 links[number][1] = least;
                 result.push([parent, least]);
             }
+            // While the range is in the cache, shorten its paths for the queries that will come from afar.
+            for number in first..links.len().min(first + (1 << RANGE_BITS)) {
+                let [ancestor, least] = links[number];
+                if ancestor as usize >= first {
+                    links[number] = [links[ancestor as usize][0], least.min(links[ancestor as usize][1])];
+                }
+            }
         };
         next = rayon::join(process, || range.checked_sub(1).map(&mut take_range)).1;
     }
-    result
+    (result, longest)
 }
 
-/// The least semidominator among `node` and its ancestors past `limit`. Halves the path as it goes.
+/// The first ancestor that is not past `limit`, and the least semidominator on the way. Halves the path as it goes.
 #[inline]
-fn least_above(links: &mut [Link], mut node: u32, limit: u32) -> u32 {
+fn least_above(links: &mut [Link], mut node: u32, limit: u32) -> Link {
     let mut result = u32::MAX;
     while node > limit {
         let [mut ancestor, mut least] = links[node as usize];
@@ -214,7 +242,7 @@ fn least_above(links: &mut [Link], mut node: u32, limit: u32) -> u32 {
         }
         (node, result) = (ancestor, result.min(least));
     }
-    result
+    [node, result]
 }
 
 /// A node's dominator is the last of its parent's dominators that is not past its semidominator. Climbing to it

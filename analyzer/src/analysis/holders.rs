@@ -47,7 +47,7 @@ impl Holders {
         let mut holder_of_group = vec![MOST_SHARED_SETS as u32; sharing.group_count()];
         for &(group, bytes) in groups.iter().take(MOST_SHARED_SETS) {
             let (members, more) = sharing.members(group);
-            let roots: Vec<_> = members.iter().filter_map(|&vertex| root_index(heads[vertex as usize])).collect();
+            let roots: Vec<_> = members.iter().filter_map(|&head| root_index(heads[head as usize])).collect();
             holder_of_group[group as usize] = list.len() as u32;
             list.push(Holder { name: shared_name(graph, &roots, more), kind: Kind::Shared(roots), bytes });
         }
@@ -55,12 +55,12 @@ impl Holders {
             let (name, bytes) = ("shared by other sets of roots".into(), rest.iter().map(|(_, bytes)| bytes).sum());
             list.push(Holder { name, kind: Kind::Shared(Vec::new()), bytes });
         }
-        for (vertex, &place) in (0..).zip(&heads) {
+        for (head, &place) in (0..).zip(&heads) {
             let Some(index) = root_index(place) else {
-                owned.push((place, holder_of_group[sharing.group_of[vertex as usize] as usize]));
+                owned.push((place, holder_of_group[sharing.group_of[head as usize] as usize]));
                 continue;
             };
-            let (bytes, shared) = (tree.retained(place), sharing.reached_bytes.get(&vertex));
+            let (bytes, shared) = (tree.retained(place), sharing.reached_bytes.get(&head));
             if shared.is_some() || tree.children(place).next().is_some() {
                 let reachable = shared.map_or(Some(bytes), |shared| shared.map(|shared| shared + bytes));
                 owned.push((place, list.len() as u32));

@@ -4,7 +4,7 @@
 //! strength of the edge that reached it, and how much guessing the flood had needed by then. An edge holds
 //! if it is at least that strong and its source needed no more guessing than its target.
 
-use crate::graph::{Bits, Graph, HOLDS_NOTHING, Node, batches, raw, take_front};
+use crate::graph::{Bits, Frontier, Graph, HOLDS_NOTHING, Node, batches, raw, take_front};
 use heapstats_format::Strength;
 use rayon::prelude::*;
 use std::sync::atomic::Ordering::Relaxed;
@@ -35,8 +35,6 @@ const STRENGTH_MASK: u8 = 7;
 /// The doubt that passing an edge of each strength leaves, in the bits of a rank above the strength.
 const DOUBT: [u8; WEAK as usize] = [0, 0, 0, 8, 16];
 const LEAKED: u8 = 24;
-/// How far ahead in the queue a node's offset is asked for; its edges follow at half of that.
-const LOOKAHEAD: usize = 16;
 
 struct Flood<'a> {
     graph: &'a Graph,
@@ -44,7 +42,8 @@ struct Flood<'a> {
     /// A reached node's rank; for any other, the strongest edge that leads to it.
     ranks: Vec<u8>,
     reached: Bits,
-    queue: Vec<Node>,
+    queue: Frontier,
+    batch: Vec<Node>,
     /// Targets that must wait, by strength; at odd positions those that a stronger edge might still reach.
     waiting: [Vec<Node>; 2 * WEAK as usize],
     doubt: u8,
@@ -62,8 +61,8 @@ impl<'a> Flood<'a> {
                 slot.fetch_min(strength, Relaxed);
             }
         });
-        let (reached, queue) = (Bits::new(graph.node_count()), raw::with_capacity(graph.node_count()));
-        Self { graph, strengths, ranks, reached, queue, waiting: Default::default(), doubt: 0 }
+        let (reached, queue) = (Bits::new(graph.node_count()), Frontier::new(graph.node_count()));
+        Self { graph, strengths, ranks, reached, queue, batch: Vec::new(), waiting: Default::default(), doubt: 0 }
     }
 
     #[inline]
@@ -90,34 +89,33 @@ impl<'a> Flood<'a> {
     }
 
     fn drain_queue(&mut self) {
-        let graph = self.graph;
-        let mut next = 0;
-        while let Some(&node) = self.queue.get(next) {
-            if let Some(&ahead) = self.queue.get(next + LOOKAHEAD) {
-                graph.prefetch_offset(ahead);
-                let nearer = self.queue[next + LOOKAHEAD / 2];
-                graph.prefetch_edges(nearer);
-                graph.labels.prefetch(graph.edges(nearer).start);
+        let (graph, mut batch) = (self.graph, std::mem::take(&mut self.batch));
+        self.queue.take(&mut batch);
+        while !batch.is_empty() {
+            batch.iter().for_each(|&node| graph.prefetch_offset(node));
+            for &node in &batch {
+                graph.prefetch_edges(node);
+                graph.labels.prefetch(graph.edges(node).start);
             }
-            next += 1;
-            for edge in graph.edges(node) {
-                let target = graph.targets[edge];
-                if self.reached.contains(target) {
-                    continue;
-                }
-                let strength = self.strengths[graph.labels.get(edge) as usize];
-                if strength == WEAK {
-                    continue;
-                }
-                let outranked = strength > 0 && strength > self.ranks[target as usize];
-                if !outranked && DOUBT[strength as usize] <= self.doubt {
-                    self.accept(target, strength);
-                } else {
-                    self.waiting[2 * strength as usize + usize::from(outranked)].push(target);
-                }
-            }
+            batch.iter().for_each(|&node| graph.edges(node).for_each(|edge| self.follow(edge)));
+            self.queue.take(&mut batch);
         }
-        self.queue.clear();
+        self.batch = batch;
+    }
+
+    #[inline]
+    fn follow(&mut self, edge: usize) {
+        let target = self.graph.targets[edge];
+        if self.reached.contains(target) {
+            return;
+        }
+        let strength = self.strengths[self.graph.labels.get(edge) as usize];
+        let outranked = strength > 0 && strength > self.ranks[target as usize];
+        match DOUBT.get(strength as usize) {
+            None => {}
+            Some(&doubt) if !outranked && doubt <= self.doubt => self.accept(target, strength),
+            Some(_) => self.waiting[2 * strength as usize + usize::from(outranked)].push(target),
+        }
     }
 
     fn find_leaks(&mut self) -> Leaks {

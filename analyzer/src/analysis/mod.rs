@@ -6,6 +6,7 @@
 mod dominators;
 pub mod holders;
 mod holding;
+mod knot;
 pub mod paths;
 mod sharing;
 pub mod steps;
@@ -40,13 +41,14 @@ impl Analysis {
         progress.stage("strengths");
         let leaks = holding::resolve(&mut graph);
         progress.stage("dominators");
-        let dominators = dominators::compute(&graph, &leaks);
+        let (dominators, cycle) = dominators::compute(&graph, &leaks);
         progress.stage("tree");
+        let knot = cycle.grow(&graph, &dominators.number_of);
         let mut tree = Tree::new(dominators);
         progress.stage("labels");
         let steps = Steps::new(&graph, &tree, &leaks);
         progress.stage("sharing");
-        let (heads, sharing) = sharing::Quotient::new(&graph, &tree).share(&graph, &mut tree, every_root);
+        let (heads, sharing) = sharing::Quotient::new(&graph, &tree, &knot).share(&graph, &mut tree, every_root);
         let holders = Holders::new(&graph, &tree, heads, &sharing);
         drop(sharing);
         progress.stage("sizes");

@@ -15,8 +15,10 @@ const WORK_BUDGET: usize = 100_000_000;
 
 /// The graph among the children of the top, with its components.
 pub struct Quotient {
-    /// The children of the top, but for the leaked one. A vertex is a position in here.
-    pub heads: Vec<Place>,
+    /// The children of the top, but for the leaked one. They are called heads.
+    heads: Vec<Place>,
+    /// By head. Those in the knot are all vertex 0.
+    vertex_of_head: Vec<u32>,
     offsets: Vec<u32>,
     targets: Vec<u32>,
     component: Vec<u32>,
@@ -26,63 +28,94 @@ pub struct Quotient {
 
 /// Who shares each head that is not a root.
 pub struct Sharing {
-    /// By vertex; 0 for roots.
+    /// By head; 0 for roots.
     pub group_of: Vec<u32>,
     /// Each group is an earlier group and some more roots. Group 0 is empty.
     groups: Vec<(u32, usize, u64)>,
-    /// The vertices that got a bit of their own, in the order of their bits.
+    /// The heads that got a bit of their own, in the order of their bits.
     traced: Vec<u32>,
-    /// By vertex: the shared bytes that a root leads to, unless it was left out.
+    /// By head: the shared bytes that a root leads to, unless it was left out.
     pub reached_bytes: FxHashMap<u32, Option<u64>>,
 }
 
 impl Quotient {
-    pub fn new(graph: &Graph, tree: &Tree) -> Self {
+    pub fn new(graph: &Graph, tree: &Tree, knot: &Bits) -> Self {
         let heads: Vec<Place> = tree.children(TOP).take_while(|&place| place != tree.leaked()).collect();
-        let mut quotient =
-            Self { offsets: vec![0; heads.len() + 1], heads, targets: vec![], component: vec![], order: vec![] };
+        let mut vertices = 1;
+        let number = |&head: &Place| {
+            let is_apart = !knot.contains(tree.node[head as usize]);
+            vertices += u32::from(is_apart);
+            if is_apart { vertices - 1 } else { 0 }
+        };
+        let vertex_of_head = heads.iter().map(number).collect();
+        let offsets = vec![0; vertices as usize + 1];
+        let mut quotient = Self { heads, vertex_of_head, offsets, targets: vec![], component: vec![], order: vec![] };
         if quotient.heads.len() > graph.roots().len() {
-            quotient.find_edges(graph, tree);
+            quotient.find_edges(graph, tree, knot);
         }
         quotient.find_components();
         quotient
     }
 
-    fn find_edges(&mut self, graph: &Graph, tree: &Tree) {
+    fn find_edges(&mut self, graph: &Graph, tree: &Tree, knot: &Bits) {
         let (mut is_head, mut vertex_of) = (Bits::new(graph.node_count()), raw::zeroed::<u32>(graph.node_count()));
-        for (vertex, &place) in self.heads.iter().enumerate() {
-            is_head.insert(tree.node[place as usize]);
-            vertex_of[tree.node[place as usize] as usize] = vertex as u32;
+        for (&head, &vertex) in self.heads.iter().zip(&self.vertex_of_head) {
+            is_head.insert(tree.node[head as usize]);
+            if vertex != 0 {
+                vertex_of[tree.node[head as usize] as usize] = vertex;
+            }
         }
-        let degrees = raw::atomic_u32(&mut self.offsets[1..]);
+        let exits = |node| {
+            let tied = knot.contains(node);
+            graph
+                .held_by(node)
+                .filter(move |&target| !(tied && knot.contains(target)))
+                .filter(|&target| is_head.contains(target))
+        };
+        // In the order of the nodes, which is the fast one.
+        let has_exits = Bits::from_fn(graph.node_count(), |node| exits(node).next().is_some());
+        // Runs of edges from one vertex, as that vertex and the run's length; and their targets.
         let edges_from = |places: std::ops::Range<Place>| {
-            let mut targets = Vec::new();
-            let mut vertex = self.heads.partition_point(|&head| head <= places.start.max(1)) - 1;
-            let (mut place, mut counted) = (places.start.max(1), 0);
-            while place < places.end {
-                let stop = tree.end[self.heads[vertex] as usize].min(places.end);
-                let own = tree.node[self.heads[vertex] as usize];
-                for place in place as usize..stop as usize {
-                    if let Some(ahead) = tree.node[..tree.leaked() as usize].get(place..place + 17) {
-                        graph.prefetch_offset(ahead[16]);
-                        graph.prefetch_edges(ahead[8]);
-                    }
-                    for target in graph.held_by(tree.node[place]).filter(|&target| is_head.contains(target)) {
-                        if target != own && !targets[counted.max(targets.len().saturating_sub(4))..].contains(&target) {
-                            targets.push(target);
-                        }
+            let sources: Vec<Place> =
+                places.filter(|&place| place != TOP && has_exits.contains(tree.node[place as usize])).collect();
+            let (mut runs, mut targets) = (Vec::<(u32, usize)>::new(), Vec::new());
+            let mut head = self.heads.partition_point(|&head| Some(&head) <= sources.first()).saturating_sub(1);
+            for (index, &place) in sources.iter().enumerate() {
+                if let Some(ahead) = sources.get(index..index + 17) {
+                    graph.prefetch_offset(tree.node[ahead[16] as usize]);
+                    graph.prefetch_edges(tree.node[ahead[8] as usize]);
+                }
+                head += self.heads[head + 1..].iter().take_while(|&&next| next <= place).count();
+                let (vertex, own) = (self.vertex_of_head[head], tree.node[self.heads[head] as usize]);
+                let mut length = runs.pop_if(|run| run.0 == vertex).map_or(0, |run| run.1);
+                for target in exits(tree.node[place as usize]).filter(|&target| target != own) {
+                    if !targets[targets.len() - length.min(8)..].contains(&target) {
+                        targets.push(target);
+                        length += 1;
                     }
                 }
-                degrees[vertex].fetch_add((targets.len() - counted) as u32, std::sync::atomic::Ordering::Relaxed);
-                (place, vertex, counted) = (stop, vertex + 1, targets.len());
+                runs.push((vertex, length));
             }
-            targets.iter().map(|&target| vertex_of[target as usize]).collect::<Vec<u32>>()
+            targets.iter_mut().for_each(|target| *target = vertex_of[*target as usize]);
+            (runs, targets)
         };
         let pieces: Vec<_> = batches(tree.leaked() as usize).into_par_iter().map(edges_from).collect();
         drop(vertex_of);
-        self.targets = raw::with_capacity(pieces.iter().map(Vec::len).sum());
-        pieces.into_iter().for_each(|piece| self.targets.extend(piece));
-        (1..self.offsets.len()).for_each(|vertex| self.offsets[vertex] += self.offsets[vertex - 1]);
+        pieces
+            .iter()
+            .flat_map(|(runs, _)| runs)
+            .for_each(|&(vertex, length)| self.offsets[vertex as usize + 1] += length as u32);
+        let mut total = 0;
+        self.offsets.iter_mut().for_each(|offset| (*offset, total) = (total, total + *offset));
+        self.targets = raw::zeroed(total as usize);
+        for (runs, targets) in pieces {
+            let mut rest = &targets[..];
+            for (vertex, length) in runs {
+                let end = &mut self.offsets[vertex as usize + 1];
+                self.targets[*end as usize..][..length].copy_from_slice(&rest[..length]);
+                (*end, rest) = (*end + length as u32, &rest[length..]);
+            }
+        }
     }
 
     fn successors(&self, vertex: u32) -> &[u32] {
@@ -93,7 +126,7 @@ impl Quotient {
     /// a component's number; those count down from above every index.
     fn find_components(&mut self) {
         const MAY_LEAD: u32 = 1 << 31;
-        let count = self.heads.len() as u32;
+        let count = self.offsets.len() as u32 - 1;
         let (mut rank, mut order) = (raw::zeroed::<u32>(count as usize), raw::with_capacity(count as usize));
         let (mut calls, mut open) = (Vec::<(u32, u32)>::new(), Vec::new());
         let (mut index, mut component) = (1, count);
@@ -159,15 +192,21 @@ impl Quotient {
     /// Traces the roots through the components, the largest first, and all of them if `every_root`.
     pub fn share(mut self, graph: &Graph, tree: &mut Tree, every_root: bool) -> (Vec<Place>, Sharing) {
         let is_root = |tree: &Tree, place: Place| graph.roots().contains(&tree.node[place as usize]);
-        let vertices = 0..self.heads.len() as u32;
-        let mut traced: Vec<u32> = vertices
-            .filter(|&vertex| is_root(tree, self.heads[vertex as usize]) && !self.successors(vertex).is_empty())
+        let heads = 0..self.heads.len() as u32;
+        let mut traced: Vec<u32> = heads
+            .filter(|&head| {
+                is_root(tree, self.heads[head as usize])
+                    && !self.successors(self.vertex_of_head[head as usize]).is_empty()
+            })
             .collect();
         let edges = self.condense();
+        let components = self.component_count();
+        let mut component = std::mem::take(&mut self.vertex_of_head);
+        component.iter_mut().for_each(|slot| *slot = self.component[*slot as usize]);
         tree.weigh(graph);
-        traced.sort_by_key(|&vertex| std::cmp::Reverse(tree.retained(self.heads[vertex as usize])));
-        let mut bytes = vec![0; self.component_count()];
-        for (&place, &component) in self.heads.iter().zip(&self.component) {
+        traced.sort_by_key(|&head| std::cmp::Reverse(tree.retained(self.heads[head as usize])));
+        let mut bytes = vec![0; components];
+        for (&place, &component) in self.heads.iter().zip(&component) {
             bytes[component as usize] += tree.retained(place);
         }
         let passes =
@@ -177,7 +216,7 @@ impl Quotient {
             Sharing { group_of: vec![0; bytes.len()], groups: vec![(0, 0, 0)], traced, reached_bytes: <_>::default() };
         let spread = |seeds: &mut dyn Iterator<Item = (&u32, u64)>| {
             let mut masks = vec![0u64; bytes.len()];
-            let seeds: Vec<_> = seeds.map(|(&vertex, bit)| (self.component[vertex as usize] as usize, bit)).collect();
+            let seeds: Vec<_> = seeds.map(|(&head, bit)| (component[head as usize] as usize, bit)).collect();
             seeds.iter().for_each(|&(component, bit)| masks[component] = bit);
             edges.iter().for_each(|&(from, to)| masks[to as usize] |= masks[from as usize]);
             seeds.iter().for_each(|&(component, _)| masks[component] = 0);
@@ -192,10 +231,11 @@ impl Quotient {
             }
         }
         if !left_out.is_empty() {
-            sharing.refine(passes, &spread(&mut left_out.iter().map(|vertex| (vertex, 1))), &bytes);
+            sharing.refine(passes, &spread(&mut left_out.iter().map(|head| (head, 1))), &bytes);
             sharing.reached_bytes.extend(left_out.into_iter().map(|root| (root, None)));
         }
-        sharing.group_of = self.component.iter().map(|&component| sharing.group_of[component as usize]).collect();
+        component.iter_mut().for_each(|slot| *slot = sharing.group_of[*slot as usize]);
+        sharing.group_of = component;
         (self.heads, sharing)
     }
 }
@@ -221,7 +261,7 @@ impl Sharing {
         self.groups.len()
     }
 
-    /// A group's vertices, largest first, and whether roots that were left out belong to it too.
+    /// A group's heads, largest first, and whether roots that were left out belong to it too.
     pub fn members(&self, mut group: u32) -> (Vec<u32>, bool) {
         let mut bits = Vec::new();
         while group != 0 {

@@ -17,6 +17,9 @@ pub struct Arguments {
     /// The signal that takes a dump, by name or number
     #[arg(long, value_name = "SIG", env = "HEAPSTATS_SIGNAL", default_value = "HUP")]
     pub signal: String,
+    /// More folders with debug info, separated by colons
+    #[arg(long, value_name = "DIR", env = "HEAPSTATS_DEBUG_DIR")]
+    pub debug_dir: Option<OsString>,
     /// The program and its arguments
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,

@@ -2,6 +2,7 @@
 
 mod bits;
 mod column;
+mod frontier;
 mod ids;
 pub mod raw;
 #[cfg(test)]
@@ -9,6 +10,7 @@ pub mod samples;
 
 pub use bits::Bits;
 pub use column::{Column, ColumnSlice};
+pub use frontier::Frontier;
 pub use ids::Ids;
 
 use heapstats_format::{Catalog, Fill};

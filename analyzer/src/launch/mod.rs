@@ -35,6 +35,10 @@ pub fn exec(arguments: &Arguments) -> Result<Infallible> {
     let mut command = std::process::Command::new(name);
     command.args(&arguments.command[1..]).env("LD_PRELOAD", preload);
     command.env("HEAPSTATS_DIR", folder).env("HEAPSTATS_SIGNAL", signal.to_string());
+    if let Some(folders) = &arguments.debug_dir {
+        let folders = std::env::split_paths(folders).filter_map(|folder| std::path::absolute(folder).ok());
+        command.env("HEAPSTATS_DEBUG_DIR", std::env::join_paths(folders)?);
+    }
     program::prepare_signals(&mut command, signal.number());
     Err(command.exec()).with_context(|| format!("cannot run {}; check its name and PATH", name.display()))
 }

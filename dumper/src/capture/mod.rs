@@ -6,6 +6,7 @@ mod names;
 mod regions;
 mod roots;
 mod threads;
+mod typed;
 mod vtables;
 
 use crate::process::{Address, BlockId, Blocks, Locator, Mapping, Memory, Modules, Thread, tls};
@@ -64,7 +65,7 @@ pub fn write_image(subject: Subject, out: impl Write) -> io::Result<()> {
         memory: &subject.memory,
         blocks: &subject.blocks,
         tls: tls::Slots::new(&subject.memory, &modules),
-        stacks: threads::stacks(&subject),
+        stacks: threads::stacks(&subject, &modules),
         modules,
     };
     let mut names = Names::new(subject.info.clone());
@@ -73,22 +74,38 @@ pub fn write_image(subject: Subject, out: impl Write) -> io::Result<()> {
     }
     let regions = Regions::new(&subject, &program);
     threads::note_missing(&subject, &mut names);
-    let scanned_as_roots = roots::add_all(&program, &regions, regions.no_roots.clone(), &mut names);
+    let mut claimed = regions.no_roots.clone();
+    let mut findings = typed::Findings::default();
+    if subject.typed {
+        findings = typed::follow(
+            &program,
+            &typed::read_debug_info(&subject, &program, &regions, &mut names),
+            &mut claimed,
+            &mut names,
+        );
+    }
+    let scanned_as_roots = roots::add_all(&program, &regions, claimed, &mut names);
 
-    let vtables = Vtables::new(&program, 0..program.blocks.len() as BlockId, &mut names);
+    let untyped = (0..program.blocks.len() as BlockId).filter(|&block| findings.type_of(block).is_none());
+    let vtables = Vtables::new(&program, untyped, &mut names);
     let (mut writer, mut edges) = (Writer::new(out)?, Vec::new());
     let guessed = names.label("", Strength::Guessed);
     for block in 0..program.blocks.len() as BlockId {
         let range = program.blocks.range(block);
         edges.clear();
-        if !scanned_as_roots.contains(&block) {
-            program.guess(range.clone(), |_, _, target| edges.push(edge(target, guessed)));
+        match findings.edges(block) {
+            _ if scanned_as_roots.contains(&block) => {}
+            Some(found) => edges.extend(found),
+            None => program.guess(range.clone(), |_, _, target| edges.push(edge(target, guessed))),
         }
         edges.retain(|edge| edge.target.0 != block);
-        edges.sort_unstable();
+        edges.sort_unstable_by_key(|edge| {
+            (edge.target, names.catalog.labels[edge.label.0 as usize].strength, edge.label)
+        });
         edges.dedup_by_key(|edge| edge.target);
-        let type_id = vtables.type_of(&program, block).unwrap_or(Names::UNKNOWN);
-        let object = Object { id: range.start, size: range.end - range.start, type_id, fill: None };
+        let type_id = findings.type_of(block).or_else(|| vtables.type_of(&program, block)).unwrap_or(Names::UNKNOWN);
+        let object =
+            Object { id: range.start, size: range.end - range.start, type_id, fill: findings.take_fill(block) };
         writer.object(object, edges.iter().copied())?;
     }
     regions.reconcile(&program, &mut names.catalog.info);

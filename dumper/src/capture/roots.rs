@@ -2,6 +2,7 @@
 
 use super::threads::Stack;
 use super::{Names, Program, Regions, edge};
+use crate::debuginfo::display::simplify;
 use crate::process::{Address, BlockId, Module, Ranges, arch, demangle};
 use heapstats_format::Strength;
 use rustc_hash::FxHashSet;
@@ -115,6 +116,15 @@ impl Scan<'_> {
         let (record, name) =
             (arch::thread_record(stack.registers.thread_pointer), format!("stack of {}", stack.thread));
         self.whole(record, format!("pthread data ({})", stack.thread), "thread-local", "", Strength::Guessed);
+        for frame in &stack.frames {
+            let range = frame.stack.start.max(stack.live.start)..frame.stack.end.min(stack.live.end);
+            let found = self.take(range);
+            let symbol = found.first().and_then(|_| self.program.modules.at(frame.pc)?.symbol_at(frame.pc));
+            let function = symbol.map(|symbol| format!("in {}", simplify(&demangle(symbol.name))));
+            let label = self.names.label(&function.unwrap_or_default(), Strength::Stray);
+            let root = self.names.root(name.clone(), "stack", "");
+            found.into_iter().for_each(|(_, _, block)| self.names.add_edge(root, edge(block, label)));
+        }
         self.whole(stack.live.clone(), name.clone(), "stack", "", Strength::Stray);
         let (root, label) = (self.names.root(name, "stack", ""), self.names.label("in registers", Strength::Stray));
         let registers = stack.registers.general.iter().chain(&stack.registers.vector);

@@ -1,7 +1,8 @@
 //! Each thread's name and the live part of its stack.
 
 use super::{Names, Subject};
-use crate::process::{Address, Mapping, Registers, Thread, arch};
+use crate::process::unwind::{self, Frame};
+use crate::process::{Address, Mapping, Modules, Registers, Thread, arch};
 use std::ops::Range;
 
 pub struct Stack {
@@ -12,6 +13,8 @@ pub struct Stack {
     pub live: Range<Address>,
     /// What lies below, full of the words of calls that have returned.
     pub dead: Range<Address>,
+    /// Innermost first.
+    pub frames: Vec<Frame>,
 }
 
 fn name(subject: &Subject, thread: &Thread) -> String {
@@ -25,7 +28,7 @@ fn name(subject: &Subject, thread: &Thread) -> String {
     }
 }
 
-pub fn stacks(subject: &Subject) -> Vec<Stack> {
+pub fn stacks(subject: &Subject, modules: &Modules) -> Vec<Stack> {
     let mapping_at = |address| subject.mappings.iter().find(|mapping| mapping.range().contains(&address));
     let stack = |thread: &Thread| {
         let registers = thread.registers?;
@@ -48,7 +51,8 @@ pub fn stacks(subject: &Subject) -> Vec<Stack> {
         let home = if subject.blocks.find(home.end.wrapping_sub(1)).is_some() { 0..0 } else { home };
         let top =
             if home.contains(&pointer) { pointer.saturating_sub(arch::RED_ZONE).max(home.start) } else { home.start };
-        Some(Stack { thread: name(subject, thread), registers, live: top..home.end, dead: home.start..top })
+        let frames = unwind::frames(&subject.memory, modules, &registers);
+        Some(Stack { frames, thread: name(subject, thread), registers, live: top..home.end, dead: home.start..top })
     };
     let mut threads: Vec<&Thread> = subject.threads.iter().collect();
     threads.sort_by_key(|thread| (thread.tid as u64 != subject.info.pid, thread.tid));

@@ -1,6 +1,7 @@
 //! The class of a C++ object, from the vtable that its first word points at.
 
 use super::{Names, Program};
+use crate::debuginfo::display::simplify;
 use crate::process::{Address, BlockId, demangle_type};
 use heapstats_format::TypeId;
 use rustc_hash::FxHashMap;
@@ -28,7 +29,7 @@ impl Vtables {
                 // A class has one size. A block of a rare other size only reuses the memory of an object.
                 let usual = sizes.iter().map(|&(_, count)| count).max().unwrap_or(0);
                 let plausible = sizes.iter().filter(|&&(_, count)| count * 10 >= usual);
-                types.extend(plausible.map(|&(key, _)| (key, names.type_id(&name))));
+                types.extend(plausible.map(|&(key, _)| (key, names.type_id(&simplify(&name)))));
             }
         }
         Self(types)

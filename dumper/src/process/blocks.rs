@@ -2,7 +2,7 @@
 
 use super::Address;
 use std::cell::Cell;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 /// A block's position in address order, which is also its object's position in the image.
 pub type BlockId = u32;
@@ -12,7 +12,14 @@ const LINE: u64 = 64 * GRANULE;
 /// A longer stretch without a block's start is not worth lines.
 const LONGEST_GAP: u64 = 256 << 10;
 
+/// How much larger than it was asked for a block may be.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rounding {
+    Exact,
+}
+
 pub struct Blocks {
+    rounding: Rounding,
     /// Start and size.
     list: Vec<(Address, u64)>,
     spans: Vec<Span>,
@@ -43,7 +50,7 @@ struct Line {
 
 impl Blocks {
     /// A block that starts inside another is dropped.
-    pub fn new(mut list: Vec<(Address, u64)>) -> Self {
+    pub fn new(mut list: Vec<(Address, u64)>, rounding: Rounding) -> Self {
         list.sort_unstable();
         list.dedup_by(|later, earlier| later.0 - earlier.0 < earlier.1.max(1));
         list.truncate(heapstats_format::MAX_OBJECTS as usize + 1);
@@ -66,7 +73,7 @@ impl Blocks {
         let (first, end) =
             (list.first().map_or(0, |block| block.0), list.last().map_or(0, |block| block.0 + block.1.max(1)));
         let aligned = list.iter().all(|block| block.0 % GRANULE == 0);
-        Self { list, spans, lines, aligned, first, extent: end - first, last_span: Cell::new(0) }
+        Self { rounding, list, spans, lines, aligned, first, extent: end - first, last_span: Cell::new(0) }
     }
 
     pub fn len(&self) -> usize {
@@ -107,6 +114,20 @@ impl Blocks {
         (address - start < size.max(1)).then_some(id)
     }
 
+    /// The requests that a block of `size` bytes may have answered.
+    #[inline]
+    pub fn sizes_that_fit(&self, size: u64) -> RangeInclusive<u64> {
+        let slack = match self.rounding {
+            Rounding::Exact => 0,
+        };
+        size.saturating_sub(slack)..=size
+    }
+
+    #[inline]
+    pub fn fits(&self, size: u64, request: u64) -> bool {
+        self.sizes_that_fit(size).contains(&request)
+    }
+
     /// The blocks that overlap `range`.
     pub fn within(&self, range: Range<Address>) -> Range<BlockId> {
         let first = self.list.partition_point(|&(start, size)| start + size.max(1) <= range.start);
@@ -128,7 +149,7 @@ fn lookup_agrees_with_a_linear_search() {
                 block
             })
             .collect();
-        let blocks = Blocks::new(list.clone());
+        let blocks = Blocks::new(list.clone(), Rounding::Exact);
         for address in list
             .iter()
             .flat_map(|&(start, size)| [start - 1, start, start + size / 2, start + size])

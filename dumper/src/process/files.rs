@@ -49,6 +49,23 @@ impl Locator {
         candidates.into_iter().flatten().filter_map(|path| open(&path)).find(|elf| has_build_id(elf, build_id))
     }
 
+    /// Where a file called `name` may be that belongs to the module at `path`.
+    pub fn beside(&self, path: &Path, name: &Path) -> Vec<PathBuf> {
+        let folders = path.parent().map(|folder| self.in_root(folder)).into_iter();
+        let named = self.executable.as_deref().and_then(Path::parent).map(PathBuf::from);
+        folders.chain(named).chain(self.debug_folders.iter().cloned()).map(|folder| folder.join(name)).collect()
+    }
+
+    /// The file into which dwz has moved what `elf` shares with others.
+    pub fn supplement(&self, path: &Path, elf: &Elf) -> Option<Elf> {
+        let (name, build_id) = elf.gnu_debugaltlink().ok()??;
+        let name = PathBuf::from(&*String::from_utf8_lossy(name));
+        let mut candidates = vec![self.in_root(&path.parent()?.join(&name))];
+        candidates.extend(self.beside(path, name.file_name()?.as_ref()));
+        let found = candidates.iter().filter_map(|path| open(path)).find(|found| has_build_id(found, build_id));
+        found.or_else(|| self.debug_file(path, None, build_id))
+    }
+
     /// The separate debug file of the module at `path`, by build id or by `.gnu_debuglink`.
     pub fn debug_file(&self, path: &Path, elf: Option<&Elf>, build_id: &[u8]) -> Option<Elf> {
         let system = [self.in_root(Path::new("/usr/lib/debug")), "/usr/lib/debug".into()];

@@ -3,7 +3,7 @@
 
 pub mod arch;
 mod blocks;
-mod files;
+pub mod files;
 mod memory;
 mod modules;
 pub mod procfs;
@@ -11,8 +11,9 @@ mod ranges;
 mod symbols;
 pub mod tls;
 pub mod tracee;
+pub mod unwind;
 
-pub use blocks::{BlockId, Blocks};
+pub use blocks::{BlockId, Blocks, Rounding};
 pub use files::{Elf, Locator};
 pub use memory::Memory;
 pub use modules::{Module, Modules};

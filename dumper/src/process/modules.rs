@@ -18,6 +18,7 @@ pub struct Module {
     pub range: Range<Address>,
     pub writable: Vec<Range<Address>>,
     pub dynamic: Option<Address>,
+    pub eh_frame_header: Option<Address>,
     /// The size and alignment of its thread-locals.
     pub tls: Option<(u64, u64)>,
     /// Missing if it has been deleted or replaced.
@@ -92,6 +93,7 @@ impl Module {
             range: first.start..of_type(elf::PT_LOAD).map(|header| range(header).end).max()?,
             writable: with_flag(elf::PF_W).collect(),
             dynamic: of_type(elf::PT_DYNAMIC).next().map(|header| range(header).start),
+            eh_frame_header: of_type(elf::PT_GNU_EH_FRAME).next().map(|header| range(header).start),
             tls: of_type(elf::PT_TLS).next().map(|header| (header.p_memsz(LE), header.p_align(LE).max(1))),
             separate_debug: if has_own { None } else { files.debug_file(&path, file.as_ref(), build_id) },
             file,

@@ -5,7 +5,7 @@ use super::workspace::{GONE, Handle, STOPPED};
 use super::{arena, faults, publish, sys};
 use crate::capture::{self, Subject};
 use crate::error::Cause;
-use crate::process::{Blocks, Locator, Mapping, Memory, Thread, procfs};
+use crate::process::{Blocks, Locator, Mapping, Memory, Rounding, Thread, procfs};
 use crate::settings::Folders;
 use crate::tracker::{self, shadow};
 use heapstats_format::{Info, figure};
@@ -100,7 +100,7 @@ fn subject(job: &Job, mut info: Info) -> io::Result<Subject<'static>> {
         memory,
         mappings,
         threads: threads(job),
-        blocks: Blocks::new(table.blocks()),
+        blocks: Blocks::new(table.blocks(), Rounding::Exact),
         ours: table.ranges().into_iter().chain([own]).chain(arena::state()).chain(faults::state()).collect(),
         malloc: tracker::interposed(),
         files: Locator::of_process("self", job.folders.debug.path()),

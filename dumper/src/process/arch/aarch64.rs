@@ -2,6 +2,9 @@ use crate::process::{Address, Registers};
 use std::ops::Range;
 
 pub const STACK_POINTER: usize = 31;
+pub const FRAME_POINTER: usize = 29;
+pub const FIRST_VECTOR: usize = 64;
+pub const CALLEE_SAVED: &[usize] = &[19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29];
 pub const RED_ZONE: u64 = 0;
 pub const DTV_OFFSET: u64 = 0;
 

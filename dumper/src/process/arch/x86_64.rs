@@ -1,7 +1,11 @@
 use crate::process::{Address, Registers};
 use std::ops::Range;
 
+/// Registers are numbered as in DWARF.
 pub const STACK_POINTER: usize = 7;
+pub const FRAME_POINTER: usize = 6;
+pub const FIRST_VECTOR: usize = 17;
+pub const CALLEE_SAVED: &[usize] = &[3, 6, 12, 13, 14, 15];
 /// Leaf functions keep data this far below the stack pointer.
 pub const RED_ZONE: u64 = 128;
 /// Where the pointer to the table of thread-local blocks is, from the thread pointer.

@@ -1,0 +1,88 @@
+//! The types that refer to blocks: pointers, and the standard libraries' containers. Each is recognised by its name
+//! and fields, and checks what it finds in memory. Other people's containers are made of these.
+
+mod btree;
+mod function;
+mod hashbrown;
+mod linked;
+mod pointer;
+mod red_black;
+mod segmented;
+mod shared_ptr;
+mod sum;
+mod values;
+mod vector;
+
+use super::plan::{Action, Plans, Step};
+use super::walk::{Job, Site, Walk};
+use crate::debuginfo::{Entry, Language};
+use crate::process::{Address, BlockId};
+pub use pointer::counted_pointer;
+pub use values::scan_inferred;
+
+pub trait Holder {
+    /// Records what the value at `step.offset` in `outer` refers to. Returns false if it makes no sense,
+    /// and then its words are guessed at.
+    fn follow(&'static self, walk: &mut Walk, outer: &[u8], step: &Step, site: Site) -> bool;
+
+    /// Does a job that `follow` has scheduled.
+    fn scan(&'static self, _walk: &mut Walk, _job: &Job) {}
+
+    /// 1 if the value's target bears its type out, 0 if there is no telling, and nothing if the value is impossible.
+    fn evidence(&self, _walk: &mut Walk, _value: &[u8]) -> Option<u32> {
+        Some(0)
+    }
+}
+
+fn hold(holder: impl Holder + 'static) -> Option<Action> {
+    Some(Action::Hold(Box::leak(Box::new(holder))))
+}
+
+/// Nothing for a type whose fields say it all, or whose layout is not the one expected. `name` is qualified.
+pub fn recognise(plans: &mut Plans, entry: &Entry, name: &str) -> Option<Action> {
+    if entry.is_pointer() {
+        return pointer::thin(plans, entry);
+    }
+    let language = plans.info.language(entry.die);
+    match (language, name.split('<').next()?.replace("__cxx11::", "").as_str()) {
+        (Language::Rust, "alloc::vec::Vec") => vector::rust_vec(plans, entry),
+        (Language::Rust, "alloc::collections::vec_deque::VecDeque") => vector::rust_deque(plans, entry),
+        (Language::Rust, "hashbrown::raw::RawTable" | "hashbrown::raw::inner::RawTable") => {
+            hashbrown::table(plans, entry)
+        }
+        (Language::Rust, "alloc::collections::btree::map::BTreeMap") => btree::map(plans, entry),
+        (Language::Rust, "alloc::collections::linked_list::LinkedList") => linked::rust_list(plans, entry),
+        (Language::Rust, "alloc::rc::Rc" | "alloc::sync::Arc") => pointer::reference_counted(plans, entry, true),
+        (Language::Rust, "alloc::rc::Weak" | "alloc::sync::Weak") => pointer::reference_counted(plans, entry, false),
+        (Language::Rust, "core::task::wake::Waker") => pointer::borrowed(plans, entry, "data"),
+        (Language::Rust, _) if entry.is_record() => {
+            pointer::fat(plans, entry).or_else(|| pointer::disguised(plans, entry, name))
+        }
+        (Language::Cpp, "std::_Vector_base") => vector::cpp_vector(plans, entry),
+        (Language::Cpp, "std::basic_string") if name.contains("__cxx11::") => vector::cpp_string(plans, entry),
+        (Language::Cpp, "std::basic_string_view") => pointer::borrowed(plans, entry, "_M_str"),
+        (Language::Cpp, "std::span") => pointer::borrowed(plans, entry, "_M_ptr"),
+        (Language::Cpp, "std::_Deque_base") => segmented::deque(plans, entry),
+        (Language::Cpp, "std::_List_base" | "std::_Fwd_list_base") => linked::cpp_list(plans, entry),
+        (Language::Cpp, "std::_Hashtable") => linked::cpp_hash_table(plans, entry),
+        (Language::Cpp, "std::_Rb_tree") => red_black::tree(plans, entry),
+        (Language::Cpp, "std::unique_ptr") => pointer::unique(plans, entry),
+        (Language::Cpp, "std::__shared_ptr") => shared_ptr::recognise(plans, entry, true),
+        (Language::Cpp, "std::__weak_ptr") => shared_ptr::recognise(plans, entry, false),
+        (Language::Cpp, "std::_Optional_payload_base") => sum::optional(plans, entry),
+        (Language::Cpp, "std::__detail::__variant::_Variant_storage") => sum::variant(plans, entry),
+        (Language::Cpp, "std::_Function_base") => function::recognise(plans, entry),
+        _ => None,
+    }
+}
+
+impl Walk<'_> {
+    /// The block that starts at `address` and was allocated for `size` bytes.
+    #[inline]
+    fn block_of(&self, address: Address, size: u64) -> Option<BlockId> {
+        let blocks = self.program.blocks;
+        blocks.find(address).filter(|&block| {
+            blocks.range(block).start == address && blocks.fits(blocks.range(block).end - address, size)
+        })
+    }
+}

@@ -1,0 +1,148 @@
+//! Containers that are one run of elements: `Vec`, `VecDeque`, `std::vector`, `std::string`.
+
+use super::super::paths::Path;
+use super::super::plan::{Action, Plans, Step, Ty};
+use super::super::walk::{Fit, Form, Job, Site, Source, Trust, Walk, word};
+use super::{Holder, hold};
+use crate::debuginfo::{Entry, UNKNOWN};
+use crate::process::{BlockId, Memory};
+
+/// Offsets of fields.
+enum Layout {
+    Counts {
+        length: u64,
+        capacity: u64,
+        head: Option<u64>,
+    },
+    Pointers {
+        finish: u64,
+        end: u64,
+    },
+    /// A short one is kept in place, and then points at itself.
+    String,
+}
+
+struct Vector {
+    pointer: u64,
+    layout: Layout,
+    /// Missing for text, which holds no pointers.
+    element: Option<Ty>,
+    stride: u64,
+}
+
+fn rust(plans: &mut Plans, record: &Entry, head: Option<u64>) -> Option<Action> {
+    let (info, element) = (plans.info, *plans.info.parameters(record).first()?);
+    let offset = |path| Some(info.field(record, path)?.offset);
+    let layout = Layout::Counts { length: offset(&["len"])?, capacity: offset(&["buf", "cap"])?, head };
+    hold(Vector {
+        pointer: offset(&["buf", "ptr"])?,
+        layout,
+        element: Some(plans.ty(element)),
+        stride: info.size_of(element)?,
+    })
+}
+
+pub fn rust_vec(plans: &mut Plans, record: &Entry) -> Option<Action> {
+    rust(plans, record, None)
+}
+
+pub fn rust_deque(plans: &mut Plans, record: &Entry) -> Option<Action> {
+    rust(plans, record, Some(plans.info.field(record, &["head"])?.offset))
+}
+
+pub fn cpp_vector(plans: &mut Plans, record: &Entry) -> Option<Action> {
+    let info = plans.info;
+    let [start, finish, end] = ["_M_start", "_M_finish", "_M_end_of_storage"].map(|name| info.field(record, &[name]));
+    let (element, layout) =
+        (info.pointee(start?.type_die)?, Layout::Pointers { finish: finish?.offset, end: end?.offset });
+    hold(Vector { pointer: start?.offset, layout, element: Some(plans.ty(element)), stride: info.size_of(element)? })
+}
+
+/// Its layout is fixed by the ABI, and often not described.
+pub fn cpp_string(_: &mut Plans, record: &Entry) -> Option<Action> {
+    let stride = [("<char,", 1), ("<char8_t", 1), ("<char16_t", 2)]
+        .into_iter()
+        .find(|(name, _)| record.name.contains(name))
+        .map_or(4, |(_, size)| size);
+    hold(Vector { pointer: 0, layout: Layout::String, element: None, stride })
+}
+
+impl Vector {
+    /// The block, its capacity, the length, and the index of the first element.
+    #[inline]
+    fn locate(&self, walk: &Walk, value: &[u8]) -> Option<(BlockId, [u64; 3])> {
+        let (start, stride) = (word(value, self.pointer), self.stride.max(1));
+        let elements_until = |offset| {
+            Some(word(value, offset))
+                .filter(|&end| end != UNKNOWN)
+                .map_or(UNKNOWN, |end| end.wrapping_sub(start) / stride)
+        };
+        let (length, mut capacity, head) = match self.layout {
+            Layout::Counts { length, capacity, head } => {
+                (word(value, length), word(value, capacity), head.map_or(0, |head| word(value, head)))
+            }
+            Layout::Pointers { finish, end } => (elements_until(finish), elements_until(end), 0),
+            Layout::String => {
+                (word(value, Memory::WORD).saturating_add(1), word(value, 2 * Memory::WORD).saturating_add(1), 0)
+            }
+        };
+        if capacity == UNKNOWN {
+            capacity = walk.program.blocks.range(walk.program.blocks.find(start)?).end.checked_sub(start)? / stride;
+        }
+        let block = walk.block_of(start, capacity.checked_mul(self.stride)?)?;
+        (length <= capacity && head < capacity.max(1) || length == UNKNOWN).then_some((block, [capacity, length, head]))
+    }
+}
+
+impl Holder for Vector {
+    fn follow(&'static self, walk: &mut Walk, outer: &[u8], step: &Step, site: Site) -> bool {
+        let value = &outer[step.offset as usize..];
+        let is_short = matches!(self.layout, Layout::String) && word(value, Memory::WORD) < 2 * Memory::WORD;
+        match self.locate(walk, value) {
+            Some((block, [capacity, length, head])) => {
+                walk.hold(site, self, block, step.shown_as, [capacity, length, head, 0])
+            }
+            None => is_short,
+        }
+    }
+
+    fn scan(&'static self, walk: &mut Walk, job: &Job) {
+        let ([capacity, length, head, _], whole) = (job.words, walk.program.blocks.range(job.block));
+        let is_certain = job.trust == Trust::Certain;
+        walk.name(job.block, job.shown_as, Form::Plain, if is_certain { Fit::Exact } else { Fit::Likely });
+        let site = Site { source: Source::Block(job.block), path: Path::ITEMS, trust: job.trust };
+        if length == UNKNOWN {
+            let values = self.element.map(|ty| super::values::Values {
+                block: job.block,
+                address: whole.start,
+                ty,
+                extent: super::values::Extent::Filling(None),
+            });
+            return values
+                .into_iter()
+                .for_each(|values| values.schedule(walk, super::super::walk::Urgency::Pointed, Trust::Doubtful));
+        }
+        // A stale length must not explain away what lies beyond it.
+        let explained =
+            if is_certain || head > 0 { whole.clone() } else { whole.start..whole.start + length * self.stride };
+        let Some(bytes) = walk.program.memory.bytes(whole.start, capacity * self.stride) else { return };
+        if explained.is_empty() || walk.cover.add(job.block, explained) {
+            walk.record_fill(job.block, length, capacity);
+            let until_end = length.min(capacity - head);
+            for run in [head..head + until_end, 0..length - until_end].into_iter().filter(|run| !run.is_empty()) {
+                let values = &bytes[(run.start * self.stride) as usize..(run.end * self.stride) as usize];
+                match self.element.map(|element| walk.plans.plan(element)) {
+                    // Bytes are what arenas are made of.
+                    Some(plan) if plan.is_byte && !walk.plans.plan(job.shown_as).is_text => walk.guess(values, site),
+                    plan => walk.scan_each(plan.map_or(&[], |plan| plan.steps), values, self.stride, site),
+                }
+            }
+        }
+    }
+
+    fn evidence(&self, walk: &mut Walk, value: &[u8]) -> Option<u32> {
+        let is_unallocated = word(value, self.pointer) < 1 << 16
+            || matches!(self.layout, Layout::String) && word(value, Memory::WORD) < 2 * Memory::WORD;
+        self.locate(walk, value).map(|_| 1).or(is_unallocated.then_some(0))
+    }
+}

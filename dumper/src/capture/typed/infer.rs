@@ -1,0 +1,224 @@
+//! The real type of a block that is pointed at as something less: a base class, a task's header, a list's link.
+//! And of blocks that no typed pointer leads to.
+
+use super::holders;
+use super::plan::{Action, Step, Ty};
+use super::walk::{Walk, word};
+use crate::capture::vtables;
+use crate::debuginfo::{Definition, Die, Entry, Language, name_key};
+use crate::process::{Address, BlockId, Memory};
+use rustc_hash::FxHashMap;
+
+/// How far into a block a pointer to a table of functions is looked for.
+const HEADER_WORDS: u64 = 4;
+const TABLE_WORDS: u64 = 8;
+const LARGEST_EMBEDDER: u64 = 1 << 16;
+
+/// Answers that have been worked out before.
+#[derive(Default)]
+pub struct Inferred {
+    classes: FxHashMap<Address, Option<Ty>>,
+    traits: FxHashMap<Address, Option<Ty>>,
+    erased: FxHashMap<(Address, u64), Option<Ty>>,
+    embedders: FxHashMap<(Ty, u64, u64), &'static [Ty]>,
+    counted: FxHashMap<u64, &'static [Ty]>,
+    /// Rust's generic structs, by their arguments.
+    by_arguments: Option<FxHashMap<&'static str, Vec<Definition>>>,
+}
+
+macro_rules! remembered {
+    ($walk:ident.$table:ident[$key:expr], $compute:expr) => {
+        match $walk.inferred.$table.get(&$key) {
+            Some(&known) => known,
+            None => {
+                let found = $compute;
+                *$walk.inferred.$table.entry($key).or_insert(found)
+            }
+        }
+    };
+}
+
+fn arguments(name: &str) -> Option<&str> {
+    name.find('<').filter(|&start| start > 0).map(|start| &name[start..])
+}
+
+impl Walk<'_> {
+    /// The complete C++ object that the polymorphic one at `address` is a part of.
+    pub fn dynamic_class(&mut self, address: Address) -> Option<(Ty, Address)> {
+        let (program, info) = (self.program, self.plans.info);
+        let vtable = program.memory.word(address).filter(|&vtable| program.modules.position(vtable).is_some())?;
+        let find = || {
+            let name = vtables::class_name(program, vtable)?;
+            let by_name = info.index.named(name_key(&name)).first().map(|definition| definition.die);
+            // Local classes are spelled differently. Their virtual functions know them.
+            let base_name = crate::debuginfo::display::split_outside_brackets(&name, "::").last()?.split('<').next()?;
+            by_name.or_else(|| {
+                Some(
+                    self.functions_in(vtable)
+                        .filter_map(|function| info.parent(&function))
+                        .find(|class| class.base_name() == base_name)?
+                        .die,
+                )
+            })
+        };
+        let class = remembered!(self.classes[vtable], find().map(|die| self.plans.ty(die)))?;
+        Some((class, address.wrapping_add(program.memory.word(vtable - 2 * Memory::WORD)?)))
+    }
+
+    fn functions_in(&self, table: Address) -> impl Iterator<Item = Entry> {
+        let (memory, info) = (self.program.memory, self.plans.info);
+        let slots = (0..TABLE_WORDS).filter_map(move |slot| memory.word(table + slot * Memory::WORD));
+        slots.flat_map(|address| info.index.functions_at(address)).filter_map(|function| info.entry(function))
+    }
+
+    /// The type behind a Rust `dyn`.
+    pub fn concrete_type(&mut self, vtable: Address) -> Option<Ty> {
+        let info = self.plans.info;
+        let find =
+            || info.index.statics_at(vtable).find_map(|variable| info.entry(info.entry(variable)?.type_die?)?.related);
+        remembered!(self.traits[vtable], find().map(|die| self.plans.ty(die)))
+    }
+
+    /// A Rust struct that erases its type by hand starts with a table of functions that have its type arguments.
+    pub fn erased_type(&mut self, block: BlockId) -> Option<Ty> {
+        let (program, range) = (self.program, self.program.blocks.range(block));
+        let size = range.end - range.start;
+        let header = (0..HEADER_WORDS.min(size / Memory::WORD))
+            .filter_map(|index| program.memory.word(range.start + index * Memory::WORD));
+        let mut tables = header.filter(|&table| table % Memory::WORD == 0 && program.modules.position(table).is_some());
+        tables.find_map(|table| remembered!(self.erased[(table, size)], self.find_erased(table, size)))
+    }
+
+    fn find_erased(&mut self, table: Address, size: u64) -> Option<Ty> {
+        let (info, blocks) = (self.plans.info, self.program.blocks);
+        let functions: Vec<Entry> =
+            self.functions_in(table).filter(|function| info.language(function.die) == Language::Rust).collect();
+        functions.first()?;
+        let by_arguments = self.inferred.by_arguments.get_or_insert_with(|| {
+            let mut map = FxHashMap::<_, Vec<_>>::default();
+            let rust =
+                info.index.definitions.iter().filter(|definition| info.language(definition.die) == Language::Rust);
+            rust.filter_map(|&definition| Some((arguments(definition.name)?, definition)))
+                .for_each(|(key, definition)| map.entry(key).or_default().push(definition));
+            map
+        });
+        let home = |entry: &Entry| info.qualified_name(entry).split("::").next().map(String::from);
+        let found = functions.iter().find_map(|function| {
+            let candidates = by_arguments
+                .get(arguments(function.name)?)?
+                .iter()
+                .rev()
+                .filter(|definition| blocks.fits(size, definition.size));
+            let is_standard = ["core", "alloc", "std"].contains(&&*home(function)?);
+            candidates
+                .filter_map(|definition| info.entry(definition.die))
+                .find(|record| !is_standard && home(record) == home(function))
+        })?;
+        Some(self.plans.ty(found.die))
+    }
+
+    /// The struct that fills `block` and has a `link` at `address`, if one fits its contents better than any other.
+    pub fn embedder(&mut self, link: Ty, block: BlockId, address: Address) -> Option<Ty> {
+        let range = self.program.blocks.range(block);
+        let key @ (_, offset, size) =
+            (link, address - range.start, Some(range.end - range.start).filter(|&size| size <= LARGEST_EMBEDDER)?);
+        let info = self.plans.info;
+        let candidates = remembered!(self.embedders[key], {
+            let link = info.resolve(self.plans.die(link)).filter(|link| link.is_record() && !link.name.is_empty());
+            let is_link = |die| {
+                info.resolve(die)
+                    .zip(link)
+                    .is_some_and(|(found, link)| (found.name, found.size) == (link.name, link.size))
+            };
+            let sized = info.index.sized(self.program.blocks.sizes_that_fit(size)).iter().filter(|_| link.is_some());
+            let records =
+                sized.filter_map(|definition| info.entry(definition.die)).filter(|record| !is_link(record.die));
+            let embeds = |record: &Entry| {
+                info.find_member(record, |member| member.offset == offset && is_link(member.type_die)).is_some()
+            };
+            &*records.filter(embeds).map(|record| self.plans.ty(record.die)).collect::<Vec<_>>().leak()
+        });
+        self.best_of(candidates, block, 0)
+    }
+
+    /// The candidate with the most pointers that lead where its type says, if it has more than `least`.
+    fn best_of(&mut self, candidates: &[Ty], block: BlockId, least: u32) -> Option<Ty> {
+        let range = self.program.blocks.range(block);
+        let bytes = self.program.memory.bytes(range.start, range.end - range.start)?;
+        let (mut best, mut most, mut tied) = (None, least, false);
+        for &ty in candidates {
+            let steps = self.plans.plan(ty).steps;
+            match self.evidence(steps, bytes) {
+                Some(evidence) if evidence > most || evidence == most && best.is_none() => {
+                    (best, most, tied) = (Some(ty), evidence, false)
+                }
+                evidence => tied |= evidence == Some(most),
+            }
+        }
+        best.filter(|_| !tied)
+    }
+
+    /// How many of a value's references are borne out by their targets. Nothing if any is impossible.
+    pub fn evidence(&mut self, steps: &[Step], value: &[u8]) -> Option<u32> {
+        steps.iter().try_fold(0, |sum, step| {
+            let bytes = value.get(step.offset as usize..)?.get(..step.size as usize)?;
+            let more = match step.action {
+                Action::Hold(holder) => holder.evidence(self, bytes)?,
+                Action::Choose { tag, variants } => {
+                    self.evidence(super::walk::variant(variants, tag, bytes)?, bytes)?
+                }
+                Action::Repeat { stride, steps } => self.evidence(steps, bytes.get(..stride as usize)?)?,
+                Action::Opaque | Action::Perhaps(_) => 0,
+            };
+            Some(sum + more)
+        })
+    }
+
+    /// The `Rc` or `Arc` that an unreached block looks like: its counts are small, and its pointers fit.
+    fn counted_type(&mut self, block: BlockId) -> Option<Ty> {
+        let (range, info) = (self.program.blocks.range(block), self.plans.info);
+        let (size, counts) = (range.end - range.start, self.program.memory.bytes(range.start, 2 * Memory::WORD)?);
+        if size <= 2 * Memory::WORD || [0, Memory::WORD].into_iter().any(|at| !(1..1 << 20).contains(&word(counts, at)))
+        {
+            return None;
+        }
+        let candidates = remembered!(self.counted[size], {
+            let sized = info.index.sized(self.program.blocks.sizes_that_fit(size)).iter();
+            let counted = sized.filter(|definition| {
+                ["RcInner<", "RcBox<", "ArcInner<"].iter().any(|prefix| definition.name.starts_with(prefix))
+            });
+            &*counted
+                .map(|definition| definition.die)
+                .collect::<Vec<Die>>()
+                .into_iter()
+                .map(|die| self.plans.ty(die))
+                .collect::<Vec<_>>()
+                .leak()
+        });
+        self.best_of(candidates, block, 1)
+    }
+}
+
+/// Types the blocks that say what they are, though only guesses or nothing at all leads to them.
+pub fn type_the_rest(walk: &mut Walk) {
+    let (blocks, info) = (walk.program.blocks, walk.plans.info);
+    let speaks = |language| info.index.definitions.iter().any(|definition| info.language(definition.die) == language);
+    let (cpp, rust) = (speaks(Language::Cpp), speaks(Language::Rust));
+    for block in (0..blocks.len() as BlockId).filter(|_| cpp || rust) {
+        if !walk.cover.is_untouched(block) {
+            continue;
+        }
+        let range = blocks.range(block);
+        let class = if cpp && range.end - range.start >= Memory::WORD { walk.dynamic_class(range.start) } else { None };
+        let class = class.filter(|&(class, start)| {
+            start == range.start && blocks.fits(range.end - start, walk.plans.plan(class).size)
+        });
+        let found = class
+            .map(|(class, _)| class)
+            .or_else(|| if rust { walk.erased_type(block).or_else(|| walk.counted_type(block)) } else { None });
+        if let Some(ty) = found {
+            holders::scan_inferred(walk, block, ty);
+            walk.run();
+        }
+    }
+}

@@ -1,0 +1,386 @@
+//! Each type, compiled once into the flat list of steps that finds its pointers. Scanning never touches DWARF.
+
+use super::holders::{self, Holder};
+use super::paths::{Path, Paths};
+use crate::debuginfo::{DebugInfo, Die, Entry, Language, Member};
+use crate::process::Memory;
+use gimli::constants::*;
+use rustc_hash::FxHashMap;
+
+const DEEPEST: usize = 128;
+/// Standard types whose block is better called by their name than by that of the container inside them.
+const WRAPPERS: [&str; 22] = [
+    "String",
+    "PathBuf",
+    "OsString",
+    "CString",
+    "BinaryHeap",
+    "HashMap",
+    "HashSet",
+    "HashTable",
+    "BTreeSet",
+    "vector",
+    "deque",
+    "list",
+    "forward_list",
+    "map",
+    "multimap",
+    "set",
+    "multiset",
+    "unordered_map",
+    "unordered_multimap",
+    "unordered_set",
+    "unordered_multiset",
+    "priority_queue",
+];
+/// Nobody wants to read the names of the fields of the types in these.
+const LIBRARIES: [&str; 9] = [
+    "core::",
+    "alloc::",
+    "std::",
+    "hashbrown::",
+    "__gnu_cxx::",
+    "lock_api::",
+    "once_cell::",
+    "tokio::runtime::task::",
+    "tokio::loom::",
+];
+
+/// A type, whose plan may not have been compiled yet.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Ty(pub u32);
+
+pub struct Plan {
+    /// 0 if unknown.
+    pub size: u64,
+    pub language: Language,
+    /// In order of offset.
+    pub steps: &'static [Step],
+    /// A flexible array member: its offset, its element and its name.
+    pub tail: Option<(u64, Ty, Path)>,
+    /// A C++ object that starts with a vtable pointer, or may.
+    pub polymorphic: bool,
+    /// A character or a byte, which says little of what a block holds.
+    pub is_byte: bool,
+    /// Its bytes are characters, never pointers.
+    pub is_text: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Step {
+    pub offset: u64,
+    pub size: u64,
+    pub path: Path,
+    /// What to call a container's blocks.
+    pub shown_as: Ty,
+    pub action: Action,
+}
+
+#[derive(Clone, Copy)]
+pub enum Action {
+    /// Bytes that may hide pointers: a `usize`, a buffer, a type that is not described.
+    Opaque,
+    Hold(&'static dyn Holder),
+    /// Steps for each element.
+    Repeat {
+        stride: u64,
+        steps: &'static [Step],
+    },
+    /// An enum, or an optional: the steps of the variant that the tag selects, or else of the one without a value.
+    Choose {
+        tag: (u64, u64),
+        variants: &'static [Variant],
+    },
+    /// Steps for a value that may be gone or never have been there: a union's member, a `MaybeUninit`.
+    Perhaps(&'static [Step]),
+}
+
+/// The value of the tag that selects it, and its steps.
+pub type Variant = (Option<u64>, &'static [Step]);
+
+pub struct Plans<'a> {
+    pub info: &'a DebugInfo,
+    pub paths: Paths,
+    types: Vec<(Die, Option<&'static Plan>)>,
+    by_die: FxHashMap<Die, Ty>,
+    entries: FxHashMap<(Ty, bool), &'static [Step]>,
+    alignments: FxHashMap<Ty, u64>,
+    depth: usize,
+}
+
+const UNKNOWN: Plan =
+    Plan { size: 0, language: Language::C, steps: &[], tail: None, polymorphic: false, is_byte: false, is_text: false };
+
+impl<'a> Plans<'a> {
+    pub fn new(info: &'a DebugInfo) -> Self {
+        Self {
+            info,
+            paths: Paths::new(),
+            types: Vec::new(),
+            by_die: <_>::default(),
+            entries: <_>::default(),
+            alignments: <_>::default(),
+            depth: 0,
+        }
+    }
+
+    pub fn ty(&mut self, die: Die) -> Ty {
+        *self.by_die.entry(die).or_insert_with(|| {
+            self.types.push((die, None));
+            Ty(self.types.len() as u32 - 1)
+        })
+    }
+
+    pub fn die(&self, ty: Ty) -> Die {
+        self.types[ty.0 as usize].0
+    }
+
+    #[inline]
+    pub fn plan(&mut self, ty: Ty) -> &'static Plan {
+        self.types[ty.0 as usize].1.unwrap_or_else(|| self.compile_once(ty))
+    }
+
+    pub fn plan_of(&mut self, die: Die) -> &'static Plan {
+        let ty = self.ty(die);
+        self.plan(ty)
+    }
+
+    pub fn alignment(&mut self, ty: Ty) -> u64 {
+        let die = self.die(ty);
+        *self.alignments.entry(ty).or_insert_with(|| self.info.alignment_of(die))
+    }
+
+    fn compile_once(&mut self, ty: Ty) -> &'static Plan {
+        // What a damaged type that contains itself will find.
+        self.types[ty.0 as usize].1 = Some(&UNKNOWN);
+        self.depth += 1;
+        let plan = match self.info.resolve(self.die(ty)).filter(|_| self.depth < DEEPEST) {
+            Some(entry) if entry.die != self.die(ty) => self.plan_of(entry.die),
+            Some(entry) => Box::leak(Box::new(self.compile(ty, &entry))),
+            None => &UNKNOWN,
+        };
+        self.depth -= 1;
+        self.types[ty.0 as usize].1.insert(plan)
+    }
+
+    fn compile(&mut self, ty: Ty, entry: &Entry) -> Plan {
+        let (size, language) = (self.info.size_of(entry.die).unwrap_or(0), self.info.language(entry.die));
+        let mut plan = Plan { size, language, is_byte: size == 1 && entry.tag == DW_TAG_base_type, ..UNKNOWN };
+        let name = if entry.is_record() { self.info.qualified_name(entry) } else { String::new() };
+        plan.is_text = is_library(&name) && WRAPPERS[..4].contains(&entry.name);
+        let whole = |action| vec![Step { offset: 0, size, path: Path::EMPTY, shown_as: ty, action }];
+        let mut steps = match holders::recognise(self, entry, &name) {
+            Some(action) => whole(action),
+            None if entry.tag == DW_TAG_array_type => self.array(entry, size).map(whole).unwrap_or_default(),
+            None if entry.tag == DW_TAG_union_type => self.union(entry, &name, size),
+            None if entry.is_record() => match self.enumeration(entry, &name) {
+                Some(action) => action.map(whole).unwrap_or_default(),
+                None => self.record(entry, &name, &mut plan),
+            },
+            None if size == Memory::WORD
+                && entry.tag == DW_TAG_base_type
+                && !["f64", "double"].contains(&entry.name) =>
+            {
+                whole(Action::Opaque)
+            }
+            None => Vec::new(),
+        };
+        if is_library(&name) && WRAPPERS.contains(&entry.base_name()) {
+            steps.iter_mut().for_each(|step| step.shown_as = ty);
+        }
+        steps.retain(|step| step.offset.checked_add(step.size).is_some_and(|end| end <= size) && step.size > 0);
+        // A run of numbers is one step.
+        steps.dedup_by(|later, earlier| {
+            let run = matches!((earlier.action, later.action), (Action::Opaque, Action::Opaque))
+                && earlier.path == later.path;
+            let adjacent = run && earlier.offset + earlier.size == later.offset;
+            earlier.size += if adjacent { later.size } else { 0 };
+            adjacent
+        });
+        Plan { steps: steps.leak(), ..plan }
+    }
+
+    fn array(&mut self, array: &Entry, size: u64) -> Option<Action> {
+        let element = self.plan_of(array.type_die?);
+        match element.steps {
+            _ if element.is_byte || element.size == 0 => (size >= Memory::WORD).then_some(Action::Opaque),
+            [] => None,
+            [Step { action: Action::Opaque, size, .. }] if *size == element.size => Some(Action::Opaque),
+            steps => Some(Action::Repeat { stride: element.size, steps: self.prefixed(steps, 0, Path::ITEMS).leak() }),
+        }
+    }
+
+    pub fn prefixed(&mut self, steps: &[Step], offset: u64, path: Path) -> Vec<Step> {
+        steps
+            .iter()
+            .map(|step| Step {
+                offset: step.offset.saturating_add(offset),
+                path: self.paths.join(path, step.path),
+                ..*step
+            })
+            .collect()
+    }
+
+    /// The steps of a member, in its place, and under its name unless that is `hidden`.
+    pub fn member(&mut self, member: &Member, hidden: bool) -> Vec<Step> {
+        let steps = self.plan_of(member.type_die).steps;
+        let path = if hidden || steps.is_empty() { Path::EMPTY } else { self.field_path(member.name) };
+        self.prefixed(steps, member.offset, path)
+    }
+
+    fn field_path(&mut self, name: &str) -> Path {
+        let name = match name.strip_prefix("__") {
+            Some("awaitee") => "await",
+            Some(index) if index.starts_with(|c: char| c.is_ascii_digit()) => index,
+            _ => name.trim_start_matches("_ref__"),
+        };
+        if name.is_empty() { Path::EMPTY } else { self.paths.intern(format!(".{name}")) }
+    }
+
+    fn record(&mut self, record: &Entry, name: &str, plan: &mut Plan) -> Vec<Step> {
+        let (info, ty) = (self.info, self.ty(record.die));
+        let members = info.members(record);
+        let sized: Vec<&Member> = members.iter().filter(|member| info.size_of(member.type_die) != Some(0)).collect();
+        let is_wrapper = plan.language == Language::Rust
+            && sized.len() == 1
+            && (sized[0].name == "__0" || record.name.contains('<') && !record.name.starts_with('{'));
+        let hidden = is_library(name) && record.base_name() != "pair" && !record.name.starts_with('{') || is_wrapper;
+        let opaque = |offset, end: u64| Step {
+            offset,
+            size: end.saturating_sub(offset),
+            path: Path::EMPTY,
+            shown_as: ty,
+            action: Action::Opaque,
+        };
+        let (mut steps, mut end) = (Vec::new(), 0);
+        plan.polymorphic = plan.language == Language::Cpp && record.is_declaration;
+        for (index, member) in members.iter().enumerate() {
+            let inner = self.plan_of(member.type_die);
+            plan.polymorphic |=
+                member.offset == 0 && (member.name.starts_with("_vptr") || member.name.is_empty() && inner.polymorphic);
+            let counted = holders::counted_pointer(self, member, &members);
+            let mut own = self.member(member, hidden);
+            own.iter_mut().zip(counted).for_each(|(step, action)| step.action = action);
+            if info.size_of(member.type_die).is_none() {
+                let until = members.get(index + 1).map_or(plan.size, |next| next.offset);
+                own.push(Step {
+                    path: if hidden { Path::EMPTY } else { self.field_path(member.name) },
+                    ..opaque(member.offset, until)
+                });
+            }
+            steps.extend(own);
+            end = end.max(member.offset.saturating_add(inner.size));
+        }
+        plan.tail = members.last().and_then(|last| {
+            let array = info.resolve(last.type_die).filter(|array| {
+                array.tag == DW_TAG_array_type && info.length_of(array).is_none_or(|length| length <= 1)
+            })?;
+            Some((last.offset, self.ty(array.type_die?), self.field_path(last.name)))
+        });
+        // Virtual bases lie after everything else, where only the most derived class knows.
+        if plan.polymorphic {
+            let virtual_bases =
+                info.children(record.die, &[DW_TAG_inheritance]).iter().any(|base| base.offset.is_none());
+            steps.extend(
+                (virtual_bases || members.iter().any(|base| base.name.is_empty())).then(|| opaque(end, plan.size)),
+            );
+        }
+        steps.sort_by_key(|step| step.offset);
+        let may_be_gone = ["core::mem::manually_drop::ManuallyDrop<", "__gnu_cxx::__aligned_"]
+            .iter()
+            .any(|prefix| name.starts_with(prefix));
+        match info.parameters(record).first().filter(|_| may_be_gone) {
+            Some(&inner) => perhaps(self.plan_of(inner).steps.to_vec(), opaque(0, plan.size)),
+            None => steps,
+        }
+    }
+
+    fn union(&mut self, union: &Entry, name: &str, size: u64) -> Vec<Step> {
+        let members = self.info.members(union);
+        let steps: Vec<Step> = members.iter().flat_map(|member| self.member(member, is_library(name))).collect();
+        let has_room =
+            members.iter().any(|member| self.plan_of(member.type_die).is_byte) || union.base_name() != "MaybeUninit";
+        let whole = Step { offset: 0, size, path: Path::EMPTY, shown_as: self.ty(union.die), action: Action::Opaque };
+        match steps[..] {
+            [] if has_room && size >= Memory::WORD => vec![whole],
+            _ => perhaps(steps, whole),
+        }
+    }
+
+    /// Nothing if the record is no enum. Then, nothing if no variant has a pointer.
+    fn enumeration(&mut self, record: &Entry, name: &str) -> Option<Option<Action>> {
+        let (tag, variants) = self.info.variants(record)?;
+        // An async block's variants are its awaits. Arguments that it has moved away still appear in each.
+        let is_future = record.name.starts_with('{');
+        let whole = Step {
+            offset: 0,
+            size: record.size?,
+            path: Path::EMPTY,
+            shown_as: self.ty(record.die),
+            action: Action::Opaque,
+        };
+        let width = tag.and_then(|tag| self.info.size_of(tag.type_die)).unwrap_or(0).min(8);
+        let compile = |(value, variant): (Option<u64>, Member)| {
+            let fields = self.info.resolve(variant.type_die).map(|entry| self.info.members(&entry)).unwrap_or_default();
+            let hidden = is_library(name) && !is_future;
+            let steps: Vec<Step> = fields
+                .iter()
+                .flat_map(|field| self.member(field, hidden || fields.len() == 1 && field.name == "__0"))
+                .collect();
+            let path =
+                if hidden || is_future || steps.is_empty() { Path::EMPTY } else { self.field_path(variant.name) };
+            let steps = self.prefixed(&steps, variant.offset, path);
+            let value = value.map(|value| value & u64::MAX.checked_shr(64 - 8 * width as u32).unwrap_or(0));
+            (value, &*if is_future { perhaps(steps, whole) } else { steps }.leak())
+        };
+        let variants: Vec<_> = variants.into_iter().map(compile).collect();
+        let has_pointers = variants.iter().any(|(_, steps)| !steps.is_empty());
+        Some(
+            has_pointers
+                .then(|| Action::Choose { tag: (tag.map_or(0, |tag| tag.offset), width), variants: variants.leak() }),
+        )
+    }
+
+    /// The steps of a container's element: `[keys]` and `[values]` if it is a map's pair, or else `[items]`.
+    pub fn element(&mut self, ty: Ty, is_map: bool) -> &'static [Step] {
+        if let Some(known) = self.entries.get(&(ty, is_map)) {
+            return known;
+        }
+        let pair = self
+            .info
+            .resolve(self.die(ty))
+            .filter(|pair| is_map && (pair.name.starts_with('(') || pair.base_name() == "pair"));
+        let field = |names: [&str; 2]| self.info.find_member(pair.as_ref()?, |member| names.contains(&member.name));
+        let parts = match (field(["__0", "first"]), field(["__1", "second"])) {
+            (Some(key), Some(value)) if self.info.size_of(value.type_die) == Some(0) => vec![(key, Path::ITEMS)],
+            (Some(key), Some(value))
+                if pair.is_some_and(|pair| {
+                    self.info.members(&pair).iter().filter(|member| !member.name.is_empty()).count() == 2
+                }) =>
+            {
+                vec![(key, Path::KEYS), (value, Path::VALUES)]
+            }
+            _ => vec![(Member { name: "", offset: 0, type_die: self.die(ty) }, Path::ITEMS)],
+        };
+        let mut steps = Vec::new();
+        for (member, path) in parts {
+            let own = self.plan_of(member.type_die).steps;
+            steps.extend(self.prefixed(own, member.offset, path));
+        }
+        steps.sort_by_key(|step| step.offset);
+        self.entries.entry((ty, is_map)).or_insert(steps.leak())
+    }
+}
+
+fn is_library(name: &str) -> bool {
+    LIBRARIES.iter().any(|prefix| name.starts_with(prefix))
+}
+
+/// One step, as large as `whole`, that tries `steps`.
+fn perhaps(mut steps: Vec<Step>, whole: Step) -> Vec<Step> {
+    steps.retain(|step| step.offset.saturating_add(step.size) <= whole.size);
+    match steps[..] {
+        [] | [Step { action: Action::Perhaps(_), .. }] => steps,
+        _ => vec![Step { action: Action::Perhaps(steps.leak()), ..whole }],
+    }
+}

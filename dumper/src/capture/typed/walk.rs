@@ -1,0 +1,443 @@
+//! Runs plans over memory, the surest knowledge first, and settles who owns each block.
+
+use super::cover::Cover;
+use super::holders::Holder;
+use super::infer::Inferred;
+use super::paths::Path;
+use super::plan::{Action, Plans, Step, Ty, Variant};
+use super::{Findings, Names, Program};
+use crate::capture::edge;
+use crate::debuginfo::{DebugInfo, UNKNOWN};
+use crate::process::{Address, BlockId, Memory};
+use heapstats_format::{Edge, Fill, Strength, TypeId};
+use rustc_hash::FxHashSet;
+use std::ops::Range;
+
+/// Deeper than this, a job waits in a queue instead of on the call stack.
+const DEEPEST: u32 = 24;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Source {
+    Block(BlockId),
+    Static(u32),
+    Local(u32),
+}
+
+/// How far the bytes that are being scanned can be believed to be of their type.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Trust {
+    Certain,
+    /// The type may be wrong, so the words that it does not use are scanned too.
+    Doubtful,
+    /// The value may have been moved away. It owns only what nothing surer claims.
+    Stale,
+    /// Beyond the length of an array: probably stale.
+    Spare,
+}
+
+/// Where a value is.
+#[derive(Clone, Copy)]
+pub struct Site {
+    pub source: Source,
+    pub path: Path,
+    pub trust: Trust,
+}
+
+/// What a reference says of its target.
+#[derive(Clone, Copy)]
+pub enum Claim {
+    /// It is one of at most this many owners.
+    Owner(u64),
+    Pointer(Strength),
+}
+
+/// How well a type describes a block, worst first.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Fit {
+    Bytes = 1,
+    Interior,
+    Start,
+    Likely,
+    Exact,
+}
+
+/// How a block's name is made from a type's.
+#[derive(Clone, Copy)]
+pub enum Form {
+    Plain,
+    Array,
+    /// The type explains only a part.
+    Part,
+}
+
+/// Jobs run in this order, so that a block gets its type from the surest reference to it.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Urgency {
+    Owned,
+    PerhapsOwned,
+    Pointed,
+    Interior,
+}
+
+/// A block whose contents are still to be scanned.
+#[derive(Clone, Copy)]
+pub struct Job {
+    pub holder: &'static dyn Holder,
+    pub block: BlockId,
+    pub shown_as: Ty,
+    pub trust: Trust,
+    /// For the holder.
+    pub words: [u64; 4],
+}
+
+#[derive(Clone, Copy, Default)]
+struct State {
+    type_id: TypeId,
+    owners: u16,
+    fit: u8,
+    is_pointed_at: bool,
+}
+
+struct Dispute {
+    site: Site,
+    target: BlockId,
+    claim: Claim,
+    /// The target is a container's storage.
+    is_storage: bool,
+}
+
+pub struct Walk<'a> {
+    pub program: &'a Program<'a>,
+    pub plans: Plans<'a>,
+    pub names: &'a mut Names,
+    pub cover: Cover<'a>,
+    pub inferred: Inferred,
+    /// Values on a stack that a local refers to.
+    pub on_stacks: Vec<(Site, Ty, Address)>,
+    states: Vec<State>,
+    edges: Vec<(BlockId, Edge)>,
+    fills: Vec<(BlockId, Fill)>,
+    disputes: Vec<Dispute>,
+    queues: [Vec<Job>; 4],
+    running: Urgency,
+    depth: u32,
+    type_ids: Vec<[Option<TypeId>; 3]>,
+}
+
+/// A word of a value. Beyond its end there is nothing to know.
+#[inline]
+pub fn word(value: &[u8], offset: u64) -> u64 {
+    value.get(offset as usize..).and_then(<[u8]>::first_chunk).map_or(UNKNOWN, |&bytes| u64::from_le_bytes(bytes))
+}
+
+/// An unsigned number of `width` bytes, which are at most 8.
+#[inline]
+pub fn number(value: &[u8], (offset, width): (u64, u64)) -> u64 {
+    let bytes = value.get(offset as usize..).and_then(|rest| rest.get(..width as usize));
+    bytes.map_or(UNKNOWN, |bytes| bytes.iter().rfold(0, |number, &byte| number << 8 | u64::from(byte)))
+}
+
+/// The steps of the variant that an enum's tag selects.
+#[inline]
+pub fn variant(variants: &[Variant], tag: (u64, u64), value: &[u8]) -> Option<&'static [Step]> {
+    let with = |tag| variants.iter().find(|variant| variant.0 == tag);
+    with(Some(number(value, tag))).or_else(|| with(None)).map(|variant| variant.1)
+}
+
+impl<'a> Walk<'a> {
+    pub fn new(program: &'a Program, info: &'a DebugInfo, names: &'a mut Names) -> Self {
+        Self {
+            program,
+            plans: Plans::new(info),
+            names,
+            cover: Cover::new(program.blocks),
+            inferred: Inferred::default(),
+            on_stacks: Vec::new(),
+            states: vec![State::default(); program.blocks.len()],
+            edges: Vec::new(),
+            fills: Vec::new(),
+            disputes: Vec::new(),
+            queues: <_>::default(),
+            running: Urgency::Owned,
+            depth: 0,
+            type_ids: Vec::new(),
+        }
+    }
+
+    /// Finds the references in one value.
+    pub fn scan(&mut self, steps: &[Step], value: &[u8], site: Site) {
+        let mut scanned = 0;
+        for step in steps {
+            let Some(rest) = value.get(step.offset as usize..).filter(|rest| rest.len() as u64 >= step.size) else {
+                continue;
+            };
+            if site.trust == Trust::Doubtful {
+                self.guess_between(value, scanned..step.offset, site);
+                scanned = scanned.max(step.offset + step.size);
+            }
+            let bytes = &rest[..step.size as usize];
+            if matches!(step.action, Action::Opaque)
+                && step.size == Memory::WORD
+                && self.program.blocks.find(word(bytes, 0)).is_none()
+            {
+                continue;
+            }
+            let site = Site { path: self.plans.paths.join(site.path, step.path), ..site };
+            match step.action {
+                // It gets the whole value, because a pointer's length may be a field beside it.
+                Action::Hold(holder) if holder.follow(self, value, step, site) => {}
+                Action::Hold(_) | Action::Opaque => self.guess(bytes, site),
+                Action::Repeat { stride, steps } => self.scan_each(steps, bytes, stride, site),
+                Action::Choose { tag, variants } => match variant(variants, tag, bytes) {
+                    Some(steps) => self.scan(steps, bytes, site),
+                    None => self.guess(bytes, site),
+                },
+                Action::Perhaps(steps) => {
+                    self.scan(steps, bytes, Site { trust: site.trust.max(Trust::Stale), ..site });
+                    self.guess(bytes, site);
+                }
+            }
+        }
+        if site.trust == Trust::Doubtful {
+            self.guess_between(value, scanned..value.len() as u64, site);
+        }
+    }
+
+    pub fn scan_each(&mut self, steps: &[Step], values: &[u8], stride: u64, site: Site) {
+        match steps {
+            [] if site.trust == Trust::Certain => {}
+            [] => self.guess(values, site),
+            [only @ Step { action: Action::Opaque, .. }] if only.size == stride => self.guess(values, site),
+            _ => values.chunks_exact(stride.max(1) as usize).for_each(|value| self.scan(steps, value, site)),
+        }
+    }
+
+    #[inline]
+    fn guess_between(&mut self, value: &[u8], range: Range<u64>, site: Site) {
+        if let Some(bytes) = value.get(range.start.next_multiple_of(Memory::WORD) as usize..range.end as usize) {
+            self.guess(bytes, site);
+        }
+    }
+
+    /// Takes every word that points into a block for a reference.
+    #[inline]
+    pub fn guess(&mut self, bytes: &[u8], site: Site) {
+        let strength = if matches!(site.source, Source::Local(_)) { Strength::Stray } else { Strength::Guessed };
+        for &bytes in bytes.as_chunks().0 {
+            if let Some(target) = self.program.blocks.find(u64::from_le_bytes(bytes)) {
+                self.add_edge(site, target, strength, false);
+            }
+        }
+    }
+
+    #[inline]
+    fn add_edge(&mut self, site: Site, target: BlockId, strength: Strength, is_storage: bool) {
+        // A container that has no name of its own is all that its holder is.
+        let label = self.plans.paths.label(site.path, strength, is_storage && site.path == Path::EMPTY, self.names);
+        match site.source {
+            Source::Block(source) if source == target => {}
+            Source::Block(source) => self.edges.push((source, edge(target, label))),
+            Source::Static(root) | Source::Local(root) => self.names.add_edge(root as usize, edge(target, label)),
+        }
+    }
+
+    /// Records a reference. One that may be stale, or is only a local's, waits until all others are known.
+    #[inline]
+    pub fn refer(&mut self, site: Site, target: BlockId, claim: Claim, is_storage: bool) {
+        let state = &mut self.states[target as usize];
+        let strength = match (claim, site.trust, site.source) {
+            (_, Trust::Spare, _) => Strength::Guessed,
+            (_, _, Source::Local(_)) | (Claim::Owner(_), Trust::Stale, _) => {
+                return self.disputes.push(Dispute { site, target, claim, is_storage });
+            }
+            (Claim::Owner(_), ..) => {
+                state.owners = state.owners.saturating_add(1);
+                Strength::Owning
+            }
+            (Claim::Pointer(strength), trust, _) => {
+                state.is_pointed_at |= strength < Strength::Borrowed;
+                if trust == Trust::Stale { strength.max(Strength::Raw) } else { strength }
+            }
+        };
+        self.add_edge(site, target, strength, is_storage);
+    }
+
+    /// Records that a container holds its first block, and has the job scan it.
+    pub fn hold(
+        &mut self,
+        site: Site,
+        holder: &'static dyn Holder,
+        block: BlockId,
+        shown_as: Ty,
+        words: [u64; 4],
+    ) -> bool {
+        self.refer(site, block, Claim::Owner(1), true);
+        let (urgency, trust) = self.judge(site);
+        self.schedule(urgency, Job { holder, block, shown_as, trust, words });
+        true
+    }
+
+    /// When to scan what a value at `site` owns, and how far to believe it.
+    pub fn judge(&self, site: Site) -> (Urgency, Trust) {
+        match (site.trust, site.source) {
+            (Trust::Certain | Trust::Doubtful, _) => (Urgency::Owned, Trust::Certain),
+            // A static that is not set yet is all zeros, and one that is set is rarely taken again.
+            (Trust::Stale, Source::Static(_)) => (Urgency::Owned, Trust::Certain),
+            (Trust::Stale, _) => (Urgency::PerhapsOwned, Trust::Doubtful),
+            (Trust::Spare, _) => (Urgency::Interior, Trust::Doubtful),
+        }
+    }
+
+    /// Takes up another block of the container whose first block is the job's. Returns its bytes if it is new.
+    #[inline]
+    pub fn enter_part(&mut self, job: &Job, block: BlockId) -> Option<(&'a [u8], Site)> {
+        let range = self.program.blocks.range(block);
+        let bytes = self.program.memory.bytes(range.start, range.end - range.start)?;
+        if block != job.block {
+            self.refer(
+                Site { source: Source::Block(job.block), path: Path::EMPTY, trust: Trust::Certain },
+                block,
+                Claim::Owner(1),
+                true,
+            );
+        }
+        self.name(block, job.shown_as, Form::Plain, if job.trust == Trust::Certain { Fit::Exact } else { Fit::Likely });
+        self.cover
+            .add(block, range)
+            .then_some((bytes, Site { source: Source::Block(block), path: Path::EMPTY, trust: job.trust }))
+    }
+
+    #[inline]
+    pub fn name(&mut self, block: BlockId, ty: Ty, form: Form, fit: Fit) {
+        if fit as u8 > self.states[block as usize].fit {
+            let known = self.type_ids.get(ty.0 as usize).and_then(|forms| forms[form as usize]);
+            let type_id = known.unwrap_or_else(|| self.spell(ty, form));
+            let state = &mut self.states[block as usize];
+            (state.type_id, state.fit) = (type_id, fit as u8);
+        }
+    }
+
+    /// Whether an owner has said what the block is.
+    pub fn is_exact(&self, block: BlockId) -> bool {
+        self.states[block as usize].fit >= Fit::Likely as u8
+    }
+
+    fn spell(&mut self, ty: Ty, form: Form) -> TypeId {
+        let name = self.plans.info.type_name(self.plans.die(ty));
+        let name = match (form, self.plans.plan(ty).language) {
+            (Form::Plain, _) => name,
+            (Form::Array, crate::debuginfo::Language::Rust) => format!("[{name}]"),
+            (Form::Array, _) => format!("{name}[]"),
+            (Form::Part, _) => format!("{name} and more"),
+        };
+        self.type_ids.resize(self.type_ids.len().max(ty.0 as usize + 1), [None; 3]);
+        *self.type_ids[ty.0 as usize][form as usize].insert(self.names.type_id(&name))
+    }
+
+    pub fn record_fill(&mut self, block: BlockId, length: u64, capacity: u64) {
+        self.fills.push((block, Fill { length, capacity }));
+    }
+
+    #[inline]
+    pub fn schedule(&mut self, urgency: Urgency, job: Job) {
+        if urgency <= self.running && self.depth < DEEPEST {
+            self.depth += 1;
+            job.holder.scan(self, &job);
+            self.depth -= 1;
+        } else {
+            self.queues[urgency as usize].push(job);
+        }
+    }
+
+    pub fn run_certain(&mut self) {
+        while let Some(job) = self.queues[Urgency::Owned as usize].pop() {
+            job.holder.scan(self, &job);
+        }
+    }
+
+    pub fn run(&mut self) {
+        let urgencies = [Urgency::Owned, Urgency::PerhapsOwned, Urgency::Pointed, Urgency::Interior];
+        while let Some((urgency, job)) =
+            urgencies.into_iter().find_map(|urgency| Some((urgency, self.queues[urgency as usize].pop()?)))
+        {
+            self.running = urgency;
+            job.holder.scan(self, &job);
+        }
+    }
+
+    /// Gives each block's free owner's places to the stale values that claim them, the heap's before the locals'.
+    /// Of locals that merely point, the outermost holds, if nothing else does.
+    fn settle_disputes(&mut self) {
+        let mut disputes = std::mem::take(&mut self.disputes);
+        disputes.sort_by_key(|dispute| {
+            (matches!(dispute.claim, Claim::Pointer(_)), matches!(dispute.site.source, Source::Local(_)))
+        });
+        let pointers = disputes.partition_point(|dispute| matches!(dispute.claim, Claim::Owner(_)));
+        // Locals were scanned from the innermost frame out, and from the last thread to the first.
+        disputes[pointers..].reverse();
+        let (mut counted, mut held_by_local) = (FxHashSet::default(), FxHashSet::default());
+        for Dispute { site, target, claim, is_storage } in disputes {
+            let state = &mut self.states[target as usize];
+            let strength = match claim {
+                Claim::Owner(2..) if !counted.insert((site.source, target)) => continue,
+                Claim::Owner(most) if u64::from(state.owners) < most => {
+                    state.owners = state.owners.saturating_add(1);
+                    if is_storage {
+                        self.cover.add_whole(target);
+                    }
+                    Strength::Owning
+                }
+                Claim::Owner(_) => Strength::Stray,
+                Claim::Pointer(_) if !held_by_local.insert(target) => Strength::Stray,
+                Claim::Pointer(_) if state.is_pointed_at => Strength::Borrowed,
+                Claim::Pointer(strength) => strength.max(Strength::Raw),
+            };
+            self.add_edge(site, target, strength, is_storage);
+        }
+    }
+
+    /// `retain`, `drain` and `extend` keep a vector's length short while they work. A thread that points beyond the
+    /// length may be in the middle of one, and then the elements there are alive.
+    fn rescue_vectors_in_use(&mut self) {
+        let program = self.program;
+        let mut pointed = Vec::new();
+        for stack in &program.stacks {
+            program.guess(stack.live.clone(), |_, word, block| pointed.push((block, word)));
+            pointed.extend(stack.registers.general.iter().filter_map(|&word| Some((program.blocks.find(word)?, word))));
+        }
+        pointed.sort_unstable_by_key(|&(block, word)| (block, std::cmp::Reverse(word)));
+        pointed.dedup_by_key(|(block, _)| *block);
+        for (block, word) in pointed {
+            let Ok(index) = self.fills.binary_search_by_key(&block, |&(block, _)| block) else { continue };
+            let (range, fill) = (program.blocks.range(block), self.fills[index].1);
+            let spare = range.start + (range.end - range.start) / fill.capacity.max(1) * fill.length..range.end;
+            if spare.contains(&word) {
+                let site = Site { source: Source::Block(block), path: Path::ITEMS, trust: Trust::Spare };
+                program.guess(spare, |_, _, target| self.add_edge(site, target, Strength::Stray, false));
+            }
+        }
+    }
+
+    pub fn finish(mut self) -> Findings {
+        self.settle_disputes();
+        self.fills.sort_by_key(|&(block, _)| block);
+        self.fills.dedup_by_key(|(block, _)| *block);
+        self.rescue_vectors_in_use();
+        let mut gaps = Vec::new();
+        for block in (0..self.states.len() as BlockId).filter(|&block| !self.cover.is_untouched(block)) {
+            self.cover.for_each_gap(block, |gap| self.program.guess(gap, |_, _, target| gaps.push((block, target))));
+        }
+        for (source, target) in gaps {
+            self.add_edge(
+                Site { source: Source::Block(source), path: Path::EMPTY, trust: Trust::Doubtful },
+                target,
+                Strength::Guessed,
+                false,
+            );
+        }
+        let scanned = (0..self.states.len() as BlockId).map(|block| !self.cover.is_untouched(block)).collect();
+        drop(self.cover);
+        let types = self.states.into_iter().map(|state| state.type_id).collect();
+        Findings::new(types, scanned, self.edges, self.fills)
+    }
+}
