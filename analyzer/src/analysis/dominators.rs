@@ -19,8 +19,10 @@ pub struct Dominators {
     pub dominator: Vec<u32>,
 }
 
-pub fn compute(graph: &Graph, leaks: &Leaks) -> (Dominators, Cycle) {
-    let (number_of, mut links) = search(graph, leaks);
+pub fn compute(graph: &Graph, mut search: Search, leaks: &Leaks) -> (Dominators, Cycle) {
+    let leaked = search.number(graph.node_count() as Node, TOP);
+    leaks.orphans.iter().chain(&leaks.cycles).for_each(|&node| search.descend(graph, node, leaked));
+    let Search { number_of, mut links, .. } = { search };
     let backward = sort_edges(graph, leaks, &number_of, &mut links);
     let (reversed, (first, last)) = semidominators(links, backward);
     let cycle = || Cycle::new(first, last, reversed.len(), |number| reversed[reversed.len() - 1 - number as usize][0]);
@@ -31,32 +33,25 @@ pub fn compute(graph: &Graph, leaks: &Leaks) -> (Dominators, Cycle) {
 /// `[ancestor, least]`: at first a node's parent in the search, and its least predecessor so far.
 type Link = [u32; 2];
 
-fn search(graph: &Graph, leaks: &Leaks) -> (Vec<u32>, Vec<Link>) {
-    let nodes = graph.node_count();
-    let mut search = Search {
-        graph,
-        seen: Bits::new(nodes),
-        number_of: raw::zeroed(nodes + 1),
-        links: raw::with_capacity(nodes + 2),
-        stack: Vec::new(),
-    };
-    search.links.push([TOP, TOP]);
-    graph.roots().for_each(|root| search.descend(root, TOP));
-    let leaked = search.number(nodes as Node, TOP);
-    leaks.orphans.iter().chain(&leaks.cycles).for_each(|&node| search.descend(node, leaked));
-    (search.number_of, search.links)
-}
-
-struct Search<'a> {
-    graph: &'a Graph,
-    seen: Bits,
+/// A depth-first search.
+pub struct Search {
+    pub seen: Bits,
     number_of: Vec<u32>,
     links: Vec<Link>,
     /// Nodes to visit, each with the number of the node that pushed it. The last push of a node wins.
     stack: Vec<(Node, u32)>,
 }
 
-impl Search<'_> {
+impl Search {
+    pub fn from_roots(graph: &Graph) -> Self {
+        let nodes = graph.node_count();
+        let (number_of, links) = (raw::zeroed(nodes + 1), raw::with_capacity(nodes + 2));
+        let mut search = Self { seen: Bits::new(nodes), number_of, links, stack: Vec::new() };
+        search.links.push([TOP, TOP]);
+        graph.roots().for_each(|root| search.descend(graph, root, TOP));
+        search
+    }
+
     #[inline]
     fn number(&mut self, node: Node, parent: u32) -> u32 {
         let number = self.links.len() as u32;
@@ -65,14 +60,14 @@ impl Search<'_> {
         number
     }
 
-    fn descend(&mut self, start: Node, parent: u32) {
+    fn descend(&mut self, graph: &Graph, start: Node, parent: u32) {
         self.stack.push((start, parent));
-        let mut tidy_at = self.graph.node_count() / 2 + 1024;
+        let mut tidy_at = graph.node_count() / 2 + 1024;
         while let Some((node, parent)) = self.stack.pop() {
             if let Some([further, .., nearer]) = self.stack.last_chunk::<8>().map(|ahead| ahead.map(|(node, _)| node)) {
-                self.graph.prefetch_offset(further);
+                graph.prefetch_offset(further);
                 if !self.seen.contains(nearer) {
-                    self.graph.prefetch_edges(nearer);
+                    graph.prefetch_edges(nearer);
                 }
             }
             if !self.seen.insert(node) {
@@ -80,9 +75,9 @@ impl Search<'_> {
             }
             let number = self.number(node, parent);
             let pushed = self.stack.len();
-            for &target in self.graph.targets[self.graph.edges(node)].iter().rev() {
+            for &target in graph.targets[graph.edges(node)].iter().rev() {
                 if target & HOLDS_NOTHING == 0 && !self.seen.contains(target) {
-                    self.graph.prefetch_offset(target);
+                    graph.prefetch_offset(target);
                     raw::prefetch(&self.number_of, target as usize);
                     self.stack.push((target, number));
                 }

@@ -4,6 +4,7 @@ use super::sharing::Sharing;
 use super::tree::{Place, Tree};
 use crate::graph::Graph;
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 /// The sets of sharing roots beyond the largest so many are reported as one.
 const MOST_SHARED_SETS: usize = 1000;
@@ -102,6 +103,18 @@ impl Holders {
 }
 
 fn shared_name(graph: &Graph, roots: &[usize], more: bool) -> String {
+    // An async runtime's workers all hold its tasks, through whichever variables they happen to have in scope.
+    let thread = |&index: &usize| {
+        let name = &graph.catalog.roots[index].name;
+        name.strip_prefix("stack of thread ").or_else(|| name.rsplit_once(" (thread ")?.1.strip_suffix(')'))
+    };
+    if let Some(threads) = roots.iter().map(thread).collect::<Option<BTreeSet<_>>>().filter(|_| roots.len() > 3) {
+        return match Vec::from_iter(threads)[..] {
+            [only] => format!("shared by variables of thread {only}"),
+            [first, second] => format!("shared by threads {first} and {second}"),
+            _ => "shared by several threads".into(),
+        };
+    }
     let names: Vec<&str> = roots.iter().take(3).map(|&index| &*graph.catalog.roots[index].name).collect();
     match (&names[..], more) {
         ([], _) => "shared by smaller roots".into(),

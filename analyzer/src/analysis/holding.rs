@@ -4,7 +4,7 @@
 //! strength of the edge that reached it, and how much guessing the flood had needed by then. An edge holds
 //! if it is at least that strong and its source needed no more guessing than its target.
 
-use crate::graph::{Bits, Frontier, Graph, HOLDS_NOTHING, Node, batches, raw, take_front};
+use crate::graph::{Bits, Frontier, Graph, HOLDS_NOTHING, Node, batches, edge_batches, raw};
 use heapstats_format::Strength;
 use rayon::prelude::*;
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,16 +18,39 @@ pub struct Leaks {
     pub cycles: Vec<Node>,
 }
 
-/// Marks the edges that hold nothing with `HOLDS_NOTHING`.
-pub fn resolve(graph: &mut Graph) -> Leaks {
-    let strengths: Vec<u8> = graph.catalog.labels.iter().map(|label| label.strength as u8).collect();
-    let mut flood = Flood::new(graph, &strengths);
+/// Marks the edges that hold nothing with `HOLDS_NOTHING`. If every edge is owning or weak, as in a collected heap,
+/// that takes no flood; and then the leaks are left for `resolve_unreached`.
+pub fn resolve(graph: &mut Graph) -> Option<Leaks> {
+    let strengths = strengths(graph);
+    if strengths.iter().all(|&strength| strength == 0 || strength == WEAK) {
+        let (_, targets, labels) = graph.adjacency_mut();
+        targets.par_chunks_mut(1 << 18).enumerate().filter(|_| strengths.contains(&WEAK)).for_each(
+            |(chunk, targets)| {
+                for (edge, target) in (chunk << 18..).zip(targets) {
+                    *target |= u32::from(strengths[labels.get(edge) as usize] != 0) * HOLDS_NOTHING;
+                }
+            },
+        );
+        return None;
+    }
+    let nothing = Bits::new(graph.node_count());
+    Some(resolve_unreached(graph, &nothing))
+}
+
+/// Leaves the edges of the nodes that are `settled` as they are.
+pub fn resolve_unreached(graph: &mut Graph, settled: &Bits) -> Leaks {
+    let strengths = strengths(graph);
+    let mut flood = Flood::new(graph, &strengths, settled);
     graph.roots().for_each(|root| flood.accept(root, 0));
     flood.run();
     let leaks = flood.find_leaks();
     let ranks = flood.ranks;
-    mark_idle_edges(graph, &strengths, &ranks);
+    mark_idle_edges(graph, &strengths, &ranks, settled);
     leaks
+}
+
+fn strengths(graph: &Graph) -> Vec<u8> {
+    graph.catalog.labels.iter().map(|label| label.strength as u8).collect()
 }
 
 const WEAK: u8 = Strength::Weak as u8;
@@ -50,18 +73,19 @@ struct Flood<'a> {
 }
 
 impl<'a> Flood<'a> {
-    fn new(graph: &'a Graph, strengths: &'a [u8]) -> Self {
+    fn new(graph: &'a Graph, strengths: &'a [u8], settled: &Bits) -> Self {
         let mut ranks = raw::zeroed(graph.node_count());
         ranks.fill(WEAK);
         let strongest = raw::atomic_u8(&mut ranks);
-        batches(graph.targets.len()).into_par_iter().flatten_iter().for_each(|edge| {
-            let strength = strengths[graph.labels.get(edge as usize) as usize];
-            let slot = &strongest[graph.targets[edge as usize] as usize];
+        let nodes = batches(graph.node_count()).into_par_iter().flatten_iter().filter(|&node| !settled.contains(node));
+        nodes.flat_map_iter(|node| graph.edges(node)).for_each(|edge| {
+            let strength = strengths[graph.labels.get(edge) as usize];
+            let slot = &strongest[graph.target(edge) as usize];
             if strength < slot.load(Relaxed) {
                 slot.fetch_min(strength, Relaxed);
             }
         });
-        let (reached, queue) = (Bits::new(graph.node_count()), Frontier::new(graph.node_count()));
+        let (reached, queue) = (settled.clone(), Frontier::new(graph.node_count()));
         Self { graph, strengths, ranks, reached, queue, batch: Vec::new(), waiting: Default::default(), doubt: 0 }
     }
 
@@ -90,22 +114,15 @@ impl<'a> Flood<'a> {
 
     fn drain_queue(&mut self) {
         let (graph, mut batch) = (self.graph, std::mem::take(&mut self.batch));
-        self.queue.take(&mut batch);
-        while !batch.is_empty() {
-            batch.iter().for_each(|&node| graph.prefetch_offset(node));
-            for &node in &batch {
-                graph.prefetch_edges(node);
-                graph.labels.prefetch(graph.edges(node).start);
-            }
+        while graph.take_batch(&mut self.queue, &mut batch) {
             batch.iter().for_each(|&node| graph.edges(node).for_each(|edge| self.follow(edge)));
-            self.queue.take(&mut batch);
         }
         self.batch = batch;
     }
 
     #[inline]
     fn follow(&mut self, edge: usize) {
-        let target = self.graph.targets[edge];
+        let target = self.graph.target(edge);
         if self.reached.contains(target) {
             return;
         }
@@ -151,7 +168,7 @@ impl<'a> Flood<'a> {
             }
             while let Some(node) = stack.pop() {
                 let retains = |&edge: &usize| self.strengths[self.graph.labels.get(edge) as usize] != WEAK;
-                let targets = self.graph.edges(node).filter(retains).map(|edge| self.graph.targets[edge]);
+                let targets = self.graph.edges(node).filter(retains).map(|edge| self.graph.target(edge));
                 stack.extend(targets.filter(|&target| seen.insert(target)));
             }
         }
@@ -159,19 +176,15 @@ impl<'a> Flood<'a> {
     }
 }
 
-fn mark_idle_edges(graph: &mut Graph, strengths: &[u8], ranks: &[u8]) {
-    let (offsets, mut targets, labels) = graph.adjacency_mut();
-    let edges_of = |nodes: &std::ops::Range<Node>| offsets[nodes.start as usize]..offsets[nodes.end as usize];
-    let tasks: Vec<_> = (batches(ranks.len()).into_iter())
-        .map(|nodes| (take_front(&mut targets, edges_of(&nodes).len()), nodes))
-        .collect();
-    tasks.into_par_iter().for_each(|(targets, nodes)| {
-        let first = edges_of(&nodes).start;
-        for node in nodes {
+fn mark_idle_edges(graph: &mut Graph, strengths: &[u8], ranks: &[u8], settled: &Bits) {
+    let (offsets, targets, labels) = graph.adjacency_mut();
+    edge_batches(offsets, targets).into_par_iter().for_each(|(nodes, targets, first)| {
+        for node in nodes.filter(|&node| !settled.contains(node)) {
             let doubt = ranks[node as usize] & !STRENGTH_MASK;
-            for edge in edges_of(&(node..node + 1)) {
-                let target = &mut targets[(edge - first) as usize];
-                let (rank, strength) = (ranks[*target as usize], strengths[labels.get(edge as usize) as usize]);
+            for edge in offsets[node as usize] as usize..offsets[node as usize + 1] as usize {
+                let target = &mut targets[edge - first];
+                let (rank, strength) =
+                    (ranks[(*target & !HOLDS_NOTHING) as usize], strengths[labels.get(edge) as usize]);
                 let idle = (strength > rank & STRENGTH_MASK) | (doubt > rank) | (*target == node);
                 *target |= u32::from(idle) * HOLDS_NOTHING;
             }

@@ -41,7 +41,9 @@ impl Analysis {
         progress.stage("strengths");
         let leaks = holding::resolve(&mut graph);
         progress.stage("dominators");
-        let (dominators, cycle) = dominators::compute(&graph, &leaks);
+        let search = dominators::Search::from_roots(&graph);
+        let leaks = leaks.unwrap_or_else(|| holding::resolve_unreached(&mut graph, &search.seen));
+        let (dominators, cycle) = dominators::compute(&graph, search, &leaks);
         progress.stage("tree");
         let knot = cycle.grow(&graph, &dominators.number_of);
         let mut tree = Tree::new(dominators);

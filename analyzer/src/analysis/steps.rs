@@ -22,8 +22,6 @@ pub const ANY_KEY: Step = 5;
 
 pub struct Steps {
     pub names: Vec<String>,
-    /// By label of the catalog.
-    pub of_label: Vec<Step>,
     by_place: Column,
 }
 
@@ -72,7 +70,7 @@ impl Steps {
         tasks.into_par_iter().for_each(|(mut steps, nodes)| {
             steps.fill(nodes.iter().map(|&node| slots.get(node as usize).map_or(UNNAMED, |slot| slot[1])));
         });
-        Self { names, of_label, by_place }
+        Self { names, by_place }
     }
 
     #[inline]

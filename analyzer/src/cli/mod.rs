@@ -1,5 +1,6 @@
 //! The command line. Each command is a module with its arguments and a `run`.
 
+mod convert;
 mod export;
 mod report;
 pub mod run;
@@ -35,6 +36,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(run::Arguments),
+    Convert(convert::Arguments),
     Export(export::Arguments),
 }
 
@@ -76,6 +78,7 @@ pub fn main() -> ExitCode {
     let done = match cli.command {
         None => report::run(cli.report),
         Some(Command::Run(arguments)) => run::run(arguments),
+        Some(Command::Convert(arguments)) => convert::run(arguments),
         Some(Command::Export(arguments)) => export::run(arguments),
     };
     done.unwrap_or_else(|error| {

@@ -1,5 +1,6 @@
 //! The analysed heap in other tools' formats.
 
+pub mod image;
 mod objects;
 
 use crate::analysis::Analysis;

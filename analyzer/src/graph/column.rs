@@ -48,6 +48,33 @@ impl Column {
         }
     }
 
+    pub fn set(&mut self, index: usize, value: u32) {
+        match self {
+            Self::Empty => {}
+            Self::Bytes(values) => values[index] = value as u8,
+            Self::Halves(values) => values[index] = value as u16,
+            Self::Words(values) => values[index] = value,
+        }
+    }
+
+    /// Makes room for `length` indexes below `limit`, to be pushed.
+    pub fn with_capacity(length: usize, limit: usize) -> Self {
+        match limit {
+            0..=0x100 => Self::Bytes(raw::with_capacity(length)),
+            0x101..=0x1_0000 => Self::Halves(raw::with_capacity(length)),
+            _ => Self::Words(raw::with_capacity(length)),
+        }
+    }
+
+    pub fn extend(&mut self, from: &[u32]) {
+        match self {
+            Self::Empty => *self = Self::Words(from.into()),
+            Self::Bytes(values) => values.extend(from.iter().map(|&value| value as u8)),
+            Self::Halves(values) => values.extend(from.iter().map(|&value| value as u16)),
+            Self::Words(values) => values.extend(from),
+        }
+    }
+
     pub fn push(&mut self, value: u32) {
         match self {
             Self::Empty => *self = Self::Words(vec![value]),

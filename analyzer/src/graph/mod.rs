@@ -13,7 +13,7 @@ pub use column::{Column, ColumnSlice};
 pub use frontier::Frontier;
 pub use ids::Ids;
 
-use heapstats_format::{Catalog, Fill};
+use heapstats_format::{Catalog, Fill, Label, Root};
 use std::ops::Range;
 
 /// An object, or after the last object a root.
@@ -38,6 +38,13 @@ pub struct Objects {
 }
 
 impl Objects {
+    pub fn set_size(&mut self, node: Node, size: u64) {
+        if size >= HUGE.into() {
+            self.huge.insert(self.huge.partition_point(|&(other, _)| other < node), (node, size));
+        }
+        self.sizes[node as usize] = size.min(HUGE.into()) as u32;
+    }
+
     /// What to put in `sizes` for `node`.
     #[inline]
     pub fn narrow_size(node: Node, size: u64, huge: &mut Vec<(Node, u64)>) -> u32 {
@@ -77,23 +84,61 @@ pub struct Graph {
 impl Graph {
     /// Node `n`'s edges are `offsets[n]..offsets[n + 1]` of `targets` and `labels`.
     /// The edges of the catalog's roots are moved behind them.
-    pub fn new(
-        mut catalog: Catalog,
-        objects: Objects,
-        mut offsets: Vec<u32>,
-        mut targets: Vec<u32>,
-        mut labels: Column,
-    ) -> Self {
-        offsets.reserve_exact(catalog.roots.len());
-        targets.reserve_exact(catalog.roots.iter().map(|root| root.edges.len()).sum());
-        for root in &mut catalog.roots {
+    pub fn new(mut catalog: Catalog, objects: Objects, offsets: Vec<u32>, targets: Vec<u32>, labels: Column) -> Self {
+        let roots = std::mem::take(&mut catalog.roots);
+        let mut graph = Self { catalog, objects, offsets, targets, labels };
+        graph.add_roots(roots);
+        graph
+    }
+
+    pub fn add_roots(&mut self, mut roots: Vec<Root>) {
+        self.offsets.reserve_exact(roots.len());
+        self.targets.reserve_exact(roots.iter().map(|root| root.edges.len()).sum());
+        for root in &mut roots {
             for edge in std::mem::take(&mut root.edges) {
-                targets.push(edge.target.0);
-                labels.push(edge.label.0);
+                self.targets.push(edge.target.0);
+                self.labels.push(edge.label.0);
             }
-            offsets.push(targets.len() as u32);
+            self.offsets.push(self.targets.len() as u32);
         }
-        Self { catalog, objects, offsets, targets, labels }
+        self.catalog.roots.append(&mut roots);
+    }
+
+    /// An edge's target, whether it holds it or not.
+    #[inline]
+    pub fn target(&self, edge: usize) -> Node {
+        self.targets[edge] & !HOLDS_NOTHING
+    }
+
+    #[inline]
+    pub fn label(&self, edge: usize) -> &Label {
+        &self.catalog.labels[self.labels.get(edge) as usize]
+    }
+
+    /// Adds to `seen` the seeds, and all that they lead to over the edges that `passes` accepts.
+    pub fn flood(&self, seen: &mut Bits, seeds: impl IntoIterator<Item = Node>, mut passes: impl FnMut(usize) -> bool) {
+        let (mut frontier, mut batch) = (Frontier::new(self.node_count()), Vec::new());
+        seeds.into_iter().filter(|&seed| seen.insert(seed)).for_each(|seed| frontier.push(seed));
+        while self.take_batch(&mut frontier, &mut batch) {
+            batch.iter().flat_map(|&node| self.edges(node)).for_each(|edge| {
+                if !seen.contains(self.target(edge)) && passes(edge) {
+                    seen.insert(self.target(edge));
+                    frontier.push(self.target(edge));
+                }
+            });
+        }
+    }
+
+    /// The frontier's next nodes, with their edges on the way into the cache. Returns whether there are any.
+    #[inline]
+    pub fn take_batch(&self, frontier: &mut Frontier, batch: &mut Vec<Node>) -> bool {
+        frontier.take(batch);
+        batch.iter().for_each(|&node| self.prefetch_offset(node));
+        for &node in &*batch {
+            self.prefetch_edges(node);
+            self.labels.prefetch(self.edges(node).start);
+        }
+        !batch.is_empty()
     }
 
     pub fn object_count(&self) -> usize {
@@ -157,6 +202,15 @@ impl Graph {
 pub fn batches(count: usize) -> Vec<Range<u32>> {
     const BATCH: usize = 1 << 17;
     (0..count).step_by(BATCH).map(|start| start as u32..(start + BATCH).min(count) as u32).collect()
+}
+
+/// Each batch of nodes, with the part of `by_edge` that belongs to its edges and the index of the first of them.
+pub fn edge_batches<'a, T>(offsets: &[u32], mut by_edge: &'a mut [T]) -> Vec<(Range<Node>, &'a mut [T], usize)> {
+    let part = |nodes: Range<Node>| {
+        let edges = offsets[nodes.start as usize] as usize..offsets[nodes.end as usize] as usize;
+        (nodes, take_front(&mut by_edge, edges.len()), edges.start)
+    };
+    batches(offsets.len() - 1).into_iter().map(part).collect()
 }
 
 /// Takes the first `count` items off a slice that is being shared out among tasks.

@@ -5,3 +5,4 @@ mod outputs;
 mod real_programs;
 mod support;
 mod traps;
+mod typed;

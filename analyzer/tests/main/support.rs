@@ -103,10 +103,33 @@ impl Folder {
 
     /// Compiles `fixtures/programs/SOURCE` into `output`.
     pub fn compile(&self, compiler: &str, source: &str, output: &str, flags: &[&str]) {
-        let language: &[&str] = if compiler == "rustc" { &["--edition=2021", "-O"] } else { &["-O2", "-pthread"] };
+        let language: &[&str] =
+            if compiler == "rustc" { &["--edition=2021", "-Copt-level=3"] } else { &["-O2", "-pthread"] };
         succeed(
             self.command(compiler, language).arg(fixture("programs").join(source)).args(["-o", output]).args(flags),
         );
+    }
+
+    /// Compiles `fixtures/programs/SOURCE` into `program`.
+    pub fn build(&self, compiler: &str, source: &str, flags: &[&str]) {
+        self.compile(compiler, source, "program", flags);
+    }
+
+    /// Builds the package `fixtures/NAME`, and returns its program.
+    pub fn build_package(&self, name: &str) -> String {
+        let target = concat!(env!("CARGO_TARGET_TMPDIR"), "/packages");
+        let mut build = self.command(env!("CARGO"), &["build", "--release", "--locked", "--target-dir", target]);
+        succeed(build.current_dir(fixture(name)));
+        format!("{target}/release/{name}")
+    }
+
+    /// Runs a fixture, dumps it, and checks its claims. Returns the report.
+    pub fn weigh(&self, arguments: &[&str]) -> Value {
+        let mut program = self.start(arguments);
+        let dump = program.dump();
+        let report = program.check(&dump);
+        program.finish();
+        report
     }
 
     /// Starts a fixture under `heapstats run`, and reads its claims.
@@ -181,13 +204,13 @@ impl Running<'_> {
     }
 
     /// Compares the claims with a dump: `root NAME BYTES`, `type NAME COUNT`, `path FOLDED-STACK BYTES`,
-    /// `shared BYTES` and `unreachable BYTES`. Returns the report.
+    /// `field STEP BYTES`, `shared BYTES` and `unreachable BYTES`. Returns the report.
     pub fn check(&self, dump: &str) -> Value {
         let (report, folded) =
             (self.folder.report(dump), self.folder.heapstats(&["export", "--format", "folded", dump]));
-        let below = |prefix: &str| {
+        let below = |part: &str| {
             let stacks = folded.lines().map(|line| line.rsplit_once(' ').unwrap());
-            let stacks = stacks.filter(|(stack, _)| format!("{stack};").starts_with(&format!("{prefix};")));
+            let stacks = stacks.filter(|(stack, _)| format!("\n{stack};").contains(part));
             stacks.map(|(_, bytes)| bytes.parse::<u64>().unwrap()).sum()
         };
         let mut wrong = Vec::new();
@@ -200,12 +223,13 @@ impl Running<'_> {
                 }
                 Some(("root", name)) => (named(&report["roots"], name, "retained"), 0),
                 Some(("type", name)) => (named(&report["types"], name, "count"), 0),
-                Some(("path", stack)) => (below(stack), 0),
+                Some(("path", stack)) => (below(&format!("\n{stack};")), 0),
+                Some(("field", name)) => (below(&format!("{name};")), 0),
                 _ => (number(&report[format!("{subject}_bytes")]), RUNTIME_BYTES),
             };
             wrong.extend((got.abs_diff(wanted) > slack).then(|| format!("{claim}: got {got}")));
         }
-        assert!(!self.claims.is_empty() && wrong.is_empty(), "{wrong:#?}\n{folded}");
+        assert!(!self.claims.is_empty() && wrong.is_empty(), "{wrong:#?}\n{folded:.3000}");
         report
     }
 

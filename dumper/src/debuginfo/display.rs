@@ -1,7 +1,9 @@
 //! Names without what nobody writes: standard-library paths, default parameters, and the compiler's own scopes.
 
 const STANDARD: [&str; 5] = ["alloc::", "core::", "std::", "hashbrown::", "__gnu_cxx::"];
-const DEFAULT_ARGUMENTS: [&str; 12] = [
+const DEFAULT_ARGUMENTS: [&str; 14] = [
+    "hashbrown::raw::alloc::",
+    "foldhash::fast::RandomState",
     "alloc::alloc::Global",
     "allocator_api2::",
     "std::hash::random::RandomState",

@@ -271,12 +271,11 @@ impl<'a> Plans<'a> {
             steps.extend(own);
             end = end.max(member.offset.saturating_add(inner.size));
         }
-        plan.tail = members.last().and_then(|last| {
-            let array = info.resolve(last.type_die).filter(|array| {
-                array.tag == DW_TAG_array_type && info.length_of(array).is_none_or(|length| length <= 1)
-            })?;
-            Some((last.offset, self.ty(array.type_die?), self.field_path(last.name)))
-        });
+        plan.tail = members
+            .iter()
+            .rev()
+            .take_while(|last| last.offset >= members[members.len() - 1].offset)
+            .find_map(|last| self.tail(last, plan.language));
         // Virtual bases lie after everything else, where only the most derived class knows.
         if plan.polymorphic {
             let virtual_bases =
@@ -293,6 +292,20 @@ impl<'a> Plans<'a> {
             Some(&inner) => perhaps(self.plan_of(inner).steps.to_vec(), opaque(0, plan.size)),
             None => steps,
         }
+    }
+
+    /// The array that goes on past the end of a struct whose last member this is.
+    fn tail(&mut self, last: &Member, language: Language) -> Option<(u64, Ty, Path)> {
+        let (entry, path) = (self.info.resolve(last.type_die)?, self.field_path(last.name));
+        if entry.is_record() {
+            let (offset, element, inner) = self.plan_of(last.type_die).tail?;
+            return Some((last.offset.checked_add(offset)?, element, self.paths.join(path, inner)));
+        }
+        // Before C99, one element stood for any number.
+        let longest = u64::from(language != Language::Rust);
+        let is_open =
+            entry.tag == DW_TAG_array_type && self.info.length_of(&entry).is_none_or(|length| length <= longest);
+        Some((last.offset, self.ty(entry.type_die.filter(|_| is_open)?), path))
     }
 
     fn union(&mut self, union: &Entry, name: &str, size: u64) -> Vec<Step> {

@@ -4,6 +4,7 @@
 mod btree;
 mod function;
 mod hashbrown;
+mod headed;
 mod linked;
 mod pointer;
 mod red_black;

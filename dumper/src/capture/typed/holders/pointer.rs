@@ -182,6 +182,9 @@ pub fn disguised(plans: &mut Plans, record: &Entry, name: &str) -> Option<Action
         .iter()
         .find(|member| info.resolve(member.type_die).is_some_and(|entry| entry.base_name() == "PhantomData"))?;
     let pointee = *info.parameters(record).first()?;
+    if let Some(action) = super::headed::recognise(plans, record, pointee) {
+        return Some(action);
+    }
     let is_erased = |member: &Member| {
         info.resolve(member.type_die).is_some_and(|entry| ["usize", "*mut ()", "*const ()"].contains(&entry.name))
     };
@@ -296,6 +299,7 @@ impl Pointer {
         let (urgency, trust) = match claim {
             Claim::Owner(_) => walk.judge(site),
             Claim::Pointer(Strength::Borrowed) => (Urgency::Interior, Trust::Doubtful),
+            Claim::Pointer(_) if count.is_none() && is_borne_out(walk, block, ty) => (Urgency::Pointed, Trust::Certain),
             Claim::Pointer(_) => (Urgency::Pointed, Trust::Doubtful),
         };
         let fit = match claim {
@@ -315,7 +319,7 @@ impl Pointer {
         // With no owner left the value has been dropped.
         if owners == 0 {
             walk.cover.add_whole(block);
-        } else if matches!(claim, Claim::Owner(_)) {
+        } else if matches!(claim, Claim::Owner(_)) || trust == Trust::Certain {
             values.schedule(walk, urgency, trust);
         } else {
             values.schedule_if_pointers(walk, urgency);
@@ -331,6 +335,14 @@ impl Values {
             self.schedule(walk, urgency, Trust::Doubtful);
         }
     }
+}
+
+/// Rust copies padding along with a value, so a large one is full of stale words unless its type is believed.
+fn is_borne_out(walk: &mut Walk, block: BlockId, ty: Ty) -> bool {
+    let plan = walk.plans.plan(ty);
+    let is_worth_it = plan.language == Language::Rust && plan.size >= 128 && walk.cover.is_untouched(block);
+    let value = walk.program.memory.bytes(walk.program.blocks.range(block).start, plan.size).filter(|_| is_worth_it);
+    value.and_then(|value| walk.evidence(plan.steps, value)).is_some_and(|pointers| pointers > 0)
 }
 
 fn name_part(walk: &mut Walk, block: BlockId, ty: Ty) {

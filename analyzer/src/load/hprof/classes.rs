@@ -1,0 +1,167 @@
+//! Each class as a type, a size, and the places and labels of its references.
+
+use super::layout::{Fields, Layout};
+use super::records::{Class, File, Id, PRIMITIVES, REFERENCE, width};
+use super::survey::Survey;
+use heapstats_format::{Label, Strength, Type};
+use rustc_hash::FxHashMap;
+
+const DEEPEST: usize = 256;
+/// More than a JVM allows in one object.
+const MOST_FIELDS: usize = 1 << 16;
+/// The fields with which the standard collections link their own parts.
+const LINKS: [&str; 22] = [
+    "table",
+    "next",
+    "prev",
+    "before",
+    "after",
+    "head",
+    "tail",
+    "first",
+    "last",
+    "left",
+    "right",
+    "parent",
+    "root",
+    "elementData",
+    "elements",
+    "array",
+    "items",
+    "queue",
+    "map",
+    "m",
+    "c",
+    "list",
+];
+
+/// Labels that every dump has. The four for what a class refers to follow.
+pub const UNNAMED: u32 = 0;
+pub const ITEMS: u32 = 1;
+pub const PARTS: u32 = 2;
+pub const RELATED: u32 = 3;
+/// Types that every dump has. Those of the arrays of primitives follow.
+pub const UNKNOWN: u32 = 0;
+pub const CLASS: u32 = 1;
+pub const FIRST_PRIMITIVE: u32 = 2;
+
+pub struct Plan {
+    pub type_id: u32,
+    pub size: u64,
+    /// Each reference's offset in an instance's record, and its label.
+    pub references: Vec<(u32, u32)>,
+    /// The label of an array's elements.
+    pub elements: u32,
+}
+
+pub struct Classes {
+    pub plans: FxHashMap<Id, Plan>,
+    pub layout: Layout,
+    pub types: Vec<Type>,
+    pub labels: Vec<Label>,
+    /// The fields of `java.lang.Class`.
+    mirror: Fields,
+}
+
+/// `[[Ljava/lang/String;` as `java.lang.String[][]`.
+pub fn source_name(name: &str) -> String {
+    let element = name.trim_start_matches('[');
+    let primitive = PRIMITIVES.iter().find(|primitive| element.chars().eq([primitive.1])).map(|primitive| primitive.0);
+    let class = element.strip_prefix('L').and_then(|class| class.strip_suffix(';'));
+    let plain = class.or(primitive).filter(|_| element != name).unwrap_or(element);
+    // A lambda's class has its address in its name, which would keep two runs from being compared.
+    let plain = plain.split_once("$$Lambda").map_or(plain.into(), |(outer, _)| format!("{outer}$$Lambda"));
+    plain.replace('/', ".") + &"[]".repeat(name.len() - element.len())
+}
+
+pub fn class_name(file: &File, class: Id) -> String {
+    file.class_names.get(&class).map_or_else(|| format!("class {class:#x}"), |&name| source_name(&file.text(name)))
+}
+
+fn field_label(class: &str, field: &str) -> Label {
+    let part = Label { internal: true, ..Label::new(format!(".{field}"), Strength::Owning) };
+    let is_collection = class.starts_with("java.util.")
+        && !["Optional", "atomic", "logging", "regex"].iter().any(|other| class.contains(other));
+    match field {
+        "referent" | "discovered" if class == "java.lang.ref.Reference" => Label::new(part.name, Strength::Weak),
+        "value" if ["java.lang.String", "java.lang.AbstractStringBuilder"].contains(&class) => part,
+        "key" if is_collection => Label::new("[keys]", Strength::Owning),
+        "value" | "val" if is_collection => Label::new("[values]", Strength::Owning),
+        "item" if is_collection => Label::new("[items]", Strength::Owning),
+        _ => Label { internal: is_collection && LINKS.contains(&field), ..part },
+    }
+}
+
+/// A class and its superclasses, which is the order of the fields in an instance's record.
+pub fn lineage<'a>(by_id: &FxHashMap<Id, &'a Class>, class: Id) -> impl Iterator<Item = &'a Class> {
+    std::iter::successors(by_id.get(&class), |class| by_id.get(&class.related[0])).take(DEEPEST).copied()
+}
+
+fn needs(codes: impl Iterator<Item = u8>) -> Fields {
+    codes.fold([0, 0], |[bytes, count], code| {
+        [bytes + width(code, 0).unwrap_or(0) as u64, count + u64::from(code == REFERENCE)]
+    })
+}
+
+impl Classes {
+    pub fn new(file: &File, survey: &Survey) -> Self {
+        let by_id = survey.classes_by_id();
+        let codes =
+            |class| lineage(&by_id, class).flat_map(|class| &class.fields).take(MOST_FIELDS).map(|&(_, code)| code);
+        let layout = Layout::infer(file, &survey.gaps, |class| by_id.get(&class).map(|_| needs(codes(class))));
+        let mut types = vec![Type::default(), Type::named("java.lang.Class")];
+        types.extend(PRIMITIVES.map(|(name, ..)| Type { name: format!("{name}[]"), generic: true }));
+        let names = ["", "[items]", "[items]", "(superclass)", "(class loader)", "(signers)", "(protection domain)"];
+        let mut labels: Vec<Label> = names.map(|name| Label::new(name, Strength::Owning)).into();
+        labels[PARTS as usize].internal = true;
+        let (mut label_ids, mut own, mut mirror) = (FxHashMap::default(), FxHashMap::default(), [0, 0]);
+        for class in &survey.classes {
+            let name = class_name(file, class.id);
+            let mut intern = |field| {
+                *label_ids.entry(field_label(&name, &file.text(field))).or_insert_with_key(|label| {
+                    labels.push(label.clone());
+                    labels.len() as u32 - 1
+                })
+            };
+            own.insert(
+                class.id,
+                Vec::from_iter(
+                    class
+                        .fields
+                        .iter()
+                        .map(|&(field, code)| (code, if code == REFERENCE { intern(field) } else { UNNAMED })),
+                ),
+            );
+        }
+        let mut plans = FxHashMap::default();
+        for class in &survey.classes {
+            let (name, fields, mut references, mut offset) =
+                (class_name(file, class.id), needs(codes(class.id)), Vec::new(), 0);
+            let is_used = survey.gaps.has_instances(class.id);
+            for &(code, label) in
+                lineage(&by_id, class.id).flat_map(|class| &own[&class.id]).take(if is_used { MOST_FIELDS } else { 0 })
+            {
+                references.extend((code == REFERENCE).then_some((offset, label)));
+                offset += width(code, file.id_size).unwrap_or(0) as u32;
+            }
+            mirror = if name == "java.lang.Class" { fields } else { mirror };
+            let elements = if name.starts_with("java.util.") && name.contains('$') { PARTS } else { ITEMS };
+            let size = layout.observed_instance(fields, class.id, &survey.gaps);
+            plans.insert(class.id, Plan { type_id: types.len() as u32, size, references, elements });
+            types.push(Type { generic: name.starts_with("java.") || name.ends_with(']'), name });
+        }
+        Self { plans, layout, types, labels, mirror }
+    }
+
+    /// A class's own object holds its static fields.
+    pub fn size_of_class(&self, class: &Class) -> u64 {
+        let statics = needs(class.statics.iter().map(|&(_, (code, _))| code));
+        self.layout.instance([0, 1].map(|part| self.mirror[part] + statics[part]))
+    }
+}
+
+#[test]
+fn names_are_as_in_the_source() {
+    let names = ["[[Ljava/lang/String;", "[I", "I", "a/B$$Lambda/0x0001", "int[]"].map(source_name);
+    assert_eq!(names, ["java.lang.String[][]", "int[]", "I", "a.B$$Lambda", "int[]"]);
+}

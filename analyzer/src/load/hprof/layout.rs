@@ -1,0 +1,137 @@
+//! How large objects really are. The file does not say, but ids are addresses, and a heap is packed:
+//! the gap to the next object is nearly always an object's size.
+
+use super::records::{File, Id, width};
+use rustc_hash::FxHashMap;
+
+const SAMPLES: usize = 2000;
+/// Less than the object of a class takes, which is the only thing that a dump leaves out between two others.
+const SURELY_HIDDEN: u64 = 32;
+/// Padding against false sharing.
+const MOST_HIDDEN: u64 = 1024;
+
+#[derive(Clone, Copy)]
+pub enum Shape {
+    Instance(Id),
+    References(u64),
+    /// The bytes of all elements, and of one.
+    Primitives(u64, u64),
+}
+
+impl Shape {
+    #[inline]
+    pub fn primitives(code: u8, length: u32) -> Self {
+        let width = width(code, 0).unwrap_or(0) as u64;
+        Self::Primitives(u64::from(length) * width, width)
+    }
+}
+
+/// What an instance's fields need: the bytes of the primitives, and the number of references.
+pub type Fields = [u64; 2];
+
+#[derive(Default)]
+pub struct Gaps {
+    arrays: Vec<(Shape, u64)>,
+    /// By class: the least gap, how often it was seen, and how many gaps there were.
+    instances: FxHashMap<Id, [u64; 3]>,
+}
+
+impl Gaps {
+    #[inline]
+    pub fn note(&mut self, shape: Shape, gap: u64) {
+        match shape {
+            Shape::Instance(class) => self.add(class, [gap, 1, 1]),
+            _ if self.arrays.len() < SAMPLES => self.arrays.push((shape, gap)),
+            _ => {}
+        }
+    }
+
+    #[inline]
+    fn add(&mut self, class: Id, [gap, times, all]: [u64; 3]) {
+        let known = self.instances.entry(class).or_insert([gap, 0, 0]);
+        let kept = if known[0] <= gap { known[1] } else { 0 };
+        *known = [gap.min(known[0]), kept + if gap <= known[0] { times } else { 0 }, known[2] + all];
+    }
+
+    pub fn has_instances(&self, class: Id) -> bool {
+        self.instances.contains_key(&class)
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.arrays.extend(other.arrays.into_iter().take((4 * SAMPLES).saturating_sub(self.arrays.len())));
+        other.instances.into_iter().for_each(|(class, gaps)| self.add(class, gaps));
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Layout {
+    header: u64,
+    /// Where an array's elements may start.
+    array_header: u64,
+    reference: u64,
+    alignment: u64,
+    /// Whether the gaps bear it out.
+    is_observed: bool,
+}
+
+impl Layout {
+    /// The one that explains most gaps; without evidence, the usual one.
+    pub fn infer(file: &File, gaps: &Gaps, fields: impl Fn(Id) -> Option<Fields>) -> Self {
+        // Android lists the header as fields of `Object`.
+        let (header, array_header) = if file.is_android {
+            (0, 12)
+        } else if file.id_size == 4 {
+            (8, 12)
+        } else {
+            (12, 16)
+        };
+        let usual = Self { header, array_header, reference: 4, alignment: 8, is_observed: false };
+        let mut candidates = vec![usual];
+        for (header, array_header) in [(12, 16), (16, 24), (16, 20), (8, 12)].into_iter().filter(|_| file.id_size == 8)
+        {
+            for (reference, alignment) in [(4, 8), (8, 8), (4, 16), (8, 16), (4, 32), (4, 64)] {
+                candidates.push(Self { header, array_header, reference, alignment, ..usual });
+            }
+        }
+        let instances: Vec<_> =
+            gaps.instances.iter().filter_map(|(&class, &[gap, ..])| Some((fields(class)?, gap))).collect();
+        let score = |layout: &Self| {
+            let arrays = gaps.arrays.iter().filter(|&&(shape, gap)| layout.array(shape) == gap).count();
+            arrays + instances.iter().filter(|&&(fields, gap)| layout.instance(fields) == gap).count()
+        };
+        let is_convincing = |best: &Self| score(best) >= 20.max((gaps.arrays.len() + instances.len()) / 2);
+        candidates
+            .into_iter()
+            .rev()
+            .max_by_key(score)
+            .filter(is_convincing)
+            .map_or(usual, |best| Self { is_observed: true, ..best })
+    }
+
+    pub fn instance(&self, [primitives, references]: Fields) -> u64 {
+        (self.header + primitives + references * self.reference).max(8).next_multiple_of(self.alignment)
+    }
+
+    /// With the fields and the padding that the JVM adds to some classes and does not list.
+    pub fn observed_instance(&self, fields: Fields, class: Id, gaps: &Gaps) -> u64 {
+        let listed = self.instance(fields);
+        match gaps.instances.get(&class).filter(|_| self.is_observed) {
+            Some(&[gap, ..]) if (listed..=listed + SURELY_HIDDEN).contains(&gap) => gap,
+            Some(&[gap, times @ (2..), all]) if (listed..=listed + MOST_HIDDEN).contains(&gap) && 2 * times > all => {
+                gap
+            }
+            _ => listed,
+        }
+    }
+
+    #[inline]
+    pub fn array(&self, shape: Shape) -> u64 {
+        let (bytes, width) = match shape {
+            Shape::References(length) => (length * self.reference, self.reference),
+            Shape::Primitives(bytes, width) => (bytes, width),
+            Shape::Instance(_) => (0, 1),
+        };
+        let start = if width == 8 { self.array_header.next_multiple_of(8) } else { self.array_header };
+        (start + bytes + self.alignment - 1) & !(self.alignment - 1)
+    }
+}

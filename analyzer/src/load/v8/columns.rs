@@ -1,0 +1,121 @@
+//! The `nodes` and `edges` arrays, straight into the graph's columns.
+
+use super::json::Scanner;
+use super::meta::{EdgeKind, MOST_FIELDS, Meta};
+use super::numbers::{Numbers, records};
+use crate::graph::{Ids, Node, Objects, raw, take_front};
+use anyhow::{Context, Result, bail, ensure};
+use heapstats_format::MAX_BYTES;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// The bits of an edge's kind, below its name.
+pub const KIND_BITS: u32 = 3;
+
+pub struct Nodes {
+    pub objects: Objects,
+    pub offsets: Vec<u32>,
+    pub kinds: Vec<u8>,
+    pub names: Vec<u32>,
+    pub states: Vec<u8>,
+}
+
+impl Nodes {
+    pub fn read(scanner: &mut Scanner, meta: &Meta) -> Result<Self> {
+        let ([count, fields], [kind, name, id, size, degree]) = (meta.nodes, meta.node_fields);
+        let (mut sizes, mut names, mut offsets) =
+            (raw::zeroed(count), raw::zeroed(count), raw::zeroed::<u32>(count + 1));
+        let (mut kinds, mut states) = (raw::zeroed::<u8>(count), raw::zeroed::<u8>(count));
+        let (mut words, mut bytes) =
+            ([&mut sizes[..], &mut names[..], &mut offsets[1..]], [&mut kinds[..], &mut states[..]]);
+        let claim = |length| {
+            let first = (count - words[0].len()) as Node;
+            (
+                first,
+                words.each_mut().map(|rest| take_front(rest, length)),
+                bytes.each_mut().map(|rest| take_front(rest, length)),
+            )
+        };
+        let parts = records(
+            scanner,
+            meta.nodes,
+            claim,
+            |(first, [sizes, names, degrees], [kinds, states]), mut numbers: Numbers| {
+                let (mut record, mut ids, mut huge) = ([0; MOST_FIELDS], Vec::with_capacity(sizes.len()), Vec::new());
+                for index in 0..sizes.len() {
+                    numbers.fill(&mut record[..fields])?;
+                    ensure!(
+                        record[kind] < meta.node_kinds.len() as u64 && (record[name] | record[degree]) >> 32 == 0,
+                        "a node is impossible"
+                    );
+                    (kinds[index], names[index], degrees[index]) =
+                        (record[kind] as u8, record[name] as u32, record[degree] as u32);
+                    sizes[index] = Objects::narrow_size(first + index as Node, record[size], &mut huge);
+                    if let Some(state @ 1..) = meta.detachedness.map(|field| record[field] & 3) {
+                        states[index] = state as u8;
+                    }
+                    ids.push(record[id]);
+                }
+                Ok((Ids::pack(first, &ids), huge))
+            },
+        )?;
+        let mut objects = Objects { sizes, ..Objects::default() };
+        for (ids, huge) in parts {
+            objects.ids.append(ids);
+            objects.huge.extend(huge);
+        }
+        ensure!(
+            objects.huge.iter().fold(0u64, |sum, huge| sum.saturating_add(huge.1)) <= MAX_BYTES,
+            "a size is impossible"
+        );
+        for node in 0..count {
+            offsets[node + 1] = offsets[node].checked_add(offsets[node + 1]).context("its edges do not add up")?;
+        }
+        Ok(Self { objects, offsets, kinds, names, states })
+    }
+}
+
+pub struct Edges {
+    pub targets: Vec<u32>,
+    /// At first each edge's name and kind.
+    pub labels: Vec<u32>,
+    /// By string: a bit for each kind of edge that has it for a name.
+    pub used: Vec<u8>,
+}
+
+impl Edges {
+    pub fn read(scanner: &mut Scanner, meta: &Meta) -> Result<Self> {
+        let ([count, fields], [kind, name, target]) = (meta.edges, meta.edge_fields);
+        let (mut targets, mut labels) = (raw::zeroed(count), raw::zeroed(count));
+        // A string takes at least three bytes.
+        let mut used = raw::zeroed((scanner.input.len() / 3).min(1 << (32 - KIND_BITS)));
+        let (marks, mut rest) = (raw::atomic_u8(&mut used), [&mut targets[..], &mut labels[..]]);
+        let claim = |length| rest.each_mut().map(|rest| take_front(rest, length));
+        let [nodes, stride] = meta.nodes.map(|number| number as u64);
+        let lasts = records(scanner, meta.edges, claim, |[targets, labels], mut numbers: Numbers| {
+            let (mut record, mut last) = ([0; MOST_FIELDS], 0);
+            for (to, label) in targets.iter_mut().zip(labels) {
+                // With a constant length the loop is unrolled.
+                if fields == 3 {
+                    numbers.fill(&mut record[..3])?
+                } else {
+                    numbers.fill(&mut record[..fields])?
+                }
+                let Some(&kind) = meta.edge_kinds.get(record[kind] as usize) else {
+                    bail!("an edge is of no known type")
+                };
+                let name = record[name] * u64::from(!matches!(kind, EdgeKind::Element | EdgeKind::Hidden));
+                let Some(mark) = marks.get(name as usize) else { bail!("an edge's name is missing") };
+                if mark.load(Relaxed) >> kind as u8 & 1 == 0 {
+                    mark.fetch_or(1 << kind as u8, Relaxed);
+                    last = last.max(name as usize + 1);
+                }
+                let node = record[target] / stride;
+                ensure!(node < nodes && node * stride == record[target], "an edge leads nowhere");
+                (*to, *label) = (node as u32, (name as u32) << KIND_BITS | kind as u32);
+            }
+            Ok(last)
+        })?;
+        used.truncate(lasts.into_iter().max().unwrap_or(0));
+        Ok(Self { targets, labels, used })
+    }
+}

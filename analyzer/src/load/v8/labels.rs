@@ -1,0 +1,105 @@
+//! Edges' names as labels. Only property and variable names are kept: indexes and the contents of strings are not.
+
+use super::columns::{Edges, KIND_BITS};
+use super::json::Strings;
+use super::meta::EdgeKind::{self, *};
+use crate::graph::{Bits, Ids, edge_batches, raw};
+use anyhow::{Result, ensure};
+use heapstats_format::{Label, Strength};
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+
+/// Labels that every snapshot has. The first is for an edge that would hold, were it not a debugger's or garbage's.
+pub const IGNORED: u32 = 0;
+pub const FROM_ROOT: u32 = 1;
+pub const UNNAMED: u32 = 2;
+const FROM_TABLE: u32 = 3;
+/// The label after an `Internal` or `Hidden` one is the same for a target that is a part of the source.
+const FROM_KEY: u32 = 4;
+
+const IN_FILE: [EdgeKind; 7] = [Context, Element, Property, Internal, Hidden, Shortcut, Weak];
+
+#[derive(Default)]
+struct Table {
+    labels: Vec<Label>,
+    kinds: Vec<EdgeKind>,
+}
+
+impl Table {
+    fn add(&mut self, name: String, kind: EdgeKind) -> u32 {
+        let id = self.labels.len() as u32;
+        let label =
+            Label::new(name, if matches!(kind, Shortcut | Weak | Pair) { Strength::Weak } else { Strength::Owning });
+        let part = matches!(kind, Internal | Hidden).then(|| Label { internal: true, ..label.clone() });
+        self.labels.extend([label].into_iter().chain(part));
+        self.kinds.resize(self.labels.len(), kind);
+        id
+    }
+}
+
+/// The id of the table, if the name is that of a `WeakMap`'s pair.
+fn table_of_pair(name: &str) -> Option<u64> {
+    let (front, id) = name.strip_suffix(')')?.rsplit_once(" pair in WeakMap (table @")?;
+    id.parse().ok().filter(|_| front.contains(" / part of key ("))
+}
+
+/// Replaces the edges' names by labels. Returns those, and the kind of each.
+pub fn assign(
+    edges: &mut Edges,
+    offsets: &[u32],
+    ids: &Ids,
+    is_part: &Bits,
+    strings: &Strings,
+) -> Result<(Vec<Label>, Vec<EdgeKind>)> {
+    ensure!(edges.used.len() <= strings.len().max(1) && strings.len() > 0, "an edge's name is missing");
+    let mut table = Table::default();
+    table.add("(not retaining)".into(), Weak);
+    table.add(String::new(), Element);
+    table.labels[FROM_ROOT as usize].internal = true;
+    table.add(String::new(), Element);
+    table.add("[WeakMap value]".into(), Pair);
+    table.add("[WeakMap value]".into(), Internal);
+    // By string: where its labels start in `listed`, which has one for each kind that it is used with.
+    let (mut starts, mut listed) = (raw::zeroed::<u32>(edges.used.len()), Vec::new());
+    let (mut general, mut pairs) = (FxHashMap::default(), FxHashMap::default());
+    for (string, &used) in (0..).zip(&edges.used).filter(|(_, used)| **used != 0) {
+        starts[string as usize] = listed.len() as u32;
+        let name = strings.get(string);
+        for kind in IN_FILE.into_iter().filter(|&kind| used >> kind as u8 & 1 != 0) {
+            let mut shared = |name: &str| {
+                *general.entry((name.to_owned(), kind as u8)).or_insert_with(|| table.add(name.into(), kind))
+            };
+            listed.push(match (kind, table_of_pair(&name)) {
+                (Context | Property, _) => table.add(format!(".{name}"), kind),
+                (Hidden, _) => shared(""),
+                (Internal, Some(id)) => {
+                    pairs.insert(string, id);
+                    FROM_KEY
+                }
+                _ if kind == Element
+                    || name.starts_with(|c: char| c.is_ascii_digit())
+                    || name.contains("part of key") =>
+                {
+                    shared("[items]")
+                }
+                _ => shared(&format!("({name})")),
+            });
+        }
+    }
+    let (used, targets) = (&edges.used, &edges.targets);
+    edge_batches(offsets, &mut edges.labels).into_par_iter().for_each(|(nodes, labels, first)| {
+        for (edge, slot) in (first..).zip(labels) {
+            let (string, kind) = (*slot >> KIND_BITS, *slot % (1 << KIND_BITS));
+            let earlier = (used[string as usize] & ((1 << kind) - 1)).count_ones();
+            let label = listed[(starts[string as usize] + earlier) as usize];
+            *slot =
+                label + u32::from((kind == Internal as u32 || kind == Hidden as u32) & is_part.contains(targets[edge]));
+            if label == FROM_KEY {
+                let later = offsets[nodes.start as usize..nodes.end as usize]
+                    .partition_point(|&offset| offset as usize <= edge);
+                *slot = if pairs[&string] == ids.get(nodes.start + later as u32 - 1) { FROM_TABLE } else { FROM_KEY };
+            }
+        }
+    });
+    Ok((table.labels, table.kinds))
+}

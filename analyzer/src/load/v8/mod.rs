@@ -1,0 +1,108 @@
+//! V8's `.heapsnapshot`, by the rules of Chrome DevTools.
+//!
+//! `json` finds the arrays and `columns` reads them as `meta` describes. Then `labels` names the edges, `classes` names
+//! the objects, `owners` moves the sizes of internal arrays, and `retention` decides which edges hold.
+
+mod classes;
+mod columns;
+mod json;
+mod labels;
+mod meta;
+mod numbers;
+mod owners;
+mod retention;
+
+use super::Input;
+use crate::graph::{Bits, Column, Graph, Node};
+use anyhow::{Context, Result, bail, ensure};
+use columns::{Edges, Nodes};
+use heapstats_format::{Catalog, Info};
+pub use json::after_preamble;
+use json::{Scanner, Strings};
+use meta::{Meta, NodeKind};
+
+const DAMAGED: &str = "the V8 snapshot is truncated or corrupt (copy it again, or take another)";
+
+/// What the nodes are called.
+struct Names<'a> {
+    meta: Meta,
+    strings: Strings<'a>,
+    /// By node: positions in the meta's kinds and in the strings, and DOM states.
+    kinds: Vec<u8>,
+    names: Vec<u32>,
+    states: Vec<u8>,
+}
+
+impl Names<'_> {
+    #[inline]
+    fn kind(&self, node: Node) -> NodeKind {
+        self.meta.node_kinds[self.kinds[node as usize] as usize].0
+    }
+
+    fn name(&self, node: Node) -> String {
+        self.strings.get(self.names[node as usize])
+    }
+
+    fn is_synthetic(&self, node: Node, name: &str) -> bool {
+        self.kind(node) == NodeKind::Synthetic && self.name(node) == name
+    }
+}
+
+pub fn load(input: &Input) -> Result<Graph> {
+    let (meta, nodes, mut edges, strings) = read(input)?;
+    ensure!(nodes.offsets.last() == Some(&(edges.targets.len() as u32)), "{DAMAGED}: its edges do not add up");
+    ensure!(nodes.names.iter().all(|&name| (name as usize) < strings.len()), "{DAMAGED}: a name is missing");
+    let names = Names { meta, strings, kinds: nodes.kinds, names: nodes.names, states: nodes.states };
+    let objects = nodes.objects;
+    let classes = classes::Table::new(&names);
+    let is_part = Bits::from_fn(names.kinds.len(), |node| classes.is_part(&names, node));
+    let (labels, kinds) =
+        labels::assign(&mut edges, &nodes.offsets, &objects.ids, &is_part, &names.strings).context(DAMAGED)?;
+    let info = Info { source: "v8".into(), program: "JavaScript".into(), ..Info::default() };
+    let catalog = Catalog { info, labels, ..Catalog::default() };
+    let mut graph = Graph::new(catalog, objects, nodes.offsets, edges.targets, Column::Words(edges.labels));
+    let (page, (moves, types)) = rayon::join(
+        || retention::Page::find(&graph, &kinds, &names),
+        || rayon::join(|| owners::find(&graph, &kinds, &names, &classes), || classes.assign(&graph, &kinds, &names)),
+    );
+    (graph.catalog.types, graph.objects.types) = types;
+    owners::move_sizes(&mut graph, moves);
+    page.settle(&mut graph, &kinds, &names);
+    Ok(graph)
+}
+
+fn read(input: &Input) -> Result<(Meta, Nodes, Edges, Strings<'_>)> {
+    let mut scanner = Scanner::new(input);
+    let (mut meta, mut nodes, mut edges, mut strings) = (None, None, None, None);
+    // The arrays cannot be read before their layout is known, so if it comes later they take a second round.
+    for _ in 0..2 {
+        scanner.restart();
+        while let Some(key) = scanner.next_key().context(DAMAGED)? {
+            match (&*key, &meta) {
+                ("snapshot", None) => meta = Some(Meta::new(&scanner.value().context(DAMAGED)?, input.len())?),
+                ("nodes", Some(meta)) if nodes.is_none() => {
+                    nodes = Some(Nodes::read(&mut scanner, meta).context(DAMAGED)?)
+                }
+                ("edges", Some(meta)) if edges.is_none() => {
+                    edges = Some(Edges::read(&mut scanner, meta).context(DAMAGED)?)
+                }
+                ("strings", Some(_)) if strings.is_none() => strings = Some(scanner.strings().context(DAMAGED)?),
+                ("head", None) => {
+                    bail!("it is a .heapprofile, which says who allocated, not who holds; take a heap snapshot")
+                }
+                ("startTime" | "timeDeltas" | "traceEvents", None) => {
+                    bail!("it is a .cpuprofile or a trace, which has no objects; take a heap snapshot")
+                }
+                _ => scanner.skip().context(DAMAGED)?,
+            }
+        }
+        if meta.is_none() || nodes.is_some() && edges.is_some() && strings.is_some() {
+            break;
+        }
+    }
+    match (meta, nodes, edges, strings) {
+        (Some(meta), Some(nodes), Some(edges), Some(strings)) => Ok((meta, nodes, edges, strings)),
+        (None, ..) => bail!("it is JSON, but not a V8 heap snapshot; take one with v8.writeHeapSnapshot() or DevTools"),
+        _ => bail!("{DAMAGED}: its nodes, edges or strings are missing"),
+    }
+}

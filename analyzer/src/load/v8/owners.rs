@@ -1,0 +1,60 @@
+//! V8 keeps an object's elements and properties in arrays of their own. If only one object leads to such an array,
+//! its bytes count as that object's.
+
+use super::Names;
+use super::classes::Table;
+use super::meta::{EdgeKind, NodeKind};
+use crate::graph::{Bits, Graph, Node, batches, raw};
+use rayon::prelude::*;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// Other values are an owner, plus one.
+const NONE: u32 = 0;
+const SEVERAL: u32 = u32::MAX;
+
+/// Each array whose bytes move, and its owner.
+pub fn find(graph: &Graph, kinds: &[EdgeKind], names: &Names, classes: &Table) -> Vec<(Node, Node)> {
+    let count = graph.object_count();
+    // A snapshot with nothing but V8's own roots was taken to look at V8's own objects.
+    if graph.edges(0).all(|edge| names.kind(graph.target(edge)) == NodeKind::Synthetic) {
+        return Vec::new();
+    }
+    let (is_storage, mut owners) = (Bits::from_fn(count, |node| classes.is_storage(names, node)), raw::zeroed(count));
+    let slots = raw::atomic_u32(&mut owners);
+    // Passes an owner on to the node's arrays, and collects those for which that is news.
+    let pass_on = |node: Node, owner: u32, changed: &mut Vec<Node>| {
+        for edge in graph.edges(node).filter(|&edge| is_storage.contains(graph.targets[edge])) {
+            let merged =
+                |known| (known != owner && known != SEVERAL).then_some(if known == NONE { owner } else { SEVERAL });
+            if kinds[graph.labels.get(edge) as usize] != EdgeKind::Weak
+                && slots[graph.targets[edge] as usize].fetch_update(Relaxed, Relaxed, merged).is_ok()
+            {
+                changed.push(graph.targets[edge]);
+            }
+        }
+    };
+    let from_objects = |nodes: std::ops::Range<Node>| {
+        let mut changed = Vec::new();
+        nodes.filter(|&node| !is_storage.contains(node)).for_each(|node| pass_on(node, node + 1, &mut changed));
+        changed
+    };
+    let changed: Vec<Vec<Node>> = batches(count).into_par_iter().map(from_objects).collect();
+    changed.into_par_iter().for_each(|mut changed| {
+        while let Some(node) = changed.pop() {
+            pass_on(node, slots[node as usize].load(Relaxed), &mut changed);
+        }
+    });
+    let owned = (0..)
+        .zip(owners)
+        .filter(|&(_, owner)| owner != NONE && owner != SEVERAL)
+        .map(|(node, owner)| (node, owner - 1));
+    owned.filter(|&(_, owner)| owner != 0 && names.kind(owner) != NodeKind::Synthetic).collect()
+}
+
+pub fn move_sizes(graph: &mut Graph, moves: Vec<(Node, Node)>) {
+    for (array, owner) in moves {
+        let sum = graph.size(array) + graph.size(owner);
+        graph.objects.set_size(array, 0);
+        graph.objects.set_size(owner, sum);
+    }
+}

@@ -1,0 +1,115 @@
+//! Programs that weigh themselves, with debug info in every form in which it is shipped.
+
+use crate::support::*;
+use serde_json::Value;
+
+fn assert_typed(report: &Value, percent: u64) {
+    assert!(number(&report["typed_bytes"]) * 100 >= number(&report["bytes"]) * percent, "{:#}", report["types"]);
+}
+
+#[test]
+fn rust_standard_library() {
+    let folder = Folder::new();
+    let settings: [&[&str]; 4] =
+        [&[], &["-Copt-level=0"], &["-Clto", "-Cdwarf-version=5"], &["-Csplit-debuginfo=packed"]];
+    for flags in settings {
+        folder.build("rustc", "typed.rs", &[&["-g"], flags].concat());
+        let report = folder.weigh(&["./program"]);
+        assert_typed(&report, 99);
+        let roots = report["roots"].as_array().unwrap();
+        let lazy = roots.iter().find(|root| root["name"] == "typed::LAZY").unwrap();
+        assert_eq!(lazy["type"], "LazyLock<Vec<typed::Item>, fn() -> Vec<typed::Item>>");
+        let source = std::fs::read_to_string(fixture("programs/typed.rs")).unwrap();
+        let line = source.lines().position(|line| line.starts_with("static LAZY")).unwrap() + 1;
+        assert!(lazy["location"].as_str().unwrap().ends_with(&format!("typed.rs:{line}")), "{lazy}");
+        assert_eq!(report["spare"][0], serde_json::json!({"path": "typed::ROOMY → Vec<u64>", "bytes": 800_000}));
+        assert_eq!(report["suspects"][0]["kind"], "cycles");
+    }
+}
+
+#[test]
+fn other_people_s_containers_and_tokio_tasks() {
+    let folder = Folder::new();
+    assert_typed(&folder.weigh(&[&folder.build_package("crates")]), 85);
+}
+
+#[test]
+fn cpp_standard_library() {
+    let folder = Folder::new();
+    let settings: [(&str, &[&str]); 6] = [
+        ("g++", &[]),
+        ("g++", &["-O0", "-gdwarf-4", "-fdebug-types-section"]),
+        ("g++", &["-flto", "-no-pie"]),
+        ("g++", &["-gsplit-dwarf"]),
+        ("clang++", &[]),
+        ("clang++", &["-gsplit-dwarf", "-gdwarf-4"]),
+    ];
+    for (compiler, flags) in settings {
+        folder.build(compiler, "typed.cpp", &[&["-g", "-std=c++17"], flags].concat());
+        assert_typed(&folder.weigh(&["./program"]), 90);
+    }
+}
+
+#[test]
+fn c_with_its_debug_info_anywhere() {
+    let folder = Folder::new();
+    let split = "objcopy --only-keep-debug program kept; strip program; mkdir -p far";
+    let scripts = [
+        "true".into(),
+        "objcopy --compress-debug-sections=zlib program".into(),
+        "objcopy --compress-debug-sections=zstd program".into(),
+        "cp program other; dwz -m common program other".into(),
+        format!("{split}; objcopy --add-gnu-debuglink=kept program"),
+        format!("{split}; mkdir -p far/.build-id/01; mv kept far/.build-id/01/23456789.debug"),
+    ];
+    for script in scripts {
+        folder.build("gcc", "typed.c", &["-g", "-Wl,--build-id=0x0123456789"]);
+        folder.run("sh", &["-ec", &script]);
+        assert_eq!(folder.weigh(&["--debug-dir", "far", "./program"])["notes"], serde_json::json!([]), "{script}");
+    }
+}
+
+#[test]
+fn a_program_that_is_replaced_while_it_runs() {
+    let folder = Folder::new();
+    folder.build("clang", "typed.c", &["-g"]);
+    let mut program = folder.start(&["./program"]);
+    folder.run("sh", &["-c", "rm program; cp /bin/true program"]);
+    let dump = program.dump();
+    program.check(&dump);
+}
+
+#[test]
+fn missing_debug_info_is_named() {
+    let folder = Folder::new();
+    let cases = [
+        ("gcc", "typed.c", "-g0", "no debug info"),
+        ("rustc", "typed.rs", "-Cdebuginfo=0", "no debug info"),
+        ("rustc", "typed.rs", "-Cdebuginfo=line-tables-only", "only line tables"),
+    ];
+    for (compiler, source, flag, expected) in cases {
+        folder.build(compiler, source, &[flag]);
+        let notes = folder.report(&folder.start(&["./program"]).dump())["notes"].to_string();
+        assert!(notes.contains(expected) && notes.contains("debug = true"), "{notes}");
+    }
+}
+
+#[test]
+fn broken_debug_info_never_costs_the_dump() {
+    use object::{Object, ObjectSection};
+    let folder = Folder::new();
+    folder.build("g++", "typed.cpp", &["-g", "-std=c++17"]);
+    let (intact, bytes) =
+        (std::fs::read(folder.join("program")).unwrap(), folder.weigh(&["./program"])["bytes"].clone());
+    for (seed, name) in (0..24).zip([".debug_info", ".debug_abbrev", ".debug_info", ".debug_str"].into_iter().cycle()) {
+        let section = object::File::parse(&*intact).unwrap().section_by_name(name).unwrap().file_range().unwrap();
+        let (mut random, mut broken) = (fastrand::Rng::with_seed(seed), intact.clone());
+        (0..1 << (seed / 2)).for_each(|_| broken[(section.0 + random.u64(..section.1)) as usize] = random.u8(..));
+        folder.write("broken", broken);
+        // Another process writes the copy, so that no thread here has it open while it starts.
+        folder.run("install", &["broken", "program"]);
+        let mut program = folder.start(&["./program"]);
+        assert_eq!(folder.report(&program.dump())["bytes"], bytes, "seed {seed}");
+        program.finish();
+    }
+}

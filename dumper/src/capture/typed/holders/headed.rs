@@ -1,0 +1,49 @@
+//! A generic Rust struct that is one pointer to a header, behind which its elements lie.
+
+use super::super::plan::{Action, Plans, Step, Ty};
+use super::super::walk::{Fit, Form, Job, Site, Trust, Urgency, Walk, number, word};
+use super::values::{Extent, Values};
+use super::{Holder, hold};
+use crate::debuginfo::{Die, Entry};
+
+struct Headed {
+    /// Where the elements start.
+    offset: u64,
+    /// The offset and width of the header's length.
+    length: (u64, u64),
+    element: Ty,
+}
+
+pub fn recognise(plans: &mut Plans, record: &Entry, element: Die) -> Option<Action> {
+    let info = plans.info;
+    let pointer = info.find_member(record, |member| info.pointee(member.type_die).is_some())?;
+    let header = info.resolve(info.pointee(pointer.type_die)?).filter(|header| !header.name.contains('<'))?;
+    let length = info.members(&header).into_iter().find(|member| ["len", "length"].contains(&member.name))?;
+    hold(Headed {
+        offset: header.size?.next_multiple_of(info.alignment_of(element)),
+        length: (length.offset, info.size_of(length.type_die)?.min(8)),
+        element: plans.ty(element),
+    })
+}
+
+impl Holder for Headed {
+    fn follow(&'static self, walk: &mut Walk, outer: &[u8], step: &Step, site: Site) -> bool {
+        let (start, blocks) = (word(outer, step.offset), walk.program.blocks);
+        let block = blocks
+            .find(start)
+            .filter(|&block| blocks.range(block).start == start && blocks.range(block).end - start >= self.offset);
+        block.is_some_and(|block| walk.hold(site, self, block, step.shown_as, [start, 0, 0, 0]))
+    }
+
+    fn scan(&'static self, walk: &mut Walk, job: &Job) {
+        let length = walk.program.memory.bytes(job.words[0], self.offset).map(|header| number(header, self.length));
+        walk.name(job.block, job.shown_as, Form::Plain, Fit::Likely);
+        let values = Values {
+            block: job.block,
+            address: job.words[0] + self.offset,
+            ty: self.element,
+            extent: Extent::Filling(length),
+        };
+        values.schedule(walk, Urgency::Pointed, Trust::Doubtful);
+    }
+}
