@@ -1,10 +1,12 @@
 //! heapstats says what is holding a program's memory.
 //!
 //! This crate is the `heapstats` command. Data flows through its modules in one direction:
-//! `load` → `graph` → `analysis` → `summary` → `report` and `export`, driven by `cli`.
+//! `load` → `graph` → `analysis` → `summary` → `compare` → `report`, `export` and `explorer`, driven by `cli`.
 
 mod analysis;
 mod cli;
+mod compare;
+mod explorer;
 mod export;
 mod graph;
 #[cfg(target_os = "linux")]
@@ -14,7 +16,6 @@ mod output;
 mod progress;
 mod report;
 mod summary;
-mod timeline;
 mod words;
 
 pub use cli::main;

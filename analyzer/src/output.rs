@@ -63,3 +63,31 @@ pub fn write_with_mode(path: &Path, _mode: u32, fill: impl FnOnce(&mut dyn Write
 pub fn create_folder(folder: &Path) -> Result<()> {
     fs::create_dir_all(folder).with_context(|| format!("cannot create {} (choose another folder)", folder.display()))
 }
+
+/// The folder that a command writes its pictures into, as `name.tag.extension`.
+pub struct Folder<'a> {
+    path: &'a Path,
+    tag: &'a str,
+    written: Vec<String>,
+}
+
+impl<'a> Folder<'a> {
+    pub fn create(path: &'a Path, tag: &'a str) -> Result<Self> {
+        create_folder(path).map(|()| Self { path, tag, written: Vec::new() })
+    }
+
+    pub fn write(
+        &mut self,
+        name: &str,
+        extension: &str,
+        fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> Result<()> {
+        let path = self.path.join(format!("{name}.{}.{extension}", self.tag));
+        self.written.push(path.strip_prefix(".").unwrap_or(&path).display().to_string());
+        write_file(&path, |out| Ok(fill(out)?))
+    }
+
+    pub fn announce(self) {
+        advise(format_args!("wrote {}", self.written.join(", ")));
+    }
+}

@@ -18,6 +18,26 @@ pub fn bytes(count: u64) -> String {
     format!("{value:.1} PiB")
 }
 
+/// `+3.0 KiB`, `-12 B`.
+pub fn signed_bytes(change: i64) -> String {
+    format!("{}{}", sign(change), bytes(change.unsigned_abs()))
+}
+
+pub fn signed_count(change: i64) -> String {
+    format!("{}{}", sign(change), count(change.unsigned_abs()))
+}
+
+fn sign(change: i64) -> &'static str {
+    ["-", "", "+"][(change.signum() + 1) as usize]
+}
+
+/// `45 s`, `12 min`, `3.5 h`.
+pub fn duration(seconds: f64) -> String {
+    let units = [(86_400.0, "days"), (3600.0, "h"), (60.0, "min")];
+    let (scale, unit) = units.into_iter().find(|&(scale, _)| seconds >= 2.0 * scale).unwrap_or((1.0, "s"));
+    format!("{} {unit}", (seconds / scale * 10.0).round() / 10.0)
+}
+
 /// With thousands separators.
 pub fn count(count: u64) -> String {
     let digits = count.to_string();
@@ -64,6 +84,39 @@ pub fn without_modules(name: &str) -> Cow<'_, str> {
         regex::Regex::new(r"\b(?:[A-Za-z_][A-Za-z0-9_]*::|[a-z][a-z0-9_]*\.)+([A-Za-z_])").unwrap()
     });
     MODULE.replace_all(name, "$1")
+}
+
+/// The names that a user means by `wanted`: that one exactly, or else those that lack only modules, or a thread.
+pub fn meant<'a>(
+    wanted: &str,
+    names: impl Iterator<Item = &'a str> + Clone,
+    noun: &str,
+) -> anyhow::Result<Vec<&'a str>> {
+    let ends_as =
+        |name: &str| name.strip_suffix(wanted).is_some_and(|rest| rest.is_empty() || rest.ends_with([':', '.', '$']));
+    let is_short_for = |name: &str| {
+        let bare = name.rsplit_once(" (").filter(|_| name.ends_with(')')).map_or(name, |(bare, _)| bare);
+        ends_as(name) || ends_as(bare) || without_modules(name) == wanted
+    };
+    let mut found: Vec<&str> = names.clone().filter(|&name| name == wanted).collect();
+    if found.is_empty() && !wanted.is_empty() {
+        found = names.clone().filter(|name| is_short_for(name)).collect();
+    }
+    if found.is_empty() {
+        let lower = wanted.to_lowercase();
+        let near: Vec<_> = names
+            .filter(|name| name.to_lowercase().contains(&lower))
+            .take(5)
+            .map(|name| shorten(name, 100, "…"))
+            .collect();
+        let advice = if near.is_empty() {
+            "`heapstats DUMP --json` lists them all".into()
+        } else {
+            format!("try one of: {}", near.join("; "))
+        };
+        anyhow::bail!("no {noun} is called `{wanted}`; {advice}");
+    }
+    Ok(found)
 }
 
 #[test]

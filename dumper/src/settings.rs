@@ -1,10 +1,14 @@
-//! Which signal dumps, and where to. The environment overrides the code, so that an operator needs no rebuild.
+//! What causes a dump, and where it goes. The environment overrides the code, so that an operator needs no rebuild.
 
+use crate::snapshot::schedule::{self, Schedule};
 use crate::snapshot::{self, handler};
 use crate::{Error, tracker};
+use heapstats_format::units::{parse_duration, parse_size};
 use std::ffi::{CStr, OsStr, c_int};
+use std::num::NonZeroU32;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 /// A signal that can ask for a dump. Parses from `HUP`, `SIGUSR2`, `RTMIN+3` or a number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,7 +82,8 @@ impl std::fmt::Display for Signal {
     }
 }
 
-/// Settings other than the defaults. `HEAPSTATS_SIGNAL`, `HEAPSTATS_DIR` and `HEAPSTATS_DEBUG_DIR` override them.
+/// Settings other than the defaults. A variable overrides each: `HEAPSTATS_SIGNAL`, `HEAPSTATS_DIR`,
+/// `HEAPSTATS_DEBUG_DIR`, `HEAPSTATS_EVERY`, `HEAPSTATS_ABOVE`, `HEAPSTATS_KEEP`.
 ///
 /// ```no_run
 /// use heapstats_dumper::{Config, Signal};
@@ -92,6 +97,8 @@ pub struct Config {
     signal: Option<Signal>,
     dir: Option<PathBuf>,
     debug_dir: Option<PathBuf>,
+    schedule: Schedule,
+    keep: Option<NonZeroU32>,
 }
 
 impl Config {
@@ -115,14 +122,32 @@ impl Config {
         Self { debug_dir: Some(dir.into()), ..self }
     }
 
+    /// Makes `install` start a thread that dumps at this interval.
+    pub fn every(self, interval: Duration) -> Self {
+        Self { schedule: Schedule { every: Some(interval), ..self.schedule }, ..self }
+    }
+
+    /// Makes `install` start a thread that dumps when resident memory passes `bytes`, and at each further quarter.
+    pub fn above(self, bytes: u64) -> Self {
+        Self { schedule: Schedule { above: Some(bytes), ..self.schedule }, ..self }
+    }
+
+    /// Deletes all but this many of the newest dumps that this process has written. 0 keeps all.
+    pub fn keep(self, dumps: u32) -> Self {
+        Self { keep: NonZeroU32::new(dumps), ..self }
+    }
+
     /// Like [`install`](crate::install).
     pub fn install(self) -> Result<(), Error> {
         let signal = match std::env::var("HEAPSTATS_SIGNAL").ok().filter(|name| !name.is_empty()) {
             Some(name) => name.parse()?,
             None => self.signal.or(handler::signal().map(Signal)).unwrap_or(Signal::HUP),
         };
+        let every = parsed("HEAPSTATS_EVERY", parse_duration)?.or(self.schedule.every);
+        let above = parsed("HEAPSTATS_ABOVE", parse_size)?.or(self.schedule.above);
         snapshot::set_folders(Box::leak(Box::new(self.folders()?)));
         handler::install(signal.0, libc::sigaction);
+        schedule::start(Schedule { every, above });
         Ok(())
     }
 
@@ -134,6 +159,9 @@ impl Config {
     fn folders(&self) -> Result<Folders, Error> {
         tracker::check_active()?;
         let mut folders = snapshot::folders().cloned().unwrap_or(Folders::EMPTY);
+        if let Some(keep) = parsed("HEAPSTATS_KEEP", parse_count)?.or(self.keep) {
+            folders.keep = Some((keep, folders.keep.map_or_else(SystemTime::now, |(_, since)| since)));
+        }
         let chosen = |variable, ours: &Option<PathBuf>| {
             std::env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from).or(ours.clone())
         };
@@ -157,15 +185,38 @@ impl Config {
 pub(crate) struct Folders {
     pub dumps: FixedPath,
     pub debug: FixedPath,
+    /// How many dumps stay, and since when they have been this process's: an earlier one may have had its id.
+    pub keep: Option<(NonZeroU32, SystemTime)>,
 }
 
 impl Folders {
-    pub const EMPTY: Self = Self { dumps: FixedPath::EMPTY, debug: FixedPath::EMPTY };
+    pub const EMPTY: Self = Self { dumps: FixedPath::EMPTY, debug: FixedPath::EMPTY, keep: None };
 
     pub fn from_environment() -> Self {
         let path = |name| variable(name).and_then(FixedPath::new).unwrap_or(FixedPath::EMPTY);
-        Self { dumps: path(c"HEAPSTATS_DIR"), debug: path(c"HEAPSTATS_DEBUG_DIR") }
+        let keep = early(c"HEAPSTATS_KEEP", parse_count).map(|keep| (keep, SystemTime::now()));
+        Self { dumps: path(c"HEAPSTATS_DIR"), debug: path(c"HEAPSTATS_DEBUG_DIR"), keep }
     }
+}
+
+type Parser<T> = fn(&str) -> Result<T, &'static str>;
+
+fn parse_count(text: &str) -> Result<NonZeroU32, &'static str> {
+    text.parse().map_err(|_| "write a number of dumps, 1 or more")
+}
+
+fn parsed<T>(name: &str, parse: Parser<T>) -> Result<Option<T>, Error> {
+    let text = std::env::var(name).ok().filter(|text| !text.is_empty());
+    text.map(|text| parse(&text).map_err(|advice| Error(format!("{name} is {text:?}; {advice}")))).transpose()
+}
+
+/// Like `parsed`, for a library's constructor. `heapstats run` has checked the value.
+fn early<T>(name: &CStr, parse: Parser<T>) -> Option<T> {
+    parse(str::from_utf8(variable(name)?).ok()?).ok()
+}
+
+pub(crate) fn schedule_from_environment() -> Schedule {
+    Schedule { every: early(c"HEAPSTATS_EVERY", parse_duration), above: early(c"HEAPSTATS_ABOVE", parse_size) }
 }
 
 /// An environment variable, read without allocating. Only for a library's constructor, when there is one thread.

@@ -28,6 +28,8 @@ mod error;
 mod model;
 mod reader;
 mod section;
+#[doc(hidden)]
+pub mod units;
 mod wire;
 mod writer;
 

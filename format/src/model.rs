@@ -134,6 +134,11 @@ pub struct Info {
 }
 
 impl Info {
+    /// Whether a collector frees what is unreachable, so that it is garbage and no leak.
+    pub fn is_collected(&self) -> bool {
+        self.figure(figure::COLLECTED) == Some(1)
+    }
+
     /// The measurement called `name`.
     pub fn figure(&self, name: &str) -> Option<u64> {
         self.figures.iter().find(|(key, _)| key == name).map(|&(_, value)| value)
@@ -142,6 +147,8 @@ impl Info {
 
 /// Names in [`Info::figures`].
 pub mod figure {
+    /// 1 if the heap has a garbage collector.
+    pub const COLLECTED: &str = "collected";
     /// The process's resident bytes.
     pub const RESIDENT: &str = "resident";
     /// Resident bytes of the allocator's mappings: live blocks, their overhead, and free memory.

@@ -9,6 +9,8 @@ use std::collections::BTreeSet;
 /// The sets of sharing roots beyond the largest so many are reported as one.
 const MOST_SHARED_SETS: usize = 1000;
 pub const UNREACHABLE: &str = "unreachable";
+/// How the name of every shared holder starts.
+pub const SHARED: &str = "shared by ";
 
 #[derive(Debug, PartialEq)]
 pub enum Kind {

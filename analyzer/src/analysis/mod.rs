@@ -15,11 +15,13 @@ pub mod suspects;
 mod tests;
 pub mod tree;
 pub mod types;
+pub mod why;
 
-use crate::graph::Graph;
+use crate::graph::{Graph, Node};
 use crate::progress::Progress;
 use holders::Holders;
 use paths::{FrameId, Paths, Sources};
+use rayon::prelude::*;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use steps::Steps;
@@ -78,6 +80,23 @@ impl Analysis {
     /// The id that its program gave the object at `place`.
     pub fn id(&self, place: Place) -> u64 {
         self.graph.objects.ids.get(self.tree.node[place as usize])
+    }
+
+    /// The object with that id, or in a heap whose ids are addresses the one around it.
+    pub fn find(&self, id: u64) -> Option<Node> {
+        let (graph, objects) = (&self.graph, || (0..self.graph.object_count() as Node).into_par_iter());
+        let around =
+            |&node: &Node| id.checked_sub(graph.objects.ids.get(node)).is_some_and(|offset| offset < graph.size(node));
+        let exact = objects().find_first(|&node| graph.objects.ids.get(node) == id);
+        exact.or_else(|| (!graph.catalog.info.is_collected()).then(|| objects().find_first(around))?)
+    }
+
+    /// A root's name, or an object's type.
+    pub fn name_of(&self, node: Node) -> &str {
+        match (node as usize).checked_sub(self.graph.object_count()) {
+            Some(root) => &self.graph.catalog.roots[root].name,
+            None => &self.types.at(self.tree.place_of[node as usize]).short_name,
+        }
     }
 
     pub fn frame_of(&self, place: Place) -> FrameId {

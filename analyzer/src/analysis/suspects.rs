@@ -40,7 +40,7 @@ pub fn find(analysis: &Analysis) -> Vec<Suspect> {
         let frame = &frames[top as usize];
         if analysis.holders.list[frame.subject as usize].kind != Kind::Unreachable {
             accumulations(frames, top, threshold(HELD_PERCENT), &mut suspects);
-        } else if frame.bytes >= threshold(WASTED_PERCENT) {
+        } else if frame.bytes >= threshold(WASTED_PERCENT) && !analysis.graph.catalog.info.is_collected() {
             let (id, largest) = (frame.children[0], &frames[frame.children[0] as usize]);
             let finding = if largest.step == CYCLE { Finding::LeakedCycles } else { Finding::Leak };
             suspects.push(Suspect { finding, frame: id, bytes: frame.bytes, count: largest.count });

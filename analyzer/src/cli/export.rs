@@ -2,7 +2,8 @@ use super::Effort;
 use crate::export::{self, Format};
 use crate::output;
 use crate::summary::filter::Filter;
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -25,6 +26,8 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
+    let to_terminal = arguments.output.is_none() && std::io::stdout().is_terminal();
+    ensure!(!(to_terminal && arguments.format == Format::Pprof), "a pprof profile is not text; name a file with -o");
     let analysis = arguments.effort.analyse(&arguments.dump, &arguments.effort.start(1)?)?;
     output::write(arguments.output.as_deref(), |out| {
         export::write(out, arguments.format, &analysis, &arguments.filter)

@@ -1,26 +1,36 @@
 //! The command line. Each command is a module with its arguments and a `run`.
 
+mod check;
 mod convert;
+mod diff;
 mod export;
 mod report;
 pub mod run;
+mod view;
+mod why;
 
 use crate::analysis::Analysis;
 use crate::progress::Progress;
+use crate::summary::Summary;
+use crate::summary::filter::Filter;
 use crate::{load, output};
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 use std::num::NonZeroU16;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+const LONG_SERIES: usize = 4;
 const EXAMPLES: &str = "\
 Examples:
   heapstats run -- ./server &          start a program, ready to dump
   kill -HUP $!                         it writes heap.dump.<pid>.1, and links dump.bin to it
   heapstats dump.bin                   the report, a flamegraph and hp2ps profiles
   heapstats heap.dump.4211.* -o plots  a timeline, reported on its last dump
-  heapstats export --format objects dump.bin > objects.csv";
+  heapstats diff old.bin new.bin       what grew
+  heapstats why dump.bin Session       what keeps a type alive
+  heapstats view dump.bin              explore it in a browser
+  heapstats app.heapsnapshot           V8 snapshots and Java .hprof files work everywhere too";
 
 /// Says what is holding a program's memory: retained sizes by variable, field and type
 #[derive(Parser)]
@@ -36,6 +46,10 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(run::Arguments),
+    Diff(diff::Arguments),
+    Why(why::Arguments),
+    View(view::Arguments),
+    Check(check::Arguments),
     Convert(convert::Arguments),
     Export(export::Arguments),
 }
@@ -70,6 +84,18 @@ impl Effort {
         progress.stage("reports");
         Ok(analysis)
     }
+
+    /// Only one dump is in memory at a time. Of a long series only the paths that can be drawn are kept.
+    fn summarise(&self, dumps: &[PathBuf], filter: &Filter, progress: &Progress) -> Result<Vec<Summary>> {
+        let summarise = |dump: &PathBuf| {
+            let mut summary = Summary::new(&self.analyse(dump, progress)?, dump, filter);
+            if dumps.len() > LONG_SERIES && filter.focus.is_none() {
+                summary.outline = summary.outline.drawable();
+            }
+            Ok(summary)
+        };
+        dumps.iter().map(summarise).collect()
+    }
 }
 
 /// Runs the `heapstats` command with this process's arguments.
@@ -78,6 +104,10 @@ pub fn main() -> ExitCode {
     let done = match cli.command {
         None => report::run(cli.report),
         Some(Command::Run(arguments)) => run::run(arguments),
+        Some(Command::Diff(arguments)) => diff::run(arguments),
+        Some(Command::Why(arguments)) => why::run(arguments),
+        Some(Command::View(arguments)) => view::run(arguments),
+        Some(Command::Check(arguments)) => check::run(arguments),
         Some(Command::Convert(arguments)) => convert::run(arguments),
         Some(Command::Export(arguments)) => export::run(arguments),
     };

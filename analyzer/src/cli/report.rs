@@ -1,14 +1,12 @@
 //! `heapstats DUMP…`: the report and its pictures.
 
 use super::Effort;
-use crate::output;
-use crate::report::{flamegraph, hp, json, text};
-use crate::summary::Summary;
+use crate::compare::timeline::Timeline;
+use crate::output::{self, Folder};
+use crate::report::{chart, flamegraph, hp, json, text};
 use crate::summary::filter::Filter;
-use crate::timeline::Timeline;
 use anyhow::Result;
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 #[derive(clap::Args)]
@@ -30,38 +28,33 @@ pub struct Arguments {
 
 pub fn run(Arguments { dumps, json, output: folder, filter, effort }: Arguments) -> Result<ExitCode> {
     let progress = effort.start(dumps.len())?;
-    let summaries = dumps.iter().map(|dump| Ok(Summary::new(&effort.analyse(dump, &progress)?, &filter)));
-    let timeline = Timeline::new(summaries.collect::<Result<_>>()?)?;
-    let written = write_pictures(&folder, &timeline, &filter)?;
+    let timeline = Timeline::new(effort.summarise(&dumps, &filter, &progress)?)?;
+    let mut folder = Folder::create(&folder, &timeline.last().origin.tag)?;
+    write_pictures(&mut folder, &timeline, &filter)?;
     progress.finish();
     output::write(None, |out| match json {
-        true => json::write(out, &json::report(timeline.last(), &filter)),
-        false => Ok(text::write(out, timeline.last(), &filter)?),
+        true => json::write(out, &json::report(&timeline, &filter)),
+        false => Ok(text::write(out, &timeline, &filter)?),
     })?;
-    output::advise(format_args!("wrote {}", written.join(", ")));
+    folder.announce();
     Ok(ExitCode::SUCCESS)
 }
 
-/// Returns the files' names.
-fn write_pictures(folder: &Path, timeline: &Timeline, filter: &Filter) -> Result<Vec<String>> {
-    output::create_folder(folder)?;
-    let (last, mut written) = (timeline.last(), Vec::new());
-    let mut write = |name: &str, extension: &str, fill: &dyn Fn(&mut dyn Write) -> std::io::Result<()>| {
-        let path = folder.join(format!("{name}.{}.{extension}", last.info.pid));
-        written.push(path.strip_prefix(".").unwrap_or(&path).display().to_string());
-        output::write_file(&path, |out| Ok(fill(out)?))
-    };
-    let title = format!("What holds the memory of {}", last.info.program);
-    write("retained", "svg", &|out| {
+fn write_pictures(folder: &mut Folder, timeline: &Timeline, filter: &Filter) -> Result<()> {
+    let (last, program) = (timeline.last(), &timeline.last().info.program);
+    let title = format!("What holds the memory of {program}");
+    folder.write("retained", "svg", |out| {
         flamegraph::write(out, &last.outline.filtered(filter), &title, &text::headline(last))
     })?;
-    let start = jiff::Timestamp::from_millisecond(timeline.dumps[0].info.time_ms as i64).unwrap_or_default();
+    let start = jiff::Timestamp::from_millisecond(timeline.dumps[0].origin.time_ms as i64).unwrap_or_default();
     let date = start.strftime("%Y-%m-%d %H:%M UTC").to_string();
-    let sizes =
-        timeline.series(filter, |dump| dump.types.iter().map(|row| (&*row.name, row.shallow, row.shallow)).collect());
-    let blocks =
-        timeline.series(filter, |dump| dump.types.iter().map(|row| (&*row.name, row.shallow, row.count)).collect());
-    write("sizes_per_type", "hp", &|out| hp::write(out, &sizes, &last.info.program, &date, "bytes"))?;
-    write("blocks_per_type", "hp", &|out| hp::write(out, &blocks, &last.info.program, &date, "blocks"))?;
-    Ok(written)
+    let (types, blocks) = (timeline.by_type(filter), timeline.blocks_by_type(filter));
+    folder.write("sizes_per_type", "hp", |out| hp::write(out, &types, program, &date, "bytes"))?;
+    folder.write("blocks_per_type", "hp", |out| hp::write(out, &blocks, program, &date, "blocks"))?;
+    if timeline.dumps.len() > 1 {
+        let roots = timeline.by_root(filter);
+        folder.write("sizes_per_root", "hp", |out| hp::write(out, &roots, program, &date, "bytes"))?;
+        folder.write("timeline", "svg", |out| chart::write(out, &roots, &types))?;
+    }
+    Ok(())
 }

@@ -1,7 +1,10 @@
 use anyhow::Result;
+use heapstats_format::units::{parse_duration, parse_size};
 use std::ffi::OsString;
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 /// Start a program, ready to dump on a signal
 ///
@@ -20,6 +23,15 @@ pub struct Arguments {
     /// More folders with debug info, separated by colons
     #[arg(long, value_name = "DIR", env = "HEAPSTATS_DEBUG_DIR")]
     pub debug_dir: Option<OsString>,
+    /// Also dump at this interval, such as 30s or 5m
+    #[arg(long, value_name = "TIME", env = "HEAPSTATS_EVERY", value_parser = parse_duration)]
+    pub every: Option<Duration>,
+    /// Also dump when resident memory passes this, such as 2GiB, and at each further quarter
+    #[arg(long, value_name = "SIZE", env = "HEAPSTATS_ABOVE", value_parser = parse_size)]
+    pub above: Option<u64>,
+    /// Keep only the newest N dumps of each process
+    #[arg(long, value_name = "N", env = "HEAPSTATS_KEEP")]
+    pub keep: Option<NonZeroU32>,
     /// The program and its arguments
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,

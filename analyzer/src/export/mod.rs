@@ -1,7 +1,10 @@
 //! The analysed heap in other tools' formats.
 
+mod dot;
+mod heapsnapshot;
 pub mod image;
 mod objects;
+mod pprof;
 
 use crate::analysis::Analysis;
 use crate::report::flamegraph;
@@ -16,6 +19,12 @@ pub enum Format {
     Folded,
     /// CSV: id,type,shallow,retained,dominator
     Objects,
+    /// A profile for pprof, with paths for stacks
+    Pprof,
+    /// A V8 snapshot, for the Memory panel of Chrome DevTools
+    Heapsnapshot,
+    /// The type graph, for Graphviz
+    Dot,
 }
 
 pub fn write(out: &mut dyn Write, format: Format, analysis: &Analysis, filter: &Filter) -> Result<()> {
@@ -23,5 +32,8 @@ pub fn write(out: &mut dyn Write, format: Format, analysis: &Analysis, filter: &
     match format {
         Format::Folded => Ok(flamegraph::folded(&outline()).try_for_each(|line| writeln!(out, "{line}"))?),
         Format::Objects => objects::write(out, analysis, filter),
+        Format::Pprof => Ok(pprof::write(out, &outline(), &analysis.graph.catalog.info)?),
+        Format::Heapsnapshot => heapsnapshot::write(out, analysis),
+        Format::Dot => Ok(dot::write(out, &outline(), filter.top)?),
     }
 }

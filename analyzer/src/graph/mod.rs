@@ -5,6 +5,7 @@ mod column;
 mod frontier;
 mod ids;
 pub mod raw;
+mod retainers;
 #[cfg(test)]
 pub mod samples;
 
@@ -12,6 +13,7 @@ pub use bits::Bits;
 pub use column::{Column, ColumnSlice};
 pub use frontier::Frontier;
 pub use ids::Ids;
+pub use retainers::Retainers;
 
 use heapstats_format::{Catalog, Fill, Label, Root};
 use std::ops::Range;
@@ -108,6 +110,16 @@ impl Graph {
     #[inline]
     pub fn target(&self, edge: usize) -> Node {
         self.targets[edge] & !HOLDS_NOTHING
+    }
+
+    #[inline]
+    pub fn holds(&self, edge: usize) -> bool {
+        self.targets[edge] & HOLDS_NOTHING == 0
+    }
+
+    /// The node that an edge starts at.
+    pub fn source(&self, edge: usize) -> Node {
+        self.offsets.partition_point(|&offset| offset as usize <= edge) as Node - 1
     }
 
     #[inline]

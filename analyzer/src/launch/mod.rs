@@ -35,6 +35,9 @@ pub fn exec(arguments: &Arguments) -> Result<Infallible> {
     let mut command = std::process::Command::new(name);
     command.args(&arguments.command[1..]).env("LD_PRELOAD", preload);
     command.env("HEAPSTATS_DIR", folder).env("HEAPSTATS_SIGNAL", signal.to_string());
+    command.envs(arguments.every.map(|every| ("HEAPSTATS_EVERY", format!("{}ms", every.as_millis()))));
+    command.envs(arguments.above.map(|bytes| ("HEAPSTATS_ABOVE", bytes.to_string())));
+    command.envs(arguments.keep.map(|dumps| ("HEAPSTATS_KEEP", dumps.to_string())));
     if let Some(folders) = &arguments.debug_dir {
         let folders = std::env::split_paths(folders).filter_map(|folder| std::path::absolute(folder).ok());
         command.env("HEAPSTATS_DEBUG_DIR", std::env::join_paths(folders)?);

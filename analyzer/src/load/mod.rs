@@ -7,6 +7,7 @@ mod v8;
 
 use crate::graph::Graph;
 use anyhow::{Context, Result, bail};
+use heapstats_format::{Info, figure};
 pub use input::Input;
 use std::path::Path;
 
@@ -44,6 +45,12 @@ fn kind(head: &[u8]) -> Kind {
 
 fn is_worth_unpacking(head: &[u8]) -> bool {
     !matches!(kind(head), Kind::Other(_))
+}
+
+/// What is known of a heap with a garbage collector.
+fn collected(source: &str, program: &str, time_ms: u64) -> Info {
+    let figures = vec![(figure::COLLECTED.into(), 1)];
+    Info { source: source.into(), program: program.into(), time_ms, figures, ..Info::default() }
 }
 
 pub fn load(path: &Path) -> Result<Graph> {

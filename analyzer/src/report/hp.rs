@@ -1,5 +1,6 @@
 //! Heap profiles in the format of GHC's hp2ps.
 
+use crate::compare::timeline::Series;
 use crate::words;
 use rustc_hash::FxHashSet;
 use std::io::{self, Write};
@@ -7,14 +8,6 @@ use std::io::{self, Write};
 /// Longer names take the page from the plot.
 const NAME_WIDTH: usize = 30;
 const KEYWORDS: [&str; 7] = ["JOB", "DATE", "SAMPLE_UNIT", "VALUE_UNIT", "MARK", "BEGIN_SAMPLE", "END_SAMPLE"];
-
-/// Named values over time.
-pub struct Series {
-    /// Seconds since the first sample; never decreasing.
-    pub times: Vec<f64>,
-    /// Each name, with its value at each time.
-    pub bands: Vec<(String, Vec<u64>)>,
-}
 
 pub fn write(out: &mut dyn Write, series: &Series, job: &str, date: &str, unit: &str) -> io::Result<()> {
     writeln!(out, "JOB \"{}\"\nDATE \"{date}\"", ascii(job).replace(['"', '\\'], "'"))?;

@@ -1,6 +1,7 @@
 //! The report for programs. Keys are a contract: they may be added, never changed.
 
 use super::text::resident_parts;
+use crate::compare::timeline::{Timeline, Trend};
 use crate::summary::filter::Filter;
 use crate::summary::{Role, Summary};
 use anyhow::Result;
@@ -8,7 +9,23 @@ use heapstats_format::figure;
 use serde_json::{Map, Value, json};
 use std::io::Write;
 
-pub fn report(summary: &Summary, filter: &Filter) -> Value {
+pub fn report(timeline: &Timeline, filter: &Filter) -> Value {
+    let mut report = one_dump(timeline.last(), filter);
+    if timeline.dumps.len() > 1 {
+        let dumps = timeline.dumps.iter().zip(timeline.seconds());
+        report["timeline"] = dumps
+            .map(|(dump, seconds)| json!({"file": dump.origin.file, "seconds": seconds, "bytes": dump.bytes}))
+            .collect();
+        let trend = |trend: &Trend| {
+            let (growth, rate) = (&trend.growth, trend.bytes_per_minute.map(|rate| rate.round() as i64));
+            json!({"path": growth.path, "bytes": growth.bytes, "bytes_per_minute": rate, "sentence": trend.sentence()})
+        };
+        report["growing"] = timeline.trends().iter().map(trend).collect();
+    }
+    report
+}
+
+fn one_dump(summary: &Summary, filter: &Filter) -> Value {
     let (mut roots, mut shared) = (Vec::new(), Vec::new());
     for holder in Filter::rows(&Filter { top: None, ..filter.clone() }, &summary.holders, usize::MAX, |row| {
         (&row.name, row.retained)

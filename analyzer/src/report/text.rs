@@ -1,19 +1,50 @@
 //! The report for a terminal: the answer first, then the tables behind it.
 
 use super::table;
+use crate::compare::timeline::{Timeline, Trend};
 use crate::summary::filter::Filter;
 use crate::summary::{Holder, Role, Summary};
 use crate::words::{self, bytes, count, shorten};
-use heapstats_format::figure;
+use heapstats_format::{Info, figure};
 use std::io::{self, Write};
 
 const ROWS: usize = 10;
 const FEW_ROWS: usize = 5;
-const NAME_WIDTH: usize = 100;
+pub const NAME_WIDTH: usize = 100;
 
-pub fn write(out: &mut dyn Write, summary: &Summary, filter: &Filter) -> io::Result<()> {
-    write_opening(out, summary, filter)?;
+pub fn write(out: &mut dyn Write, timeline: &Timeline, filter: &Filter) -> io::Result<()> {
+    let summary = timeline.last();
+    writeln!(out, "{}\n", headline(summary))?;
+    for suspect in summary.suspects.iter().filter(|suspect| filter.matches(&suspect.sentence)) {
+        write_sentence(out, &suspect.sentence)?;
+    }
+    if summary.suspects.is_empty() {
+        writeln!(out, "Nothing stands out.")?;
+    }
+    if timeline.dumps.len() > 1 {
+        writeln!(out)?;
+        trend_sentences(timeline, filter).iter().try_for_each(|sentence| write_sentence(out, sentence))?;
+    }
+    summary.info.notes.iter().try_for_each(|note| writeln!(out, "\nnote: {}", words::printable(note)))?;
     write_tables(out, summary, filter)
+}
+
+pub fn write_sentence(out: &mut dyn Write, sentence: &str) -> io::Result<()> {
+    writeln!(out, "{}", words::printable(&shorten(sentence, 4 * NAME_WIDTH, "…")))
+}
+
+/// The series as a whole, and then what grows.
+pub fn trend_sentences(timeline: &Timeline, filter: &Filter) -> Vec<String> {
+    let trends =
+        timeline.trends().iter().map(Trend::sentence).filter(|sentence| filter.matches(sentence)).collect::<Vec<_>>();
+    let verdict = match (trends.is_empty(), timeline.dumps.len()) {
+        (true, _) => "Nothing grows steadily.",
+        (false, 2) => "Growing:",
+        (false, _) => "Growing steadily:",
+    };
+    let (first, last) = (bytes(timeline.dumps[0].bytes), bytes(timeline.last().bytes));
+    let span = words::duration(timeline.seconds()[timeline.dumps.len() - 1]);
+    [vec![format!("{first} → {last} over {} dumps in {span}. {verdict}", timeline.dumps.len())], trends].concat()
 }
 
 pub fn headline(summary: &Summary) -> String {
@@ -50,18 +81,7 @@ pub fn resident_parts(summary: &Summary, resident: u64) -> Vec<(&'static str, u6
     parts.map(take).into()
 }
 
-pub fn write_opening(out: &mut dyn Write, summary: &Summary, filter: &Filter) -> io::Result<()> {
-    writeln!(out, "{}\n", headline(summary))?;
-    for suspect in summary.suspects.iter().filter(|suspect| filter.matches(&suspect.sentence)) {
-        writeln!(out, "{}", words::printable(&shorten(&suspect.sentence, 4 * NAME_WIDTH, "…")))?;
-    }
-    if summary.suspects.is_empty() {
-        writeln!(out, "Nothing stands out.")?;
-    }
-    summary.info.notes.iter().try_for_each(|note| writeln!(out, "\nnote: {}", words::printable(note)))
-}
-
-pub fn write_tables(out: &mut dyn Write, summary: &Summary, filter: &Filter) -> io::Result<()> {
+fn write_tables(out: &mut dyn Write, summary: &Summary, filter: &Filter) -> io::Result<()> {
     let name = |name: &str| shorten(name, NAME_WIDTH, "…").into_owned();
     table::write(out, ["retained", "reachable", "root"], holder_rows(summary, filter))?;
 
@@ -72,7 +92,7 @@ pub fn write_tables(out: &mut dyn Write, summary: &Summary, filter: &Filter) -> 
     let biggest = summary.biggest.iter().filter(|object| object.retained >= filter.min_size);
     let biggest = biggest.take(filter.top.unwrap_or(FEW_ROWS)).map(|object| {
         let place = format!("{}  at {}", name(&object.type_name), name(&object.path));
-        [bytes(object.retained), id_text(summary, object.id), place]
+        [bytes(object.retained), id_text(&summary.info, object.id), place]
     });
     table::write(out, ["retained", "id", "biggest objects"], biggest.collect())?;
 
@@ -83,8 +103,8 @@ pub fn write_tables(out: &mut dyn Write, summary: &Summary, filter: &Filter) -> 
 }
 
 /// As the program's own tools show it.
-pub fn id_text(summary: &Summary, id: u64) -> String {
-    if summary.info.source == "v8" { format!("@{id}") } else { format!("{id:#x}") }
+pub fn id_text(info: &Info, id: u64) -> String {
+    if info.source == "v8" { format!("@{id}") } else { format!("{id:#x}") }
 }
 
 fn holder_rows(summary: &Summary, filter: &Filter) -> Vec<[String; 3]> {

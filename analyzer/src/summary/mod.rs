@@ -1,6 +1,7 @@
 //! What reports say about one dump, by name. It is small, so a series of dumps keeps only these.
 
 pub mod filter;
+pub mod origin;
 pub mod outline;
 mod sentences;
 
@@ -8,14 +9,17 @@ use crate::analysis::holders::Kind;
 use crate::analysis::{Analysis, suspects};
 use filter::Filter;
 use heapstats_format::Info;
+use origin::Origin;
 use outline::Outline;
 pub use sentences::{Suspect, path_text};
+use std::path::Path;
 
 /// How many of the biggest objects are kept, unless more are asked for.
 const BIGGEST: usize = 20;
 
 pub struct Summary {
     pub info: Info,
+    pub origin: Origin,
     pub objects: u64,
     pub edges: u64,
     pub bytes: u64,
@@ -66,11 +70,12 @@ pub struct Spare {
 
 impl Summary {
     /// `filter` only decides which objects are candidates for `biggest`.
-    pub fn new(analysis: &Analysis, filter: &Filter) -> Self {
+    pub fn new(analysis: &Analysis, path: &Path, filter: &Filter) -> Self {
         let graph = &analysis.graph;
         let types = analysis.types.largest_first().into_iter();
         Self {
             info: graph.catalog.info.clone(),
+            origin: Origin::new(path, &graph.catalog.info),
             objects: graph.object_count() as u64,
             edges: graph.targets.len() as u64,
             bytes: analysis.bytes(),

@@ -119,11 +119,50 @@ impl Outline {
     }
 
     /// The branches from a holder down to `id`.
-    pub fn path(&self, id: usize) -> Vec<&Branch> {
+    pub fn ancestry(&self, id: usize) -> Vec<usize> {
         let upwards = std::iter::successors(Some(id), |&id| Some(self.branches[id].parent));
-        let mut path: Vec<_> = upwards.take_while(|&id| id != 0).map(|id| &self.branches[id]).collect();
-        path.reverse();
-        path
+        let mut ids: Vec<_> = upwards.take_while(|&id| id != 0).collect();
+        ids.reverse();
+        ids
+    }
+
+    pub fn path(&self, id: usize) -> Vec<&Branch> {
+        self.ancestry(id).into_iter().map(|id| &self.branches[id]).collect()
+    }
+
+    /// The text of a path leaves out the type after a step.
+    pub fn is_named_in_paths(&self, branch: &Branch) -> bool {
+        self.branches[branch.parent].kind != Kind::Step
+    }
+
+    /// `SESSIONS → [values] → .inbox: 15,000 × Vec<u8>`.
+    pub fn describe(&self, id: usize) -> String {
+        let named = self.path(id).into_iter().filter(|branch| self.is_named_in_paths(branch));
+        let (text, branch) = (named.map(|branch| &*branch.name).collect::<Vec<_>>().join(" → "), &self.branches[id]);
+        match branch.kind {
+            Kind::Type => format!("{text}: {} × {}", crate::words::count(branch.count), branch.name),
+            _ => text,
+        }
+    }
+
+    /// Where the bytes of `id` end up: down the largest branches, while those have at least half.
+    pub fn heaviest_below(&self, id: usize) -> usize {
+        let next = |&id: &usize| {
+            let branch = &self.branches[id];
+            let passes_on = id == 0 || branch.kind != Kind::Type;
+            branch
+                .children
+                .first()
+                .copied()
+                .filter(|&child| passes_on || 2 * self.branches[child].bytes >= branch.bytes)
+        };
+        std::iter::successors(Some(id), next).last().unwrap_or(id)
+    }
+
+    /// Without the branches that are too narrow to see even after zooming in a long way.
+    pub fn drawable(&self) -> Self {
+        const NARROWEST: u64 = 20_000;
+        self.filtered(&Filter { min_size: self.branches[0].bytes / NARROWEST, ..Filter::default() })
     }
 
     /// Every branch but the top, each before its children, the larger first.

@@ -1,6 +1,7 @@
 //! Paths and suspects in words.
 
 use crate::analysis::Analysis;
+use crate::analysis::holders::SHARED;
 use crate::analysis::paths::FrameId;
 use crate::analysis::suspects::{self, Finding};
 use crate::words;
@@ -42,7 +43,7 @@ impl Suspect {
             _ => format!("{} × {type_name}", words::count(suspect.count)),
         };
         let (kind, sentence) = match suspect.finding {
-            Finding::Accumulation if path.starts_with("shared by ") => {
+            Finding::Accumulation if path.starts_with(SHARED) => {
                 ("accumulation", format!("{amount} is {path}: {what}"))
             }
             Finding::Accumulation => ("accumulation", format!("{amount} is held by {path}: {what}")),

@@ -39,6 +39,7 @@ pub fn install_from_environment(sigaction: Sigaction, filter: Filter) {
     let _ = FILTER.set(filter);
     let named = settings::variable(c"HEAPSTATS_SIGNAL").and_then(|name| Signal::parse(str::from_utf8(name).ok()?));
     install(named.unwrap_or(Signal::HUP).0, sigaction);
+    super::schedule::start(settings::schedule_from_environment());
 }
 
 pub(crate) fn install(signal: c_int, sigaction: Sigaction) {

@@ -12,6 +12,7 @@ pub mod arena;
 mod faults;
 pub mod handler;
 mod publish;
+pub mod schedule;
 mod stderr;
 mod stop_by_ptrace;
 mod stop_by_signal;
@@ -62,6 +63,10 @@ fn prepare() {
         // SAFETY: the handler only stores to atomics.
         unsafe { libc::pthread_atfork(None, None, Some(start_afresh)) };
     }
+}
+
+fn is_running() -> bool {
+    STATE.load(SeqCst) != 0
 }
 
 /// Starts a dump and returns once its snapshot is taken; or, during a dump, asks for one more.

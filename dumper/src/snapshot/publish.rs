@@ -8,6 +8,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 const LINK: &str = "dump.bin";
 
@@ -52,6 +53,19 @@ pub fn write(
         let _ = fs::rename(&temporary, folder.join(LINK)).or_else(|_| fs::remove_file(&temporary));
     }
     Ok((sequence, path))
+}
+
+/// Removes the dumps up to number `last`, but none from before `since`.
+pub fn prune(folder: &Path, pid: i32, last: u32, since: SystemTime) {
+    // Files get their times from a clock that lags.
+    let since = since - Duration::from_millis(20);
+    for path in (1..=last).rev().map(|sequence| folder.join(format!("heap.dump.{pid}.{sequence}"))) {
+        let is_ours = fs::symlink_metadata(&path)
+            .is_ok_and(|file| file.is_file() && file.modified().is_ok_and(|time| time >= since));
+        if !is_ours || fs::remove_file(&path).is_err() {
+            break;
+        }
+    }
 }
 
 fn name(file: &File, temporary: &Path, folder: &Path, pid: i32, first: u32) -> io::Result<(u32, PathBuf)> {

@@ -61,6 +61,9 @@ fn dump(job: &Job, info: Info) -> Outcome {
     let folder = job.folders.dumps.path();
     match publish::write(folder, job.pid, job.sequence, |file| capture::write_image(subject, file)) {
         Ok((sequence, path)) => {
+            job.folders
+                .keep
+                .inspect(|&(keep, since)| publish::prune(folder, job.pid, sequence.saturating_sub(keep.get()), since));
             let mut outcome = Outcome { succeeded: true, sequence, ..Outcome::failure(format_args!("")) };
             outcome.text.push(path.as_os_str().as_bytes());
             outcome

@@ -15,7 +15,7 @@ use super::Input;
 use crate::graph::Graph;
 use crate::words;
 use anyhow::{Result, ensure};
-use heapstats_format::{Catalog, Info, MAX_OBJECTS};
+use heapstats_format::{Catalog, MAX_OBJECTS};
 
 pub fn load(input: &Input) -> Result<Graph> {
     let file = records::File::read(input)?;
@@ -30,7 +30,7 @@ pub fn load(input: &Input) -> Result<Graph> {
     let classes = classes::Classes::new(&file, &survey);
     let roots = roots::find(&file, &survey);
     let built = objects::build(&file, input, &mut survey, &classes)?;
-    let mut info = Info { source: "hprof".into(), program: "Java".into(), time_ms: file.time_ms, ..Info::default() };
+    let mut info = super::collected("hprof", "Java", file.time_ms);
     if let Some(fault) = fault {
         let advice =
             if survey.roots.is_empty() { " Its roots were lost too, so only static fields hold anything." } else { "" };

@@ -1,0 +1,155 @@
+//! The page, with its style, scripts and data inside it. Each part has a budget, and together they stay under 5 MB.
+
+use super::answers::{Answers, shown};
+use crate::compare::diff::{Change, Diff};
+use crate::compare::timeline::{self, Timeline};
+use crate::report::{chart, diff, text};
+use crate::summary::filter::Filter;
+use crate::summary::outline::Outline;
+use crate::summary::{Role, Summary};
+use anyhow::Result;
+use serde_json::{Map, Value, json};
+use std::collections::BinaryHeap;
+
+const SCRIPTS: [&str; 6] = [
+    include_str!("web/basics.js"),
+    include_str!("web/flame.js"),
+    include_str!("web/tables.js"),
+    include_str!("web/tree.js"),
+    include_str!("web/details.js"),
+    include_str!("web/main.js"),
+];
+const PICTURE_BYTES: usize = 500_000;
+const TABLE_BYTES: usize = 400_000;
+const CHANGES_BYTES: usize = 80_000;
+const ANSWERS_BYTES: usize = 2_300_000;
+const CARRIED_ROWS: usize = 12;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    Served,
+    SelfContained,
+}
+
+/// As it stands in the page: without `<`, so that nothing in it can end the script element.
+fn embedded(value: &Value) -> String {
+    value.to_string().replace('<', "\\u003c")
+}
+
+/// The first rows that fit, and how many there are.
+fn within(mut budget: usize, rows: impl ExactSizeIterator<Item = Value>) -> Value {
+    let total = rows.len();
+    let fits = |row: &Value| budget.checked_sub(embedded(row).len() + 1).inspect(|&left| budget = left).is_some();
+    json!({"rows": rows.take_while(fits).collect::<Value>(), "total": total})
+}
+
+/// `answers` is about the last dump.
+pub fn render(timeline: &Timeline, answers: &Answers, mode: Mode) -> Result<String> {
+    let (last, no_filter) = (timeline.last(), Filter::default());
+    let table_bytes = if mode == Mode::Served { 50 * TABLE_BYTES } else { TABLE_BYTES };
+    let mut data = json!({
+        "program": shown(&last.info.program),
+        "file": shown(&last.origin.file),
+        "headline": text::headline(last),
+        "bytes": last.bytes,
+        "suspects": last.suspects.iter().map(|suspect| json!({"sentence": shown(&suspect.sentence), "path": shown(&suspect.path)})).collect::<Value>(),
+        "notes": last.info.notes.iter().take(20).map(|note| crate::words::shorten(note, 1000, "…")).collect::<Vec<_>>(),
+        "picture": picture(&last.outline),
+        "roots": within(table_bytes, roots(last)),
+        "types": within(table_bytes, types(last, answers)),
+    });
+    if timeline.dumps.len() > 1 {
+        let diff = Diff::new(&timeline.dumps[0], last);
+        data["diff"] = json!({
+            "headline": format!("{} → {}: {}", shown(&diff.old.origin.file), shown(&last.origin.file), diff::headline(&diff)),
+            "sentences": diff::sentences(&diff, &no_filter).iter().map(|sentence| shown(sentence)).collect::<Value>(),
+            "picture": picture(&diff.picture()),
+            "roots": changes(&diff.roots), "paths": changes(&diff.paths), "types": changes(&diff.types),
+        });
+    }
+    if timeline.dumps.len() > 1 && timeline::different_processes(&timeline.dumps).is_none() {
+        let mut svg = Vec::new();
+        chart::write(&mut svg, &timeline.by_root(&no_filter), &timeline.by_type(&no_filter))?;
+        let sentences: Value =
+            text::trend_sentences(timeline, &no_filter).iter().map(|sentence| shown(sentence)).collect();
+        data["timeline"] = json!({"sentences": sentences, "chart": String::from_utf8(svg)?});
+    }
+    if mode == Mode::SelfContained {
+        data["answers"] = carried(answers, [&data["roots"], &data["types"]]).into();
+    }
+    let (style, script, data) = (include_str!("web/style.css"), SCRIPTS.concat(), embedded(&data));
+    let connect = if mode == Mode::Served { "'self'" } else { "'none'" };
+    Ok(format!(
+        r#"<!doctype html>
+<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:; connect-src {connect}">
+<title>heapstats</title><link rel="icon" href="data:,"><style>{style}</style></head>
+<body><noscript>The explorer needs JavaScript.</noscript>
+<script type="application/json" id="data">{data}</script>
+<script>"use strict";{script}</script></body></html>
+"#
+    ))
+}
+
+fn roots(summary: &Summary) -> impl ExactSizeIterator<Item = Value> {
+    summary.holders.iter().enumerate().map(|(index, holder)| {
+        let mut row = json!({"key": format!("h{index}"), "name": shown(&holder.name), "retained": holder.retained, "opens": holder.retained > 0});
+        if let Role::Root { kind, type_name, location, reachable } = &holder.role {
+            (row["note"], row["reachable"]) = (shown(format!("{kind} {type_name}").trim()).into(), json!(reachable));
+            row["location"] = shown(location.rsplit('/').next().unwrap_or_default()).into();
+        }
+        row
+    })
+}
+
+fn types(summary: &Summary, answers: &Answers) -> impl ExactSizeIterator<Item = Value> {
+    let (keys, mut rows) = (answers.type_keys(), Vec::from_iter(&summary.types));
+    rows.sort_by_key(|row| std::cmp::Reverse(row.retained));
+    rows.into_iter().map(move |row| {
+        json!({"key": keys[&*row.name], "name": shown(&row.name), "count": row.count, "shallow": row.shallow, "retained": row.retained})
+    })
+}
+
+fn changes(rows: &[Change]) -> Value {
+    let mut rows = Vec::from_iter(rows);
+    rows.sort_by_key(|row| std::cmp::Reverse(row.bytes().abs()));
+    let row = |row: &Change| json!({"name": shown(&row.name), "change": row.bytes(), "old": row.old, "new": row.new, "objects": row.objects});
+    within(CHANGES_BYTES, rows.into_iter().map(row))
+}
+
+/// Branches as `[name, kind, parent, bytes, count]`, down to the narrowest that fit.
+fn picture(outline: &Outline) -> Value {
+    let mut outline = outline.drawable();
+    let mut min_size = outline.branches[0].bytes / 10_000 + 1;
+    loop {
+        let rows = outline.branches.iter();
+        let rows: Value =
+            rows.map(|row| json!([shown(&row.name), row.kind as u8, row.parent, row.bytes, row.count])).collect();
+        if embedded(&rows).len() <= PICTURE_BYTES {
+            return rows;
+        }
+        outline = outline.filtered(&Filter { min_size, ..Filter::default() });
+        min_size = min_size.saturating_mul(2);
+    }
+}
+
+/// The answers about whatever retains most, as far as the page leads to it.
+fn carried(answers: &Answers, tables: [&Value; 2]) -> Map<String, Value> {
+    let keys = |list: &Value| -> Vec<(u64, String)> {
+        let rows = list["rows"].as_array().into_iter().flatten();
+        rows.filter_map(|row| Some((row["retained"].as_u64()?, row["key"].as_str()?.into()))).collect()
+    };
+    // A long list has many nodes that retain much and say little, so each level counts for less than the one above.
+    let mut pending: BinaryHeap<_> = tables.into_iter().flat_map(keys).map(|(bytes, key)| (bytes, key, 1)).collect();
+    let (mut carried, mut spent) = (Map::new(), 0);
+    while let Some((_, key, depth)) = pending.pop().filter(|_| spent < ANSWERS_BYTES) {
+        if let Some(answer) = (!carried.contains_key(&key)).then(|| answers.about(&key, 0..CARRIED_ROWS)).flatten() {
+            pending.extend(
+                keys(&answer["children"]).into_iter().map(|(bytes, key)| (bytes / (depth * depth), key, depth + 1)),
+            );
+            spent += embedded(&answer).len() + key.len() + 4;
+            carried.insert(key, answer);
+        }
+    }
+    carried
+}

@@ -1,0 +1,40 @@
+//! Sizes and times as people write them, for both ends of the format. Nothing here allocates.
+
+use std::time::Duration;
+
+fn split(text: &str) -> Option<(f64, &str)> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    number.trim().parse().ok().filter(|&number| number >= 0.0).map(|number| (number, unit))
+}
+
+/// `2GiB`, `2G` and `2g` are binary; `2GB` is decimal.
+pub fn parse_size(text: &str) -> Result<u64, &'static str> {
+    let size = split(text).and_then(|(number, unit)| {
+        let prefix = unit.chars().next().and_then(|prefix| "kmgt".find(prefix.to_ascii_lowercase()));
+        let power = prefix.map_or(0, |index| index + 1);
+        let ends = |ending: &str| unit[power.min(1)..].eq_ignore_ascii_case(ending);
+        let is_binary = ends("") || power > 0 && (ends("i") || ends("ib"));
+        (is_binary || ends("b")).then(|| number * if is_binary { 1024f64 } else { 1000f64 }.powi(power as i32))
+    });
+    size.map(|size| size as u64).ok_or("write a size such as 4096, 512KiB, 10MB or 1.5GiB")
+}
+
+/// A number alone is seconds.
+pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
+    const UNITS: [(&str, f64); 7] =
+        [("ms", 0.001), ("", 1.0), ("s", 1.0), ("m", 60.0), ("min", 60.0), ("h", 3600.0), ("d", 86_400.0)];
+    let seconds = split(text).and_then(|(number, unit)| Some(number * UNITS.iter().find(|known| known.0 == unit)?.1));
+    let seconds = seconds.filter(|seconds| (0.01..1e9).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("write a time of 10ms or more, such as 30s, 5m or 1.5h")
+}
+
+#[test]
+fn sizes_and_times_parse() {
+    let sizes = ["7", "7B", "2k", "1.5 GiB", "10MB"].map(|text| parse_size(text).unwrap());
+    assert_eq!(sizes, [7, 7, 2048, 3 << 29, 10_000_000]);
+    let times = ["250ms", "30", "1.5 min", "2h"].map(|text| parse_duration(text).unwrap().as_millis());
+    assert_eq!(times, [250, 30_000, 90_000, 7_200_000]);
+    for wrong in ["", "-1", "1,5G", "GiB", "3 apples", "1é", "nan", "1i"] {
+        assert!(parse_size(wrong).is_err() && parse_duration(wrong).is_err(), "{wrong}");
+    }
+}
