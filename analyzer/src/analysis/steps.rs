@@ -3,6 +3,7 @@
 use super::holding::Leaks;
 use super::tree::{Place, Tree};
 use crate::graph::{Column, Graph, HOLDS_NOTHING, batches, raw};
+use heapstats_format::Strength;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,8 +18,10 @@ const UNNAMED_DIRECT: Step = 2;
 /// The object is a part of its dominator, and has no place of its own in paths.
 pub const INTERNAL: Step = 3;
 pub const CYCLE: Step = 4;
+/// Only a collector's weak or soft reference leads to the object, so it is unreachable but perhaps still cached.
+const WEAKLY_HELD: Step = 5;
 /// One of the many keys of an object that is used as a dictionary.
-pub const ANY_KEY: Step = 5;
+pub const ANY_KEY: Step = 6;
 
 pub struct Steps {
     pub names: Vec<String>,
@@ -27,7 +30,7 @@ pub struct Steps {
 
 impl Steps {
     pub fn new(graph: &Graph, tree: &Tree, leaks: &Leaks) -> Self {
-        let mut names: Vec<String> = ["", "", "", "", "(cycle)", "[*]"].map(String::from).into();
+        let mut names: Vec<String> = ["", "", "", "", "(cycle)", "(weakly held)", "[*]"].map(String::from).into();
         let mut by_name = FxHashMap::default();
         let of_label: Vec<Step> = (graph.catalog.labels.iter())
             .map(|label| match &*label.name {
@@ -60,6 +63,11 @@ impl Steps {
                     if step > slot.load(Relaxed) {
                         slot.fetch_max(step, Relaxed);
                     }
+                } else if shared[2 * graph.target(edge) as usize].load(Relaxed) == tree.leaked()
+                    && graph.label(edge).strength == Strength::Weak
+                    && tree.place_of[node as usize] < tree.leaked()
+                {
+                    shared[2 * graph.target(edge) as usize + 1].fetch_max(WEAKLY_HELD, Relaxed);
                 }
             }
         });

@@ -11,6 +11,9 @@ const MOST_UNPACKED: u64 = 256 << 30;
 const GZIP: &[u8] = &[0x1f, 0x8b];
 const ZSTD: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];
 
+/// As PowerShell saves text.
+const UTF16: [&[u8]; 2] = [&[0xff, 0xfe], &[0xfe, 0xff]];
+
 pub struct Input {
     map: Mmap,
     /// Why a compressed stream ended early. What came before that point is here.
@@ -32,7 +35,7 @@ impl Input {
             return Self::spool(file);
         }
         let input = Self::map(&file)?;
-        if input.starts_with(GZIP) || input.starts_with(ZSTD) { Self::spool(file) } else { Ok(input) }
+        if [GZIP, ZSTD].iter().chain(&UTF16).any(|mark| input.starts_with(mark)) { Self::spool(file) } else { Ok(input) }
     }
 
     fn map(file: &File) -> Result<Self> {
@@ -52,6 +55,7 @@ impl Input {
                 decoder.window_log_max(31)?;
                 Box::new(decoder)
             }
+            head if UTF16.iter().any(|mark| head.starts_with(mark)) => Box::new(encoding_rs_io::DecodeReaderBytes::new(stream)),
             _ => Box::new(stream),
         };
         let no_room = "cannot unpack it into the temporary folder; set TMPDIR to one with room";

@@ -32,7 +32,13 @@ impl Suspect {
         let path = path_text(analysis, frame.parent.filter(|_| step.is_empty()).unwrap_or(suspect.frame));
         let amount = format!("{} ({})", words::bytes(suspect.bytes), words::percent(suspect.bytes, analysis.bytes()));
         let what = match (frame.parent, frame.objects > frame.count) {
-            (None, _) => words::plural(frame.objects, "object"),
+            (None, _) => {
+                let most = frame.children.first().map(|&child| {
+                    let count = words::count(analysis.paths.frames[child as usize].count);
+                    format!(", the most under {count} × {}", analysis.frame_names(child)[1])
+                });
+                words::plural(frame.objects, "object") + &most.unwrap_or_default()
+            }
             (_, true) if suspect.finding != Finding::ManySmall => {
                 format!(
                     "{} × {type_name}, {} in all",

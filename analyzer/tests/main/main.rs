@@ -1,8 +1,13 @@
 //! The `heapstats` command, used as people use it.
 
 mod capture;
+mod explorer;
+mod exports;
+mod java;
+mod leaks;
 mod outputs;
 mod real_programs;
 mod support;
 mod traps;
 mod typed;
+mod v8;

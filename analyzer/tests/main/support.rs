@@ -1,6 +1,7 @@
 //! Building fixtures, running them under heapstats, and comparing what they claim with the report.
 
 use serde_json::Value;
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
@@ -115,11 +116,30 @@ impl Folder {
         self.compile(compiler, source, "program", flags);
     }
 
-    /// Builds the package `fixtures/NAME`, and returns its program.
+    /// Runs a script in `fixtures`.
+    pub fn node(&self, script: &str, arguments: &[&str]) -> String {
+        self.run("node", &[&[fixture(script).to_str().unwrap()], arguments].concat())
+    }
+
+    /// The rows of `export --format objects`: type, shallow and retained bytes, by id.
+    pub fn objects(&self, dump: &str) -> HashMap<u64, (String, u64, u64)> {
+        let table = self.heapstats(&["export", "--format", "objects", dump]);
+        let rows = csv::Reader::from_reader(table.as_bytes()).into_deserialize().map(Result::unwrap);
+        rows.map(|(id, name, shallow, retained, _): (_, _, _, _, Option<u64>)| (id, (name, shallow, retained))).collect()
+    }
+
+    /// The same from DevTools, which leaves out what has no bytes of its own.
+    pub fn devtools_objects(&self, snapshot: &str) -> HashMap<u64, (String, u64, u64)> {
+        let lines = self.node("peers/devtools.mjs", &[snapshot, "objects"]);
+        let rows = lines.lines().map(|line| serde_json::from_str(line).unwrap());
+        rows.map(|(id, name, shallow, retained)| (id, (name, shallow, retained))).collect()
+    }
+
+    /// Builds the package `fixtures/crates`, and returns one of its programs.
     pub fn build_package(&self, name: &str) -> String {
         let target = concat!(env!("CARGO_TARGET_TMPDIR"), "/packages");
         let mut build = self.command(env!("CARGO"), &["build", "--release", "--locked", "--target-dir", target]);
-        succeed(build.current_dir(fixture(name)));
+        succeed(build.current_dir(fixture("crates")));
         format!("{target}/release/{name}")
     }
 
@@ -139,12 +159,7 @@ impl Folder {
 
     pub fn start_command(&self, command: &mut Command) -> Running<'_> {
         let mut running = self.spawn(command);
-        let mut lines = BufReader::new(running.child.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
-        while let Some(line) = Some(lines.next().expect("the program ended early")).filter(|line| line != "ready") {
-            running.claims.push(line);
-        }
-        // Let it reach its read.
-        std::thread::sleep(Duration::from_millis(30));
+        running.await_ready();
         running
     }
 
@@ -175,6 +190,21 @@ pub struct Running<'a> {
 }
 
 impl Running<'_> {
+    fn await_ready(&mut self) {
+        let mut lines = BufReader::new(self.child.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
+        while let Some(line) = Some(lines.next().expect("the program ended early")).filter(|line| line != "ready") {
+            self.claims.push(line);
+        }
+        // Let it reach its read.
+        std::thread::sleep(Duration::from_millis(30));
+    }
+
+    /// Sends a line, and waits until it is ready again.
+    pub fn proceed(&mut self) {
+        self.child.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+        self.await_ready();
+    }
+
     pub fn signal(&self, signal: i32) {
         // SAFETY: takes no pointers, and the child has not been reaped.
         assert_eq!(unsafe { libc::kill(self.child.id() as i32, signal) }, 0);

@@ -22,7 +22,7 @@ fn rust_standard_library() {
         let source = std::fs::read_to_string(fixture("programs/typed.rs")).unwrap();
         let line = source.lines().position(|line| line.starts_with("static LAZY")).unwrap() + 1;
         assert!(lazy["location"].as_str().unwrap().ends_with(&format!("typed.rs:{line}")), "{lazy}");
-        assert_eq!(report["spare"][0], serde_json::json!({"path": "typed::ROOMY → Vec<u64>", "bytes": 800_000}));
+        assert_eq!(report["spare"][0], serde_json::json!({"path": "typed::ROOMY", "bytes": 800_000}));
         assert_eq!(report["suspects"][0]["kind"], "cycles");
     }
 }

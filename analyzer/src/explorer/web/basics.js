@@ -22,6 +22,7 @@ const state = {
 /**
  * @template {keyof HTMLElementTagNameMap} Tag
  * @param {Tag} tag @param {Partial<HTMLElementTagNameMap[Tag]>} properties @param {Child[]} children
+ * @returns {HTMLElementTagNameMap[Tag]}
  */
 function make(tag, properties, ...children) {
   const element = Object.assign(document.createElement(tag), properties);

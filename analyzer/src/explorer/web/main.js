@@ -59,7 +59,8 @@ function draw() {
   page.theme.textContent = isDark() ? "Light" : "Dark";
   page.links.forEach((anchor, index) => (anchor.ariaCurrent = String(tabs[index] === tab)));
   if (page.search.value !== state.get("search")) page.search.value = state.get("search");
-  const [hadFocus, content] = [page.main.contains(document.activeElement), tab.draw()];
+  const hadFocus = page.main.contains(document.activeElement);
+  const content = tab.draw();
   if (content !== page.main.firstChild) {
     page.main.replaceChildren(content);
     if (hadFocus) focusContent();

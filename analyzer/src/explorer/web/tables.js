@@ -25,8 +25,9 @@ function table(list, columns) {
   /** @param {Row} row @param {Column} column */
   function cell(row, { field, format }) {
     const value = row[field];
-    if (field === "name") return make("td", { className: "name" }, row.key ? link({ select: row.key }, row.name) : row.name);
-    if (!format) return make("td", { className: "note" }, String(value ?? ""));
+    const title = String(value ?? "");
+    if (field === "name") return make("td", { className: "name", title }, row.key ? link({ select: row.key }, title) : title);
+    if (!format) return make("td", { className: "note", title }, title);
     const text = typeof value === "number" ? format(value) : "";
     return make("td", { className: "number" }, field === columns[0].field ? meter(text, Number(value) / most) : text);
   }

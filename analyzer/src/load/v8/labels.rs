@@ -17,6 +17,9 @@ const FROM_TABLE: u32 = 3;
 /// The label after an `Internal` or `Hidden` one is the same for a target that is a part of the source.
 const FROM_KEY: u32 = 4;
 
+/// How a native context refers to its global object, which paths leave out.
+const TO_GLOBAL: [&str; 4] = ["security_token", "global_object", "global_proxy_object", "extension"];
+
 const IN_FILE: [EdgeKind; 7] = [Context, Element, Property, Internal, Hidden, Shortcut, Weak];
 
 #[derive(Default)]
@@ -72,6 +75,7 @@ pub fn assign(
             listed.push(match (kind, table_of_pair(&name)) {
                 (Context | Property, _) => table.add(format!(".{name}"), kind),
                 (Hidden, _) => shared(""),
+(Internal, _) if TO_GLOBAL.contains(&&*name) => FROM_ROOT,
                 (Internal, Some(id)) => {
                     pairs.insert(string, id);
                     FROM_KEY
@@ -93,7 +97,7 @@ pub fn assign(
             let earlier = (used[string as usize] & ((1 << kind) - 1)).count_ones();
             let label = listed[(starts[string as usize] + earlier) as usize];
             *slot =
-                label + u32::from((kind == Internal as u32 || kind == Hidden as u32) & is_part.contains(targets[edge]));
+                label + u32::from((kind == Internal as u32 || kind == Hidden as u32) & (label != FROM_ROOT) & is_part.contains(targets[edge]));
             if label == FROM_KEY {
                 let later = offsets[nodes.start as usize..nodes.end as usize]
                     .partition_point(|&offset| offset as usize <= edge);
