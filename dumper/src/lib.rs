@@ -12,26 +12,33 @@
 //! ```
 //!
 //! A dump stops the program only for a `fork`. The copy finds the objects and writes the file.
+//! Without [`Tracked`] nothing is recorded until then, and sizes are malloc's rounded ones.
 //! Unmodified programs need none of this: start them with `heapstats run`.
 
 mod capture;
 mod debuginfo;
 mod error;
+mod outside;
 mod process;
 mod settings;
 mod snapshot;
 mod tracker;
+mod walkers;
 
 pub use error::Error;
 pub use settings::{Config, Signal};
-pub use tracker::Tracked;
+pub use tracker::{Tracked, Untracked};
 
 /// For the other crates of this workspace, which are released together. Not a stable interface.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::outside::{Captured, Files, attach, core_file};
     pub use crate::snapshot::arena::Arena;
-    pub use crate::snapshot::handler;
+    pub use crate::snapshot::{handler, publish};
     pub use crate::tracker::{forget, moving, record, set_interposed};
+
+    /// In the name of a preload library that stands in front of no allocator.
+    pub const PASSIVE: &str = "passive-";
 }
 
 /// Makes a signal write a dump: SIGHUP, unless `HEAPSTATS_SIGNAL` names another.

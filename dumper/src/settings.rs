@@ -2,7 +2,7 @@
 
 use crate::snapshot::schedule::{self, Schedule};
 use crate::snapshot::{self, handler};
-use crate::{Error, tracker};
+use crate::Error;
 use heapstats_format::units::{parse_duration, parse_size};
 use std::ffi::{CStr, OsStr, c_int};
 use std::num::NonZeroU32;
@@ -157,7 +157,7 @@ impl Config {
     }
 
     fn folders(&self) -> Result<Folders, Error> {
-        tracker::check_active()?;
+        snapshot::divert::prepare()?;
         let mut folders = snapshot::folders().cloned().unwrap_or(Folders::EMPTY);
         if let Some(keep) = parsed("HEAPSTATS_KEEP", parse_count)?.or(self.keep) {
             folders.keep = Some((keep, folders.keep.map_or_else(SystemTime::now, |(_, since)| since)));

@@ -119,7 +119,7 @@ pub struct Root {
 /// Where and when the heap was seen.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Info {
-    /// What made the graph: `tracker`, `v8`, `hprof`.
+    /// What made the graph: `v8`, `hprof`; or `tracker` and the allocators that were walked, joined by `+`.
     pub source: String,
     /// The program's name, without its arguments, which may be secret.
     pub program: String,
@@ -134,6 +134,9 @@ pub struct Info {
 }
 
 impl Info {
+    /// How a note starts that says that the heap is a small part of the memory. Reports put it first.
+    pub const OUTSIDE: &str = "Most memory is outside the heap seen";
+
     /// Whether a collector frees what is unreachable, so that it is garbage and no leak.
     pub fn is_collected(&self) -> bool {
         self.figure(figure::COLLECTED) == Some(1)
@@ -161,6 +164,10 @@ pub mod figure {
     pub const RESIDENT_TRACKER: &str = "resident_tracker";
     /// The live blocks' bytes as the allocator's own statistics count them, after rounding.
     pub const ALLOCATED: &str = "allocated";
+    /// With an arena's number appended: its resident bytes in blocks.
+    pub const ARENA_USED: &str = "arena_used_";
+    /// With an arena's number appended: its resident bytes that are free.
+    pub const ARENA_FREE: &str = "arena_free_";
     /// How long the program's threads were stopped, up to the fork's return in the copy.
     pub const PAUSE_MICROSECONDS: &str = "pause_microseconds";
 }

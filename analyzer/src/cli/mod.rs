@@ -3,6 +3,7 @@
 mod check;
 mod convert;
 mod diff;
+mod dump;
 mod export;
 mod report;
 pub mod run;
@@ -25,6 +26,7 @@ const EXAMPLES: &str = "\
 Examples:
   heapstats run -- ./server &          start a program, ready to dump
   kill -HUP $!                         it writes heap.dump.<pid>.1, and links dump.bin to it
+  heapstats dump 4211                  or dump a process that is already running
   heapstats dump.bin                   the report, a flamegraph and hp2ps profiles
   heapstats heap.dump.4211.* -o plots  a timeline, reported on its last dump
   heapstats diff old.bin new.bin       what grew
@@ -46,6 +48,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(run::Arguments),
+    Dump(dump::Arguments),
     Diff(diff::Arguments),
     Why(why::Arguments),
     View(view::Arguments),
@@ -104,6 +107,7 @@ pub fn main() -> ExitCode {
     let done = match cli.command {
         None => report::run(cli.report),
         Some(Command::Run(arguments)) => run::run(arguments),
+        Some(Command::Dump(arguments)) => dump::run(arguments),
         Some(Command::Diff(arguments)) => diff::run(arguments),
         Some(Command::Why(arguments)) => why::run(arguments),
         Some(Command::View(arguments)) => view::run(arguments),

@@ -14,6 +14,9 @@ use std::time::Duration;
     after_help = "Example:\n  heapstats run --dir dumps -- redis-server &\n  kill -HUP $!\n  heapstats dumps/dump.bin"
 )]
 pub struct Arguments {
+    /// Track nothing, and walk the allocator at dump time: no cost until then, and rounded sizes
+    #[arg(long)]
+    pub passive: bool,
     /// The folder for dumps [default: the current one]
     #[arg(long, env = "HEAPSTATS_DIR")]
     pub dir: Option<PathBuf>,

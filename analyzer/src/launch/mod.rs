@@ -21,7 +21,7 @@ pub fn exec(arguments: &Arguments) -> Result<Infallible> {
         output::advise(format_args!("heapstats: dumps will fail: {error:#}"));
     }
     // Ours comes first, so that it stands in front of a preloaded jemalloc or mimalloc.
-    let mut preload = library::install(&folder)?.into_os_string();
+    let mut preload = library::install(&folder, arguments.passive)?.into_os_string();
     for other in std::env::var_os("LD_PRELOAD").iter().flat_map(library::other_preloads) {
         preload.extend([":".into(), other]);
     }

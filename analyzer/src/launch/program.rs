@@ -8,7 +8,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-const LINK_INSTEAD: &str = "or, if it is written in Rust, add the heapstats-dumper library to it";
+const LINK_INSTEAD: &str = "or start it as usual and use `heapstats dump PID`";
 
 /// Fails if the loader would ignore the preloaded library; the signal would then end the program.
 pub fn check_preloadable(name: &OsStr) -> Result<()> {

@@ -11,6 +11,9 @@ const MOST_UNPACKED: u64 = 256 << 30;
 const GZIP: &[u8] = &[0x1f, 0x8b];
 const ZSTD: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];
 
+/// systemd keeps cores in these too.
+const LZ4: &[u8] = &[0x04, 0x22, 0x4d, 0x18];
+const XZ: &[u8] = &[0xfd, b'7', b'z', b'X'];
 /// As PowerShell saves text.
 const UTF16: [&[u8]; 2] = [&[0xff, 0xfe], &[0xfe, 0xff]];
 
@@ -35,7 +38,7 @@ impl Input {
             return Self::spool(file);
         }
         let input = Self::map(&file)?;
-        if [GZIP, ZSTD].iter().chain(&UTF16).any(|mark| input.starts_with(mark)) { Self::spool(file) } else { Ok(input) }
+        if [GZIP, ZSTD, LZ4, XZ].iter().chain(&UTF16).any(|mark| input.starts_with(mark)) { Self::spool(file) } else { Ok(input) }
     }
 
     fn map(file: &File) -> Result<Self> {
@@ -55,6 +58,8 @@ impl Input {
                 decoder.window_log_max(31)?;
                 Box::new(decoder)
             }
+            head if head.starts_with(LZ4) => Box::new(lz4_flex::frame::FrameDecoder::new(stream)),
+            head if head.starts_with(XZ) => Box::new(liblzma::bufread::XzDecoder::new_multi_decoder(stream)),
             head if UTF16.iter().any(|mark| head.starts_with(mark)) => Box::new(encoding_rs_io::DecodeReaderBytes::new(stream)),
             _ => Box::new(stream),
         };

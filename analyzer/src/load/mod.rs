@@ -36,9 +36,7 @@ fn kind(head: &[u8]) -> Kind {
             Kind::Other("it is an .hp profile, which has only totals; draw it with hp2ps, or pass the dump")
         }
         [b'P', b'K', 3, 4, ..] => Kind::Other("it is a zip archive; unpack it, and pass the dump in it"),
-        [0xfd, b'7', b'z', b'X', b'Z', ..] | [b'B', b'Z', b'h', ..] => {
-            Kind::Other("it is compressed with xz or bzip2; unpack it first")
-        }
+        [b'B', b'Z', b'h', ..] => Kind::Other("it is compressed with bzip2; unpack it first"),
         _ => Kind::Other(FORMATS),
     }
 }

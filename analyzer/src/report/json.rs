@@ -1,6 +1,6 @@
 //! The report for programs. Keys are a contract: they may be added, never changed.
 
-use super::text::resident_parts;
+use super::text::{arenas, resident_parts};
 use crate::compare::timeline::{Timeline, Trend};
 use crate::summary::filter::Filter;
 use crate::summary::{Role, Summary};
@@ -73,6 +73,7 @@ fn one_dump(summary: &Summary, filter: &Filter) -> Value {
         "notes": info.notes,
         "figures": info.figures.iter().map(|(name, value)| (name.clone(), Value::from(*value))).collect::<Map<_, _>>(),
         "resident": resident,
+        "arenas": arenas(info).iter().map(|(name, used, free)| json!({"name": name, "used": used, "free": free})).collect::<Value>(),
         "suspects": suspects.collect::<Value>(),
         "roots": roots,
         "shared": shared,

@@ -15,6 +15,8 @@ pub const NAME_WIDTH: usize = 100;
 pub fn write(out: &mut dyn Write, timeline: &Timeline, filter: &Filter) -> io::Result<()> {
     let summary = timeline.last();
     writeln!(out, "{}\n", headline(summary))?;
+    let (warnings, notes): (Vec<_>, Vec<_>) = summary.info.notes.iter().partition(|note| note.starts_with(Info::OUTSIDE));
+    warnings.into_iter().try_for_each(|note| writeln!(out, "warning: {}\n", words::printable(note)))?;
     for suspect in summary.suspects.iter().filter(|suspect| filter.matches(&suspect.sentence)) {
         write_sentence(out, &suspect.sentence)?;
     }
@@ -25,7 +27,7 @@ pub fn write(out: &mut dyn Write, timeline: &Timeline, filter: &Filter) -> io::R
         writeln!(out)?;
         trend_sentences(timeline, filter).iter().try_for_each(|sentence| write_sentence(out, sentence))?;
     }
-    summary.info.notes.iter().try_for_each(|note| writeln!(out, "\nnote: {}", words::printable(note)))?;
+    notes.into_iter().try_for_each(|note| writeln!(out, "\nnote: {}", words::printable(note)))?;
     write_tables(out, summary, filter)
 }
 
@@ -81,6 +83,18 @@ pub fn resident_parts(summary: &Summary, resident: u64) -> Vec<(&'static str, u6
     parts.map(take).into()
 }
 
+/// Each of glibc's arenas, with its resident bytes in blocks and those that are free. The most free first.
+pub fn arenas(info: &Info) -> Vec<(String, u64, u64)> {
+    let arena = |(name, free): &(String, u64)| {
+        let number = name.strip_prefix(figure::ARENA_FREE)?;
+        let used = info.figure(&format!("{}{number}", figure::ARENA_USED))?;
+        Some((if number == "0" { "main arena".into() } else { format!("arena {number}") }, used, *free))
+    };
+    let mut arenas: Vec<_> = info.figures.iter().take(10_000).filter_map(arena).collect();
+    arenas.sort_by_key(|&(_, _, free)| std::cmp::Reverse(free));
+    arenas
+}
+
 fn write_tables(out: &mut dyn Write, summary: &Summary, filter: &Filter) -> io::Result<()> {
     let name = |name: &str| shorten(name, NAME_WIDTH, "…").into_owned();
     table::write(out, ["retained", "reachable", "root"], holder_rows(summary, filter))?;
@@ -99,7 +113,11 @@ fn write_tables(out: &mut dyn Write, summary: &Summary, filter: &Filter) -> io::
     let spare = filter.rows(&summary.spare, FEW_ROWS, |row| (&row.path, row.bytes)).into_iter();
     let spare = spare.filter(|row| row.bytes >= summary.bytes / 200);
     let spare = spare.map(|row| [bytes(row.bytes), bytes(row.capacity_bytes), name(&row.path)]);
-    table::write(out, ["spare", "of", "unused capacity"], spare.collect())
+    table::write(out, ["spare", "of", "unused capacity"], spare.collect())?;
+
+    let arenas = arenas(&summary.info).into_iter().filter(|&(_, _, free)| free >= (summary.bytes / 50).max(1 << 20));
+    let arenas = arenas.take(filter.top.unwrap_or(FEW_ROWS)).map(|(name, used, free)| [bytes(free), bytes(used), name]);
+    table::write(out, ["free", "in blocks", "kept by malloc"], arenas.collect())
 }
 
 /// As the program's own tools show it.

@@ -17,7 +17,7 @@ fn pprof_and_graphviz_show_the_names_and_sizes() {
     let svg = roxmltree::Document::parse_with_options(&svg, options).unwrap();
     for name in [HOSTILE_NAMES[0], HOSTILE_NAMES[7]] {
         let texts = svg.descendants().filter(|node| node.has_tag_name("text"));
-        assert_eq!(texts.filter(|node| node.text().is_some_and(|text| text.trim() == name)).count(), 3, "{name}");
+        assert_eq!(texts.filter(|node| node.text().is_some_and(|text| text.trim() == name)).count(), 3, "{}", folder.read("graph"));
     }
 }
 

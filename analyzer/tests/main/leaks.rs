@@ -6,7 +6,7 @@ use serde_json::Value;
 
 /// Three dumps of `fixtures/crates/src/bin/leaks.rs`, 2,000 requests apart.
 fn dumps_of(folder: &Folder, leak: &str) -> [String; 3] {
-    let mut service = folder.start(&[&folder.build_package("leaks"), leak]);
+    let mut service = folder.start(&[&folder.build_package("leaks", ""), leak]);
     [(); 3].map(|()| {
         service.proceed();
         service.dump()

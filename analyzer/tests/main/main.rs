@@ -11,3 +11,4 @@ mod support;
 mod traps;
 mod typed;
 mod v8;
+mod walkers;

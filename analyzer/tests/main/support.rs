@@ -136,10 +136,10 @@ impl Folder {
     }
 
     /// Builds the package `fixtures/crates`, and returns one of its programs.
-    pub fn build_package(&self, name: &str) -> String {
+    pub fn build_package(&self, name: &str, feature: &str) -> String {
         let target = concat!(env!("CARGO_TARGET_TMPDIR"), "/packages");
-        let mut build = self.command(env!("CARGO"), &["build", "--release", "--locked", "--target-dir", target]);
-        succeed(build.current_dir(fixture("crates")));
+        let arguments = ["build", "--release", "--locked", "--target-dir", target, "--bin", name, "--features", feature];
+        succeed(self.command(env!("CARGO"), &arguments).current_dir(fixture("crates")));
         format!("{target}/release/{name}")
     }
 
@@ -224,6 +224,18 @@ impl Running<'_> {
     pub fn dump(&mut self) -> String {
         self.signal(libc::SIGHUP);
         self.await_dump()
+    }
+
+    /// By `heapstats dump`.
+    pub fn dump_from_outside(&self) -> String {
+        self.folder.heapstats(&["dump", &self.child.id().to_string(), "-o", "attached"]);
+        "attached".into()
+    }
+
+    /// Has gdb write a core, and returns its name.
+    pub fn core(&self) -> String {
+        self.folder.run("prlimit", &["--fsize=4000000000", "timeout", "100", "gcore", &self.child.id().to_string()]);
+        format!("core.{}", self.child.id())
     }
 
     /// The processes that its threads have started.

@@ -30,7 +30,7 @@ fn rust_standard_library() {
 #[test]
 fn other_people_s_containers_and_tokio_tasks() {
     let folder = Folder::new();
-    assert_typed(&folder.weigh(&[&folder.build_package("crates")]), 85);
+    assert_typed(&folder.weigh(&[&folder.build_package("crates", "")]), 85);
 }
 
 #[test]

@@ -16,8 +16,18 @@ static ALLOCATOR: heapstats_dumper::internal::Arena = heapstats_dumper::internal
 #[unsafe(link_section = ".init_array")]
 static CONSTRUCTOR: extern "C" fn() = {
     extern "C" fn start() {
-        malloc::start();
+        if !is_passive() {
+            malloc::start();
+        }
         signals::start();
     }
     start
 };
+
+fn is_passive() -> bool {
+    let path = next::module_of(is_passive as *const () as usize).dli_fname;
+    // SAFETY: the loader keeps the name for as long as this library is loaded.
+    let path = unsafe { path.as_ref().map_or(c"", |path| std::ffi::CStr::from_ptr(path)) }.to_bytes();
+    let (name, mark) = (path.rsplit(|&byte| byte == b'/').next().unwrap_or(path), heapstats_dumper::internal::PASSIVE);
+    name.windows(mark.len()).any(|part| part == mark.as_bytes())
+}

@@ -40,6 +40,16 @@ impl Next {
     }
 }
 
+/// All null if the address is in no module.
+pub fn module_of(address: usize) -> libc::Dl_info {
+    // SAFETY: zeros are a valid `Dl_info`, and the address is only compared.
+    unsafe {
+        let mut found: libc::Dl_info = std::mem::zeroed();
+        libc::dladdr(address as _, &mut found);
+        found
+    }
+}
+
 /// Runs `work` unless it is already running. Before glibc 2.34 `dlsym` calls `calloc`, and copes if that fails.
 pub fn unless_nested<T>(work: impl FnOnce() -> T) -> Option<T> {
     static BUSY: AtomicBool = AtomicBool::new(false);

@@ -2,7 +2,7 @@
 //! `bad_alloc`. The standard library's call `malloc` and need nothing more; an allocator's own bypass it.
 
 use crate::malloc;
-use crate::next::Next;
+use crate::next::{Next, module_of};
 use heapstats_dumper::internal::{forget, record};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -38,7 +38,7 @@ impl Operator {
     fn resolve(&self) -> usize {
         let resolved = match self.next.address() {
             0 => MISSING,
-            address => address << 1 | usize::from(module_of(address) == module_of(malloc::real_malloc_address())),
+            address => address << 1 | usize::from(module_of(address).dli_fbase == module_of(malloc::real_malloc_address()).dli_fbase),
         };
         self.resolved.store(resolved, Relaxed);
         resolved
@@ -60,15 +60,6 @@ impl Operator {
                 size, second, third,
             )
         }
-    }
-}
-
-fn module_of(address: usize) -> usize {
-    // SAFETY: zeros are a valid `Dl_info`, and the address is only compared.
-    unsafe {
-        let mut found: libc::Dl_info = std::mem::zeroed();
-        libc::dladdr(address as _, &mut found);
-        found.dli_fbase as usize
     }
 }
 

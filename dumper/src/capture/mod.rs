@@ -4,42 +4,48 @@
 
 mod names;
 mod regions;
+mod resident;
 mod roots;
 mod threads;
 mod typed;
 mod vtables;
 
-use crate::process::{Address, BlockId, Blocks, Locator, Mapping, Memory, Modules, Thread, tls};
-use heapstats_format::{Edge, Info, LabelId, Object, ObjectId, Strength, Writer};
+use crate::process::{Address, BlockId, Blocks, Memory, Modules, Stopped, tls};
+use crate::walkers::tracked::Table;
+use crate::walkers::{self, Heap};
+use heapstats_format::{Edge, LabelId, Object, ObjectId, Strength, Writer};
 use names::Names;
 use regions::Regions;
+pub use resident::advice;
 use std::io::{self, Write};
 use std::ops::Range;
 use threads::Stack;
 use vtables::Vtables;
 
-/// A stopped program.
+/// A stopped program, with its modules and its blocks.
 pub struct Subject<'a> {
-    pub info: Info,
-    pub memory: Memory<'a>,
-    pub mappings: Vec<Mapping>,
-    pub threads: Vec<Thread>,
-    pub blocks: Blocks,
-    /// Our own memory in the program, which is no root.
-    pub ours: Vec<Range<Address>>,
-    /// An address in the code of the malloc whose blocks these are, if they are all of malloc's.
-    pub malloc: Option<Address>,
-    pub files: Locator,
-    /// Whether to read debug info.
-    pub typed: bool,
+    pub stopped: Stopped<'a>,
+    pub modules: Modules,
+    tls: tls::Slots,
+    pub heap: Heap,
+}
+
+impl<'a> Subject<'a> {
+    /// `tracker` finds the table to use, if there is one.
+    pub fn new(stopped: Stopped<'a>, tracker: impl FnOnce(&Memory, &Modules) -> Option<Table>) -> Self {
+        let modules = Modules::find(&stopped.memory, &stopped.mappings, &stopped.files);
+        let tls = tls::Slots::new(&stopped.memory, &modules);
+        let heap = walkers::find(&stopped, &modules, &tls, tracker(&stopped.memory, &modules));
+        Self { stopped, modules, tls, heap }
+    }
 }
 
 /// The subject, with what every step needs to know about it.
 struct Program<'a> {
     memory: &'a Memory<'a>,
     blocks: &'a Blocks,
-    modules: Modules,
-    tls: tls::Slots,
+    modules: &'a Modules,
+    tls: &'a tls::Slots,
     stacks: Vec<Stack>,
 }
 
@@ -59,27 +65,25 @@ fn edge(target: BlockId, label: LabelId) -> Edge {
     Edge { target: ObjectId(target), label }
 }
 
-pub fn write_image(subject: Subject, out: impl Write) -> io::Result<()> {
-    let modules = Modules::find(&subject.memory, &subject.mappings, &subject.files);
-    let program = Program {
-        memory: &subject.memory,
-        blocks: &subject.blocks,
-        tls: tls::Slots::new(&subject.memory, &modules),
-        stacks: threads::stacks(&subject, &modules),
-        modules,
-    };
-    let mut names = Names::new(subject.info.clone());
-    if let Some(module) = program.modules.0.iter().find(|module| module.is_program) {
-        names.catalog.info.program = module.name.clone();
+/// Reads debug info if `typed`. Returns the image's notes.
+pub fn write_image(subject: &Subject, typed: bool, out: impl Write) -> io::Result<Vec<String>> {
+    let Subject { stopped, modules, tls, heap } = subject;
+    let program = Program { memory: &stopped.memory, blocks: &heap.blocks, modules, tls, stacks: threads::stacks(subject) };
+    let mut names = Names::new(stopped.info.clone());
+    names.catalog.info.program = modules.program().map(|module| module.name.clone()).unwrap_or_default();
+    names.catalog.info.source = heap.sources.join("+");
+    for fault in &heap.faults {
+        names.note(format!("The heap is corrupt, or was caught in a change: {fault}. What such blocks hold may look unreachable."));
     }
-    let regions = Regions::new(&subject, &program);
-    threads::note_missing(&subject, &mut names);
+    heap.notes.iter().for_each(|note| names.note(note.clone()));
+    let regions = Regions::new(subject, &program);
+    threads::note_missing(stopped, &mut names);
     let mut claimed = regions.no_roots.clone();
     let mut findings = typed::Findings::default();
-    if subject.typed {
+    if typed {
         findings = typed::follow(
             &program,
-            &typed::read_debug_info(&subject, &program, &regions, &mut names),
+            &typed::read_debug_info(subject, &program, &regions, &mut names),
             &mut claimed,
             &mut names,
         );
@@ -108,6 +112,7 @@ pub fn write_image(subject: Subject, out: impl Write) -> io::Result<()> {
             Object { id: range.start, size: range.end - range.start, type_id, fill: findings.take_fill(block) };
         writer.object(object, edges.iter().copied())?;
     }
-    regions.reconcile(&program, &mut names.catalog.info);
-    writer.finish(&names.finish()).map(drop)
+    resident::reconcile(subject, &regions, &mut names.catalog.info);
+    let catalog = names.finish();
+    writer.finish(&catalog).map(|_| catalog.info.notes)
 }

@@ -2,7 +2,7 @@
 
 use super::{Names, Subject};
 use crate::process::unwind::{self, Frame};
-use crate::process::{Address, Mapping, Modules, Registers, Thread, arch};
+use crate::process::{Address, Mapping, Registers, Stopped, Thread, arch};
 use std::ops::Range;
 
 pub struct Stack {
@@ -17,7 +17,7 @@ pub struct Stack {
     pub frames: Vec<Frame>,
 }
 
-fn name(subject: &Subject, thread: &Thread) -> String {
+fn name(subject: &Stopped, thread: &Thread) -> String {
     let is_main = |thread: &Thread| thread.tid as u64 == subject.info.pid;
     // A thread that was never named has the program's name.
     let inherited = subject.threads.iter().any(|main| is_main(main) && main.name == thread.name);
@@ -28,7 +28,7 @@ fn name(subject: &Subject, thread: &Thread) -> String {
     }
 }
 
-pub fn stacks(subject: &Subject, modules: &Modules) -> Vec<Stack> {
+pub fn stacks(Subject { stopped: subject, modules, heap, .. }: &Subject) -> Vec<Stack> {
     let mapping_at = |address| subject.mappings.iter().find(|mapping| mapping.range().contains(&address));
     let stack = |thread: &Thread| {
         let registers = thread.registers?;
@@ -48,7 +48,7 @@ pub fn stacks(subject: &Subject, modules: &Modules) -> Vec<Stack> {
             }
         };
         // A stack that the program allocated is a block like any other.
-        let home = if subject.blocks.find(home.end.wrapping_sub(1)).is_some() { 0..0 } else { home };
+        let home = if heap.blocks.find(home.end.wrapping_sub(1)).is_some() { 0..0 } else { home };
         let top =
             if home.contains(&pointer) { pointer.saturating_sub(arch::RED_ZONE).max(home.start) } else { home.start };
         let frames = unwind::frames(&subject.memory, modules, &registers);
@@ -59,7 +59,7 @@ pub fn stacks(subject: &Subject, modules: &Modules) -> Vec<Stack> {
     threads.into_iter().filter_map(stack).collect()
 }
 
-pub fn note_missing(subject: &Subject, names: &mut Names) {
+pub fn note_missing(subject: &Stopped, names: &mut Names) {
     let missing = subject.threads.iter().filter(|thread| thread.registers.is_none());
     let missing: Vec<String> = missing.map(|thread| name(subject, thread)).collect();
     if !missing.is_empty() {

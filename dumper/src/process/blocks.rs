@@ -16,6 +16,10 @@ const LONGEST_GAP: u64 = 256 << 10;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Rounding {
     Exact,
+    /// glibc's: to 16 bytes and at least 24, a small rest of a free chunk, or whole pages.
+    Chunks,
+    /// Up to the next of a few sizes in each doubling; or else as glibc does, which is usually there too.
+    Classes,
 }
 
 pub struct Blocks {
@@ -119,6 +123,10 @@ impl Blocks {
     pub fn sizes_that_fit(&self, size: u64) -> RangeInclusive<u64> {
         let slack = match self.rounding {
             Rounding::Exact => 0,
+            Rounding::Chunks if size % 16 == 0 || size >= 128 << 10 => 4096 + 16,
+            Rounding::Chunks => 31,
+            Rounding::Classes if size % 16 == 8 && size > 64 => 31,
+            Rounding::Classes => (size / if size > 8 << 10 { 3 } else { 4 }).max(23),
         };
         size.saturating_sub(slack)..=size
     }

@@ -12,6 +12,8 @@ pub struct Locator {
     pub process: Option<PathBuf>,
     /// What the program's absolute paths are relative to.
     pub root: PathBuf,
+    /// The program's path, as its mappings have it.
+    pub program: Option<PathBuf>,
     /// The program's file, if the user named it.
     pub executable: Option<PathBuf>,
     pub debug_folders: Vec<PathBuf>,
@@ -24,6 +26,7 @@ impl Locator {
         let debug_folders = std::env::split_paths(debug_folders).filter(|folder| folder.components().next().is_some());
         Self {
             root: process.join("root"),
+            program: std::fs::read_link(process.join("exe")).ok(),
             process: Some(process),
             executable: None,
             debug_folders: debug_folders.collect(),
@@ -90,8 +93,12 @@ impl Locator {
     }
 }
 
+pub fn hex(build_id: &[u8]) -> String {
+    build_id.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 fn build_id_path(build_id: &[u8]) -> Option<PathBuf> {
-    let hex: String = build_id.iter().map(|byte| format!("{byte:02x}")).collect();
+    let hex = hex(build_id);
     Some(format!(".build-id/{}/{}.debug", hex.get(..2)?, &hex[2..]).into())
 }
 

@@ -1,4 +1,4 @@
-//! A stopped program as the capture engine sees it: memory, live blocks, threads and loaded modules.
+//! A stopped program as the capture engine sees it: memory, threads and loaded modules.
 //! Every read is checked, since the program may have corrupted anything.
 
 pub mod arch;
@@ -23,6 +23,16 @@ pub use symbols::{demangle, demangle_type};
 use std::ops::Range;
 
 pub type Address = u64;
+
+pub struct Stopped<'a> {
+    pub info: heapstats_format::Info,
+    pub memory: Memory<'a>,
+    pub mappings: Vec<Mapping>,
+    pub threads: Vec<Thread>,
+    /// Our own memory in the program, which is no root.
+    pub ours: Vec<Range<Address>>,
+    pub files: Locator,
+}
 
 #[derive(Clone, Copy)]
 pub struct Registers {
@@ -53,7 +63,7 @@ pub struct Mapping {
     pub shared: bool,
     pub offset: u64,
     pub path: std::path::PathBuf,
-    /// Resident bytes that no file backs.
+    /// Resident bytes that no file backs, and those that are swapped out.
     pub resident: u64,
     /// The kernel's two-letter flags, separated by spaces.
     pub flags: String,

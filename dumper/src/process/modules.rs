@@ -13,6 +13,8 @@ pub struct Module {
     pub name: String,
     pub path: PathBuf,
     pub is_program: bool,
+    /// Empty if it has none.
+    pub build_id: Vec<u8>,
     /// What to add to an address in its file.
     pub bias: Address,
     pub range: Range<Address>,
@@ -33,17 +35,20 @@ pub struct Modules(pub Vec<Module>);
 
 impl Modules {
     pub fn find(memory: &Memory, mappings: &[Mapping], files: &Locator) -> Self {
-        let program = files.process.as_ref().and_then(|process| std::fs::read_link(process.join("exe")).ok());
-        let mut modules: Vec<Module> = Vec::new();
+                let mut modules: Vec<Module> = Vec::new();
         for mapping in
             mappings.iter().filter(|mapping| mapping.offset == 0 && mapping.path.is_absolute() && !mapping.shared)
         {
             if modules.last().is_none_or(|last| last.range.end <= mapping.start) {
-                let is_program = program.as_ref().map_or(modules.is_empty(), |program| *program == mapping.path);
+                let is_program = files.program.as_ref().map_or(modules.is_empty(), |program| *program == mapping.path);
                 modules.extend(Module::read(memory, mapping, mappings, is_program, files));
             }
         }
         Self(modules)
+    }
+
+    pub fn program(&self) -> Option<&Module> {
+        self.0.iter().find(|module| module.is_program)
     }
 
     pub fn position(&self, address: Address) -> Option<usize> {
@@ -89,6 +94,7 @@ impl Module {
         Some(Self {
             name: path.file_name()?.to_string_lossy().into(),
             is_program,
+            build_id: build_id.into(),
             bias,
             range: first.start..of_type(elf::PT_LOAD).map(|header| range(header).end).max()?,
             writable: with_flag(elf::PF_W).collect(),
@@ -100,6 +106,10 @@ impl Module {
             path,
             symbols: OnceCell::new(),
         })
+    }
+
+    pub fn is_ours(&self) -> bool {
+        self.name.starts_with("libheapstats")
     }
 
     pub fn is_libc(&self) -> bool {

@@ -13,7 +13,7 @@ pub fn mappings(process: &str) -> io::Result<Vec<Mapping>> {
     for line in BufReader::new(File::open(format!("/proc/{process}/smaps"))?).split(b'\n') {
         let line = line?;
         match (mappings.last_mut(), str::from_utf8(&line).ok().and_then(|line| line.split_once(": "))) {
-            (Some(mapping), Some(("Anonymous", size))) => mapping.resident = kibibytes(size).unwrap_or(0),
+            (Some(mapping), Some(("Anonymous" | "Swap", size))) => mapping.resident += kibibytes(size).unwrap_or(0),
             (Some(mapping), Some(("VmFlags", flags))) => mapping.flags = flags.into(),
             _ => mappings.extend(parse_mapping(&line)),
         }
@@ -39,7 +39,7 @@ fn parse_mapping(line: &[u8]) -> Option<Mapping> {
     })
 }
 
-fn kibibytes(text: &str) -> Option<u64> {
+pub fn kibibytes(text: &str) -> Option<u64> {
     Some(text.trim().strip_suffix(" kB")?.parse::<u64>().ok()? << 10)
 }
 

@@ -6,7 +6,24 @@ use std::ops::Range;
 #[derive(Clone, Default)]
 pub struct Ranges(BTreeMap<Address, Address>);
 
+impl FromIterator<Range<Address>> for Ranges {
+    fn from_iter<I: IntoIterator<Item = Range<Address>>>(ranges: I) -> Self {
+        let mut ranges: Vec<_> = ranges.into_iter().filter(|range| !range.is_empty()).map(|range| (range.start, range.end)).collect();
+        ranges.sort_unstable();
+        ranges.dedup_by(|later, earlier| (later.0 <= earlier.1).then(|| earlier.1 = earlier.1.max(later.1)).is_some());
+        Self(ranges.into_iter().collect())
+    }
+}
+
 impl Ranges {
+    pub fn iter(&self) -> impl Iterator<Item = Range<Address>> {
+        self.0.iter().map(|(&start, &end)| start..end)
+    }
+
+    pub fn overlaps(&self, range: Range<Address>) -> bool {
+        self.0.range(..range.end).next_back().is_some_and(|(_, &end)| end > range.start)
+    }
+
     /// Adds `range`, and returns the parts of it that are new.
     pub fn claim(&mut self, range: Range<Address>) -> Vec<Range<Address>> {
         let new = self.gaps_in(range);

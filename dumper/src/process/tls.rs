@@ -40,7 +40,7 @@ impl Slots {
 
 /// The loader's `link_map` of each module.
 fn loaded<'a>(memory: &'a Memory, modules: &Modules) -> impl Iterator<Item = Address> + 'a {
-    let dynamic = modules.0.iter().find(|module| module.is_program).and_then(|program| program.dynamic);
+    let dynamic = modules.program().and_then(|program| program.dynamic);
     let entries = dynamic.into_iter().flat_map(|start| (start..).step_by(16));
     let mut entries = entries.map_while(|at| Some((memory.word(at).filter(|&tag| tag != 0)?, memory.word(at + 8)?)));
     let first = entries.find(|&(tag, _)| tag == DT_DEBUG).and_then(|(_, debug)| memory.word(debug.wrapping_add(8)));

@@ -9,9 +9,10 @@
 //! Helper and worker send no signal when they end, and a plain `wait` does not see them.
 
 pub mod arena;
+pub mod divert;
 mod faults;
 pub mod handler;
-mod publish;
+pub mod publish;
 pub mod schedule;
 mod stderr;
 mod stop_by_ptrace;
@@ -19,7 +20,7 @@ mod stop_by_signal;
 mod supervisor;
 pub mod sys;
 mod worker;
-mod workspace;
+pub mod workspace;
 
 use crate::Error;
 use crate::settings::Folders;

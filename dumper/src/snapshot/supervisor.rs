@@ -17,6 +17,9 @@ use std::time::{Duration, Instant};
 /// How long threads get to stop. One that is stuck in the kernel never does.
 const PATIENCE: Duration = Duration::from_millis(500);
 
+/// Snapshots to take of a heap that is in the middle of a change.
+const TRIES: u32 = 4;
+
 /// The supervisor's thread id. The kernel clears it when the thread is off its stack.
 static ALIVE: AtomicU32 = AtomicU32::new(0);
 /// The number in the name of the last dump.
@@ -103,13 +106,16 @@ extern "C" fn supervise(caller: *mut c_void) -> c_int {
         // SAFETY: a caller waits until it is woken, and `caller` is null from then on.
         let wants = unsafe { caller.as_ref() }.and_then(|caller| caller.wants);
         let folders = wants.map(|(folders, _)| folders).or(super::folders()).unwrap_or(&Folders::EMPTY);
-        let mut outcome = dump(&mut caller, folders, true);
-        if outcome.is_none() {
-            // Broken debug info may cost the types, but not the dump.
-            outcome = dump(&mut caller, folders, false);
-        }
-        let crashed = || Outcome::failure(format_args!("the dumping process crashed; please report this to heapstats"));
-        let outcome = outcome.unwrap_or_else(crashed);
+        let (mut typed, mut tries) = (true, 1);
+        let outcome = loop {
+            match dump(&mut caller, folders, typed, tries >= TRIES) {
+                Ok(outcome) => break outcome,
+                Err(Retry::Later) => tries += 1,
+                // Broken debug info may cost the types, but not the dump.
+                Err(Retry::Untyped) if typed => typed = false,
+                Err(Retry::Untyped) => break Outcome::failure(format_args!("the dumping process crashed; please report this to heapstats")),
+            }
+        };
         SEQUENCE.fetch_max(outcome.sequence, SeqCst);
         match wants {
             // SAFETY: such a caller waits until now, and does not touch its outcome meanwhile.
@@ -127,12 +133,17 @@ extern "C" fn supervise(caller: *mut c_void) -> c_int {
     }
 }
 
-/// Returns nothing if the worker crashed. Wakes a caller that only waits for the snapshot.
-fn dump(caller: &mut *const Caller, folders: &Folders, typed: bool) -> Option<Outcome> {
+enum Retry {
+    Later,
+    Untyped,
+}
+
+/// Wakes a caller that only waits for the snapshot.
+fn dump(caller: &mut *const Caller, folders: &Folders, typed: bool, insists: bool) -> Result<Outcome, Retry> {
     let failed = |error: io::Error| {
         let mut outcome = Outcome::failure(format_args!(""));
         outcome.text.push(cannot_start(&error).bytes());
-        Some(outcome)
+        Ok(outcome)
     };
     let (workspace, shared) =
         match Handle::get().and_then(|workspace| Ok((workspace, sys::map(size_of::<Outcome>(), libc::MAP_SHARED)?))) {
@@ -140,7 +151,8 @@ fn dump(caller: &mut *const Caller, folders: &Folders, typed: bool) -> Option<Ou
             Err(error) => return failed(error),
         };
     let (pid, sequence, started) = (sys::pid(), SEQUENCE.load(SeqCst) + 1, Instant::now());
-    let job = Job { workspace, folders, pid, sequence, typed, started, settled: gate::close(), outcome: shared.cast() };
+    gate::close();
+    let job = Job { workspace, folders, pid, sequence, typed, started, insists, outcome: shared.cast() };
     // SAFETY: as in `supervise`.
     let waiting = unsafe { caller.as_ref() };
     let forked = snapshot(&job, waiting);
@@ -161,15 +173,16 @@ fn dump(caller: &mut *const Caller, folders: &Folders, typed: bool) -> Option<Ou
     }
     let message = match status.map(Option::unwrap_or_default) {
         Err(error) => return failed(error),
-        _ if !outcome.text.bytes().is_empty() => return Some(outcome),
+        _ if !outcome.text.bytes().is_empty() => return Ok(outcome),
         Ok(status) if libc::WIFSIGNALED(status) => {
             "the dumping process was killed, perhaps for lack of memory; free some and try again"
         }
-        Ok(status) if libc::WEXITSTATUS(status) == faults::CRASHED => return None,
-        Ok(status) if libc::WEXITSTATUS(status) == arena::OUT_OF_MEMORY && typed => return None,
+        Ok(status) if libc::WEXITSTATUS(status) == faults::CRASHED => return Err(Retry::Untyped),
+        Ok(status) if libc::WEXITSTATUS(status) == worker::UNSETTLED => return Err(Retry::Later),
+        Ok(status) if libc::WEXITSTATUS(status) == arena::OUT_OF_MEMORY && typed => return Err(Retry::Untyped),
         Ok(_) => "too little memory for the dumping process; free some or raise `ulimit -v`",
     };
-    Some(Outcome::failure(format_args!("{message}")))
+    Ok(Outcome::failure(format_args!("{message}")))
 }
 
 struct Helper<'a> {

@@ -2,17 +2,21 @@
 
 use super::supervisor::Outcome;
 use super::workspace::{GONE, Handle, STOPPED};
-use super::{arena, faults, publish, sys};
+use super::{arena, divert, faults, publish, sys};
 use crate::capture::{self, Subject};
 use crate::error::Cause;
-use crate::process::{Blocks, Locator, Mapping, Memory, Rounding, Thread, procfs};
+use crate::process::{Locator, Mapping, Memory, Stopped, Thread, procfs};
 use crate::settings::Folders;
-use crate::tracker::{self, shadow};
+use crate::tracker::shadow;
+use crate::walkers::tracked::Table;
 use heapstats_format::{Info, figure};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Instant, SystemTime};
+
+/// The worker's exit status if a later snapshot is likely to be better.
+pub const UNSETTLED: i32 = 5;
 
 pub struct Job<'a> {
     pub workspace: Handle,
@@ -23,8 +27,8 @@ pub struct Job<'a> {
     /// Whether to read debug info.
     pub typed: bool,
     pub started: Instant,
-    /// No thread was inside `realloc`.
-    pub settled: bool,
+    /// Whether to go on with a heap that is in the middle of a change.
+    pub insists: bool,
     /// In memory that the supervisor shares.
     pub outcome: *mut Outcome,
 }
@@ -35,6 +39,7 @@ pub fn run(job: &Job) -> ! {
     // do not outlive them.
     unsafe {
         arena::activate();
+        divert::activate();
         libc::prctl(libc::PR_SET_NAME, c"heapstats".as_ptr());
         // A real-time program must not hand its priority to seconds of our work.
         libc::syscall(libc::SYS_sched_setscheduler, 0, libc::SCHED_OTHER, &0);
@@ -58,8 +63,11 @@ fn dump(job: &Job, info: Info) -> Outcome {
             return Outcome::failure(format_args!("cannot read /proc/self/smaps: {}; mount /proc", Cause(&error)));
         }
     };
+    if !subject.heap.faults.is_empty() && !job.insists {
+        sys::exit(UNSETTLED);
+    }
     let folder = job.folders.dumps.path();
-    match publish::write(folder, job.pid, job.sequence, |file| capture::write_image(subject, file)) {
+    match publish::write(folder, job.pid, job.sequence, |file| capture::write_image(&subject, job.typed, file).map(drop)) {
         Ok((sequence, path)) => {
             job.folders
                 .keep
@@ -83,32 +91,15 @@ fn subject(job: &Job, mut info: Info) -> io::Result<Subject<'static>> {
     let readable: Vec<_> = mappings.iter().filter(|mapping| mapping.is_plain_memory()).map(Mapping::range).collect();
     faults::tolerate(readable.clone());
     // SAFETY: the ranges stay mapped, and what faults reads as zeros. The few bytes that this process still writes,
-    // in its workspace and its own statics, are left out of the scan. Nothing allocates from the tracked heap any more.
-    let (memory, table) = unsafe { (Memory::of_this_process(&readable), shadow::Frozen::new()) };
-    info.source = "tracker".into();
+    // in its workspace and its own statics, are left out of the scan.
+    let memory = unsafe { Memory::of_this_process(&readable) };
     info.time_ms = (SystemTime::now() - job.started.elapsed())
         .duration_since(SystemTime::UNIX_EPOCH)
         .map_or(0, |time| time.as_millis() as u64);
-    let notes = [
-        (
-            !job.settled,
-            "A thread stayed inside realloc, so one block may be missing, and what it holds may look unreachable.",
-        ),
-        (shadow::is_incomplete(), "Some blocks are missing: the tracker could not map its table. Raise `ulimit -v`."),
-        (!job.typed, "Reading the debug info failed, so objects have no types. Please report this to heapstats."),
-    ];
-    info.notes.extend(notes.into_iter().filter(|&(applies, _)| applies).map(|(_, note)| note.into()));
-    Ok(Subject {
-        info,
-        memory,
-        mappings,
-        threads: threads(job),
-        blocks: Blocks::new(table.blocks(), Rounding::Exact),
-        ours: table.ranges().into_iter().chain([own]).chain(arena::state()).chain(faults::state()).collect(),
-        malloc: tracker::interposed(),
-        files: Locator::of_process("self", job.folders.debug.path()),
-        typed: job.typed,
-    })
+    info.notes.extend((!job.typed).then(|| "Reading the debug info failed, so objects have no types. Please report this to heapstats.".into()));
+    let ours = shadow::tops().into_iter().chain([own]).chain(arena::state()).chain(faults::state()).collect();
+    let files = Locator::of_process("self", job.folders.debug.path());
+    Ok(Subject::new(Stopped { info, memory, mappings, threads: threads(job), ours, files }, |memory, _| Table::own(memory)))
 }
 
 fn threads(job: &Job) -> Vec<Thread> {

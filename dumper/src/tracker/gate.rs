@@ -2,6 +2,7 @@
 //! and all that the block holds would look leaked.
 
 use crate::process::arch::thread_pointer;
+use crate::process::{Address, Memory};
 use crate::snapshot::sys::{self, Deadline};
 use std::sync::atomic::{AtomicU32, Ordering::*};
 use std::time::Duration;
@@ -10,9 +11,10 @@ const PATIENCE: Duration = Duration::from_millis(500);
 
 /// Threads inside `realloc`, spread over cache lines so that they do not slow each other down.
 #[repr(align(64))]
-struct Counter(AtomicU32);
+pub struct Counter(AtomicU32);
+pub type Counters = [Counter; 128];
 
-static INSIDE: [Counter; 128] = [const { Counter(AtomicU32::new(0)) }; 128];
+pub static INSIDE: Counters = [const { Counter(AtomicU32::new(0)) }; 128];
 static CLOSED: AtomicU32 = AtomicU32::new(0);
 
 #[inline]
@@ -52,10 +54,16 @@ pub fn may_be_inside() -> bool {
     own_counter().load(Relaxed) != 0
 }
 
-/// Returns whether every thread has left in time.
-pub fn close() -> bool {
+/// Waits a while for every thread to leave.
+pub fn close() {
     CLOSED.store(1, SeqCst);
-    Deadline::after(PATIENCE).poll(|| INSIDE.iter().all(|counter| counter.0.load(SeqCst) == 0))
+    Deadline::after(PATIENCE).poll(|| INSIDE.iter().all(|counter| counter.0.load(SeqCst) == 0));
+}
+
+/// In a stopped program, whose counters are at `address`. A thread that finds the gate closed counts for a moment too.
+pub fn is_anyone_inside(memory: &Memory, address: Address) -> bool {
+    let counters = memory.bytes(address, size_of::<Counters>() as u64).unwrap_or_default();
+    counters.chunks(size_of::<Counter>()).any(|counter| counter[..4] != [0; 4])
 }
 
 pub fn open() {

@@ -4,22 +4,39 @@ pub mod gate;
 mod global;
 pub mod shadow;
 
-pub use global::Tracked;
+pub use global::{Tracked, Untracked, is_wrapped};
 pub use shadow::{forget, record};
 
-use crate::Error;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
 
-/// The address of the `malloc` that the preload library stands in front of.
-static INTERPOSED: AtomicUsize = AtomicUsize::new(0);
+/// Changes whenever the beacon or the table does, since another version of heapstats may read them.
+pub const MARK: u64 = u64::from_le_bytes(*b"\x89shadow1");
+
+/// Leads whoever has the program's memory to the table.
+#[repr(C)]
+pub struct Beacon {
+    mark: u64,
+    pub itself: &'static Beacon,
+    pub leaves: AtomicPtr<shadow::Leaf>,
+    /// The address of the `malloc` that the preload library stands in front of.
+    pub interposed: AtomicUsize,
+    /// 1 if some block could not be recorded.
+    pub incomplete: AtomicUsize,
+    pub gate: &'static gate::Counters,
+}
+
+pub static BEACON: Beacon = Beacon {
+    mark: MARK,
+    itself: &BEACON,
+    leaves: AtomicPtr::new(std::ptr::null_mut()),
+    interposed: AtomicUsize::new(0),
+    incomplete: AtomicUsize::new(0),
+    gate: &gate::INSIDE,
+};
 
 /// Says that all of malloc is tracked, and which one it is.
 pub fn set_interposed(malloc: usize) {
-    INTERPOSED.store(malloc, Relaxed);
-}
-
-pub fn interposed() -> Option<u64> {
-    Some(INTERPOSED.load(Relaxed) as u64).filter(|&malloc| malloc != 0)
+    BEACON.interposed.store(malloc, Relaxed);
 }
 
 /// Tracks a reallocation. `reallocate` returns the new block and its size; or null, and whether the old one is gone.
@@ -39,10 +56,3 @@ pub fn moving(old: *mut u8, reallocate: impl FnOnce() -> Result<(*mut u8, usize)
     }
 }
 
-pub fn check_active() -> Result<(), Error> {
-    let probe = std::hint::black_box(Box::new(0u8));
-    if shadow::contains(&raw const *probe) {
-        return Ok(());
-    }
-    Err(Error("the heap is not tracked; make heapstats_dumper::Tracked the #[global_allocator]".into()))
-}

@@ -4,10 +4,13 @@
 //! next seven bytes, seven bits in each; the block is long enough to own them, and without the high bit they need
 //! no clearing. Blocks that are not 16-aligned use the same scheme in a plane of their own for each remainder.
 
+use super::BEACON;
+use crate::process::{Address, Memory};
 use crate::snapshot::sys;
+use std::mem::offset_of;
 use std::ops::Range;
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::*};
+use std::sync::atomic::{AtomicPtr, Ordering::*};
 
 const GRANULE: usize = 16;
 const ADDRESS_BITS: u32 = 48;
@@ -19,7 +22,7 @@ const LARGE: u8 = 0xff;
 const LARGEST_SMALL: usize = (LARGE - START - 1) as usize;
 
 #[repr(C)]
-struct Leaf {
+pub struct Leaf {
     /// With room for the size of a block that starts at the very end.
     entries: [u8; LEAF_ENTRIES + 8],
     /// The address that the first entry stands for.
@@ -31,9 +34,6 @@ type Top = [AtomicPtr<Leaf>; 1 << (ADDRESS_BITS - LEAF_BITS)];
 
 static ALIGNED: Top = [const { AtomicPtr::new(null_mut()) }; _];
 static UNALIGNED: [AtomicPtr<Top>; GRANULE] = [const { AtomicPtr::new(null_mut()) }; _];
-static LEAVES: AtomicPtr<Leaf> = AtomicPtr::new(null_mut());
-/// Some block could not be recorded.
-static INCOMPLETE: AtomicBool = AtomicBool::new(false);
 
 /// The entry of an aligned address whose leaf exists. Null has none, since no leaf is made for it.
 #[inline(always)]
@@ -59,7 +59,7 @@ fn entry(address: usize, create: bool) -> Option<*mut u8> {
                 (*leaf).next = next;
                 Some(leaf)
             };
-            let _ = LEAVES.fetch_update(AcqRel, Acquire, link);
+            let _ = BEACON.leaves.fetch_update(AcqRel, Acquire, link);
         }
     })?;
     Some(leaf.cast::<u8>().wrapping_add(address / GRANULE % LEAF_ENTRIES))
@@ -111,7 +111,7 @@ pub fn record(block: *mut u8, size: usize) -> *mut u8 {
         match entry(block as usize, !block.is_null()) {
             Some(entry) => write(entry, size),
             None if block.is_null() => {}
-            None => INCOMPLETE.store(true, Relaxed),
+            None => BEACON.incomplete.store(1, Relaxed),
         }
         block
     }
@@ -155,60 +155,37 @@ pub fn restore(block: *mut u8, taken: u8) {
     }
 }
 
-pub fn contains(block: *const u8) -> bool {
-    // SAFETY: the entry is inside a leaf.
-    entry(block as usize, false).is_some_and(|entry| unsafe { entry.read() } & START != 0)
-}
-
-pub fn is_incomplete() -> bool {
-    INCOMPLETE.load(Relaxed)
-}
-
-/// The whole table, for a process in which nothing allocates any more.
-pub struct Frozen(Vec<&'static Leaf>);
-
-impl Frozen {
-    /// # Safety
-    /// No thread may call `record` or `forget` while this lives.
-    pub unsafe fn new() -> Self {
-        // SAFETY: the list holds only published leaves, and the caller keeps writers away.
-        let mut leaves: Vec<&Leaf> =
-            unsafe { std::iter::successors(LEAVES.load(Acquire).as_ref(), |leaf| leaf.next.as_ref()).collect() };
-        leaves.sort_by_key(|leaf| leaf.base);
-        Self(leaves)
-    }
-
-    /// The table's own memory.
-    pub fn ranges(&self) -> Vec<Range<u64>> {
-        let range = |start: usize, length: usize| start as u64..(start + length) as u64;
-        let tops = UNALIGNED.iter().map(|top| top.load(Acquire) as usize).chain([&raw const ALIGNED as usize]);
-        let leaves = self.0.iter().map(|&leaf| range(std::ptr::from_ref(leaf) as usize, size_of::<Leaf>()));
-        tops.filter(|&top| top != 0).map(|top| range(top, size_of::<Top>())).chain(leaves).collect()
-    }
-
-    /// Each block's address and size; in order, if all are aligned.
-    pub fn blocks(&self) -> Vec<(u64, u64)> {
-        let mut blocks = Vec::new();
-        for leaf in &self.0 {
-            for (group, bytes) in leaf.entries[..LEAF_ENTRIES].as_chunks::<8>().0.iter().enumerate() {
-                let mut starts = u64::from_le_bytes(*bytes) & u64::from_le_bytes([START; 8]);
-                while starts != 0 {
-                    let index = group * 8 + starts.trailing_zeros() as usize / 8;
-                    starts &= starts - 1;
-                    let size = match leaf.entries[index] {
-                        LARGE => {
-                            leaf.entries[index + 1..][..7].iter().rfold(0, |size, &digit| size << 7 | u64::from(digit))
-                        }
-                        small => u64::from(small - START),
-                    };
-                    blocks.extend(
-                        Some(((leaf.base + index * GRANULE) as u64, size)).filter(|&(address, _)| address != 0),
-                    );
-                }
+/// From a stopped program's list of leaves: each block's address and size, and the leaves' own memory.
+pub fn read(memory: &Memory, first_leaf: Address) -> (Vec<(Address, u64)>, Vec<Range<Address>>) {
+    const MOST_LEAVES: usize = 1 << 20;
+    let field = |leaf: Address, offset: usize| memory.word(leaf.wrapping_add(offset as u64)).filter(|_| leaf != 0);
+    let leaves = std::iter::successors(Some(first_leaf), |&leaf| field(leaf, offset_of!(Leaf, next))).take(MOST_LEAVES);
+    let mut leaves: Vec<_> = leaves.filter_map(|leaf| Some((field(leaf, offset_of!(Leaf, base)).filter(|base| base >> ADDRESS_BITS == 0)?, leaf))).collect();
+    leaves.sort_unstable();
+    leaves.dedup();
+    let mut blocks = Vec::new();
+    for &(base, leaf) in &leaves {
+        let Some(entries) = memory.bytes(leaf, LEAF_ENTRIES as u64 + 8) else { continue };
+        for (group, bytes) in entries[..LEAF_ENTRIES].as_chunks::<8>().0.iter().enumerate() {
+            let mut starts = u64::from_le_bytes(*bytes) & u64::from_le_bytes([START; 8]);
+            while starts != 0 {
+                let index = group * 8 + starts.trailing_zeros() as usize / 8;
+                starts &= starts - 1;
+                let size = match entries[index] {
+                    LARGE => entries[index + 1..][..7].iter().rfold(0, |size, &digit| size << 7 | u64::from(digit)),
+                    small => u64::from(small - START),
+                };
+                blocks.extend(Some((base + (index * GRANULE) as u64, size)).filter(|&(address, _)| address != 0));
             }
         }
-        blocks
     }
+    (blocks, leaves.into_iter().map(|(_, leaf)| leaf..leaf + size_of::<Leaf>() as u64).collect())
+}
+
+/// The tops of this copy of the table, which are large and lead only to leaves.
+pub fn tops() -> Vec<Range<Address>> {
+    let tops = UNALIGNED.iter().map(|top| top.load(Acquire) as Address).chain([&raw const ALIGNED as Address]);
+    tops.filter(|&top| top != 0).map(|top| top..top + size_of::<Top>() as u64).collect()
 }
 
 #[test]
@@ -233,8 +210,12 @@ fn the_table_agrees_with_a_map() {
     }
     record((1usize << 40) as *mut u8, 77 << 33);
     live.insert(1 << 40, 77 << 33);
-    // SAFETY: no other test uses the table.
-    let mut found = unsafe { Frozen::new() }.blocks();
+    // SAFETY: the list is of whole leaves, and no other test uses the table.
+    let leaves = unsafe {
+        let leaves = std::iter::successors(BEACON.leaves.load(Acquire).as_ref(), |leaf| leaf.next.as_ref());
+        leaves.map(|leaf| std::ptr::from_ref(leaf).cast::<u8>()).map(|leaf| (leaf as Address, std::slice::from_raw_parts(leaf, size_of::<Leaf>())))
+    };
+    let (mut found, _) = read(&Memory::new(leaves.collect()), BEACON.leaves.load(Acquire) as Address);
     found.sort_unstable();
     assert_eq!(found, live.into_iter().collect::<Vec<_>>());
 }

@@ -1,0 +1,166 @@
+//! Dumps with nothing tracked: on the signal, by pid, and from a core.
+
+use crate::support::*;
+use std::collections::BTreeMap;
+
+/// What libc allocates for the standard streams and for each thread.
+const RUNTIME_BLOCKS: usize = 12;
+
+/// Each block of `workload.c` is in the dump, with its usable size, and next to nothing else is.
+fn assert_exact(folder: &Folder, program: &Running, dump: &str, case: &str) {
+    let mut found: BTreeMap<u64, u64> = folder.objects(dump).into_iter().map(|(id, (_, size, _))| (id, id + size)).collect();
+    let held = program.claims.iter().filter_map(|line| line.strip_prefix("block ")?.split_once(' '));
+    let held: Vec<[u64; 2]> = held.map(|(start, size)| [start, size].map(|number| number.parse().unwrap())).collect();
+    for &[start, size] in &held {
+        // mimalloc aligns a block by handing out a part of a larger one.
+        let (&first, &end) = found.range(..=start).next_back().unwrap();
+        assert!(end == start + size && (first == start || case.contains("mimalloc")), "{case}: {start:#x} has {size} bytes, not {first:#x}..{end:#x}");
+        found.remove(&first);
+    }
+    assert!(held.len() > 20_000 && found.len() <= RUNTIME_BLOCKS, "{case}: {} more: {:#x?}", found.len(), Vec::from_iter(found.iter().take(20)));
+    let notes = folder.report(dump)["notes"].to_string();
+    assert!(!notes.contains("corrupt") && !notes.contains("outside"), "{case}: {notes}");
+}
+
+#[test]
+fn each_walker_finds_exactly_the_blocks_that_are_held() {
+    let folder = Folder::new();
+    folder.build("gcc", "workload.c", &[]);
+    let [jemalloc, mimalloc] = ["libjemalloc.so.2", "libmimalloc.so.2"].map(library);
+    for (seed, (mode, preload)) in [("", ""), ("sbrk", ""), ("blocked", ""), ("", &*jemalloc), ("", &*mimalloc)].into_iter().enumerate() {
+        let mut command = folder.command(HEAPSTATS, &["run", "--passive", "./program", &seed.to_string(), mode]);
+        let mut program = folder.start_command(command.env("LD_PRELOAD", preload));
+        for dump in [program.dump(), program.dump_from_outside()] {
+            assert_exact(&folder, &program, &dump, &format!("{mode}{preload}, {dump}"));
+        }
+        program.finish();
+    }
+    folder.build("gcc", "workload.c", &["-static"]);
+    let program = folder.start_command(&mut folder.command("./program", &["9"]));
+    assert_exact(&folder, &program, &program.dump_from_outside(), "static");
+}
+
+/// `scripts/test-other-allocators` installs them, and names each in the form `LOADER:FOLDER:PRELOAD`.
+#[test]
+#[ignore = "needs other builds of glibc, jemalloc and mimalloc"]
+fn other_builds_of_each_allocator() {
+    let folder = Folder::new();
+    folder.build("gcc", "workload.c", &[&format!("--sysroot={}", std::env::var("OLDEST_SYSROOT").unwrap())]);
+    for build in std::env::var("OTHER_ALLOCATORS").unwrap().split_whitespace() {
+        let [loader, libraries, preload] = Vec::from_iter(build.split(':'))[..] else { panic!("{build}") };
+        for mode in ["", "sbrk", "blocked"].into_iter().take(if preload.is_empty() { 3 } else { 1 }) {
+            let mut command = folder.command(loader, &["--library-path", libraries, "./program", "5", mode]);
+            let program = folder.start_command(command.env("LD_PRELOAD", preload));
+            assert_exact(&folder, &program, &program.dump_from_outside(), &format!("{build} {mode}"));
+        }
+    }
+}
+
+#[test]
+fn a_busy_heap_is_never_misread_and_a_corrupt_one_says_where() {
+    let folder = Folder::new();
+    folder.build("gcc", "workload.c", &[]);
+    let mut program = folder.start(&["--passive", "./program", "1", "busy"]);
+    for round in 0..10 {
+        let report = folder.report(&if round % 2 == 0 { program.dump() } else { program.dump_from_outside() });
+        // Each thread may have a block or two in its hands.
+        let leaked = report["types"].as_array().unwrap().iter().filter(|row| row["name"].as_str().unwrap().contains("(unreachable)"));
+        let stray = sum(&leaked.cloned().collect(), "count");
+        assert!(stray <= 12 || report["notes"].to_string().contains("caught in a change"), "{stray}: {}", report["notes"]);
+    }
+    program.finish();
+
+    let program = folder.start_command(&mut folder.command("./program", &["1", "corrupt"]));
+    let (report, victim) = (folder.report(&program.dump_from_outside()), program.claims[1].strip_prefix("victim ").unwrap());
+    assert!(report["notes"].to_string().contains(victim) && number(&report["objects"]) > 10_000, "{victim}: {}", report["notes"]);
+}
+
+#[test]
+fn typed_programs_weigh_the_same_by_every_way() {
+    let folder = Folder::new();
+    for (compiler, source, flags) in [("gcc", "typed.c", ["-g", "-DUSABLE"]), ("g++", "typed.cpp", ["-g", "-DUSABLE"])] {
+        folder.build(compiler, source, &flags);
+        let mut program = folder.start(&["--passive", "./program"]);
+        folder.heapstats(&["dump", "--core", &program.core(), "-o", "from-core"]);
+        for dump in [program.dump(), program.dump_from_outside(), "from-core".into()] {
+            program.check(&dump);
+        }
+        program.finish();
+    }
+    // A tracker's exact sizes are used from outside too.
+    folder.build("gcc", "typed.c", &["-g"]);
+    let program = folder.start(&["./program"]);
+    assert_eq!(program.check(&program.dump_from_outside())["source"], "tracker");
+}
+
+#[test]
+fn a_core_is_typed_where_its_debug_info_is() {
+    let folder = Folder::new();
+    folder.compile("gcc", "typed.c", "full", &["-g", "-DUSABLE"]);
+    folder.compile("gcc", "typed.c", "other", &["-O1"]);
+    folder.run("strip", &["full", "-o", "program"]);
+    let mut program = folder.start_command(&mut folder.command("./program", &[]));
+    let core = program.core();
+    folder.run("sh", &["-ec", "rm program; head -c 20000 $0 > cut; for tool in zstd lz4 xz; do $tool -1 < $0 > $tool; done", &core]);
+    for packed in ["zstd", "lz4", "xz"] {
+        folder.heapstats(&["dump", "--core", packed, "--exe", "full"]);
+        program.check("dump.bin");
+    }
+    folder.refuses(&["dump", "--core", &core], "is missing");
+    folder.refuses(&["dump", "--core", &core, "--exe", "other"], "wrong executable");
+    folder.refuses(&["dump", "--core", "cut", "--exe", "full"], "truncated");
+    folder.refuses(&["dump", "--core", "full"], "not a 64-bit ELF core");
+    folder.refuses(&[&core], "dump --core");
+    assert!(program.child.try_wait().unwrap().is_none());
+}
+
+#[test]
+fn run_walks_an_allocator_that_is_linked_in() {
+    let folder = Folder::new();
+    for allocator in ["jemalloc", "mimalloc"] {
+        let mut program = folder.start(&[&folder.build_package("linked_in", allocator)]);
+        for dump in [program.dump(), program.dump_from_outside()] {
+            assert_eq!(program.check(&dump)["source"], format!("tracker+{allocator}"));
+        }
+    }
+}
+
+#[test]
+fn the_target_outlives_heapstats() {
+    let folder = Folder::new();
+    folder.build("gcc", "workload.c", &[]);
+    let program = folder.start_command(&mut folder.command("./program", &["1", "busy"]));
+    let pid = program.child.id().to_string();
+    let is_traced = || !std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap().contains("TracerPid:\t0\n");
+    for delay in 0..8 {
+        let mut dumper = folder.spawn(&mut folder.command(HEAPSTATS, &["dump", &pid, "-o", "/dev/null"]));
+        while !is_traced() && dumper.child.try_wait().unwrap().is_none() {}
+        std::thread::sleep(std::time::Duration::from_millis(3 * delay));
+    }
+    let debugger = folder.spawn(&mut folder.command("gdb", &["-q", "-p", &pid]));
+    wait_until("the debugger", is_traced);
+    folder.refuses(&["dump", &pid], "another tracer");
+    debugger.signal(libc::SIGTERM);
+    wait_until("the debugger's end", || !is_traced());
+    folder.refuses(&["dump", "999999999"], "no such process");
+    program.finish();
+}
+
+#[test]
+fn a_heap_that_cannot_be_seen_is_named() {
+    let folder = Folder::new();
+    let script = "held = [(n, n + 0.5) for n in range(500_000)]; print('ready', flush=True); input()";
+    let python = folder.start_command(&mut folder.command("/usr/bin/python3", &["-c", script]));
+    let report = folder.heapstats(&[&python.dump_from_outside()]);
+    assert!(report.lines().nth(2).is_some_and(|line| line.starts_with("warning: Most") && line.contains("PYTHONMALLOC")), "{report}");
+
+    folder.write("wait.go", "package main\nimport \"fmt\"\nfunc main() { fmt.Println(\"ready\"); fmt.Scanln() }");
+    folder.run("go", &["build", "wait.go"]);
+    let go = folder.start_command(&mut folder.command("./wait", &[]));
+    folder.refuses(&["dump", &go.child.id().to_string()], "Go has a heap of its own");
+
+    let script = "held = [b'x' * 2000 for _ in range(60_000)][::50]; print('ready', flush=True); input()";
+    let python = folder.start_command(&mut folder.command("/usr/bin/python3", &["-c", script]));
+    let report = folder.report(&python.dump_from_outside());
+    assert!(number(&report["arenas"][0]["free"]) > 100_000_000 && report["notes"].to_string().contains("malloc_trim"), "{report}");
+}

@@ -1,0 +1,186 @@
+//! A running process. Its threads are stopped with ptrace only while its memory is copied. Nothing is written to it, so
+//! if this process dies at any moment the kernel lets the other go on.
+
+use super::copy::{self, Copy};
+use super::{Captured, Files};
+use crate::Error;
+use crate::capture::Subject;
+use crate::process::tracee::{Stop, Tracee};
+use crate::process::{Locator, Mapping, Memory, Stopped, Thread, procfs};
+use crate::snapshot::sys::Deadline;
+use crate::snapshot::workspace::has_ended;
+use crate::walkers::tracked::Table;
+use heapstats_format::figure;
+use std::io;
+use std::path::Path;
+use std::time::{Duration, Instant, SystemTime};
+
+/// How long threads get to stop. One that is stuck in the kernel never does.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// Copies to make of a heap that is in the middle of a change.
+const TRIES: usize = 3;
+
+/// `spill` is a folder for the copy, for when memory is short.
+pub fn capture(pid: i32, files: &Files, spill: &Path) -> Result<Captured<'static>, Error> {
+    check(pid)?;
+    // If memory runs out, the kernel should take this process and spare the program.
+    let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
+    let mut earlier_faults = Vec::new();
+    for tries in 1.. {
+        // On a thread of its own: when that ends, the kernel also lets go of a thread that never stopped.
+        let taken = std::thread::scope(|scope| scope.spawn(|| snapshot(pid, files, spill)).join());
+        let (stopped, copy) = taken.unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map_err(|error| explain(pid, &error))?;
+        let subject = Subject::new(stopped, Table::search);
+        if subject.heap.faults.is_empty() || subject.heap.faults == earlier_faults || tries == TRIES {
+            return Captured::new(subject);
+        }
+        earlier_faults = subject.heap.faults;
+        copy.into_iter().for_each(copy::discard);
+    }
+    unreachable!()
+}
+
+fn check(pid: i32) -> Result<(), Error> {
+    let status = |key| procfs::status(pid, key);
+    let problem = match status("Tgid") {
+        None => "there is no such process; check the pid".into(),
+        Some(group) if group != pid.to_string() => format!("that is a thread; pass its process, {group}"),
+        _ if pid as u32 == std::process::id() => "that is heapstats itself".into(),
+        _ if status("VmRSS").is_none() => "it is a kernel thread, or its main thread has ended; pass a running program".into(),
+        _ => return Ok(()),
+    };
+    Err(Error(problem))
+}
+
+/// Why ptrace or /proc said no, and what to do.
+fn explain(pid: i32, error: &io::Error) -> Error {
+    let user = |pid| procfs::status(pid, "Uid");
+    let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+    let own = std::process::id() as i32;
+    let capabilities = procfs::status(own, "CapEff").and_then(|bits| u64::from_str_radix(&bits, 16).ok()).unwrap_or(0);
+    let may_trace_all = capabilities >> 19 & 1 != 0;
+    let instead = "or start the program with `heapstats run`";
+    Error(match (error.kind(), procfs::status(pid, "TracerPid"), scope.trim()) {
+        (_, None, _) => "the process has ended".into(),
+        (io::ErrorKind::PermissionDenied, Some(tracer), _) if tracer != "0" => {
+            format!("ptrace is denied, because another tracer, process {tracer}, is attached; detach that debugger first")
+        }
+        (io::ErrorKind::PermissionDenied, _, "3") => format!("ptrace is turned off until a reboot (Yama's ptrace_scope is 3); take a core, {instead}"),
+        (io::ErrorKind::PermissionDenied, ..) if !may_trace_all && user(pid) != user(own) => {
+            format!("ptrace is denied: the process is another user's, and we lack the capability CAP_SYS_PTRACE; use sudo, {instead}")
+        }
+        (io::ErrorKind::PermissionDenied, _, level @ ("1" | "2")) if !may_trace_all => format!(
+            "ptrace is denied by Yama (ptrace_scope is {level}); use sudo, `sysctl kernel.yama.ptrace_scope=0`, {instead}"
+        ),
+        (io::ErrorKind::PermissionDenied, ..) => format!(
+            "ptrace is denied: the process is not dumpable, or a sandbox forbids it; use sudo, give the container the \
+             capability (--cap-add SYS_PTRACE), {instead}"
+        ),
+        _ => format!("cannot copy its memory: {error}; free some memory, or choose a folder with room for -o"),
+    })
+}
+
+/// What is left before the machine, or the control group that this process is in, has to kill something.
+fn available_bytes() -> u64 {
+    let read = |path: String| std::fs::read_to_string(path).unwrap_or_default();
+    let machine = read("/proc/meminfo".into()).lines().find_map(|line| procfs::kibibytes(line.strip_prefix("MemAvailable:")?));
+    let group = read("/proc/self/cgroup".into()).lines().find_map(|line| Some(line.strip_prefix("0::")?.to_owned())).unwrap_or_default();
+    let left = |folder: &Path, names: [&str; 2]| {
+        let [limit, used] = names.map(|name| read(format!("/sys/fs/cgroup{}/{name}", folder.display())).trim().parse::<u64>().ok());
+        Some(limit?.saturating_sub(used?))
+    };
+    let groups = Path::new(&group).ancestors().filter_map(|folder| left(folder, ["memory.max", "memory.current"]));
+    let old_group = left("/memory".as_ref(), ["memory.limit_in_bytes", "memory.usage_in_bytes"]);
+    groups.chain(old_group).chain(machine).min().unwrap_or(u64::MAX)
+}
+
+/// Also returns the memory of the copy.
+fn snapshot(pid: i32, files: &Files, spill: &Path) -> io::Result<(Stopped<'static>, Vec<&'static [u8]>)> {
+    let (process, mut info) = (pid.to_string(), procfs::info(pid));
+    let mappings = procfs::mappings(&process)?;
+    let is_short = 2 * mappings.iter().map(|mapping| mapping.resident).sum::<u64>() > available_bytes();
+    let mut copy = Copy::new(pid, is_short.then_some(spill));
+    copy.make_room(&mappings)?;
+
+    let (started, time) = (Instant::now(), SystemTime::now());
+    let mut held = Held { pid, threads: Vec::new() };
+    held.stop()?;
+    let mappings = procfs::mappings(&process)?;
+    copy.fill(&mappings)?;
+    let threads = held.release();
+    info.figures.push((figure::PAUSE_MICROSECONDS.into(), started.elapsed().as_micros() as u64));
+    info.time_ms = time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |time| time.as_millis() as u64);
+    if procfs::status(pid, "VmRSS").is_none() {
+        return Err(io::ErrorKind::NotFound.into());
+    }
+
+    let (files, mut regions) = (files.apply(Locator::of_process(&process, "".as_ref())), copy.into_regions());
+    let copied = regions.iter().map(|&(_, bytes)| bytes).collect();
+    let read = |mapping: &Mapping, length: u64| {
+        let bytes = vec![0; length as usize].leak();
+        copy::read(pid, mapping.start, bytes).then_some((mapping.start, &*bytes))
+    };
+    // The headers of modules, which say which files they are; then whatever no file has.
+    let has_code = |first: &Mapping| mappings.iter().any(|other| other.executable && other.path == first.path);
+    let firsts = mappings.iter().filter(|mapping| mapping.offset == 0 && mapping.path.is_absolute() && mapping.is_plain_memory());
+    regions.extend(firsts.filter(|first| !copy::is_needed(first) && has_code(first)).filter_map(|first| read(first, copy::page_size() as u64)));
+    for mapping in super::add_from_files(&mut regions, &mappings, &files) {
+        regions.retain(|&(start, _)| start != mapping.start);
+        regions.extend(read(mapping, mapping.end - mapping.start));
+    }
+    Ok((Stopped { info, memory: Memory::new(regions), mappings, threads, ours: Vec::new(), files }, copied))
+}
+
+/// Threads that have been asked to stop, each with the signal to hand back once it has. They go on when this is dropped.
+struct Held {
+    pid: i32,
+    threads: Vec<(Thread, Option<i32>)>,
+}
+
+impl Held {
+    fn stop(&mut self) -> io::Result<()> {
+        let (pid, deadline, mut seen) = (self.pid, Deadline::after(PATIENCE), rustc_hash::FxHashSet::default());
+        // A thread that was still running may have started another.
+        loop {
+            let entries = std::fs::read_dir(format!("/proc/{pid}/task"))?.flatten();
+            let new: Vec<i32> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(|&tid| seen.insert(tid)).collect();
+            if new.is_empty() || deadline.left().is_none() {
+                return Ok(());
+            }
+            for tid in new {
+                match Tracee(tid).interrupt() {
+                    Ok(()) => self.threads.push((Thread { tid, name: [0; 16], registers: None }, None)),
+                    Err(_) if has_ended(pid, tid) => {}
+                    Err(error) => return Err(error),
+                }
+            }
+            deadline.poll(|| self.collect());
+        }
+    }
+
+    /// Returns whether all have stopped.
+    fn collect(&mut self) -> bool {
+        self.threads.retain_mut(|(thread, signal)| match signal.is_none().then(|| Tracee(thread.tid).poll()) {
+            Some(Stop::Stopped { signal: pending }) => {
+                (thread.registers, *signal) = (Tracee(thread.tid).take_registers(), Some(pending));
+                true
+            }
+            Some(Stop::Gone) => false,
+            Some(Stop::NotYet) | None => true,
+        });
+        self.threads.iter().all(|(_, signal)| signal.is_some())
+    }
+
+    fn release(self) -> Vec<Thread> {
+        let (pid, threads) = (self.pid, Vec::from_iter(self.threads.iter().map(|(thread, _)| (thread.tid, thread.registers))));
+        drop(self);
+        threads.into_iter().map(|(tid, registers)| Thread { tid, name: procfs::thread_name(pid, tid), registers }).collect()
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.collect();
+        self.threads.iter().for_each(|(thread, signal)| Tracee(thread.tid).release(signal.unwrap_or(0)));
+    }
+}

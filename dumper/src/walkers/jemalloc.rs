@@ -1,0 +1,154 @@
+//! jemalloc 5. A two-level table leads from each page to the record of its extent, which is one large block or a slab
+//! with a bitmap of its free regions. The table's entries and the start of a record are the same in every version.
+
+use super::{Found, Scene};
+use crate::process::{Address, Ranges};
+use std::ops::Range;
+
+const PAGE: u64 = 4096;
+const LEAF_ENTRIES: u64 = 1 << 18;
+const RECORD: u64 = 128;
+const BITMAP: u64 = 64;
+/// Where a record's first word has the number of free regions, by version.
+const FREE_COUNT_SHIFTS: Range<u32> = 25..32;
+/// A thread cache's bin.
+const BIN: u64 = 24;
+/// So many in a row are no coincidence.
+const RUN_OF_BINS: u64 = 20;
+
+struct Extent {
+    record: Address,
+    /// A large block starts at a random cache line of its first page.
+    start: Address,
+    size: u64,
+    class: u64,
+    is_slab: bool,
+}
+
+impl Extent {
+    fn base(&self) -> Address {
+        self.start / PAGE * PAGE
+    }
+
+    /// The one that the entry at `index` of a leaf leads to, and whether that entry is its first page's.
+    fn of(scene: &Scene, entry: u64, index: u64) -> Option<(Self, bool)> {
+        let record = entry & ((1 << 48) - 64);
+        let (start, size) = (scene.memory.word(record + 8)?, scene.memory.word(record + 16)? / PAGE * PAGE);
+        let page = index.wrapping_sub(start / PAGE) % LEAF_ENTRIES;
+        let is_sound = start > PAGE && start < 1 << 48 && size < 1 << 48 && page < size / PAGE;
+        is_sound.then_some((Self { record, start, size, class: entry >> 48, is_slab: entry & 1 != 0 }, page == 0))
+    }
+}
+
+/// The size of a class. The smallest step is 16 bytes, or in some builds 8.
+fn class_size(class: u64, quantum: u64) -> u64 {
+    let Some(rank) = class.checked_sub(quantum / 16) else { return 8 };
+    match rank / 4 {
+        0 => quantum * (rank + 1),
+        group @ ..40 => (quantum << (group - 1)) * (5 + rank % 4),
+        // What is not in use has a class past the last.
+        _ => u64::MAX,
+    }
+}
+
+/// Also returns the position of the module that has it.
+pub fn walk(scene: &Scene, _: &Ranges) -> Option<(usize, Found)> {
+    let (module, leaves) = scene.other_modules().map(|(index, module)| (index, leaves(scene, &module.writable))).find(|found| !found.1.is_empty())?;
+    let (mut found, mut extents) = (Found::default(), Vec::new());
+    for leaf in leaves {
+        found.territory.push(leaf..leaf + 8 * LEAF_ENTRIES);
+        scene.memory.for_each_word(leaf..leaf + 8 * LEAF_ENTRIES, |address, entry| {
+            if let Some((extent, true)) = (entry << 16 != 0).then(|| Extent::of(scene, entry, (address - leaf) / 8)).flatten() {
+                found.territory.extend([extent.base()..extent.base() + extent.size, extent.record..extent.record + RECORD]);
+                extents.push(extent);
+            }
+        });
+    }
+    let fills = |extent: &Extent, quantum| extent.size % class_size(extent.class, quantum) == 0;
+    let quantum = [8, 16].into_iter().max_by_key(|&quantum| extents.iter().filter(|extent| extent.is_slab && fills(extent, quantum)).count())?;
+    extents.retain(|extent| class_size(extent.class, quantum) / 2 < extent.size);
+    let is_padded = |extent: &Extent| !extent.is_slab && (extent.start % PAGE != 0 || extent.size == class_size(extent.class, quantum) + PAGE);
+    let padding = if extents.iter().any(is_padded) { PAGE } else { 0 };
+    let mut doubtful = Vec::new();
+    for extent in &extents {
+        if !extent.is_slab {
+            found.blocks.push((extent.start, extent.size - padding));
+            continue;
+        }
+        let (size, before) = (class_size(extent.class, quantum), found.blocks.len() as u64);
+        let regions = (extent.size / size).min(8 * (RECORD - BITMAP));
+        let is_used = |region: &u64| scene.word(extent.record + BITMAP + region / 64 * 8) >> (region % 64) & 1 == 0;
+        found.blocks.extend((0..regions).filter(is_used).map(|region| (extent.start + region * size, size)));
+        let free = regions - (found.blocks.len() as u64 - before);
+        if !FREE_COUNT_SHIFTS.into_iter().any(|shift| scene.word(extent.record) >> shift & 0x3ff == free) {
+            doubtful.push(extent.start);
+        }
+    }
+    // Each thread may be in the middle of one.
+    if doubtful.len() > scene.stopped.threads.len() {
+        found.faults.push(format!("jemalloc's bitmaps of {} slabs, the first at {:#x}, disagree with their counts", doubtful.len(), doubtful[0]));
+    }
+    found.blocks.sort_unstable();
+    let cached = scene.thread_locals(module).flat_map(|range| thread_cache(scene, range, &mut found)).collect();
+    found.remove(cached);
+    Some((module, found))
+}
+
+/// The table's root is a static array, with a leaf for each gibibyte.
+fn leaves(scene: &Scene, data: &[Range<Address>]) -> Vec<Address> {
+    let mut leaves = Vec::new();
+    for range in data {
+        scene.memory.for_each_word(range.clone(), |address, leaf| {
+            // The array is almost empty.
+            if leaf != 0 && leaf % 64 == 0 && scene.word(address + 512) | scene.word(address.wrapping_sub(512)) == 0 {
+                let entries = scene.memory.bytes(leaf, 8 * LEAF_ENTRIES).unwrap_or_default().as_chunks().0;
+                let used = (0..).zip(entries).map(|(index, &entry)| (u64::from_le_bytes(entry), index)).filter(|(entry, _)| entry << 16 != 0);
+                let sound: Vec<bool> = used.take(4).map(|(entry, index)| Extent::of(scene, entry, index).is_some()).collect();
+                leaves.extend((2 * sound.iter().filter(|&&is_sound| is_sound).count() > sound.len()).then_some(leaf));
+            }
+        });
+    }
+    leaves.sort_unstable();
+    leaves.dedup();
+    leaves
+}
+
+/// A bin's stack of free blocks. From 5.3 on: its head, statistics, and the low bits of its two ends.
+/// Before: the number of blocks, statistics, and its end.
+fn stack(scene: &Scene, bin: Address, is_new: bool) -> Option<Range<Address>> {
+    let [first, third] = [0, 16].map(|offset| scene.word(bin + offset));
+    let (start, end) = match is_new {
+        true => (first, first.checked_add(u64::from(((third >> 32) as u16).wrapping_sub(first as u16)))?),
+        false => (third.checked_sub(8 * (first >> 32))?, third),
+    };
+    (start % 8 == 0 && end % 8 == 0 && end - start < 1 << 16 && scene.memory.word(start.wrapping_sub(8)).is_some()).then_some(start..end)
+}
+
+/// The blocks that wait in one thread's cache, and the one that holds its stacks.
+fn thread_cache(scene: &Scene, thread_locals: Range<Address>, found: &mut Found) -> Vec<Address> {
+    let bins = || (thread_locals.start.next_multiple_of(8)..thread_locals.end).step_by(8);
+    // The stacks lie one after the other.
+    let starts_run = |&(bin, is_new): &(Address, bool)| {
+        let end = |index: u64| stack(scene, bin + index * BIN, is_new).map(|stack| stack.end);
+        (1..RUN_OF_BINS).all(|index| end(index - 1).zip(end(index)).is_some_and(|(a, b)| (1..1 << 16).contains(&b.wrapping_sub(a))))
+    };
+    let Some((first, is_new)) = bins().flat_map(|bin| [(bin, true), (bin, false)]).find(starts_run) else { return Vec::new() };
+    let mut last_end = stack(scene, first, is_new).map_or(0, |stack| stack.start);
+    let holder = found.blocks[..found.blocks.partition_point(|block| block.0 <= last_end)].last();
+    let mut cached: Vec<Address> = holder.filter(|(start, size)| last_end < start + size).map(|block| block.0).into_iter().collect();
+    let mut next = first;
+    // Other fields come between the small bins and the large ones.
+    for bin in bins() {
+        let follows = |stack: &Range<Address>| bin >= next && stack.start.wrapping_sub(last_end) < 1 << 16;
+        let Some(stack) = stack(scene, bin, is_new).filter(follows) else { continue };
+        let blocks: Option<Vec<usize>> = stack.clone().step_by(8).map(|slot| found.position(scene.word(slot))).collect();
+        // While a bin is filled or flushed, some of its slots are stale.
+        if blocks.is_some() || bin == next {
+            let slots = stack.clone().step_by(8).map(|slot| scene.word(slot));
+            cached.extend(slots.filter(|&block| found.position(block).is_some()));
+            found.state.extend([bin..bin + BIN, stack.clone()]);
+            (last_end, next) = (stack.end, bin + BIN);
+        }
+    }
+    cached
+}
