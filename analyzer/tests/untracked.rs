@@ -28,6 +28,9 @@ fn a_dump_walks_malloc_while_other_threads_use_it() {
         assert_eq!(report["source"], "glibc");
         // malloc hands out a free chunk whole if only 16 bytes would be left.
         let least = 1001 * 24 + 1000 * 1000;
-        assert!((least..least + 1001 * 16).contains(&named(&report["roots"], "untracked::LINES", "reachable")), "{report}");
+        assert!(
+            (least..least + 1001 * 16).contains(&named(&report["roots"], "untracked::LINES", "reachable")),
+            "{report}"
+        );
     }
 }

@@ -1,8 +1,8 @@
 //! What causes a dump, and where it goes. The environment overrides the code, so that an operator needs no rebuild.
 
+use crate::Error;
 use crate::snapshot::schedule::{self, Schedule};
 use crate::snapshot::{self, handler};
-use crate::Error;
 use heapstats_format::units::{parse_duration, parse_size};
 use std::ffi::{CStr, OsStr, c_int};
 use std::num::NonZeroU32;

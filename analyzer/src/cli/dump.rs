@@ -46,18 +46,27 @@ pub fn run(Arguments { pid, core, exe, sysroot, debug_dir, output: path }: Argum
     }
     let files = Files { executable: exe, sysroot, debug_folders };
     // Before the program is stopped for nothing.
-    let folder = path.as_deref().and_then(Path::parent).filter(|folder| folder.is_dir() || folder.components().next().is_some());
+    let folder =
+        path.as_deref().and_then(Path::parent).filter(|folder| folder.is_dir() || folder.components().next().is_some());
     let folder = folder.unwrap_or(Path::new("."));
     if path.as_deref().is_none_or(|path| path != Path::new("-") && (path.is_file() || !path.exists())) {
-        tempfile::tempfile_in(folder).with_context(|| format!("cannot write in {} (choose another place with -o)", folder.display()))?;
+        tempfile::tempfile_in(folder)
+            .with_context(|| format!("cannot write in {} (choose another place with -o)", folder.display()))?;
     }
-    let input = core.as_deref().map(|core| Input::open(core).with_context(|| core.display().to_string())).transpose()?;
+    let input =
+        core.as_deref().map(|core| Input::open(core).with_context(|| core.display().to_string())).transpose()?;
     let captured = match (pid, core.as_deref().zip(input.as_ref())) {
         (_, Some((core, input))) => {
-            let written = core.metadata().and_then(|file| file.modified()).ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
-            core_file::capture(input, written.unwrap_or_default().as_millis() as u64, &files).with_context(|| core.display().to_string())?
+            let written = core
+                .metadata()
+                .and_then(|file| file.modified())
+                .ok()
+                .and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
+            core_file::capture(input, written.unwrap_or_default().as_millis() as u64, &files)
+                .with_context(|| core.display().to_string())?
         }
-        (pid, None) => attach::capture(pid.unwrap_or(0), &files, folder).with_context(|| format!("process {}", pid.unwrap_or(0)))?,
+        (pid, None) => attach::capture(pid.unwrap_or(0), &files, folder)
+            .with_context(|| format!("process {}", pid.unwrap_or(0)))?,
     };
     let mut notes = Vec::new();
     let mut fill = |out: &mut dyn std::io::Write| captured.write(out).map(|found| notes = found);
@@ -66,11 +75,16 @@ pub fn run(Arguments { pid, core, exe, sysroot, debug_dir, output: path }: Argum
         Some(path) => output::write_with_mode(&path, 0o600, |out| Ok(fill(out)?)).map(|()| path)?,
         None => {
             let pid = captured.pid() as i32;
-            publish::write(folder, pid, publish::next_number(folder, pid), |file| fill(file)).context("cannot write the dump (choose another place with -o)")?.1
+            publish::write(folder, pid, publish::next_number(folder, pid), |file| fill(file))
+                .context("cannot write the dump (choose another place with -o)")?
+                .1
         }
     };
     notes.iter().for_each(|note| output::advise(format_args!("note: {note}")));
-    output::advise(format_args!("wrote {0}; now run `heapstats {0}`", written.strip_prefix(".").unwrap_or(&written).display()));
+    output::advise(format_args!(
+        "wrote {0}; now run `heapstats {0}`",
+        written.strip_prefix(".").unwrap_or(&written).display()
+    ));
     Ok(ExitCode::SUCCESS)
 }
 

@@ -14,7 +14,10 @@ pub fn write(out: &mut dyn Write, outline: &Outline, top: Option<usize>) -> io::
     // A node's own and retained bytes; an arrow's bytes, and its heaviest step.
     let (mut nodes, mut arrows) = (BTreeMap::<_, [u64; 2]>::new(), BTreeMap::<_, (u64, (u64, &str))>::new());
     for (id, branch) in branches.iter().enumerate().skip(1).filter(|(_, branch)| branch.kind != Kind::Step) {
-        let is_nested = outline.ancestry(branch.parent).into_iter().any(|above| key(above) == key(id));
+        let is_nested = outline
+            .ancestry(branch.parent)
+            .into_iter()
+            .any(|above| branches[above].kind == branch.kind && key(above) == key(id));
         let [own, retained] = nodes.entry(key(id)).or_default();
         (*own, *retained) = (*own + branch.own_bytes, *retained + if is_nested { 0 } else { branch.bytes });
         let parent = &branches[branch.parent];

@@ -46,7 +46,8 @@ fn without_allocator() -> Result<Vec<u8>> {
     let [aligned, mut bytes] = [(); 2].map(|()| LIBRARY.to_vec());
     let elf = object::File::parse(&*aligned)?;
     let (table, _) = elf.section_by_name(".dynsym").and_then(|section| section.file_range()).context("no symbols")?;
-    let allocates = |name: &str| name.starts_with("_Z") || ["alloc", "free", "memalign"].iter().any(|part| name.contains(part));
+    let allocates =
+        |name: &str| name.starts_with("_Z") || ["alloc", "free", "memalign"].iter().any(|part| name.contains(part));
     for symbol in elf.dynamic_symbols().filter(|symbol| symbol.is_definition() && symbol.name().is_ok_and(allocates)) {
         let info = table as usize + symbol.index().0 * size_of::<Symbol>() + std::mem::offset_of!(Symbol, st_info);
         bytes[info] = object::elf::STB_LOCAL << 4 | object::elf::STT_FUNC;

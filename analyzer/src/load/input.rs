@@ -38,7 +38,11 @@ impl Input {
             return Self::spool(file);
         }
         let input = Self::map(&file)?;
-        if [GZIP, ZSTD, LZ4, XZ].iter().chain(&UTF16).any(|mark| input.starts_with(mark)) { Self::spool(file) } else { Ok(input) }
+        if [GZIP, ZSTD, LZ4, XZ].iter().chain(&UTF16).any(|mark| input.starts_with(mark)) {
+            Self::spool(file)
+        } else {
+            Ok(input)
+        }
     }
 
     fn map(file: &File) -> Result<Self> {
@@ -60,7 +64,9 @@ impl Input {
             }
             head if head.starts_with(LZ4) => Box::new(lz4_flex::frame::FrameDecoder::new(stream)),
             head if head.starts_with(XZ) => Box::new(liblzma::bufread::XzDecoder::new_multi_decoder(stream)),
-            head if UTF16.iter().any(|mark| head.starts_with(mark)) => Box::new(encoding_rs_io::DecodeReaderBytes::new(stream)),
+            head if UTF16.iter().any(|mark| head.starts_with(mark)) => {
+                Box::new(encoding_rs_io::DecodeReaderBytes::new(stream))
+            }
             _ => Box::new(stream),
         };
         let no_room = "cannot unpack it into the temporary folder; set TMPDIR to one with room";

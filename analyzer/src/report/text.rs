@@ -15,7 +15,8 @@ pub const NAME_WIDTH: usize = 100;
 pub fn write(out: &mut dyn Write, timeline: &Timeline, filter: &Filter) -> io::Result<()> {
     let summary = timeline.last();
     writeln!(out, "{}\n", headline(summary))?;
-    let (warnings, notes): (Vec<_>, Vec<_>) = summary.info.notes.iter().partition(|note| note.starts_with(Info::OUTSIDE));
+    let (warnings, notes): (Vec<_>, Vec<_>) =
+        summary.info.notes.iter().partition(|note| note.starts_with(Info::OUTSIDE));
     warnings.into_iter().try_for_each(|note| writeln!(out, "warning: {}\n", words::printable(note)))?;
     for suspect in summary.suspects.iter().filter(|suspect| filter.matches(&suspect.sentence)) {
         write_sentence(out, &suspect.sentence)?;

@@ -26,7 +26,10 @@ fn the_served_page_works_and_admits_only_its_link() {
     };
     let refused = [("", address), (&path[1..], address), (path, "example.com"), (path, "localhost.example.com:80")];
     assert_eq!(refused.map(|(path, host)| status(path, host)), ["403"; 4]);
-    assert_eq!(["about/o0/0", "about/h99/0", "about/é/0"].map(|route| &*status(&format!("{path}{route}"), address) != "200"), [true; 3]);
+    assert_eq!(
+        ["about/o0/0", "about/h99/0", "about/é/0"].map(|route| &*status(&format!("{path}{route}"), address) != "200"),
+        [true; 3]
+    );
     folder.node("peers/explorer.mjs", &[&link]);
 }
 

@@ -17,7 +17,12 @@ fn pprof_and_graphviz_show_the_names_and_sizes() {
     let svg = roxmltree::Document::parse_with_options(&svg, options).unwrap();
     for name in [HOSTILE_NAMES[0], HOSTILE_NAMES[7]] {
         let texts = svg.descendants().filter(|node| node.has_tag_name("text"));
-        assert_eq!(texts.filter(|node| node.text().is_some_and(|text| text.trim() == name)).count(), 3, "{}", folder.read("graph"));
+        assert_eq!(
+            texts.filter(|node| node.text().is_some_and(|text| text.trim() == name)).count(),
+            3,
+            "{}",
+            folder.read("graph")
+        );
     }
 }
 
@@ -28,7 +33,9 @@ fn devtools_finds_the_same_retained_sizes_in_an_exported_snapshot() {
     let dump = folder.start(&["./program"]).dump();
     folder.heapstats(&["export", "--format", "heapsnapshot", &dump, "-o", "snapshot"]);
     let [ours, theirs] = [folder.objects(&dump), folder.devtools_objects("snapshot")].map(|rows| {
-        let mut sizes = Vec::from_iter(rows.into_values().map(|(_, shallow, retained)| (shallow, retained)).filter(|row| row.0 > 0));
+        let mut sizes = Vec::from_iter(
+            rows.into_values().map(|(_, shallow, retained)| (shallow, retained)).filter(|row| row.0 > 0),
+        );
         sizes.sort_unstable();
         sizes
     });

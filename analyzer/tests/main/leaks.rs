@@ -38,7 +38,10 @@ fn each_planted_leak_is_on_the_first_line_of_the_diff() {
         assert_eq!(["roots", "paths", "types"].map(|list| change(&diff[list])), [grown; 3]);
 
         let timeline = folder.json(&[third, first, second]);
-        assert!(timeline["growing"][0]["sentence"].as_str().unwrap().contains(&culprit.replace("4,", "8,")), "{leak}: {timeline:#}");
+        assert!(
+            timeline["growing"][0]["sentence"].as_str().unwrap().contains(&culprit.replace("4,", "8,")),
+            "{leak}: {timeline:#}"
+        );
     }
 }
 
@@ -47,7 +50,10 @@ fn a_healthy_service_raises_no_alarm() {
     let folder = Folder::new();
     let [first, second, third] = &dumps_of(&folder, "none");
     assert!(folder.heapstats(&[first, second, third]).contains("Nothing grows steadily."));
-    assert_eq!(Vec::from_iter(folder.report(third)["suspects"].as_array().unwrap().iter().map(|row| &row["kind"])), ["accumulation"]);
+    assert_eq!(
+        Vec::from_iter(folder.report(third)["suspects"].as_array().unwrap().iter().map(|row| &row["kind"])),
+        ["accumulation"]
+    );
     folder.heapstats(&["check", first, third, "--max-growth", "100KiB", "--max-unreachable", "8KiB"]);
 
     let names: Vec<String> = (0..12).map(|n| format!("Part{n}")).collect();
@@ -64,7 +70,12 @@ fn budgets_are_an_exit_status() {
         let output = folder.output(&["check", "new", "old", budget]);
         (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap())
     };
-    for (budget, bytes) in [("--max-total=", 600_000), ("--max-root=Cache=", 300_000), ("--max-type=app::Cache=", 300_000), ("--max-growth=", 400_000)] {
+    for (budget, bytes) in [
+        ("--max-total=", 600_000),
+        ("--max-root=Cache=", 300_000),
+        ("--max-type=app::Cache=", 300_000),
+        ("--max-growth=", 400_000),
+    ] {
         assert_eq!(check(&format!("{budget}{bytes}")).0, 0);
         let (status, text) = check(&format!("{budget}{}", bytes - 1));
         assert!(status == 1 && text.contains("app::Cache → app::Cache"), "{budget}: {text}");
@@ -80,7 +91,9 @@ fn why_merges_the_paths_and_names_every_sharer() {
     let folder = Folder::new();
     folder.build("rustc", "chat_server.rs", &["-g"]);
     let mut server = folder.spawn(&mut folder.command(HEAPSTATS, &["run", "--every", "300ms", "./program"]));
-    let dump = std::iter::repeat_with(|| server.await_dump()).find(|dump| folder.heapstats(&[dump]).contains("Vec<chat_server::Message>")).unwrap();
+    let dump = std::iter::repeat_with(|| server.await_dump())
+        .find(|dump| folder.heapstats(&[dump]).contains("Vec<chat_server::Message>"))
+        .unwrap();
     let sessions = folder.json(&["why", &dump, "Session"]);
     assert_eq!((&sessions["paths"][0]["count"], &sessions["shared"]["count"]), (&2000.into(), &0.into()));
     assert_eq!(sessions["retained"], named(&folder.report(&dump)["types"], "chat_server::Session", "retained"));
@@ -104,7 +117,10 @@ fn a_timeline_has_rates_and_charts() {
     assert_eq!((&report["bytes"], &report["growing"][0]["bytes_per_minute"]), (&1_000_000.into(), &100_000.into()));
     folder.run("hp2ps", &["sizes_per_root.7.hp"]);
     let chart = folder.read("timeline.7.svg");
-    assert_eq!(roxmltree::Document::parse(&chart).unwrap().descendants().filter(|node| node.has_tag_name("polygon")).count(), 2);
+    assert_eq!(
+        roxmltree::Document::parse(&chart).unwrap().descendants().filter(|node| node.has_tag_name("polygon")).count(),
+        2
+    );
 
     folder.write("other", image(&["Other"], 50, 700_000));
     folder.heapstats(&["diff", "dump.1", "other"]);
@@ -117,7 +133,8 @@ fn scheduled_dumps_send_no_signal_and_keep_the_newest() {
     let folder = Folder::new();
     let script = "import signal, sys; signal.signal(1, lambda *_: sys.exit(1)); print('ready', flush=True); input()";
     let program = folder.start(&["--every", "100ms", "--keep", "2", "/usr/bin/python3", "-c", script]);
-    let numbers = || Vec::from_iter(folder.names().iter().filter_map(|name| name.rsplit('.').next()?.parse::<u32>().ok()));
+    let numbers =
+        || Vec::from_iter(folder.names().iter().filter_map(|name| name.rsplit('.').next()?.parse::<u32>().ok()));
     wait_until("the first dumps to go", || numbers().len() == 2 && numbers().iter().all(|&number| number > 3));
     program.finish();
 

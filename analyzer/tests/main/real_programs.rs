@@ -38,14 +38,21 @@ fn redis_keeps_serving() {
 #[test]
 fn redis_is_dumped_by_its_pid() {
     let folder = Folder::new();
-    let server = folder.spawn(&mut folder.command("redis-server", &["--port", "0", "--unixsocket", "socket", "--save", "", "--logfile", "log"]));
+    let server = folder.spawn(&mut folder.command(
+        "redis-server",
+        &["--port", "0", "--unixsocket", "socket", "--save", "", "--enable-debug-command", "yes"],
+    ));
     wait_until("the socket", || folder.join("socket").exists());
     let ask = |words: &[&str]| folder.run("redis-cli", &[&["-s", "socket"], words].concat());
-    ask(&["eval", "for n = 1, 1000000 do redis.call('set', 'key:' .. n, 'value of ' .. n) end", "0"]);
+    ask(&["debug", "populate", "1000000"]);
     let (report, info) = (folder.report(&server.dump_from_outside()), ask(&["info", "memory"]));
-    assert_close(number(&report["bytes"]), info.lines().find_map(|line| line.strip_prefix("used_memory:")?.parse().ok()).unwrap(), 2);
+    assert_close(
+        number(&report["bytes"]),
+        info.lines().find_map(|line| line.strip_prefix("used_memory:")?.parse().ok()).unwrap(),
+        2,
+    );
     assert!(number(&report["unreachable_bytes"]) < number(&report["bytes"]) / 100);
-    assert_eq!(ask(&["get", "key:777"]), "value of 777\n");
+    assert_eq!(ask(&["get", "key:777"]), "value:777\n");
 }
 
 #[test]

@@ -125,7 +125,8 @@ impl Folder {
     pub fn objects(&self, dump: &str) -> HashMap<u64, (String, u64, u64)> {
         let table = self.heapstats(&["export", "--format", "objects", dump]);
         let rows = csv::Reader::from_reader(table.as_bytes()).into_deserialize().map(Result::unwrap);
-        rows.map(|(id, name, shallow, retained, _): (_, _, _, _, Option<u64>)| (id, (name, shallow, retained))).collect()
+        rows.map(|(id, name, shallow, retained, _): (_, _, _, _, Option<u64>)| (id, (name, shallow, retained)))
+            .collect()
     }
 
     /// The same from DevTools, which leaves out what has no bytes of its own.
@@ -138,7 +139,8 @@ impl Folder {
     /// Builds the package `fixtures/crates`, and returns one of its programs.
     pub fn build_package(&self, name: &str, feature: &str) -> String {
         let target = concat!(env!("CARGO_TARGET_TMPDIR"), "/packages");
-        let arguments = ["build", "--release", "--locked", "--target-dir", target, "--bin", name, "--features", feature];
+        let arguments =
+            ["build", "--release", "--locked", "--target-dir", target, "--bin", name, "--features", feature];
         succeed(self.command(env!("CARGO"), &arguments).current_dir(fixture("crates")));
         format!("{target}/release/{name}")
     }

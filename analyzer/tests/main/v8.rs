@@ -8,7 +8,8 @@ fn every_object_is_as_in_devtools() {
     let folder = Folder::new();
     folder.node("programs/leaky.mjs", &["snapshot"]);
     let (ours, theirs) = (folder.objects("snapshot"), folder.devtools_objects("snapshot"));
-    let wrong: Vec<_> = theirs.iter().filter(|(id, row)| ours[id] != **row).map(|(id, row)| (id, row, &ours[id])).collect();
+    let wrong: Vec<_> =
+        theirs.iter().filter(|(id, row)| ours[id] != **row).map(|(id, row)| (id, row, &ours[id])).collect();
     assert!(theirs.len() > 100_000 && wrong.is_empty(), "{}: {:#?}", wrong.len(), &wrong[..wrong.len().min(10)]);
     assert_eq!(number(&folder.report("snapshot")["bytes"]), theirs.values().map(|row| row.1).sum::<u64>());
 
@@ -60,7 +61,9 @@ fn mistaken_files_are_named() {
     folder.run("node", &["--cpu-prof", "--cpu-prof-name=cpu", "--heap-prof", "--heap-prof-name=heap", "-e", "0"]);
     folder.write("profile", "JOB \"a\"\n");
     folder.write("json", "{\"name\": 1}");
-    for (file, expected) in [("cpu", ".cpuprofile"), ("heap", ".heapprofile"), ("profile", ".hp profile"), ("json", "not a V8")] {
+    for (file, expected) in
+        [("cpu", ".cpuprofile"), ("heap", ".heapprofile"), ("profile", ".hp profile"), ("json", "not a V8")]
+    {
         folder.refuses(&[file], expected);
     }
 }

@@ -3,22 +3,35 @@
 use crate::support::*;
 use std::collections::BTreeMap;
 
-/// What libc allocates for the standard streams and for each thread.
-const RUNTIME_BLOCKS: usize = 12;
+/// What libc allocates for the standard streams, for each thread, and in a static program for its loader.
+const RUNTIME_BLOCKS: usize = 20;
 
 /// Each block of `workload.c` is in the dump, with its usable size, and next to nothing else is.
 fn assert_exact(folder: &Folder, program: &Running, dump: &str, case: &str) {
-    let mut found: BTreeMap<u64, u64> = folder.objects(dump).into_iter().map(|(id, (_, size, _))| (id, id + size)).collect();
+    let mut found: BTreeMap<u64, u64> =
+        folder.objects(dump).into_iter().map(|(id, (_, size, _))| (id, id + size)).collect();
     let held = program.claims.iter().filter_map(|line| line.strip_prefix("block ")?.split_once(' '));
     let held: Vec<[u64; 2]> = held.map(|(start, size)| [start, size].map(|number| number.parse().unwrap())).collect();
     for &[start, size] in &held {
         // mimalloc aligns a block by handing out a part of a larger one.
         let (&first, &end) = found.range(..=start).next_back().unwrap();
-        assert!(end == start + size && (first == start || case.contains("mimalloc")), "{case}: {start:#x} has {size} bytes, not {first:#x}..{end:#x}");
+        assert!(
+            end == start + size && (first == start || case.contains("mimalloc")),
+            "{case}: {start:#x} has {size} bytes, not {first:#x}..{end:#x}"
+        );
         found.remove(&first);
     }
-    assert!(held.len() > 20_000 && found.len() <= RUNTIME_BLOCKS, "{case}: {} more: {:#x?}", found.len(), Vec::from_iter(found.iter().take(20)));
-    let notes = folder.report(dump)["notes"].to_string();
+    assert!(
+        held.len() > 20_000 && found.len() <= RUNTIME_BLOCKS,
+        "{case}: {} more: {:#x?}",
+        found.len(),
+        Vec::from_iter(found.iter().take(20))
+    );
+    let [source, notes] = ["source", "notes"].map(|key| folder.report(dump)[key].to_string());
+    assert!(
+        ["jemalloc", "mimalloc"].iter().all(|name| source.contains(name) == case.contains(name)),
+        "{case}: {source}"
+    );
     assert!(!notes.contains("corrupt") && !notes.contains("outside"), "{case}: {notes}");
 }
 
@@ -27,7 +40,9 @@ fn each_walker_finds_exactly_the_blocks_that_are_held() {
     let folder = Folder::new();
     folder.build("gcc", "workload.c", &[]);
     let [jemalloc, mimalloc] = ["libjemalloc.so.2", "libmimalloc.so.2"].map(library);
-    for (seed, (mode, preload)) in [("", ""), ("sbrk", ""), ("blocked", ""), ("", &*jemalloc), ("", &*mimalloc)].into_iter().enumerate() {
+    for (seed, (mode, preload)) in
+        [("", ""), ("sbrk", ""), ("blocked", ""), ("", &*jemalloc), ("", &*mimalloc)].into_iter().enumerate()
+    {
         let mut command = folder.command(HEAPSTATS, &["run", "--passive", "./program", &seed.to_string(), mode]);
         let mut program = folder.start_command(command.env("LD_PRELOAD", preload));
         for dump in [program.dump(), program.dump_from_outside()] {
@@ -45,9 +60,19 @@ fn each_walker_finds_exactly_the_blocks_that_are_held() {
 #[ignore = "needs other builds of glibc, jemalloc and mimalloc"]
 fn other_builds_of_each_allocator() {
     let folder = Folder::new();
-    folder.build("gcc", "workload.c", &[&format!("--sysroot={}", std::env::var("OLDEST_SYSROOT").unwrap())]);
+    let sysroot = std::env::var("OLDEST_SYSROOT").unwrap();
     for build in std::env::var("OTHER_ALLOCATORS").unwrap().split_whitespace() {
         let [loader, libraries, preload] = Vec::from_iter(build.split(':'))[..] else { panic!("{build}") };
+        // These builds of mimalloc do not stand in for malloc.
+        let renames = ["malloc", "calloc", "realloc", "free", "posix_memalign", "malloc_usable_size"]
+            .map(|name| format!("-D{name}=mi_{name}"));
+        let flags = match preload.contains("mimalloc") {
+            true => [&renames[..], &[preload.into()]].concat(),
+            false => {
+                vec![format!("--sysroot={sysroot}"), format!("-B{sysroot}/usr/lib64"), format!("-L{sysroot}/lib64")]
+            }
+        };
+        folder.build("gcc", "workload.c", &Vec::from_iter(flags.iter().map(String::as_str)));
         for mode in ["", "sbrk", "blocked"].into_iter().take(if preload.is_empty() { 3 } else { 1 }) {
             let mut command = folder.command(loader, &["--library-path", libraries, "./program", "5", mode]);
             let program = folder.start_command(command.env("LD_PRELOAD", preload));
@@ -64,21 +89,35 @@ fn a_busy_heap_is_never_misread_and_a_corrupt_one_says_where() {
     for round in 0..10 {
         let report = folder.report(&if round % 2 == 0 { program.dump() } else { program.dump_from_outside() });
         // Each thread may have a block or two in its hands.
-        let leaked = report["types"].as_array().unwrap().iter().filter(|row| row["name"].as_str().unwrap().contains("(unreachable)"));
+        let leaked = report["types"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|row| row["name"].as_str().unwrap().contains("(unreachable)"));
         let stray = sum(&leaked.cloned().collect(), "count");
-        assert!(stray <= 12 || report["notes"].to_string().contains("caught in a change"), "{stray}: {}", report["notes"]);
+        assert!(
+            stray <= 12 || report["notes"].to_string().contains("caught in a change"),
+            "{stray}: {}",
+            report["notes"]
+        );
     }
     program.finish();
 
     let program = folder.start_command(&mut folder.command("./program", &["1", "corrupt"]));
-    let (report, victim) = (folder.report(&program.dump_from_outside()), program.claims[1].strip_prefix("victim ").unwrap());
-    assert!(report["notes"].to_string().contains(victim) && number(&report["objects"]) > 10_000, "{victim}: {}", report["notes"]);
+    let (report, victim) =
+        (folder.report(&program.dump_from_outside()), program.claims[1].strip_prefix("victim ").unwrap());
+    assert!(
+        report["notes"].to_string().contains(victim) && number(&report["objects"]) > 10_000,
+        "{victim}: {}",
+        report["notes"]
+    );
 }
 
 #[test]
 fn typed_programs_weigh_the_same_by_every_way() {
     let folder = Folder::new();
-    for (compiler, source, flags) in [("gcc", "typed.c", ["-g", "-DUSABLE"]), ("g++", "typed.cpp", ["-g", "-DUSABLE"])] {
+    for (compiler, source, flags) in [("gcc", "typed.c", ["-g", "-DUSABLE"]), ("g++", "typed.cpp", ["-g", "-DUSABLE"])]
+    {
         folder.build(compiler, source, &flags);
         let mut program = folder.start(&["--passive", "./program"]);
         folder.heapstats(&["dump", "--core", &program.core(), "-o", "from-core"]);
@@ -101,7 +140,10 @@ fn a_core_is_typed_where_its_debug_info_is() {
     folder.run("strip", &["full", "-o", "program"]);
     let mut program = folder.start_command(&mut folder.command("./program", &[]));
     let core = program.core();
-    folder.run("sh", &["-ec", "rm program; head -c 20000 $0 > cut; for tool in zstd lz4 xz; do $tool -1 < $0 > $tool; done", &core]);
+    folder.run(
+        "sh",
+        &["-ec", "rm program; head -c 20000 $0 > cut; for tool in zstd lz4 xz; do $tool -1 < $0 > $tool; done", &core],
+    );
     for packed in ["zstd", "lz4", "xz"] {
         folder.heapstats(&["dump", "--core", packed, "--exe", "full"]);
         program.check("dump.bin");
@@ -152,15 +194,21 @@ fn a_heap_that_cannot_be_seen_is_named() {
     let script = "held = [(n, n + 0.5) for n in range(500_000)]; print('ready', flush=True); input()";
     let python = folder.start_command(&mut folder.command("/usr/bin/python3", &["-c", script]));
     let report = folder.heapstats(&[&python.dump_from_outside()]);
-    assert!(report.lines().nth(2).is_some_and(|line| line.starts_with("warning: Most") && line.contains("PYTHONMALLOC")), "{report}");
+    assert!(
+        report.lines().nth(2).is_some_and(|line| line.starts_with("warning: Most") && line.contains("PYTHONMALLOC")),
+        "{report}"
+    );
 
     folder.write("wait.go", "package main\nimport \"fmt\"\nfunc main() { fmt.Println(\"ready\"); fmt.Scanln() }");
     folder.run("go", &["build", "wait.go"]);
     let go = folder.start_command(&mut folder.command("./wait", &[]));
     folder.refuses(&["dump", &go.child.id().to_string()], "Go has a heap of its own");
 
-    let script = "held = [b'x' * 2000 for _ in range(60_000)][::50]; print('ready', flush=True); input()";
+    let script = "held = [b'%2000d' % n for n in range(60_000)][::50]; print('ready', flush=True); input()";
     let python = folder.start_command(&mut folder.command("/usr/bin/python3", &["-c", script]));
     let report = folder.report(&python.dump_from_outside());
-    assert!(number(&report["arenas"][0]["free"]) > 100_000_000 && report["notes"].to_string().contains("malloc_trim"), "{report}");
+    assert!(
+        number(&report["arenas"][0]["free"]) > 100_000_000 && report["notes"].to_string().contains("malloc_trim"),
+        "{report}"
+    );
 }

@@ -38,7 +38,10 @@ impl Operator {
     fn resolve(&self) -> usize {
         let resolved = match self.next.address() {
             0 => MISSING,
-            address => address << 1 | usize::from(module_of(address).dli_fbase == module_of(malloc::real_malloc_address()).dli_fbase),
+            address => {
+                address << 1
+                    | usize::from(module_of(address).dli_fbase == module_of(malloc::real_malloc_address()).dli_fbase)
+            }
         };
         self.resolved.store(resolved, Relaxed);
         resolved

@@ -33,7 +33,9 @@ pub struct Subject<'a> {
 impl<'a> Subject<'a> {
     /// `tracker` finds the table to use, if there is one.
     pub fn new(stopped: Stopped<'a>, tracker: impl FnOnce(&Memory, &Modules) -> Option<Table>) -> Self {
-        let modules = Modules::find(&stopped.memory, &stopped.mappings, &stopped.files);
+        let mut modules = Modules::find(&stopped.memory, &stopped.mappings, &stopped.files);
+        let main = stopped.threads.iter().find(|thread| thread.tid as u64 == stopped.info.pid);
+        main.inspect(|main| modules.adopt_link_name(&main.name(), &stopped.files));
         let tls = tls::Slots::new(&stopped.memory, &modules);
         let heap = walkers::find(&stopped, &modules, &tls, tracker(&stopped.memory, &modules));
         Self { stopped, modules, tls, heap }
@@ -68,12 +70,15 @@ fn edge(target: BlockId, label: LabelId) -> Edge {
 /// Reads debug info if `typed`. Returns the image's notes.
 pub fn write_image(subject: &Subject, typed: bool, out: impl Write) -> io::Result<Vec<String>> {
     let Subject { stopped, modules, tls, heap } = subject;
-    let program = Program { memory: &stopped.memory, blocks: &heap.blocks, modules, tls, stacks: threads::stacks(subject) };
+    let program =
+        Program { memory: &stopped.memory, blocks: &heap.blocks, modules, tls, stacks: threads::stacks(subject) };
     let mut names = Names::new(stopped.info.clone());
     names.catalog.info.program = modules.program().map(|module| module.name.clone()).unwrap_or_default();
     names.catalog.info.source = heap.sources.join("+");
     for fault in &heap.faults {
-        names.note(format!("The heap is corrupt, or was caught in a change: {fault}. What such blocks hold may look unreachable."));
+        names.note(format!(
+            "The heap is corrupt, or was caught in a change: {fault}. What such blocks hold may look unreachable."
+        ));
     }
     heap.notes.iter().for_each(|note| names.note(note.clone()));
     let regions = Regions::new(subject, &program);

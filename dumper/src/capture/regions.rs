@@ -33,12 +33,16 @@ pub struct Regions {
 impl Regions {
     pub fn new(subject: &Subject, program: &Program) -> Self {
         let Subject { stopped, modules, heap, .. } = subject;
-        let (malloc_library, ours) = (heap.malloc_library, Ranges::from_iter(stopped.ours.iter().chain(&heap.state).cloned()));
+        let (malloc_library, ours) =
+            (heap.malloc_library, Ranges::from_iter(stopped.ours.iter().chain(&heap.state).cloned()));
         let module_data = malloc_library.iter().flat_map(|&index| &modules.0[index].writable).cloned();
         let mut no_roots = Ranges::from_iter(ours.iter().chain(module_data).chain(heap.other_territory.iter()));
         heap.glibc_territory.iter().flat_map(Ranges::iter).for_each(|range| _ = no_roots.claim(range));
         let is_glibc_heap = |mapping: &Mapping| match &heap.glibc_territory {
-            Some(territory) => territory.overlaps(mapping.range()) && territory.gaps_in(mapping.range()).iter().all(|gap| gap.end - gap.start < 64 << 10),
+            Some(territory) => {
+                territory.overlaps(mapping.range())
+                    && territory.gaps_in(mapping.range()).iter().all(|gap| gap.end - gap.start < 64 << 10)
+            }
             None => mapping.name() == b"[heap]",
         };
         let every_thread_seen = program.stacks.len() == stopped.threads.len();
@@ -93,8 +97,8 @@ impl Regions {
 /// The size of the chunk, if glibc mapped one for this block alone.
 fn mapped_chunk(memory: &Memory, block: Address) -> Option<u64> {
     let (padding, size) = (memory.word(block.wrapping_sub(16))?, memory.word(block.wrapping_sub(8))?);
-    let whole_pages =
-        (block - 16).wrapping_sub(padding) % 4096 == 0 && (size & !CHUNK_FLAGS).wrapping_add(padding).wrapping_add(16) % 4096 <= 16;
+    let whole_pages = (block - 16).wrapping_sub(padding) % 4096 == 0
+        && (size & !CHUNK_FLAGS).wrapping_add(padding).wrapping_add(16) % 4096 <= 16;
     (size & CHUNK_FLAGS == CHUNK_IS_MAPPED && whole_pages && size < 1 << 48).then_some(size & !CHUNK_FLAGS)
 }
 

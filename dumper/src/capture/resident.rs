@@ -13,12 +13,21 @@ const NOTABLE: u64 = 8 << 20;
 const OWN_HEAPS: [(&str, &str); 12] = [
     (".go.buildinfo", "Go has a heap of its own: use its runtime/pprof package, or goref."),
     ("libjvm", "The JVM has a heap of its own: take a dump with `jcmd PID GC.heap_dump FILE`, which heapstats reads."),
-    ("napi_create_object", "V8 has a heap of its own: take a snapshot with v8.writeHeapSnapshot(), which heapstats reads."),
+    (
+        "napi_create_object",
+        "V8 has a heap of its own: take a snapshot with v8.writeHeapSnapshot(), which heapstats reads.",
+    ),
     ("python", "Python keeps its small objects in arenas: run it with PYTHONMALLOC=malloc."),
     ("tcmalloc", "tcmalloc cannot be walked: start the program with `heapstats run`, without --passive."),
-    ("tc_malloc", "tcmalloc cannot be walked: link it as a shared library, and start the program with `heapstats run`."),
+    (
+        "tc_malloc",
+        "tcmalloc cannot be walked: link it as a shared library, and start the program with `heapstats run`.",
+    ),
     ("mimalloc", "This build of mimalloc cannot be walked: start the program with `heapstats run`, without --passive."),
-    ("jemalloc", "Only jemalloc 5 with 4 KiB pages can be walked: start the program with `heapstats run`, without --passive."),
+    (
+        "jemalloc",
+        "Only jemalloc 5 with 4 KiB pages can be walked: start the program with `heapstats run`, without --passive.",
+    ),
     ("ld-musl", "musl's malloc cannot be walked: build the program against glibc, or add heapstats_dumper::Tracked."),
     ("libcoreclr", ".NET has a heap of its own: use dotnet-gcdump."),
     ("libruby", "Ruby has a heap of its own: use ObjectSpace.dump_all."),
@@ -29,7 +38,9 @@ const OWN_HEAPS: [(&str, &str); 12] = [
 pub fn advice(subject: &Subject) -> &'static str {
     let has = |module: &Module, sign: &str| {
         let has_section = module.file.as_ref().is_some_and(|file| file.section_by_name(sign).is_some());
-        module.name.contains(sign) || has_section || !module.is_glibc() && !module.is_ours() && module.lookup(sign).is_some()
+        module.name.contains(sign)
+            || has_section
+            || !module.is_glibc() && !module.is_ours() && module.lookup(sign).is_some()
     };
     let unseen = OWN_HEAPS.iter().filter(|(sign, _)| !subject.heap.sources.contains(sign));
     let known = unseen.into_iter().find(|(sign, _)| subject.modules.0.iter().any(|module| has(module, sign)));
@@ -76,11 +87,19 @@ pub(super) fn reconcile(subject: &Subject, regions: &Regions, info: &mut Info) {
     info.figures.extend(figures.map(|(name, bytes)| (name.into(), bytes)));
     let first = usize::from(!arenas.contains_key(&0));
     for (number, [used, free]) in (first..).zip(arenas.values()) {
-        info.figures.extend([(format!("{}{number}", figure::ARENA_USED), *used), (format!("{}{number}", figure::ARENA_FREE), *free)]);
+        info.figures.extend([
+            (format!("{}{number}", figure::ARENA_USED), *used),
+            (format!("{}{number}", figure::ARENA_FREE), *free),
+        ]);
     }
     let (free, free_in_glibc) = (malloc.saturating_sub(allocated), arenas.values().map(|[_, free]| free).sum::<u64>());
     if other > malloc.max(NOTABLE) {
-        info.notes.push(format!("{}: {} MiB is in mappings that no known allocator made. {}", Info::OUTSIDE, other >> 20, advice(subject)));
+        info.notes.push(format!(
+            "{}: {} MiB is in mappings that no known allocator made. {}",
+            Info::OUTSIDE,
+            other >> 20,
+            advice(subject)
+        ));
     } else if !subject.heap.has_all_malloc && free > allocated.max(NOTABLE) {
         let cause = "is free, or belongs to C libraries, which `Tracked` does not see. `heapstats run` sees both.";
         info.notes.push(format!("{}: {} MiB {cause}", Info::OUTSIDE, free >> 20));
@@ -88,7 +107,9 @@ pub(super) fn reconcile(subject: &Subject, regions: &Regions, info: &mut Info) {
         let remedy = match (2 * free_in_glibc > free, arenas.len()) {
             (true, 0..=2) => "Live blocks among the free ones pin it: call malloc_trim(0) after a peak.",
             (true, _) => "Call malloc_trim(0) after a peak, or share fewer arenas: MALLOC_ARENA_MAX=2.",
-            _ => "Make it give back sooner: MALLOC_CONF=background_thread:true,dirty_decay_ms:1000, or MIMALLOC_PURGE_DELAY=0.",
+            _ => {
+                "Make it give back sooner: MALLOC_CONF=background_thread:true,dirty_decay_ms:1000, or MIMALLOC_PURGE_DELAY=0."
+            }
         };
         info.notes.push(format!("The allocator keeps {} MiB that is free. {remedy}", free >> 20));
     }

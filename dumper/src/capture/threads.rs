@@ -21,7 +21,7 @@ fn name(subject: &Stopped, thread: &Thread) -> String {
     let is_main = |thread: &Thread| thread.tid as u64 == subject.info.pid;
     // A thread that was never named has the program's name.
     let inherited = subject.threads.iter().any(|main| is_main(main) && main.name == thread.name);
-    match String::from_utf8_lossy(&thread.name).trim_end_matches('\0') {
+    match &*thread.name() {
         _ if is_main(thread) => "thread main".into(),
         name if name.is_empty() || inherited => format!("thread {}", thread.tid),
         name => format!("thread {name}"),

@@ -29,7 +29,8 @@ pub fn capture(pid: i32, files: &Files, spill: &Path) -> Result<Captured<'static
     for tries in 1.. {
         // On a thread of its own: when that ends, the kernel also lets go of a thread that never stopped.
         let taken = std::thread::scope(|scope| scope.spawn(|| snapshot(pid, files, spill)).join());
-        let (stopped, copy) = taken.unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map_err(|error| explain(pid, &error))?;
+        let (stopped, copy) =
+            taken.unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map_err(|error| explain(pid, &error))?;
         let subject = Subject::new(stopped, Table::search);
         if subject.heap.faults.is_empty() || subject.heap.faults == earlier_faults || tries == TRIES {
             return Captured::new(subject);
@@ -46,7 +47,9 @@ fn check(pid: i32) -> Result<(), Error> {
         None => "there is no such process; check the pid".into(),
         Some(group) if group != pid.to_string() => format!("that is a thread; pass its process, {group}"),
         _ if pid as u32 == std::process::id() => "that is heapstats itself".into(),
-        _ if status("VmRSS").is_none() => "it is a kernel thread, or its main thread has ended; pass a running program".into(),
+        _ if status("VmRSS").is_none() => {
+            "it is a kernel thread, or its main thread has ended; pass a running program".into()
+        }
         _ => return Ok(()),
     };
     Err(Error(problem))
@@ -63,11 +66,17 @@ fn explain(pid: i32, error: &io::Error) -> Error {
     Error(match (error.kind(), procfs::status(pid, "TracerPid"), scope.trim()) {
         (_, None, _) => "the process has ended".into(),
         (io::ErrorKind::PermissionDenied, Some(tracer), _) if tracer != "0" => {
-            format!("ptrace is denied, because another tracer, process {tracer}, is attached; detach that debugger first")
+            format!(
+                "ptrace is denied, because another tracer, process {tracer}, is attached; detach that debugger first"
+            )
         }
-        (io::ErrorKind::PermissionDenied, _, "3") => format!("ptrace is turned off until a reboot (Yama's ptrace_scope is 3); take a core, {instead}"),
+        (io::ErrorKind::PermissionDenied, _, "3") => {
+            format!("ptrace is turned off until a reboot (Yama's ptrace_scope is 3); take a core, {instead}")
+        }
         (io::ErrorKind::PermissionDenied, ..) if !may_trace_all && user(pid) != user(own) => {
-            format!("ptrace is denied: the process is another user's, and we lack the capability CAP_SYS_PTRACE; use sudo, {instead}")
+            format!(
+                "ptrace is denied: the process is another user's, and we lack the capability CAP_SYS_PTRACE; use sudo, {instead}"
+            )
         }
         (io::ErrorKind::PermissionDenied, _, level @ ("1" | "2")) if !may_trace_all => format!(
             "ptrace is denied by Yama (ptrace_scope is {level}); use sudo, `sysctl kernel.yama.ptrace_scope=0`, {instead}"
@@ -83,10 +92,15 @@ fn explain(pid: i32, error: &io::Error) -> Error {
 /// What is left before the machine, or the control group that this process is in, has to kill something.
 fn available_bytes() -> u64 {
     let read = |path: String| std::fs::read_to_string(path).unwrap_or_default();
-    let machine = read("/proc/meminfo".into()).lines().find_map(|line| procfs::kibibytes(line.strip_prefix("MemAvailable:")?));
-    let group = read("/proc/self/cgroup".into()).lines().find_map(|line| Some(line.strip_prefix("0::")?.to_owned())).unwrap_or_default();
+    let machine =
+        read("/proc/meminfo".into()).lines().find_map(|line| procfs::kibibytes(line.strip_prefix("MemAvailable:")?));
+    let group = read("/proc/self/cgroup".into())
+        .lines()
+        .find_map(|line| Some(line.strip_prefix("0::")?.to_owned()))
+        .unwrap_or_default();
     let left = |folder: &Path, names: [&str; 2]| {
-        let [limit, used] = names.map(|name| read(format!("/sys/fs/cgroup{}/{name}", folder.display())).trim().parse::<u64>().ok());
+        let [limit, used] =
+            names.map(|name| read(format!("/sys/fs/cgroup{}/{name}", folder.display())).trim().parse::<u64>().ok());
         Some(limit?.saturating_sub(used?))
     };
     let groups = Path::new(&group).ancestors().filter_map(|folder| left(folder, ["memory.max", "memory.current"]));
@@ -122,8 +136,14 @@ fn snapshot(pid: i32, files: &Files, spill: &Path) -> io::Result<(Stopped<'stati
     };
     // The headers of modules, which say which files they are; then whatever no file has.
     let has_code = |first: &Mapping| mappings.iter().any(|other| other.executable && other.path == first.path);
-    let firsts = mappings.iter().filter(|mapping| mapping.offset == 0 && mapping.path.is_absolute() && mapping.is_plain_memory());
-    regions.extend(firsts.filter(|first| !copy::is_needed(first) && has_code(first)).filter_map(|first| read(first, copy::page_size() as u64)));
+    let firsts = mappings
+        .iter()
+        .filter(|mapping| mapping.offset == 0 && mapping.path.is_absolute() && mapping.is_plain_memory());
+    regions.extend(
+        firsts
+            .filter(|first| !copy::is_needed(first) && has_code(first))
+            .filter_map(|first| read(first, copy::page_size() as u64)),
+    );
     for mapping in super::add_from_files(&mut regions, &mappings, &files) {
         regions.retain(|&(start, _)| start != mapping.start);
         regions.extend(read(mapping, mapping.end - mapping.start));
@@ -143,7 +163,10 @@ impl Held {
         // A thread that was still running may have started another.
         loop {
             let entries = std::fs::read_dir(format!("/proc/{pid}/task"))?.flatten();
-            let new: Vec<i32> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(|&tid| seen.insert(tid)).collect();
+            let new: Vec<i32> = entries
+                .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+                .filter(|&tid| seen.insert(tid))
+                .collect();
             if new.is_empty() || deadline.left().is_none() {
                 return Ok(());
             }
@@ -172,9 +195,13 @@ impl Held {
     }
 
     fn release(self) -> Vec<Thread> {
-        let (pid, threads) = (self.pid, Vec::from_iter(self.threads.iter().map(|(thread, _)| (thread.tid, thread.registers))));
+        let (pid, threads) =
+            (self.pid, Vec::from_iter(self.threads.iter().map(|(thread, _)| (thread.tid, thread.registers))));
         drop(self);
-        threads.into_iter().map(|(tid, registers)| Thread { tid, name: procfs::thread_name(pid, tid), registers }).collect()
+        threads
+            .into_iter()
+            .map(|(tid, registers)| Thread { tid, name: procfs::thread_name(pid, tid), registers })
+            .collect()
     }
 }
 

@@ -38,7 +38,8 @@ pub fn read(pid: i32, mut address: Address, mut into: &mut [u8]) -> bool {
     while !into.is_empty() {
         let local = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
         // SAFETY: the call writes only to `into`; the other address is in the other process.
-        let length = unsafe { libc::process_vm_readv(pid, &local, 1, &libc::iovec { iov_base: address as _, ..local }, 1, 0) };
+        let length =
+            unsafe { libc::process_vm_readv(pid, &local, 1, &libc::iovec { iov_base: address as _, ..local }, 1, 0) };
         any |= length > 0;
         let done = if length > 0 { length as usize } else { page_size().min(into.len()) };
         (address, into) = (address + done as u64, &mut into[done..]);
@@ -63,13 +64,18 @@ impl Copy {
 
     /// The copy lasts as long as this process.
     pub fn into_regions(self) -> Vec<(Address, &'static [u8])> {
-        self.runs.into_iter().map(|(range, room)| (range.start, &Box::leak(Box::new(room))[..(range.end - range.start) as usize])).collect()
+        self.runs
+            .into_iter()
+            .map(|(range, room)| (range.start, &Box::leak(Box::new(room))[..(range.end - range.start) as usize]))
+            .collect()
     }
 
     /// With space to grow into, which costs nothing until it is used.
     fn new_room(&self, length: u64) -> io::Result<MmapMut> {
         let length = length + (length / 8).next_multiple_of(1 << 20);
-        let Some(folder) = &self.spill else { return MmapOptions::new().len(length as usize).no_reserve_swap().map_anon() };
+        let Some(folder) = &self.spill else {
+            return MmapOptions::new().len(length as usize).no_reserve_swap().map_anon();
+        };
         let file = File::options().read(true).write(true).mode(0o600).custom_flags(libc::O_TMPFILE).open(folder)?;
         file.set_len(length)?;
         // SAFETY: the file has no name, so nobody else can change it.
@@ -78,10 +84,13 @@ impl Copy {
 
     fn for_each_used(&mut self, mappings: &[Mapping], visit: impl Fn(Address, &mut [u8]) + Sync) -> io::Result<()> {
         let needed: Vec<_> = mappings.iter().filter(|mapping| is_needed(mapping)).collect();
-        let (runs, mut old) = (Vec::from_iter(needed.chunk_by(|a, b| a.end == b.start)), std::mem::take(&mut self.runs));
+        let (runs, mut old) =
+            (Vec::from_iter(needed.chunk_by(|a, b| a.end == b.start)), std::mem::take(&mut self.runs));
         for range in runs.iter().map(|run| run[0].start..run[run.len() - 1].end) {
             // Room is all zeros, so any that is long enough will do. That of the same place has the right pages.
-            let fits = |(was, room): &(Range<Address>, MmapMut)| (was.start == range.start || was.end == range.end) && room.len() as u64 >= range.end - range.start;
+            let fits = |(was, room): &(Range<Address>, MmapMut)| {
+                (was.start == range.start || was.end == range.end) && room.len() as u64 >= range.end - range.start
+            };
             let room = match old.iter().position(fits) {
                 Some(position) => old.swap_remove(position).1,
                 None => self.new_room(range.end - range.start)?,
@@ -96,10 +105,15 @@ impl Copy {
                 // A module's data that was never touched still has what the file says.
                 let is_whole = !mapping.is_anonymous() && room.len() <= 64 * PIECE;
                 let chunks = (mapping.start..).step_by(PIECE).zip(room.chunks_mut(PIECE));
-                pieces.extend(chunks.filter(|_| is_whole || mapping.resident > 0).map(|(address, room)| (address, room, is_whole)));
+                pieces.extend(
+                    chunks
+                        .filter(|_| is_whole || mapping.resident > 0)
+                        .map(|(address, room)| (address, room, is_whole)),
+                );
             }
         }
-        let (pieces, pagemap, page) = (Mutex::new(pieces), File::open(format!("/proc/{}/pagemap", self.pid)).ok(), page_size());
+        let (pieces, pagemap, page) =
+            (Mutex::new(pieces), File::open(format!("/proc/{}/pagemap", self.pid)).ok(), page_size());
         let work = || {
             while let Some((address, room, is_whole)) = pieces.lock().ok().and_then(|mut pieces| pieces.pop()) {
                 let mut entries = vec![[0xff; 8]; room.len() / page];

@@ -32,9 +32,11 @@ struct Notes {
 /// `time_ms` is when the file was written.
 pub fn capture<'a>(core: &'a [u8], time_ms: u64, given: &Files) -> Result<Captured<'a>, Error> {
     let segments = segments(core).map_err(|problem| Error(problem.into()))?;
-    let notes = Notes::read(core, segments).ok_or(Error("the core file's notes are corrupt or missing; take another".into()))?;
+    let notes = Notes::read(core, segments)
+        .ok_or(Error("the core file's notes are corrupt or missing; take another".into()))?;
     let (mut mappings, mut regions) = layout(core, segments, &notes);
-    let program = mappings.iter().find(|mapping| mapping.range().contains(&notes.in_program)).map(|mapping| mapping.path.clone());
+    let program =
+        mappings.iter().find(|mapping| mapping.range().contains(&notes.in_program)).map(|mapping| mapping.path.clone());
     let locator = given.apply(Locator { program, ..Locator::default() });
     // Without its first page a file can only be taken on trust.
     for first in mappings.iter().filter(|mapping| mapping.offset == 0 && mapping.path.is_absolute()) {
@@ -56,13 +58,32 @@ pub fn capture<'a>(core: &'a [u8], time_ms: u64, given: &Files) -> Result<Captur
     let mut info = Info { pid: notes.pid, time_ms, figures, ..Info::default() };
     if !missing.is_empty() {
         let (names, advice) = (missing.join(", "), "pass a copy of that machine's files with --sysroot");
-        info.notes.push(format!("These files are missing, or are of another build, so names and types are too: {names}; {advice}."));
+        info.notes.push(format!(
+            "These files are missing, or are of another build, so names and types are too: {names}; {advice}."
+        ));
     }
-    let thread = |(tid, saved, vectors, tls): &_| Thread { tid: *tid, name: [0; 16], registers: Some(arch::from_kernel(saved, vectors, *tls)) };
-    let stopped = Stopped { info, memory, mappings, threads: notes.threads.iter().map(thread).collect(), ours: Vec::new(), files: locator };
+    let thread = |(tid, saved, vectors, tls): &_| Thread {
+        tid: *tid,
+        name: [0; 16],
+        registers: Some(arch::from_kernel(saved, vectors, *tls)),
+    };
+    let stopped = Stopped {
+        info,
+        memory,
+        mappings,
+        threads: notes.threads.iter().map(thread).collect(),
+        ours: Vec::new(),
+        files: locator,
+    };
     let subject = Subject::new(stopped, Table::search);
-    if let Some(program) = subject.modules.program().filter(|program| program.file.is_none() && given.executable.is_none()) {
-        let state = if subject.stopped.files.in_root(&program.path).exists() { "is the wrong executable" } else { "is missing" };
+    if let Some(program) =
+        subject.modules.program().filter(|program| program.file.is_none() && given.executable.is_none())
+    {
+        let state = if subject.stopped.files.in_root(&program.path).exists() {
+            "is the wrong executable"
+        } else {
+            "is missing"
+        };
         let (path, id) = (program.path.display(), files::hex(&program.build_id));
         return Err(Error(format!("{path} {state}: the one that ran had the build id `{id}`; pass that with --exe")));
     }
@@ -70,9 +91,12 @@ pub fn capture<'a>(core: &'a [u8], time_ms: u64, given: &Files) -> Result<Captur
 }
 
 fn segments(core: &[u8]) -> Result<&[ProgramHeader64<LE>], &'static str> {
-    let header = FileHeader64::<LE>::parse(core).ok().filter(|header| header.is_little_endian() && header.e_type(LE) == elf::ET_CORE);
+    let header = FileHeader64::<LE>::parse(core)
+        .ok()
+        .filter(|header| header.is_little_endian() && header.e_type(LE) == elf::ET_CORE);
     let is_cut = core.len() < size_of::<FileHeader64<LE>>() && core.starts_with(&elf::ELFMAG);
-    let header = header.ok_or(if is_cut { TRUNCATED } else { "it is not a 64-bit ELF core file; take one with `gcore PID`" })?;
+    let header =
+        header.ok_or(if is_cut { TRUNCATED } else { "it is not a 64-bit ELF core file; take one with `gcore PID`" })?;
     if header.e_machine(LE) != if cfg!(target_arch = "x86_64") { elf::EM_X86_64 } else { elf::EM_AARCH64 } {
         return Err("the core is from another kind of processor; run heapstats on that kind");
     }
@@ -91,12 +115,16 @@ impl Notes {
                 let words: Vec<u64> = note.desc().as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)).collect();
                 match (note.n_type(LE), all.threads.last_mut()) {
                     _ if note.name() != b"CORE" && note.name() != b"LINUX" => {}
-                    (elf::NT_PRSTATUS, _) => all.threads.push((*words.get(TID)? as i32, *words.get(REGISTERS..)?.first_chunk()?, [0; _], 0)),
+                    (elf::NT_PRSTATUS, _) => {
+                        all.threads.push((*words.get(TID)? as i32, *words.get(REGISTERS..)?.first_chunk()?, [0; _], 0))
+                    }
                     (elf::NT_PRFPREG, Some(thread)) => thread.2 = *words.first_chunk()?,
                     (elf::NT_ARM_TLS, Some(thread)) => thread.3 = *words.first()?,
                     (elf::NT_PRPSINFO, _) => all.pid = u64::from(*words.get(PID)? as u32),
                     (elf::NT_AUXV, _) => {
-                        let value = |key| words.as_chunks().0.iter().find(|[found, _]| *found == key).map_or(0, |[_, value]| *value);
+                        let value = |key| {
+                            words.as_chunks().0.iter().find(|[found, _]| *found == key).map_or(0, |[_, value]| *value)
+                        };
                         (all.in_program, all.on_stack) = (value(libc::AT_PHDR), value(libc::AT_RANDOM));
                     }
                     (elf::NT_FILE, _) => {
@@ -119,13 +147,24 @@ impl Notes {
 }
 
 /// The mappings, and the memory that the file has.
-fn layout<'a>(core: &'a [u8], segments: &[ProgramHeader64<LE>], notes: &Notes) -> (Vec<Mapping>, Vec<(Address, &'a [u8])>) {
-    let mut mappings: std::collections::BTreeMap<_, _> = notes.files.iter().map(|file| (file.start, file.clone())).collect();
+fn layout<'a>(
+    core: &'a [u8],
+    segments: &[ProgramHeader64<LE>],
+    notes: &Notes,
+) -> (Vec<Mapping>, Vec<(Address, &'a [u8])>) {
+    let mut mappings: std::collections::BTreeMap<_, _> =
+        notes.files.iter().map(|file| (file.start, file.clone())).collect();
     let mut spans: Vec<(Address, std::ops::Range<usize>)> = Vec::new();
-    for segment in segments.iter().filter(|segment| segment.p_type(LE) == elf::PT_LOAD && segment.p_vaddr(LE) < 1 << 56) {
+    for segment in segments.iter().filter(|segment| segment.p_type(LE) == elf::PT_LOAD && segment.p_vaddr(LE) < 1 << 56)
+    {
         let (start, flags, (offset, length)) = (segment.p_vaddr(LE), segment.p_flags(LE), segment.file_range(LE));
-        let mapping = mappings.entry(start).or_insert(Mapping { start, end: start.saturating_add(segment.p_memsz(LE)), ..Mapping::default() });
-        [mapping.readable, mapping.writable, mapping.executable] = [elf::PF_R, elf::PF_W, elf::PF_X].map(|flag| flags & flag != 0);
+        let mapping = mappings.entry(start).or_insert(Mapping {
+            start,
+            end: start.saturating_add(segment.p_memsz(LE)),
+            ..Mapping::default()
+        });
+        [mapping.readable, mapping.writable, mapping.executable] =
+            [elf::PF_R, elf::PF_W, elf::PF_X].map(|flag| flags & flag != 0);
         if mapping.range().contains(&notes.on_stack) {
             mapping.path = "[stack]".into();
         }
@@ -133,15 +172,25 @@ fn layout<'a>(core: &'a [u8], segments: &[ProgramHeader64<LE>], notes: &Notes) -
         let bytes = offset as usize..(offset + length) as usize;
         let is_whole = length == mapping.end.wrapping_sub(start) && (mapping.writable || !mapping.path.is_absolute());
         match spans.last_mut() {
-            Some((first, last)) if is_whole && *first + last.len() as u64 == start && last.end == bytes.start => last.end = bytes.end,
+            Some((first, last)) if is_whole && *first + last.len() as u64 == start && last.end == bytes.start => {
+                last.end = bytes.end
+            }
             _ if length > 0 => spans.push((start, bytes)),
             _ => {}
         }
     }
-    let mut mappings: Vec<_> = mappings.into_values().filter(|mapping| mapping.start.checked_add(4096).is_some_and(|least| (least..1 << 56).contains(&mapping.end))).collect();
+    let mut mappings: Vec<_> = mappings
+        .into_values()
+        .filter(|mapping| mapping.start.checked_add(4096).is_some_and(|least| (least..1 << 56).contains(&mapping.end)))
+        .collect();
     mappings.dedup_by(|later, earlier| later.start < earlier.end);
     // Nothing is known of memory that the core leaves out.
-    let has_bytes = |mapping: &Mapping| spans.iter().any(|(start, bytes)| mapping.start >= *start && mapping.end - start <= bytes.len() as u64);
-    mappings.iter_mut().filter(|mapping| mapping.is_anonymous()).for_each(|mapping| mapping.readable &= has_bytes(mapping));
+    let has_bytes = |mapping: &Mapping| {
+        spans.iter().any(|(start, bytes)| mapping.start >= *start && mapping.end - start <= bytes.len() as u64)
+    };
+    mappings
+        .iter_mut()
+        .filter(|mapping| mapping.is_anonymous())
+        .for_each(|mapping| mapping.readable &= has_bytes(mapping));
     (mappings, spans.into_iter().map(|(start, bytes)| (start, &core[bytes])).collect())
 }

@@ -36,15 +36,21 @@ impl<'a> Captured<'a> {
         let named = subject.stopped.files.executable.as_deref();
         if let (Some(named), Some(program)) = (named, subject.modules.program()) {
             let shown = named.display();
-            let file = crate::process::files::open(named).ok_or_else(|| Error(format!("{shown} is not a 64-bit ELF program; check --exe")))?;
+            let file = crate::process::files::open(named)
+                .ok_or_else(|| Error(format!("{shown} is not a 64-bit ELF program; check --exe")))?;
             let found = object::Object::build_id(&file).ok().flatten().unwrap_or_default();
             if !program.build_id.is_empty() && found != program.build_id {
                 let [found, wanted] = [found, &program.build_id].map(crate::process::files::hex);
-                return Err(Error(format!("{shown} is the wrong executable: its build id is `{found}`, and the one that ran had `{wanted}`; pass that build")));
+                return Err(Error(format!(
+                    "{shown} is the wrong executable: its build id is `{found}`, and the one that ran had `{wanted}`; pass that build"
+                )));
             }
         }
         if subject.heap.sources.is_empty() {
-            return Err(Error(format!("it has no heap of glibc's malloc, jemalloc or mimalloc. {}", capture::advice(&subject))));
+            return Err(Error(format!(
+                "it has no heap of glibc's malloc, jemalloc or mimalloc. {}",
+                capture::advice(&subject)
+            )));
         }
         Ok(Self(subject))
     }
@@ -62,11 +68,18 @@ impl<'a> Captured<'a> {
 
 /// Adds the parts of modules that `regions` lack, from their files: code and constants, which no dump need carry.
 /// Returns the mappings of modules whose files were not found.
-fn add_from_files<'a>(regions: &mut Vec<(Address, &[u8])>, mappings: &'a [Mapping], files: &Locator) -> Vec<&'a Mapping> {
+fn add_from_files<'a>(
+    regions: &mut Vec<(Address, &[u8])>,
+    mappings: &'a [Mapping],
+    files: &Locator,
+) -> Vec<&'a Mapping> {
     let modules = Modules::find(&Memory::new(regions.clone()), mappings, files);
-    let (present, mut missing) = (Ranges::from_iter(regions.iter().map(|(start, bytes)| *start..start + bytes.len() as u64)), Vec::new());
+    let (present, mut missing) =
+        (Ranges::from_iter(regions.iter().map(|(start, bytes)| *start..start + bytes.len() as u64)), Vec::new());
     for mapping in mappings.iter().filter(|mapping| mapping.readable && mapping.path.is_absolute()) {
-        let Some(module) = modules.at(mapping.start).filter(|_| !present.gaps_in(mapping.range()).is_empty()) else { continue };
+        let Some(module) = modules.at(mapping.start).filter(|_| !present.gaps_in(mapping.range()).is_empty()) else {
+            continue;
+        };
         let Some(bytes) = module.file.as_ref().and_then(|file| file.data().get(mapping.offset as usize..)) else {
             missing.push(mapping);
             continue;

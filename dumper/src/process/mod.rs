@@ -52,6 +52,12 @@ pub struct Thread {
     pub registers: Option<Registers>,
 }
 
+impl Thread {
+    pub fn name(&self) -> String {
+        String::from_utf8_lossy(&self.name).trim_end_matches('\0').into()
+    }
+}
+
 /// A range of address space, as `/proc/<pid>/smaps` describes it.
 #[derive(Clone, Debug, Default)]
 pub struct Mapping {

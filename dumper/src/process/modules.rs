@@ -7,7 +7,8 @@ use object::elf::{self, FileHeader64};
 use object::read::elf::{FileHeader, NoteIterator, ProgramHeader};
 use std::cell::OnceCell;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 pub struct Module {
     pub name: String,
@@ -27,6 +28,7 @@ pub struct Module {
     pub file: Option<Elf>,
     /// Missing if there is none, or `file` has the debug info.
     pub separate_debug: Option<Elf>,
+    has_loader: bool,
     symbols: OnceCell<Symbols>,
 }
 
@@ -35,7 +37,7 @@ pub struct Modules(pub Vec<Module>);
 
 impl Modules {
     pub fn find(memory: &Memory, mappings: &[Mapping], files: &Locator) -> Self {
-                let mut modules: Vec<Module> = Vec::new();
+        let mut modules: Vec<Module> = Vec::new();
         for mapping in
             mappings.iter().filter(|mapping| mapping.offset == 0 && mapping.path.is_absolute() && !mapping.shared)
         {
@@ -44,7 +46,23 @@ impl Modules {
                 modules.extend(Module::read(memory, mapping, mappings, is_program, files));
             }
         }
+        // The kernel takes the loader for the program if that was started by hand.
+        if let Some(program) = modules.iter().position(|module| module.has_loader && !module.is_glibc())
+            && modules.iter().any(|module| module.is_program && module.is_glibc())
+        {
+            modules.iter_mut().enumerate().for_each(|(index, module)| module.is_program = index == program);
+        }
         Self(modules)
+    }
+
+    /// A program that was started through a link beside it is known by that name: `redis-server` is one.
+    pub fn adopt_link_name(&mut self, name: &str, files: &Locator) {
+        let file = |path: &Path| files.in_root(path).metadata().map(|found| (found.dev(), found.ino())).ok();
+        for program in self.0.iter_mut().filter(|module| module.is_program) {
+            if file(&program.path.with_file_name(name)).is_some_and(|link| Some(link) == file(&program.path)) {
+                program.name = name.into();
+            }
+        }
     }
 
     pub fn program(&self) -> Option<&Module> {
@@ -104,6 +122,7 @@ impl Module {
             separate_debug: if has_own { None } else { files.debug_file(&path, file.as_ref(), build_id) },
             file,
             path,
+            has_loader: of_type(elf::PT_INTERP).next().is_some(),
             symbols: OnceCell::new(),
         })
     }

@@ -8,7 +8,8 @@ pub struct Ranges(BTreeMap<Address, Address>);
 
 impl FromIterator<Range<Address>> for Ranges {
     fn from_iter<I: IntoIterator<Item = Range<Address>>>(ranges: I) -> Self {
-        let mut ranges: Vec<_> = ranges.into_iter().filter(|range| !range.is_empty()).map(|range| (range.start, range.end)).collect();
+        let mut ranges: Vec<_> =
+            ranges.into_iter().filter(|range| !range.is_empty()).map(|range| (range.start, range.end)).collect();
         ranges.sort_unstable();
         ranges.dedup_by(|later, earlier| (later.0 <= earlier.1).then(|| earlier.1 = earlier.1.max(later.1)).is_some());
         Self(ranges.into_iter().collect())

@@ -18,7 +18,8 @@ pub fn prepare() -> Result<(), Error> {
     }
     let advice = "wrap the #[global_allocator] in heapstats_dumper::Tracked, or in Untracked";
     let slots = slots().filter(|_| rust_uses_malloc());
-    let slots = slots.ok_or_else(|| Error(format!("this program does not get its memory from a shared malloc; {advice}")))?;
+    let slots =
+        slots.ok_or_else(|| Error(format!("this program does not get its memory from a shared malloc; {advice}")))?;
     let _ = SLOTS.set(slots);
     Ok(())
 }
@@ -45,7 +46,12 @@ fn slots() -> Option<Vec<(usize, usize)>> {
     let mut found = Vec::new();
     let has_rust = |path: &std::path::Path| path == own.path || path.to_string_lossy().contains("/libstd-");
     for first in mappings.iter().filter(|mapping| mapping.offset == 0 && has_rust(&mapping.path)) {
-        let file = std::fs::File::open(if is_program && first.path == own.path { "/proc/self/exe".as_ref() } else { &*first.path }).ok()?;
+        let file = std::fs::File::open(if is_program && first.path == own.path {
+            "/proc/self/exe".as_ref()
+        } else {
+            &*first.path
+        })
+        .ok()?;
         let cache = object::ReadCache::new(file);
         let elf = object::read::elf::ElfFile64::<object::LittleEndian, _>::parse(&cache).ok()?;
         let (bias, symbols) = (first.start - elf.segments().next()?.address(), elf.dynamic_symbol_table()?);
@@ -61,7 +67,8 @@ fn slots() -> Option<Vec<(usize, usize)>> {
                 _ => continue,
             };
             let slot = bias + offset;
-            let is_mapped = mappings.iter().any(|mapping| mapping.path == first.path && mapping.range().contains(&slot));
+            let is_mapped =
+                mappings.iter().any(|mapping| mapping.path == first.path && mapping.range().contains(&slot));
             found.extend(is_mapped.then_some((slot as usize, function as usize)));
         }
     }

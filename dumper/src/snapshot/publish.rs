@@ -30,7 +30,9 @@ pub fn remove_leftover(folder: &Path, pid: i32) {
 
 /// One more than that of any dump of `pid` in `folder`.
 pub fn next_number(folder: &Path, pid: i32) -> u32 {
-    let number = |entry: fs::DirEntry| entry.file_name().to_str()?.strip_prefix(&format!("heap.dump.{pid}."))?.parse::<u32>().ok();
+    let number = |entry: fs::DirEntry| {
+        entry.file_name().to_str()?.strip_prefix(&format!("heap.dump.{pid}."))?.parse::<u32>().ok()
+    };
     fs::read_dir(folder).into_iter().flatten().flatten().filter_map(number).max().unwrap_or(0).saturating_add(1)
 }
 

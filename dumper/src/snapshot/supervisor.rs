@@ -113,7 +113,11 @@ extern "C" fn supervise(caller: *mut c_void) -> c_int {
                 Err(Retry::Later) => tries += 1,
                 // Broken debug info may cost the types, but not the dump.
                 Err(Retry::Untyped) if typed => typed = false,
-                Err(Retry::Untyped) => break Outcome::failure(format_args!("the dumping process crashed; please report this to heapstats")),
+                Err(Retry::Untyped) => {
+                    break Outcome::failure(format_args!(
+                        "the dumping process crashed; please report this to heapstats"
+                    ));
+                }
             }
         };
         SEQUENCE.fetch_max(outcome.sequence, SeqCst);

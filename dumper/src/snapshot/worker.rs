@@ -67,7 +67,9 @@ fn dump(job: &Job, info: Info) -> Outcome {
         sys::exit(UNSETTLED);
     }
     let folder = job.folders.dumps.path();
-    match publish::write(folder, job.pid, job.sequence, |file| capture::write_image(&subject, job.typed, file).map(drop)) {
+    match publish::write(folder, job.pid, job.sequence, |file| {
+        capture::write_image(&subject, job.typed, file).map(drop)
+    }) {
         Ok((sequence, path)) => {
             job.folders
                 .keep
@@ -96,10 +98,16 @@ fn subject(job: &Job, mut info: Info) -> io::Result<Subject<'static>> {
     info.time_ms = (SystemTime::now() - job.started.elapsed())
         .duration_since(SystemTime::UNIX_EPOCH)
         .map_or(0, |time| time.as_millis() as u64);
-    info.notes.extend((!job.typed).then(|| "Reading the debug info failed, so objects have no types. Please report this to heapstats.".into()));
+    info.notes.extend(
+        (!job.typed).then(|| {
+            "Reading the debug info failed, so objects have no types. Please report this to heapstats.".into()
+        }),
+    );
     let ours = shadow::tops().into_iter().chain([own]).chain(arena::state()).chain(faults::state()).collect();
     let files = Locator::of_process("self", job.folders.debug.path());
-    Ok(Subject::new(Stopped { info, memory, mappings, threads: threads(job), ours, files }, |memory, _| Table::own(memory)))
+    Ok(Subject::new(Stopped { info, memory, mappings, threads: threads(job), ours, files }, |memory, _| {
+        Table::own(memory)
+    }))
 }
 
 fn threads(job: &Job) -> Vec<Thread> {

@@ -110,6 +110,8 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Untracked<A> {
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         // SAFETY: the caller's promises are passed on.
-        unsafe { if arena::is_active() { Arena.realloc(block, layout, size) } else { self.0.realloc(block, layout, size) } }
+        unsafe {
+            if arena::is_active() { Arena.realloc(block, layout, size) } else { self.0.realloc(block, layout, size) }
+        }
     }
 }

@@ -55,4 +55,3 @@ pub fn moving(old: *mut u8, reallocate: impl FnOnce() -> Result<(*mut u8, usize)
         }
     }
 }
-

@@ -160,7 +160,9 @@ pub fn read(memory: &Memory, first_leaf: Address) -> (Vec<(Address, u64)>, Vec<R
     const MOST_LEAVES: usize = 1 << 20;
     let field = |leaf: Address, offset: usize| memory.word(leaf.wrapping_add(offset as u64)).filter(|_| leaf != 0);
     let leaves = std::iter::successors(Some(first_leaf), |&leaf| field(leaf, offset_of!(Leaf, next))).take(MOST_LEAVES);
-    let mut leaves: Vec<_> = leaves.filter_map(|leaf| Some((field(leaf, offset_of!(Leaf, base)).filter(|base| base >> ADDRESS_BITS == 0)?, leaf))).collect();
+    let mut leaves: Vec<_> = leaves
+        .filter_map(|leaf| Some((field(leaf, offset_of!(Leaf, base)).filter(|base| base >> ADDRESS_BITS == 0)?, leaf)))
+        .collect();
     leaves.sort_unstable();
     leaves.dedup();
     let mut blocks = Vec::new();
@@ -213,7 +215,9 @@ fn the_table_agrees_with_a_map() {
     // SAFETY: the list is of whole leaves, and no other test uses the table.
     let leaves = unsafe {
         let leaves = std::iter::successors(BEACON.leaves.load(Acquire).as_ref(), |leaf| leaf.next.as_ref());
-        leaves.map(|leaf| std::ptr::from_ref(leaf).cast::<u8>()).map(|leaf| (leaf as Address, std::slice::from_raw_parts(leaf, size_of::<Leaf>())))
+        leaves
+            .map(|leaf| std::ptr::from_ref(leaf).cast::<u8>())
+            .map(|leaf| (leaf as Address, std::slice::from_raw_parts(leaf, size_of::<Leaf>())))
     };
     let (mut found, _) = read(&Memory::new(leaves.collect()), BEACON.leaves.load(Acquire) as Address);
     found.sort_unstable();

@@ -9,8 +9,8 @@ const PAGE: u64 = 4096;
 const LEAF_ENTRIES: u64 = 1 << 18;
 const RECORD: u64 = 128;
 const BITMAP: u64 = 64;
-/// Where a record's first word has the number of free regions, by version.
-const FREE_COUNT_SHIFTS: Range<u32> = 25..32;
+/// Where a record's first word has its class, by version. Its state comes before, and its free regions after.
+const CLASS_SHIFTS: Range<u32> = 17..24;
 /// A thread cache's bin.
 const BIN: u64 = 24;
 /// So many in a row are no coincidence.
@@ -53,21 +53,50 @@ fn class_size(class: u64, quantum: u64) -> u64 {
 
 /// Also returns the position of the module that has it.
 pub fn walk(scene: &Scene, _: &Ranges) -> Option<(usize, Found)> {
-    let (module, leaves) = scene.other_modules().map(|(index, module)| (index, leaves(scene, &module.writable))).find(|found| !found.1.is_empty())?;
+    // A program may have one of its own beside the shared one.
+    let walks = scene
+        .other_modules()
+        .filter_map(|(index, module)| Some((index, walk_one(scene, index, leaves(scene, &module.writable))?)));
+    walks.filter(|(_, found)| !found.blocks.is_empty()).reduce(|(index, mut all), (_, more)| {
+        all.merge(more);
+        (index, all)
+    })
+}
+
+fn walk_one(scene: &Scene, module: usize, leaves: Vec<Address>) -> Option<Found> {
     let (mut found, mut extents) = (Found::default(), Vec::new());
     for leaf in leaves {
         found.territory.push(leaf..leaf + 8 * LEAF_ENTRIES);
         scene.memory.for_each_word(leaf..leaf + 8 * LEAF_ENTRIES, |address, entry| {
-            if let Some((extent, true)) = (entry << 16 != 0).then(|| Extent::of(scene, entry, (address - leaf) / 8)).flatten() {
-                found.territory.extend([extent.base()..extent.base() + extent.size, extent.record..extent.record + RECORD]);
+            if let Some((extent, true)) =
+                (entry << 16 != 0).then(|| Extent::of(scene, entry, (address - leaf) / 8)).flatten()
+            {
+                found
+                    .territory
+                    .extend([extent.base()..extent.base() + extent.size, extent.record..extent.record + RECORD]);
                 extents.push(extent);
             }
         });
     }
+    // The entry of an extent that is no longer in use may be stale.
+    let is_active = |extent: &Extent, shift: u32| scene.word(extent.record) >> (shift - 2) & 0x3ff == extent.class << 2;
+    let shift = CLASS_SHIFTS.max_by_key(|&shift| extents.iter().filter(|extent| is_active(extent, shift)).count())?;
+    extents
+        .retain(|extent| is_active(extent, shift) && (shift < 20 || scene.word(extent.record) >> (shift - 3) & 1 == 0));
+    extents.retain(|extent| scene.memory.word(extent.start).is_some());
     let fills = |extent: &Extent, quantum| extent.size % class_size(extent.class, quantum) == 0;
-    let quantum = [8, 16].into_iter().max_by_key(|&quantum| extents.iter().filter(|extent| extent.is_slab && fills(extent, quantum)).count())?;
-    extents.retain(|extent| class_size(extent.class, quantum) / 2 < extent.size);
-    let is_padded = |extent: &Extent| !extent.is_slab && (extent.start % PAGE != 0 || extent.size == class_size(extent.class, quantum) + PAGE);
+    let quantum = [8, 16]
+        .into_iter()
+        .max_by_key(|&quantum| extents.iter().filter(|extent| extent.is_slab && fills(extent, quantum)).count())?;
+    extents.retain(|extent| match class_size(extent.class, quantum) {
+        size if extent.is_slab => {
+            extent.size % size == 0 && extent.size / size <= 8 * (RECORD - BITMAP) && extent.start % PAGE == 0
+        }
+        size => size >= PAGE && (size / 2..=size.saturating_mul(2)).contains(&extent.size),
+    });
+    let is_padded = |extent: &Extent| {
+        !extent.is_slab && (extent.start % PAGE != 0 || extent.size == class_size(extent.class, quantum) + PAGE)
+    };
     let padding = if extents.iter().any(is_padded) { PAGE } else { 0 };
     let mut doubtful = Vec::new();
     for extent in &extents {
@@ -76,22 +105,30 @@ pub fn walk(scene: &Scene, _: &Ranges) -> Option<(usize, Found)> {
             continue;
         }
         let (size, before) = (class_size(extent.class, quantum), found.blocks.len() as u64);
-        let regions = (extent.size / size).min(8 * (RECORD - BITMAP));
+        let regions = extent.size / size;
         let is_used = |region: &u64| scene.word(extent.record + BITMAP + region / 64 * 8) >> (region % 64) & 1 == 0;
         found.blocks.extend((0..regions).filter(is_used).map(|region| (extent.start + region * size, size)));
         let free = regions - (found.blocks.len() as u64 - before);
-        if !FREE_COUNT_SHIFTS.into_iter().any(|shift| scene.word(extent.record) >> shift & 0x3ff == free) {
+        if scene.word(extent.record) >> (shift + 8) & 0x3ff != free {
             doubtful.push(extent.start);
         }
     }
     // Each thread may be in the middle of one.
     if doubtful.len() > scene.stopped.threads.len() {
-        found.faults.push(format!("jemalloc's bitmaps of {} slabs, the first at {:#x}, disagree with their counts", doubtful.len(), doubtful[0]));
+        found.faults.push(format!(
+            "jemalloc's bitmaps of {} slabs, the first at {:#x}, disagree with their counts",
+            doubtful.len(),
+            doubtful[0]
+        ));
     }
     found.blocks.sort_unstable();
-    let cached = scene.thread_locals(module).flat_map(|range| thread_cache(scene, range, &mut found)).collect();
+    let cached = scene
+        .thread_locals(module)
+        .filter(|_| !extents.is_empty())
+        .flat_map(|range| thread_cache(scene, range, &mut found))
+        .collect();
     found.remove(cached);
-    Some((module, found))
+    Some(found)
 }
 
 /// The table's root is a static array, with a leaf for each gibibyte.
@@ -102,9 +139,15 @@ fn leaves(scene: &Scene, data: &[Range<Address>]) -> Vec<Address> {
             // The array is almost empty.
             if leaf != 0 && leaf % 64 == 0 && scene.word(address + 512) | scene.word(address.wrapping_sub(512)) == 0 {
                 let entries = scene.memory.bytes(leaf, 8 * LEAF_ENTRIES).unwrap_or_default().as_chunks().0;
-                let used = (0..).zip(entries).map(|(index, &entry)| (u64::from_le_bytes(entry), index)).filter(|(entry, _)| entry << 16 != 0);
-                let sound: Vec<bool> = used.take(4).map(|(entry, index)| Extent::of(scene, entry, index).is_some()).collect();
-                leaves.extend((2 * sound.iter().filter(|&&is_sound| is_sound).count() > sound.len()).then_some(leaf));
+                let used = (0..)
+                    .zip(entries)
+                    .map(|(index, &entry)| (u64::from_le_bytes(entry), index))
+                    .filter(|(entry, _)| entry << 16 != 0);
+                let mut extents = used.take(64).filter_map(|(entry, index)| Extent::of(scene, entry, index));
+                let starts_here = |(extent, is_first): (Extent, bool)| {
+                    is_first && extent.size < 1 << 40 && scene.memory.word(extent.start).is_some()
+                };
+                leaves.extend(extents.any(starts_here).then_some(leaf));
             }
         });
     }
@@ -121,7 +164,8 @@ fn stack(scene: &Scene, bin: Address, is_new: bool) -> Option<Range<Address>> {
         true => (first, first.checked_add(u64::from(((third >> 32) as u16).wrapping_sub(first as u16)))?),
         false => (third.checked_sub(8 * (first >> 32))?, third),
     };
-    (start % 8 == 0 && end % 8 == 0 && end - start < 1 << 16 && scene.memory.word(start.wrapping_sub(8)).is_some()).then_some(start..end)
+    (start % 8 == 0 && end % 8 == 0 && end - start < 1 << 16 && scene.memory.word(start.wrapping_sub(8)).is_some())
+        .then_some(start..end)
 }
 
 /// The blocks that wait in one thread's cache, and the one that holds its stacks.
@@ -130,18 +174,25 @@ fn thread_cache(scene: &Scene, thread_locals: Range<Address>, found: &mut Found)
     // The stacks lie one after the other.
     let starts_run = |&(bin, is_new): &(Address, bool)| {
         let end = |index: u64| stack(scene, bin + index * BIN, is_new).map(|stack| stack.end);
-        (1..RUN_OF_BINS).all(|index| end(index - 1).zip(end(index)).is_some_and(|(a, b)| (1..1 << 16).contains(&b.wrapping_sub(a))))
+        (1..RUN_OF_BINS)
+            .all(|index| end(index - 1).zip(end(index)).is_some_and(|(a, b)| (1..1 << 16).contains(&b.wrapping_sub(a))))
     };
-    let Some((first, is_new)) = bins().flat_map(|bin| [(bin, true), (bin, false)]).find(starts_run) else { return Vec::new() };
+    let Some((first, is_new)) =
+        [true, false].into_iter().flat_map(|is_new| bins().map(move |bin| (bin, is_new))).find(starts_run)
+    else {
+        return Vec::new();
+    };
     let mut last_end = stack(scene, first, is_new).map_or(0, |stack| stack.start);
     let holder = found.blocks[..found.blocks.partition_point(|block| block.0 <= last_end)].last();
-    let mut cached: Vec<Address> = holder.filter(|(start, size)| last_end < start + size).map(|block| block.0).into_iter().collect();
+    let mut cached: Vec<Address> =
+        holder.filter(|(start, size)| last_end < start + size).map(|block| block.0).into_iter().collect();
     let mut next = first;
     // Other fields come between the small bins and the large ones.
     for bin in bins() {
         let follows = |stack: &Range<Address>| bin >= next && stack.start.wrapping_sub(last_end) < 1 << 16;
         let Some(stack) = stack(scene, bin, is_new).filter(follows) else { continue };
-        let blocks: Option<Vec<usize>> = stack.clone().step_by(8).map(|slot| found.position(scene.word(slot))).collect();
+        let blocks: Option<Vec<usize>> =
+            stack.clone().step_by(8).map(|slot| found.position(scene.word(slot))).collect();
         // While a bin is filled or flushed, some of its slots are stale.
         if blocks.is_some() || bin == next {
             let slots = stack.clone().step_by(8).map(|slot| scene.word(slot));

@@ -40,14 +40,38 @@ const V2_0: Layout = Layout {
     start: Start::Position(|size| if size <= 1024 { 384 } else { 0 }),
     heap: Some((48, 2840)),
 };
-const V3_0: Layout = Layout { capacity: 18, used: 16, block_size: (40, u64::MAX), lists: [8, 24, 32], start: Start::Pointer(48), heap: None };
-const V3_5: Layout = Layout { capacity: 56, used: 40, block_size: (32, u64::MAX), lists: [16, 24, 64], start: Start::Pointer(8), heap: None };
+const V3_0: Layout = Layout {
+    capacity: 18,
+    used: 16,
+    block_size: (40, u64::MAX),
+    lists: [8, 24, 32],
+    start: Start::Pointer(48),
+    heap: None,
+};
+const V3_5: Layout = Layout {
+    capacity: 56,
+    used: 40,
+    block_size: (32, u64::MAX),
+    lists: [16, 24, 64],
+    start: Start::Pointer(8),
+    heap: None,
+};
 const LAYOUTS: [Layout; 7] = [
     V2_0,
     // 2.1.0 to 2.1.2.
-    Layout { start: Start::Position(|size| size * [3, 1, 0][usize::from(size > 64) + usize::from(size > 512)]), ..V2_0 },
+    Layout {
+        start: Start::Position(|size| size * [3, 1, 0][usize::from(size > 64) + usize::from(size > 512)]),
+        ..V2_0
+    },
     // From 2.1.4 and 1.8.4 on.
-    Layout { used: 32, block_size: (40, u64::MAX), lists: [16, 24, 56], start: Start::Pointer(48), heap: Some((64, 8)), ..V2_0 },
+    Layout {
+        used: 32,
+        block_size: (40, u64::MAX),
+        lists: [16, 24, 56],
+        start: Start::Pointer(48),
+        heap: Some((64, 8)),
+        ..V2_0
+    },
     V3_0,
     Layout { start: Start::WordsOnward(48), ..V3_0 },
     V3_5,
@@ -68,9 +92,15 @@ impl Layout {
     #[inline]
     fn page(&self, scene: &Scene, address: Address, record: &[u8; LONGEST_RECORD]) -> Option<Page> {
         let word = |offset: usize| record[offset..].first_chunk().map_or(0, |&bytes| u64::from_le_bytes(bytes));
-        let [capacity, reserved, used] = [self.capacity, self.capacity + 2, self.used].map(|offset| word(offset) & 0xffff);
+        let [capacity, reserved, used] =
+            [self.capacity, self.capacity + 2, self.used].map(|offset| word(offset) & 0xffff);
         let block_size = word(self.block_size.0) & self.block_size.1;
-        if used == 0 || used > capacity || capacity > reserved || block_size % 8 != 0 || !(8..1 << 46).contains(&block_size) {
+        if used == 0
+            || used > capacity
+            || capacity > reserved
+            || block_size % 8 != 0
+            || !(8..1 << 46).contains(&block_size)
+        {
             return None;
         }
         let (start, block_size) = match self.start {
@@ -80,11 +110,18 @@ impl Layout {
                 let room = ((word(0) & u64::from(u32::MAX)) * SLICE).checked_sub(offset(block_size))?;
                 // The field is too narrow for a huge block.
                 let block_size = if block_size >= 1 << 31 { room } else { block_size };
-                (slice_of(scene, address).filter(|_| room / block_size.max(1) == reserved)? + offset(block_size), block_size)
+                (
+                    slice_of(scene, address).filter(|_| room / block_size.max(1) == reserved)? + offset(block_size),
+                    block_size,
+                )
             }
         };
         let area = start..start.checked_add(reserved * block_size)?;
-        if start % 8 != 0 || area.end - start < SLICE / 8 || area.contains(&address) || scene.memory.word(start).is_none() {
+        if start % 8 != 0
+            || area.end - start < SLICE / 8
+            || area.contains(&address)
+            || scene.memory.word(start).is_none()
+        {
             return None;
         }
         let (mut is_free, mut listed) = (vec![false; capacity as usize], 0);
@@ -105,21 +142,25 @@ impl Layout {
     }
 }
 
-/// A segment's first record is about the segment's own header, and has a block size of 1.
+/// A segment's first record is about the segment's own header.
 fn slice_of(scene: &Scene, record: Address) -> Option<Address> {
     let (segment, size) = (record / SEGMENT * SEGMENT, LONGEST_RECORD as u64);
     let mut candidates = (segment + (record - segment) % size..record.min(segment + 1024)).step_by(size as usize);
-    let first = candidates.find(|&first| (1..=3).contains(&scene.word(first)) && scene.word(first + 24) >> 32 == 1)?;
+    let is_header = |slices: u64, block_size| (1..=3).contains(&slices) && [1, slices * SLICE].contains(&block_size);
+    let first = candidates.find(|&first| is_header(scene.word(first), scene.word(first + 24) >> 32))?;
     Some(segment + (record - first) / size * SLICE).filter(|_| record - first <= 1024 * size)
 }
 
 /// By the prefix of its messages. It is put together here, so that this code does not have it.
 fn has_mimalloc(scene: &Scene, module: &Module) -> bool {
     let prefix = std::hint::black_box(["mim", "alloc: "]).concat();
-    let mappings = scene.stopped.mappings.iter().filter(|mapping| module.range.contains(&mapping.start) && !mapping.writable);
+    let mappings =
+        scene.stopped.mappings.iter().filter(|mapping| module.range.contains(&mapping.start) && !mapping.writable);
     let has_apart = mappings.clone().any(|mapping| mapping.offset > 0 && !mapping.executable && mapping.resident == 0);
     let constants = mappings.filter(|mapping| !mapping.executable || !has_apart);
-    constants.filter_map(|mapping| scene.memory.bytes(mapping.start, mapping.end - mapping.start)).any(|bytes| memchr::memmem::find(bytes, prefix.as_bytes()).is_some())
+    constants
+        .filter_map(|mapping| scene.memory.bytes(mapping.start, mapping.end - mapping.start))
+        .any(|bytes| memchr::memmem::find(bytes, prefix.as_bytes()).is_some())
 }
 
 /// Also returns the position of the module that has it.
@@ -129,18 +170,30 @@ pub fn walk(scene: &Scene, taken: &Ranges) -> Option<(usize, Found)> {
     for area in scene.anonymous(taken) {
         // A record comes before its blocks, which need not be searched.
         let mut address = area.start;
-        while let Some(gap) = skipped.gaps_in(address..area.end.min(address + 4096)).into_iter().next().or_else(|| (address < area.end).then_some(0..0)) {
+        while let Some(gap) = skipped
+            .gaps_in(address..area.end.min(address + 4096))
+            .into_iter()
+            .next()
+            .or_else(|| (address < area.end).then_some(0..0))
+        {
             let bytes = scene.memory.from(gap.start);
             let bytes = &bytes[..bytes.len().min((gap.end - gap.start) as usize + LONGEST_RECORD - 8)];
             address = if gap.is_empty() { address + 4096 } else { gap.end };
             if bytes.iter().fold(0, |all, byte| all | byte) == 0 {
                 continue;
             }
-            for (at, record) in (gap.start..).step_by(8).zip(bytes.windows(LONGEST_RECORD).step_by(8).filter_map(|record| record.first_chunk())) {
+            for (at, record) in (gap.start..)
+                .step_by(8)
+                .zip(bytes.windows(LONGEST_RECORD).step_by(8).filter_map(|record| record.first_chunk()))
+            {
                 for (layout, pages) in LAYOUTS.iter().zip(&mut by_layout) {
                     if let Some(page) = layout.page(scene, at, record) {
                         // Not on the word of one record, which may be the program's data.
-                        skipped.claim(if pages.len() >= 8 && page.area.start > at { page.area.start..page.area.end / 8 * 8 } else { 0..0 });
+                        skipped.claim(if pages.len() >= 8 && page.area.start > at {
+                            page.area.start..page.area.end / 8 * 8
+                        } else {
+                            0..0
+                        });
                         pages.push(page);
                     }
                 }

@@ -55,10 +55,8 @@ pub fn find(stopped: &Stopped, modules: &Modules, tls: &tls::Slots, tracker: Opt
     let (mut all, mut sources, mut notes) = (Found::default(), Vec::new(), Vec::new());
     let mut add = |all: &mut Found, source, found: Found| {
         sources.push(source);
-        if all.blocks.is_empty() { all.blocks = found.blocks } else { all.blocks.extend(found.blocks) }
-        all.state.extend(found.state);
-        all.faults.extend(found.faults);
-        Ranges::from_iter(found.territory)
+        all.merge(found);
+        Ranges::from_iter(std::mem::take(&mut all.territory))
     };
     let is_library = |index: &usize| !modules.0[*index].is_libc() && !modules.0[*index].is_program;
     let mut malloc_library = tracker.and_then(|table| modules.position(table.malloc?)).filter(is_library);
@@ -73,19 +71,33 @@ pub fn find(stopped: &Stopped, modules: &Modules, tls: &tls::Slots, tracker: Opt
     // An allocator that is linked in never calls malloc.
     let walkers: [(_, fn(&Scene, &Ranges) -> _); 2] = [("jemalloc", jemalloc::walk), ("mimalloc", mimalloc::walk)];
     for (name, walk) in walkers {
-        let is_interposed = tracker.is_some() && malloc_library.is_some_and(|index| modules.0[index].name.contains(name));
+        let is_interposed =
+            tracker.is_some() && malloc_library.is_some_and(|index| modules.0[index].name.contains(name));
         let taken = glibc_territory.clone().unwrap_or_default();
         let Some((module, found)) = (!is_interposed).then(|| walk(&scene, &taken)).flatten() else { continue };
         let territory = Ranges::from_iter(found.territory.iter().cloned());
-        if tracker.is_none() || !all.blocks.iter().step_by(all.blocks.len() / 10_000 + 1).any(|block| territory.contains(block.0)) {
+        if tracker.is_none()
+            || !all.blocks.iter().step_by(all.blocks.len() / 10_000 + 1).any(|block| territory.contains(block.0))
+        {
             add(&mut all, name, found).iter().for_each(|range| _ = other_territory.claim(range));
-            malloc_library = malloc_library.or(Some(module).filter(is_library).filter(|&index| modules.0[index].name.contains("alloc")));
+            malloc_library = malloc_library
+                .or(Some(module).filter(is_library).filter(|&index| modules.0[index].name.contains("alloc")));
             rounding = Rounding::Classes;
         }
     }
     let has_all_malloc = tracker.is_none_or(|table| table.malloc.is_some());
     let Found { blocks, state, faults, .. } = all;
-    Heap { blocks: Blocks::new(blocks, rounding), sources, glibc_territory, other_territory, state, malloc_library, has_all_malloc, faults, notes }
+    Heap {
+        blocks: Blocks::new(blocks, rounding),
+        sources,
+        glibc_territory,
+        other_territory,
+        state,
+        malloc_library,
+        has_all_malloc,
+        faults,
+        notes,
+    }
 }
 
 impl Scene<'_> {
@@ -99,9 +111,12 @@ impl Scene<'_> {
     fn anonymous(&self, taken: &Ranges) -> Vec<Range<Address>> {
         let is_candidate = |mapping: &&Mapping| mapping.is_anonymous() && mapping.writable && mapping.is_plain_memory();
         let mappings: Vec<_> = self.stopped.mappings.iter().filter(is_candidate).collect();
-        let runs = mappings.chunk_by(|a, b| a.end == b.start).filter(|run| run.iter().any(|mapping| mapping.resident > 0));
+        let runs =
+            mappings.chunk_by(|a, b| a.end == b.start).filter(|run| run.iter().any(|mapping| mapping.resident > 0));
         let ours = Ranges::from_iter(self.stopped.ours.iter().cloned());
-        runs.flat_map(|run| taken.gaps_in(run[0].start..run[run.len() - 1].end)).flat_map(|gap| ours.gaps_in(gap)).collect()
+        runs.flat_map(|run| taken.gaps_in(run[0].start..run[run.len() - 1].end))
+            .flat_map(|gap| ours.gaps_in(gap))
+            .collect()
     }
 
     /// One module's thread-locals in each thread.
@@ -119,6 +134,16 @@ impl Scene<'_> {
 }
 
 impl Found {
+    fn merge(&mut self, mut more: Self) {
+        if self.blocks.len() < more.blocks.len() {
+            std::mem::swap(&mut self.blocks, &mut more.blocks);
+        }
+        self.blocks.extend(more.blocks);
+        self.territory.extend(more.territory);
+        self.state.extend(more.state);
+        self.faults.extend(more.faults);
+    }
+
     /// The block that starts at `address`. The blocks are sorted.
     fn position(&self, address: Address) -> Option<usize> {
         self.blocks.binary_search_by_key(&address, |block| block.0).ok()

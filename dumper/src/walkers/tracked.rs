@@ -45,7 +45,8 @@ impl Table {
             notes.push("Some blocks are missing: the tracker could not map its table. Raise `ulimit -v`.".into());
         }
         let is_moving = gate::is_anyone_inside(memory, field(offset_of!(Beacon, gate)));
-        let faults = is_moving.then(|| "a thread was inside realloc, so one block is missing".into()).into_iter().collect();
+        let faults =
+            is_moving.then(|| "a thread was inside realloc, so one block is missing".into()).into_iter().collect();
         Found { blocks, state, faults, ..Found::default() }
     }
 }

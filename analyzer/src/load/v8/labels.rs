@@ -75,7 +75,7 @@ pub fn assign(
             listed.push(match (kind, table_of_pair(&name)) {
                 (Context | Property, _) => table.add(format!(".{name}"), kind),
                 (Hidden, _) => shared(""),
-(Internal, _) if TO_GLOBAL.contains(&&*name) => FROM_ROOT,
+                (Internal, _) if TO_GLOBAL.contains(&&*name) => FROM_ROOT,
                 (Internal, Some(id)) => {
                     pairs.insert(string, id);
                     FROM_KEY
@@ -96,8 +96,12 @@ pub fn assign(
             let (string, kind) = (*slot >> KIND_BITS, *slot % (1 << KIND_BITS));
             let earlier = (used[string as usize] & ((1 << kind) - 1)).count_ones();
             let label = listed[(starts[string as usize] + earlier) as usize];
-            *slot =
-                label + u32::from((kind == Internal as u32 || kind == Hidden as u32) & (label != FROM_ROOT) & is_part.contains(targets[edge]));
+            *slot = label
+                + u32::from(
+                    (kind == Internal as u32 || kind == Hidden as u32)
+                        & (label != FROM_ROOT)
+                        & is_part.contains(targets[edge]),
+                );
             if label == FROM_KEY {
                 let later = offsets[nodes.start as usize..nodes.end as usize]
                     .partition_point(|&offset| offset as usize <= edge);

@@ -21,9 +21,8 @@ use walk::Walk;
 
 /// Notes what is missing. The allocator's own variables would only lead into its free memory.
 pub fn read_debug_info(subject: &Subject, program: &Program, regions: &Regions, names: &mut Names) -> DebugInfo {
-    let wanted = |position, module: &Module| {
-        !module.is_glibc() && regions.malloc_library != Some(position) && !module.is_ours()
-    };
+    let wanted =
+        |position, module: &Module| !module.is_glibc() && regions.malloc_library != Some(position) && !module.is_ours();
     let info = DebugInfo::new(program.modules, &subject.stopped.files, wanted);
     info.problems.iter().for_each(|problem| names.note(problem.clone()));
     if let Some((position, module)) = program.modules.0.iter().enumerate().find(|(_, module)| module.is_program)

@@ -45,7 +45,8 @@ impl Arena {
     fn ring(scene: &Scene, bins: Address, lead: u64) -> Option<Vec<Self>> {
         let mut arenas = vec![Self { start: bins.checked_sub(lead)?, bins, is_main: true }];
         while arenas.len() < MOST_ARENAS {
-            let start = scene.memory.word(arenas[arenas.len() - 1].bins + NEXT).filter(|&next| next != 0 && next < 1 << 56)?;
+            let start =
+                scene.memory.word(arenas[arenas.len() - 1].bins + NEXT).filter(|&next| next != 0 && next < 1 << 56)?;
             if start == arenas[0].start {
                 return Some(arenas);
             }
@@ -86,7 +87,8 @@ impl Arena {
             // Both ways, so that one link that is being changed hides nothing.
             for link in [16, 24] {
                 let (mut previous, mut steps) = (bin, 0..unused.len() + IN_FLIGHT);
-                while let Some(chunk) = scene.memory.word(previous + link).filter(|&chunk| chunk != bin && chunk % 16 == 0)
+                while let Some(chunk) =
+                    scene.memory.word(previous + link).filter(|&chunk| chunk != bin && chunk % 16 == 0)
                     && scene.word(chunk.wrapping_add(40 - link)) == previous
                     && steps.next().is_some()
                 {
@@ -95,7 +97,8 @@ impl Arena {
                 }
             }
         }
-        let mut strays = unused.iter().filter(|chunk| !binned.remove(chunk)).collect::<Vec<_>>().into_iter().chain(&binned);
+        let mut strays =
+            unused.iter().filter(|chunk| !binned.remove(chunk)).collect::<Vec<_>>().into_iter().chain(&binned);
         if let Some(chunk) = strays.nth(IN_FLIGHT).filter(|_| faults.is_empty()) {
             faults.push(format!("malloc's lists of free chunks disagree with the header at {chunk:#x}"));
         }

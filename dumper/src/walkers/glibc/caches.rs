@@ -12,10 +12,14 @@ const SMALL_BINS: u64 = 64;
 
 /// A list's blocks, and whether it ends properly. Links lead to `lead` bytes before a block.
 fn list(scene: &Scene, found: &Found, first: Address, lead: u64, fits: impl Fn(u64) -> bool) -> (Vec<Address>, bool) {
-    let block_at = |link: Address| Some(link.wrapping_add(lead)).filter(|&block| found.position(block).is_some_and(|at| fits(found.blocks[at].1)));
+    let block_at = |link: Address| {
+        Some(link.wrapping_add(lead)).filter(|&block| found.position(block).is_some_and(|at| fits(found.blocks[at].1)))
+    };
     let (mut blocks, mut links) = (Vec::new(), [first; 2]);
     while !links.contains(&0) {
-        let Some(block) = links.into_iter().find_map(block_at).filter(|_| blocks.len() < found.blocks.len()) else { return (blocks, false) };
+        let Some(block) = links.into_iter().find_map(block_at).filter(|_| blocks.len() < found.blocks.len()) else {
+            return (blocks, false);
+        };
         blocks.push(block);
         // From 2.32 on a link is mixed with its own address.
         links = [scene.word(block), scene.word(block) ^ block >> 12];
@@ -32,7 +36,9 @@ pub fn fast_bins(scene: &Scene, arena: &Arena, found: &mut Found, free: &mut Vec
         let (blocks, is_sound) = list(scene, found, first, HEADER, |size| size == usable(bin));
         if !is_sound && found.faults.is_empty() {
             let at = blocks.last().unwrap_or(&first);
-            found.faults.push(format!("malloc's list of free chunks is broken at {at:#x}, so some free ones count as leaked"));
+            found
+                .faults
+                .push(format!("malloc's list of free chunks is broken at {at:#x}, so some free ones count as leaked"));
         }
         free.extend(blocks);
     }
@@ -43,7 +49,10 @@ pub fn thread_cache(scene: &Scene, thread_locals: Range<Address>, found: &Found,
     scene.memory.for_each_word(thread_locals, |_, cache| {
         let Some(size) = found.position(cache).map(|at| found.blocks[at].1) else { return };
         // malloc hands out a free chunk whole if the rest would be too small to keep.
-        let Some(&(_, offset, bins)) = THREAD_CACHES.iter().find(|layout| size == layout.0 || size == layout.0 + 16) else { return };
+        let Some(&(_, offset, bins)) = THREAD_CACHES.iter().find(|layout| size == layout.0 || size == layout.0 + 16)
+        else {
+            return;
+        };
         let bin = |bin: u64| {
             let fits = |size| if bin < SMALL_BINS { size == usable(bin) } else { size >= usable(SMALL_BINS) };
             list(scene, found, scene.word(cache + offset + 8 * bin), 0, fits)

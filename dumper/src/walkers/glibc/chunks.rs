@@ -17,13 +17,21 @@ enum End {
 }
 
 /// Visits each chunk from `start` on, with its size and whether it is in use.
-fn follow(scene: &Scene, start: Address, limit: Address, top: Address, mut visit: impl FnMut(Address, u64, bool)) -> End {
+fn follow(
+    scene: &Scene,
+    start: Address,
+    limit: Address,
+    top: Address,
+    mut visit: impl FnMut(Address, u64, bool),
+) -> End {
     let mut chunk = start;
     while chunk != top {
         let header = scene.word(chunk + 8);
         let size = header & !FLAGS;
         let next = (size % 16 == 0 && size > 0 && header & IS_MAPPED == 0).then(|| chunk.checked_add(size)).flatten();
-        let Some((next, after)) = next.filter(|&next| next < limit).and_then(|next| Some((next, scene.memory.word(next + 8)?))) else {
+        let Some((next, after)) =
+            next.filter(|&next| next < limit).and_then(|next| Some((next, scene.memory.word(next + 8)?)))
+        else {
             return End::Broken(chunk);
         };
         // A fence is two headers, the second empty or as short as the first.
@@ -42,12 +50,18 @@ fn follow(scene: &Scene, start: Address, limit: Address, top: Address, mut visit
 /// Adds the blocks, claims the heaps, and returns the chunks that are not in use.
 pub fn walk_arena(scene: &Scene, arena: &Arena, taken: &mut Ranges, found: &mut Found) -> Vec<Address> {
     let (Some(top), mut unused) = (arena.top(scene), Vec::new()) else { return Vec::new() };
-    let heaps = if arena.is_main { main_heaps(scene, arena, &top, taken) } else { thread_heaps(scene, arena, top.start) };
+    let heaps =
+        if arena.is_main { main_heaps(scene, arena, &top, taken) } else { thread_heaps(scene, arena, top.start) };
     for heap in heaps {
         // A block may use the first word of the next header.
-        let visit = |chunk, size, in_use| if in_use { found.blocks.push((chunk + HEADER, size - 8)) } else { unused.push(chunk) };
+        let visit = |chunk, size, in_use| {
+            if in_use { found.blocks.push((chunk + HEADER, size - 8)) } else { unused.push(chunk) }
+        };
         if let End::Broken(chunk) = follow(scene, heap.start, heap.end, top.start, visit) {
-            found.faults.push(format!("the header of malloc's chunk at {chunk:#x} is broken, so the blocks from there to {:#x} are missing", heap.end));
+            found.faults.push(format!(
+                "the header of malloc's chunk at {chunk:#x} is broken, so the blocks from there to {:#x} are missing",
+                heap.end
+            ));
         }
         taken.claim(if arena.is_main { heap } else { heap.start / HEAP_SPAN * HEAP_SPAN..heap.end });
     }
@@ -60,7 +74,8 @@ fn thread_heaps(scene: &Scene, arena: &Arena, top: Address) -> Vec<Range<Address
     let mut seen = rustc_hash::FxHashSet::default();
     let heaps = heaps.take_while(|&heap| heap % HEAP_SPAN == 0 && scene.word(heap) == arena.start && seen.insert(heap));
     let chunks = |heap: Address| {
-        let start = if arena.start.wrapping_sub(heap) < HEAP_SPAN { arena.range().end } else { heap + arena.start % HEAP_SPAN };
+        let start =
+            if arena.start.wrapping_sub(heap) < HEAP_SPAN { arena.range().end } else { heap + arena.start % HEAP_SPAN };
         start.next_multiple_of(16)..heap + scene.word(heap + 16).min(HEAP_SPAN)
     };
     heaps.map(chunks).collect()
@@ -87,7 +102,9 @@ fn main_heaps(scene: &Scene, arena: &Arena, top: &Range<Address>, taken: &Ranges
     let (mut heaps, areas) = (Vec::new(), scene.anonymous(taken));
     if arena.is_contiguous(scene) {
         // An overrun may have changed the size of the top chunk. Its mapping ends where it should.
-        let Some(area) = areas.iter().find(|area| area.contains(&top.start)) else { return vec![top.start + HEADER..top.start] };
+        let Some(area) = areas.iter().find(|area| area.contains(&top.start)) else {
+            return vec![top.start + HEADER..top.start];
+        };
         let end = if top.end <= area.end && top.end % 16 == 0 { top.end } else { area.end };
         let start = end.saturating_sub(arena.system_bytes(scene)).max(area.start).next_multiple_of(16);
         let End::Fence(fence) = follow(scene, start, end, top.start, |_, _, _| {}) else { return vec![start..end] };
@@ -95,7 +112,8 @@ fn main_heaps(scene: &Scene, arena: &Arena, top: &Range<Address>, taken: &Ranges
         search(fence..end, 16, &mut heaps);
     } else {
         // What was at the break may start anywhere in the first pages after the program's data.
-        let first = areas.iter().find(|area| area.start >= scene.modules.program().map_or(0, |program| program.range.start));
+        let first =
+            areas.iter().find(|area| area.start >= scene.modules.program().map_or(0, |program| program.range.start));
         first.inspect(|area| search(area.start..area.end.min(area.start + (1 << 30)), 16, &mut heaps));
         let taken = Ranges::from_iter(taken.iter().chain(heaps.iter().cloned()));
         scene.anonymous(&taken).into_iter().for_each(|area| search(area, PAGE, &mut heaps));
@@ -110,7 +128,8 @@ pub fn walk_mapped(scene: &Scene, taken: &Ranges, found: &mut Found) {
         while page < area.end {
             let chunk_at = |padding: u64| {
                 let (chunk, header) = (page + padding, scene.word(page + padding + 8));
-                let size = Some(header & !FLAGS).filter(|&size| size >= LEAST_CHUNK && size <= area.end.saturating_sub(chunk))?;
+                let size = Some(header & !FLAGS)
+                    .filter(|&size| size >= LEAST_CHUNK && size <= area.end.saturating_sub(chunk))?;
                 let is_sound = header & FLAGS == IS_MAPPED && scene.word(chunk) == padding;
                 // Newer versions leave room for a header behind it.
                 let usable = match (chunk + size) % PAGE {
