@@ -1,5 +1,5 @@
 //! The `heapstats` command.
 
 fn main() -> std::process::ExitCode {
-    heapstats::main()
+    heapstats_analyzer::main()
 }

@@ -69,7 +69,7 @@ impl std::str::FromStr for Signal {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         Self::parse(text)
-            .ok_or_else(|| Error(format!("{text:?} cannot be the dump signal; use HUP, USR1, USR2 or RTMIN+n")))
+            .ok_or_else(|| Error::failed(format!("{text:?} cannot be the dump signal; use HUP, USR1, USR2 or RTMIN+n")))
     }
 }
 
@@ -173,7 +173,7 @@ impl Config {
         {
             if let Some(path) = path {
                 *slot =
-                    FixedPath::new(path.as_os_str().as_bytes()).ok_or(Error("a folder's name is too long".into()))?;
+                    FixedPath::new(path.as_os_str().as_bytes()).ok_or(Error::failed("a folder's name is too long"))?;
             }
         }
         Ok(folders)
@@ -207,7 +207,7 @@ fn parse_count(text: &str) -> Result<NonZeroU32, &'static str> {
 
 fn parsed<T>(name: &str, parse: Parser<T>) -> Result<Option<T>, Error> {
     let text = std::env::var(name).ok().filter(|text| !text.is_empty());
-    text.map(|text| parse(&text).map_err(|advice| Error(format!("{name} is {text:?}; {advice}")))).transpose()
+    text.map(|text| parse(&text).map_err(|advice| Error::failed(format!("{name} is {text:?}; {advice}")))).transpose()
 }
 
 /// Like `parsed`, for a library's constructor. `heapstats run` has checked the value.

@@ -1,7 +1,7 @@
 //! The sections of the catalog: each writer stands beside its reader.
 
 use crate::wire::{Cursor, put, put_list, put_text};
-use crate::{Edge, Error, Info, Label, LabelId, ObjectId, Root, Strength, Type};
+use crate::{CodeRegion, Edge, Error, Info, Label, LabelId, Line, ObjectId, Root, Strength, ThreadCounters, Type};
 
 pub fn write_info(out: &mut Vec<u8>, info: &Info) {
     put_text(out, &info.source);
@@ -68,4 +68,31 @@ pub fn read_root(from: &mut Cursor, objects: usize, labels: usize) -> Result<Roo
         edges: from
             .list(|from| Ok(Edge { target: ObjectId(from.index(objects)?), label: LabelId(from.index(labels)?) }))?,
     })
+}
+
+pub fn write_code(out: &mut Vec<u8>, region: &CodeRegion) {
+    put_text(out, &region.name);
+    put(out, region.start);
+    put(out, region.size);
+    put_list(out, &region.lines, |out, line| {
+        put(out, line.offset);
+        put_text(out, &line.file);
+        put(out, line.line.into());
+    });
+}
+
+pub fn read_code(from: &mut Cursor) -> Result<CodeRegion, Error> {
+    let line = |from: &mut Cursor| Ok(Line { offset: from.number()?, file: from.text()?, line: from.number()? as u32 });
+    let region = CodeRegion { name: from.text()?, start: from.number()?, size: from.number()?, lines: from.list(line)? };
+    let is_sound = region.start.checked_add(region.size).is_some() && region.lines.iter().all(|line| line.offset < region.size);
+    if is_sound { Ok(region) } else { Err(Error::Corrupt("a region of code is impossible")) }
+}
+
+pub fn write_thread(out: &mut Vec<u8>, thread: &ThreadCounters) {
+    put_text(out, &thread.name);
+    [thread.allocated, thread.allocations, thread.freed].into_iter().for_each(|count| put(out, count));
+}
+
+pub fn read_thread(from: &mut Cursor) -> Result<ThreadCounters, Error> {
+    Ok(ThreadCounters { name: from.text()?, allocated: from.number()?, allocations: from.number()?, freed: from.number()? })
 }

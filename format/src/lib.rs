@@ -29,6 +29,8 @@ mod model;
 mod reader;
 mod section;
 #[doc(hidden)]
+pub mod symbols;
+#[doc(hidden)]
 pub mod units;
 mod wire;
 mod writer;

@@ -183,4 +183,57 @@ pub struct Catalog {
     pub labels: Vec<Label>,
     /// The roots.
     pub roots: Vec<Root>,
+    /// Generated code, in order of address.
+    pub code: Vec<CodeRegion>,
+    /// What the threads have allocated since they started, garbage included. Empty if nobody counted.
+    pub threads: Vec<ThreadCounters>,
+}
+
+/// A named range of generated code.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct CodeRegion {
+    /// As profilers should show it.
+    pub name: String,
+    /// Its first address.
+    pub start: u64,
+    /// Its bytes.
+    pub size: u64,
+    /// In order of offset. Each holds until the next.
+    pub lines: Vec<Line>,
+}
+
+impl CodeRegion {
+    /// The name of the root that holds the objects of regions.
+    pub const ROOT: &str = "generated code";
+    /// How the label of an edge from a stack frame starts if its function has no name. The address follows.
+    pub const UNNAMED_FRAME: &str = "in code at 0x";
+
+    /// The one that `address` is in, of regions in order of address.
+    pub fn at(regions: &[Self], address: u64) -> Option<&Self> {
+        regions[..regions.partition_point(|region| region.start <= address)].last().filter(|region| address - region.start < region.size)
+    }
+}
+
+/// Where generated code came from.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Line {
+    /// From the start of its region.
+    pub offset: u64,
+    /// The source file.
+    pub file: String,
+    /// Counted from 1.
+    pub line: u32,
+}
+
+/// What one thread has allocated, or all those that have ended.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ThreadCounters {
+    /// `thread main`, `threads that have ended`.
+    pub name: String,
+    /// Bytes.
+    pub allocated: u64,
+    /// Calls.
+    pub allocations: u64,
+    /// Bytes, whichever thread allocated them.
+    pub freed: u64,
 }

@@ -47,6 +47,8 @@ impl<'a> Image<'a> {
         let types = table(section::TYPES)?.list(catalog::read_type)?;
         let labels = table(section::LABELS)?.list(catalog::read_label)?;
         let roots = table(section::ROOTS)?.list(|from| catalog::read_root(from, objects, labels.len()))?;
+        let code = table(section::CODE).map_or(Ok(Vec::new()), |mut from| from.list(catalog::read_code))?;
+        let threads = table(section::THREADS).map_or(Ok(Vec::new()), |mut from| from.list(catalog::read_thread))?;
         let root_edges: usize = roots.iter().map(|root| root.edges.len()).sum();
         if (objects + roots.len()) as u64 > MAX_OBJECTS || (edges + root_edges) as u64 > MAX_EDGES {
             return Err(Error::TooLarge("objects or edges"));
@@ -54,7 +56,7 @@ impl<'a> Image<'a> {
         for chunk in &mut chunks {
             chunk.bounds = Bounds { objects, types: types.len(), labels: labels.len() };
         }
-        Ok(Self { catalog: Catalog { info, types, labels, roots }, chunks, objects, edges })
+        Ok(Self { catalog: Catalog { info, types, labels, roots, code, threads }, chunks, objects, edges })
     }
 }
 

@@ -10,6 +10,8 @@ pub const TYPES: Tag = *b"TYPE";
 pub const LABELS: Tag = *b"LABL";
 pub const ROOTS: Tag = *b"ROOT";
 pub const OBJECTS: Tag = *b"OBJS";
+pub const CODE: Tag = *b"CODE";
+pub const THREADS: Tag = *b"THRD";
 pub const END: Tag = *b"END.";
 
 const HEADER: usize = 20;

@@ -50,6 +50,8 @@ impl<W: Write> Writer<W> {
         write(section::TYPES, &|out| put_list(out, &catalog.types, catalog::write_type))?;
         write(section::LABELS, &|out| put_list(out, &catalog.labels, catalog::write_label))?;
         write(section::ROOTS, &|out| put_list(out, &catalog.roots, catalog::write_root))?;
+        write(section::CODE, &|out| put_list(out, &catalog.code, catalog::write_code))?;
+        write(section::THREADS, &|out| put_list(out, &catalog.threads, catalog::write_thread))?;
         write(section::END, &|out| [self.objects, self.edges].into_iter().for_each(|count| put(out, count)))?;
         self.out.flush()?;
         Ok(self.out)

@@ -1,5 +1,5 @@
 use super::Effort;
-use crate::{export, load, output};
+use crate::{export, output};
 use anyhow::Result;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -20,8 +20,7 @@ pub struct Arguments {
 
 pub fn run(Arguments { dump, output: path, effort }: Arguments) -> Result<ExitCode> {
     let progress = effort.start(1)?;
-    progress.stage("reading");
-    let (taken, graph) = (dump.metadata().and_then(|file| file.modified()), load::load(&dump)?);
+    let (taken, graph) = (dump.metadata().and_then(|file| file.modified()), effort.load(&dump, &progress)?);
     progress.stage("writing");
     output::write(Some(&path), |out| Ok(export::image::write(out, &graph)?))?;
     progress.finish();

@@ -27,13 +27,16 @@ pub struct Arguments {
     /// More folders with debug info, separated by colons
     #[arg(long, value_name = "DIR", env = "HEAPSTATS_DEBUG_DIR")]
     debug_dir: Option<OsString>,
+    /// Name generated code from a perf map or a .spatch
+    #[arg(long, value_name = "FILE")]
+    symbols: Option<PathBuf>,
     /// The image to write [default: heap.dump.<pid>.<n>, with dump.bin a link to it]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
 }
 
 #[cfg(target_os = "linux")]
-pub fn run(Arguments { pid, core, exe, sysroot, debug_dir, output: path }: Arguments) -> Result<ExitCode> {
+pub fn run(Arguments { pid, core, exe, sysroot, debug_dir, symbols, output: path }: Arguments) -> Result<ExitCode> {
     use crate::load::Input;
     use crate::output;
     use anyhow::{Context, ensure};
@@ -44,7 +47,8 @@ pub fn run(Arguments { pid, core, exe, sysroot, debug_dir, output: path }: Argum
     for given in exe.iter().chain(&sysroot) {
         ensure!(given.exists(), "{} does not exist; check the name", given.display());
     }
-    let files = Files { executable: exe, sysroot, debug_folders };
+    let code = symbols.as_deref().map(crate::load::symbols::read).transpose()?.unwrap_or_default();
+    let files = Files { executable: exe, sysroot, debug_folders, code };
     // Before the program is stopped for nothing.
     let folder =
         path.as_deref().and_then(Path::parent).filter(|folder| folder.is_dir() || folder.components().next().is_some());

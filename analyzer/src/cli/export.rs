@@ -27,7 +27,7 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let to_terminal = arguments.output.is_none() && std::io::stdout().is_terminal();
-    ensure!(!(to_terminal && arguments.format == Format::Pprof), "a pprof profile is not text; name a file with -o");
+    ensure!(!to_terminal || arguments.format.is_text(), "that format is not text; name a file with -o");
     let analysis = arguments.effort.analyse(&arguments.dump, &arguments.effort.start(1)?)?;
     output::write(arguments.output.as_deref(), |out| {
         export::write(out, arguments.format, &analysis, &arguments.filter)

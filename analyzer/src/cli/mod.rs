@@ -11,6 +11,7 @@ mod view;
 mod why;
 
 use crate::analysis::Analysis;
+use crate::graph::Graph;
 use crate::progress::Progress;
 use crate::summary::Summary;
 use crate::summary::filter::Filter;
@@ -67,6 +68,9 @@ struct Effort {
     /// Compute reachable bytes for every root, however many there are
     #[arg(long)]
     all_roots: bool,
+    /// Name generated code from a perf map or a .spatch
+    #[arg(long, value_name = "FILE")]
+    symbols: Option<PathBuf>,
     /// Print how long each stage takes
     #[arg(long)]
     timings: bool,
@@ -81,9 +85,15 @@ impl Effort {
         Ok(Progress::new(dumps, self.timings))
     }
 
-    fn analyse(&self, dump: &Path, progress: &Progress) -> Result<Analysis> {
+    fn load(&self, dump: &Path, progress: &Progress) -> Result<Graph> {
         progress.stage("reading");
-        let analysis = Analysis::new(load::load(dump)?, self.all_roots, progress);
+        let (regions, mut graph) = (self.symbols.as_deref().map(load::symbols::read).transpose()?, load::load(dump)?);
+        regions.into_iter().for_each(|regions| load::symbols::apply(&mut graph, regions));
+        Ok(graph)
+    }
+
+    fn analyse(&self, dump: &Path, progress: &Progress) -> Result<Analysis> {
+        let analysis = Analysis::new(self.load(dump, progress)?, self.all_roots, progress);
         progress.stage("reports");
         Ok(analysis)
     }

@@ -66,6 +66,15 @@ impl Column {
         }
     }
 
+    /// Makes room for any index below `limit`.
+    pub fn widen(&mut self, limit: usize) {
+        match self {
+            Self::Bytes(values) if limit > 0x100 => *self = Self::Words(values.iter().map(|&value| value.into()).collect()),
+            Self::Halves(values) if limit > 0x1_0000 => *self = Self::Words(values.iter().map(|&value| value.into()).collect()),
+            _ => {}
+        }
+    }
+
     pub fn extend(&mut self, from: &[u32]) {
         match self {
             Self::Empty => *self = Self::Words(from.into()),

@@ -93,7 +93,20 @@ impl Graph {
         graph
     }
 
+    /// Adds objects without edges, each as its id, size and type.
+    pub fn add_leaves(&mut self, leaves: &[(u64, u64, u32)]) {
+        let first = self.object_count();
+        self.objects.ids.append(Ids::pack(first as Node, &Vec::from_iter(leaves.iter().map(|leaf| leaf.0))));
+        self.objects.types.widen(self.catalog.types.len());
+        for (node, &(_, size, type_id)) in (first as Node..).zip(leaves) {
+            self.objects.sizes.push(Objects::narrow_size(node, size, &mut self.objects.huge));
+            self.objects.types.push(type_id);
+        }
+        self.offsets.splice(first..first, vec![self.offsets[first]; leaves.len()]);
+    }
+
     pub fn add_roots(&mut self, mut roots: Vec<Root>) {
+        self.labels.widen(self.catalog.labels.len());
         self.offsets.reserve_exact(roots.len());
         self.targets.reserve_exact(roots.iter().map(|root| root.edges.len()).sum());
         for root in &mut roots {

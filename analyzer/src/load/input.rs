@@ -24,10 +24,19 @@ pub struct Input {
 }
 
 impl Input {
-    /// `-` is standard input.
+    /// `-` is standard input. A stream that turns out to be no dump is not unpacked to its end.
     pub fn open(path: &Path) -> Result<Self> {
+        Self::open_if(path, super::is_worth_unpacking)
+    }
+
+    /// For a list of symbols, which is text.
+    pub fn open_text(path: &Path) -> Result<Self> {
+        Self::open_if(path, |head| !head.contains(&0))
+    }
+
+    fn open_if(path: &Path, is_wanted: fn(&[u8]) -> bool) -> Result<Self> {
         if path == Path::new("-") {
-            return Self::spool(io::stdin().lock());
+            return Self::spool(io::stdin().lock(), is_wanted);
         }
         let file = File::open(path).context("cannot open it; check the name")?;
         let kind = file.metadata()?.file_type();
@@ -35,11 +44,11 @@ impl Input {
             bail!("it is a folder; pass the dumps in it");
         }
         if !kind.is_file() {
-            return Self::spool(file);
+            return Self::spool(file, is_wanted);
         }
         let input = Self::map(&file)?;
         if [GZIP, ZSTD, LZ4, XZ].iter().chain(&UTF16).any(|mark| input.starts_with(mark)) {
-            Self::spool(file)
+            Self::spool(file, is_wanted)
         } else {
             Ok(input)
         }
@@ -51,7 +60,7 @@ impl Input {
         Ok(Self { map: unsafe { Mmap::map(file) }.context("cannot map it into memory")?, damage: None })
     }
 
-    fn spool(mut stream: impl Read) -> Result<Self> {
+    fn spool(mut stream: impl Read, is_wanted: fn(&[u8]) -> bool) -> Result<Self> {
         let mut head = Vec::new();
         stream.by_ref().take(4).read_to_end(&mut head)?;
         let stream = BufReader::with_capacity(1 << 18, head.chain(stream));
@@ -82,7 +91,7 @@ impl Input {
             let before = total;
             total += length as u64;
             // Do not fill the disk with something that cannot be read anyway.
-            if before < super::SNIFFED && total >= super::SNIFFED && !super::is_worth_unpacking(&Self::map(&file)?) {
+            if before < super::SNIFFED && total >= super::SNIFFED && !is_wanted(&Self::map(&file)?) {
                 break None;
             }
             if total > MOST_UNPACKED {

@@ -3,6 +3,7 @@
 mod hprof;
 mod image;
 mod input;
+pub mod symbols;
 mod v8;
 
 use crate::graph::Graph;

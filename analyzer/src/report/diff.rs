@@ -1,7 +1,7 @@
 //! A diff for a terminal and for programs. The first line names what grew.
 
 use super::table;
-use super::text::{NAME_WIDTH, write_sentence};
+use super::text::{NAME_WIDTH, rate_text, write_sentence};
 use crate::compare::diff::{Change, Diff};
 use crate::summary::filter::Filter;
 use crate::words::{self, bytes, signed_bytes};
@@ -19,8 +19,9 @@ pub fn sentences(diff: &Diff, filter: &Filter) -> Vec<String> {
 }
 
 pub fn headline(diff: &Diff) -> String {
+    let rate = rate_text(diff.new, diff.old);
     let objects = words::signed_count(diff.new.objects as i64 - diff.old.objects as i64);
-    format!("{} → {} ({}, {objects} objects)", bytes(diff.old.bytes), bytes(diff.new.bytes), signed_bytes(diff.bytes()))
+    format!("{} → {} ({}, {objects} objects){rate}", bytes(diff.old.bytes), bytes(diff.new.bytes), signed_bytes(diff.bytes()))
 }
 
 fn passing<'a>(rows: &'a [Change], filter: &Filter) -> impl DoubleEndedIterator<Item = &'a Change> {
@@ -65,6 +66,7 @@ pub fn json(diff: &Diff, filter: &Filter) -> Value {
         "bytes": diff.bytes(),
         "old_bytes": diff.old.bytes,
         "new_bytes": diff.new.bytes,
+        "allocated_bytes_per_second": diff.new.allocation_rate(diff.old),
         "growth": growth.collect::<Value>(),
         "roots": rows(&diff.roots),
         "paths": rows(&diff.paths),

@@ -5,7 +5,7 @@ use crate::compare::timeline::{Timeline, Trend};
 use crate::summary::filter::Filter;
 use crate::summary::{Role, Summary};
 use anyhow::Result;
-use heapstats_format::figure;
+use heapstats_format::{ThreadCounters, figure};
 use serde_json::{Map, Value, json};
 use std::io::Write;
 
@@ -20,6 +20,7 @@ pub fn report(timeline: &Timeline, filter: &Filter) -> Value {
             let (growth, rate) = (&trend.growth, trend.bytes_per_minute.map(|rate| rate.round() as i64));
             json!({"path": growth.path, "bytes": growth.bytes, "bytes_per_minute": rate, "sentence": trend.sentence()})
         };
+        report["allocated_bytes_per_second"] = json!(timeline.last().allocation_rate(&timeline.dumps[0]));
         report["growing"] = timeline.trends().iter().map(trend).collect();
     }
     report
@@ -53,6 +54,7 @@ fn one_dump(summary: &Summary, filter: &Filter) -> Value {
     let suspects = summary.suspects.iter().map(
         |row| json!({"kind": row.kind, "sentence": row.sentence, "path": row.path, "bytes": row.bytes, "count": row.count}),
     );
+    let thread = |row: &ThreadCounters| json!({"name": row.name, "allocated": row.allocated, "allocations": row.allocations, "freed": row.freed});
     let info = &summary.info;
     let resident = info.figure(figure::RESIDENT).map(|resident| {
         let parts = resident_parts(summary, resident).into_iter().chain([("total", resident)]);
@@ -74,6 +76,8 @@ fn one_dump(summary: &Summary, filter: &Filter) -> Value {
         "figures": info.figures.iter().map(|(name, value)| (name.clone(), Value::from(*value))).collect::<Map<_, _>>(),
         "resident": resident,
         "arenas": arenas(info).iter().map(|(name, used, free)| json!({"name": name, "used": used, "free": free})).collect::<Value>(),
+        "allocated_bytes": summary.allocated(),
+        "threads": summary.threads.iter().map(thread).collect::<Value>(),
         "suspects": suspects.collect::<Value>(),
         "roots": roots,
         "shared": shared,

@@ -47,7 +47,12 @@ pub fn trend_sentences(timeline: &Timeline, filter: &Filter) -> Vec<String> {
     };
     let (first, last) = (bytes(timeline.dumps[0].bytes), bytes(timeline.last().bytes));
     let span = words::duration(timeline.seconds()[timeline.dumps.len() - 1]);
-    [vec![format!("{first} → {last} over {} dumps in {span}. {verdict}", timeline.dumps.len())], trends].concat()
+    let rate = rate_text(timeline.last(), &timeline.dumps[0]);
+    [vec![format!("{first} → {last} over {} dumps in {span}{rate}. {verdict}", timeline.dumps.len())], trends].concat()
+}
+
+pub fn rate_text(later: &Summary, earlier: &Summary) -> String {
+    later.allocation_rate(earlier).map(|rate| format!(", allocating {} per second", bytes(rate))).unwrap_or_default()
 }
 
 pub fn headline(summary: &Summary) -> String {
@@ -118,7 +123,13 @@ fn write_tables(out: &mut dyn Write, summary: &Summary, filter: &Filter) -> io::
 
     let arenas = arenas(&summary.info).into_iter().filter(|&(_, _, free)| free >= (summary.bytes / 50).max(1 << 20));
     let arenas = arenas.take(filter.top.unwrap_or(FEW_ROWS)).map(|(name, used, free)| [bytes(free), bytes(used), name]);
-    table::write(out, ["free", "in blocks", "kept by malloc"], arenas.collect())
+    table::write(out, ["free", "in blocks", "kept by malloc"], arenas.collect())?;
+
+    let threads = filter.rows(&summary.threads, FEW_ROWS, |thread| (&thread.name, thread.allocated)).into_iter().map(|thread| {
+        let live = words::signed_bytes(thread.allocated.wrapping_sub(thread.freed) as i64);
+        [bytes(thread.allocated), live.trim_start_matches('+').into(), count(thread.allocations), name(&thread.name)]
+    });
+    table::write(out, ["allocated", "live", "allocations", "thread"], threads.collect())
 }
 
 /// As the program's own tools show it.

@@ -8,7 +8,7 @@ mod sentences;
 use crate::analysis::holders::Kind;
 use crate::analysis::{Analysis, suspects};
 use filter::Filter;
-use heapstats_format::Info;
+use heapstats_format::{Info, ThreadCounters};
 use origin::Origin;
 use outline::Outline;
 pub use sentences::{Suspect, path_text};
@@ -32,6 +32,7 @@ pub struct Summary {
     pub types: Vec<Type>,
     pub biggest: Vec<Biggest>,
     pub spare: Vec<Spare>,
+    pub threads: Vec<ThreadCounters>,
     pub outline: Outline,
 }
 
@@ -94,8 +95,26 @@ impl Summary {
                 .collect(),
             biggest: biggest(analysis, filter),
             spare: spare(analysis),
+            threads: {
+ let mut threads = graph.catalog.threads.clone();
+threads.sort_by_key(|thread| std::cmp::Reverse(thread.allocated));
+threads
+},
             outline: Outline::new(analysis),
         }
+    }
+}
+
+impl Summary {
+    /// Bytes, garbage included, if they were counted.
+    pub fn allocated(&self) -> Option<u64> {
+        self.threads.iter().map(|thread| thread.allocated).reduce(u64::saturating_add)
+    }
+
+    /// The bytes per second that one process has allocated since an earlier dump of it.
+    pub fn allocation_rate(&self, earlier: &Self) -> Option<u64> {
+        let milliseconds = self.info.time_ms.checked_sub(earlier.info.time_ms).filter(|&time| time > 0 && self.info.pid == earlier.info.pid)?;
+        Some((self.allocated()?.checked_sub(earlier.allocated()?)? as f64 * 1000.0 / milliseconds as f64) as u64)
     }
 }
 

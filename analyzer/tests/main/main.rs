@@ -7,6 +7,7 @@ mod java;
 mod leaks;
 mod outputs;
 mod real_programs;
+mod runtimes;
 mod support;
 mod traps;
 mod typed;

@@ -97,6 +97,7 @@ fn the_output_is_the_same_for_any_number_of_threads() {
         labels: Strength::ALL.map(|strength| Label::new(format!(".{strength:?}"), strength)).into(),
         roots: (0..90).map(|n| Root { name: format!("root{n}"), edges: vec![edge()], ..Root::default() }).collect(),
         info: Info { pid: 7, ..Info::default() },
+..Catalog::default()
     };
     folder.write("dump", writer.finish(&catalog).unwrap());
     let outputs = ["1", "2", "5"].map(|threads| {

@@ -2,11 +2,10 @@
 //! whatever the program does with it. Every exported function has the contract of the one that it stands before.
 #![cfg(target_os = "linux")]
 
-mod jemalloc;
-mod malloc;
-mod next;
 mod operators;
 mod signals;
+
+use heapstats_interpose::{malloc, next};
 
 /// Only the worker allocates.
 #[global_allocator]

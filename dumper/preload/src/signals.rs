@@ -4,7 +4,7 @@
 //! - A program that blocks the signal and has no use for it gets its way in every thread but the main one.
 //! - One that takes it by `sigwait` or from a `signalfd` is dumped as it does.
 
-use crate::next::next;
+use heapstats_interpose::next;
 use heapstats_dumper::internal::handler::{self, first_word};
 use libc::{pthread_t, siginfo_t, sigset_t, timespec};
 use std::ffi::{c_int, c_void};

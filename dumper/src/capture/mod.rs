@@ -2,6 +2,7 @@
 //!
 //! What is known exactly is claimed first; every word that is left over is a guess.
 
+mod declared;
 mod names;
 mod regions;
 mod resident;
@@ -11,9 +12,10 @@ mod typed;
 mod vtables;
 
 use crate::process::{Address, BlockId, Blocks, Memory, Modules, Stopped, tls};
-use crate::walkers::tracked::Table;
+use crate::runtime::registry::Entry;
+use crate::walkers::tracked::{self, Table};
 use crate::walkers::{self, Heap};
-use heapstats_format::{Edge, LabelId, Object, ObjectId, Strength, Writer};
+use heapstats_format::{CodeRegion, Edge, LabelId, Object, ObjectId, Strength, Writer};
 use names::Names;
 use regions::Regions;
 pub use resident::advice;
@@ -27,18 +29,23 @@ pub struct Subject<'a> {
     pub stopped: Stopped<'a>,
     pub modules: Modules,
     tls: tls::Slots,
+    tracker: Option<Table>,
     pub heap: Heap,
 }
 
 impl<'a> Subject<'a> {
-    /// `tracker` finds the table to use, if there is one.
-    pub fn new(stopped: Stopped<'a>, tracker: impl FnOnce(&Memory, &Modules) -> Option<Table>) -> Self {
+    /// `tracker` is the table to use, if one is known. `code` is regions that the program has not declared itself.
+    pub fn new(stopped: Stopped<'a>, tracker: Option<Table>, code: &[CodeRegion]) -> Self {
         let mut modules = Modules::find(&stopped.memory, &stopped.mappings, &stopped.files);
         let main = stopped.threads.iter().find(|thread| thread.tid as u64 == stopped.info.pid);
         main.inspect(|main| modules.adopt_link_name(&main.name(), &stopped.files));
         let tls = tls::Slots::new(&stopped.memory, &modules);
-        let heap = walkers::find(&stopped, &modules, &tls, tracker(&stopped.memory, &modules));
-        Self { stopped, modules, tls, heap }
+        let beacons = tracked::beacons(&stopped, &modules);
+        let tracker = tracker.or_else(|| Table::best(&stopped.memory, &beacons));
+        let mut declarations = tracked::declarations(&stopped.memory, &beacons);
+        declarations.extend(code.iter().map(Entry::of_code));
+        let heap = walkers::find(&stopped, &modules, &tls, tracker, declarations);
+        Self { stopped, modules, tls, tracker, heap }
     }
 }
 
@@ -69,7 +76,7 @@ fn edge(target: BlockId, label: LabelId) -> Edge {
 
 /// Reads debug info if `typed`. Returns the image's notes.
 pub fn write_image(subject: &Subject, typed: bool, out: impl Write) -> io::Result<Vec<String>> {
-    let Subject { stopped, modules, tls, heap } = subject;
+    let Subject { stopped, modules, tls, tracker, heap } = subject;
     let program =
         Program { memory: &stopped.memory, blocks: &heap.blocks, modules, tls, stacks: threads::stacks(subject) };
     let mut names = Names::new(stopped.info.clone());
@@ -84,6 +91,8 @@ pub fn write_image(subject: &Subject, typed: bool, out: impl Write) -> io::Resul
     let regions = Regions::new(subject, &program);
     threads::note_missing(stopped, &mut names);
     let mut claimed = regions.no_roots.clone();
+    names.catalog.threads = tracker.map(|table| table.counters(stopped, |thread| threads::name(stopped, thread))).unwrap_or_default();
+    let named = declared::add(&heap.declared, &program, &mut claimed, &mut names);
     let mut findings = typed::Findings::default();
     if typed {
         findings = typed::follow(
@@ -102,8 +111,10 @@ pub fn write_image(subject: &Subject, typed: bool, out: impl Write) -> io::Resul
     for block in 0..program.blocks.len() as BlockId {
         let range = program.blocks.range(block);
         edges.clear();
+        let name = named.get(&block);
         match findings.edges(block) {
             _ if scanned_as_roots.contains(&block) => {}
+            _ if name.is_some_and(|&(_, is_code)| is_code) => edges.extend(declared::code_edges(&program, block, guessed)),
             Some(found) => edges.extend(found),
             None => program.guess(range.clone(), |_, _, target| edges.push(edge(target, guessed))),
         }
@@ -112,7 +123,7 @@ pub fn write_image(subject: &Subject, typed: bool, out: impl Write) -> io::Resul
             (edge.target, names.catalog.labels[edge.label.0 as usize].strength, edge.label)
         });
         edges.dedup_by_key(|edge| edge.target);
-        let type_id = findings.type_of(block).or_else(|| vtables.type_of(&program, block)).unwrap_or(Names::UNKNOWN);
+        let type_id = name.map(|&(type_id, _)| type_id).or(findings.type_of(block)).or_else(|| vtables.type_of(&program, block)).unwrap_or(Names::UNKNOWN);
         let object =
             Object { id: range.start, size: range.end - range.start, type_id, fill: findings.take_fill(block) };
         writer.object(object, edges.iter().copied())?;

@@ -49,7 +49,10 @@ impl Regions {
         let mut uses = Vec::new();
         for mapping in stopped.mappings.iter().filter(|mapping| mapping.is_plain_memory()) {
             let holds = |address| mapping.range().contains(&address);
-            let is_own_chunk = |block| mapped_chunk(program.memory, program.blocks.range(block).start).is_some();
+            let is_own_chunk = |block| {
+                let start = program.blocks.range(block).start;
+                mapped_chunk(program.memory, start).is_some() || heap.declared.ranges.contains(start)
+            };
             let usage = if !mapping.is_anonymous() {
                 Use::File
             } else if is_glibc_heap(mapping) || is_thread_arena(program.memory, mapping) {
@@ -85,7 +88,7 @@ impl Regions {
                 let mut next = mapping.start;
                 for block in program.blocks.within(mapping.range()).map(|block| program.blocks.range(block)) {
                     found.push((next..block.start, mapping));
-                    next = mapped_chunk(program.memory, block.start).map_or(block.end, |size| block.start - 16 + size);
+                    next = mapped_chunk(program.memory, block.start).map_or(block.end, |size| block.start - 16 + size).max(next);
                 }
                 found.push((next..mapping.end, mapping));
             }

@@ -120,6 +120,7 @@ fn rounded_size(subject: &Subject, block: BlockId, usage: Use) -> u64 {
     let range = subject.heap.blocks.range(block);
     let size = range.end - range.start;
     match usage {
+        _ if subject.heap.declared.ranges.contains(range.start) => size,
         Use::OtherHeap if subject.heap.other_territory.contains(range.start) => size,
         // jemalloc and mimalloc have four classes for each doubling.
         Use::OtherHeap if size <= 8 => 8,

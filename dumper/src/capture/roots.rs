@@ -4,7 +4,7 @@ use super::threads::Stack;
 use super::{Names, Program, Regions, edge};
 use crate::debuginfo::display::simplify;
 use crate::process::{Address, BlockId, Module, Ranges, arch, demangle};
-use heapstats_format::Strength;
+use heapstats_format::{CodeRegion, Strength};
 use rustc_hash::FxHashSet;
 use std::ops::Range;
 
@@ -112,6 +112,15 @@ impl Scan<'_> {
         }
     }
 
+    /// `in main`.
+    fn function(&self, pc: Address) -> Option<String> {
+        match (CodeRegion::at(&self.names.catalog.code, pc), self.program.modules.at(pc)) {
+            (Some(region), _) => Some(format!("in {}", region.name)),
+            (None, Some(module)) => Some(format!("in {}", simplify(&demangle(module.symbol_at(pc)?.name)))),
+            (None, None) => Some(format!("{}{pc:x}", CodeRegion::UNNAMED_FRAME)),
+        }
+    }
+
     fn stack(&mut self, stack: &Stack) {
         let (record, name) =
             (arch::thread_record(stack.registers.thread_pointer), format!("stack of {}", stack.thread));
@@ -119,8 +128,7 @@ impl Scan<'_> {
         for frame in &stack.frames {
             let range = frame.stack.start.max(stack.live.start)..frame.stack.end.min(stack.live.end);
             let found = self.take(range);
-            let symbol = found.first().and_then(|_| self.program.modules.at(frame.pc)?.symbol_at(frame.pc));
-            let function = symbol.map(|symbol| format!("in {}", simplify(&demangle(symbol.name))));
+            let function = found.first().and_then(|_| self.function(frame.pc));
             let label = self.names.label(&function.unwrap_or_default(), Strength::Stray);
             let root = self.names.root(name.clone(), "stack", "");
             found.into_iter().for_each(|(_, _, block)| self.names.add_edge(root, edge(block, label)));

@@ -17,7 +17,7 @@ pub struct Stack {
     pub frames: Vec<Frame>,
 }
 
-fn name(subject: &Stopped, thread: &Thread) -> String {
+pub fn name(subject: &Stopped, thread: &Thread) -> String {
     let is_main = |thread: &Thread| thread.tid as u64 == subject.info.pid;
     // A thread that was never named has the program's name.
     let inherited = subject.threads.iter().any(|main| is_main(main) && main.name == thread.name);

@@ -7,9 +7,8 @@ use crate::Error;
 use crate::capture::Subject;
 use crate::process::tracee::{Stop, Tracee};
 use crate::process::{Locator, Mapping, Memory, Stopped, Thread, procfs};
-use crate::snapshot::sys::Deadline;
+use crate::snapshot::sys::{self, Deadline};
 use crate::snapshot::workspace::has_ended;
-use crate::walkers::tracked::Table;
 use heapstats_format::figure;
 use std::io;
 use std::path::Path;
@@ -31,7 +30,7 @@ pub fn capture(pid: i32, files: &Files, spill: &Path) -> Result<Captured<'static
         let taken = std::thread::scope(|scope| scope.spawn(|| snapshot(pid, files, spill)).join());
         let (stopped, copy) =
             taken.unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map_err(|error| explain(pid, &error))?;
-        let subject = Subject::new(stopped, Table::search);
+        let subject = Subject::new(stopped, None, &files.code);
         if subject.heap.faults.is_empty() || subject.heap.faults == earlier_faults || tries == TRIES {
             return Captured::new(subject);
         }
@@ -43,7 +42,7 @@ pub fn capture(pid: i32, files: &Files, spill: &Path) -> Result<Captured<'static
 
 fn check(pid: i32) -> Result<(), Error> {
     let status = |key| procfs::status(pid, key);
-    let problem = match status("Tgid") {
+    let problem: String = match status("Tgid") {
         None => "there is no such process; check the pid".into(),
         Some(group) if group != pid.to_string() => format!("that is a thread; pass its process, {group}"),
         _ if pid as u32 == std::process::id() => "that is heapstats itself".into(),
@@ -52,7 +51,7 @@ fn check(pid: i32) -> Result<(), Error> {
         }
         _ => return Ok(()),
     };
-    Err(Error(problem))
+    Err(Error::failed(problem))
 }
 
 /// Why ptrace or /proc said no, and what to do.
@@ -63,7 +62,7 @@ fn explain(pid: i32, error: &io::Error) -> Error {
     let capabilities = procfs::status(own, "CapEff").and_then(|bits| u64::from_str_radix(&bits, 16).ok()).unwrap_or(0);
     let may_trace_all = capabilities >> 19 & 1 != 0;
     let instead = "or start the program with `heapstats run`";
-    Error(match (error.kind(), procfs::status(pid, "TracerPid"), scope.trim()) {
+    Error::failed(match (error.kind(), procfs::status(pid, "TracerPid"), scope.trim()) {
         (_, None, _) => "the process has ended".into(),
         (io::ErrorKind::PermissionDenied, Some(tracer), _) if tracer != "0" => {
             format!(
@@ -132,7 +131,7 @@ fn snapshot(pid: i32, files: &Files, spill: &Path) -> io::Result<(Stopped<'stati
     let copied = regions.iter().map(|&(_, bytes)| bytes).collect();
     let read = |mapping: &Mapping, length: u64| {
         let bytes = vec![0; length as usize].leak();
-        copy::read(pid, mapping.start, bytes).then_some((mapping.start, &*bytes))
+        sys::read_process(pid, mapping.start, bytes).then_some((mapping.start, &*bytes))
     };
     // The headers of modules, which say which files they are; then whatever no file has.
     let has_code = |first: &Mapping| mappings.iter().any(|other| other.executable && other.path == first.path);
@@ -142,7 +141,7 @@ fn snapshot(pid: i32, files: &Files, spill: &Path) -> io::Result<(Stopped<'stati
     regions.extend(
         firsts
             .filter(|first| !copy::is_needed(first) && has_code(first))
-            .filter_map(|first| read(first, copy::page_size() as u64)),
+            .filter_map(|first| read(first, sys::page_size() as u64)),
     );
     for mapping in super::add_from_files(&mut regions, &mappings, &files) {
         regions.retain(|&(start, _)| start != mapping.start);

@@ -1,6 +1,7 @@
 //! A copy of another process's memory. Only pages in use are read, on several threads, into room made beforehand.
 
 use crate::process::{Address, Mapping};
+use crate::snapshot::sys;
 use memmap2::{MmapMut, MmapOptions};
 use std::fs::File;
 use std::io;
@@ -27,26 +28,6 @@ pub fn is_needed(mapping: &Mapping) -> bool {
     mapping.is_plain_memory() && !mapping.shared && (mapping.resident > 0 || mapping.writable)
 }
 
-pub fn page_size() -> usize {
-    // SAFETY: takes no pointers.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
-}
-
-/// Pages that cannot be read are left as they are. Returns whether any could be.
-pub fn read(pid: i32, mut address: Address, mut into: &mut [u8]) -> bool {
-    let mut any = false;
-    while !into.is_empty() {
-        let local = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
-        // SAFETY: the call writes only to `into`; the other address is in the other process.
-        let length =
-            unsafe { libc::process_vm_readv(pid, &local, 1, &libc::iovec { iov_base: address as _, ..local }, 1, 0) };
-        any |= length > 0;
-        let done = if length > 0 { length as usize } else { page_size().min(into.len()) };
-        (address, into) = (address + done as u64, &mut into[done..]);
-    }
-    any
-}
-
 impl Copy {
     pub fn new(pid: i32, spill: Option<&Path>) -> Self {
         Self { pid, runs: Vec::new(), spill: spill.map(Box::from) }
@@ -59,7 +40,7 @@ impl Copy {
 
     pub fn fill(&mut self, mappings: &[Mapping]) -> io::Result<()> {
         let pid = self.pid;
-        self.for_each_used(mappings, |address, room| _ = read(pid, address, room))
+        self.for_each_used(mappings, |address, room| _ = sys::read_process(pid, address, room))
     }
 
     /// The copy lasts as long as this process.
@@ -113,7 +94,7 @@ impl Copy {
             }
         }
         let (pieces, pagemap, page) =
-            (Mutex::new(pieces), File::open(format!("/proc/{}/pagemap", self.pid)).ok(), page_size());
+            (Mutex::new(pieces), File::open(format!("/proc/{}/pagemap", self.pid)).ok(), sys::page_size());
         let work = || {
             while let Some((address, room, is_whole)) = pieces.lock().ok().and_then(|mut pieces| pieces.pop()) {
                 let mut entries = vec![[0xff; 8]; room.len() / page];

@@ -4,7 +4,6 @@ use super::{Captured, Files};
 use crate::Error;
 use crate::capture::Subject;
 use crate::process::{Address, Locator, Mapping, Memory, Stopped, Thread, arch, files};
-use crate::walkers::tracked::Table;
 use heapstats_format::{Info, figure};
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64, ProgramHeader64};
@@ -31,9 +30,9 @@ struct Notes {
 
 /// `time_ms` is when the file was written.
 pub fn capture<'a>(core: &'a [u8], time_ms: u64, given: &Files) -> Result<Captured<'a>, Error> {
-    let segments = segments(core).map_err(|problem| Error(problem.into()))?;
+    let segments = segments(core).map_err(|problem| Error::failed(problem))?;
     let notes = Notes::read(core, segments)
-        .ok_or(Error("the core file's notes are corrupt or missing; take another".into()))?;
+        .ok_or(Error::failed("the core file's notes are corrupt or missing; take another"))?;
     let (mut mappings, mut regions) = layout(core, segments, &notes);
     let program =
         mappings.iter().find(|mapping| mapping.range().contains(&notes.in_program)).map(|mapping| mapping.path.clone());
@@ -75,7 +74,7 @@ pub fn capture<'a>(core: &'a [u8], time_ms: u64, given: &Files) -> Result<Captur
         ours: Vec::new(),
         files: locator,
     };
-    let subject = Subject::new(stopped, Table::search);
+    let subject = Subject::new(stopped, None, &given.code);
     if let Some(program) =
         subject.modules.program().filter(|program| program.file.is_none() && given.executable.is_none())
     {
@@ -85,7 +84,7 @@ pub fn capture<'a>(core: &'a [u8], time_ms: u64, given: &Files) -> Result<Captur
             "is missing"
         };
         let (path, id) = (program.path.display(), files::hex(&program.build_id));
-        return Err(Error(format!("{path} {state}: the one that ran had the build id `{id}`; pass that with --exe")));
+        return Err(Error::failed(format!("{path} {state}: the one that ran had the build id `{id}`; pass that with --exe")));
     }
     Captured::new(subject)
 }
@@ -97,7 +96,7 @@ fn segments(core: &[u8]) -> Result<&[ProgramHeader64<LE>], &'static str> {
     let is_cut = core.len() < size_of::<FileHeader64<LE>>() && core.starts_with(&elf::ELFMAG);
     let header =
         header.ok_or(if is_cut { TRUNCATED } else { "it is not a 64-bit ELF core file; take one with `gcore PID`" })?;
-    if header.e_machine(LE) != if cfg!(target_arch = "x86_64") { elf::EM_X86_64 } else { elf::EM_AARCH64 } {
+    if header.e_machine(LE) != arch::MACHINE {
         return Err("the core is from another kind of processor; run heapstats on that kind");
     }
     let segments = header.program_headers(LE, core).map_err(|_| TRUNCATED)?;

@@ -19,6 +19,8 @@ pub struct Files {
     pub sysroot: Option<PathBuf>,
     /// Folders with debug info.
     pub debug_folders: Vec<PathBuf>,
+    /// Its generated code, from a list of symbols.
+    pub code: Vec<heapstats_format::CodeRegion>,
 }
 
 impl Files {
@@ -37,17 +39,17 @@ impl<'a> Captured<'a> {
         if let (Some(named), Some(program)) = (named, subject.modules.program()) {
             let shown = named.display();
             let file = crate::process::files::open(named)
-                .ok_or_else(|| Error(format!("{shown} is not a 64-bit ELF program; check --exe")))?;
+                .ok_or_else(|| Error::failed(format!("{shown} is not a 64-bit ELF program; check --exe")))?;
             let found = object::Object::build_id(&file).ok().flatten().unwrap_or_default();
             if !program.build_id.is_empty() && found != program.build_id {
                 let [found, wanted] = [found, &program.build_id].map(crate::process::files::hex);
-                return Err(Error(format!(
+                return Err(Error::failed(format!(
                     "{shown} is the wrong executable: its build id is `{found}`, and the one that ran had `{wanted}`; pass that build"
                 )));
             }
         }
         if subject.heap.sources.is_empty() {
-            return Err(Error(format!(
+            return Err(Error::failed(format!(
                 "it has no heap of glibc's malloc, jemalloc or mimalloc. {}",
                 capture::advice(&subject)
             )));

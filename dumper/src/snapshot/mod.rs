@@ -101,12 +101,12 @@ pub fn dump_and_wait(folders: &Folders) -> Result<PathBuf, Error> {
     let caller = Caller::new(None, Some((folders, &raw mut outcome)));
     if let Err(error) = supervisor::start(Some(&caller)) {
         STATE.store(0, SeqCst);
-        return Err(Error(String::from_utf8_lossy(supervisor::cannot_start(&error).bytes()).into()));
+        return Err(Error::failed(String::from_utf8_lossy(supervisor::cannot_start(&error).bytes())));
     }
     caller.wait();
     match outcome.succeeded {
         true => Ok(std::ffi::OsStr::from_bytes(outcome.text.bytes()).into()),
-        false => Err(Error(String::from_utf8_lossy(outcome.text.bytes()).into())),
+        false => Err(Error::failed(String::from_utf8_lossy(outcome.text.bytes()))),
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_int, c_void};
 use std::fmt::{self, Write as _};
 use std::io;
-use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 pub fn check<T: Into<i64> + Copy>(result: T) -> io::Result<T> {
@@ -244,4 +244,42 @@ pub fn close_all_descriptors() {
 pub fn place_of<T>(variable: &'static T) -> std::ops::Range<u64> {
     let start = std::ptr::from_ref(variable) as u64;
     start..start + size_of::<T>() as u64
+}
+
+/// What `slot` points at. With `create`, a missing one is mapped, all zeros, and `published` sees it first.
+pub fn existing_or_new<T>(slot: &AtomicPtr<T>, create: bool, published: impl FnOnce(*mut T)) -> Option<*mut T> {
+    let existing = slot.load(SeqCst);
+    if !existing.is_null() || !create {
+        return Some(existing).filter(|existing| !existing.is_null());
+    }
+    let _errno = KeptErrno::new();
+    let new = map(size_of::<T>(), libc::MAP_PRIVATE).ok()?;
+    // One huge page for each corner of the heap would cost more than the table itself.
+    advise(new, size_of::<T>(), libc::MADV_NOHUGEPAGE);
+    match slot.compare_exchange(std::ptr::null_mut(), new.cast(), SeqCst, SeqCst) {
+        Ok(_) => published(new.cast()),
+        // SAFETY: another thread won, and nobody has seen ours.
+        Err(_) => unsafe { unmap(new, size_of::<T>()) },
+    }
+    Some(slot.load(SeqCst))
+}
+
+pub fn page_size() -> usize {
+    // SAFETY: takes no pointers.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// Pages that cannot be read are left as they are. Returns whether any could be.
+pub fn read_process(pid: i32, mut address: u64, mut into: &mut [u8]) -> bool {
+    let mut any = false;
+    while !into.is_empty() {
+        let local = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
+        // SAFETY: the call writes only to `into`; the other address is in the other process.
+        let length =
+            unsafe { libc::process_vm_readv(pid, &local, 1, &libc::iovec { iov_base: address as _, ..local }, 1, 0) };
+        any |= length > 0;
+        let done = if length > 0 { length as usize } else { page_size().min(into.len()) };
+        (address, into) = (address + done as u64, &mut into[done..]);
+    }
+    any
 }

@@ -105,9 +105,8 @@ fn subject(job: &Job, mut info: Info) -> io::Result<Subject<'static>> {
     );
     let ours = shadow::tops().into_iter().chain([own]).chain(arena::state()).chain(faults::state()).collect();
     let files = Locator::of_process("self", job.folders.debug.path());
-    Ok(Subject::new(Stopped { info, memory, mappings, threads: threads(job), ours, files }, |memory, _| {
-        Table::own(memory)
-    }))
+    let tracker = Table::own(&memory);
+    Ok(Subject::new(Stopped { info, memory, mappings, threads: threads(job), ours, files }, tracker, &[]))
 }
 
 fn threads(job: &Job) -> Vec<Thread> {

@@ -1,3 +1,4 @@
+use super::threads::{self, Mode};
 use super::{forget, moving, record};
 use crate::snapshot::arena::{self, Arena};
 use std::alloc::{GlobalAlloc, Layout, System};
@@ -9,8 +10,9 @@ static PROBED: AtomicBool = AtomicBool::new(false);
 
 /// Whether the global allocator is one of these two, so that the dumping process can allocate from its own arena.
 pub fn is_wrapped() -> bool {
-    drop(std::hint::black_box(Vec::<u8>::with_capacity(PROBE.size())));
-    PROBED.load(Relaxed) || !super::BEACON.leaves.load(Relaxed).is_null()
+    // Not counted, so that it disturbs no measurement.
+    threads::in_mode(Mode::InHook, || drop(std::hint::black_box(Vec::<u8>::with_capacity(PROBE.size()))));
+    PROBED.load(Relaxed) || super::is_tracking()
 }
 
 /// A global allocator that lets dumps see the blocks of the one inside it.

@@ -2,17 +2,20 @@
 
 pub mod gate;
 mod global;
+pub mod hooks;
 pub mod shadow;
+pub mod threads;
 
 pub use global::{Tracked, Untracked, is_wrapped};
-pub use shadow::{forget, record};
 
+use hooks::Event;
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
+use threads::Mode;
 
 /// Changes whenever the beacon or the table does, since another version of heapstats may read them.
 pub const MARK: u64 = u64::from_le_bytes(*b"\x89shadow1");
 
-/// Leads whoever has the program's memory to the table.
+/// Leads whoever has the program's memory to the table, the counters and the declarations.
 #[repr(C)]
 pub struct Beacon {
     mark: u64,
@@ -23,6 +26,8 @@ pub struct Beacon {
     /// 1 if some block could not be recorded.
     pub incomplete: AtomicUsize,
     pub gate: &'static gate::Counters,
+    pub threads: AtomicPtr<threads::Page>,
+    pub declarations: AtomicPtr<crate::runtime::registry::Page>,
 }
 
 pub static BEACON: Beacon = Beacon {
@@ -32,6 +37,8 @@ pub static BEACON: Beacon = Beacon {
     interposed: AtomicUsize::new(0),
     incomplete: AtomicUsize::new(0),
     gate: &gate::INSIDE,
+    threads: AtomicPtr::new(std::ptr::null_mut()),
+    declarations: AtomicPtr::new(std::ptr::null_mut()),
 };
 
 /// Says that all of malloc is tracked, and which one it is.
@@ -39,19 +46,73 @@ pub fn set_interposed(malloc: usize) {
     BEACON.interposed.store(malloc, Relaxed);
 }
 
-/// Tracks a reallocation. `reallocate` returns the new block and its size; or null, and whether the old one is gone.
+/// Whether any block has passed through this copy of the tracker.
+pub fn is_tracking() -> bool {
+    !BEACON.leaves.load(Relaxed).is_null()
+}
+
+/// Notes a block that an allocator has just returned, unless it is null, and passes it on.
+#[inline(always)]
+pub fn record(block: *mut u8, size: usize) -> *mut u8 {
+    #[cold]
+    #[inline(never)]
+    extern "C" fn slowly(block: *mut u8, size: usize) -> *mut u8 {
+        if !block.is_null() && threads::mode() != Mode::Ours {
+            shadow::record(block, size);
+            announce(Event::Allocated { address: block as usize, size });
+        }
+        block
+    }
+    match threads::counting() {
+        Some(slot) if !hooks::is_set() && !block.is_null() => {
+            slot.count_allocation(size);
+            shadow::record(block, size)
+        }
+        _ => slowly(block, size),
+    }
+}
+
+/// Forgets a block that is about to be freed, and passes it on.
+#[inline(always)]
+pub fn forget(block: *mut u8) -> *mut u8 {
+    #[cold]
+    #[inline(never)]
+    extern "C" fn slowly(block: *mut u8) -> *mut u8 {
+        shadow::forget(block).inspect(|&size| announce(Event::Freed { address: block as usize, size }));
+        block
+    }
+    match threads::counting() {
+        Some(slot) if !hooks::is_set() => slot.count_free(shadow::forget(block).unwrap_or(0)),
+        _ => return slowly(block),
+    }
+    block
+}
+
+/// Counts it and tells the hook, if it is the program's own doing.
+fn announce(event: Event) {
+    if threads::mode() == Mode::Program {
+        match (threads::own_slot(), event) {
+            (Some(slot), Event::Allocated { size, .. }) => slot.count_allocation(size),
+            (Some(slot), Event::Freed { size, .. }) => slot.count_free(size),
+            (None, _) => {}
+        }
+        hooks::call(event);
+    }
+}
+
+/// Tracks a reallocation, as a free and then an allocation.
+/// `reallocate` returns the new block and its size; or whether the old one is gone all the same.
 #[inline(always)]
 pub fn moving(old: *mut u8, reallocate: impl FnOnce() -> Result<(*mut u8, usize), bool>) -> *mut u8 {
-    let _inside = gate::enter();
+    let inside = gate::enter();
     // First, because the allocator may hand the address to another thread before it returns.
-    let entry = shadow::take(old);
-    match reallocate() {
-        Ok((new, size)) => record(new, size),
-        Err(freed) => {
-            if !freed {
-                shadow::restore(old, entry);
-            }
-            std::ptr::null_mut()
-        }
+    let (old_size, moved) = (shadow::forget(old), reallocate());
+    match (moved, old_size) {
+        (Ok((new, size)), _) if threads::mode() != Mode::Ours => _ = shadow::record(new, size),
+        (Err(false), Some(size)) => _ = shadow::record(old, size),
+        _ => {}
     }
+    drop(inside);
+    old_size.filter(|_| moved != Err(false)).inspect(|&size| announce(Event::Freed { address: old as usize, size }));
+    moved.inspect(|&(new, size)| announce(Event::Allocated { address: new as usize, size })).map_or(std::ptr::null_mut(), |(new, _)| new)
 }

@@ -49,9 +49,9 @@ fn entry(address: usize, create: bool) -> Option<*mut u8> {
     let top = match address % GRANULE {
         0 => &ALIGNED,
         // SAFETY: a top is zeroed when it is mapped, and never unmapped once it is published.
-        plane => unsafe { &*existing_or_new(&UNALIGNED[plane], create, |_| {})? },
+        plane => unsafe { &*sys::existing_or_new(&UNALIGNED[plane], create, |_| {})? },
     };
-    let leaf = existing_or_new(top.get(address >> LEAF_BITS)?, create, |leaf| {
+    let leaf = sys::existing_or_new(top.get(address >> LEAF_BITS)?, create, |leaf| {
         // SAFETY: only the thread that published the leaf writes these fields, before the list leads to them.
         unsafe {
             (*leaf).base = (address >> LEAF_BITS << LEAF_BITS) + address % GRANULE;
@@ -63,23 +63,6 @@ fn entry(address: usize, create: bool) -> Option<*mut u8> {
         }
     })?;
     Some(leaf.cast::<u8>().wrapping_add(address / GRANULE % LEAF_ENTRIES))
-}
-
-fn existing_or_new<T>(slot: &AtomicPtr<T>, create: bool, published: impl FnOnce(*mut T)) -> Option<*mut T> {
-    let existing = slot.load(Acquire);
-    if !existing.is_null() || !create {
-        return Some(existing).filter(|existing| !existing.is_null());
-    }
-    let _errno = sys::KeptErrno::new();
-    let new = sys::map(size_of::<T>(), libc::MAP_PRIVATE).ok()?;
-    // One huge page for each corner of the heap would cost more than the table itself.
-    sys::advise(new, size_of::<T>(), libc::MADV_NOHUGEPAGE);
-    match slot.compare_exchange(null_mut(), new.cast(), AcqRel, Acquire) {
-        Ok(_) => published(new.cast()),
-        // SAFETY: another thread won, and nobody has seen ours.
-        Err(_) => unsafe { sys::unmap(new, size_of::<T>()) },
-    }
-    Some(slot.load(Acquire))
 }
 
 #[inline(always)]
@@ -123,35 +106,30 @@ pub fn record(block: *mut u8, size: usize) -> *mut u8 {
     block
 }
 
-/// Forgets a block that is about to be freed, and passes it on.
+/// Forgets a block that is about to be freed, and returns its size if it was known.
 #[inline(always)]
-pub fn forget(block: *mut u8) -> *mut u8 {
+pub fn forget(block: *mut u8) -> Option<usize> {
     #[cold]
     #[inline(never)]
-    extern "C" fn slowly(block: *mut u8) -> *mut u8 {
-        take(block);
-        block
+    fn slowly(block: *mut u8) -> Option<*mut u8> {
+        entry(block as usize, false)
     }
-    match quick_entry(block as usize) {
-        // SAFETY: as in `write`.
-        Some(entry) => unsafe { entry.write(0) },
-        None => return slowly(block),
-    }
-    block
-}
-
-/// Like `forget`, but returns what `restore` needs.
-#[inline]
-pub fn take(block: *mut u8) -> u8 {
-    let entry = quick_entry(block as usize).or_else(|| entry(block as usize, false));
+    let entry = quick_entry(block as usize).or_else(|| slowly(block))?;
     // SAFETY: as in `write`.
-    entry.map_or(0, |entry| unsafe { entry.replace(0) })
+    unsafe {
+        match entry.replace(0) {
+            LARGE => Some(large_size(entry.cast::<[u8; 8]>().read()) as usize),
+            small => small.checked_sub(START).map(usize::from),
+        }
+    }
 }
 
-pub fn restore(block: *mut u8, taken: u8) {
-    if let Some(entry) = entry(block as usize, false) {
-        // SAFETY: as in `write`.
-        unsafe { entry.write(taken) }
+/// From a large block's entry and the seven after it.
+#[inline(always)]
+fn large_size(entries: [u8; 8]) -> u64 {
+    match u64::from_le_bytes(entries) >> 8 {
+        digits @ ..0x1_0000 => digits & 0x7f | digits >> 8 << 7,
+        _ => entries[1..].iter().rfold(0, |size, &digit| size << 7 | u64::from(digit)),
     }
 }
 
@@ -174,7 +152,7 @@ pub fn read(memory: &Memory, first_leaf: Address) -> (Vec<(Address, u64)>, Vec<R
                 let index = group * 8 + starts.trailing_zeros() as usize / 8;
                 starts &= starts - 1;
                 let size = match entries[index] {
-                    LARGE => entries[index + 1..][..7].iter().rfold(0, |size, &digit| size << 7 | u64::from(digit)),
+                    LARGE => entries[index..].first_chunk().copied().map_or(0, large_size),
                     small => u64::from(small - START),
                 };
                 blocks.extend(Some((base + (index * GRANULE) as u64, size)).filter(|&(address, _)| address != 0));
@@ -201,8 +179,7 @@ fn the_table_agrees_with_a_map() {
         let address = (base + random.u64(0..200_000)) & !([15, 15, 7, 0][random.usize(..4)]);
         match live.range(..address + size.max(1)).next_back().map(|(&start, &size)| (start, size.max(1))) {
             Some((start, length)) if start + length > address => {
-                forget(start as *mut u8);
-                live.remove(&start);
+                assert_eq!(forget(start as *mut u8).map(|size| size as u64), live.remove(&start));
             }
             _ => {
                 record(address as *mut u8, size as usize);

@@ -2,12 +2,15 @@
 //! own records. No walker needs symbols or debug info. Each finds those records by their shape, and believes only what
 //! they bear out.
 
+pub mod declared;
 mod glibc;
 mod jemalloc;
 mod mimalloc;
 pub mod tracked;
 
 use crate::process::{Address, Blocks, Mapping, Memory, Module, Modules, Ranges, Rounding, Stopped, tls};
+use crate::runtime::registry::Entry;
+use declared::Declared;
 use std::ops::Range;
 
 /// What a walker has to go on.
@@ -33,6 +36,7 @@ struct Found {
 
 pub struct Heap {
     pub blocks: Blocks,
+    pub declared: Declared,
     /// `tracker`, and the allocators that were walked.
     pub sources: Vec<&'static str>,
     /// The memory of glibc's arenas, if they were walked; and that of other allocators.
@@ -50,7 +54,7 @@ pub struct Heap {
 }
 
 /// `tracker` is the table to use, if any.
-pub fn find(stopped: &Stopped, modules: &Modules, tls: &tls::Slots, tracker: Option<tracked::Table>) -> Heap {
+pub fn find(stopped: &Stopped, modules: &Modules, tls: &tls::Slots, tracker: Option<tracked::Table>, declarations: Vec<Entry>) -> Heap {
     let scene = Scene { memory: &stopped.memory, stopped, modules, tls };
     let (mut all, mut sources, mut notes) = (Found::default(), Vec::new(), Vec::new());
     let mut add = |all: &mut Found, source, found: Found| {
@@ -58,7 +62,7 @@ pub fn find(stopped: &Stopped, modules: &Modules, tls: &tls::Slots, tracker: Opt
         all.merge(found);
         Ranges::from_iter(std::mem::take(&mut all.territory))
     };
-    let is_library = |index: &usize| !modules.0[*index].is_libc() && !modules.0[*index].is_program;
+    let is_library = |index: &usize| !modules.0[*index].is_libc() && !modules.0[*index].is_program && !modules.0[*index].is_ours();
     let mut malloc_library = tracker.and_then(|table| modules.position(table.malloc?)).filter(is_library);
     let (mut glibc_territory, mut other_territory, mut rounding) = (None, Ranges::default(), Rounding::Exact);
     if let Some(table) = tracker {
@@ -86,9 +90,11 @@ pub fn find(stopped: &Stopped, modules: &Modules, tls: &tls::Slots, tracker: Opt
         }
     }
     let has_all_malloc = tracker.is_none_or(|table| table.malloc.is_some());
-    let Found { blocks, state, faults, .. } = all;
+    let Found { mut blocks, state, faults, .. } = all;
+    let declared = Declared::new(declarations, &mut blocks);
     Heap {
         blocks: Blocks::new(blocks, rounding),
+declared,
         sources,
         glibc_territory,
         other_territory,

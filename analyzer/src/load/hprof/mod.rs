@@ -42,6 +42,6 @@ pub fn load(input: &Input) -> Result<Graph> {
             words::plural(built.dangling, "dangling reference")
         ));
     }
-    let catalog = Catalog { info, types: classes.types, labels: classes.labels, roots };
+    let catalog = Catalog { info, types: classes.types, labels: classes.labels, roots, ..Catalog::default() };
     Ok(Graph::new(catalog, built.objects, built.offsets, built.targets, built.labels))
 }

@@ -51,3 +51,6 @@ pub fn restart_interrupted_call(_: &mut KernelRegisters) -> bool {
 pub extern "C" fn return_from_signal() {
     std::arch::naked_asm!("mov x8, #139", "svc #0")
 }
+
+/// In ELF headers.
+pub const MACHINE: u16 = object::elf::EM_AARCH64;

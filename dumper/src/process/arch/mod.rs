@@ -5,3 +5,6 @@
 mod native;
 
 pub use native::*;
+
+mod thread_words;
+pub use thread_words::{THREAD_WORDS, thread_words};

@@ -80,3 +80,6 @@ pub fn restart_interrupted_call(saved: &mut KernelRegisters) -> bool {
 pub extern "C" fn return_from_signal() {
     std::arch::naked_asm!("mov rax, 15", "syscall")
 }
+
+/// In ELF headers.
+pub const MACHINE: u16 = object::elf::EM_X86_64;

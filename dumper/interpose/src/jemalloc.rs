@@ -2,7 +2,7 @@
 //! so without jemalloc they still do what they promise.
 
 use crate::malloc;
-use crate::next::next;
+use crate::next;
 use heapstats_dumper::internal::{forget, moving, record};
 use std::ffi::c_int;
 

@@ -61,10 +61,10 @@ pub fn unless_nested<T>(work: impl FnOnce() -> T) -> Option<T> {
 }
 
 /// The next definition of a function, as an `Option` of a pointer of the given type.
+#[macro_export]
 macro_rules! next {
     ($name:ident: fn($($argument:ty),*) $(-> $result:ty)?) => {{
         static NEXT: $crate::next::Next = $crate::next::Next::new(concat!(stringify!($name), "\0"));
         std::mem::transmute::<usize, Option<unsafe extern "C" fn($($argument),*) $(-> $result)?>>(NEXT.address())
     }};
 }
-pub(crate) use next;

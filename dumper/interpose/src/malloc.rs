@@ -1,6 +1,6 @@
 //! The C allocation functions. glibc's own `reallocarray` and `strdup` come back through these.
 
-use crate::next::{self, next};
+use crate::next;
 use heapstats_dumper::internal::{forget, moving, record, set_interposed};
 use std::ffi::c_int;
 use std::ptr::null_mut;
@@ -50,7 +50,7 @@ pub fn real_malloc_address() -> usize {
 }
 
 #[unsafe(no_mangle)]
-pub(crate) unsafe extern "C" fn malloc(size: usize) -> *mut u8 {
+pub unsafe extern "C" fn malloc(size: usize) -> *mut u8 {
     // SAFETY: the caller's promises are passed on.
     record(unsafe { real_malloc(size) }, size)
 }
@@ -62,7 +62,7 @@ unsafe extern "C" fn calloc(count: usize, size: usize) -> *mut u8 {
 }
 
 #[unsafe(no_mangle)]
-pub(crate) unsafe extern "C" fn free(block: *mut u8) {
+pub unsafe extern "C" fn free(block: *mut u8) {
     if !block.is_null() {
         // SAFETY: the caller's promises are passed on.
         unsafe { real_free(forget(block)) }
@@ -70,7 +70,7 @@ pub(crate) unsafe extern "C" fn free(block: *mut u8) {
 }
 
 #[unsafe(no_mangle)]
-pub(crate) unsafe extern "C" fn realloc(block: *mut u8, size: usize) -> *mut u8 {
+pub unsafe extern "C" fn realloc(block: *mut u8, size: usize) -> *mut u8 {
     // SAFETY: the caller's promises are passed on.
     let reallocate = || unsafe { real_realloc(block, size) };
     if block.is_null() {
@@ -101,7 +101,7 @@ unsafe extern "C" fn posix_memalign(out: *mut *mut u8, alignment: usize, size: u
 macro_rules! aligned {
     ($($name:ident($($argument:ident),*) => $size:expr;)*) => {$(
         #[unsafe(no_mangle)]
-        pub(crate) unsafe extern "C" fn $name($($argument: usize),*) -> *mut u8 {
+        pub unsafe extern "C" fn $name($($argument: usize),*) -> *mut u8 {
             // SAFETY: this is the function's C signature, and the caller's promises are passed on.
             unsafe { next!($name: fn($(aligned!(@size $argument)),*) -> *mut u8).map_or(null_mut(), |real| record(real($($argument),*), $size)) }
         }

@@ -1,0 +1,58 @@
+//! A callback on each allocation and free.
+
+use super::threads::{self, Mode};
+use crate::snapshot::sys::KeptErrno;
+use std::sync::atomic::{AtomicPtr, Ordering::*};
+
+/// What a hook is told. A reallocation is a `Freed` and then an `Allocated`, both after the fact.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// A block has just been allocated.
+    Allocated {
+        /// Its start.
+        address: usize,
+        /// The bytes that were asked for.
+        size: usize,
+    },
+    /// A block is about to be freed.
+    Freed {
+        /// Its start.
+        address: usize,
+        /// The bytes that it was allocated with.
+        size: usize,
+    },
+}
+
+type Hook = Box<dyn Fn(Event) + Send + Sync>;
+
+static HOOK: AtomicPtr<Hook> = AtomicPtr::new(std::ptr::null_mut());
+
+/// Calls `hook` for each block that passes through [`Tracked`](crate::Tracked), on the thread that allocates or frees it.
+///
+/// The hook may allocate: that calls no hook and is not counted. If it panics the process aborts, since an allocator
+/// must not unwind. It replaces any earlier hook, and is never dropped, because a thread may still be inside it.
+pub fn set_hook(hook: impl Fn(Event) + Send + Sync + 'static) {
+    HOOK.store(threads::in_mode(Mode::Ours, || Box::into_raw(Box::new(Box::new(hook) as Hook))), Release);
+}
+
+/// Removes the hook. A call that has begun on another thread still ends.
+pub fn clear_hook() {
+    HOOK.store(std::ptr::null_mut(), Release);
+}
+
+#[inline(always)]
+pub fn is_set() -> bool {
+    !HOOK.load(Relaxed).is_null()
+}
+
+#[inline(always)]
+pub fn call(event: Event) {
+    /// Being `extern "C"`, it cannot unwind.
+    #[cold]
+    extern "C" fn run(hook: &Hook, event: &Event) {
+        let _errno = KeptErrno::new();
+        threads::in_mode(Mode::InHook, || hook(*event));
+    }
+    // SAFETY: a hook is never freed.
+    unsafe { HOOK.load(Acquire).as_ref() }.inspect(|hook| run(hook, &event));
+}

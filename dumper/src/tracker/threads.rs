@@ -1,0 +1,148 @@
+//! Each thread's counters, in memory of our own that outlives the thread.
+//!
+//! A slot belongs to a thread pointer. libc hands those out again, so the next thread that has it takes the slot over,
+//! and no thread needs a destructor. Totals only grow; what a thread has done is their distance from where it began.
+
+use super::BEACON;
+use crate::process::arch;
+use crate::snapshot::sys;
+use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::*};
+
+const SLOTS: usize = 511;
+
+/// Bytes allocated, allocations, bytes freed.
+pub type Counts = [u64; 3];
+
+/// Only its own thread writes to one, so plain loads and stores will do.
+#[repr(C, align(128))]
+pub struct Slot {
+    pub totals: [AtomicU64; 3],
+    /// The most that `allocated - freed` has been, since a measurement set it.
+    pub peak: AtomicU64,
+    pub thread_pointer: AtomicU64,
+    /// The totals when the thread began, and when it last reset them.
+    pub at_start: [AtomicU64; 3],
+    pub at_reset: [AtomicU64; 3],
+}
+
+#[repr(C)]
+pub struct Page {
+    pub slots: [Slot; SLOTS],
+    pub next: AtomicPtr<Page>,
+}
+
+pub fn load(counts: &[AtomicU64; 3]) -> Counts {
+    counts.each_ref().map(|count| count.load(Relaxed))
+}
+
+pub fn store(counts: &[AtomicU64; 3], values: Counts) {
+    counts.iter().zip(values).for_each(|(count, value)| count.store(value, Relaxed));
+}
+
+#[inline(always)]
+fn add(count: &AtomicU64, more: u64) -> u64 {
+    let sum = count.load(Relaxed).wrapping_add(more);
+    count.store(sum, Relaxed);
+    sum
+}
+
+impl Slot {
+    #[inline(always)]
+    pub fn count_allocation(&self, size: usize) {
+        add(&self.totals[1], 1);
+        let net = add(&self.totals[0], size as u64).wrapping_sub(self.totals[2].load(Relaxed)) as i64;
+        self.peak.store(net.max(self.peak.load(Relaxed) as i64) as u64, Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn count_free(&self, size: usize) {
+        add(&self.totals[2], size as u64);
+    }
+}
+
+/// What the calling thread is doing.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(usize)]
+pub enum Mode {
+    /// The program's own work.
+    Program,
+    /// Its blocks are recorded, but not counted or passed to a hook.
+    InHook,
+    /// Our own work, whose blocks are no part of the program's heap.
+    Ours,
+}
+
+/// Zeros are a valid one.
+#[repr(C)]
+struct Local {
+    /// `slot`, while the mode is `Program`.
+    counting: Option<&'static Slot>,
+    slot: Option<&'static Slot>,
+    mode: Mode,
+}
+
+#[inline(always)]
+fn local() -> *mut Local {
+    const { assert!(size_of::<Local>() <= arch::THREAD_WORDS * 8) };
+    arch::thread_words().cast()
+}
+
+/// This thread's slot, if it has one yet and is running the program's own code.
+#[inline(always)]
+pub fn counting() -> Option<&'static Slot> {
+    // SAFETY: the words are this thread's own, and no reference to them is ever kept.
+    unsafe { (*local()).counting }
+}
+
+pub fn mode() -> Mode {
+    // SAFETY: as in `counting`.
+    unsafe { (*local()).mode }
+}
+
+/// Runs `work` in another mode, and goes back even if it panics.
+pub fn in_mode<T>(mode: Mode, work: impl FnOnce() -> T) -> T {
+    struct Restore(Mode);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            set_mode(self.0);
+        }
+    }
+    let _restore = Restore(self::mode());
+    set_mode(mode);
+    work()
+}
+
+fn set_mode(mode: Mode) {
+    // SAFETY: as in `counting`.
+    unsafe { local().write(Local { counting: (*local()).slot.filter(|_| mode == Mode::Program), slot: (*local()).slot, mode }) }
+}
+
+/// Missing only if no memory could be mapped.
+pub fn own_slot() -> Option<&'static Slot> {
+    // SAFETY: as in `counting`.
+    if let Some(slot) = unsafe { (*local()).slot } {
+        return Some(slot);
+    }
+    let own = arch::thread_pointer();
+    let is_ours = |slot: &&Slot| match slot.thread_pointer.load(Acquire) {
+        0 => slot.thread_pointer.compare_exchange(0, own, AcqRel, Acquire).is_ok(),
+        owner => owner == own,
+    };
+    let slot = pages(true).flat_map(|page| &page.slots).find(is_ours)?;
+    [&slot.at_start, &slot.at_reset].into_iter().for_each(|counts| store(counts, load(&slot.totals)));
+    // SAFETY: as in `counting`.
+    unsafe { (*local()).slot = Some(slot) };
+    set_mode(mode());
+    Some(slot)
+}
+
+/// With `grow`, the list has no end.
+pub fn pages(grow: bool) -> impl Iterator<Item = &'static Page> {
+    let mut link = &BEACON.threads;
+    std::iter::from_fn(move || {
+        // SAFETY: a page is zeroed when it is mapped, and never unmapped once it is published.
+        let page = unsafe { &*sys::existing_or_new(link, grow, |_| {})? };
+        link = &page.next;
+        Some(page)
+    })
+}
