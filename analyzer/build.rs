@@ -5,7 +5,14 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 fn main() {
-    for source in ["../dumper/Cargo.toml", "../dumper/src", "../dumper/interpose", "../dumper/preload", "../format/src", "../Cargo.lock"] {
+    for source in [
+        "../dumper/Cargo.toml",
+        "../dumper/src",
+        "../dumper/interpose",
+        "../dumper/preload",
+        "../format/src",
+        "../Cargo.lock",
+    ] {
         println!("cargo::rerun-if-changed={source}");
     }
     if var_os("CARGO_CFG_TARGET_OS").is_none_or(|system| system != "linux") {

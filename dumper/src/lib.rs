@@ -31,18 +31,18 @@ pub use runtime::arenas::{add_root, declare_block, forget_blocks, name_type, rem
 pub use runtime::code::{move_code, publish_code_to_perf, register_code, unload_code};
 pub use runtime::counters::{Counters, Usage, is_counting, measure, measure_future};
 pub use runtime::graph::GraphWriter;
-pub use tracker::hooks::{Event, clear_hook, set_hook};
 pub use settings::{Config, Signal};
+pub use tracker::hooks::{Event, clear_hook, set_hook};
 pub use tracker::{Tracked, Untracked};
 
 /// For the other crates of this workspace, which are released together. Not a stable interface.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::outside::{Captured, Files, attach, core_file};
-    pub use crate::snapshot::arena::Arena;
-    pub use crate::snapshot::{handler, publish};
     pub use crate::runtime::code::{code_at, replace_code};
     pub use crate::runtime::counters::Measurement;
+    pub use crate::snapshot::arena::Arena;
+    pub use crate::snapshot::{handler, publish};
     pub use crate::tracker::threads::{Mode, in_mode};
     pub use crate::tracker::{forget, is_tracking, moving, record, set_interposed};
 

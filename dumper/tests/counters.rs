@@ -22,7 +22,8 @@ fn a_measurement_agrees_with_a_model_while_another_thread_is_busy() {
     std::thread::scope(|scope| {
         scope.spawn(|| std::iter::repeat_with(|| block(77)).take_while(|_| !done.load(SeqCst)).count());
         let results = Vec::from_iter((0..200).map(|seed| {
-            let (mut random, mut slots, mut model) = (fastrand::Rng::with_seed(seed), [const { Vec::new() }; 8], [0; 4]);
+            let (mut random, mut slots, mut model) =
+                (fastrand::Rng::with_seed(seed), [const { Vec::new() }; 8], [0; 4]);
             let ((), usage) = measure(|| {
                 for _ in 0..200 {
                     let (slot, size) = (&mut slots[random.usize(..8)], 1 << random.u32(..20) | random.usize(..200));
@@ -59,7 +60,8 @@ fn measurements_nest_and_survive_panics_and_resets() {
 
     let (_, outer) = measure(|| {
         drop(block(9000));
-        std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| measure(|| std::panic::resume_unwind(payload)))).is_err()
+        std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| measure(|| std::panic::resume_unwind(payload))))
+            .is_err()
     });
     assert_eq!((outer.peak, outer.freed), (9000, outer.allocated));
 }
@@ -67,7 +69,8 @@ fn measurements_nest_and_survive_panics_and_resets() {
 #[test]
 fn a_future_is_measured_across_threads_and_ended_threads_still_count() {
     let mut is_first = true;
-    let pause = std::future::poll_fn(move |_| if std::mem::take(&mut is_first) { Poll::Pending } else { Poll::Ready(()) });
+    let pause =
+        std::future::poll_fn(move |_| if std::mem::take(&mut is_first) { Poll::Pending } else { Poll::Ready(()) });
     let mut future = Box::pin(measure_future(async {
         let held = block(40 << 20);
         pause.await;

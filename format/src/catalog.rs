@@ -83,8 +83,10 @@ pub fn write_code(out: &mut Vec<u8>, region: &CodeRegion) {
 
 pub fn read_code(from: &mut Cursor) -> Result<CodeRegion, Error> {
     let line = |from: &mut Cursor| Ok(Line { offset: from.number()?, file: from.text()?, line: from.number()? as u32 });
-    let region = CodeRegion { name: from.text()?, start: from.number()?, size: from.number()?, lines: from.list(line)? };
-    let is_sound = region.start.checked_add(region.size).is_some() && region.lines.iter().all(|line| line.offset < region.size);
+    let region =
+        CodeRegion { name: from.text()?, start: from.number()?, size: from.number()?, lines: from.list(line)? };
+    let is_sound =
+        region.start.checked_add(region.size).is_some() && region.lines.iter().all(|line| line.offset < region.size);
     if is_sound { Ok(region) } else { Err(Error::Corrupt("a region of code is impossible")) }
 }
 
@@ -94,5 +96,10 @@ pub fn write_thread(out: &mut Vec<u8>, thread: &ThreadCounters) {
 }
 
 pub fn read_thread(from: &mut Cursor) -> Result<ThreadCounters, Error> {
-    Ok(ThreadCounters { name: from.text()?, allocated: from.number()?, allocations: from.number()?, freed: from.number()? })
+    Ok(ThreadCounters {
+        name: from.text()?,
+        allocated: from.number()?,
+        allocations: from.number()?,
+        freed: from.number()?,
+    })
 }

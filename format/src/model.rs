@@ -210,7 +210,9 @@ impl CodeRegion {
 
     /// The one that `address` is in, of regions in order of address.
     pub fn at(regions: &[Self], address: u64) -> Option<&Self> {
-        regions[..regions.partition_point(|region| region.start <= address)].last().filter(|region| address - region.start < region.size)
+        regions[..regions.partition_point(|region| region.start <= address)]
+            .last()
+            .filter(|region| address - region.start < region.size)
     }
 }
 

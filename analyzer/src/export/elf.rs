@@ -32,7 +32,8 @@ pub fn write(out: &mut dyn Write, regions: &[CodeRegion]) -> Result<()> {
         (section.sh_addr, section.sh_flags) = (start, (elf::SHF_ALLOC | elf::SHF_EXECINSTR).into());
         for region in run {
             let symbol = file.symbols.add();
-            (symbol.name, symbol.section, symbol.st_value, symbol.st_size) = (plain(&region.name).into(), Some(id), region.start, region.size);
+            (symbol.name, symbol.section, symbol.st_value, symbol.st_size) =
+                (plain(&region.name).into(), Some(id), region.start, region.size);
             symbol.set_st_info(elf::STB_GLOBAL, elf::STT_FUNC);
         }
     }
@@ -52,7 +53,8 @@ pub fn write(out: &mut dyn Write, regions: &[CodeRegion]) -> Result<()> {
 
 /// A unit with one function for each region that has lines.
 fn line_tables(regions: &[CodeRegion]) -> Result<Sections<EndianVec<gimli::LittleEndian>>> {
-    let (encoding, mut dwarf) = (gimli::Encoding { format: gimli::Format::Dwarf32, version: 4, address_size: 8 }, Dwarf::new());
+    let (encoding, mut dwarf) =
+        (gimli::Encoding { format: gimli::Format::Dwarf32, version: 4, address_size: 8 }, Dwarf::new());
     for (region, first) in regions.iter().filter_map(|region| Some((region, region.lines.first()?))) {
         let (text, start) = (|name: &str| LineString::String(plain(name)), Address::Constant(region.start));
         let mut program = LineProgram::new(encoding, <_>::default(), text("."), None, text(&first.file), None);

@@ -69,8 +69,12 @@ impl Column {
     /// Makes room for any index below `limit`.
     pub fn widen(&mut self, limit: usize) {
         match self {
-            Self::Bytes(values) if limit > 0x100 => *self = Self::Words(values.iter().map(|&value| value.into()).collect()),
-            Self::Halves(values) if limit > 0x1_0000 => *self = Self::Words(values.iter().map(|&value| value.into()).collect()),
+            Self::Bytes(values) if limit > 0x100 => {
+                *self = Self::Words(values.iter().map(|&value| value.into()).collect())
+            }
+            Self::Halves(values) if limit > 0x1_0000 => {
+                *self = Self::Words(values.iter().map(|&value| value.into()).collect())
+            }
             _ => {}
         }
     }

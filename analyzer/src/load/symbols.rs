@@ -12,7 +12,8 @@ pub fn read(path: &Path) -> Result<Vec<CodeRegion>> {
         if let Some(damage) = &input.damage {
             bail!("its compression is truncated or corrupt ({damage}); copy it again");
         }
-        let regions = symbols::parse(&String::from_utf8_lossy(&input)).map_err(|error| anyhow!("{error}; pass a perf map or a .spatch"))?;
+        let regions = symbols::parse(&String::from_utf8_lossy(&input))
+            .map_err(|error| anyhow!("{error}; pass a perf map or a .spatch"))?;
         ensure!(!regions.is_empty(), "it lists no code; pass a perf map or a .spatch");
         Ok(regions)
     };
@@ -22,9 +23,14 @@ pub fn read(path: &Path) -> Result<Vec<CodeRegion>> {
 /// Lists the regions, names the frames in them, and makes them objects. What their code points at is not known any more.
 pub fn apply(graph: &mut Graph, mut regions: Vec<CodeRegion>) {
     let known = &graph.catalog.code;
-    regions.retain(|new| known[..known.partition_point(|old| old.start < new.start + new.size)].last().is_none_or(|old| old.start + old.size <= new.start));
+    regions.retain(|new| {
+        known[..known.partition_point(|old| old.start < new.start + new.size)]
+            .last()
+            .is_none_or(|old| old.start + old.size <= new.start)
+    });
     for label in &mut graph.catalog.labels {
-        let address = label.name.strip_prefix(CodeRegion::UNNAMED_FRAME).and_then(|digits| u64::from_str_radix(digits, 16).ok());
+        let address =
+            label.name.strip_prefix(CodeRegion::UNNAMED_FRAME).and_then(|digits| u64::from_str_radix(digits, 16).ok());
         if let Some(region) = address.and_then(|address| CodeRegion::at(&regions, address)) {
             label.name = format!("in {}", region.name);
         }
@@ -36,13 +42,18 @@ pub fn apply(graph: &mut Graph, mut regions: Vec<CodeRegion>) {
         let inside = regions[first..].iter().take_while(|region| region.start < start.saturating_add(size)).count();
         is_counted[first..first + inside].fill(true);
     }
-    let new: Vec<&CodeRegion> = regions.iter().zip(is_counted).filter_map(|(region, is_counted)| (!is_counted).then_some(region)).collect();
+    let new: Vec<&CodeRegion> =
+        regions.iter().zip(is_counted).filter_map(|(region, is_counted)| (!is_counted).then_some(region)).collect();
     if !new.is_empty() {
-        let (first, first_type, label) = (graph.object_count() as u32, graph.catalog.types.len() as u32, LabelId(graph.catalog.labels.len() as u32));
+        let (first, first_type, label) =
+            (graph.object_count() as u32, graph.catalog.types.len() as u32, LabelId(graph.catalog.labels.len() as u32));
         graph.catalog.types.extend(new.iter().map(|region| Type::named(&region.name)));
         graph.catalog.labels.push(Label::new("", Strength::Owning));
-        graph.add_leaves(&Vec::from_iter((first_type..).zip(&new).map(|(type_id, region)| (region.start, region.size, type_id))));
-        let edges = (first..).take(new.len()).map(|node| heapstats_format::Edge { target: ObjectId(node), label }).collect();
+        graph.add_leaves(&Vec::from_iter(
+            (first_type..).zip(&new).map(|(type_id, region)| (region.start, region.size, type_id)),
+        ));
+        let edges =
+            (first..).take(new.len()).map(|node| heapstats_format::Edge { target: ObjectId(node), label }).collect();
         graph.add_roots(vec![Root { name: CodeRegion::ROOT.into(), kind: "code".into(), edges, ..Root::default() }]);
     }
     graph.catalog.code.extend(regions);

@@ -21,7 +21,12 @@ pub fn sentences(diff: &Diff, filter: &Filter) -> Vec<String> {
 pub fn headline(diff: &Diff) -> String {
     let rate = rate_text(diff.new, diff.old);
     let objects = words::signed_count(diff.new.objects as i64 - diff.old.objects as i64);
-    format!("{} → {} ({}, {objects} objects){rate}", bytes(diff.old.bytes), bytes(diff.new.bytes), signed_bytes(diff.bytes()))
+    format!(
+        "{} → {} ({}, {objects} objects){rate}",
+        bytes(diff.old.bytes),
+        bytes(diff.new.bytes),
+        signed_bytes(diff.bytes())
+    )
 }
 
 fn passing<'a>(rows: &'a [Change], filter: &Filter) -> impl DoubleEndedIterator<Item = &'a Change> {

@@ -125,10 +125,16 @@ fn write_tables(out: &mut dyn Write, summary: &Summary, filter: &Filter) -> io::
     let arenas = arenas.take(filter.top.unwrap_or(FEW_ROWS)).map(|(name, used, free)| [bytes(free), bytes(used), name]);
     table::write(out, ["free", "in blocks", "kept by malloc"], arenas.collect())?;
 
-    let threads = filter.rows(&summary.threads, FEW_ROWS, |thread| (&thread.name, thread.allocated)).into_iter().map(|thread| {
-        let live = words::signed_bytes(thread.allocated.wrapping_sub(thread.freed) as i64);
-        [bytes(thread.allocated), live.trim_start_matches('+').into(), count(thread.allocations), name(&thread.name)]
-    });
+    let threads =
+        filter.rows(&summary.threads, FEW_ROWS, |thread| (&thread.name, thread.allocated)).into_iter().map(|thread| {
+            let live = words::signed_bytes(thread.allocated.wrapping_sub(thread.freed) as i64);
+            [
+                bytes(thread.allocated),
+                live.trim_start_matches('+').into(),
+                count(thread.allocations),
+                name(&thread.name),
+            ]
+        });
     table::write(out, ["allocated", "live", "allocations", "thread"], threads.collect())
 }
 

@@ -96,10 +96,10 @@ impl Summary {
             biggest: biggest(analysis, filter),
             spare: spare(analysis),
             threads: {
- let mut threads = graph.catalog.threads.clone();
-threads.sort_by_key(|thread| std::cmp::Reverse(thread.allocated));
-threads
-},
+                let mut threads = graph.catalog.threads.clone();
+                threads.sort_by_key(|thread| std::cmp::Reverse(thread.allocated));
+                threads
+            },
             outline: Outline::new(analysis),
         }
     }
@@ -113,7 +113,11 @@ impl Summary {
 
     /// The bytes per second that one process has allocated since an earlier dump of it.
     pub fn allocation_rate(&self, earlier: &Self) -> Option<u64> {
-        let milliseconds = self.info.time_ms.checked_sub(earlier.info.time_ms).filter(|&time| time > 0 && self.info.pid == earlier.info.pid)?;
+        let milliseconds = self
+            .info
+            .time_ms
+            .checked_sub(earlier.info.time_ms)
+            .filter(|&time| time > 0 && self.info.pid == earlier.info.pid)?;
         Some((self.allocated()?.checked_sub(earlier.allocated()?)? as f64 * 1000.0 / milliseconds as f64) as u64)
     }
 }

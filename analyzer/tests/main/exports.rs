@@ -6,12 +6,12 @@ use crate::support::*;
 #[test]
 fn pprof_and_graphviz_show_the_names_and_sizes() {
     let folder = Folder::new();
-    folder.write("dump", image(&HOSTILE_NAMES, 2, 0));
-    folder.heapstats(&["export", "--format", "pprof", "dump", "-o", "profile"]);
+    folder.write("heap", image(&HOSTILE_NAMES, 2, 0));
+    folder.heapstats(&["export", "--format", "pprof", "heap", "-o", "profile"]);
     let top = folder.run("go", &["tool", "pprof", "-top", "-unit=B", "profile"]);
     assert!(top.contains("of 28000B total") && top.contains(HOSTILE_NAMES[10]) && top.contains("[u8; 4]"), "{top}");
 
-    folder.heapstats(&["export", "--format", "dot", "dump", "-o", "graph"]);
+    folder.heapstats(&["export", "--format", "dot", "heap", "-o", "graph"]);
     let svg = folder.run("dot", &["-Tsvg", "graph"]);
     let options = roxmltree::ParsingOptions { allow_dtd: true, ..Default::default() };
     let svg = roxmltree::Document::parse_with_options(&svg, options).unwrap();

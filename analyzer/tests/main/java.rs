@@ -100,8 +100,8 @@ fn made_up(version: &str, id_size: usize) -> Vec<u8> {
 fn every_version_and_width_of_id_reads() {
     let folder = Folder::new();
     for (version, id_size, instance) in [("1.0.1", 4, 24), ("1.0.2", 4, 24), ("1.0.2", 8, 24), ("1.0.3", 4, 16)] {
-        folder.write("dump", made_up(version, id_size));
-        let report = folder.report("dump");
+        folder.write("heap", made_up(version, id_size));
+        let report = folder.report("heap");
         assert_eq!(
             ["Box.FIRST", "(JNI global)"].map(|root| named(&report["roots"], root, "retained")),
             [2 * instance, 416]
@@ -115,8 +115,8 @@ fn a_damaged_dump_gets_a_report_or_an_error() {
     let (folder, whole) = (Folder::new(), made_up("1.0.3", 4));
     for at in 0..whole.len() {
         for bytes in [whole[..at].to_vec(), [&whole[..at], &[!whole[at]], &whole[at + 1..]].concat()] {
-            folder.write("dump", bytes);
-            let output = folder.output(&["dump"]);
+            folder.write("heap", bytes);
+            let output = folder.output(&["heap"]);
             assert!(matches!(output.status.code(), Some(0 | 2)), "byte {at}: {output:?}");
         }
     }

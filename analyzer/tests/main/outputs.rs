@@ -42,8 +42,8 @@ pub fn image(names: &[&str], copies: u32, time_ms: u64) -> Vec<u8> {
 #[test]
 fn names_stay_text_everywhere() {
     let folder = Folder::new();
-    folder.write("dump", image(&HOSTILE_NAMES, 2, 0));
-    let text = folder.heapstats(&["dump", "--top", "20"]);
+    folder.write("heap", image(&HOSTILE_NAMES, 2, 0));
+    let text = folder.heapstats(&["heap", "--top", "20"]);
     assert!(!text.contains(['\x1b', '\u{202e}']), "{text}");
 
     let svg = folder.read("retained.7.svg");
@@ -66,7 +66,7 @@ fn names_stay_text_everywhere() {
         assert!(drawn.contains("ends_in_42"), "{drawn}");
     }
 
-    let table = folder.heapstats(&["export", "--format", "objects", "dump"]);
+    let table = folder.heapstats(&["export", "--format", "objects", "heap"]);
     let rows: Vec<_> = csv::Reader::from_reader(table.as_bytes()).into_records().map(Result::unwrap).collect();
     assert_eq!(rows.len(), 2 * HOSTILE_NAMES.len());
     assert_eq!(rows[12], vec!["12", "'=cmd|' /C calc'!A0", "1000", "1000", ""]);
@@ -97,11 +97,11 @@ fn the_output_is_the_same_for_any_number_of_threads() {
         labels: Strength::ALL.map(|strength| Label::new(format!(".{strength:?}"), strength)).into(),
         roots: (0..90).map(|n| Root { name: format!("root{n}"), edges: vec![edge()], ..Root::default() }).collect(),
         info: Info { pid: 7, ..Info::default() },
-..Catalog::default()
+        ..Catalog::default()
     };
-    folder.write("dump", writer.finish(&catalog).unwrap());
+    folder.write("heap", writer.finish(&catalog).unwrap());
     let outputs = ["1", "2", "5"].map(|threads| {
-        let report = folder.heapstats(&["dump", "--json", "--threads", threads]);
+        let report = folder.heapstats(&["heap", "--json", "--threads", threads]);
         [report, folder.read("retained.7.svg"), folder.read("sizes_per_type.7.hp")]
     });
     assert!(outputs[0] == outputs[1] && outputs[0] == outputs[2]);
@@ -119,9 +119,9 @@ fn bad_files_are_named_as_what_they_are() {
         (Vec::new(), "empty"),
     ];
     for (bytes, expected) in cases {
-        folder.write("dump", bytes);
-        folder.refuses(&["dump"], expected);
-        assert_eq!(folder.names(), ["dump"]);
+        folder.write("heap", bytes);
+        folder.refuses(&["heap"], expected);
+        assert_eq!(folder.names(), ["heap"]);
     }
     folder.refuses(&["absent"], "absent: cannot open");
     folder.refuses(&["."], "folder");
@@ -130,19 +130,19 @@ fn bad_files_are_named_as_what_they_are() {
 #[test]
 fn compressed_and_piped_images_read_the_same() {
     let folder = Folder::new();
-    folder.write("dump", image(&["Thing"], 50_000, 0));
+    folder.write("heap", image(&["Thing"], 50_000, 0));
     folder.write("packed", zstd::encode_all(&*image(&["Thing"], 50_000, 0), 1).unwrap());
-    let plain = folder.heapstats(&["dump"]);
+    let plain = folder.heapstats(&["heap"]);
     assert_eq!(folder.heapstats(&["packed"]), plain);
-    assert_eq!(folder.run("sh", &["-c", "gzip < dump | \"$0\" -", HEAPSTATS]), plain);
-    let script = "set -o pipefail; \"$0\" export --format objects dump | head -1";
+    assert_eq!(folder.run("sh", &["-c", "gzip < heap | \"$0\" -", HEAPSTATS]), plain);
+    let script = "set -o pipefail; \"$0\" export --format objects heap | head -1";
     assert_eq!(folder.run("bash", &["-c", script, HEAPSTATS]), "id,type,shallow,retained,dominator\n");
 }
 
 #[test]
 fn an_empty_heap_has_a_report_and_a_picture() {
     let folder = Folder::new();
-    folder.write("dump", image(&["Thing"], 0, 0));
-    assert_eq!(folder.report("dump")["objects"], 0);
+    folder.write("heap", image(&["Thing"], 0, 0));
+    assert_eq!(folder.report("heap")["objects"], 0);
     roxmltree::Document::parse(&folder.read("plots/retained.7.svg")).unwrap();
 }

@@ -6,7 +6,8 @@ use std::path::Path;
 /// A folder with the C libraries installed below `prefix`.
 fn with_libraries() -> Folder {
     let (folder, built) = (Folder::new(), Path::new(HEAPSTATS).parent().unwrap());
-    let mut build = folder.command(env!("CARGO"), &["build", "--locked", "-p", "heapstats-c", "-p", "heapstats-opagent"]);
+    let mut build =
+        folder.command(env!("CARGO"), &["build", "--locked", "-p", "heapstats-c", "-p", "heapstats-opagent"]);
     succeed(build.args(built.ends_with("release").then_some("--release")).current_dir(fixture("..")));
     folder.run(fixture("../scripts/install-c-library").to_str().unwrap(), &["prefix", built.to_str().unwrap()]);
     folder
@@ -26,11 +27,17 @@ fn counters_arenas_and_misuse_shared_and_static() {
     let folder = with_libraries();
     for libraries in ["$shared", "prefix/lib/libheapstats.a -ldl -lm"] {
         link(&folder, "../dumper/c/examples/counters.c", libraries);
-        assert_eq!(folder.run("./program", &[]), "5500 bytes in 10 allocations, 5 of them large; 5500 freed, peak 1000\n");
+        assert_eq!(
+            folder.run("./program", &[]),
+            "5500 bytes in 10 allocations, 5 of them large; 5500 freed, peak 1000\n"
+        );
 
         link(&folder, "../dumper/c/examples/arena.c", libraries);
         let report = folder.report(folder.run("./program", &[]).trim());
-        assert_eq!(["Token", "TokenChunk"].map(|name| named(&report["types"], name, "shallow")), [640_000, (1 << 20) - 640_000]);
+        assert_eq!(
+            ["Token", "TokenChunk"].map(|name| named(&report["types"], name, "shallow")),
+            [640_000, (1 << 20) - 640_000]
+        );
         assert_eq!(named(&report["roots"], "keyword table", "retained"), 640_000);
         assert!(number(&report["bytes"]) < (1 << 20) + 4096 && report["unreachable_bytes"] == 0, "{report:#}");
         assert_eq!(named(&report["threads"], "thread main", "allocated"), number(&report["bytes"]));
@@ -53,7 +60,14 @@ fn an_interpreter_writes_its_own_graph() {
 
 /// Runs the program under perf, which must name its function, and with the jitdump its line.
 fn assert_perf_sees_it(folder: &Folder) {
-    let perf = |arguments: &str| succeed(folder.command("perf", &Vec::from_iter(arguments.split(' '))).env("JITDUMPDIR", ".").env("HOME", folder.join(".")));
+    let perf = |arguments: &str| {
+        succeed(
+            folder
+                .command("perf", &Vec::from_iter(arguments.split(' ')))
+                .env("JITDUMPDIR", ".")
+                .env("HOME", folder.join(".")),
+        )
+    };
     let hottest = |report: String| report.lines().find(|line| line.contains('%')).unwrap_or_default().to_owned();
     perf("record -q -e cpu-clock:u -k mono -o plain ./program");
     assert!(hottest(perf("report -q -i plain --sort symbol")).contains("spin (lambda)"));
@@ -72,7 +86,11 @@ fn generated_code_is_named_in_dumps_and_in_every_tool() {
     link(&folder, "../dumper/c/examples/jit.c", "$shared");
     assert_perf_sees_it(&folder);
     let folded = folder.heapstats(&["export", "--format", "folded", "dump.bin"]);
-    for stack in ["generated code;spin (lambda) 64\n", "spin (lambda);block up to 64 KiB 50000\n", "in spin (lambda);block up to 8 KiB 7000\n"] {
+    for stack in [
+        "generated code;spin (lambda) 64\n",
+        "spin (lambda);block up to 64 KiB 50000\n",
+        "in spin (lambda);block up to 8 KiB 7000\n",
+    ] {
         assert!(folded.contains(stack), "{stack}: {folded}");
     }
     let map = folder.heapstats(&["export", "--format", "perf-map", "dump.bin"]);
@@ -83,7 +101,11 @@ fn generated_code_is_named_in_dumps_and_in_every_tool() {
     let inside = format!("{:#x}", start + 6);
     assert_eq!(folder.run("nm", &["-S", "code"]), format!("{start:016x} {:016x} T spin (lambda)\n", 64));
     assert_eq!(folder.run("addr2line", &["-fse", "code", &inside]), "spin (lambda)\nspin.lisp:2\n");
-    assert!(folder.run("gdb", &["-batch", "-ex", &format!("info line *{inside}"), "code"]).starts_with("Line 2 of \"spin.lisp\""));
+    assert!(
+        folder
+            .run("gdb", &["-batch", "-ex", &format!("info line *{inside}"), "code"])
+            .starts_with("Line 2 of \"spin.lisp\"")
+    );
 }
 
 #[test]
@@ -97,13 +119,22 @@ fn a_jit_for_oprofile_works_unchanged() {
 #[test]
 fn a_list_of_symbols_names_code_that_nobody_registered() {
     let folder = Folder::new();
-    folder.write("dump", crate::outputs::image(&["Thing"], 1, 1));
+    folder.write("heap", crate::outputs::image(&["Thing"], 1, 1));
     folder.write("map", "\u{feff}7000 80 stale\r\n\r\n0x7000 40 first one\r\n8000 10 second\r\n");
-    folder.write("spatch", folder.heapstats(&["export", "--format", "spatch", "dump", "--symbols", "map"]).replace("}\n", "}\n\n"));
-    assert_eq!(folder.heapstats(&["export", "--format", "perf-map", "dump", "--symbols", "spatch"]), "7000 40 first_one\n8000 10 second\n");
-    let report = folder.json(&["dump", "--symbols", "map"]);
-    assert_eq!([named(&report["roots"], "generated code", "retained"), named(&report["types"], "second", "shallow")], [0x50, 0x10]);
+    folder.write(
+        "spatch",
+        folder.heapstats(&["export", "--format", "spatch", "heap", "--symbols", "map"]).replace("}\n", "}\n\n"),
+    );
+    assert_eq!(
+        folder.heapstats(&["export", "--format", "perf-map", "heap", "--symbols", "spatch"]),
+        "7000 40 first_one\n8000 10 second\n"
+    );
+    let report = folder.json(&["heap", "--symbols", "map"]);
+    assert_eq!(
+        [named(&report["roots"], "generated code", "retained"), named(&report["types"], "second", "shallow")],
+        [0x50, 0x10]
+    );
     folder.write("cut", "{\nname\n0x10\n");
-    folder.refuses(&["dump", "--symbols", "cut"], "line 1");
-    folder.refuses(&["export", "--format", "elf", "dump"], "no generated code");
+    folder.refuses(&["heap", "--symbols", "cut"], "line 1");
+    folder.refuses(&["export", "--format", "elf", "heap"], "no generated code");
 }

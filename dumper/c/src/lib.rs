@@ -18,10 +18,13 @@ fn check_interposed() -> Result<(), Error> {
     static STARTED: std::sync::Once = std::sync::Once::new();
     STARTED.call_once(|| {
         // SAFETY: libc allocates the copy with the program's malloc, and it is only freed.
-        in_mode(Mode::InHook, || unsafe { libc::free(std::hint::black_box(libc::strdup(std::hint::black_box(c"".as_ptr()))).cast()) });
+        in_mode(Mode::InHook, || unsafe {
+            libc::free(std::hint::black_box(libc::strdup(std::hint::black_box(c"".as_ptr()))).cast())
+        });
         is_tracking().then(malloc::start);
     });
-    let advice = "libheapstats does not see this program's malloc; link it before libc and any other allocator, not by dlopen";
+    let advice =
+        "libheapstats does not see this program's malloc; link it before libc and any other allocator, not by dlopen";
     if is_tracking() { Ok(()) } else { Err(Error::failed(advice)) }
 }
 

@@ -1,9 +1,9 @@
 //! C++'s `operator new` and `operator delete`. Each goes to the next definition, which deals with `new_handler` and
 //! `bad_alloc`. The standard library's call `malloc` and need nothing more; an allocator's own bypass it.
 
+use heapstats_dumper::internal::{forget, record};
 use heapstats_interpose::malloc;
 use heapstats_interpose::next::{Next, module_of};
-use heapstats_dumper::internal::{forget, record};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// Every form takes at most three words, and ignores those that it does not declare.

@@ -4,8 +4,8 @@
 //! - A program that blocks the signal and has no use for it gets its way in every thread but the main one.
 //! - One that takes it by `sigwait` or from a `signalfd` is dumped as it does.
 
-use heapstats_interpose::next;
 use heapstats_dumper::internal::handler::{self, first_word};
+use heapstats_interpose::next;
 use libc::{pthread_t, siginfo_t, sigset_t, timespec};
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering::SeqCst};

@@ -10,13 +10,19 @@ use rustc_hash::FxHashMap;
 const REST: &str = "(rest of an arena's chunk)";
 
 /// Adds the roots, and claims their memory. Returns the type of each block that the program has named, and whether it is code.
-pub fn add(declared: &Declared, program: &Program, claimed: &mut Ranges, names: &mut Names) -> FxHashMap<BlockId, (TypeId, bool)> {
+pub fn add(
+    declared: &Declared,
+    program: &Program,
+    claimed: &mut Ranges,
+    names: &mut Names,
+) -> FxHashMap<BlockId, (TypeId, bool)> {
     let (blocks, mut named) = (program.blocks, FxHashMap::default());
     let hold = |names: &mut Names, root: &str, kind: &str, block: BlockId, strength: Strength| {
         let (root, label) = (names.root(root.into(), kind, ""), names.label("", strength));
         names.add_edge(root, edge(block, label));
     };
-    let chunk_names: FxHashMap<Address, &str> = declared.of_kind(Kind::TypeName).map(|entry| (entry.range.start, entry.name())).collect();
+    let chunk_names: FxHashMap<Address, &str> =
+        declared.of_kind(Kind::TypeName).map(|entry| (entry.range.start, entry.name())).collect();
     for (chunk, pieces) in &declared.rests {
         for block in pieces.iter().filter_map(|&piece| blocks.find(piece)) {
             named.insert(block, (names.type_id(chunk_names.get(chunk).unwrap_or(&REST)), false));
@@ -29,7 +35,9 @@ pub fn add(declared: &Declared, program: &Program, claimed: &mut Ranges, names: 
             (Kind::Root, Some(block)) => hold(names, entry.name(), "declared", block, Strength::Owning),
             (Kind::Root, None) => {
                 claimed.claim(entry.range.clone());
-                program.guess(entry.range.clone(), |_, _, block| hold(names, entry.name(), "declared", block, Strength::Owning));
+                program.guess(entry.range.clone(), |_, _, block| {
+                    hold(names, entry.name(), "declared", block, Strength::Owning)
+                });
             }
             (Kind::TypeName, Some(block)) => _ = named.entry(block).or_insert((names.type_id(entry.name()), false)),
             (Kind::Block | Kind::Code, Some(block)) => {
@@ -51,5 +59,7 @@ pub fn add(declared: &Declared, program: &Program, claimed: &mut Ranges, names: 
 pub fn code_edges(program: &Program, block: BlockId, label: LabelId) -> impl Iterator<Item = Edge> {
     let range = program.blocks.range(block);
     let words = program.memory.bytes(range.start, range.end - range.start).unwrap_or_default().windows(8);
-    words.filter_map(|bytes| program.blocks.find(u64::from_le_bytes(*bytes.first_chunk()?))).map(move |target| edge(target, label))
+    words
+        .filter_map(|bytes| program.blocks.find(u64::from_le_bytes(*bytes.first_chunk()?)))
+        .map(move |target| edge(target, label))
 }

@@ -91,7 +91,8 @@ pub fn write_image(subject: &Subject, typed: bool, out: impl Write) -> io::Resul
     let regions = Regions::new(subject, &program);
     threads::note_missing(stopped, &mut names);
     let mut claimed = regions.no_roots.clone();
-    names.catalog.threads = tracker.map(|table| table.counters(stopped, |thread| threads::name(stopped, thread))).unwrap_or_default();
+    names.catalog.threads =
+        tracker.map(|table| table.counters(stopped, |thread| threads::name(stopped, thread))).unwrap_or_default();
     let named = declared::add(&heap.declared, &program, &mut claimed, &mut names);
     let mut findings = typed::Findings::default();
     if typed {
@@ -114,7 +115,9 @@ pub fn write_image(subject: &Subject, typed: bool, out: impl Write) -> io::Resul
         let name = named.get(&block);
         match findings.edges(block) {
             _ if scanned_as_roots.contains(&block) => {}
-            _ if name.is_some_and(|&(_, is_code)| is_code) => edges.extend(declared::code_edges(&program, block, guessed)),
+            _ if name.is_some_and(|&(_, is_code)| is_code) => {
+                edges.extend(declared::code_edges(&program, block, guessed))
+            }
             Some(found) => edges.extend(found),
             None => program.guess(range.clone(), |_, _, target| edges.push(edge(target, guessed))),
         }
@@ -123,7 +126,11 @@ pub fn write_image(subject: &Subject, typed: bool, out: impl Write) -> io::Resul
             (edge.target, names.catalog.labels[edge.label.0 as usize].strength, edge.label)
         });
         edges.dedup_by_key(|edge| edge.target);
-        let type_id = name.map(|&(type_id, _)| type_id).or(findings.type_of(block)).or_else(|| vtables.type_of(&program, block)).unwrap_or(Names::UNKNOWN);
+        let type_id = name
+            .map(|&(type_id, _)| type_id)
+            .or(findings.type_of(block))
+            .or_else(|| vtables.type_of(&program, block))
+            .unwrap_or(Names::UNKNOWN);
         let object =
             Object { id: range.start, size: range.end - range.start, type_id, fill: findings.take_fill(block) };
         writer.object(object, edges.iter().copied())?;

@@ -88,7 +88,9 @@ impl Regions {
                 let mut next = mapping.start;
                 for block in program.blocks.within(mapping.range()).map(|block| program.blocks.range(block)) {
                     found.push((next..block.start, mapping));
-                    next = mapped_chunk(program.memory, block.start).map_or(block.end, |size| block.start - 16 + size).max(next);
+                    next = mapped_chunk(program.memory, block.start)
+                        .map_or(block.end, |size| block.start - 16 + size)
+                        .max(next);
                 }
                 found.push((next..mapping.end, mapping));
             }

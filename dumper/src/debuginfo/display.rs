@@ -35,7 +35,7 @@ pub fn split_outside_brackets<'a>(text: &'a str, separator: &'a str) -> impl Ite
     })
 }
 
-fn find_outside_brackets(text: &str, wanted: impl Fn(usize) -> bool) -> Option<usize> {
+pub fn find_outside_brackets(text: &str, wanted: impl Fn(usize) -> bool) -> Option<usize> {
     let (bytes, mut depth) = (text.as_bytes(), 0);
     (0..bytes.len()).find(|&at| {
         let is_arrow = bytes[at] == b'>' && at > 0 && bytes[at - 1] == b'-';
@@ -51,6 +51,15 @@ pub fn simplify(name: &str) -> String {
     if let Some(future) = first_argument(TASK) {
         let future = simplify(future);
         return format!("task {}", future.trim_start_matches("async fn "));
+    }
+    // `module::<impl path::Type>::method` is `path::Type::method`.
+    if let Some((inside, rest)) =
+        name.split_once("::<impl ").filter(|(module, _)| !module.contains('<')).and_then(|(_, rest)| {
+            let end = find_outside_brackets(rest, |at| rest.as_bytes()[at] == b'>')?;
+            Some((&rest[..end], &rest[end + 1..]))
+        })
+    {
+        return simplify(&format!("{}{rest}", split_outside_brackets(inside, " for ").last().unwrap_or(inside)));
     }
     let mut out = String::new();
     write(&mut out, CARRIERS.into_iter().find_map(first_argument).unwrap_or(name).trim(), DEEPEST);
@@ -129,6 +138,7 @@ fn names_are_as_people_write_them() {
         ("tokio::runtime::task::core::Cell<app::{impl#2}::serve::{async_fn_env#0}, S>", "task app::serve"),
         ("app::main::{closure_env#1}", "app::main::{closure}"),
         ("(anonymous namespace)::Cache", "Cache"),
+        ("a::b::<impl c::Trait for d::Type<u8>>::run::host", "d::Type<u8>::run::host"),
         ("operator<", "operator<"),
     ];
     cases.into_iter().for_each(|(name, shown)| assert_eq!(simplify(name), shown));

@@ -84,7 +84,9 @@ pub fn capture<'a>(core: &'a [u8], time_ms: u64, given: &Files) -> Result<Captur
             "is missing"
         };
         let (path, id) = (program.path.display(), files::hex(&program.build_id));
-        return Err(Error::failed(format!("{path} {state}: the one that ran had the build id `{id}`; pass that with --exe")));
+        return Err(Error::failed(format!(
+            "{path} {state}: the one that ran had the build id `{id}`; pass that with --exe"
+        )));
     }
     Captured::new(subject)
 }

@@ -4,7 +4,9 @@ use super::registry::{self, Entry, Kind, checked_name, range};
 use crate::Error;
 
 fn declare(kind: Kind, start: usize, size: usize, name: &str) -> Result<(), Error> {
-    registry::with(|registry| registry.insert(Entry { kind, range: range(start, size)?, text: checked_name(name)?.into() }))
+    registry::with(|registry| {
+        registry.insert(Entry { kind, range: range(start, size)?, text: checked_name(name)?.into() })
+    })
 }
 
 /// Makes a range an object of its own in dumps. If it lies in a block of the heap, that block counts only for the rest.
@@ -30,7 +32,10 @@ pub fn forget_blocks(start: usize, size: usize) -> Result<usize, Error> {
     registry::with(|registry| {
         let range = range(start, size)?;
         let entries = [Kind::Block, Kind::TypeName].map(|kind| registry.overlapping(kind, range.clone())).concat();
-        entries.iter().try_for_each(|entry| registry.remove(entry.kind, entry.range.start).map(drop)).map(|()| entries.len())
+        entries
+            .iter()
+            .try_for_each(|entry| registry.remove(entry.kind, entry.range.start).map(drop))
+            .map(|()| entries.len())
     })
 }
 

@@ -24,7 +24,8 @@ pub fn register_code(start: usize, size: usize, name: &str, lines: &[(usize, &st
 pub fn move_code(from: usize, to: usize) -> Result<(), Error> {
     registry::with(|registry| {
         let old = registry.remove(Kind::Code, from as u64)?;
-        let moved = range(to, (old.range.end - old.range.start) as usize).and_then(|_| insert(registry, &CodeRegion { start: to as u64, ..old.to_code() }, to));
+        let moved = range(to, (old.range.end - old.range.start) as usize)
+            .and_then(|_| insert(registry, &CodeRegion { start: to as u64, ..old.to_code() }, to));
         moved.or_else(|error| registry.insert(old).and(Err(error)))
     })
 }
@@ -38,11 +39,19 @@ pub fn unload_code(start: usize) -> Result<(), Error> {
 /// their code and lines in `jit-<pid>.dump` in `folder`, for `perf inject --jit`.
 pub fn publish_code_to_perf(folder: impl AsRef<Path>) -> Result<(), Error> {
     let folder = folder.as_ref();
-    registry::with(|registry| if registry.perf.as_ref().is_some_and(Perf::is_of_this_process) { Ok(()) } else { start_perf(registry, folder) })
+    registry::with(|registry| {
+        if registry.perf.as_ref().is_some_and(Perf::is_of_this_process) { Ok(()) } else { start_perf(registry, folder) }
+    })
 }
 
 /// For an agent whose caller may use an address again without unloading, and may keep the code somewhere else.
-pub fn replace_code(start: usize, size: usize, name: &str, lines: &[(usize, &str, u32)], bytes_at: usize) -> Result<(), Error> {
+pub fn replace_code(
+    start: usize,
+    size: usize,
+    name: &str,
+    lines: &[(usize, &str, u32)],
+    bytes_at: usize,
+) -> Result<(), Error> {
     registry::with(|registry| {
         let region = region(start, size, name, lines)?;
         for old in registry.overlapping(Kind::Code, range(start, size)?) {
@@ -79,7 +88,8 @@ fn insert(registry: &mut Registry, region: &CodeRegion, bytes_at: usize) -> Resu
 }
 
 fn start_perf(registry: &mut Registry, folder: &Path) -> Result<(), Error> {
-    let failed = |error| Error::failed(format!("cannot write the files for perf in /tmp and {}: {error}", folder.display()));
+    let failed =
+        |error| Error::failed(format!("cannot write the files for perf in /tmp and {}: {error}", folder.display()));
     let mut perf = Perf::open(folder).map_err(failed)?;
     for entry in registry.overlapping(Kind::Code, 0..u64::MAX) {
         perf.add(&entry.to_code(), entry.range.start).map_err(failed)?;

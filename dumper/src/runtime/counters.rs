@@ -1,7 +1,7 @@
 //! How much has been allocated, garbage included.
 
-use crate::tracker::threads::{self, Counts, Slot};
 use crate::tracker;
+use crate::tracker::threads::{self, Counts, Slot};
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 

@@ -2,7 +2,9 @@
 
 use crate::tracker::threads::{self, Mode};
 use crate::{Error, ErrorKind};
-use heapstats_format::{Catalog, Edge, Info, Label, LabelId, Object, ObjectId, Root, Strength, Type, TypeId, Writer, figure};
+use heapstats_format::{
+    Catalog, Edge, Info, Label, LabelId, Object, ObjectId, Root, Strength, Type, TypeId, Writer, figure,
+};
 use rustc_hash::FxHashMap;
 use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
@@ -66,12 +68,22 @@ impl GraphWriter {
     /// `program` is the name that reports show.
     pub fn create(path: impl AsRef<Path>, program: &str) -> Result<Self, Error> {
         let (path, temporary) = (path.as_ref(), temporary_name(path.as_ref()));
-        let spool = new_file(&temporary).and_then(|file| fs::remove_file(&temporary).map(|()| file)).map_err(|error| cannot_write(path, error))?;
-        let time_ms = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).map_or(0, |time| time.as_millis() as u64);
+        let spool = new_file(&temporary)
+            .and_then(|file| fs::remove_file(&temporary).map(|()| file))
+            .map_err(|error| cannot_write(path, error))?;
+        let time_ms =
+            SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).map_or(0, |time| time.as_millis() as u64);
         let (pid, figures) = (std::process::id().into(), vec![(figure::COLLECTED.into(), 1)]);
         let info = Info { source: "runtime".into(), program: program.into(), pid, time_ms, figures, ..Info::default() };
         let catalog = Catalog { info, ..Catalog::default() };
-        Ok(Self { path: path.into(), spool: BufWriter::new(spool), ids: Vec::new(), catalog, types: <_>::default(), labels: <_>::default() })
+        Ok(Self {
+            path: path.into(),
+            spool: BufWriter::new(spool),
+            ids: Vec::new(),
+            catalog,
+            types: <_>::default(),
+            labels: <_>::default(),
+        })
     }
 
     /// Adds an object, whose edges follow. `id` is any number that no other object has, such as its address.
@@ -86,7 +98,11 @@ impl GraphWriter {
 
     /// Adds a root, whose edges follow.
     pub fn root(&mut self, name: &str) -> Result<&mut Self, Error> {
-        self.catalog.roots.push(Root { name: super::registry::checked_name(name)?.into(), kind: "root".into(), ..Root::default() });
+        self.catalog.roots.push(Root {
+            name: super::registry::checked_name(name)?.into(),
+            kind: "root".into(),
+            ..Root::default()
+        });
         self.step(ROOT, 0, self.catalog.roots.len() as u32 - 1)
     }
 
@@ -120,7 +136,8 @@ impl GraphWriter {
     /// Checks that ids are distinct and that every edge leads to an object, and writes the image.
     pub fn finish(mut self) -> Result<(), Error> {
         let (path, temporary) = (self.path.clone(), temporary_name(&self.path));
-        let written = threads::in_mode(Mode::Ours, || self.write(&temporary)).and_then(|()| fs::rename(&temporary, &path));
+        let written =
+            threads::in_mode(Mode::Ours, || self.write(&temporary)).and_then(|()| fs::rename(&temporary, &path));
         written.map_err(|error| {
             let _ = fs::remove_file(&temporary);
             error.downcast().unwrap_or_else(|error| cannot_write(&path, error))
@@ -143,8 +160,14 @@ impl GraphWriter {
             let packed = u128::from_le_bytes(bytes);
             let (kind, index, number) = ((packed >> 96) as u8, (packed >> 64) as u32, packed as u64);
             if kind == EDGE {
-                let missing = |_| Error::new(ErrorKind::NotFound, format!("an edge leads to object {number:#x}, which was never written"));
-                let found = by_id.binary_search_by_key(&number, |&(id, _)| id).map_err(missing).map_err(io::Error::other)?;
+                let missing = |_| {
+                    Error::new(
+                        ErrorKind::NotFound,
+                        format!("an edge leads to object {number:#x}, which was never written"),
+                    )
+                };
+                let found =
+                    by_id.binary_search_by_key(&number, |&(id, _)| id).map_err(missing).map_err(io::Error::other)?;
                 edges.push(Edge { target: ObjectId(by_id[found].1), label: LabelId(index) });
                 continue;
             }

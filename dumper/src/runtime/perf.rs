@@ -26,7 +26,13 @@ pub struct Perf {
 
 /// The names can be guessed and /tmp is shared, so only a plain file of our own will do.
 fn open_own(path: &Path) -> io::Result<File> {
-    let file = File::options().read(true).append(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
+    let file = File::options()
+        .read(true)
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
+        .open(path)?;
     let found = file.metadata()?;
     // SAFETY: `geteuid` has no preconditions.
     let is_own = found.is_file() && found.nlink() == 1 && found.uid() == unsafe { libc::geteuid() };
@@ -52,13 +58,20 @@ fn words(words: &[u64]) -> Vec<u8> {
 impl Perf {
     pub fn open(folder: &Path) -> io::Result<Self> {
         let (pid, folder) = (sys::pid(), std::path::absolute(folder)?);
-        let (map, mut jitdump) = (open_own(format!("/tmp/perf-{pid}.map").as_ref())?, open_own(&folder.join(format!("jit-{pid}.dump")))?);
+        let (map, mut jitdump) =
+            (open_own(format!("/tmp/perf-{pid}.map").as_ref())?, open_own(&folder.join(format!("jit-{pid}.dump")))?);
         // Another runtime in this process may be writing the map too. One from before the process began is stale.
         if map.metadata()?.mtime() < Path::new("/proc/self").metadata().map_or(0, |process| process.mtime()) {
             map.set_len(0)?;
         }
         jitdump.set_len(0)?;
-        jitdump.write_all(&words(&[halves(MAGIC, 1), halves(40, crate::process::arch::MACHINE.into()), halves(0, pid as u32), now(), 0]))?;
+        jitdump.write_all(&words(&[
+            halves(MAGIC, 1),
+            halves(40, crate::process::arch::MACHINE.into()),
+            halves(0, pid as u32),
+            now(),
+            0,
+        ]))?;
         // SAFETY: the mapping is never read.
         let _marker = unsafe { memmap2::MmapOptions::new().len(4096).map_exec(&jitdump)? };
         Ok(Self { folder, pid, map, jitdump, _marker, loads: 0 })
@@ -84,7 +97,13 @@ impl Perf {
         let mut code = vec![0; region.size.min(LARGEST_CODE) as usize];
         sys::read_process(self.pid, bytes_at, &mut code);
         self.loads += 1;
-        let head = words(&[halves(self.pid as u32, sys::tid() as u32), region.start, region.start, code.len() as u64, self.loads]);
+        let head = words(&[
+            halves(self.pid as u32, sys::tid() as u32),
+            region.start,
+            region.start,
+            code.len() as u64,
+            self.loads,
+        ]);
         records.extend(record(CODE_LOAD, [&*head, region.name.as_bytes(), &[0], &code].concat()));
         self.jitdump.write_all(&records)
     }

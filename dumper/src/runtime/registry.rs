@@ -60,9 +60,18 @@ impl Entry {
     pub fn to_code(&self) -> CodeRegion {
         let (fields, size) = (Vec::from_iter(self.text.split('\0').skip(1)), self.range.end - self.range.start);
         let line = |[offset, line, file]: &[&str; 3]| {
-            Some(Line { offset: offset.parse().ok().filter(|&offset| offset < size)?, file: (*file).into(), line: line.parse().ok()? })
+            Some(Line {
+                offset: offset.parse().ok().filter(|&offset| offset < size)?,
+                file: (*file).into(),
+                line: line.parse().ok()?,
+            })
         };
-        CodeRegion { name: self.name().into(), start: self.range.start, size, lines: fields.as_chunks().0.iter().filter_map(line).collect() }
+        CodeRegion {
+            name: self.name().into(),
+            start: self.range.start,
+            size,
+            lines: fields.as_chunks().0.iter().filter_map(line).collect(),
+        }
     }
 }
 
@@ -75,8 +84,13 @@ pub struct Registry {
     pub perf: Option<Perf>,
 }
 
-static REGISTRY: Mutex<Registry> =
-    Mutex::new(Registry { entries: BTreeMap::new(), type_names: BTreeSet::new(), unused: Vec::new(), last_link: &BEACON.declarations, perf: None });
+static REGISTRY: Mutex<Registry> = Mutex::new(Registry {
+    entries: BTreeMap::new(),
+    type_names: BTreeSet::new(),
+    unused: Vec::new(),
+    last_link: &BEACON.declarations,
+    perf: None,
+});
 
 fn lock() -> MutexGuard<'static, Registry> {
     REGISTRY.lock().unwrap_or_else(PoisonError::into_inner)
@@ -94,7 +108,8 @@ pub fn with<T>(work: impl FnOnce(&mut Registry) -> Result<T, Error>) -> Result<T
     static PREPARED: Once = Once::new();
     threads::in_mode(Mode::Ours, || {
         // SAFETY: the handlers only take and release our lock, which nobody holds while forking.
-        PREPARED.call_once(|| _ = unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(after_fork)) });
+        PREPARED
+            .call_once(|| _ = unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(after_fork)) });
         work(&mut lock())
     })
 }
@@ -103,7 +118,9 @@ pub fn with<T>(work: impl FnOnce(&mut Registry) -> Result<T, Error>) -> Result<T
 pub fn range(start: usize, size: usize) -> Result<Range<Address>, Error> {
     match start.checked_add(size).filter(|&end| end as u64 <= 1 << 56) {
         Some(end) if start != 0 && size != 0 => Ok(start as Address..end as Address),
-        _ => Err(Error::invalid(format!("{size} bytes at {start:#x} are no range: it must not be null, empty or past the address space"))),
+        _ => Err(Error::invalid(format!(
+            "{size} bytes at {start:#x} are no range: it must not be null, empty or past the address space"
+        ))),
     }
 }
 
@@ -118,7 +135,11 @@ impl Registry {
     /// Those of one kind that overlap `range`, in order.
     pub fn overlapping(&self, kind: Kind, range: Range<Address>) -> Vec<Entry> {
         let earlier = self.entries.range((kind, DISGUISE)..(kind, range.end.min(DISGUISE - 1) ^ DISGUISE)).rev();
-        let entries = earlier.map(|(&(kind, start), (size, text, _))| Entry { kind, range: start ^ DISGUISE..(start ^ DISGUISE) + size, text: text.clone() });
+        let entries = earlier.map(|(&(kind, start), (size, text, _))| Entry {
+            kind,
+            range: start ^ DISGUISE..(start ^ DISGUISE) + size,
+            text: text.clone(),
+        });
         let mut found: Vec<_> = entries.take_while(|entry| entry.range.end > range.start).collect();
         found.reverse();
         found
@@ -126,11 +147,18 @@ impl Registry {
 
     pub fn insert(&mut self, Entry { kind, range, mut text }: Entry) -> Result<(), Error> {
         if let Some(other) = self.overlapping(kind, range.clone()).first() {
-            let message = format!("{:#x}..{:#x} overlaps `{}` at {:#x}; remove that first", range.start, range.end, other.name(), other.range.start);
+            let message = format!(
+                "{:#x}..{:#x} overlaps `{}` at {:#x}; remove that first",
+                range.start,
+                range.end,
+                other.name(),
+                other.range.start
+            );
             return Err(Error::new(crate::ErrorKind::Overlap, message));
         }
         if self.unused.is_empty() {
-            let page = sys::existing_or_new(self.last_link, true, |_| {}).ok_or(Error::failed("no memory is left for the registry"))?;
+            let page = sys::existing_or_new(self.last_link, true, |_| {})
+                .ok_or(Error::failed("no memory is left for the registry"))?;
             // SAFETY: a page is zeroed when it is mapped, and never unmapped.
             let page: &'static Page = unsafe { &*page };
             (self.unused, self.last_link) = (page.records.iter().rev().collect(), &page.next);
@@ -140,7 +168,8 @@ impl Registry {
             text = self.type_names.get(&text).cloned().unwrap_or(text);
         }
         if let Some(record) = self.unused.pop() {
-            let fields = [range.start ^ DISGUISE, range.end - range.start, text.as_ptr() as u64 ^ DISGUISE, text.len() as u64];
+            let fields =
+                [range.start ^ DISGUISE, range.end - range.start, text.as_ptr() as u64 ^ DISGUISE, text.len() as u64];
             record[1..].iter().zip(fields).for_each(|(field, value)| field.store(value, Relaxed));
             record[0].store(kind as u64, Release);
             self.entries.insert((kind, range.start ^ DISGUISE), (range.end - range.start, text, record));
@@ -149,7 +178,8 @@ impl Registry {
     }
 
     pub fn remove(&mut self, kind: Kind, start: Address) -> Result<Entry, Error> {
-        let missing = || Error::new(crate::ErrorKind::NotFound, format!("nothing of that kind was declared at {start:#x}"));
+        let missing =
+            || Error::new(crate::ErrorKind::NotFound, format!("nothing of that kind was declared at {start:#x}"));
         let (size, text, record) = self.entries.remove(&(kind, start ^ DISGUISE)).ok_or_else(missing)?;
         record[0].store(0, SeqCst);
         self.unused.push(record);
@@ -161,12 +191,17 @@ impl Registry {
 pub fn read(memory: &Memory, first_page: Address) -> Vec<Entry> {
     let next = |&page: &Address| memory.word(page.wrapping_add(offset_of!(Page, next) as u64));
     let mut seen = rustc_hash::FxHashSet::default();
-    let pages = std::iter::successors(Some(first_page), next).take_while(|&page| page != 0 && seen.insert(page)).take(MOST_PAGES);
-    let records = pages.filter_map(|page| memory.bytes(page, size_of::<[Record; RECORDS]>() as u64)).flat_map(|bytes| bytes.as_chunks::<8>().0.as_chunks::<5>().0);
+    let pages = std::iter::successors(Some(first_page), next)
+        .take_while(|&page| page != 0 && seen.insert(page))
+        .take(MOST_PAGES);
+    let records = pages
+        .filter_map(|page| memory.bytes(page, size_of::<[Record; RECORDS]>() as u64))
+        .flat_map(|bytes| bytes.as_chunks::<8>().0.as_chunks::<5>().0);
     let mut texts = rustc_hash::FxHashMap::<_, Arc<str>>::default();
     let entry = |record: &[[u8; 8]; 5]| {
         let [kind, start, size, text, length] = record.map(u64::from_le_bytes);
-        let kind = [Kind::Code, Kind::Block, Kind::TypeName, Kind::Root].into_iter().find(|&known| known as u64 == kind)?;
+        let kind =
+            [Kind::Code, Kind::Block, Kind::TypeName, Kind::Root].into_iter().find(|&known| known as u64 == kind)?;
         let bytes = memory.bytes(text ^ DISGUISE, length)?;
         let text = texts.entry((text, length)).or_insert_with(|| String::from_utf8_lossy(bytes).into()).clone();
         Some(Entry { kind, range: range((start ^ DISGUISE) as usize, size as usize).ok()?, text })

@@ -18,8 +18,8 @@ pub fn prepare() -> Result<(), Error> {
     }
     let advice = "wrap the #[global_allocator] in heapstats_dumper::Tracked, or in Untracked";
     let slots = slots().filter(|_| rust_uses_malloc());
-    let slots =
-        slots.ok_or_else(|| Error::failed(format!("this program does not get its memory from a shared malloc; {advice}")))?;
+    let slots = slots
+        .ok_or_else(|| Error::failed(format!("this program does not get its memory from a shared malloc; {advice}")))?;
     let _ = SLOTS.set(slots);
     Ok(())
 }

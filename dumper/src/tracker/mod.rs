@@ -114,5 +114,7 @@ pub fn moving(old: *mut u8, reallocate: impl FnOnce() -> Result<(*mut u8, usize)
     }
     drop(inside);
     old_size.filter(|_| moved != Err(false)).inspect(|&size| announce(Event::Freed { address: old as usize, size }));
-    moved.inspect(|&(new, size)| announce(Event::Allocated { address: new as usize, size })).map_or(std::ptr::null_mut(), |(new, _)| new)
+    moved
+        .inspect(|&(new, size)| announce(Event::Allocated { address: new as usize, size }))
+        .map_or(std::ptr::null_mut(), |(new, _)| new)
 }

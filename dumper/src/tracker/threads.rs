@@ -114,7 +114,13 @@ pub fn in_mode<T>(mode: Mode, work: impl FnOnce() -> T) -> T {
 
 fn set_mode(mode: Mode) {
     // SAFETY: as in `counting`.
-    unsafe { local().write(Local { counting: (*local()).slot.filter(|_| mode == Mode::Program), slot: (*local()).slot, mode }) }
+    unsafe {
+        local().write(Local {
+            counting: (*local()).slot.filter(|_| mode == Mode::Program),
+            slot: (*local()).slot,
+            mode,
+        })
+    }
 }
 
 /// Missing only if no memory could be mapped.

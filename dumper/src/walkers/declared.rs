@@ -19,7 +19,9 @@ impl Declared {
         entries.sort_by_key(|entry| entry.range.start);
         let (mut ranges, mut rests, mut added) = (Ranges::default(), Vec::new(), Vec::new());
         let is_object = |entry: &Entry| matches!(entry.kind, Kind::Code | Kind::Block);
-        entries.retain(|entry| !is_object(entry) || !ranges.overlaps(entry.range.clone()) && !ranges.claim(entry.range.clone()).is_empty());
+        entries.retain(|entry| {
+            !is_object(entry) || !ranges.overlaps(entry.range.clone()) && !ranges.claim(entry.range.clone()).is_empty()
+        });
         let block = |range: &Range<Address>| (range.start, range.end - range.start);
         added.extend(entries.iter().filter(|entry| is_object(entry)).map(|entry| block(&entry.range)));
         if !added.is_empty() {

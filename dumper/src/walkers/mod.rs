@@ -54,7 +54,13 @@ pub struct Heap {
 }
 
 /// `tracker` is the table to use, if any.
-pub fn find(stopped: &Stopped, modules: &Modules, tls: &tls::Slots, tracker: Option<tracked::Table>, declarations: Vec<Entry>) -> Heap {
+pub fn find(
+    stopped: &Stopped,
+    modules: &Modules,
+    tls: &tls::Slots,
+    tracker: Option<tracked::Table>,
+    declarations: Vec<Entry>,
+) -> Heap {
     let scene = Scene { memory: &stopped.memory, stopped, modules, tls };
     let (mut all, mut sources, mut notes) = (Found::default(), Vec::new(), Vec::new());
     let mut add = |all: &mut Found, source, found: Found| {
@@ -62,7 +68,8 @@ pub fn find(stopped: &Stopped, modules: &Modules, tls: &tls::Slots, tracker: Opt
         all.merge(found);
         Ranges::from_iter(std::mem::take(&mut all.territory))
     };
-    let is_library = |index: &usize| !modules.0[*index].is_libc() && !modules.0[*index].is_program && !modules.0[*index].is_ours();
+    let is_library =
+        |index: &usize| !modules.0[*index].is_libc() && !modules.0[*index].is_program && !modules.0[*index].is_ours();
     let mut malloc_library = tracker.and_then(|table| modules.position(table.malloc?)).filter(is_library);
     let (mut glibc_territory, mut other_territory, mut rounding) = (None, Ranges::default(), Rounding::Exact);
     if let Some(table) = tracker {
@@ -94,7 +101,7 @@ pub fn find(stopped: &Stopped, modules: &Modules, tls: &tls::Slots, tracker: Opt
     let declared = Declared::new(declarations, &mut blocks);
     Heap {
         blocks: Blocks::new(blocks, rounding),
-declared,
+        declared,
         sources,
         glibc_territory,
         other_territory,

@@ -4,16 +4,21 @@ use super::Found;
 use crate::process::{Address, Memory, Modules, Stopped, Thread};
 use crate::runtime::registry::{self, Entry};
 use crate::tracker::threads::{Page, Slot};
-use heapstats_format::ThreadCounters;
 use crate::tracker::{self, Beacon, gate, shadow};
+use heapstats_format::ThreadCounters;
 use std::mem::offset_of;
 
 /// Each copy of this library in the program has one, in its initialised data.
 pub fn beacons(stopped: &Stopped, modules: &Modules) -> Vec<Address> {
     let mut beacons = Vec::new();
-    for mapping in stopped.mappings.iter().filter(|mapping| mapping.writable && !mapping.is_anonymous() && modules.at(mapping.start).is_some()) {
+    for mapping in stopped
+        .mappings
+        .iter()
+        .filter(|mapping| mapping.writable && !mapping.is_anonymous() && modules.at(mapping.start).is_some())
+    {
         stopped.memory.for_each_word(mapping.range(), |address, word| {
-            let is_beacon = word == tracker::MARK && stopped.memory.word(address + offset_of!(Beacon, itself) as u64) == Some(address);
+            let is_beacon = word == tracker::MARK
+                && stopped.memory.word(address + offset_of!(Beacon, itself) as u64) == Some(address);
             beacons.extend(is_beacon.then_some(address));
         });
     }
@@ -52,19 +57,31 @@ impl Table {
 
     /// Each live thread's, and then the sum of the others.
     pub fn counters(self, stopped: &Stopped, name: impl Fn(&Thread) -> String) -> Vec<ThreadCounters> {
-        let word = |address: Address, offset: usize| stopped.memory.word(address.wrapping_add(offset as u64)).unwrap_or(0);
+        let word =
+            |address: Address, offset: usize| stopped.memory.word(address.wrapping_add(offset as u64)).unwrap_or(0);
         let counts = |slot, offset: usize| [0, 8, 16].map(|field| word(slot, offset + field));
         let (mut threads, mut ended) = (Vec::new(), [0u64; 3]);
-        let slots = self.thread_pages(&stopped.memory).flat_map(|page| (page..page + offset_of!(Page, next) as u64).step_by(size_of::<Slot>()));
+        let slots = self
+            .thread_pages(&stopped.memory)
+            .flat_map(|page| (page..page + offset_of!(Page, next) as u64).step_by(size_of::<Slot>()));
         for slot in slots.take_while(|&slot| word(slot, offset_of!(Slot, thread_pointer)) != 0) {
-            let owns = |thread: &&Thread| thread.registers.is_some_and(|registers| registers.thread_pointer == word(slot, offset_of!(Slot, thread_pointer)));
+            let owns = |thread: &&Thread| {
+                thread
+                    .registers
+                    .is_some_and(|registers| registers.thread_pointer == word(slot, offset_of!(Slot, thread_pointer)))
+            };
             let (owner, totals) = (stopped.threads.iter().find(owns), counts(slot, offset_of!(Slot, totals)));
             let before = if owner.is_some() { counts(slot, offset_of!(Slot, at_start)) } else { totals };
             ended = [0, 1, 2].map(|index| ended[index].wrapping_add(before[index]));
-            threads.extend(owner.map(|thread| (name(thread), [0, 1, 2].map(|index| totals[index].wrapping_sub(before[index])))));
+            threads.extend(
+                owner.map(|thread| (name(thread), [0, 1, 2].map(|index| totals[index].wrapping_sub(before[index])))),
+            );
         }
         threads.extend((ended != [0; 3]).then(|| ("threads that have ended".into(), ended)));
-        threads.into_iter().map(|(name, [allocated, allocations, freed])| ThreadCounters { name, allocated, allocations, freed }).collect()
+        threads
+            .into_iter()
+            .map(|(name, [allocated, allocations, freed])| ThreadCounters { name, allocated, allocations, freed })
+            .collect()
     }
 
     fn thread_pages(self, memory: &Memory) -> impl Iterator<Item = Address> {

@@ -12,6 +12,8 @@ use rustc_hash::FxHashMap;
 /// How far into a block a pointer to a table of functions is looked for.
 const HEADER_WORDS: u64 = 4;
 const TABLE_WORDS: u64 = 8;
+/// Types that look alike often differ in what their pointers' targets point at.
+const FORESIGHT: u32 = 2;
 const LARGEST_EMBEDDER: u64 = 1 << 16;
 
 /// Answers that have been worked out before.
@@ -65,7 +67,7 @@ impl Walk<'_> {
         Some((class, address.wrapping_add(program.memory.word(vtable - 2 * Memory::WORD)?)))
     }
 
-    fn functions_in(&self, table: Address) -> impl Iterator<Item = Entry> {
+    pub fn functions_in(&self, table: Address) -> impl Iterator<Item = Entry> {
         let (memory, info) = (self.program.memory, self.plans.info);
         let slots = (0..TABLE_WORDS).filter_map(move |slot| memory.word(table + slot * Memory::WORD));
         slots.flat_map(|address| info.index.functions_at(address)).filter_map(|function| info.entry(function))
@@ -141,21 +143,26 @@ impl Walk<'_> {
         self.best_of(candidates, block, 0)
     }
 
-    /// The candidate with the most pointers that lead where its type says, if it has more than `least`.
+    /// The one candidate that fits best.
     fn best_of(&mut self, candidates: &[Ty], block: BlockId, least: u32) -> Option<Ty> {
+        <[Ty; 1]>::try_from(self.fittest(candidates, block, least)).ok().map(|[only]| only)
+    }
+
+    /// The candidates with the most pointers that lead where their type says, if those are at least `least`.
+    pub fn fittest(&mut self, candidates: &[Ty], block: BlockId, least: u32) -> Vec<Ty> {
         let range = self.program.blocks.range(block);
-        let bytes = self.program.memory.bytes(range.start, range.end - range.start)?;
-        let (mut best, mut most, mut tied) = (None, least, false);
+        let Some(bytes) = self.program.memory.bytes(range.start, range.end - range.start) else { return Vec::new() };
+        let (mut best, mut most) = (Vec::new(), least);
         for &ty in candidates {
-            let steps = self.plans.plan(ty).steps;
-            match self.evidence(steps, bytes) {
-                Some(evidence) if evidence > most || evidence == most && best.is_none() => {
-                    (best, most, tied) = (Some(ty), evidence, false)
-                }
-                evidence => tied |= evidence == Some(most),
+            let (steps, foresight) = (self.plans.plan(ty).steps, std::mem::replace(&mut self.foresight, FORESIGHT));
+            if let Some(evidence) = self.evidence(steps, bytes).filter(|&evidence| evidence >= most) {
+                best.retain(|_| evidence == most);
+                best.push(ty);
+                most = evidence;
             }
+            self.foresight = foresight;
         }
-        best.filter(|_| !tied)
+        best
     }
 
     /// How many of a value's references are borne out by their targets. Nothing if any is impossible.

@@ -5,6 +5,7 @@
 //! No word is explained away on a guess: whatever is in doubt is also scanned conservatively.
 
 mod cover;
+mod erased;
 mod findings;
 mod holders;
 mod infer;
@@ -53,6 +54,7 @@ pub fn follow(program: &Program, info: &DebugInfo, claimed: &mut Ranges, names: 
     walk.run_certain();
     variables::scan_locals(&mut walk);
     walk.run();
+    walk.type_erased_blocks();
     infer::type_the_rest(&mut walk);
     walk.finish()
 }

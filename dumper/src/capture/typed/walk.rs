@@ -1,6 +1,7 @@
 //! Runs plans over memory, the surest knowledge first, and settles who owns each block.
 
 use super::cover::Cover;
+use super::erased::Erased;
 use super::holders::Holder;
 use super::infer::Inferred;
 use super::paths::Path;
@@ -68,6 +69,8 @@ pub enum Form {
     Array,
     /// The type explains only a part.
     Part,
+    /// Its type arguments are not known.
+    Generic,
 }
 
 /// Jobs run in this order, so that a block gets its type from the surest reference to it.
@@ -112,6 +115,9 @@ pub struct Walk<'a> {
     pub names: &'a mut Names,
     pub cover: Cover<'a>,
     pub inferred: Inferred,
+    pub erased: Erased,
+    /// How many more pointers `evidence` may look through.
+    pub foresight: u32,
     /// Values on a stack that a local refers to.
     pub on_stacks: Vec<(Site, Ty, Address)>,
     states: Vec<State>,
@@ -121,7 +127,7 @@ pub struct Walk<'a> {
     queues: [Vec<Job>; 4],
     running: Urgency,
     depth: u32,
-    type_ids: Vec<[Option<TypeId>; 3]>,
+    type_ids: Vec<[Option<TypeId>; 4]>,
 }
 
 /// A word of a value. Beyond its end there is nothing to know.
@@ -152,6 +158,8 @@ impl<'a> Walk<'a> {
             names,
             cover: Cover::new(program.blocks),
             inferred: Inferred::default(),
+            erased: Erased::default(),
+            foresight: 0,
             on_stacks: Vec::new(),
             states: vec![State::default(); program.blocks.len()],
             edges: Vec::new(),
@@ -328,9 +336,10 @@ impl<'a> Walk<'a> {
             (Form::Plain, _) => name,
             (Form::Array, crate::debuginfo::Language::Rust) => format!("[{name}]"),
             (Form::Array, _) => format!("{name}[]"),
+            (Form::Generic, _) => format!("{}<?>", name.split('<').next().unwrap_or_default()),
             (Form::Part, _) => format!("{name} and more"),
         };
-        self.type_ids.resize(self.type_ids.len().max(ty.0 as usize + 1), [None; 3]);
+        self.type_ids.resize(self.type_ids.len().max(ty.0 as usize + 1), [None; 4]);
         *self.type_ids[ty.0 as usize][form as usize].insert(self.names.type_id(&name))
     }
 

@@ -18,7 +18,8 @@ pub fn recognise(plans: &mut Plans, record: &Entry, element: Die) -> Option<Acti
     let info = plans.info;
     let pointer = info.find_member(record, |member| info.pointee(member.type_die).is_some())?;
     let header = info.resolve(info.pointee(pointer.type_die)?).filter(|header| !header.name.contains('<'))?;
-    let length = info.members(&header).into_iter().find(|member| ["len", "length"].contains(&member.name))?;
+    let length =
+        info.members(&header).into_iter().find(|member| ["len", "length"].contains(&member.name.trim_matches('_')))?;
     hold(Headed {
         offset: header.size?.next_multiple_of(info.alignment_of(element)),
         length: (length.offset, info.size_of(length.type_die)?.min(8)),

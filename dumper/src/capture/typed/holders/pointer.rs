@@ -41,11 +41,13 @@ pub struct Pointer {
     mask: u64,
     /// A field of the enclosing struct: its distance from this one, and its width.
     length: Option<(i64, u64)>,
+    /// For an erased pointer, the distance to a field that may point at its functions.
+    table: Option<i64>,
 }
 
 impl Pointer {
     fn new(kind: Kind, target: Target, offset: u64) -> Self {
-        Self { kind, target, offset, mask: u64::MAX, length: None }
+        Self { kind, target, offset, mask: u64::MAX, length: None, table: None }
     }
 
     /// For a value that a holder has found for itself.
@@ -82,19 +84,26 @@ pub fn thin(plans: &mut Plans, pointer: &Entry) -> Option<Action> {
     hold(thin_pointer(plans, pointer)?)
 }
 
-/// A raw pointer that has its length beside it, among `siblings`.
+/// A raw pointer that has its length or its table of functions beside it, among `siblings`.
 pub fn counted_pointer(plans: &mut Plans, member: &Member, siblings: &[Member]) -> Option<Action> {
     let info = plans.info;
     let is_number =
         |sibling: &&Member| info.resolve(sibling.type_die).is_some_and(|entry| entry.tag == DW_TAG_base_type);
     let length =
-        LENGTHS.iter().find_map(|&name| siblings.iter().find(|sibling| sibling.name == name).filter(is_number))?;
+        LENGTHS.iter().find_map(|&name| siblings.iter().find(|sibling| sibling.name == name).filter(is_number));
+    let table = siblings
+        .iter()
+        .find(|sibling| sibling.name.ends_with("vtable") && info.language(sibling.type_die) == Language::Rust);
+    length.or(table)?;
     let entry = info.resolve(member.type_die)?;
     let entry =
         if entry.base_name() == "NonNull" { info.resolve(info.field(&entry, &["pointer"])?.type_die)? } else { entry };
     let pointer = thin_pointer(plans, Some(&entry).filter(|entry| entry.is_pointer())?)?;
+    let distance = |sibling: &Member| sibling.offset as i64 - member.offset as i64;
+    let length = length.and_then(|length| Some((distance(length), info.size_of(length.type_die)?.min(8))));
     hold(Pointer {
-        length: Some((length.offset as i64 - member.offset as i64, info.size_of(length.type_die)?.min(8))),
+        length,
+        table: table.filter(|_| matches!(pointer.target, Target::Unknown)).map(distance),
         ..pointer
     })
 }
@@ -201,13 +210,39 @@ impl Holder for Pointer {
     fn follow(&'static self, walk: &mut Walk, outer: &[u8], step: &Step, site: Site) -> bool {
         let length =
             self.length.map(|(distance, width)| number(outer, (step.offset.wrapping_add_signed(distance), width)));
-        self.follow_from(walk, &outer[step.offset as usize..], step.shown_as, length, site)
+        let value = &outer[step.offset as usize..];
+        let target = self.table.and_then(|distance| {
+            let range = walk.program.blocks.range(walk.program.blocks.find(word(value, 0))?);
+            walk.type_by_table(word(outer, step.offset.wrapping_add_signed(distance)), range.end - range.start)
+                .filter(|_| range.start == word(value, 0))
+        });
+        match target {
+            Some(ty) => Self { target: Target::One(ty), ..*self }.follow_from(walk, value, step.shown_as, length, site),
+            None => self.follow_from(walk, value, step.shown_as, length, site),
+        }
     }
 
     fn evidence(&self, walk: &mut Walk, value: &[u8]) -> Option<u32> {
         let address = word(value, self.offset) & self.mask;
-        let exact = self.expected(walk, value).and_then(|(_, _, _, size)| walk.block_of(address, size));
+        let expected = self.expected(walk, value);
+        let exact = expected.filter(|&(.., size)| walk.block_of(address, size).is_some());
         let is_dangling = address < 1 << 16 || address == u64::MAX;
+        if let Some((ty, None, header, size)) = exact.filter(|_| walk.foresight > 0) {
+            walk.foresight -= 1;
+            let steps = walk.plans.plan(ty).steps;
+            let further = walk
+                .program
+                .memory
+                .bytes(address + header, size - header)
+                .and_then(|target| walk.evidence(steps, target));
+            walk.foresight += 1;
+            return Some(further.map_or(0, |further| 1 + further));
+        }
+        if let Some((ty, None, 0, _)) = expected.filter(|_| walk.foresight > 0)
+            && let Some(evidence) = tail_evidence(walk, address, ty)
+        {
+            return Some(evidence);
+        }
         match self.kind {
             _ if exact.is_some() => Some(1),
             Kind::Unique | Kind::Counted if matches!(self.target, Target::One(ty) if walk.plans.plan(ty).language == Language::Rust) => {
@@ -216,6 +251,26 @@ impl Holder for Pointer {
             _ => (is_dangling || !walk.program.memory.from(address).is_empty()).then_some(0),
         }
     }
+}
+
+/// For a block that is a `ty` and then whole elements of its open array, the first of which make sense.
+fn tail_evidence(walk: &mut Walk, address: Address, ty: Ty) -> Option<u32> {
+    let (plan, blocks) = (walk.plans.plan(ty), walk.program.blocks);
+    let ((offset, element, _), range) = (plan.tail?, blocks.range(blocks.find(address)?));
+    let (element, room) = (walk.plans.plan(element), (range.end - range.start).checked_sub(offset)?);
+    let is_whole = range.start == address
+        && room >= element.size
+        && blocks.fits(room + offset, room - room.checked_rem(element.size)? + offset);
+    let elements =
+        walk.program.memory.bytes(address + offset, room).filter(|_| is_whole)?.chunks_exact(element.size as usize);
+    // Any block can pass for bytes, so those count only inside something else that fits.
+    if element.steps.is_empty() {
+        return (walk.foresight == 1).then_some(1);
+    }
+    walk.foresight -= 1;
+    let further: Option<u32> = elements.take(2).map(|value| walk.evidence(element.steps, value)).sum();
+    walk.foresight += 1;
+    Some(1 + further?)
 }
 
 impl Pointer {
@@ -285,6 +340,11 @@ impl Pointer {
             Kind::Unique | Kind::Counted => Claim::Owner(owners),
         };
         walk.refer(site, block, claim, false);
+        let is_erased = expected.is_none_or(|(_, count, _, size)| size == 0 && count.is_none());
+        if is_erased && self.kind == Kind::Plain(Strength::Raw) && address == range.start && site.trust != Trust::Spare
+        {
+            walk.erased.waiting.push(block);
+        }
         let Some((ty, count, header, _)) = expected else { return true };
         if !is_exact {
             if count.is_none() && header == 0 {

@@ -1,0 +1,80 @@
+//! An image of each released version still reads, whole.
+
+use heapstats_format::*;
+
+type Contents = (Vec<(Object, Vec<Edge>)>, Catalog);
+
+const VERSION_1: &[u8] = include_bytes!("../../fixtures/golden/version-1.heap");
+
+/// What is in it: a little of everything that the version can hold.
+fn contents() -> Contents {
+    let edge = |target, label| Edge { target: ObjectId(target), label: LabelId(label) };
+    let object = |id, size, type_id, fill| Object { id, size, type_id: TypeId(type_id), fill };
+    let objects = vec![
+        (object(0x7000, 96, 1, Some(Fill { length: 2, capacity: 4 })), vec![edge(2, 0), edge(1, 6)]),
+        (object(0x7100, 5 << 30, 2, None), vec![edge(0, 5)]),
+        (object(0x10, 48, 0, None), vec![]),
+        (object(u64::MAX, 7, 0, None), vec![edge(3, 3)]),
+    ];
+    let mut labels = Vec::from(Strength::ALL.map(|strength| Label::new(format!(".{strength:?}"), strength)));
+    labels.push(Label { internal: true, ..Label::new("", Strength::Owning) });
+    let [name, kind, type_name, location] = ["app::CACHE", "static", "Vec<Größe>", "app.rs:7"].map(String::from);
+    let catalog = Catalog {
+        info: Info {
+            source: "tracker".into(),
+            program: "app".into(),
+            pid: 4211,
+            time_ms: 1_798_000_000_000,
+            notes: vec!["A note.".into()],
+            figures: vec![(figure::RESIDENT.into(), 6 << 30)],
+        },
+        types: vec![Type::default(), Type::named("Vec<Größe>"), Type { name: "Object".into(), generic: true }],
+        labels,
+        roots: vec![Root { name, kind, type_name, location, edges: vec![edge(0, 0)] }],
+        code: vec![CodeRegion {
+            name: "fib".into(),
+            start: 0x9000,
+            size: 64,
+            lines: vec![Line { offset: 4, file: "fib.lisp".into(), line: 2 }],
+        }],
+        threads: vec![ThreadCounters {
+            name: "thread main".into(),
+            allocated: 7 << 30,
+            allocations: 9,
+            freed: 2 << 30,
+        }],
+    };
+    (objects, catalog)
+}
+
+fn read(bytes: &[u8]) -> Result<Contents, Error> {
+    let (image, mut chunk, mut objects) = (Image::parse(bytes)?, Chunk::default(), Vec::new());
+    for encoded in &image.chunks {
+        encoded.decode(&mut chunk)?;
+        let mut edges = chunk
+            .targets
+            .iter()
+            .zip(&chunk.labels)
+            .map(|(&target, &label)| Edge { target: ObjectId(target), label: LabelId(label) });
+        for (index, &id) in chunk.ids.iter().enumerate() {
+            let fill = chunk.fills.iter().find(|fill| fill.0 as usize == index).map(|fill| fill.1);
+            let object = Object { id, size: chunk.sizes[index], type_id: TypeId(chunk.types[index]), fill };
+            objects.push((object, edges.by_ref().take(chunk.degrees[index] as usize).collect()));
+        }
+    }
+    Ok((objects, image.catalog))
+}
+
+#[test]
+fn version_1_reads() {
+    assert_eq!(read(VERSION_1).unwrap(), contents());
+}
+
+#[test]
+fn every_truncation_and_flipped_bit_is_detected() {
+    for bit in 0..8 * VERSION_1.len() {
+        let mut flipped = VERSION_1.to_vec();
+        flipped[bit / 8] ^= 1 << (bit % 8);
+        assert!(read(&flipped).is_err() && read(&VERSION_1[..bit / 8]).is_err(), "bit {bit}");
+    }
+}
