@@ -33,7 +33,8 @@ macro_rules! hot {
 hot!(MALLOC, real_malloc = malloc(size: usize) -> *mut u8, null_mut());
 hot!(CALLOC, real_calloc = calloc(count: usize, size: usize) -> *mut u8, null_mut());
 hot!(REALLOC, real_realloc = realloc(block: *mut u8, size: usize) -> *mut u8, null_mut());
-hot!(FREE, real_free = free(block: *mut u8) -> (), ());
+type Nothing = ();
+hot!(FREE, real_free = free(block: *mut u8) -> Nothing, Nothing::default());
 
 /// Looks the hot functions up while there is still only one thread.
 pub fn start() {

@@ -20,13 +20,16 @@ impl Next {
     #[inline(always)]
     pub fn address(&self) -> usize {
         match self.address.load(Relaxed) {
-            0 => self.look_up(libc::RTLD_NEXT),
+            // SAFETY: that is a handle.
+0 => unsafe { self.look_up(libc::RTLD_NEXT) },
             known => known,
         }
     }
 
+    /// # Safety
+    /// `scope` is a handle that `dlsym` takes.
     #[cold]
-    pub fn look_up(&self, scope: *mut c_void) -> usize {
+    pub unsafe fn look_up(&self, scope: *mut c_void) -> usize {
         // SAFETY: the name ends in NUL. A failure must not be left for the program's next `dlerror` to find.
         let address = unsafe {
             let address = libc::dlsym(scope, self.name.as_ptr());

@@ -18,6 +18,9 @@ pub struct Member {
     pub type_die: Die,
 }
 
+/// With the value of the tag that selects it, unless it is the default.
+type Variant = (Option<u64>, Member);
+
 impl Entry {
     pub fn is_record(&self) -> bool {
         [DW_TAG_structure_type, DW_TAG_class_type, DW_TAG_union_type].contains(&self.tag)
@@ -96,7 +99,7 @@ impl DebugInfo {
     }
 
     /// The members of a Rust enum's variants, each with the value that selects it; and the discriminant.
-    pub fn variants(&self, record: &Entry) -> Option<(Option<Member>, Vec<(Option<u64>, Member)>)> {
+    pub fn variants(&self, record: &Entry) -> Option<(Option<Member>, Vec<Variant>)> {
         let part = self.children(record.die, &[DW_TAG_variant_part]).pop()?;
         let tag = part.related.and_then(|tag| self.entry(tag));
         let tag = tag.and_then(|tag| Some(Member { name: "", offset: tag.offset?, type_die: tag.type_die? }));

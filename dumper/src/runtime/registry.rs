@@ -107,9 +107,10 @@ pub fn with<T>(work: impl FnOnce(&mut Registry) -> Result<T, Error>) -> Result<T
     }
     static PREPARED: Once = Once::new();
     threads::in_mode(Mode::Ours, || {
-        // SAFETY: the handlers only take and release our lock, which nobody holds while forking.
-        PREPARED
-            .call_once(|| _ = unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(after_fork)) });
+        PREPARED.call_once(|| {
+            // SAFETY: the handlers only take and release our lock, which nobody holds while forking.
+            unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(after_fork)) };
+        });
         work(&mut lock())
     })
 }

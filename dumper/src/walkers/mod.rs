@@ -21,6 +21,9 @@ struct Scene<'a> {
     tls: &'a tls::Slots,
 }
 
+/// Leaves out the memory that is taken. Also returns the position of the module that has the allocator.
+type Walker = fn(&Scene, &Ranges) -> Option<(usize, Found)>;
+
 /// What it finds.
 #[derive(Default)]
 struct Found {
@@ -80,7 +83,7 @@ pub fn find(
         glibc_territory = Some(Ranges::default());
     }
     // An allocator that is linked in never calls malloc.
-    let walkers: [(_, fn(&Scene, &Ranges) -> _); 2] = [("jemalloc", jemalloc::walk), ("mimalloc", mimalloc::walk)];
+    let walkers: [(_, Walker); 2] = [("jemalloc", jemalloc::walk), ("mimalloc", mimalloc::walk)];
     for (name, walk) in walkers {
         let is_interposed =
             tracker.is_some() && malloc_library.is_some_and(|index| modules.0[index].name.contains(name));

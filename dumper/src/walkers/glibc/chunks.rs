@@ -103,11 +103,11 @@ fn main_heaps(scene: &Scene, arena: &Arena, top: &Range<Address>, taken: &Ranges
     if arena.is_contiguous(scene) {
         // An overrun may have changed the size of the top chunk. Its mapping ends where it should.
         let Some(area) = areas.iter().find(|area| area.contains(&top.start)) else {
-            return vec![top.start + HEADER..top.start];
+            return Vec::from_iter(Some(top.start.saturating_add(HEADER)..top.start));
         };
         let end = if top.end <= area.end && top.end % 16 == 0 { top.end } else { area.end };
         let start = end.saturating_sub(arena.system_bytes(scene)).max(area.start).next_multiple_of(16);
-        let End::Fence(fence) = follow(scene, start, end, top.start, |_, _, _| {}) else { return vec![start..end] };
+        let End::Fence(fence) = follow(scene, start, end, top.start, |_, _, _| {}) else { return Vec::from_iter(Some(start..end)) };
         heaps.push(start..fence);
         search(fence..end, 16, &mut heaps);
     } else {
