@@ -15,6 +15,7 @@ fn random_heap(seed: u64, objects: u32) -> Heap {
         types: vec![Type::default(), Type { name: "Object".into(), generic: true }],
         labels: Strength::ALL.map(|strength| Label { name: ".x".into(), strength, internal: random.bool() }).into(),
         roots: vec![Root { name: "root".into(), edges: edges(&mut random), ..Root::default() }],
+        ..Catalog::default()
     };
     let object = |_| {
         let fill = random.bool().then(|| Fill { length: random.u64(..9), capacity: random.u64(9..) });

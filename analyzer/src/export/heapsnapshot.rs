@@ -31,7 +31,7 @@ pub fn write(out: &mut dyn Write, analysis: &Analysis) -> Result<()> {
     let names = ["", UNREACHABLE].into_iter().chain(analysis.types.rows.iter().map(|row| &*row.name));
     let mut strings: Vec<&str> = names.chain(catalog.roots.iter().map(|root| &*root.name)).collect();
     let (first_root, first_label) = (2 + analysis.types.rows.len(), strings.len());
-    let edge_name = |name| if name == "" { "(pointer)" } else { str::strip_prefix(name, '.').unwrap_or(name) };
+    let edge_name = |name| if str::is_empty(name) { "(pointer)" } else { str::strip_prefix(name, '.').unwrap_or(name) };
     strings.extend(catalog.labels.iter().map(|label| edge_name(&*label.name)));
 
     let meta = json!({

@@ -6,9 +6,11 @@ use heapstats_format::{Edge, Label, LabelId, ObjectId, Root, Strength, Type};
 /// Objects as (size, type, edges) and roots as edges; an edge is (target, strength).
 #[derive(Clone, Debug, Default)]
 pub struct Sample {
-    pub objects: Vec<(u64, u32, Vec<(Node, Strength)>)>,
-    pub roots: Vec<Vec<(Node, Strength)>>,
+    pub objects: Vec<(u64, u32, Edges)>,
+    pub roots: Vec<Edges>,
 }
+
+type Edges = Vec<(Node, Strength)>;
 
 pub const TYPES: usize = 4;
 

@@ -54,8 +54,7 @@ fn tree_rows(why: &Why, top: Option<usize>) -> Vec<[String; 3]> {
         top.is_some() || weight.count * THIN >= whole.count || weight.bytes >= (whole.bytes / THIN).max(1)
     };
     // A hop, or else the sum of the thin ones; what its line starts with; and what the lines below it start with.
-    let mut pending: Vec<(Result<usize, (usize, Weight)>, String, String)> =
-        vec![(Ok(0), String::new(), String::new())];
+    let mut pending = vec![(Ok::<usize, (usize, Weight)>(0), String::new(), String::new())];
     while let Some((entry, lead, indent)) = pending.pop() {
         let id = match entry {
             Ok(id) => id,

@@ -21,7 +21,7 @@ impl Next {
     pub fn address(&self) -> usize {
         match self.address.load(Relaxed) {
             // SAFETY: that is a handle.
-0 => unsafe { self.look_up(libc::RTLD_NEXT) },
+            0 => unsafe { self.look_up(libc::RTLD_NEXT) },
             known => known,
         }
     }

@@ -110,7 +110,7 @@ fn mapped_chunk(memory: &Memory, block: Address) -> Option<u64> {
 /// A `heap_info` starts it: the arena, the previous heap, and the size in use.
 pub fn is_thread_arena(memory: &Memory, mapping: &Mapping) -> bool {
     let word = |index: u64| memory.word(mapping.start + 8 * index).unwrap_or(0);
-    mapping.start % ARENA_SPAN == 0
+    mapping.start.is_multiple_of(ARENA_SPAN)
         && (1..256).contains(&(word(0) % ARENA_SPAN))
         && word(1) % ARENA_SPAN == 0
         && (1..=ARENA_SPAN).contains(&word(2))

@@ -25,7 +25,7 @@ pub fn add_all(program: &Program, regions: &Regions, claimed: Ranges, names: &mu
     for stack in &program.stacks {
         for (index, module) in program.modules.0.iter().enumerate() {
             if let Some(start) =
-                program.tls.block(program.memory, &program.modules, index, stack.registers.thread_pointer)
+                program.tls.block(program.memory, program.modules, index, stack.registers.thread_pointer)
             {
                 let range = start..start.saturating_add(module.tls.map_or(0, |(size, _)| size));
                 tls_blocks.extend(

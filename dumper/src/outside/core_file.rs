@@ -30,7 +30,7 @@ struct Notes {
 
 /// `time_ms` is when the file was written.
 pub fn capture<'a>(core: &'a [u8], time_ms: u64, given: &Files) -> Result<Captured<'a>, Error> {
-    let segments = segments(core).map_err(|problem| Error::failed(problem))?;
+    let segments = segments(core).map_err(Error::failed)?;
     let notes = Notes::read(core, segments)
         .ok_or(Error::failed("the core file's notes are corrupt or missing; take another"))?;
     let (mut mappings, mut regions) = layout(core, segments, &notes);

@@ -110,7 +110,7 @@ impl Blocks {
                 let near = line.before as usize..self.list.len().min(line.before as usize + LINE as usize);
                 id = (line.before + self.list[near].partition_point(|block| block.0 <= address) as BlockId)
                     .checked_sub(1)?;
-            } else if address % GRANULE == 0 && earlier >> 63 != 0 {
+            } else if address.is_multiple_of(GRANULE) && earlier >> 63 != 0 {
                 return Some(id);
             }
         }
@@ -123,7 +123,7 @@ impl Blocks {
     pub fn sizes_that_fit(&self, size: u64) -> RangeInclusive<u64> {
         let slack = match self.rounding {
             Rounding::Exact => 0,
-            Rounding::Chunks if size % 16 == 0 || size >= 128 << 10 => 4096 + 16,
+            Rounding::Chunks if size.is_multiple_of(16) || size >= 128 << 10 => 4096 + 16,
             Rounding::Chunks => 31,
             Rounding::Classes if size % 16 == 8 && size > 64 => 31,
             Rounding::Classes => (size / if size > 8 << 10 { 3 } else { 4 }).max(23),

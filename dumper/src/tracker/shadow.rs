@@ -38,7 +38,7 @@ static UNALIGNED: [AtomicPtr<Top>; GRANULE] = [const { AtomicPtr::new(null_mut()
 /// The entry of an aligned address whose leaf exists. Null has none, since no leaf is made for it.
 #[inline(always)]
 fn quick_entry(address: usize) -> Option<*mut u8> {
-    if address & (usize::MAX << ADDRESS_BITS | GRANULE - 1) != 0 {
+    if address & ((usize::MAX << ADDRESS_BITS) | (GRANULE - 1)) != 0 {
         return None;
     }
     let leaf = ALIGNED[address >> LEAF_BITS].load(Acquire);

@@ -84,7 +84,7 @@ fn walk_one(scene: &Scene, module: usize, leaves: Vec<Address>) -> Option<Found>
     extents
         .retain(|extent| is_active(extent, shift) && (shift < 20 || scene.word(extent.record) >> (shift - 3) & 1 == 0));
     extents.retain(|extent| scene.memory.word(extent.start).is_some());
-    let fills = |extent: &Extent, quantum| extent.size % class_size(extent.class, quantum) == 0;
+    let fills = |extent: &Extent, quantum| extent.size.is_multiple_of(class_size(extent.class, quantum));
     let quantum = [8, 16]
         .into_iter()
         .max_by_key(|&quantum| extents.iter().filter(|extent| extent.is_slab && fills(extent, quantum)).count())?;
@@ -95,7 +95,8 @@ fn walk_one(scene: &Scene, module: usize, leaves: Vec<Address>) -> Option<Found>
         size => size >= PAGE && (size / 2..=size.saturating_mul(2)).contains(&extent.size),
     });
     let is_padded = |extent: &Extent| {
-        !extent.is_slab && (extent.start % PAGE != 0 || extent.size == class_size(extent.class, quantum) + PAGE)
+        !extent.is_slab
+            && (!extent.start.is_multiple_of(PAGE) || extent.size == class_size(extent.class, quantum) + PAGE)
     };
     let padding = if extents.iter().any(is_padded) { PAGE } else { 0 };
     let mut doubtful = Vec::new();

@@ -98,7 +98,7 @@ impl Layout {
         if used == 0
             || used > capacity
             || capacity > reserved
-            || block_size % 8 != 0
+            || !block_size.is_multiple_of(8)
             || !(8..1 << 46).contains(&block_size)
         {
             return None;

@@ -28,7 +28,7 @@ pub fn scan_statics(walk: &mut Walk, claimed: &mut Ranges) {
         seen.clear();
         for (position, module) in program.modules.0.iter().enumerate() {
             let Some(start) =
-                program.tls.block(program.memory, &program.modules, position, stack.registers.thread_pointer)
+                program.tls.block(program.memory, program.modules, position, stack.registers.thread_pointer)
             else {
                 continue;
             };

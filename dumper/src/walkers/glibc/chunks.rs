@@ -28,7 +28,8 @@ fn follow(
     while chunk != top {
         let header = scene.word(chunk + 8);
         let size = header & !FLAGS;
-        let next = (size % 16 == 0 && size > 0 && header & IS_MAPPED == 0).then(|| chunk.checked_add(size)).flatten();
+        let next =
+            (size.is_multiple_of(16) && size > 0 && header & IS_MAPPED == 0).then(|| chunk.checked_add(size)).flatten();
         let Some((next, after)) =
             next.filter(|&next| next < limit).and_then(|next| Some((next, scene.memory.word(next + 8)?)))
         else {
@@ -105,9 +106,11 @@ fn main_heaps(scene: &Scene, arena: &Arena, top: &Range<Address>, taken: &Ranges
         let Some(area) = areas.iter().find(|area| area.contains(&top.start)) else {
             return Vec::from_iter(Some(top.start.saturating_add(HEADER)..top.start));
         };
-        let end = if top.end <= area.end && top.end % 16 == 0 { top.end } else { area.end };
+        let end = if top.end <= area.end && top.end.is_multiple_of(16) { top.end } else { area.end };
         let start = end.saturating_sub(arena.system_bytes(scene)).max(area.start).next_multiple_of(16);
-        let End::Fence(fence) = follow(scene, start, end, top.start, |_, _, _| {}) else { return Vec::from_iter(Some(start..end)) };
+        let End::Fence(fence) = follow(scene, start, end, top.start, |_, _, _| {}) else {
+            return Vec::from_iter(Some(start..end));
+        };
         heaps.push(start..fence);
         search(fence..end, 16, &mut heaps);
     } else {
