@@ -1,11 +1,10 @@
-//! Nodes that are known to all lead to each other.
+//! Nodes that exactly the same roots lead to.
 //!
 //! A tangled heap has one giant strongly connected component, and searching it for its components would take as long
-//! as finding the dominators. But that search has already passed along a long cycle in it, which a few sweeps grow.
+//! as finding the dominators. But that search has already passed along a long cycle in it, and has numbered much of what
+//! the cycle leads to. The roots that reach the cycle reach all of that, and the others are soon traced.
 
-use crate::graph::{Bits, Graph};
-
-const SWEEPS: usize = 3;
+use crate::graph::{Bits, Graph, Node};
 
 /// The longest cycle that the depth-first search saw, in its numbers.
 pub struct Cycle {
@@ -25,18 +24,45 @@ impl Cycle {
         Self { members, reached: first..end }
     }
 
-    /// By node.
-    pub fn grow(&self, graph: &Graph, number_of: &[u32]) -> Bits {
-        if self.reached.len() < graph.node_count() / 8 {
-            return Bits::new(graph.node_count());
+    /// By node. It may be empty.
+    pub fn knot(&self, graph: &Graph, number_of: &[u32]) -> Bits {
+        let count = graph.node_count();
+        match (self.reached.len() >= count / 8).then(|| self.reached_by_other_roots(graph, number_of)).flatten() {
+            Some(apart) => {
+                Bits::from_fn(count, |node| self.reached.contains(&number_of[node as usize]) && !apart.contains(node))
+            }
+            None => Bits::new(count),
         }
-        let mut knot = Bits::from_fn(graph.node_count(), |node| self.members.contains(number_of[node as usize]));
-        for _ in 0..SWEEPS {
-            let joins = |node| {
-                self.reached.contains(&number_of[node as usize]) && graph.held_by(node).any(|next| knot.contains(next))
-            };
-            knot = Bits::from_fn(graph.node_count(), |node| knot.contains(node) || joins(node));
+    }
+
+    /// All that the roots lead to which do not lead to the cycle. Nothing if that is too much work to find out.
+    fn reached_by_other_roots(&self, graph: &Graph, number_of: &[u32]) -> Option<Bits> {
+        let (mut seen, mut leads, mut wasted) = (Bits::new(graph.node_count()), Bits::new(graph.node_count()), 0);
+        // Each node, and the position of the one before it.
+        let mut queue: Vec<(Node, u32)> = Vec::new();
+        for root in graph.roots() {
+            queue.clear();
+            queue.push((root, 0));
+            seen.insert(root);
+            let is_goal = |node: Node| leads.contains(node) || self.members.contains(number_of[node as usize]);
+            let mut next = 0;
+            while let Some(&(node, _)) = queue.get(next).filter(|&&(node, _)| !is_goal(node)) {
+                queue.extend(
+                    graph.held_by(node).filter(|&target| seen.insert(target)).map(|target| (target, next as u32)),
+                );
+                next += 1;
+            }
+            if next < queue.len() {
+                let path =
+                    std::iter::successors(Some(next), |&position| (position > 0).then(|| queue[position].1 as usize));
+                path.for_each(|position| _ = leads.insert(queue[position].0));
+                queue.iter().for_each(|&(node, _)| seen.remove(node));
+                wasted += queue.len();
+            }
+            if wasted > graph.node_count() + 1000 {
+                return None;
+            }
         }
-        knot
+        Some(seen)
     }
 }

@@ -47,7 +47,7 @@ impl Analysis {
         let leaks = leaks.unwrap_or_else(|| holding::resolve_unreached(&mut graph, &search.seen));
         let (dominators, cycle) = dominators::compute(&graph, search, &leaks);
         progress.stage("tree");
-        let knot = cycle.grow(&graph, &dominators.number_of);
+        let knot = cycle.knot(&graph, &dominators.number_of);
         let mut tree = Tree::new(dominators);
         progress.stage("labels");
         let steps = Steps::new(&graph, &tree, &leaks);

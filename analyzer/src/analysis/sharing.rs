@@ -6,7 +6,7 @@
 
 use super::dominators::TOP;
 use super::tree::{Place, Tree};
-use crate::graph::{Bits, Graph, batches, raw};
+use crate::graph::{Bits, Graph, Node, batches, raw};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
@@ -65,15 +65,21 @@ impl Quotient {
                 vertex_of[tree.node[head as usize] as usize] = vertex;
             }
         }
-        let exits = |node| {
-            let tied = knot.contains(node);
+        // The edges within vertex 0 are most of all edges, and say nothing.
+        let mut tied_places = Bits::new(tree.len());
+        for (&head, _) in self.heads.iter().zip(&self.vertex_of_head).filter(|(_, vertex)| **vertex == 0) {
+            (head..tree.end[head as usize]).for_each(|place| _ = tied_places.insert(place));
+        }
+        let exits = |node: Node, is_tied: bool| {
             graph
                 .held_by(node)
-                .filter(move |&target| !(tied && knot.contains(target)))
+                .filter(move |&target| !(is_tied && knot.contains(target)))
                 .filter(|&target| is_head.contains(target))
         };
         // In the order of the nodes, which is the fast one.
-        let has_exits = Bits::from_fn(graph.node_count(), |node| exits(node).next().is_some());
+        let has_exits = Bits::from_fn(graph.node_count(), |node| {
+            exits(node, tied_places.contains(tree.place_of[node as usize])).next().is_some()
+        });
         // Runs of edges from one vertex, as that vertex and the run's length; and their targets.
         let edges_from = |places: std::ops::Range<Place>| {
             let sources: Vec<Place> =
@@ -88,7 +94,7 @@ impl Quotient {
                 head += self.heads[head + 1..].iter().take_while(|&&next| next <= place).count();
                 let (vertex, own) = (self.vertex_of_head[head], tree.node[self.heads[head] as usize]);
                 let mut length = runs.pop_if(|run| run.0 == vertex).map_or(0, |run| run.1);
-                for target in exits(tree.node[place as usize]).filter(|&target| target != own) {
+                for target in exits(tree.node[place as usize], vertex == 0).filter(|&target| target != own) {
                     if !targets[targets.len() - length.min(8)..].contains(&target) {
                         targets.push(target);
                         length += 1;

@@ -23,6 +23,11 @@ impl Bits {
         self.0[index as usize / 64] >> (index % 64) & 1 != 0
     }
 
+    #[inline]
+    pub fn remove(&mut self, index: u32) {
+        self.0[index as usize / 64] &= !(1 << (index % 64));
+    }
+
     /// Returns whether `index` is new.
     #[inline]
     pub fn insert(&mut self, index: u32) -> bool {
