@@ -64,7 +64,7 @@ impl Search {
         self.stack.push((start, parent));
         let mut tidy_at = graph.node_count() / 2 + 1024;
         while let Some((node, parent)) = self.stack.pop() {
-            if let Some([further, .., nearer]) = self.stack.last_chunk::<8>().map(|ahead| ahead.map(|(node, _)| node)) {
+            if let Some(&[(further, _), .., (nearer, _)]) = self.stack.last_chunk::<8>() {
                 graph.prefetch_offset(further);
                 if !self.seen.contains(nearer) {
                     graph.prefetch_edges(nearer);

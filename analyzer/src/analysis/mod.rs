@@ -45,10 +45,10 @@ impl Analysis {
         progress.stage("dominators");
         let search = dominators::Search::from_roots(&graph);
         let leaks = leaks.unwrap_or_else(|| holding::resolve_unreached(&mut graph, &search.seen));
-        let (dominators, cycle) = dominators::compute(&graph, search, &leaks);
+        let (dominators::Dominators { number_of, dominator }, cycle) = dominators::compute(&graph, search, &leaks);
         progress.stage("tree");
-        let knot = cycle.knot(&graph, &dominators.number_of);
-        let mut tree = Tree::new(dominators);
+        let (shape, knot) = rayon::join(|| tree::Shape::new(dominator), || cycle.knot(&graph, &number_of));
+        let mut tree = Tree::new(shape, number_of);
         progress.stage("labels");
         let steps = Steps::new(&graph, &tree, &leaks);
         progress.stage("sharing");

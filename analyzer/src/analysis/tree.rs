@@ -1,6 +1,6 @@
 //! The dominator tree, laid out in preorder: a subtree is a range, and every report is a linear sweep.
 
-use super::dominators::{Dominators, TOP};
+use super::dominators::TOP;
 use crate::graph::{Graph, Node, batches, raw};
 use rayon::prelude::*;
 use std::sync::atomic::Ordering::Relaxed;
@@ -20,8 +20,18 @@ pub struct Tree {
     bytes_before: Vec<u64>,
 }
 
-impl Tree {
-    pub fn new(Dominators { number_of: mut place_of, dominator }: Dominators) -> Self {
+/// The tree before it knows its nodes.
+pub struct Shape {
+    place_of_number: Vec<Place>,
+    parent: Vec<Place>,
+    end: Vec<Place>,
+    /// As long as the others, to be used again.
+    spare: Vec<u32>,
+}
+
+impl Shape {
+    /// `dominator` is by number.
+    pub fn new(dominator: Vec<u32>) -> Self {
         let count = dominator.len();
         let mut next_child: Vec<u32> = raw::zeroed(count);
         for number in (1..count).rev() {
@@ -40,8 +50,14 @@ impl Tree {
             (parent[place as usize], end[place as usize]) = (place_of_number[above], after);
             place_of_number[number] = place;
         }
+        Self { place_of_number, parent, end, spare: next_child }
+    }
+}
+
+impl Tree {
+    pub fn new(Shape { place_of_number, parent, end, spare: mut node }: Shape, number_of: Vec<u32>) -> Self {
+        let mut place_of = number_of;
         place_of.par_iter_mut().with_min_len(1 << 16).for_each(|slot| *slot = place_of_number[*slot as usize]);
-        let mut node = next_child;
         node[0] = Node::MAX;
         let slots = raw::atomic_u32(&mut node);
         let nodes = batches(place_of.len()).into_par_iter().flatten_iter();

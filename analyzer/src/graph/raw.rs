@@ -25,11 +25,13 @@ pub fn with_capacity<T: bytemuck::Zeroable>(capacity: usize) -> Vec<T> {
 }
 
 /// Makes freed arrays go back to the system at once, which glibc stops doing once it has seen a few.
+/// The buffers of tasks are smaller, and are used again.
 pub fn return_freed_memory_eagerly() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: sets a tunable of malloc; touches no memory of ours.
     unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
     }
 }
 
