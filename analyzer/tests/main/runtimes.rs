@@ -69,7 +69,7 @@ fn assert_perf_sees_it(folder: &Folder) {
         )
     };
     let hottest = |report: String| report.lines().find(|line| line.contains('%')).unwrap_or_default().to_owned();
-    perf("record -q -e cpu-clock:u -k mono -o plain ./program");
+    perf("record -q --no-inherit -e cpu-clock:u -k mono -o plain ./program");
     assert!(hottest(perf("report -q -i plain --sort symbol")).contains("spin (lambda)"));
     perf("inject --jit -i plain -o injected");
     let line = hottest(perf("report -q -i injected --sort srcline"));

@@ -179,13 +179,19 @@ fn the_target_outlives_heapstats() {
         while !is_traced() && dumper.child.try_wait().unwrap().is_none() {}
         std::thread::sleep(std::time::Duration::from_millis(3 * delay));
     }
-    let debugger = folder.spawn(&mut folder.command("gdb", &["-q", "-p", &pid]));
-    wait_until("the debugger", is_traced);
-    folder.refuses(&["dump", &pid], "another tracer");
-    debugger.signal(libc::SIGTERM);
-    wait_until("the debugger's end", || !is_traced());
-    folder.refuses(&["dump", "999999999"], "no such process");
     program.finish();
+}
+
+#[test]
+fn a_refusal_names_its_cause() {
+    let folder = Folder::new();
+    let program = folder.spawn(&mut folder.command("sleep", &["100"]));
+    let pid = program.child.id().to_string();
+    // SAFETY: takes no pointers. This thread lets go when it ends.
+    assert_eq!(unsafe { libc::ptrace(libc::PTRACE_SEIZE, program.child.id(), 0usize, 0usize) }, 0);
+    folder.refuses(&["dump", &pid], "another tracer");
+    folder.refuses(&["dump", "999999999"], "no such process");
+    folder.refuses(&["dump", &pid, "-o", "absent/heap"], "cannot write in absent");
 }
 
 #[test]

@@ -59,6 +59,19 @@ struct Program<'a> {
 }
 
 impl Program<'_> {
+    /// A packed struct may have a pointer at any offset. That is so rare, and most bytes are in buffers, that only small
+    /// blocks are searched, and only for the start of another.
+    #[inline]
+    fn guess_packed(&self, range: Range<Address>) -> impl Iterator<Item = BlockId> {
+        const LARGEST: u64 = 256;
+        let bytes = Some(range.end - range.start)
+            .filter(|&size| size <= LARGEST)
+            .and_then(|size| self.memory.bytes(range.start, size));
+        let words = bytes.unwrap_or_default().windows(8).enumerate().filter(|(offset, _)| offset % 8 != 0);
+        let words = words.filter_map(|(_, bytes)| Some(u64::from_le_bytes(*bytes.first_chunk()?)));
+        words.filter_map(|word| self.blocks.find(word).filter(|&block| self.blocks.range(block).start == word))
+    }
+
     /// Visits each word of `range` that points into a block, with its address.
     #[inline]
     fn guess(&self, range: Range<Address>, mut visit: impl FnMut(Address, u64, BlockId)) {
@@ -119,7 +132,10 @@ pub fn write_image(subject: &Subject, typed: bool, out: impl Write) -> io::Resul
                 edges.extend(declared::code_edges(&program, block, guessed))
             }
             Some(found) => edges.extend(found),
-            None => program.guess(range.clone(), |_, _, target| edges.push(edge(target, guessed))),
+            None => {
+                program.guess(range.clone(), |_, _, target| edges.push(edge(target, guessed)));
+                edges.extend(program.guess_packed(range.clone()).map(|target| edge(target, guessed)));
+            }
         }
         edges.retain(|edge| edge.target.0 != block);
         edges.sort_unstable_by_key(|edge| {

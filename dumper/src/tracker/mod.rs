@@ -81,9 +81,10 @@ pub fn forget(block: *mut u8) -> *mut u8 {
         shadow::forget(block).inspect(|&size| announce(Event::Freed { address: block as usize, size }));
         block
     }
-    match threads::counting() {
-        Some(slot) if !hooks::is_set() => slot.count_free(shadow::forget(block).unwrap_or(0)),
-        _ => return slowly(block),
+    match threads::counting().filter(|_| !hooks::is_set()).and_then(|slot| Some((slot, shadow::forget_quickly(block)?)))
+    {
+        Some((slot, size)) => slot.count_free(size),
+        None => return slowly(block),
     }
     block
 }

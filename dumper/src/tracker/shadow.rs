@@ -107,20 +107,28 @@ pub fn record(block: *mut u8, size: usize) -> *mut u8 {
 }
 
 /// Forgets a block that is about to be freed, and returns its size if it was known.
-#[inline(always)]
+#[inline]
 pub fn forget(block: *mut u8) -> Option<usize> {
-    #[cold]
-    #[inline(never)]
-    fn slowly(block: *mut u8) -> Option<*mut u8> {
-        entry(block as usize, false)
-    }
-    let entry = quick_entry(block as usize).or_else(|| slowly(block))?;
+    clear(quick_entry(block as usize).or_else(|| entry(block as usize, false))?)
+}
+
+/// Like `forget`, but it calls nothing, and so may give up. An unknown block has 0 bytes.
+#[inline(always)]
+pub fn forget_quickly(block: *mut u8) -> Option<usize> {
+    quick_entry(block as usize).map(|entry| clear(entry).unwrap_or(0))
+}
+
+#[inline(always)]
+fn clear(entry: *mut u8) -> Option<usize> {
     // SAFETY: as in `write`.
     unsafe {
-        match entry.replace(0) {
+        // Read first: a wide load would have to wait for the narrow store.
+        let size = match entry.read() {
             LARGE => Some(large_size(entry.cast::<[u8; 8]>().read()) as usize),
             small => small.checked_sub(START).map(usize::from),
-        }
+        };
+        entry.write(0);
+        size
     }
 }
 

@@ -51,7 +51,9 @@ impl Slot {
     pub fn count_allocation(&self, size: usize) {
         add(&self.totals[1], 1);
         let net = add(&self.totals[0], size as u64).wrapping_sub(self.totals[2].load(Relaxed)) as i64;
-        self.peak.store(net.max(self.peak.load(Relaxed) as i64) as u64, Relaxed);
+        if net > self.peak.load(Relaxed) as i64 {
+            self.peak.store(net as u64, Relaxed);
+        }
     }
 
     #[inline(always)]
