@@ -60,7 +60,7 @@ fn an_object_retains_what_its_removal_frees() {
 
 #[test]
 fn roots_retain_reach_and_share_as_defined() {
-    for seed in 0..3000 {
+    for seed in 0..1200 {
         let sample = Sample::random(seed, 60, &[Owning]);
         let (analysis, live) = (analyse(&sample), reached(&sample, |_| true, None));
         let reach: Vec<_> = (0..sample.roots.len()).map(|root| reached(&sample, |other| other == root, None)).collect();

@@ -156,15 +156,23 @@ fn a_core_is_typed_where_its_debug_info_is() {
     assert!(program.child.try_wait().unwrap().is_none());
 }
 
-#[test]
-fn run_walks_an_allocator_that_is_linked_in() {
+fn assert_run_walks(allocator: &str) {
     let folder = Folder::new();
-    for allocator in ["jemalloc", "mimalloc"] {
-        let mut program = folder.start(&[&folder.build_package("linked_in", allocator)]);
-        for dump in [program.dump(), program.dump_from_outside()] {
-            assert_eq!(program.check(&dump)["source"], format!("tracker+{allocator}"));
-        }
+    let mut program = folder.start(&[&folder.build_package("linked_in", allocator)]);
+    for dump in [program.dump(), program.dump_from_outside()] {
+        assert_eq!(program.check(&dump)["source"], format!("tracker+{allocator}"));
     }
+}
+
+#[test]
+fn run_walks_a_mimalloc_that_is_linked_in() {
+    assert_run_walks("mimalloc");
+}
+
+#[test]
+#[ignore = "takes minutes to build; scripts/test-other-allocators runs it"]
+fn run_walks_a_jemalloc_that_is_linked_in() {
+    assert_run_walks("jemalloc");
 }
 
 #[test]
