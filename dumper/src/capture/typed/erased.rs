@@ -5,14 +5,12 @@
 //! the right size.
 
 use super::holders;
-use super::paths::Path;
 use super::plan::Ty;
-use super::walk::{Claim, Fit, Form, Site, Source, Trust, Walk};
+use super::walk::{Fit, Form, Walk};
 use crate::debuginfo::display::find_outside_brackets;
 use crate::debuginfo::{Die, Entry, Language, name_key};
 use crate::process::{Address, BlockId, Memory};
 use gimli::constants::DW_TAG_formal_parameter;
-use heapstats_format::Strength;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Fewer pointers that fit may be chance.
@@ -112,12 +110,6 @@ impl Walk<'_> {
                     self.name(block, ty, Form::Generic, Fit::Likely);
                 }
                 holders::scan_inferred(self, block, ty);
-                // The type may be a look-alike, whose packed fields are elsewhere.
-                let (program, site) =
-                    (self.program, Site { source: Source::Block(block), path: Path::EMPTY, trust: Trust::Doubtful });
-                program
-                    .guess_packed(range)
-                    .for_each(|target| self.refer(site, target, Claim::Pointer(Strength::Guessed), false));
                 self.run();
             }
         }
