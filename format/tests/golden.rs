@@ -1,13 +1,14 @@
 //! An image of each released version still reads, whole.
 
-use heapstats_format::*;
+mod support;
 
-type Contents = (Vec<(Object, Vec<Edge>)>, Catalog);
+use heapstats_format::*;
+use support::{Heap, read};
 
 const VERSION_1: &[u8] = include_bytes!("../../fixtures/golden/version-1.heap");
 
 /// What is in it: a little of everything that the version can hold.
-fn contents() -> Contents {
+fn contents() -> Heap {
     let edge = |target, label| Edge { target: ObjectId(target), label: LabelId(label) };
     let object = |id, size, type_id, fill| Object { id, size, type_id: TypeId(type_id), fill };
     let objects = vec![
@@ -44,25 +45,7 @@ fn contents() -> Contents {
             freed: 2 << 30,
         }],
     };
-    (objects, catalog)
-}
-
-fn read(bytes: &[u8]) -> Result<Contents, Error> {
-    let (image, mut chunk, mut objects) = (Image::parse(bytes)?, Chunk::default(), Vec::new());
-    for encoded in &image.chunks {
-        encoded.decode(&mut chunk)?;
-        let mut edges = chunk
-            .targets
-            .iter()
-            .zip(&chunk.labels)
-            .map(|(&target, &label)| Edge { target: ObjectId(target), label: LabelId(label) });
-        for (index, &id) in chunk.ids.iter().enumerate() {
-            let fill = chunk.fills.iter().find(|fill| fill.0 as usize == index).map(|fill| fill.1);
-            let object = Object { id, size: chunk.sizes[index], type_id: TypeId(chunk.types[index]), fill };
-            objects.push((object, edges.by_ref().take(chunk.degrees[index] as usize).collect()));
-        }
-    }
-    Ok((objects, image.catalog))
+    (catalog, objects)
 }
 
 #[test]

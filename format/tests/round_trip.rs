@@ -1,8 +1,9 @@
 //! What is written is read back, and no damage goes unnoticed.
 
-use heapstats_format::*;
+mod support;
 
-type Heap = (Catalog, Vec<(Object, Vec<Edge>)>);
+use heapstats_format::*;
+use support::{Heap, read};
 
 fn random_heap(seed: u64, objects: u32) -> Heap {
     let mut random = fastrand::Rng::with_seed(seed);
@@ -29,29 +30,6 @@ fn write((catalog, objects): &Heap) -> Vec<u8> {
     let mut writer = Writer::new(Vec::new()).unwrap();
     objects.iter().for_each(|(object, edges)| writer.object(*object, edges.iter().copied()).unwrap());
     writer.finish(catalog).unwrap()
-}
-
-fn read(bytes: &[u8]) -> Result<Heap, Error> {
-    let (image, mut chunk, mut objects) = (Image::parse(bytes)?, Chunk::default(), Vec::new());
-    for encoded in &image.chunks {
-        encoded.decode(&mut chunk)?;
-        let mut edges = chunk
-            .targets
-            .iter()
-            .zip(&chunk.labels)
-            .map(|(&to, &label)| Edge { target: ObjectId(to), label: LabelId(label) });
-        for index in 0..encoded.objects {
-            let object = Object {
-                id: chunk.ids[index],
-                size: chunk.sizes[index],
-                type_id: TypeId(chunk.types[index]),
-                fill: None,
-            };
-            objects.push((object, edges.by_ref().take(chunk.degrees[index] as usize).collect()));
-        }
-        chunk.fills.iter().for_each(|&(index, fill)| objects[encoded.first + index as usize].0.fill = Some(fill));
-    }
-    Ok((image.catalog, objects))
 }
 
 fn section(tag: &[u8], payload: &[u8]) -> Vec<u8> {
