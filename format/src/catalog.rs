@@ -28,11 +28,12 @@ pub fn read_info(from: &mut Cursor) -> Result<Info, Error> {
 
 pub fn write_type(out: &mut Vec<u8>, entry: &Type) {
     put_text(out, &entry.name);
-    put(out, entry.generic.into());
+    put(out, u64::from(entry.generic) | u64::from(entry.shape_only) << 1);
 }
 
 pub fn read_type(from: &mut Cursor) -> Result<Type, Error> {
-    Ok(Type { name: from.text()?, generic: from.number()? & 1 != 0 })
+    let (name, flags) = (from.text()?, from.number()?);
+    Ok(Type { name, generic: flags & 1 != 0, shape_only: flags & 2 != 0 })
 }
 
 pub fn write_label(out: &mut Vec<u8>, label: &Label) {

@@ -61,12 +61,14 @@ pub struct Type {
     pub name: String,
     /// The name covers unrelated uses (JavaScript's `Object`), so meeting it twice on a path is not recursion.
     pub generic: bool,
+    /// The name gives only the object's shape (an OCaml block's tag and size), so the object counts as untyped.
+    pub shape_only: bool,
 }
 
 impl Type {
     /// A type that is not generic.
     pub fn named(name: impl Into<String>) -> Self {
-        Self { name: name.into(), generic: false }
+        Self { name: name.into(), ..Self::default() }
     }
 }
 

@@ -13,7 +13,7 @@ fn random_heap(seed: u64, objects: u32) -> Heap {
     };
     let catalog = Catalog {
         info: Info { program: "prögram".into(), pid: seed, notes: vec!["note".into()], ..Info::default() },
-        types: vec![Type::default(), Type { name: "Object".into(), generic: true }],
+        types: vec![Type::default(), Type { name: "Object".into(), generic: true, shape_only: false }],
         labels: Strength::ALL.map(|strength| Label { name: ".x".into(), strength, internal: random.bool() }).into(),
         roots: vec![Root { name: "root".into(), edges: edges(&mut random), ..Root::default() }],
         ..Catalog::default()

@@ -43,7 +43,7 @@ impl Types {
         let row_of: Vec<u32> = (graph.catalog.types.iter())
             .map(|entry| match &*entry.name {
                 "" => UNKNOWN,
-                name => intern(name.into(), name.into(), true, entry.generic),
+                name => intern(name.into(), name.into(), !entry.shape_only, entry.generic),
             })
             .collect();
         let mut of: Vec<u32> = raw::zeroed(tree.len());

@@ -110,7 +110,7 @@ impl Classes {
             |class| lineage(&by_id, class).flat_map(|class| &class.fields).take(MOST_FIELDS).map(|&(_, code)| code);
         let layout = Layout::infer(file, &survey.gaps, |class| by_id.get(&class).map(|_| needs(codes(class))));
         let mut types = vec![Type::default(), Type::named("java.lang.Class")];
-        types.extend(PRIMITIVES.map(|(name, ..)| Type { name: format!("{name}[]"), generic: true }));
+        types.extend(PRIMITIVES.map(|(name, ..)| Type { name: format!("{name}[]"), generic: true, shape_only: false }));
         let names = ["", "[items]", "[items]", "(superclass)", "(class loader)", "(signers)", "(protection domain)"];
         let mut labels: Vec<Label> = names.map(|name| Label::new(name, Strength::Owning)).into();
         labels[PARTS as usize].internal = true;
@@ -148,7 +148,7 @@ impl Classes {
             let elements = if name.starts_with("java.util.") && name.contains('$') { PARTS } else { ITEMS };
             let size = layout.observed_instance(fields, class.id, &survey.gaps);
             plans.insert(class.id, Plan { type_id: types.len() as u32, size, references, elements });
-            types.push(Type { generic: name.starts_with("java.") || name.ends_with(']'), name });
+            types.push(Type { generic: name.starts_with("java.") || name.ends_with(']'), name, shape_only: false });
         }
         Self { plans, layout, types, labels, mirror }
     }

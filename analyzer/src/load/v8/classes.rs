@@ -31,7 +31,7 @@ impl Table {
         let of_name = raw::zeroed(names.strings.len());
         let mut table = Self { types: Vec::new(), by_name: <_>::default(), of_name, plain: 0, context: 0, external: 0 };
         table.types =
-            names.meta.node_kinds.iter().map(|(_, name)| Type { name: name.clone(), generic: true }).collect();
+            names.meta.node_kinds.iter().map(|(_, name)| Type { name: name.clone(), generic: true, shape_only: false }).collect();
         [table.plain, table.context, table.external] =
             ["Object", "system / Context", "system / ExternalStringData"].map(|name| table.intern(name.into()));
         for node in 0..names.kinds.len() as Node {
@@ -45,7 +45,7 @@ impl Table {
 
     fn intern(&mut self, name: String) -> u32 {
         *self.by_name.entry(name).or_insert_with_key(|name| {
-            self.types.push(Type { name: name.clone(), generic: GENERIC.contains(&&**name) });
+            self.types.push(Type { name: name.clone(), generic: GENERIC.contains(&&**name), shape_only: false });
             self.types.len() as u32 - 1
         })
     }

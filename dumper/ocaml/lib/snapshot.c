@@ -1,0 +1,170 @@
+/* The part of a dump that runs in the program: the signal, the fork, and the wait for the copy. */
+#define _GNU_SOURCE
+#include "describer.h"
+#include "graph.h"
+#include "runtime.h"
+#include "table.h"
+#include <caml/fail.h>
+#include <caml/signals.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* The same on every processor, and missing from older headers. */
+enum { CLOSE_RANGE = 436 };
+
+/* Shared with the copy. */
+struct dump {
+  uint64_t number;
+  char complaint[LONGEST_COMPLAINT];
+};
+
+static struct stat original_stderr;
+static _Atomic uint64_t last_number;
+static pid_t catching;
+static sem_t requested;
+static struct sigaction programs_action;
+
+value heapstats_ocaml_remember_stderr(value unit) {
+  fstat(STDERR_FILENO, &original_stderr);
+  return unit;
+}
+
+static void complain(const char *cause, const char *detail) {
+  struct stat now;
+  /* A daemon that closed descriptor 2 may have a database or a client there now. A log is appended to. */
+  if (fstat(STDERR_FILENO, &now)) return;
+  bool is_log = (fcntl(STDERR_FILENO, F_GETFL) & (O_APPEND | O_ACCMODE)) == (O_APPEND | O_WRONLY);
+  if (is_log || (now.st_dev == original_stderr.st_dev && now.st_ino == original_stderr.st_ino))
+    dprintf(STDERR_FILENO, "heapstats: no dump: %s%.*s\n", cause, (int)strcspn(detail, "\n"), detail);
+}
+
+static void let_go_of_the_program(void) {
+  struct rlimit files, no_core = {0, 0};
+  getrlimit(RLIMIT_NOFILE, &files);
+  if (syscall(CLOSE_RANGE, 0, ~0u, 0))
+    for (rlim_t file = 0; file < files.rlim_cur; file++) close(file);
+  setrlimit(RLIMIT_CORE, &no_core);
+  prctl(PR_SET_NAME, "heapstats");
+  /* If memory runs out, the kernel should take this process and spare the program. */
+  int score = open("/proc/self/oom_score_adj", O_WRONLY);
+  if (score >= 0 && write(score, "1000", 4) >= 0) close(score);
+}
+
+struct attempt {
+  struct dump *dump;
+  pid_t copy;
+  int error;
+};
+
+static void fork_copy(void *argument) {
+  struct attempt *attempt = argument;
+  pid_t program = getpid();
+  uint64_t all = -1, mask;
+  syscall(SYS_rt_sigprocmask, SIG_SETMASK, &all, &mask, sizeof mask);
+  /* No fork handler runs, the copy sends no SIGCHLD, and a plain `wait` does not see it. */
+  attempt->copy = syscall(SYS_clone, 0L, 0L, 0L, 0L, 0L);
+  attempt->error = errno;
+  if (attempt->copy == 0) {
+    let_go_of_the_program();
+    heapstats_start_describer(attempt->dump->complaint);
+    heapstats_send(program);
+    heapstats_send(last_number + 1);
+    heapstats_send_graph();
+    attempt->dump->number = heapstats_receive();
+    heapstats_await_describer();
+    _exit(DONE);
+  }
+  syscall(SYS_rt_sigprocmask, SIG_SETMASK, &mask, NULL, sizeof mask);
+}
+
+static void see_through(const struct attempt *attempt) {
+  int status = 0;
+  while (waitpid(attempt->copy, &status, __WALL) < 0 && errno == EINTR) {}
+  if (attempt->dump->number)
+    last_number = attempt->dump->number;
+  else if (attempt->dump->complaint[0])
+    complain("", attempt->dump->complaint);
+  else if (WIFEXITED(status) && WEXITSTATUS(status) == NO_DESCRIBER)
+    complain("cannot start the process that reads the types; allow memfd_create and execveat, or raise the limits", "");
+  else if (WIFSIGNALED(status) && WTERMSIG(status) != SIGKILL)
+    complain("the dumping process crashed; C code may have corrupted the heap", "");
+  else
+    complain("the dumping process was killed or ran out of memory; free some and try again", "");
+}
+
+value heapstats_ocaml_dump(value unit) {
+  int kept = errno;
+  struct attempt attempt = {.copy = -1};
+  attempt.dump = mmap(NULL, sizeof *attempt.dump, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  attempt.error = errno;
+  if (attempt.dump != MAP_FAILED) heapstats_stop_the_world(fork_copy, &attempt);
+  caml_enter_blocking_section_no_pending();
+  if (attempt.copy > 0)
+    see_through(&attempt);
+  else
+    complain("cannot start a copy of the process; free some memory or raise the limits: ", strerror(attempt.error));
+  if (attempt.dump != MAP_FAILED) munmap(attempt.dump, sizeof *attempt.dump);
+  caml_leave_blocking_section();
+  errno = kept;
+  return unit;
+}
+
+static bool program_handles(void) {
+  return programs_action.sa_handler != SIG_DFL && programs_action.sa_handler != SIG_IGN;
+}
+
+static void on_signal(int number, siginfo_t *info, void *context) {
+  int kept = errno;
+  /* A terminal that hangs up asks for no dump, and the child of a fork has nobody to write one. */
+  if (info->si_code != SI_KERNEL && catching == getpid()) {
+    sem_post(&requested);
+  } else if (programs_action.sa_handler == SIG_DFL && info->si_code == SI_KERNEL) {
+    signal(number, SIG_DFL);
+    raise(number);
+  }
+  errno = kept;
+  if (program_handles()) programs_action.sa_sigaction(number, info, context);
+}
+
+value heapstats_ocaml_catch_signal(value unit) {
+  if (!heapstats_in_main_domain()) caml_invalid_argument("Heapstats.install: call it in the main domain");
+  bool is_first = catching != getpid();
+  if (is_first) sem_init(&requested, 0, 0);
+  catching = getpid();
+  struct sigaction action;
+  sigaction(SIGHUP, NULL, &action);
+  if (action.sa_sigaction != on_signal) {
+    programs_action = action;
+    action.sa_sigaction = on_signal;
+    action.sa_flags = SA_SIGINFO | (program_handles() ? action.sa_flags : SA_RESTART | SA_ONSTACK);
+    sigaction(SIGHUP, &action, NULL);
+  }
+  return Val_bool(is_first);
+}
+
+value heapstats_ocaml_serve(value unit) {
+  /* This thread takes the signal if all others block it, and no other signal. */
+  sigset_t others;
+  sigfillset(&others);
+  if (!program_handles()) sigdelset(&others, SIGHUP);
+  pthread_sigmask(SIG_SETMASK, &others, NULL);
+  for (;;) {
+    caml_enter_blocking_section_no_pending();
+    while (sem_wait(&requested)) {}
+    while (!sem_trywait(&requested)) {}
+    caml_leave_blocking_section();
+    heapstats_ocaml_dump(unit);
+  }
+  return unit;
+}
