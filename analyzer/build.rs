@@ -1,37 +1,63 @@
 //! Builds the preload library, which the binary carries inside it: `cargo install` installs binaries only.
+//!
+//! `carried/` links to its sources, so that they are in this package's archive too. The manifests have other names
+//! there, because `cargo package` leaves out a folder that has a `Cargo.toml`.
 
 use std::env::var_os;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{fs, io};
 
-fn main() {
-    for source in [
-        "../dumper/Cargo.toml",
-        "../dumper/src",
-        "../dumper/interpose",
-        "../dumper/preload",
-        "../format/src",
-        "../Cargo.lock",
-    ] {
-        println!("cargo::rerun-if-changed={source}");
+fn main() -> io::Result<()> {
+    println!("cargo::rerun-if-changed=carried");
+    let is = |name, wanted| var_os(format!("CARGO_CFG_TARGET_{name}")).is_some_and(|value| value == wanted);
+    println!("cargo::rustc-check-cfg=cfg(captures)");
+    if !(is("OS", "linux") && is("ENV", "gnu") && (is("ARCH", "x86_64") || is("ARCH", "aarch64"))) {
+        return Ok(());
     }
-    if var_os("CARGO_CFG_TARGET_OS").is_none_or(|system| system != "linux") {
-        return;
-    }
+    println!("cargo::rustc-cfg=captures");
     let (target, out) = (var_os("TARGET").unwrap(), PathBuf::from(var_os("OUT_DIR").unwrap()));
     // Beside `debug` and `release`, so that they share one build.
     let shared = out.ancestors().nth(4).filter(|folder| folder.join("CACHEDIR.TAG").exists());
     let folder = shared.unwrap_or(&out).join("embedded");
-    let status = Command::new(var_os("CARGO").unwrap())
-        .args(["build", "--profile", "preload", "--manifest-path", "../dumper/preload/Cargo.toml", "--target"])
+    copy_workspace(Path::new("carried"), &folder.join("source"))?;
+    let mut cargo = Command::new(var_os("CARGO").unwrap());
+    cargo
+        .args(["build", "--profile", "preload", "--target"])
         .args([&*target, "--target-dir".as_ref(), folder.as_os_str()])
+        .args(["--manifest-path".into(), folder.join("source/dumper/preload/Cargo.toml")])
         // Meant for the outer build: clippy, and flags such as a sanitizer's.
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .env_remove("CARGO_ENCODED_RUSTFLAGS")
         .env_remove("RUSTFLAGS")
-        .env_remove("CARGO_BUILD_BUILD_DIR")
-        .status();
-    assert!(status.is_ok_and(|status| status.success()), "cannot build the preload library");
+        .env_remove("CARGO_BUILD_BUILD_DIR");
+    assert!(cargo.status()?.success(), "cannot build the preload library");
     let library = folder.join(Path::new(&target)).join("preload/libheapstats_preload.so");
     println!("cargo::rustc-env=HEAPSTATS_PRELOAD={}", library.display());
+    Ok(())
+}
+
+/// Leaves unchanged files alone, so that they are not compiled again.
+fn copy_workspace(from: &Path, to: &Path) -> io::Result<()> {
+    fs::create_dir_all(to)?;
+    for entry in fs::read_dir(from)? {
+        let (path, name) = entry.map(|entry| (entry.path(), entry.file_name()))?;
+        if path.is_dir() {
+            copy_workspace(&path, &to.join(name))?;
+            continue;
+        }
+        let (name, text) = match (name.to_str(), fs::read_to_string(&path)?) {
+            (Some("lock"), text) => ("Cargo.lock".into(), text),
+            (Some("manifest"), text) => ("Cargo.toml".into(), text.lines().map(only_carried_members).collect()),
+            (_, text) => (name, text),
+        };
+        if fs::read_to_string(to.join(&name)).ok().is_none_or(|old| old != text) {
+            fs::write(to.join(name), text)?;
+        }
+    }
+    Ok(())
+}
+
+fn only_carried_members(line: &str) -> String {
+    format!("{}\n", if line.starts_with("members = ") { r#"members = ["dumper/preload"]"# } else { line })
 }

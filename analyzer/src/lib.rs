@@ -4,12 +4,14 @@
 //! `load` → `graph` → `analysis` → `summary` → `compare` → `report`, `export` and `explorer`, driven by `cli`.
 
 mod analysis;
+#[cfg(captures)]
+mod capture;
 mod cli;
 mod compare;
 mod explorer;
 mod export;
 mod graph;
-#[cfg(target_os = "linux")]
+#[cfg(captures)]
 mod launch;
 mod load;
 mod output;
@@ -19,3 +21,7 @@ mod summary;
 mod words;
 
 pub use cli::main;
+
+#[cfg(not(captures))]
+const CANNOT_CAPTURE: &str =
+    "that needs Linux with glibc, on x86-64 or aarch64; here heapstats reads images, V8 snapshots and Java dumps";

@@ -1,22 +1,7 @@
 //! Numbers and names as people read them.
 
+pub use heapstats_format::units::bytes;
 use std::borrow::Cow;
-
-/// Three digits and a binary unit.
-pub fn bytes(count: u64) -> String {
-    let mut value = count as f64;
-    for unit in ["B", "KiB", "MiB", "GiB", "TiB"] {
-        if value < 999.5 {
-            return if value < 9.95 && unit != "B" {
-                format!("{value:.1} {unit}")
-            } else {
-                format!("{value:.0} {unit}")
-            };
-        }
-        value /= 1024.0;
-    }
-    format!("{value:.1} PiB")
-}
 
 /// `+3.0 KiB`, `-12 B`.
 pub fn signed_bytes(change: i64) -> String {

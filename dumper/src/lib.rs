@@ -38,7 +38,7 @@ pub use tracker::{Tracked, Untracked};
 /// For the other crates of this workspace, which are released together. Not a stable interface.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::outside::{Captured, Files, attach, core_file};
+    pub use crate::outside::{Captured, Files, attach, core_file, wasm, wasm_dump};
     pub use crate::runtime::code::{code_at, replace_code};
     pub use crate::runtime::counters::Measurement;
     pub use crate::snapshot::arena::Arena;

@@ -43,6 +43,9 @@ pub use writer::Writer;
 
 /// The first bytes of every image. A transfer in text mode would change them.
 pub const MAGIC: [u8; 8] = *b"\x89HEAP\r\n\x1a";
+/// The first bytes of a dump from Emscripten, which is no image yet.
+#[doc(hidden)]
+pub const WASM_MAGIC: &[u8] = b"\x89HEAPWASM\r\n\x1a";
 /// The version that this crate writes, and the newest that it reads.
 pub const VERSION: u32 = 1;
 /// The most objects and roots, together, in one image.

@@ -154,6 +154,8 @@ impl Info {
 pub mod figure {
     /// 1 if the heap has a garbage collector.
     pub const COLLECTED: &str = "collected";
+    /// 1 if the program has roots that no dump can see, so that what is unreachable need not be leaked.
+    pub const HIDDEN_ROOTS: &str = "hidden_roots";
     /// The process's resident bytes.
     pub const RESIDENT: &str = "resident";
     /// Resident bytes of the allocator's mappings: live blocks, their overhead, and free memory.

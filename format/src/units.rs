@@ -1,10 +1,31 @@
-//! Sizes and times as people write them, for both ends of the format. Nothing here allocates.
+//! Sizes and times as people write them, for both ends of the format. Parsing allocates nothing.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
+
+/// Since 1970, as an image has it.
+pub fn milliseconds(time: SystemTime) -> u64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
+}
 
 fn split(text: &str) -> Option<(f64, &str)> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     number.trim().parse().ok().filter(|&number| number >= 0.0).map(|number| (number, unit))
+}
+
+/// Three digits and a binary unit.
+pub fn bytes(count: u64) -> String {
+    let mut value = count as f64;
+    for unit in ["B", "KiB", "MiB", "GiB", "TiB"] {
+        if value < 999.5 {
+            return if value < 9.95 && unit != "B" {
+                format!("{value:.1} {unit}")
+            } else {
+                format!("{value:.0} {unit}")
+            };
+        }
+        value /= 1024.0;
+    }
+    format!("{value:.1} PiB")
 }
 
 /// `2GiB`, `2G` and `2g` are binary; `2GB` is decimal.

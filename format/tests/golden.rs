@@ -29,7 +29,11 @@ fn contents() -> Heap {
             notes: vec!["A note.".into()],
             figures: vec![(figure::RESIDENT.into(), 6 << 30)],
         },
-        types: vec![Type::default(), Type::named("Vec<Größe>"), Type { name: "Object".into(), generic: true, shape_only: false }],
+        types: vec![
+            Type::default(),
+            Type::named("Vec<Größe>"),
+            Type { name: "Object".into(), generic: true, shape_only: false },
+        ],
         labels,
         roots: vec![Root { name, kind, type_name, location, edges: vec![edge(0, 0)] }],
         code: vec![CodeRegion {

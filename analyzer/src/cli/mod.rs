@@ -3,8 +3,10 @@
 mod check;
 mod convert;
 mod diff;
-mod dump;
+pub mod dump;
+pub mod emscripten;
 mod export;
+mod manual;
 mod report;
 pub mod run;
 mod view;
@@ -56,6 +58,9 @@ enum Command {
     Check(check::Arguments),
     Convert(convert::Arguments),
     Export(export::Arguments),
+    Emscripten(emscripten::Arguments),
+    Completions(manual::Completions),
+    Man(manual::Man),
 }
 
 /// How dumps are analysed.
@@ -71,6 +76,9 @@ struct Effort {
     /// Name generated code from a perf map or a .spatch
     #[arg(long, value_name = "FILE")]
     symbols: Option<PathBuf>,
+    /// The .wasm file of a dump from Emscripten [default: the one of its name beside the dump]
+    #[arg(long, value_name = "FILE")]
+    exe: Option<PathBuf>,
     /// Print how long each stage takes
     #[arg(long)]
     timings: bool,
@@ -87,7 +95,8 @@ impl Effort {
 
     fn load(&self, dump: &Path, progress: &Progress) -> Result<Graph> {
         progress.stage("reading");
-        let (regions, mut graph) = (self.symbols.as_deref().map(load::symbols::read).transpose()?, load::load(dump)?);
+        let (regions, mut graph) =
+            (self.symbols.as_deref().map(load::symbols::read).transpose()?, load::load(dump, self.exe.as_deref())?);
         regions.into_iter().for_each(|regions| load::symbols::apply(&mut graph, regions));
         Ok(graph)
     }
@@ -116,8 +125,20 @@ pub fn main() -> ExitCode {
     let cli = Cli::parse();
     let done = match cli.command {
         None => report::run(cli.report),
-        Some(Command::Run(arguments)) => run::run(arguments),
-        Some(Command::Dump(arguments)) => dump::run(arguments),
+        #[cfg(captures)]
+        Some(Command::Run(arguments)) => crate::launch::exec(&arguments).map(|never| match never {}),
+        #[cfg(captures)]
+        Some(Command::Dump(arguments)) => crate::capture::dump(arguments).map(|()| ExitCode::SUCCESS),
+        #[cfg(captures)]
+        Some(Command::Emscripten(arguments)) => {
+            crate::launch::emscripten::print_option(&arguments.emcc).map(|()| ExitCode::SUCCESS)
+        }
+        #[cfg(not(captures))]
+        Some(Command::Run(_) | Command::Dump(_) | Command::Emscripten(_)) => {
+            Err(anyhow::anyhow!(crate::CANNOT_CAPTURE))
+        }
+        Some(Command::Completions(arguments)) => manual::completions(arguments),
+        Some(Command::Man(arguments)) => manual::man(arguments),
         Some(Command::Diff(arguments)) => diff::run(arguments),
         Some(Command::Why(arguments)) => why::run(arguments),
         Some(Command::View(arguments)) => view::run(arguments),

@@ -1,9 +1,7 @@
-use anyhow::Result;
 use heapstats_format::units::{parse_duration, parse_size};
 use std::ffi::OsString;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
-use std::process::ExitCode;
 use std::time::Duration;
 
 /// Start a program, ready to dump on a signal
@@ -38,14 +36,4 @@ pub struct Arguments {
     /// The program and its arguments
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,
-}
-
-#[cfg(target_os = "linux")]
-pub fn run(arguments: Arguments) -> Result<ExitCode> {
-    match crate::launch::exec(&arguments)? {}
-}
-
-#[cfg(not(target_os = "linux"))]
-pub fn run(_: Arguments) -> Result<ExitCode> {
-    anyhow::bail!("dumps can be taken only on Linux; here heapstats reads them")
 }

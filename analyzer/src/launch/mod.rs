@@ -1,5 +1,8 @@
-//! `heapstats run`: become another program, with the tracker preloaded.
+//! Puts our code into a program. `heapstats run` becomes the program, with the tracker preloaded; `emscripten` has it
+//! linked in.
 
+mod cache;
+pub mod emscripten;
 mod library;
 mod program;
 

@@ -8,6 +8,7 @@ use std::path::Path;
 
 /// The most that a stream may expand to. It is unpacked to a temporary file, so that it costs no memory.
 const MOST_UNPACKED: u64 = 256 << 30;
+const NO_ROOM: &str = "cannot unpack it into the temporary folder; set TMPDIR to one with room";
 const GZIP: &[u8] = &[0x1f, 0x8b];
 const ZSTD: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];
 
@@ -32,6 +33,27 @@ impl Input {
     /// For a list of symbols, which is text.
     pub fn open_text(path: &Path) -> Result<Self> {
         Self::open_if(path, |head| !head.contains(&0))
+    }
+
+    /// For a copy of a program's memory, which may start with anything.
+    #[cfg(captures)]
+    pub fn open_memory(path: &Path) -> Result<Self> {
+        Self::open_if(path, |_| true)
+    }
+
+    #[cfg(captures)]
+    pub fn written_by(fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<Self> {
+        let mut file = tempfile::tempfile().context(NO_ROOM)?;
+        fill(&mut file).context(NO_ROOM)?;
+        Self::map(&file)
+    }
+
+    /// For readers that can do nothing with a part.
+    pub fn intact(self) -> Result<Self> {
+        match &self.damage {
+            Some(damage) => bail!("its compression is truncated or corrupt ({damage}); copy it again"),
+            None => Ok(self),
+        }
     }
 
     fn open_if(path: &Path, is_wanted: fn(&[u8]) -> bool) -> Result<Self> {
@@ -78,8 +100,7 @@ impl Input {
             }
             _ => Box::new(stream),
         };
-        let no_room = "cannot unpack it into the temporary folder; set TMPDIR to one with room";
-        let (mut file, mut buffer, mut total) = (tempfile::tempfile().context(no_room)?, vec![0; 1 << 20], 0);
+        let (mut file, mut buffer, mut total) = (tempfile::tempfile().context(NO_ROOM)?, vec![0; 1 << 20], 0);
         let damage = loop {
             let length = match stream.read(&mut buffer) {
                 Ok(0) => break None,
@@ -87,7 +108,7 @@ impl Input {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
                 Err(error) => break Some(error),
             };
-            file.write_all(&buffer[..length]).context(no_room)?;
+            file.write_all(&buffer[..length]).context(NO_ROOM)?;
             let before = total;
             total += length as u64;
             // Do not fill the disk with something that cannot be read anyway.

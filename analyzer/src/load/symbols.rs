@@ -2,16 +2,13 @@
 
 use super::Input;
 use crate::graph::{Graph, Node};
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use heapstats_format::{CodeRegion, Label, LabelId, ObjectId, Root, Strength, Type, symbols};
 use std::path::Path;
 
 pub fn read(path: &Path) -> Result<Vec<CodeRegion>> {
     let read = || {
-        let input = Input::open_text(path)?;
-        if let Some(damage) = &input.damage {
-            bail!("its compression is truncated or corrupt ({damage}); copy it again");
-        }
+        let input = Input::open_text(path)?.intact()?;
         let regions = symbols::parse(&String::from_utf8_lossy(&input))
             .map_err(|error| anyhow!("{error}; pass a perf map or a .spatch"))?;
         ensure!(!regions.is_empty(), "it lists no code; pass a perf map or a .spatch");

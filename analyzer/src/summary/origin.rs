@@ -2,7 +2,6 @@
 
 use heapstats_format::Info;
 use std::path::{Path, PathBuf};
-use std::time::UNIX_EPOCH;
 
 #[derive(Default)]
 pub struct Origin {
@@ -17,15 +16,14 @@ pub struct Origin {
 impl Origin {
     pub fn new(path: &Path, info: &Info) -> Self {
         let file = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let extensions = [".gz", ".zst", ".heapsnapshot", ".hprof", ".json", ".bin"];
+        let extensions = [".gz", ".zst", ".xz", ".lz4", ".heapsnapshot", ".hprof", ".json", ".bin"];
         let stem = extensions.iter().fold(&*file, |name, extension| name.strip_suffix(extension).unwrap_or(name));
         let tag = match (info.pid, stem) {
             (0, "" | "-") => "0".into(),
             (0, stem) => crate::words::shorten(stem, 50, "..").into(),
             (pid, _) => pid.to_string(),
         };
-        let modified = || path.metadata().ok()?.modified().ok()?.duration_since(UNIX_EPOCH).ok();
-        let time_ms = if info.time_ms > 0 { info.time_ms } else { modified().unwrap_or_default().as_millis() as u64 };
+        let time_ms = if info.time_ms > 0 { info.time_ms } else { crate::load::modified_ms(path) };
         Self { path: path.into(), file, tag, time_ms }
     }
 

@@ -5,6 +5,7 @@ use crate::analysis::holders::SHARED;
 use crate::analysis::paths::FrameId;
 use crate::analysis::suspects::{self, Finding};
 use crate::words;
+use heapstats_format::figure;
 
 pub struct Suspect {
     pub kind: &'static str,
@@ -54,6 +55,12 @@ impl Suspect {
             }
             Finding::Accumulation => ("accumulation", format!("{amount} is held by {path}: {what}")),
             Finding::ManySmall => ("many-small", format!("{amount} is in {what}, the most at {path}")),
+            Finding::Leak | Finding::LeakedCycles
+                if analysis.graph.catalog.info.figure(figure::HIDDEN_ROOTS) == Some(1) =>
+            {
+                let either = "leaked, or held by a WebAssembly local or JavaScript, which a dump cannot see";
+                ("leak", format!("{amount} is unreachable ({either}), the most in {what}"))
+            }
             Finding::Leak => ("leak", format!("{amount} is unreachable, that is leaked, the most in {what}")),
             Finding::LeakedCycles => ("cycles", format!("{amount} is unreachable, the most in leaked cycles: {what}")),
             Finding::SpareCapacity => ("spare-capacity", format!("{amount} is spare capacity in {path}: {what}")),

@@ -4,7 +4,7 @@ use super::{Names, Program, edge};
 use crate::process::{Address, BlockId, Ranges};
 use crate::runtime::registry::{Entry, Kind};
 use crate::walkers::declared::Declared;
-use heapstats_format::{CodeRegion, Edge, LabelId, Strength, TypeId};
+use heapstats_format::{CodeRegion, Strength, TypeId};
 use rustc_hash::FxHashMap;
 
 const REST: &str = "(rest of an arena's chunk)";
@@ -53,13 +53,4 @@ pub fn add(
     }
     names.catalog.code = declared.of_kind(Kind::Code).map(Entry::to_code).collect();
     named
-}
-
-/// An address in an instruction may be at any offset.
-pub fn code_edges(program: &Program, block: BlockId, label: LabelId) -> impl Iterator<Item = Edge> {
-    let range = program.blocks.range(block);
-    let words = program.memory.bytes(range.start, range.end - range.start).unwrap_or_default().windows(8);
-    words
-        .filter_map(|bytes| program.blocks.find(u64::from_le_bytes(*bytes.first_chunk()?)))
-        .map(move |target| edge(target, label))
 }

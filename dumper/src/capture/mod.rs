@@ -11,7 +11,7 @@ mod threads;
 mod typed;
 mod vtables;
 
-use crate::process::{Address, BlockId, Blocks, Memory, Modules, Stopped, tls};
+use crate::process::{Address, BlockId, Blocks, Memory, Module, Modules, Stopped, Width, tls};
 use crate::runtime::registry::Entry;
 use crate::walkers::tracked::{self, Table};
 use crate::walkers::{self, Heap};
@@ -21,7 +21,7 @@ use regions::Regions;
 pub use resident::advice;
 use std::io::{self, Write};
 use std::ops::Range;
-use threads::Stack;
+pub use threads::Stack;
 use vtables::Vtables;
 
 /// A stopped program, with its modules and its blocks.
@@ -31,6 +31,7 @@ pub struct Subject<'a> {
     tls: tls::Slots,
     tracker: Option<Table>,
     pub heap: Heap,
+    stacks: Vec<Stack>,
 }
 
 impl<'a> Subject<'a> {
@@ -45,7 +46,21 @@ impl<'a> Subject<'a> {
         let mut declarations = tracked::declarations(&stopped.memory, &beacons);
         declarations.extend(code.iter().map(Entry::of_code));
         let heap = walkers::find(&stopped, &modules, &tls, tracker, declarations);
-        Self { stopped, modules, tls, tracker, heap }
+        let stacks = threads::stacks(&stopped, &modules, &heap);
+        Self { stopped, modules, tls, tracker, heap, stacks }
+    }
+
+    /// A WebAssembly program, which has one module and one stack.
+    pub fn of_wasm(stopped: Stopped<'a>, module: Module, heap: Heap, stack: Stack) -> Self {
+        let modules = Modules(vec![module]);
+        Self {
+            tls: tls::Slots::new(&stopped.memory, &modules),
+            stopped,
+            modules,
+            tracker: None,
+            heap,
+            stacks: vec![stack],
+        }
     }
 }
 
@@ -55,21 +70,40 @@ struct Program<'a> {
     blocks: &'a Blocks,
     modules: &'a Modules,
     tls: &'a tls::Slots,
-    stacks: Vec<Stack>,
+    stacks: &'a [Stack],
 }
 
 impl Program<'_> {
+    /// The block that an untyped word in another block refers to. Of 32 bits, most text and many numbers are an
+    /// address in the heap, so only the start of a block counts.
+    #[inline]
+    fn guessed(&self, word: u64) -> Option<BlockId> {
+        self.blocks
+            .find(word)
+            .filter(|&block| self.memory.width == Width::Wide || self.blocks.range(block).start == word)
+    }
+
+    #[inline]
+    fn guess_in_block(&self, range: Range<Address>, mut visit: impl FnMut(BlockId)) {
+        self.memory.for_each_word(range, |_, word| self.guessed(word).into_iter().for_each(&mut visit));
+    }
+
+    /// The blocks that a word at any offset of `range` points into, each with that word.
+    #[inline]
+    fn guess_unaligned(&self, range: Range<Address>) -> impl Iterator<Item = (u64, BlockId)> {
+        let words = self.memory.bytes(range.start, range.end - range.start).unwrap_or_default().windows(8);
+        let words = words.filter_map(|bytes| Width::Wide.read(bytes));
+        words.filter_map(|word| Some((word, self.blocks.find(word)?)))
+    }
+
     /// A packed struct may have a pointer at any offset. That is so rare, and most bytes are in buffers, that only small
     /// blocks are searched, and only for the start of another.
     #[inline]
     fn guess_packed(&self, range: Range<Address>) -> impl Iterator<Item = BlockId> {
         const LARGEST: u64 = 256;
-        let bytes = Some(range.end - range.start)
-            .filter(|&size| size <= LARGEST)
-            .and_then(|size| self.memory.bytes(range.start, size));
-        let words = bytes.unwrap_or_default().windows(8).enumerate().filter(|(offset, _)| offset % 8 != 0);
-        let words = words.filter_map(|(_, bytes)| Some(u64::from_le_bytes(*bytes.first_chunk()?)));
-        words.filter_map(|word| self.blocks.find(word).filter(|&block| self.blocks.range(block).start == word))
+        let is_searched = range.end - range.start <= LARGEST && self.memory.width == Width::Wide;
+        let found = self.guess_unaligned(if is_searched { range } else { 0..0 });
+        found.filter(|&(word, block)| self.blocks.range(block).start == word).map(|(_, block)| block)
     }
 
     /// Visits each word of `range` that points into a block, with its address.
@@ -89,9 +123,8 @@ fn edge(target: BlockId, label: LabelId) -> Edge {
 
 /// Reads debug info if `typed`. Returns the image's notes.
 pub fn write_image(subject: &Subject, typed: bool, out: impl Write) -> io::Result<Vec<String>> {
-    let Subject { stopped, modules, tls, tracker, heap } = subject;
-    let program =
-        Program { memory: &stopped.memory, blocks: &heap.blocks, modules, tls, stacks: threads::stacks(subject) };
+    let Subject { stopped, modules, tls, tracker, heap, stacks } = subject;
+    let program = Program { memory: &stopped.memory, blocks: &heap.blocks, modules, tls, stacks };
     let mut names = Names::new(stopped.info.clone());
     names.catalog.info.program = modules.program().map(|module| module.name.clone()).unwrap_or_default();
     names.catalog.info.source = heap.sources.join("+");
@@ -129,11 +162,12 @@ pub fn write_image(subject: &Subject, typed: bool, out: impl Write) -> io::Resul
         match findings.edges(block) {
             _ if scanned_as_roots.contains(&block) => {}
             _ if name.is_some_and(|&(_, is_code)| is_code) => {
-                edges.extend(declared::code_edges(&program, block, guessed))
+                // An address in an instruction may be at any offset.
+                edges.extend(program.guess_unaligned(range.clone()).map(|(_, target)| edge(target, guessed)))
             }
             Some(found) => edges.extend(found),
             None => {
-                program.guess(range.clone(), |_, _, target| edges.push(edge(target, guessed)));
+                program.guess_in_block(range.clone(), |target| edges.push(edge(target, guessed)));
                 edges.extend(program.guess_packed(range.clone()).map(|target| edge(target, guessed)));
             }
         }
@@ -151,7 +185,9 @@ pub fn write_image(subject: &Subject, typed: bool, out: impl Write) -> io::Resul
             Object { id: range.start, size: range.end - range.start, type_id, fill: findings.take_fill(block) };
         writer.object(object, edges.iter().copied())?;
     }
-    resident::reconcile(subject, &regions, &mut names.catalog.info);
+    if !stopped.mappings.is_empty() {
+        resident::reconcile(subject, &regions, &mut names.catalog.info);
+    }
     let catalog = names.finish();
     writer.finish(&catalog).map(|_| catalog.info.notes)
 }

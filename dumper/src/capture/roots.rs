@@ -22,7 +22,7 @@ pub fn add_all(program: &Program, regions: &Regions, claimed: Ranges, names: &mu
     let mut scan = Scan { program, claimed, names };
     program.modules.0.iter().for_each(|module| scan.module_data(module));
     let mut tls_blocks = FxHashSet::default();
-    for stack in &program.stacks {
+    for stack in program.stacks {
         for (index, module) in program.modules.0.iter().enumerate() {
             if let Some(start) =
                 program.tls.block(program.memory, program.modules, index, stack.registers.thread_pointer)
@@ -92,6 +92,7 @@ impl Scan<'_> {
             last = Some((key, root));
             offsets += usize::from(symbol.is_none());
             let label = match symbol {
+                _ if self.program.guessed(word).is_none() => self.names.label("", Strength::Stray),
                 None if offsets <= MOST_OFFSETS => {
                     self.names.label(&format!("+{:#x}", address - module.bias), Strength::Guessed)
                 }

@@ -1,8 +1,9 @@
 //! Each thread's name and the live part of its stack.
 
-use super::{Names, Subject};
+use super::Names;
 use crate::process::unwind::{self, Frame};
-use crate::process::{Address, Mapping, Registers, Stopped, Thread, arch};
+use crate::process::{Address, Mapping, Modules, Registers, Stopped, Thread, arch};
+use crate::walkers::Heap;
 use std::ops::Range;
 
 pub struct Stack {
@@ -28,7 +29,7 @@ pub fn name(subject: &Stopped, thread: &Thread) -> String {
     }
 }
 
-pub fn stacks(Subject { stopped: subject, modules, heap, .. }: &Subject) -> Vec<Stack> {
+pub fn stacks(subject: &Stopped, modules: &Modules, heap: &Heap) -> Vec<Stack> {
     let mapping_at = |address| subject.mappings.iter().find(|mapping| mapping.range().contains(&address));
     let stack = |thread: &Thread| {
         let registers = thread.registers?;

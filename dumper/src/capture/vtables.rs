@@ -13,7 +13,8 @@ pub struct Vtables(FxHashMap<(Address, u64), TypeId>);
 #[inline]
 pub fn signature(program: &Program, block: BlockId) -> Option<(Address, u64)> {
     let range = program.blocks.range(block);
-    let first = program.memory.word(range.start).filter(|word| range.end - range.start >= 8 && word % 8 == 0)?;
+    let size = program.memory.width.bytes();
+    let first = program.memory.word(range.start).filter(|word| range.end - range.start >= size && word % size == 0)?;
     program.modules.position(first).map(|_| (first, range.end - range.start))
 }
 
@@ -43,21 +44,23 @@ impl Vtables {
 
 /// By run-time type information, which even a stripped program has, or else by symbol.
 pub fn class_name(program: &Program, vtable: Address) -> Option<String> {
-    let memory = program.memory;
+    let (memory, word) = (program.memory, program.memory.width.bytes());
     let in_module = |address: &Address| program.modules.position(*address).is_some();
     let by_type_info = || {
-        let type_info = memory.word(vtable - 8).filter(in_module)?;
+        let type_info = memory.word(vtable - word).filter(in_module)?;
         // A `type_info` is itself of a class in `__cxxabiv1`.
-        let its_type_info = memory.word(memory.word(type_info).filter(in_module)? - 8)?;
-        let name_at =
-            |type_info: Address| str::from_utf8(memory.c_string(memory.word(type_info.checked_add(8)?)?, 4096)?).ok();
+        let its_type_info = memory.word(memory.word(type_info).filter(in_module)?.wrapping_sub(word))?;
+        let name_at = |type_info: Address| {
+            str::from_utf8(memory.c_string(memory.word(type_info.checked_add(word)?)?, 4096)?).ok()
+        };
         name_at(its_type_info).filter(|name| name.contains("__cxxabiv1")).and(name_at(type_info))
     };
     let by_symbol = || {
         let module = program.modules.at(vtable)?;
-        let symbol = module.symbol_at(vtable - 8).filter(|symbol| vtable - module.bias >= symbol.range.start + 16)?;
+        let symbol =
+            module.symbol_at(vtable - word).filter(|symbol| vtable - module.bias >= symbol.range.start + 2 * word)?;
         symbol.name.strip_prefix("_ZTV")?.split(['@', '.']).next()
     };
-    memory.word(vtable.checked_sub(16)?)?;
+    memory.word(vtable.checked_sub(2 * word)?)?;
     demangle_type(by_type_info().or_else(by_symbol)?)
 }

@@ -1,5 +1,7 @@
 //! Names without what nobody writes: standard-library paths, default parameters, and the compiler's own scopes.
 
+use std::borrow::Cow;
+
 const STANDARD: [&str; 5] = ["alloc::", "core::", "std::", "hashbrown::", "__gnu_cxx::"];
 const DEFAULT_ARGUMENTS: [&str; 14] = [
     "hashbrown::raw::alloc::",
@@ -18,8 +20,13 @@ const DEFAULT_ARGUMENTS: [&str; 14] = [
     "(__gnu_cxx::_Lock_policy)",
 ];
 /// Types that only carry another, which is what their block holds.
-const CARRIERS: [&str; 4] =
-    ["alloc::rc::RcInner<", "alloc::rc::RcBox<", "alloc::sync::ArcInner<", "std::_Sp_counted_ptr_inplace<"];
+const CARRIERS: [&str; 5] = [
+    "std::__shared_ptr_emplace<",
+    "alloc::rc::RcInner<",
+    "alloc::rc::RcBox<",
+    "alloc::sync::ArcInner<",
+    "std::_Sp_counted_ptr_inplace<",
+];
 const TASK: &str = "tokio::runtime::task::core::Cell<";
 const LONGEST: usize = 400;
 const DEEPEST: usize = 12;
@@ -45,7 +52,16 @@ pub fn find_outside_brackets(text: &str, wanted: impl Fn(usize) -> bool) -> Opti
     })
 }
 
+/// Without the namespace that libc++ has for the version of its ABI; and that namespace.
+pub fn without_abi(name: &str) -> (Cow<'_, str>, Option<&'static str>) {
+    match ["std::__1::", "std::__2::", "std::__ndk1::"].into_iter().find(|abi| name.contains(abi)) {
+        Some(abi) => (name.replace(abi, "std::").into(), Some(abi).filter(|abi| name.starts_with(abi))),
+        None => (name.into(), None),
+    }
+}
+
 pub fn simplify(name: &str) -> String {
+    let name = &*without_abi(name).0;
     let first_argument =
         |prefix: &str| split_outside_brackets(name.strip_prefix(prefix)?.strip_suffix('>')?, ",").next();
     if let Some(future) = first_argument(TASK) {

@@ -287,7 +287,12 @@ impl Pass<'_> {
                     self.index.statics.pop();
                     continue;
                 }
-                Operation::FrameOffset { .. } | Operation::Register { .. } | Operation::RegisterOffset { .. } => {
+                Operation::FrameOffset { .. }
+                | Operation::Register { .. }
+                | Operation::RegisterOffset { .. }
+                | Operation::WasmLocal { .. }
+                | Operation::WasmGlobal { .. }
+                | Operation::WasmStack { .. } => {
                     return None;
                 }
                 _ => continue,
@@ -306,7 +311,7 @@ impl Pass<'_> {
         let (unit, module) = (self.unit, self.module.1);
         let mut add = |low: u64, high: u64| {
             let range = low.wrapping_add(module.bias)..high.wrapping_add(module.bias);
-            self.index.functions.extend((low != 0 && module.range.contains(&range.start)).then_some((range, die)));
+            self.index.functions.extend((low != 0 && module.code().contains(&range.start)).then_some((range, die)));
         };
         if let Some(ranges) = found.ranges {
             let mut ranges = unit.attr_ranges(ranges).ok()??;

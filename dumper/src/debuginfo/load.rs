@@ -30,6 +30,11 @@ fn sections(elf: &Elf, name: fn(SectionId) -> Option<&'static str>) -> Option<Dw
 
 impl DebugInfo {
     pub(super) fn load(&mut self, module: &Module, files: &Locator) -> Option<()> {
+        if let Some(wasm) = &module.wasm {
+            let dwarf = Dwarf::load(|id| Ok::<_, ()>(Reader::new(wasm.section(id.name()), LittleEndian))).ok()?;
+            self.add_units(Box::leak(Box::new(dwarf)), None, module, 0..0);
+            return Some(());
+        }
         let elf = module.separate_debug.as_ref().or(module.file.as_ref()).filter(|elf| files::has_debug_info(elf))?;
         let mut dwarf = sections(elf, |id| Some(id.name()))?;
         let mut supplement = 0..0;

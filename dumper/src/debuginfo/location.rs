@@ -2,7 +2,7 @@
 
 use super::{DebugInfo, Die, Reader};
 use crate::process::unwind::Frame;
-use crate::process::{Address, Memory};
+use crate::process::{Address, Memory, Width};
 use gimli::{EvaluationResult as Needs, Location, Value, constants::*};
 use std::borrow::Cow;
 use std::ops::Range;
@@ -69,6 +69,10 @@ impl DebugInfo {
     }
 
     pub fn frame_base(&self, function: Die, context: Context) -> Option<Address> {
+        // WebAssembly keeps it in a local, which nobody can read. It is the bottom of the frame.
+        if self.width == Width::Narrow {
+            return Some(context.frame?.stack.start);
+        }
         match self.evaluate(function, DW_AT_frame_base, context)?.first()?.location {
             Location::Address { address } => Some(address),
             Location::Register { register } => context.frame?.register(register.0),

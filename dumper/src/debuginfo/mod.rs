@@ -15,7 +15,7 @@ pub use index::{Definition, name_key};
 pub use location::{Context, UNKNOWN};
 pub use shape::Member;
 
-use crate::process::{Address, Locator, Module, Modules};
+use crate::process::{Address, Locator, Module, Modules, Width};
 use index::Index;
 use std::cell::OnceCell;
 
@@ -55,13 +55,14 @@ struct Unit {
 pub struct DebugInfo {
     units: Vec<Unit>,
     pub index: Index,
+    pub width: Width,
     /// What kept some debug info from being read.
     pub problems: Vec<String>,
 }
 
 impl DebugInfo {
-    pub fn new(modules: &Modules, files: &Locator, wanted: impl Fn(usize, &Module) -> bool) -> Self {
-        let mut info = Self::default();
+    pub fn new(modules: &Modules, files: &Locator, width: Width, wanted: impl Fn(usize, &Module) -> bool) -> Self {
+        let mut info = Self { width, ..Self::default() };
         for (position, module) in modules.0.iter().enumerate().filter(|&(position, module)| wanted(position, module)) {
             let first = info.units.len();
             info.load(module, files);

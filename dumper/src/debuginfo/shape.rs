@@ -1,7 +1,6 @@
 //! What types are made of.
 
 use super::{DebugInfo, Die, Entry, Language, display, name_key};
-use crate::process::Memory;
 use gimli::constants::*;
 
 /// Real types nest less deeply; damaged ones may nest for ever.
@@ -54,8 +53,8 @@ impl DebugInfo {
             if entry.tag != DW_TAG_array_type || entry.size.is_some() {
                 return entry
                     .size
-                    .or(entry.is_pointer().then_some(Memory::WORD))
-                    .or_else(|| known_size(&entry))?
+                    .or(entry.is_pointer().then_some(self.width.bytes()))
+                    .or_else(|| self.known_size(&entry))?
                     .checked_mul(count);
             }
             (count, entry) = (count.checked_mul(self.length_of(&entry).unwrap_or(0))?, self.resolve(entry.type_die?)?);
@@ -180,9 +179,10 @@ impl DebugInfo {
             _ => inner(),
         }
     }
-}
 
-/// clang leaves `std::string` to the standard library's own debug info, which is rarely installed.
-fn known_size(entry: &Entry) -> Option<u64> {
-    (entry.base_name() == "basic_string").then_some(4 * Memory::WORD)
+    /// clang leaves `std::string` to the standard library's own debug info, which is rarely installed.
+    fn known_size(&self, entry: &Entry) -> Option<u64> {
+        let words = || if display::without_abi(&self.qualified_name(entry)).1.is_some() { 3 } else { 4 };
+        (entry.base_name() == "basic_string").then(|| words() * self.width.bytes())
+    }
 }

@@ -122,7 +122,7 @@ fn snapshot(pid: i32, files: &Files, spill: &Path) -> io::Result<(Stopped<'stati
     copy.fill(&mappings)?;
     let threads = held.release();
     info.figures.push((figure::PAUSE_MICROSECONDS.into(), started.elapsed().as_micros() as u64));
-    info.time_ms = time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |time| time.as_millis() as u64);
+    info.time_ms = heapstats_format::units::milliseconds(time);
     if procfs::status(pid, "VmRSS").is_none() {
         return Err(io::ErrorKind::NotFound.into());
     }

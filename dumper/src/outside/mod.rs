@@ -1,8 +1,11 @@
-//! Capturing a program from outside: one that is running (`attach`, by a `copy` of its memory), or its `core_file`.
+//! Capturing a program from outside: one that is running (`attach`, by a `copy` of its memory), its `core_file`,
+//! or the memory of one in `wasm`.
 
 pub mod attach;
 mod copy;
 pub mod core_file;
+pub mod wasm;
+pub mod wasm_dump;
 
 use crate::Error;
 use crate::capture::{self, Subject};

@@ -18,6 +18,8 @@ pub enum Rounding {
     Exact,
     /// glibc's: to 16 bytes and at least 24, a small rest of a free chunk, or whole pages.
     Chunks,
+    /// dlmalloc's in WebAssembly: to 8 bytes and at least 12, and a small rest of a free chunk.
+    NarrowChunks,
     /// Up to the next of a few sizes in each doubling; or else as glibc does, which is usually there too.
     Classes,
 }
@@ -125,6 +127,8 @@ impl Blocks {
             Rounding::Exact => 0,
             Rounding::Chunks if size.is_multiple_of(16) || size >= 128 << 10 => 4096 + 16,
             Rounding::Chunks => 31,
+            Rounding::NarrowChunks if size <= 20 => 20,
+            Rounding::NarrowChunks => 15,
             Rounding::Classes if size % 16 == 8 && size > 64 => 31,
             Rounding::Classes => (size / if size > 8 << 10 { 3 } else { 4 }).max(23),
         };

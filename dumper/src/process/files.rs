@@ -111,10 +111,14 @@ pub fn has_debug_info(elf: &Elf) -> bool {
 }
 
 /// The mapping is never undone: a process captures one heap.
-pub fn open(path: &Path) -> Option<Elf> {
+pub fn map(path: &Path) -> Option<&'static [u8]> {
     // Opening a pipe would wait for ever.
     path.metadata().ok().filter(|found| found.is_file())?;
     // SAFETY: binaries are replaced, not rewritten, and the parsers check every offset that they follow.
     let map = unsafe { memmap2::Mmap::map(&File::open(path).ok()?) }.ok()?;
-    Elf::parse(&**Box::leak(Box::new(map))).ok()
+    Some(Box::leak(Box::new(map)))
+}
+
+pub fn open(path: &Path) -> Option<Elf> {
+    Elf::parse(map(path)?).ok()
 }

@@ -1,6 +1,6 @@
 //! A program's memory, wherever its bytes really are.
 
-use super::Address;
+use super::{Address, Width};
 use std::cell::Cell;
 use std::ops::Range;
 
@@ -9,15 +9,13 @@ pub struct Memory<'a> {
     /// Sorted, and not overlapping.
     regions: Vec<(Address, &'a [u8])>,
     last_used: Cell<usize>,
+    pub width: Width,
 }
 
 impl<'a> Memory<'a> {
-    /// Bytes in a pointer.
-    pub const WORD: u64 = 8;
-
     pub fn new(mut regions: Vec<(Address, &'a [u8])>) -> Self {
         regions.sort_by_key(|&(start, _)| start);
-        Self { regions, last_used: Cell::new(0) }
+        Self { regions, last_used: Cell::new(0), width: Width::Wide }
     }
 
     /// # Safety
@@ -49,7 +47,7 @@ impl<'a> Memory<'a> {
 
     #[inline]
     pub fn word(&self, address: Address) -> Option<u64> {
-        self.from(address).first_chunk().map(|&bytes| u64::from_le_bytes(bytes))
+        self.width.read(self.from(address))
     }
 
     pub fn c_string(&self, address: Address, longest: usize) -> Option<&'a [u8]> {
@@ -60,15 +58,15 @@ impl<'a> Memory<'a> {
     /// Visits the aligned words of `range` that can be read, each with its address.
     #[inline]
     pub fn for_each_word(&self, range: Range<Address>, mut visit: impl FnMut(Address, u64)) {
-        let Some(mut next) = range.start.checked_next_multiple_of(Self::WORD) else { return };
-        while range.end.saturating_sub(next) >= Self::WORD {
+        let size = self.width.bytes();
+        let Some(mut next) = range.start.checked_next_multiple_of(size) else { return };
+        while range.end.saturating_sub(next) >= size {
             let bytes = self.from(next);
-            let words = bytes[..bytes.len().min((range.end - next) as usize)].as_chunks().0;
-            for &word in words {
-                visit(next, u64::from_le_bytes(word));
-                next += Self::WORD;
-            }
-            if words.is_empty() {
+            self.width.for_each_word(&bytes[..bytes.len().min((range.end - next) as usize)], |word| {
+                visit(next, word);
+                next += size;
+            });
+            if (bytes.len() as u64) < size {
                 let later = self.regions.partition_point(|&(start, _)| start <= next);
                 next = self.regions.get(later).map_or(Address::MAX, |&(start, _)| start);
             }

@@ -12,6 +12,8 @@ mod symbols;
 pub mod tls;
 pub mod tracee;
 pub mod unwind;
+pub mod wasm;
+mod width;
 
 pub use blocks::{BlockId, Blocks, Rounding};
 pub use files::{Elf, Locator};
@@ -19,6 +21,7 @@ pub use memory::Memory;
 pub use modules::{Module, Modules};
 pub use ranges::Ranges;
 pub use symbols::{demangle, demangle_type};
+pub use width::Width;
 
 use std::ops::Range;
 

@@ -1,7 +1,7 @@
 //! The program and its shared libraries, found from their headers in memory, without asking the loader.
 
 use super::symbols::{Symbol, Symbols};
-use super::{Address, Elf, Locator, Mapping, Memory, files};
+use super::{Address, Elf, Locator, Mapping, Memory, files, wasm};
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64};
 use object::read::elf::{FileHeader, NoteIterator, ProgramHeader};
@@ -10,6 +10,7 @@ use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+#[derive(Default)]
 pub struct Module {
     pub name: String,
     pub path: PathBuf,
@@ -28,6 +29,8 @@ pub struct Module {
     pub file: Option<Elf>,
     /// Missing if there is none, or `file` has the debug info.
     pub separate_debug: Option<Elf>,
+    /// The file, if the program is WebAssembly.
+    pub wasm: Option<wasm::File>,
     has_loader: bool,
     symbols: OnceCell<Symbols>,
 }
@@ -78,6 +81,11 @@ impl Modules {
         self.position(address).map(|index| &self.0[index])
     }
 
+    /// The code that a pointer to a function leads to. In WebAssembly that is an index into a table.
+    pub fn function(&self, pointer: u64) -> Option<Address> {
+        self.0.first().and_then(|module| module.wasm.as_ref()).map_or(Some(pointer), |wasm| wasm.function(pointer))
+    }
+
     /// The address of a variable or function that some module defines.
     pub fn lookup(&self, wanted: impl Fn(&Module) -> bool, name: &str) -> Option<Address> {
         self.0.iter().filter(|module| wanted(module)).find_map(|module| module.lookup(name))
@@ -122,9 +130,20 @@ impl Module {
             separate_debug: if has_own { None } else { files.debug_file(&path, file.as_ref(), build_id) },
             file,
             path,
+            wasm: None,
             has_loader: of_type(elf::PT_INTERP).next().is_some(),
             symbols: OnceCell::new(),
         })
+    }
+
+    /// A WebAssembly program whose static data lies in `data`.
+    pub fn of_wasm(name: String, data: Range<Address>, wasm: Option<wasm::File>) -> Self {
+        Self { name, is_program: true, range: data.clone(), writable: vec![data], wasm, ..Self::default() }
+    }
+
+    /// Where its functions are. WebAssembly's have addresses of their own.
+    pub fn code(&self) -> Range<Address> {
+        self.wasm.as_ref().map_or(self.range.clone(), |wasm| 0..wasm.code.end - wasm.code.start)
     }
 
     pub fn is_ours(&self) -> bool {

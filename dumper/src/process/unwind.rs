@@ -18,6 +18,10 @@ pub struct Frame {
 }
 
 impl Frame {
+    pub fn without_registers(pc: Address, stack: Range<Address>) -> Self {
+        Self { pc, stack, general: [None; 32], vector: None }
+    }
+
     pub fn register(&self, number: u16) -> Option<u64> {
         self.wide_register(number).map(|[low, _]| low)
     }

@@ -3,7 +3,7 @@
 use crate::tracker::threads::{self, Mode};
 use crate::{Error, ErrorKind};
 use heapstats_format::{
-    Catalog, Edge, Info, Label, LabelId, Object, ObjectId, Root, Strength, Type, TypeId, Writer, figure,
+    Catalog, Edge, Info, Label, LabelId, Object, ObjectId, Root, Strength, Type, TypeId, Writer, figure, units,
 };
 use rustc_hash::FxHashMap;
 use std::fs::{self, File};
@@ -71,8 +71,7 @@ impl GraphWriter {
         let spool = new_file(&temporary)
             .and_then(|file| fs::remove_file(&temporary).map(|()| file))
             .map_err(|error| cannot_write(path, error))?;
-        let time_ms =
-            SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).map_or(0, |time| time.as_millis() as u64);
+        let time_ms = units::milliseconds(SystemTime::now());
         let (pid, figures) = (std::process::id().into(), vec![(figure::COLLECTED.into(), 1)]);
         let info = Info { source: "runtime".into(), program: program.into(), pid, time_ms, figures, ..Info::default() };
         let catalog = Catalog { info, ..Catalog::default() };

@@ -9,7 +9,7 @@ use crate::process::{Locator, Mapping, Memory, Stopped, Thread, procfs};
 use crate::settings::Folders;
 use crate::tracker::shadow;
 use crate::walkers::tracked::Table;
-use heapstats_format::{Info, figure};
+use heapstats_format::{Info, figure, units};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::Ordering::SeqCst;
@@ -95,9 +95,7 @@ fn subject(job: &Job, mut info: Info) -> io::Result<Subject<'static>> {
     // SAFETY: the ranges stay mapped, and what faults reads as zeros. The few bytes that this process still writes,
     // in its workspace and its own statics, are left out of the scan.
     let memory = unsafe { Memory::of_this_process(&readable) };
-    info.time_ms = (SystemTime::now() - job.started.elapsed())
-        .duration_since(SystemTime::UNIX_EPOCH)
-        .map_or(0, |time| time.as_millis() as u64);
+    info.time_ms = units::milliseconds(SystemTime::now() - job.started.elapsed());
     info.notes.extend(
         (!job.typed).then(|| {
             "Reading the debug info failed, so objects have no types. Please report this to heapstats.".into()

@@ -3,6 +3,7 @@
 //! they bear out.
 
 pub mod declared;
+mod dlmalloc;
 mod glibc;
 mod jemalloc;
 mod mimalloc;
@@ -114,6 +115,33 @@ pub fn find(
         faults,
         notes,
     }
+}
+
+/// `tracked` has exact sizes, but misses what libc allocates for itself.
+pub fn find_in_wasm(memory: &Memory, tracked: &[(Address, u64)]) -> Option<Heap> {
+    let walked = dlmalloc::walk(memory);
+    let sources: Vec<_> = [("tracker", !tracked.is_empty()), ("dlmalloc", walked.is_some())]
+        .into_iter()
+        .filter_map(|(name, found)| found.then_some(name))
+        .collect();
+    sources.first()?;
+    let mut found = walked.unwrap_or_default();
+    found.blocks.sort_unstable();
+    found.remove(tracked.iter().map(|block| block.0).collect());
+    let is_exact = found.blocks.len() <= tracked.len() / 100;
+    found.blocks.extend(tracked);
+    Some(Heap {
+        blocks: Blocks::new(found.blocks, if is_exact { Rounding::Exact } else { Rounding::NarrowChunks }),
+        declared: Declared::default(),
+        sources,
+        glibc_territory: None,
+        other_territory: found.territory.into_iter().collect(),
+        state: found.state,
+        malloc_library: None,
+        has_all_malloc: true,
+        faults: found.faults,
+        notes: Vec::new(),
+    })
 }
 
 impl Scene<'_> {

@@ -30,8 +30,12 @@ impl Table {
     pub fn new(names: &Names) -> Self {
         let of_name = raw::zeroed(names.strings.len());
         let mut table = Self { types: Vec::new(), by_name: <_>::default(), of_name, plain: 0, context: 0, external: 0 };
-        table.types =
-            names.meta.node_kinds.iter().map(|(_, name)| Type { name: name.clone(), generic: true, shape_only: false }).collect();
+        table.types = names
+            .meta
+            .node_kinds
+            .iter()
+            .map(|(_, name)| Type { name: name.clone(), generic: true, shape_only: false })
+            .collect();
         [table.plain, table.context, table.external] =
             ["Object", "system / Context", "system / ExternalStringData"].map(|name| table.intern(name.into()));
         for node in 0..names.kinds.len() as Node {

@@ -1,6 +1,6 @@
 //! Which words of each block a type has explained. The others are scanned conservatively.
 
-use crate::process::{Address, BlockId, Blocks, Memory};
+use crate::process::{Address, BlockId, Blocks, Width};
 use std::ops::Range;
 
 const ALL: u64 = u64::MAX;
@@ -10,20 +10,24 @@ pub struct Cover<'a> {
     /// By block: a bit for each word; or, if it has more than 64, where its bits start in `long`. `ALL` is all.
     masks: Vec<u64>,
     long: Vec<u64>,
+    /// Bytes in a word, as a power of two.
+    shift: u32,
 }
 
 impl<'a> Cover<'a> {
-    pub fn new(blocks: &'a Blocks) -> Self {
-        Self { blocks, masks: vec![0; blocks.len()], long: vec![0] }
+    pub fn new(blocks: &'a Blocks, width: Width) -> Self {
+        Self { blocks, masks: vec![0; blocks.len()], long: vec![0], shift: width.bytes().ilog2() }
     }
 
     /// How many words the block has, and which of them `range` touches.
     #[inline]
     fn words(&self, block: BlockId, range: Range<Address>) -> (u64, Range<u64>) {
         let whole = self.blocks.range(block);
-        let count = (whole.end - whole.start).div_ceil(Memory::WORD).max(1);
-        let first = (range.start.saturating_sub(whole.start) / Memory::WORD).min(count - 1);
-        (count, first..range.end.saturating_sub(whole.start).div_ceil(Memory::WORD).clamp(first + 1, count))
+        let words_until =
+            |end: Address| end.saturating_sub(whole.start).saturating_add((1 << self.shift) - 1) >> self.shift;
+        let count = words_until(whole.end).max(1);
+        let first = (range.start.saturating_sub(whole.start) >> self.shift).min(count - 1);
+        (count, first..words_until(range.end).clamp(first + 1, count))
     }
 
     #[inline]
@@ -82,7 +86,7 @@ impl<'a> Cover<'a> {
                 let (count, mut word) = (self.words(block, whole.clone()).0, 0);
                 while let Some(start) = (word..count).find(|&word| !self.has(block, count, word)) {
                     word = (start..count).find(|&word| self.has(block, count, word)).unwrap_or(count);
-                    visit(whole.start + start * Memory::WORD..whole.end.min(whole.start + word * Memory::WORD));
+                    visit(whole.start + (start << self.shift)..whole.end.min(whole.start + (word << self.shift)));
                 }
             }
         }

@@ -9,7 +9,7 @@ use super::plan::Ty;
 use super::walk::{Fit, Form, Walk};
 use crate::debuginfo::display::find_outside_brackets;
 use crate::debuginfo::{Die, Entry, Language, name_key};
-use crate::process::{Address, BlockId, Memory};
+use crate::process::{Address, BlockId};
 use gimli::constants::DW_TAG_formal_parameter;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -43,7 +43,7 @@ impl Walk<'_> {
                 record.is_record() && record.name.contains('<') && !record.name.starts_with(['&', '*', '{']);
             is_generic_value
                 && !is_standard
-                && record.size.is_some_and(|own| own >= 2 * Memory::WORD && size.is_multiple_of(own))
+                && record.size.is_some_and(|own| own >= 2 * info.width.bytes() && size.is_multiple_of(own))
         };
         let named_in = |function: &Entry| {
             let arguments = function.name.match_indices('<').take(4).map(|(at, _)| &function.name[at + 1..]);

@@ -3,10 +3,10 @@
 
 use super::holders;
 use super::plan::{Action, Step, Ty};
-use super::walk::{Walk, word};
-use crate::capture::vtables;
+use super::walk::Walk;
+use crate::capture::{Program, vtables};
 use crate::debuginfo::{Definition, Die, Entry, Language, name_key};
-use crate::process::{Address, BlockId, Memory};
+use crate::process::{Address, BlockId};
 use rustc_hash::FxHashMap;
 
 /// How far into a block a pointer to a table of functions is looked for.
@@ -64,12 +64,13 @@ impl Walk<'_> {
             })
         };
         let class = remembered!(self.classes[vtable], find().map(|die| self.plans.ty(die)))?;
-        Some((class, address.wrapping_add(program.memory.word(vtable - 2 * Memory::WORD)?)))
+        Some((class, program.memory.width.add(address, program.memory.word(vtable - 2 * self.word_size())?)))
     }
 
     pub fn functions_in(&self, table: Address) -> impl Iterator<Item = Entry> {
-        let (memory, info) = (self.program.memory, self.plans.info);
-        let slots = (0..TABLE_WORDS).filter_map(move |slot| memory.word(table + slot * Memory::WORD));
+        let (Program { memory, modules, .. }, info) = (self.program, self.plans.info);
+        let slots = (0..TABLE_WORDS)
+            .filter_map(move |slot| modules.function(memory.word(table.wrapping_add(slot * memory.width.bytes()))?));
         slots.flat_map(|address| info.index.functions_at(address)).filter_map(|function| info.entry(function))
     }
 
@@ -84,10 +85,10 @@ impl Walk<'_> {
     /// A Rust struct that erases its type by hand starts with a table of functions that have its type arguments.
     pub fn erased_type(&mut self, block: BlockId) -> Option<Ty> {
         let (program, range) = (self.program, self.program.blocks.range(block));
-        let size = range.end - range.start;
-        let header = (0..HEADER_WORDS.min(size / Memory::WORD))
-            .filter_map(|index| program.memory.word(range.start + index * Memory::WORD));
-        let mut tables = header.filter(|&table| table % Memory::WORD == 0 && program.modules.position(table).is_some());
+        let (size, word) = (range.end - range.start, self.word_size());
+        let header =
+            (0..HEADER_WORDS.min(size / word)).filter_map(|index| program.memory.word(range.start + index * word));
+        let mut tables = header.filter(|&table| table % word == 0 && program.modules.position(table).is_some());
         tables.find_map(|table| remembered!(self.erased[(table, size)], self.find_erased(table, size)))
     }
 
@@ -184,8 +185,9 @@ impl Walk<'_> {
     /// The `Rc` or `Arc` that an unreached block looks like: its counts are small, and its pointers fit.
     fn counted_type(&mut self, block: BlockId) -> Option<Ty> {
         let (range, info) = (self.program.blocks.range(block), self.plans.info);
-        let (size, counts) = (range.end - range.start, self.program.memory.bytes(range.start, 2 * Memory::WORD)?);
-        if size <= 2 * Memory::WORD || [0, Memory::WORD].into_iter().any(|at| !(1..1 << 20).contains(&word(counts, at)))
+        let (size, counts) = (range.end - range.start, self.program.memory.bytes(range.start, 2 * self.word_size())?);
+        if size <= 2 * self.word_size()
+            || [0, self.word_size()].into_iter().any(|at| !(1..1 << 20).contains(&self.word(counts, at)))
         {
             return None;
         }
@@ -216,7 +218,8 @@ pub fn type_the_rest(walk: &mut Walk) {
             continue;
         }
         let range = blocks.range(block);
-        let class = if cpp && range.end - range.start >= Memory::WORD { walk.dynamic_class(range.start) } else { None };
+        let class =
+            if cpp && range.end - range.start >= walk.word_size() { walk.dynamic_class(range.start) } else { None };
         let class = class.filter(|&(class, start)| {
             start == range.start && blocks.fits(range.end - start, walk.plans.plan(class).size)
         });

@@ -16,7 +16,7 @@ mod walk;
 
 use super::{Names, Program, Regions, Subject};
 use crate::debuginfo::DebugInfo;
-use crate::process::{Module, Ranges};
+use crate::process::{Module, Ranges, Width};
 pub use findings::Findings;
 use walk::Walk;
 
@@ -24,7 +24,7 @@ use walk::Walk;
 pub fn read_debug_info(subject: &Subject, program: &Program, regions: &Regions, names: &mut Names) -> DebugInfo {
     let wanted =
         |position, module: &Module| !module.is_glibc() && regions.malloc_library != Some(position) && !module.is_ours();
-    let info = DebugInfo::new(program.modules, &subject.stopped.files, wanted);
+    let info = DebugInfo::new(program.modules, &subject.stopped.files, program.memory.width, wanted);
     info.problems.iter().for_each(|problem| names.note(problem.clone()));
     if let Some((position, module)) = program.modules.0.iter().enumerate().find(|(_, module)| module.is_program)
         && info.problems.is_empty()
@@ -35,11 +35,16 @@ pub fn read_debug_info(subject: &Subject, program: &Program, regions: &Regions, 
         } else {
             "no debug info of its own"
         };
-        names.note(format!(
-            "{} has {has}, so its objects have no types or field names. Build it with `debug = true` and no `strip` in \
-             Cargo.toml's [profile.release], or with -g; or name the folder of its debug file with --debug-dir.",
-            module.name
-        ));
+        let remedy = match program.memory.width {
+            Width::Narrow => {
+                "Compile and link it with -g, or with -gseparate-dwarf; and name its .wasm file with --exe."
+            }
+            Width::Wide => {
+                "Build it with `debug = true` and no `strip` in Cargo.toml's [profile.release], or with -g; or \
+                            name the folder of its debug file with --debug-dir."
+            }
+        };
+        names.note(format!("{} has {has}, so its objects have no types or field names. {remedy}", module.name));
     }
     info
 }

@@ -3,7 +3,7 @@
 use super::holders::{self, Holder};
 use super::paths::{Path, Paths};
 use crate::debuginfo::{DebugInfo, Die, Entry, Language, Member};
-use crate::process::Memory;
+use crate::process::Width;
 use gimli::constants::*;
 use rustc_hash::FxHashMap;
 
@@ -131,6 +131,19 @@ impl<'a> Plans<'a> {
         })
     }
 
+    /// Bytes in a pointer.
+    pub fn word_size(&self) -> u64 {
+        self.info.width.bytes()
+    }
+
+    /// Whether programs keep addresses in this kind of number, which is as large as one.
+    fn may_be_address(&self, number: &str) -> bool {
+        match self.info.width {
+            Width::Wide => !["f64", "double"].contains(&number),
+            Width::Narrow => number.contains("long") || number.ends_with("size"),
+        }
+    }
+
     pub fn die(&self, ty: Ty) -> Die {
         self.types[ty.0 as usize].0
     }
@@ -177,10 +190,7 @@ impl<'a> Plans<'a> {
                 Some(action) => action.map(whole).unwrap_or_default(),
                 None => self.record(entry, &name, &mut plan),
             },
-            None if size == Memory::WORD
-                && entry.tag == DW_TAG_base_type
-                && !["f64", "double"].contains(&entry.name) =>
-            {
+            None if size == self.word_size() && entry.tag == DW_TAG_base_type && self.may_be_address(entry.name) => {
                 whole(Action::Opaque)
             }
             None => Vec::new(),
@@ -203,7 +213,7 @@ impl<'a> Plans<'a> {
     fn array(&mut self, array: &Entry, size: u64) -> Option<Action> {
         let element = self.plan_of(array.type_die?);
         match element.steps {
-            _ if element.is_byte || element.size == 0 => (size >= Memory::WORD).then_some(Action::Opaque),
+            _ if element.is_byte || element.size == 0 => (size >= self.word_size()).then_some(Action::Opaque),
             [] => None,
             [Step { action: Action::Opaque, size, .. }] if *size == element.size => Some(Action::Opaque),
             steps => Some(Action::Repeat { stride: element.size, steps: self.prefixed(steps, 0, Path::ITEMS).leak() }),
@@ -315,7 +325,7 @@ impl<'a> Plans<'a> {
             members.iter().any(|member| self.plan_of(member.type_die).is_byte) || union.base_name() != "MaybeUninit";
         let whole = Step { offset: 0, size, path: Path::EMPTY, shown_as: self.ty(union.die), action: Action::Opaque };
         match steps[..] {
-            [] if has_room && size >= Memory::WORD => vec![whole],
+            [] if has_room && size >= self.word_size() => vec![whole],
             _ => perhaps(steps, whole),
         }
     }

@@ -3,7 +3,7 @@
 use super::paths::Path;
 use super::walk::{Site, Source, Trust, Walk};
 use crate::debuginfo::{Context, Die, Entry};
-use crate::process::{Address, Ranges};
+use crate::process::{Address, Ranges, Width};
 use rustc_hash::FxHashSet;
 
 /// Statics and thread-locals. Claims their memory.
@@ -24,7 +24,7 @@ pub fn scan_statics(walk: &mut Walk, claimed: &mut Ranges) {
             }
         }
     }
-    for stack in &program.stacks {
+    for stack in program.stacks {
         seen.clear();
         for (position, module) in program.modules.0.iter().enumerate() {
             let Some(start) =
@@ -48,7 +48,10 @@ fn scan_static(walk: &mut Walk, die: Die, context: Context, thread: Option<&str>
     let info = walk.plans.info;
     let variable = info.entry(die)?;
     let plan = walk.plans.plan_of(variable.type_die?);
-    let found = info.read_variable(die, plan.size, context).filter(|_| !plan.steps.is_empty())?;
+    // Numbers of 32 bits too often look like addresses to be worth a guess.
+    let found = info
+        .read_variable(die, plan.size, context)
+        .filter(|_| !plan.steps.is_empty() || info.width == Width::Narrow)?;
     found.ranges.into_iter().for_each(|range| _ = claimed.claim(range));
     let root = match (thread, info.shown_name(&variable)) {
         (Some(thread), name) => add_root(walk, format!("{name} ({thread})"), "thread-local", &variable),
@@ -106,7 +109,8 @@ fn scan_local(
     let variable = info.entry(die)?;
     let found = info.read_variable(die, info.size_of(variable.type_die?)?, context)?;
     let on_stack = |address: Address| program.stacks.iter().any(|stack| stack.live.contains(&address));
-    let mut words = found.bytes.as_chunks().0.iter().map(|&bytes| u64::from_le_bytes(bytes));
+    let mut words =
+        (0..found.bytes.len() as u64).step_by(walk.word_size() as usize).map(|at| walk.word(&found.bytes, at));
     // A function's statics are in its scope too. And a value that lies in a block is that block's.
     let is_local = found.ranges.iter().all(|range| on_stack(range.start));
     if !is_local || !words.any(|word| program.blocks.find(word).is_some() || on_stack(word)) {

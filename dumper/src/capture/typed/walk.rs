@@ -9,7 +9,7 @@ use super::plan::{Action, Plans, Step, Ty, Variant};
 use super::{Findings, Names, Program};
 use crate::capture::edge;
 use crate::debuginfo::{DebugInfo, UNKNOWN};
-use crate::process::{Address, BlockId, Memory};
+use crate::process::{Address, BlockId, Width};
 use heapstats_format::{Edge, Fill, Strength, TypeId};
 use rustc_hash::FxHashSet;
 use std::ops::Range;
@@ -120,6 +120,7 @@ pub struct Walk<'a> {
     pub foresight: u32,
     /// Values on a stack that a local refers to.
     pub on_stacks: Vec<(Site, Ty, Address)>,
+    width: Width,
     states: Vec<State>,
     edges: Vec<(BlockId, Edge)>,
     fills: Vec<(BlockId, Fill)>,
@@ -128,12 +129,6 @@ pub struct Walk<'a> {
     running: Urgency,
     depth: u32,
     type_ids: Vec<[Option<TypeId>; 4]>,
-}
-
-/// A word of a value. Beyond its end there is nothing to know.
-#[inline]
-pub fn word(value: &[u8], offset: u64) -> u64 {
-    value.get(offset as usize..).and_then(<[u8]>::first_chunk).map_or(UNKNOWN, |&bytes| u64::from_le_bytes(bytes))
 }
 
 /// An unsigned number of `width` bytes, which are at most 8.
@@ -156,11 +151,12 @@ impl<'a> Walk<'a> {
             program,
             plans: Plans::new(info),
             names,
-            cover: Cover::new(program.blocks),
+            cover: Cover::new(program.blocks, program.memory.width),
             inferred: Inferred::default(),
             erased: Erased::default(),
             foresight: 0,
             on_stacks: Vec::new(),
+            width: program.memory.width,
             states: vec![State::default(); program.blocks.len()],
             edges: Vec::new(),
             fills: Vec::new(),
@@ -170,6 +166,18 @@ impl<'a> Walk<'a> {
             depth: 0,
             type_ids: Vec::new(),
         }
+    }
+
+    /// Bytes in a pointer.
+    #[inline]
+    pub fn word_size(&self) -> u64 {
+        self.width.bytes()
+    }
+
+    /// A word of a value. Beyond its end there is nothing to know.
+    #[inline]
+    pub fn word(&self, value: &[u8], offset: u64) -> u64 {
+        value.get(offset as usize..).and_then(|rest| self.width.read(rest)).unwrap_or(UNKNOWN)
     }
 
     /// Finds the references in one value.
@@ -185,8 +193,8 @@ impl<'a> Walk<'a> {
             }
             let bytes = &rest[..step.size as usize];
             if matches!(step.action, Action::Opaque)
-                && step.size == Memory::WORD
-                && self.program.blocks.find(word(bytes, 0)).is_none()
+                && step.size == self.word_size()
+                && self.program.blocks.find(self.word(bytes, 0)).is_none()
             {
                 continue;
             }
@@ -222,7 +230,7 @@ impl<'a> Walk<'a> {
 
     #[inline]
     fn guess_between(&mut self, value: &[u8], range: Range<u64>, site: Site) {
-        if let Some(bytes) = value.get(range.start.next_multiple_of(Memory::WORD) as usize..range.end as usize) {
+        if let Some(bytes) = value.get(range.start.next_multiple_of(self.word_size()) as usize..range.end as usize) {
             self.guess(bytes, site);
         }
     }
@@ -231,11 +239,11 @@ impl<'a> Walk<'a> {
     #[inline]
     pub fn guess(&mut self, bytes: &[u8], site: Site) {
         let strength = if matches!(site.source, Source::Local(_)) { Strength::Stray } else { Strength::Guessed };
-        for &bytes in bytes.as_chunks().0 {
-            if let Some(target) = self.program.blocks.find(u64::from_le_bytes(bytes)) {
+        self.width.for_each_word(bytes, |word| {
+            if let Some(target) = self.program.guessed(word) {
                 self.add_edge(site, target, strength, false);
             }
-        }
+        });
     }
 
     #[inline]
@@ -410,7 +418,7 @@ impl<'a> Walk<'a> {
     fn rescue_vectors_in_use(&mut self) {
         let program = self.program;
         let mut pointed = Vec::new();
-        for stack in &program.stacks {
+        for stack in program.stacks {
             program.guess(stack.live.clone(), |_, word, block| pointed.push((block, word)));
             pointed.extend(stack.registers.general.iter().filter_map(|&word| Some((program.blocks.find(word)?, word))));
         }
@@ -434,7 +442,7 @@ impl<'a> Walk<'a> {
         self.rescue_vectors_in_use();
         let mut gaps = Vec::new();
         for block in (0..self.states.len() as BlockId).filter(|&block| !self.cover.is_untouched(block)) {
-            self.cover.for_each_gap(block, |gap| self.program.guess(gap, |_, _, target| gaps.push((block, target))));
+            self.cover.for_each_gap(block, |gap| self.program.guess_in_block(gap, |target| gaps.push((block, target))));
         }
         for (source, target) in gaps {
             self.add_edge(

@@ -2,10 +2,10 @@
 
 use super::super::paths::Path;
 use super::super::plan::{Action, Plans, Step, Ty};
-use super::super::walk::{Job, Site, Walk, number, word};
+use super::super::walk::{Job, Site, Walk, number};
 use super::{Holder, hold};
 use crate::debuginfo::{Entry, UNKNOWN};
-use crate::process::{Address, BlockId, Memory};
+use crate::process::{Address, BlockId};
 
 struct Tree {
     root: u64,
@@ -36,14 +36,14 @@ impl Tree {
     /// The size of its block tells what kind a node is, even if the optimiser has dropped the tree's height.
     fn node(&self, walk: &Walk, address: Address) -> Option<(BlockId, bool)> {
         let internal =
-            walk.block_of(address, self.leaf_size + (self.capacity + 1) * Memory::WORD).map(|block| (block, true));
+            walk.block_of(address, self.leaf_size + (self.capacity + 1) * walk.word_size()).map(|block| (block, true));
         internal.or_else(|| Some((walk.block_of(address, self.leaf_size)?, false)))
     }
 }
 
 impl Holder for Tree {
     fn follow(&'static self, walk: &mut Walk, outer: &[u8], step: &Step, site: Site) -> bool {
-        let root = self.node(walk, word(outer, step.offset + self.root));
+        let root = self.node(walk, walk.word(outer, step.offset + self.root));
         root.is_some_and(|(block, is_internal)| {
             walk.hold(site, self, block, step.shown_as, [is_internal.into(), 0, 0, 0])
         })
@@ -65,8 +65,9 @@ impl Holder for Tree {
                     bytes.get(offset as usize..).and_then(|rest| rest.get(..length.saturating_mul(plan.size) as usize));
                 walk.scan_each(plan.steps, values.unwrap_or_default(), plan.size, Site { path, ..site });
             }
-            let children =
-                (0..=length).filter(|_| is_internal).map(|index| word(bytes, self.leaf_size + index * Memory::WORD));
+            let children = (0..=length)
+                .filter(|_| is_internal)
+                .map(|index| walk.word(bytes, self.leaf_size + index * walk.word_size()));
             nodes.extend(children.filter(|&child| child != UNKNOWN).filter_map(|child| self.node(walk, child)));
         }
     }

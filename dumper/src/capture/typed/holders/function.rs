@@ -1,10 +1,10 @@
-//! `std::function`. Its manager is a function of a class that has the callable's type as a parameter.
+//! `std::function`. The functions that manage a callable have its type as a parameter.
 
 use super::super::plan::{Action, Plans, Step, Ty};
-use super::super::walk::{Site, Walk, word};
+use super::super::walk::{Site, Walk};
 use super::pointer::Pointer;
 use super::{Holder, hold};
-use crate::debuginfo::Entry;
+use crate::debuginfo::{Die, Entry};
 use crate::process::Address;
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
@@ -12,24 +12,49 @@ use std::cell::RefCell;
 struct Function {
     storage: u64,
     manager: u64,
+    find: fn(&Walk, Address) -> Option<Die>,
     callables: RefCell<FxHashMap<Address, Option<Ty>>>,
 }
 
 pub fn recognise(plans: &mut Plans, record: &Entry) -> Option<Action> {
     let offset = |name| Some(plans.info.field(record, &[name])?.offset);
-    hold(Function { storage: offset("_M_functor")?, manager: offset("_M_manager")?, callables: <_>::default() })
+    hold(Function {
+        storage: offset("_M_functor")?,
+        manager: offset("_M_manager")?,
+        find: by_class,
+        callables: <_>::default(),
+    })
+}
+
+/// Version 2 of libc++'s ABI. Version 1 has a pointer to a polymorphic object, which needs no help.
+pub fn of_libcxx(plans: &mut Plans, record: &Entry) -> Option<Action> {
+    let offset = |name| Some(plans.info.field(record, &[name])?.offset);
+    hold(Function {
+        storage: offset("__buf_")?,
+        manager: offset("__policy_")?,
+        find: by_table,
+        callables: <_>::default(),
+    })
+}
+
+fn by_class(walk: &Walk, manager: Address) -> Option<Die> {
+    let info = walk.plans.info;
+    info.index.functions_at(manager).find_map(|function| info.parameters(&info.parent(&info.entry(function)?)?).pop())
+}
+
+/// Its first two functions copy and destroy a wrapper around the callable.
+fn by_table(walk: &Walk, policy: Address) -> Option<Die> {
+    let info = walk.plans.info;
+    let function = walk.functions_in(policy).next().filter(|function| function.name.starts_with("__large_"))?;
+    let wrapper = info.resolve(*info.parameters(&function).first()?)?;
+    if wrapper.name.contains("alloc_func<") { info.parameters(&wrapper).first().copied() } else { Some(wrapper.die) }
 }
 
 impl Holder for Function {
     fn follow(&'static self, walk: &mut Walk, outer: &[u8], step: &Step, site: Site) -> bool {
-        let (info, manager) = (walk.plans.info, word(outer, step.offset + self.manager));
-        let find = || {
-            info.index
-                .functions_at(manager)
-                .find_map(|function| info.parameters(&info.parent(&info.entry(function)?)?).pop())
-        };
-        let callable =
-            *self.callables.borrow_mut().entry(manager).or_insert_with(|| find().map(|die| walk.plans.ty(die)));
+        let manager = walk.word(outer, step.offset + self.manager);
+        let find = || (self.find)(walk, manager).map(|die| walk.plans.ty(die));
+        let callable = *self.callables.borrow_mut().entry(manager).or_insert_with(find);
         let (Some(ty), Some(storage)) =
             (callable, outer.get((step.offset + self.storage) as usize..(step.offset + self.manager) as usize))
         else {
@@ -37,7 +62,7 @@ impl Holder for Function {
         };
         // A small callable that is trivial to copy is kept in place, and owns nothing.
         let size = walk.plans.plan(ty).size;
-        walk.block_of(word(storage, 0), size).is_some()
+        walk.block_of(walk.word(storage, 0), size).is_some()
             && Pointer::owning(Some(ty)).follow_from(walk, storage, step.shown_as, None, site)
     }
 }

@@ -1,7 +1,7 @@
 //! The table behind Rust's `HashMap` and `HashSet`: buckets that grow down from the control bytes.
 
 use super::super::plan::{Action, Plans, Step, Ty};
-use super::super::walk::{Job, Site, Trust, Walk, word};
+use super::super::walk::{Job, Site, Trust, Walk};
 use super::{Holder, hold};
 use crate::debuginfo::{Entry, UNKNOWN};
 use crate::process::BlockId;
@@ -32,10 +32,10 @@ pub fn table(plans: &mut Plans, record: &Entry) -> Option<Action> {
 impl Table {
     /// The block, the offset of the control bytes in it, and the number of buckets.
     fn locate(&self, walk: &Walk, value: &[u8]) -> Option<(BlockId, u64, u64)> {
-        let control = word(value, self.control);
+        let control = walk.word(value, self.control);
         let block = walk.program.blocks.find(control)?;
         let range = walk.program.blocks.range(block);
-        let buckets = match word(value, self.mask) {
+        let buckets = match walk.word(value, self.mask) {
             UNKNOWN => 1 << (control - range.start).checked_div(self.stride)?.checked_ilog2()?,
             mask => mask + 1,
         };
@@ -52,7 +52,7 @@ impl Holder for Table {
     fn follow(&'static self, walk: &mut Walk, outer: &[u8], step: &Step, site: Site) -> bool {
         let value = &outer[step.offset as usize..];
         let Some((block, control, buckets)) = self.locate(walk, value) else { return false };
-        walk.hold(site, self, block, step.shown_as, [control, buckets, word(value, self.items), 0])
+        walk.hold(site, self, block, step.shown_as, [control, buckets, walk.word(value, self.items), 0])
     }
 
     fn scan(&'static self, walk: &mut Walk, job: &Job) {
@@ -77,6 +77,6 @@ impl Holder for Table {
     }
 
     fn evidence(&self, walk: &mut Walk, value: &[u8]) -> Option<u32> {
-        self.locate(walk, value).map(|_| 1).or((word(value, self.mask) == 0).then_some(0))
+        self.locate(walk, value).map(|_| 1).or((walk.word(value, self.mask) == 0).then_some(0))
     }
 }

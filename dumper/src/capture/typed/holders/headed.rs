@@ -1,7 +1,7 @@
 //! A generic Rust struct that is one pointer to a header, behind which its elements lie.
 
 use super::super::plan::{Action, Plans, Step, Ty};
-use super::super::walk::{Fit, Form, Job, Site, Trust, Urgency, Walk, number, word};
+use super::super::walk::{Fit, Form, Job, Site, Trust, Urgency, Walk, number};
 use super::values::{Extent, Values};
 use super::{Holder, hold};
 use crate::debuginfo::{Die, Entry};
@@ -29,7 +29,7 @@ pub fn recognise(plans: &mut Plans, record: &Entry, element: Die) -> Option<Acti
 
 impl Holder for Headed {
     fn follow(&'static self, walk: &mut Walk, outer: &[u8], step: &Step, site: Site) -> bool {
-        let (start, blocks) = (word(outer, step.offset), walk.program.blocks);
+        let (start, blocks) = (walk.word(outer, step.offset), walk.program.blocks);
         let block = blocks
             .find(start)
             .filter(|&block| blocks.range(block).start == start && blocks.range(block).end - start >= self.offset);

@@ -1,47 +1,10 @@
 //! Containers that are a chain of nodes: `LinkedList`, `std::list`, `std::forward_list` and the unordered ones.
 
-use super::super::plan::{Action, Plans, Step, Ty};
-use super::super::walk::{Job, Site, Walk, word};
+use super::super::plan::{Action, Plans, Step};
+use super::super::walk::{Job, Site, Walk};
+use super::node::Node;
 use super::{Holder, hold};
-use crate::debuginfo::{Die, Entry};
-use crate::process::{Address, BlockId, Memory};
-
-/// A node that holds one element.
-pub struct Node {
-    element: Ty,
-    /// The element's offset and size.
-    place: (u64, u64),
-    size: u64,
-    is_map: bool,
-}
-
-impl Node {
-    /// libstdc++ keeps the element in an aligned buffer behind `header` bytes of links.
-    pub fn behind(plans: &mut Plans, header: u64, element: Die, is_map: bool) -> Option<Self> {
-        let alignment = plans.info.alignment_of(element).max(Memory::WORD);
-        let place = (header.next_multiple_of(alignment), plans.info.size_of(element)?);
-        Some(Self {
-            element: plans.ty(element),
-            place,
-            size: place.0.checked_add(place.1)?.checked_next_multiple_of(alignment)?,
-            is_map,
-        })
-    }
-
-    pub fn at(&self, walk: &Walk, address: Address) -> Option<BlockId> {
-        // A hash table may keep each element's hash behind it.
-        walk.block_of(address, self.size)
-            .or_else(|| walk.block_of(address, self.size + Memory::WORD).filter(|_| self.is_map))
-    }
-
-    /// Scans the node's element, and returns its bytes, unless it has been seen.
-    pub fn scan<'a>(&self, walk: &mut Walk<'a>, job: &Job, block: BlockId) -> Option<&'a [u8]> {
-        let (bytes, site) = walk.enter_part(job, block)?;
-        let steps = walk.plans.element(self.element, self.is_map);
-        walk.scan(steps, bytes.get(self.place.0 as usize..)?.get(..self.place.1 as usize)?, site);
-        Some(bytes)
-    }
-}
+use crate::debuginfo::Entry;
 
 struct Chain {
     first: u64,
@@ -58,19 +21,14 @@ pub fn rust_list(plans: &mut Plans, record: &Entry) -> Option<Action> {
     let first = info.field(record, &["head", "pointer"])?;
     let node = info.resolve(info.pointee(first.type_die)?)?;
     let (element, next) = (info.field(&node, &["element"])?, info.field(&node, &["next", "pointer"])?.offset);
-    let node = Node {
-        element: plans.ty(element.type_die),
-        place: (element.offset, info.size_of(element.type_die)?),
-        size: node.size?,
-        is_map: false,
-    };
+    let node = Node::described(plans, element, node.size?)?;
     hold(Chain { first: first.offset, next, length: None, buckets: None, node })
 }
 
 pub fn cpp_list(plans: &mut Plans, record: &Entry) -> Option<Action> {
     let info = plans.info;
     let links = if info.field(record, &["_M_prev"]).is_some() { 2 } else { 1 };
-    let node = Node::behind(plans, links * Memory::WORD, *info.parameters(record).first()?, false)?;
+    let node = Node::behind(plans, links * plans.word_size(), *info.parameters(record).first()?, false)?;
     let length = info.field(record, &["_M_size"]).map(|length| length.offset);
     hold(Chain { first: info.field(record, &["_M_next"])?.offset, next: 0, length, buckets: None, node })
 }
@@ -78,17 +36,31 @@ pub fn cpp_list(plans: &mut Plans, record: &Entry) -> Option<Action> {
 pub fn cpp_hash_table(plans: &mut Plans, record: &Entry) -> Option<Action> {
     let info = plans.info;
     let offset = |name| Some(info.field(record, &[name])?.offset);
-    let node = Node::behind(plans, Memory::WORD, *info.parameters(record).get(1)?, true)?;
+    let node = Node::behind(plans, plans.word_size(), *info.parameters(record).get(1)?, true)?;
     let buckets = Some((offset("_M_buckets")?, offset("_M_bucket_count")?));
     hold(Chain { first: offset("_M_before_begin")?, next: 0, length: offset("_M_element_count"), buckets, node })
 }
 
+/// `links` is 2 for a `list`, whose nodes and header start with the link backwards, and 1 for a `forward_list`.
+pub fn libcxx_list(plans: &mut Plans, record: &Entry, links: u64) -> Option<Action> {
+    let (word, element) = (plans.word_size(), *plans.info.parameters(record).first()?);
+    let (node, next) = (Node::behind(plans, links * word, element, false)?, (links - 1) * word);
+    hold(Chain { first: next, next, length: (links == 2).then_some(2 * word), buckets: None, node })
+}
+
+/// A node starts with its link and its hash.
+pub fn libcxx_hash_table(plans: &mut Plans, record: &Entry) -> Option<Action> {
+    let word = plans.word_size();
+    let node = Node::of_libcxx(plans, 2 * word, record)?;
+    hold(Chain { first: 2 * word, next: 0, length: Some(3 * word), buckets: Some((0, word)), node })
+}
+
 impl Holder for Chain {
     fn follow(&'static self, walk: &mut Walk, outer: &[u8], step: &Step, site: Site) -> bool {
-        let field = |offset| word(outer, step.offset + offset);
+        let field = |offset| walk.word(outer, step.offset + offset);
         let (first, length) = (field(self.first), self.length.map_or(u64::MAX, field));
         let buckets = self.buckets.and_then(|(pointer, count)| {
-            walk.block_of(field(pointer), field(count).checked_mul(Memory::WORD)?).filter(|_| field(count) > 1)
+            walk.block_of(field(pointer), field(count).checked_mul(walk.word_size())?).filter(|_| field(count) > 1)
         });
         match buckets.or(self.node.at(walk, first).filter(|_| length > 0)) {
             Some(block) => walk.hold(site, self, block, step.shown_as, [first, length, buckets.is_some().into(), 0]),
@@ -106,7 +78,7 @@ impl Holder for Chain {
             let Some(bytes) = self.node.at(walk, next).and_then(|block| self.node.scan(walk, job, block)) else {
                 break;
             };
-            next = word(bytes, self.next);
+            next = walk.word(bytes, self.next);
         }
         let site = Site {
             source: super::super::walk::Source::Block(job.block),
@@ -114,7 +86,7 @@ impl Holder for Chain {
             trust: job.trust,
         };
         if self.node.at(walk, next).is_none_or(|block| walk.cover.is_untouched(block)) {
-            walk.guess(&next.to_le_bytes(), site);
+            walk.guess(&next.to_le_bytes()[..walk.word_size() as usize], site);
         }
     }
 }

@@ -6,6 +6,7 @@ mod function;
 mod hashbrown;
 mod headed;
 mod linked;
+mod node;
 mod pointer;
 mod red_black;
 mod segmented;
@@ -16,7 +17,7 @@ mod vector;
 
 use super::plan::{Action, Plans, Step};
 use super::walk::{Job, Site, Walk};
-use crate::debuginfo::{Entry, Language};
+use crate::debuginfo::{Entry, Language, display};
 use crate::process::{Address, BlockId};
 pub use pointer::counted_pointer;
 pub use values::scan_inferred;
@@ -44,6 +45,9 @@ pub fn recognise(plans: &mut Plans, entry: &Entry, name: &str) -> Option<Action>
     if entry.is_pointer() {
         return pointer::thin(plans, entry);
     }
+    if let (name, Some(abi)) = display::without_abi(name.split('<').next()?) {
+        return of_libcxx(plans, entry, name.strip_prefix("std::")?, abi);
+    }
     let language = plans.info.language(entry.die);
     match (language, name.split('<').next()?.replace("__cxx11::", "").as_str()) {
         (Language::Rust, "alloc::vec::Vec") => vector::rust_vec(plans, entry),
@@ -60,7 +64,7 @@ pub fn recognise(plans: &mut Plans, entry: &Entry, name: &str) -> Option<Action>
             pointer::fat(plans, entry).or_else(|| pointer::disguised(plans, entry, name))
         }
         (Language::Cpp, "std::_Vector_base") => vector::cpp_vector(plans, entry),
-        (Language::Cpp, "std::basic_string") if name.contains("__cxx11::") => vector::cpp_string(plans, entry),
+        (Language::Cpp, "std::basic_string") if name.contains("__cxx11::") => vector::cpp_string(entry),
         (Language::Cpp, "std::basic_string_view") => pointer::borrowed(plans, entry, "_M_str"),
         (Language::Cpp, "std::span") => pointer::borrowed(plans, entry, "_M_ptr"),
         (Language::Cpp, "std::_Deque_base") => segmented::deque(plans, entry),
@@ -70,9 +74,35 @@ pub fn recognise(plans: &mut Plans, entry: &Entry, name: &str) -> Option<Action>
         (Language::Cpp, "std::unique_ptr") => pointer::unique(plans, entry),
         (Language::Cpp, "std::__shared_ptr") => shared_ptr::recognise(plans, entry, true),
         (Language::Cpp, "std::__weak_ptr") => shared_ptr::recognise(plans, entry, false),
-        (Language::Cpp, "std::_Optional_payload_base") => sum::optional(plans, entry),
-        (Language::Cpp, "std::__detail::__variant::_Variant_storage") => sum::variant(plans, entry),
+        (Language::Cpp, "std::_Optional_payload_base") => {
+            sum::optional(plans, entry, "_M_engaged", &["_M_payload", "_M_value"])
+        }
+        (Language::Cpp, "std::__detail::__variant::_Variant_storage") => sum::variant(plans, entry, "_M_index", "_M_u"),
         (Language::Cpp, "std::_Function_base") => function::recognise(plans, entry),
+        _ => None,
+    }
+}
+
+/// The names of libc++'s fields change from version to version, but its ABI fixes their places.
+fn of_libcxx(plans: &mut Plans, entry: &Entry, name: &str, abi: &str) -> Option<Action> {
+    match name {
+        "vector" => vector::libcxx_vector(plans, entry),
+        "basic_string" => vector::libcxx_string(plans, entry, abi),
+        "basic_string_view" | "span" => {
+            ["__data_", "__data"].iter().find_map(|name| pointer::borrowed(plans, entry, name))
+        }
+        "deque" => segmented::libcxx_deque(plans, entry),
+        "list" => linked::libcxx_list(plans, entry, 2),
+        "forward_list" => linked::libcxx_list(plans, entry, 1),
+        "unordered_map" | "unordered_multimap" | "unordered_set" | "unordered_multiset" => {
+            linked::libcxx_hash_table(plans, entry)
+        }
+        "map" | "multimap" | "set" | "multiset" => red_black::libcxx_tree(plans, entry),
+        "unique_ptr" => pointer::libcxx_unique(plans, entry),
+        "shared_ptr" | "weak_ptr" => shared_ptr::of_libcxx(plans, entry, name == "shared_ptr"),
+        "__optional_destruct_base" => sum::optional(plans, entry, "__engaged_", &["__val_"]),
+        "__variant_detail::__base" => sum::variant(plans, entry, "__index", "__data"),
+        "__function::__policy_func" => function::of_libcxx(plans, entry),
         _ => None,
     }
 }

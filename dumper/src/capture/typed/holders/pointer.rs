@@ -1,16 +1,16 @@
 //! Every kind of pointer: thin and fat, owning, counted, raw and borrowed.
 
 use super::super::plan::{Action, Plans, Step, Ty};
-use super::super::walk::{Claim, Fit, Form, Site, Source, Trust, Urgency, Walk, number, word};
+use super::super::walk::{Claim, Fit, Form, Site, Source, Trust, Urgency, Walk, number};
 use super::values::{Extent, Values};
 use super::{Holder, hold};
 use crate::debuginfo::{Die, Entry, Language, Member};
-use crate::process::{Address, BlockId, Memory};
+use crate::process::{Address, BlockId, Width};
 use gimli::constants::*;
 use heapstats_format::Strength;
 
-/// The two counts before the value of an `Rc` or `Arc`.
-const COUNTS: u64 = 2 * Memory::WORD;
+/// The words before the value of an `Rc` or `Arc`.
+const COUNTS: u64 = 2;
 /// What a field is called that says how many elements of the array beside it are in use, most telling first.
 const LENGTHS: [&str; 9] = ["len", "length", "count", "used", "nelts", "n", "size", "size_", "Size"];
 
@@ -178,15 +178,23 @@ pub fn unique(plans: &mut Plans, record: &Entry) -> Option<Action> {
     let is_pointer = |member: &Member| {
         member.name == "_M_head_impl" && info.resolve(member.type_die).is_some_and(|entry| entry.is_pointer())
     };
-    let pointer = info.find_member(record, is_pointer).filter(|_| record.size == Some(Memory::WORD))?;
+    let pointer = info.find_member(record, is_pointer).filter(|_| record.size == Some(plans.word_size()))?;
     hold(Pointer::new(Kind::Unique, target_of(plans, info.pointee(pointer.type_die)), pointer.offset))
+}
+
+/// libc++ has the pointer first, whatever it wraps it in.
+pub fn libcxx_unique(plans: &mut Plans, record: &Entry) -> Option<Action> {
+    let info = plans.info;
+    let held = *info.parameters(record).first().filter(|_| record.size == Some(plans.word_size()))?;
+    let array = info.resolve(held).filter(|entry| entry.tag == DW_TAG_array_type);
+    hold(Pointer::new(Kind::Unique, target_of(plans, array.map_or(Some(held), |array| array.type_die)), 0))
 }
 
 /// A generic struct that is one integer or one untyped pointer, with a `PhantomData`: a tagged or atomic pointer.
 pub fn disguised(plans: &mut Plans, record: &Entry, name: &str) -> Option<Action> {
     let info = plans.info;
-    let members =
-        info.members(Some(record).filter(|record| record.size == Some(Memory::WORD) && !name.starts_with("core::"))?);
+    let members = info
+        .members(Some(record).filter(|record| record.size == Some(plans.word_size()) && !name.starts_with("core::"))?);
     members
         .iter()
         .find(|member| info.resolve(member.type_die).is_some_and(|entry| entry.base_name() == "PhantomData"))?;
@@ -200,7 +208,7 @@ pub fn disguised(plans: &mut Plans, record: &Entry, name: &str) -> Option<Action
     info.find_member(record, is_erased)?;
     let target = target_of(plans, Some(pointee));
     hold(Pointer {
-        mask: !(info.alignment_of(pointee).min(Memory::WORD) - 1),
+        mask: !(info.alignment_of(pointee).min(plans.word_size()) - 1),
         ..Pointer::new(Kind::Plain(Strength::Raw), target, 0)
     })
 }
@@ -212,9 +220,9 @@ impl Holder for Pointer {
             self.length.map(|(distance, width)| number(outer, (step.offset.wrapping_add_signed(distance), width)));
         let value = &outer[step.offset as usize..];
         let target = self.table.and_then(|distance| {
-            let range = walk.program.blocks.range(walk.program.blocks.find(word(value, 0))?);
-            walk.type_by_table(word(outer, step.offset.wrapping_add_signed(distance)), range.end - range.start)
-                .filter(|_| range.start == word(value, 0))
+            let range = walk.program.blocks.range(walk.program.blocks.find(walk.word(value, 0))?);
+            walk.type_by_table(walk.word(outer, step.offset.wrapping_add_signed(distance)), range.end - range.start)
+                .filter(|_| range.start == walk.word(value, 0))
         });
         match target {
             Some(ty) => Self { target: Target::One(ty), ..*self }.follow_from(walk, value, step.shown_as, length, site),
@@ -223,7 +231,7 @@ impl Holder for Pointer {
     }
 
     fn evidence(&self, walk: &mut Walk, value: &[u8]) -> Option<u32> {
-        let address = word(value, self.offset) & self.mask;
+        let address = walk.word(value, self.offset) & self.mask;
         let expected = self.expected(walk, value);
         let exact = expected.filter(|&(.., size)| walk.block_of(address, size).is_some());
         let is_dangling = address < 1 << 16 || address == u64::MAX;
@@ -280,21 +288,21 @@ impl Pointer {
         let (ty, count) = match self.target {
             Target::Unknown => return None,
             Target::One(ty) => (ty, None),
-            Target::Slice(ty, length) => (ty, Some(word(value, length))),
-            Target::Dynamic(vtable) => (walk.concrete_type(word(value, vtable))?, None),
+            Target::Slice(ty, length) => (ty, Some(walk.word(value, length))),
+            Target::Dynamic(vtable) => (walk.concrete_type(walk.word(value, vtable))?, None),
         };
         let size = walk.plans.plan(ty).size.checked_mul(count.unwrap_or(1))?;
         if !matches!(self.kind, Kind::Counted | Kind::Weak) {
             return Some((ty, count, 0, size));
         }
-        let alignment = walk.plans.alignment(ty).max(Memory::WORD);
-        let header = COUNTS.next_multiple_of(alignment);
+        let alignment = walk.plans.alignment(ty).max(walk.word_size());
+        let header = (COUNTS * walk.word_size()).next_multiple_of(alignment);
         Some((ty, count, header, header.checked_add(size)?.checked_next_multiple_of(alignment)?))
     }
 
     #[inline]
     pub fn follow_from(&self, walk: &mut Walk, value: &[u8], shown_as: Ty, length: Option<u64>, site: Site) -> bool {
-        let (mut address, blocks) = (word(value, self.offset) & self.mask, walk.program.blocks);
+        let (mut address, blocks) = (walk.word(value, self.offset) & self.mask, walk.program.blocks);
         let Some(block) = blocks.find(address) else {
             if let (Source::Local(_), Target::One(ty), Kind::Plain(_)) = (site.source, self.target, self.kind)
                 && walk.program.stacks.iter().any(|stack| stack.live.contains(&address))
@@ -442,8 +450,13 @@ pub fn scan_inexact(walk: &mut Walk, block: BlockId, address: Address, ty: Ty, l
     } else if at_start && is_multiple && !plan.is_byte {
         walk.name(block, ty, Form::Array, Fit::Interior);
         values.extent = Extent::Filling(length);
+        // Among so many numbers of 32 bits, one would be the address of every leaked block.
+        if plan.steps.is_empty() && walk.program.memory.width == Width::Narrow {
+            walk.cover.add_whole(block);
+        }
     } else {
-        match room - plan.size < Memory::WORD && address - range.start <= COUNTS && !plan.is_byte {
+        match room - plan.size < walk.word_size() && address - range.start <= COUNTS * walk.word_size() && !plan.is_byte
+        {
             true => walk.name(block, ty, Form::Plain, Fit::Interior),
             false => name_part(walk, block, ty),
         }

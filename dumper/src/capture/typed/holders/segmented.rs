@@ -2,18 +2,23 @@
 
 use super::super::paths::Path;
 use super::super::plan::{Action, Plans, Step, Ty};
-use super::super::walk::{Job, Site, Walk, word};
+use super::super::walk::{Job, Site, Walk};
 use super::{Holder, hold};
 use crate::debuginfo::Entry;
-use crate::process::Memory;
+use crate::process::BlockId;
 
-const SEGMENT_BYTES: u64 = 512;
+/// Offsets of fields.
+enum Layout {
+    /// libstdc++: the map and its length; the first element's address and its slot in the map; and the same for the end.
+    Cursors { map: u64, map_size: u64, ends: [u64; 4] },
+    /// libc++: the map's start, its slots in use, its end; the first element's index; and the length.
+    Counts,
+}
 
 struct Deque {
-    map: u64,
-    map_size: u64,
-    /// The offsets of the first element's address and its slot in the map, and of the same for the end.
-    ends: [u64; 4],
+    layout: Layout,
+    /// Elements in a segment.
+    capacity: u64,
     element: Ty,
     stride: u64,
 }
@@ -29,44 +34,60 @@ pub fn deque(plans: &mut Plans, record: &Entry) -> Option<Action> {
         offset(&["_M_finish", "_M_node"])?,
     ];
     let stride = info.size_of(element).filter(|&size| size > 0)?;
-    hold(Deque {
-        map: offset(&["_M_map"])?,
-        map_size: offset(&["_M_map_size"])?,
-        ends,
-        element: plans.ty(element),
-        stride,
-    })
+    let layout = Layout::Cursors { map: offset(&["_M_map"])?, map_size: offset(&["_M_map_size"])?, ends };
+    hold(Deque { layout, capacity: (512 / stride).max(1), element: plans.ty(element), stride })
+}
+
+pub fn libcxx_deque(plans: &mut Plans, record: &Entry) -> Option<Action> {
+    let element = *plans.info.parameters(record).first()?;
+    let stride = plans.info.size_of(element).filter(|&size| size > 0)?;
+    hold(Deque { layout: Layout::Counts, capacity: (4096 / stride).max(16), element: plans.ty(element), stride })
+}
+
+impl Deque {
+    /// The map; and its first slot in use, how many are, the index of the first element, and the length.
+    fn locate(&self, walk: &Walk, value: &[u8]) -> Option<(BlockId, [u64; 4])> {
+        let (size, field) = (walk.word_size(), |offset| walk.word(value, offset));
+        let (map, bytes, slots, first, length) = match self.layout {
+            Layout::Cursors { map, map_size, ends } => {
+                let [first, first_slot, end, last_slot] = ends.map(field);
+                let index = |at: u64, slot| Some(at.checked_sub(walk.program.memory.word(slot)?)? / self.stride);
+                let whole = (last_slot.checked_sub(first_slot)? / size).checked_mul(self.capacity)?;
+                let first = index(first, first_slot)?;
+                let length = whole.checked_add(index(end, last_slot)?)?.checked_sub(first)?;
+                (field(map), field(map_size).checked_mul(size)?, first_slot..last_slot + size, first, length)
+            }
+            Layout::Counts => {
+                let [map, begin, end, map_end, first, length] = std::array::from_fn(|index| field(index as u64 * size));
+                (map, map_end.checked_sub(map)?, begin..end, first, length)
+            }
+        };
+        let (block, count) = (walk.block_of(map, bytes)?, slots.end.checked_sub(slots.start)? / size);
+        (slots.start >= map && slots.end <= map + bytes).then_some((block, [slots.start, count, first, length]))
+    }
 }
 
 impl Holder for Deque {
     fn follow(&'static self, walk: &mut Walk, outer: &[u8], step: &Step, site: Site) -> bool {
-        let field = |offset| word(outer, step.offset + offset);
-        let ends @ [_, first_slot, _, last_slot] = self.ends.map(field);
-        let map = walk.block_of(field(self.map), field(self.map_size).saturating_mul(Memory::WORD));
-        let map =
-            map.filter(|&map| [first_slot, last_slot].iter().all(|slot| walk.program.blocks.range(map).contains(slot)));
-        map.is_some_and(|map| walk.hold(site, self, map, step.shown_as, ends))
+        let found = self.locate(walk, &outer[step.offset as usize..]);
+        found.is_some_and(|(map, words)| walk.hold(site, self, map, step.shown_as, words))
     }
 
     fn scan(&'static self, walk: &mut Walk, job: &Job) {
-        let ([first, first_slot, end, last_slot], capacity) = (job.words, (SEGMENT_BYTES / self.stride).max(1));
+        let [first_slot, slots, first, length] = job.words;
         if walk.enter_part(job, job.block).is_none() {
             return;
         }
         let steps = walk.plans.plan(self.element).steps;
-        for slot in (first_slot..=last_slot).step_by(Memory::WORD as usize) {
-            let start = walk.program.memory.word(slot).unwrap_or(0);
-            let Some(block) = walk.block_of(start, capacity * self.stride) else { continue };
+        for slot in 0..slots {
+            let start = walk.program.memory.word(first_slot + slot * walk.word_size()).unwrap_or(0);
+            let Some(block) = walk.block_of(start, self.capacity.saturating_mul(self.stride)) else { continue };
             let Some((bytes, site)) = walk.enter_part(job, block) else { continue };
-            let from = if slot == first_slot { first.wrapping_sub(start) } else { 0 };
-            let until = if slot == last_slot { end.wrapping_sub(start) } else { capacity * self.stride };
-            match bytes.get(from as usize..until as usize) {
-                Some(values) => {
-                    walk.record_fill(block, (until - from) / self.stride, capacity);
-                    walk.scan_each(steps, values, self.stride, Site { path: Path::ITEMS, ..site });
-                }
-                None => walk.guess(bytes, site),
-            }
+            let [from, until] = [first, first.saturating_add(length)]
+                .map(|index| index.saturating_sub(slot * self.capacity).min(self.capacity));
+            walk.record_fill(block, until - from, self.capacity);
+            let values = &bytes[(from * self.stride) as usize..(until * self.stride) as usize];
+            walk.scan_each(steps, values, self.stride, Site { path: Path::ITEMS, ..site });
         }
     }
 }

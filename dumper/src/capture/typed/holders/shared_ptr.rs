@@ -2,46 +2,63 @@
 
 use super::super::paths::Path;
 use super::super::plan::{Action, Plans, Step, Ty};
-use super::super::walk::{Claim, Fit, Form, Site, Source, Trust, Walk, number, word};
+use super::super::walk::{Claim, Fit, Form, Site, Source, Trust, Walk, number};
 use super::values::{Extent, Values};
 use super::{Holder, hold};
-use crate::debuginfo::Entry;
-use crate::process::Memory;
+use crate::debuginfo::{Entry, Member};
 use heapstats_format::Strength;
-
-/// A control block starts with a vtable pointer and two 32-bit counts.
-const HEADER: u64 = Memory::WORD + 8;
 
 struct Shared {
     object: u64,
     control: u64,
     element: Option<Ty>,
     strong: bool,
+    /// A control block starts with a vtable pointer and two counts of this width.
+    count_width: u64,
+    /// libc++ counts from -1.
+    uncounted: u64,
 }
 
 pub fn recognise(plans: &mut Plans, record: &Entry, strong: bool) -> Option<Action> {
     let info = plans.info;
     let (object, control) = (info.field(record, &["_M_ptr"])?, info.field(record, &["_M_refcount"])?.offset);
-    let element = info.pointee(object.type_die).filter(|&die| info.resolve(die).is_some()).map(|die| plans.ty(die));
-    hold(Shared { object: object.offset, control, element, strong })
+    hold(Shared {
+        object: object.offset,
+        control,
+        element: element(plans, object),
+        strong,
+        count_width: 4,
+        uncounted: 0,
+    })
+}
+
+pub fn of_libcxx(plans: &mut Plans, record: &Entry, strong: bool) -> Option<Action> {
+    let (object, word) = (plans.info.field(record, &["__ptr_"])?, plans.word_size());
+    hold(Shared { object: 0, control: word, element: element(plans, object), strong, count_width: word, uncounted: 1 })
+}
+
+fn element(plans: &mut Plans, object: Member) -> Option<Ty> {
+    plans.info.pointee(object.type_die).filter(|&die| plans.info.resolve(die).is_some()).map(|die| plans.ty(die))
 }
 
 impl Holder for Shared {
     fn follow(&'static self, walk: &mut Walk, outer: &[u8], step: &Step, site: Site) -> bool {
         let (blocks, memory) = (walk.program.blocks, walk.program.memory);
-        let (mut address, start) = (word(outer, step.offset + self.object), word(outer, step.offset + self.control));
-        let Some((control, header)) = blocks.find(start).zip(memory.bytes(start, HEADER)) else { return false };
-        if walk.program.modules.position(word(header, 0)).is_none() {
+        let (mut address, start) =
+            (walk.word(outer, step.offset + self.object), walk.word(outer, step.offset + self.control));
+        let header_size = walk.word_size() + 2 * self.count_width;
+        let Some((control, header)) = blocks.find(start).zip(memory.bytes(start, header_size)) else { return false };
+        if walk.program.modules.position(walk.word(header, 0)).is_none() {
             return false;
         }
-        let owners = number(header, (Memory::WORD, 4));
+        let owners = u64::from((number(header, (walk.word_size(), 4)) + self.uncounted) as u32);
         walk.refer(
             site,
             control,
             if self.strong { Claim::Owner(owners) } else { Claim::Pointer(Strength::Borrowed) },
             false,
         );
-        if !walk.cover.add(control, start..start + HEADER) {
+        if !walk.cover.add(control, start..start + header_size) {
             return true;
         }
         let mut element = self.element;
@@ -54,8 +71,8 @@ impl Holder for Shared {
         let range = blocks.range(control);
         let size = element.map_or(0, |ty| walk.plans.plan(ty).size);
         let is_inside = range.contains(&address)
-            && address - start <= HEADER.max(64)
-            && blocks.fits(range.end - start, (address - start + size).next_multiple_of(Memory::WORD));
+            && address - start <= 64
+            && blocks.fits(range.end - start, (address - start + size).next_multiple_of(walk.word_size()));
         match element {
             Some(ty) if is_inside => {
                 walk.name(control, ty, Form::Plain, Fit::Exact);

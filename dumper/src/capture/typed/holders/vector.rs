@@ -2,10 +2,10 @@
 
 use super::super::paths::Path;
 use super::super::plan::{Action, Plans, Step, Ty};
-use super::super::walk::{Fit, Form, Job, Site, Source, Trust, Walk, word};
+use super::super::walk::{Fit, Form, Job, Site, Source, Trust, Walk};
 use super::{Holder, hold};
 use crate::debuginfo::{Entry, UNKNOWN};
-use crate::process::{BlockId, Memory};
+use crate::process::BlockId;
 
 /// Offsets of fields.
 enum Layout {
@@ -20,6 +20,11 @@ enum Layout {
     },
     /// A short one is kept in place, and then points at itself.
     String,
+    /// libc++'s, where a bit of the capacity says that the characters are not in place.
+    FlaggedString {
+        capacity: u64,
+        is_long: u64,
+    },
 }
 
 struct Vector {
@@ -58,33 +63,69 @@ pub fn cpp_vector(plans: &mut Plans, record: &Entry) -> Option<Action> {
     hold(Vector { pointer: start?.offset, layout, element: Some(plans.ty(element)), stride: info.size_of(element)? })
 }
 
+pub fn libcxx_vector(plans: &mut Plans, record: &Entry) -> Option<Action> {
+    let (info, word) = (plans.info, plans.word_size());
+    let element = *info.parameters(record).first().filter(|_| !record.name.starts_with("vector<bool,"))?;
+    let layout = Layout::Pointers { finish: word, end: 2 * word };
+    hold(Vector { pointer: 0, layout, element: Some(plans.ty(element)), stride: info.size_of(element)? })
+}
+
+pub fn cpp_string(record: &Entry) -> Option<Action> {
+    string(record, 0, Layout::String)
+}
+
+/// Version 2 of the ABI, which Emscripten uses, has the fields the other way round.
+pub fn libcxx_string(plans: &Plans, record: &Entry, abi: &str) -> Option<Action> {
+    let word = plans.word_size();
+    match abi.contains("__2") {
+        true => string(record, 0, Layout::FlaggedString { capacity: 2 * word, is_long: 1 << (8 * word - 1) }),
+        false => string(record, 2 * word, Layout::FlaggedString { capacity: 0, is_long: 1 }),
+    }
+}
+
 /// Its layout is fixed by the ABI, and often not described.
-pub fn cpp_string(_: &mut Plans, record: &Entry) -> Option<Action> {
+fn string(record: &Entry, pointer: u64, layout: Layout) -> Option<Action> {
     let stride = [("<char,", 1), ("<char8_t", 1), ("<char16_t", 2)]
         .into_iter()
         .find(|(name, _)| record.name.contains(name))
         .map_or(4, |(_, size)| size);
-    hold(Vector { pointer: 0, layout: Layout::String, element: None, stride })
+    hold(Vector { pointer, layout, element: None, stride })
 }
 
 impl Vector {
+    /// Whether it is a string that has its characters in place.
+    #[inline]
+    fn is_short(&self, walk: &Walk, value: &[u8]) -> bool {
+        match self.layout {
+            Layout::String => walk.word(value, walk.word_size()) < 16,
+            Layout::FlaggedString { capacity, is_long } => walk.word(value, capacity) & is_long == 0,
+            _ => false,
+        }
+    }
+
     /// The block, its capacity, the length, and the index of the first element.
     #[inline]
     fn locate(&self, walk: &Walk, value: &[u8]) -> Option<(BlockId, [u64; 3])> {
-        let (start, stride) = (word(value, self.pointer), self.stride.max(1));
+        let (start, stride) = (walk.word(value, self.pointer), self.stride.max(1));
         let elements_until = |offset| {
-            Some(word(value, offset))
+            Some(walk.word(value, offset))
                 .filter(|&end| end != UNKNOWN)
                 .map_or(UNKNOWN, |end| end.wrapping_sub(start) / stride)
         };
         let (length, mut capacity, head) = match self.layout {
             Layout::Counts { length, capacity, head } => {
-                (word(value, length), word(value, capacity), head.map_or(0, |head| word(value, head)))
+                (walk.word(value, length), walk.word(value, capacity), head.map_or(0, |head| walk.word(value, head)))
             }
             Layout::Pointers { finish, end } => (elements_until(finish), elements_until(end), 0),
-            Layout::String => {
-                (word(value, Memory::WORD).saturating_add(1), word(value, 2 * Memory::WORD).saturating_add(1), 0)
+            Layout::FlaggedString { .. } if self.is_short(walk, value) => return None,
+            Layout::FlaggedString { capacity, is_long } => {
+                (walk.word(value, walk.word_size()).saturating_add(1), walk.word(value, capacity) & !is_long, 0)
             }
+            Layout::String => (
+                walk.word(value, walk.word_size()).saturating_add(1),
+                walk.word(value, 2 * walk.word_size()).saturating_add(1),
+                0,
+            ),
         };
         if capacity == UNKNOWN {
             capacity = walk.program.blocks.range(walk.program.blocks.find(start)?).end.checked_sub(start)? / stride;
@@ -97,12 +138,11 @@ impl Vector {
 impl Holder for Vector {
     fn follow(&'static self, walk: &mut Walk, outer: &[u8], step: &Step, site: Site) -> bool {
         let value = &outer[step.offset as usize..];
-        let is_short = matches!(self.layout, Layout::String) && word(value, Memory::WORD) < 2 * Memory::WORD;
         match self.locate(walk, value) {
             Some((block, [capacity, length, head])) => {
                 walk.hold(site, self, block, step.shown_as, [capacity, length, head, 0])
             }
-            None => is_short,
+            None => self.is_short(walk, value),
         }
     }
 
@@ -141,8 +181,7 @@ impl Holder for Vector {
     }
 
     fn evidence(&self, walk: &mut Walk, value: &[u8]) -> Option<u32> {
-        let is_unallocated = word(value, self.pointer) < 1 << 16
-            || matches!(self.layout, Layout::String) && word(value, Memory::WORD) < 2 * Memory::WORD;
+        let is_unallocated = walk.word(value, self.pointer) < 1 << 16 || self.is_short(walk, value);
         self.locate(walk, value).map(|_| 1).or(is_unallocated.then_some(0))
     }
 }

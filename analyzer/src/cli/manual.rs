@@ -1,0 +1,43 @@
+//! Shell completions and man pages, both made from the command line's own description.
+
+use super::Cli;
+use crate::output;
+use anyhow::Result;
+use clap::CommandFactory;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+/// Print a shell's completions
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  heapstats completions bash > ~/.local/share/bash-completion/completions/heapstats")]
+pub struct Completions {
+    shell: clap_complete::Shell,
+}
+
+/// Print the man page, or write one for each command
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  heapstats man | man -l -\n  heapstats man -o ~/.local/share/man/man1")]
+pub struct Man {
+    /// The folder for the pages
+    #[arg(short, long, value_name = "DIR")]
+    output: Option<PathBuf>,
+}
+
+pub fn completions(Completions { shell }: Completions) -> Result<ExitCode> {
+    // The generator panics if it cannot write.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "heapstats", &mut script);
+    output::write(None, |out| Ok(out.write_all(&script)?)).map(|()| ExitCode::SUCCESS)
+}
+
+pub fn man(Man { output: folder }: Man) -> Result<ExitCode> {
+    let mut command = Cli::command().disable_help_subcommand(true);
+    command.build();
+    folder.as_deref().map(output::create_folder).transpose()?;
+    let others = command.get_subcommands().filter(|_| folder.is_some());
+    for page in [&command].into_iter().chain(others).map(|command| clap_mangen::Man::new(command.clone())) {
+        let path = folder.as_ref().map(|folder| folder.join(page.get_filename()));
+        output::write(path.as_deref(), |out| Ok(page.render(out)?))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
