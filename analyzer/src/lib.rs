@@ -10,6 +10,9 @@ mod cli;
 mod compare;
 mod explorer;
 mod export;
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub mod fuzzing;
 mod graph;
 #[cfg(captures)]
 mod launch;

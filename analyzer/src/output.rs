@@ -17,12 +17,14 @@ pub fn write(path: Option<&Path>, fill: impl FnOnce(&mut dyn Write) -> Result<()
         Some(path) => write_file(path, fill),
         None => match buffered(io::stdout().lock(), fill) {
             Err(error) if error.chain().any(is_broken_pipe) => Ok(()),
-            Err(error) if error.is::<io::Error>() || error.is::<csv::Error>() => {
-                Err(error.context("cannot write to standard output"))
-            }
+            Err(error) if is_from_writing(&error) => Err(error.context("cannot write to standard output")),
             result => result,
         },
     }
+}
+
+fn is_from_writing(error: &anyhow::Error) -> bool {
+    error.is::<io::Error>() || error.is::<csv::Error>() || error.is::<tempfile::PersistError>()
 }
 
 fn is_broken_pipe(error: &(dyn std::error::Error + 'static)) -> bool {
@@ -60,11 +62,9 @@ pub fn write_with_mode(path: &Path, _mode: u32, fill: impl FnOnce(&mut dyn Write
         file.persist(path)?;
         Ok(())
     };
-    write().map_err(|error: anyhow::Error| {
-        match error.is::<io::Error>() || error.is::<csv::Error>() || error.is::<tempfile::PersistError>() {
-            true => error.context(format!("cannot write {} (choose another place with -o)", path.display())),
-            false => error,
-        }
+    write().map_err(|error: anyhow::Error| match is_from_writing(&error) {
+        true => error.context(format!("cannot write {} (choose another place with -o)", path.display())),
+        false => error,
     })
 }
 

@@ -1,4 +1,4 @@
-use std::{fmt, io};
+use std::fmt;
 
 /// What went wrong. Its text says what to do about it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,6 +19,8 @@ pub enum ErrorKind {
     NotFound,
     /// The system refused, or the program is not set up for it.
     Failed,
+    /// Capture needs Linux with glibc, on x86-64 or aarch64.
+    Unsupported,
 }
 
 impl Error {
@@ -49,19 +51,3 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
-
-/// An I/O error in words. Its own `Display` calls `strerror`, which takes locks that a stopped thread may hold.
-pub(crate) struct Cause<'a>(pub &'a io::Error);
-
-impl fmt::Display for Cause<'_> {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0.raw_os_error() {
-            None => self.0.fmt(out),
-            Some(libc::ENOSPC) => out.write_str("no space left on the device"),
-            Some(libc::ENOENT) => out.write_str("no such file or directory"),
-            Some(libc::EAGAIN) => out.write_str("the limit on processes is reached"),
-            Some(libc::EFBIG) => out.write_str("the limit on file size is reached"),
-            Some(code) => write!(out, "{} (errno {code})", self.0.kind()),
-        }
-    }
-}

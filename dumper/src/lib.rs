@@ -1,12 +1,15 @@
 //! Dumps this program's heap for the `heapstats` command, on a signal or from code.
 //!
-//! ```no_run
+//! ```
 //! #[global_allocator]
 //! static ALLOCATOR: heapstats_dumper::Tracked = heapstats_dumper::Tracked::new(std::alloc::System);
 //!
 //! fn main() -> Result<(), heapstats_dumper::Error> {
+//! #   let folder = tempfile::tempdir().unwrap();
+//! #   std::env::set_current_dir(&folder).unwrap();
 //!     heapstats_dumper::install()?; // now `kill -HUP <pid>` writes heap.dump.<pid>.<n>
-//!     println!("{}", heapstats_dumper::dump()?.display()); // and so does this
+//!     let path = heapstats_dumper::dump()?; // and so does this
+//! #   assert!(path.is_file());
 //!     Ok(())
 //! }
 //! ```
@@ -14,40 +17,44 @@
 //! A dump stops the program only for a `fork`. The copy finds the objects and writes the file.
 //! Without [`Tracked`] nothing is recorded until then, and sizes are malloc's rounded ones.
 //! Unmodified programs need none of this: start them with `heapstats run`.
+//!
+//! It works on Linux with glibc, on x86-64 and aarch64. Elsewhere it compiles to a stub: the allocators pass every call
+//! on, counters read zero, and all that can fail does, with [`ErrorKind::Unsupported`].
 
-mod capture;
-mod debuginfo;
+mod counts;
 mod error;
-mod outside;
-mod process;
-mod runtime;
-mod settings;
-mod snapshot;
-mod tracker;
-mod walkers;
 
+pub use counts::{Counters, Event, Usage};
 pub use error::{Error, ErrorKind};
-pub use runtime::arenas::{add_root, declare_block, forget_blocks, name_type, remove_root};
-pub use runtime::code::{move_code, publish_code_to_perf, register_code, unload_code};
-pub use runtime::counters::{Counters, Usage, is_counting, measure, measure_future};
-pub use runtime::graph::GraphWriter;
-pub use settings::{Config, Signal};
-pub use tracker::hooks::{Event, clear_hook, set_hook};
-pub use tracker::{Tracked, Untracked};
 
-/// For the other crates of this workspace, which are released together. Not a stable interface.
-#[doc(hidden)]
-pub mod internal {
-    pub use crate::outside::{Captured, Files, attach, core_file, wasm, wasm_dump};
-    pub use crate::runtime::code::{code_at, replace_code};
-    pub use crate::runtime::counters::Measurement;
-    pub use crate::snapshot::arena::Arena;
-    pub use crate::snapshot::{handler, publish};
-    pub use crate::tracker::threads::{Mode, in_mode};
-    pub use crate::tracker::{forget, is_tracking, moving, record, set_interposed};
+cfg_if::cfg_if! {
+    if #[cfg(all(target_os = "linux", target_env = "gnu", target_pointer_width = "64", any(target_arch = "x86_64", target_arch = "aarch64")))] {
+        mod capture;
+        mod debuginfo;
+        #[doc(hidden)]
+        pub mod internal;
+        mod outside;
+        mod process;
+        mod runtime;
+        mod settings;
+        mod signal;
+        mod snapshot;
+        mod tracker;
+        mod walkers;
 
-    /// In the name of a preload library that stands in front of no allocator.
-    pub const PASSIVE: &str = "passive-";
+        pub use runtime::arenas::{add_root, declare_block, forget_blocks, name_type, remove_root};
+        pub use runtime::code::{move_code, publish_code_to_perf, register_code, unload_code};
+        pub use runtime::counters::{is_counting, measure, measure_future};
+        pub use runtime::graph::GraphWriter;
+        pub use settings::Config;
+        pub use signal::Signal;
+        pub use tracker::hooks::{clear_hook, set_hook};
+        pub use tracker::{Tracked, Untracked};
+    } else {
+        #[allow(missing_docs)]
+        mod unsupported;
+        pub use unsupported::*;
+    }
 }
 
 /// Makes a signal write a dump: SIGHUP, unless `HEAPSTATS_SIGNAL` names another.

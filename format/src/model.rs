@@ -144,6 +144,12 @@ impl Info {
         self.figure(figure::COLLECTED) == Some(1)
     }
 
+    /// Whether it is a WebAssembly module's heap, which has roots that no dump can see: its locals, and JavaScript. So what
+    /// is unreachable need not be leaked.
+    pub fn is_wasm(&self) -> bool {
+        self.figure(figure::WASM) == Some(1)
+    }
+
     /// The measurement called `name`.
     pub fn figure(&self, name: &str) -> Option<u64> {
         self.figures.iter().find(|(key, _)| key == name).map(|&(_, value)| value)
@@ -154,8 +160,8 @@ impl Info {
 pub mod figure {
     /// 1 if the heap has a garbage collector.
     pub const COLLECTED: &str = "collected";
-    /// 1 if the program has roots that no dump can see, so that what is unreachable need not be leaked.
-    pub const HIDDEN_ROOTS: &str = "hidden_roots";
+    /// 1 if the heap is a WebAssembly module's. "Resident" is then the size of its memory.
+    pub const WASM: &str = "wasm";
     /// The process's resident bytes.
     pub const RESIDENT: &str = "resident";
     /// Resident bytes of the allocator's mappings: live blocks, their overhead, and free memory.

@@ -52,10 +52,14 @@ impl Holders {
             let (members, more) = sharing.members(group);
             let roots: Vec<_> = members.iter().filter_map(|&head| root_index(heads[head as usize])).collect();
             holder_of_group[group as usize] = list.len() as u32;
-            list.push(Holder { name: shared_name(graph, &roots, more), kind: Kind::Shared(roots), bytes });
+            list.push(Holder {
+                name: format!("{SHARED}{}", sharers(graph, &roots, more)),
+                kind: Kind::Shared(roots),
+                bytes,
+            });
         }
         if let Some(rest) = groups.get(MOST_SHARED_SETS..).filter(|rest| !rest.is_empty()) {
-            let (name, bytes) = ("shared by other sets of roots".into(), rest.iter().map(|(_, bytes)| bytes).sum());
+            let (name, bytes) = (format!("{SHARED}other sets of roots"), rest.iter().map(|(_, bytes)| bytes).sum());
             list.push(Holder { name, kind: Kind::Shared(Vec::new()), bytes });
         }
         for (head, &place) in (0..).zip(&heads) {
@@ -104,7 +108,7 @@ impl Holders {
     }
 }
 
-fn shared_name(graph: &Graph, roots: &[usize], more: bool) -> String {
+fn sharers(graph: &Graph, roots: &[usize], more: bool) -> String {
     // An async runtime's workers all hold its tasks, through whichever variables they happen to have in scope.
     let thread = |&index: &usize| {
         let name = &graph.catalog.roots[index].name;
@@ -112,18 +116,18 @@ fn shared_name(graph: &Graph, roots: &[usize], more: bool) -> String {
     };
     if let Some(threads) = roots.iter().map(thread).collect::<Option<BTreeSet<_>>>().filter(|_| roots.len() > 3) {
         return match Vec::from_iter(threads)[..] {
-            [only] => format!("shared by variables of thread {only}"),
-            [first, second] => format!("shared by threads {first} and {second}"),
-            _ => "shared by several threads".into(),
+            [only] => format!("variables of thread {only}"),
+            [first, second] => format!("threads {first} and {second}"),
+            _ => "several threads".into(),
         };
     }
     let names: Vec<&str> = roots.iter().take(3).map(|&index| &*graph.catalog.roots[index].name).collect();
     match (&names[..], more) {
-        ([], _) => "shared by smaller roots".into(),
-        ([first], _) => format!("shared by {first} and smaller roots"),
-        ([first, second], false) => format!("shared by {first} and {second}"),
-        ([first, second, third], false) if roots.len() == 3 => format!("shared by {first}, {second} and {third}"),
-        ([first, second, ..], false) => format!("shared by {first}, {second} and {} more", roots.len() - 2),
-        ([first, second, ..], true) => format!("shared by {first}, {second} and more"),
+        ([], _) => "smaller roots".into(),
+        ([first], _) => format!("{first} and smaller roots"),
+        ([first, second], false) => format!("{first} and {second}"),
+        ([first, second, third], false) if roots.len() == 3 => format!("{first}, {second} and {third}"),
+        ([first, second, ..], false) => format!("{first}, {second} and {} more", roots.len() - 2),
+        ([first, second, ..], true) => format!("{first}, {second} and more"),
     }
 }

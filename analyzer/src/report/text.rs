@@ -62,7 +62,8 @@ pub fn headline(summary: &Summary) -> String {
     let Some(resident) = summary.info.figure(figure::RESIDENT) else { return line };
     let parts = resident_parts(summary, resident).into_iter().filter(|&(_, size)| size > resident / 100);
     let parts: Vec<_> = parts.map(|(name, size)| format!("{} {name}", bytes(size))).collect();
-    format!("{line}  (resident {}: {})", bytes(resident), parts.join(", "))
+    let what = if summary.info.is_wasm() { "memory" } else { "resident" };
+    format!("{line}  ({what} {}: {})", bytes(resident), parts.join(", "))
 }
 
 /// Where the process's resident memory is. The parts add up to it.
@@ -78,7 +79,7 @@ pub fn resident_parts(summary: &Summary, resident: u64) -> Vec<(&'static str, u6
         ("stacks", measured(figure::RESIDENT_STACKS)),
         ("other mappings", measured(figure::RESIDENT_MAPPINGS)),
         ("tracker", measured(figure::RESIDENT_TRACKER)),
-        ("files and code", u64::MAX),
+        (if summary.info.is_wasm() { "static data" } else { "files and code" }, u64::MAX),
     ];
     let mut left = resident;
     let take = |(name, size): (&'static str, u64)| {

@@ -5,7 +5,6 @@ use crate::analysis::holders::SHARED;
 use crate::analysis::paths::FrameId;
 use crate::analysis::suspects::{self, Finding};
 use crate::words;
-use heapstats_format::figure;
 
 pub struct Suspect {
     pub kind: &'static str,
@@ -55,9 +54,7 @@ impl Suspect {
             }
             Finding::Accumulation => ("accumulation", format!("{amount} is held by {path}: {what}")),
             Finding::ManySmall => ("many-small", format!("{amount} is in {what}, the most at {path}")),
-            Finding::Leak | Finding::LeakedCycles
-                if analysis.graph.catalog.info.figure(figure::HIDDEN_ROOTS) == Some(1) =>
-            {
+            Finding::Leak | Finding::LeakedCycles if analysis.graph.catalog.info.is_wasm() => {
                 let either = "leaked, or held by a WebAssembly local or JavaScript, which a dump cannot see";
                 ("leak", format!("{amount} is unreachable ({either}), the most in {what}"))
             }

@@ -101,6 +101,10 @@ fn every_version_and_width_of_id_reads() {
     let folder = Folder::new();
     for (version, id_size, instance) in [("1.0.1", 4, 24), ("1.0.2", 4, 24), ("1.0.2", 8, 24), ("1.0.3", 4, 16)] {
         folder.write("heap", made_up(version, id_size));
+        // For `scripts/fuzz`.
+        std::env::var("SEEDS")
+            .into_iter()
+            .for_each(|seeds| folder.write(&format!("{seeds}/{version}-{id_size}"), made_up(version, id_size)));
         let report = folder.report("heap");
         assert_eq!(
             ["Box.FIRST", "(JNI global)"].map(|root| named(&report["roots"], root, "retained")),

@@ -1,13 +1,18 @@
 //! The `heapstats` command, used as people use it.
 
+mod aarch64;
 mod capture;
+mod emscripten;
 mod explorer;
 mod exports;
+mod faults;
 mod java;
 mod leaks;
+mod ocaml;
 mod outputs;
 mod real_programs;
 mod runtimes;
+mod stress;
 mod support;
 mod traps;
 mod typed;

@@ -4,7 +4,7 @@ use crate::support::*;
 use std::path::Path;
 
 /// A folder with the C libraries installed below `prefix`.
-fn with_libraries() -> Folder {
+pub fn with_libraries() -> Folder {
     let (folder, built) = (Folder::new(), Path::new(HEAPSTATS).parent().unwrap());
     let mut build =
         folder.command(env!("CARGO"), &["build", "--locked", "-p", "heapstats-c", "-p", "heapstats-opagent"]);
@@ -14,7 +14,7 @@ fn with_libraries() -> Folder {
 }
 
 /// `libraries` may use `$shared`, which is what pkg-config says.
-fn link(folder: &Folder, source: &str, libraries: &str) {
+pub fn link(folder: &Folder, source: &str, libraries: &str) {
     let script = format!(
         "export PKG_CONFIG_PATH=prefix/lib/pkgconfig; shared=$(pkg-config --libs heapstats)
          gcc -O2 -g -Wall -Wextra -Werror $(pkg-config --cflags heapstats) \"$0\" -o program {libraries} -pthread -Wl,-rpath,$PWD/prefix/lib"

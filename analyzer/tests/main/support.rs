@@ -28,6 +28,11 @@ pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
     }
 }
 
+pub fn send(pid: i32, signal: i32) {
+    // SAFETY: takes no pointers.
+    assert_eq!(unsafe { libc::kill(pid, signal) }, 0);
+}
+
 /// The standard output of a command that must succeed.
 pub fn succeed(command: &mut Command) -> String {
     let output =
@@ -42,6 +47,12 @@ pub struct Folder(tempfile::TempDir);
 impl Folder {
     pub fn new() -> Self {
         Self(tempfile::tempdir().unwrap())
+    }
+
+    pub fn with_traps() -> Self {
+        let folder = Self::new();
+        folder.compile("gcc", "traps.c", "traps", &[]);
+        folder
     }
 
     pub fn join(&self, name: impl AsRef<Path>) -> PathBuf {
@@ -99,6 +110,35 @@ impl Folder {
             sum(&report["roots"], "retained") + number(&report["shared_bytes"]) + number(&report["unreachable_bytes"]);
         assert_eq!([held, sum(&report["types"], "shallow")], [number(&report["bytes"]); 2]);
         assert_eq!(sum(&report["types"], "count"), number(&report["objects"]));
+        report
+    }
+
+    /// Compares a program's claims with a dump: `root NAME BYTES`, `type NAME COUNT`, `path FOLDED-STACK BYTES`,
+    /// `field STEP BYTES`, `shared BYTES` and `unreachable BYTES`. Returns the report.
+    pub fn check(&self, claims: &[String], dump: &str) -> Value {
+        let (report, folded) = (self.report(dump), self.heapstats(&["export", "--format", "folded", dump]));
+        let below = |part: &str| {
+            let stacks = folded.lines().map(|line| line.rsplit_once(' ').unwrap());
+            let stacks = stacks.filter(|(stack, _)| format!("\n{stack};").contains(part));
+            stacks.map(|(_, bytes)| bytes.parse::<u64>().unwrap()).sum()
+        };
+        let mut wrong = Vec::new();
+        for claim in claims {
+            let (subject, wanted) = claim.rsplit_once(' ').unwrap();
+            let wanted: u64 = wanted.parse().unwrap();
+            let (got, slack) = match subject.split_once(' ') {
+                Some(("root", name)) if name.starts_with("stack") || name == "anonymous mappings" => {
+                    (named(&report["roots"], name, "retained"), RUNTIME_BYTES)
+                }
+                Some(("root", name)) => (named(&report["roots"], name, "retained"), 0),
+                Some(("type", name)) => (named(&report["types"], name, "count"), 0),
+                Some(("path", stack)) => (below(&format!("\n{stack};")), 0),
+                Some(("field", name)) => (below(&format!("{name};")), 0),
+                _ => (number(&report[format!("{subject}_bytes")]), RUNTIME_BYTES),
+            };
+            wrong.extend((got.abs_diff(wanted) > slack).then(|| format!("{claim}: got {got}")));
+        }
+        assert!(!claims.is_empty() && wrong.is_empty(), "{dump}: {wrong:#?}\n{folded:.3000}");
         report
     }
 
@@ -208,8 +248,19 @@ impl Running<'_> {
     }
 
     pub fn signal(&self, signal: i32) {
-        // SAFETY: takes no pointers, and the child has not been reaped.
-        assert_eq!(unsafe { libc::kill(self.child.id() as i32, signal) }, 0);
+        send(self.child.id() as i32, signal);
+    }
+
+    /// Waits for the process that writes a dump, stops it, and returns its id.
+    pub fn stop_worker(&self) -> i32 {
+        let mut found = None;
+        wait_until("the worker", || {
+            found = self.children().into_iter().find(|status| status.starts_with("Name:\theapstats\n"));
+            found.is_some()
+        });
+        let pid = found.unwrap().lines().find_map(|line| line.strip_prefix("Pid:\t")?.parse().ok()).unwrap();
+        send(pid, libc::SIGSTOP);
+        pid
     }
 
     /// Waits for the next dump, and returns its name.
@@ -247,34 +298,8 @@ impl Running<'_> {
         statuses.filter(|status| status.contains(&format!("\nPPid:\t{}\n", self.child.id()))).collect()
     }
 
-    /// Compares the claims with a dump: `root NAME BYTES`, `type NAME COUNT`, `path FOLDED-STACK BYTES`,
-    /// `field STEP BYTES`, `shared BYTES` and `unreachable BYTES`. Returns the report.
     pub fn check(&self, dump: &str) -> Value {
-        let (report, folded) =
-            (self.folder.report(dump), self.folder.heapstats(&["export", "--format", "folded", dump]));
-        let below = |part: &str| {
-            let stacks = folded.lines().map(|line| line.rsplit_once(' ').unwrap());
-            let stacks = stacks.filter(|(stack, _)| format!("\n{stack};").contains(part));
-            stacks.map(|(_, bytes)| bytes.parse::<u64>().unwrap()).sum()
-        };
-        let mut wrong = Vec::new();
-        for claim in &self.claims {
-            let (subject, wanted) = claim.rsplit_once(' ').unwrap();
-            let wanted: u64 = wanted.parse().unwrap();
-            let (got, slack) = match subject.split_once(' ') {
-                Some(("root", name)) if name.starts_with("stack of") || name == "anonymous mappings" => {
-                    (named(&report["roots"], name, "retained"), RUNTIME_BYTES)
-                }
-                Some(("root", name)) => (named(&report["roots"], name, "retained"), 0),
-                Some(("type", name)) => (named(&report["types"], name, "count"), 0),
-                Some(("path", stack)) => (below(&format!("\n{stack};")), 0),
-                Some(("field", name)) => (below(&format!("{name};")), 0),
-                _ => (number(&report[format!("{subject}_bytes")]), RUNTIME_BYTES),
-            };
-            wrong.extend((got.abs_diff(wanted) > slack).then(|| format!("{claim}: got {got}")));
-        }
-        assert!(!self.claims.is_empty() && wrong.is_empty(), "{wrong:#?}\n{folded:.3000}");
-        report
+        self.folder.check(&self.claims, dump)
     }
 
     fn rest_of_stderr(&mut self) -> String {

@@ -2,15 +2,9 @@
 
 use crate::support::*;
 
-fn with_traps() -> Folder {
-    let folder = Folder::new();
-    folder.compile("gcc", "traps.c", "traps", &[]);
-    folder
-}
-
 #[test]
 fn the_program_notices_nothing() {
-    let folder = with_traps();
+    let folder = Folder::with_traps();
     let modes =
         "plain handler ignore blocked sigwait signalfd waiting subreaper no-descriptors main-exits children unreadable";
     for mode in modes.split(' ') {
@@ -25,7 +19,7 @@ fn the_program_notices_nothing() {
 
 #[test]
 fn snapshots_of_busy_threads_are_consistent() {
-    let folder = with_traps();
+    let folder = Folder::with_traps();
     for mode in ["busy", "ptrace-denied", "ptrace-fatal"] {
         let mut program = folder.start(&["./traps", mode]);
         for _ in 0..15 {
@@ -41,17 +35,10 @@ fn snapshots_of_busy_threads_are_consistent() {
 
 #[test]
 fn signals_during_a_dump_become_one_more() {
-    let folder = with_traps();
+    let folder = Folder::with_traps();
     let mut program = folder.start(&["./traps", "large"]);
     program.signal(libc::SIGHUP);
-    let worker =
-        |program: &Running| program.children().into_iter().find(|status| status.starts_with("Name:\theapstats\n"));
-    let mut found = None;
-    wait_until("the worker", || found.insert(worker(&program)).is_some());
-    let pid: i32 = found.flatten().unwrap().lines().find_map(|line| line.strip_prefix("Pid:\t")?.parse().ok()).unwrap();
-    // SAFETY: takes no pointers.
-    let signal_worker = |signal| unsafe { libc::kill(pid, signal) };
-    signal_worker(libc::SIGSTOP);
+    let pid = program.stop_worker();
     let descriptors = std::fs::read_dir(format!("/proc/{pid}/fd"))
         .unwrap()
         .flatten()
@@ -64,28 +51,11 @@ fn signals_during_a_dump_become_one_more() {
         program.signal(libc::SIGHUP);
         std::thread::sleep(std::time::Duration::from_millis(2));
     }
-    signal_worker(libc::SIGCONT);
+    send(pid, libc::SIGCONT);
     program.await_dump();
     program.await_dump();
     let tasks = format!("/proc/{}/task", program.child.id());
     wait_until("the supervisor to end", || std::fs::read_dir(&tasks).unwrap().count() == 1);
     assert_eq!(folder.names().iter().filter(|name| name.starts_with("heap.dump.")).count(), 2);
     program.finish();
-}
-
-#[test]
-fn a_failed_write_is_one_line_and_no_file() {
-    let folder = with_traps();
-    // A limit on file size fails a write in the middle, as a full disk does.
-    for (dir, mode, cause) in [(".", "small-files", "limit on file size"), ("gone/dumps", "plain", "not a directory")] {
-        let mut program = folder.start(&["--dir", dir, "./traps", mode]);
-        let _ = std::fs::remove_dir_all(folder.join("gone"));
-        folder.write("gone", "");
-        program.signal(libc::SIGHUP);
-        let line = program.stderr_line();
-        assert!(line.starts_with("heapstats: no dump: cannot write to") && line.contains(cause), "{line}");
-        program.finish();
-        std::fs::remove_file(folder.join("gone")).unwrap();
-        assert_eq!(folder.names(), ["traps"]);
-    }
 }

@@ -36,7 +36,8 @@ fn other_people_s_containers_and_tokio_tasks() {
 #[test]
 fn cpp_standard_library() {
     let folder = Folder::new();
-    let settings: [(&str, &[&str]); 6] = [
+    let settings: [(&str, &[&str]); 7] = [
+        ("clang++", &["-stdlib=libc++"]),
         ("g++", &[]),
         ("g++", &["-O0", "-gdwarf-4", "-fdebug-types-section"]),
         ("g++", &["-flto", "-no-pie"]),

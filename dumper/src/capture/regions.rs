@@ -2,13 +2,9 @@
 //! The allocator's own state and free memory are full of pointers, and are no roots.
 
 use super::{Program, Subject};
-use crate::process::{Address, Mapping, Memory, Ranges, arch};
+use crate::process::{Address, Mapping, Ranges, arch};
+use crate::walkers::glibc::layout::{HEADER, is_thread_arena, mapped_chunk};
 use std::ops::Range;
-
-/// glibc's thread arenas are aligned to their greatest size.
-const ARENA_SPAN: u64 = 64 << 20;
-const CHUNK_IS_MAPPED: u64 = 2;
-pub const CHUNK_FLAGS: u64 = 7;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Use {
@@ -89,7 +85,7 @@ impl Regions {
                 for block in program.blocks.within(mapping.range()).map(|block| program.blocks.range(block)) {
                     found.push((next..block.start, mapping));
                     next = mapped_chunk(program.memory, block.start)
-                        .map_or(block.end, |size| block.start - 16 + size)
+                        .map_or(block.end, |size| block.start - HEADER + size)
                         .max(next);
                 }
                 found.push((next..mapping.end, mapping));
@@ -97,23 +93,6 @@ impl Regions {
         }
         found
     }
-}
-
-/// The size of the chunk, if glibc mapped one for this block alone.
-fn mapped_chunk(memory: &Memory, block: Address) -> Option<u64> {
-    let (padding, size) = (memory.word(block.wrapping_sub(16))?, memory.word(block.wrapping_sub(8))?);
-    let whole_pages = (block - 16).wrapping_sub(padding) % 4096 == 0
-        && (size & !CHUNK_FLAGS).wrapping_add(padding).wrapping_add(16) % 4096 <= 16;
-    (size & CHUNK_FLAGS == CHUNK_IS_MAPPED && whole_pages && size < 1 << 48).then_some(size & !CHUNK_FLAGS)
-}
-
-/// A `heap_info` starts it: the arena, the previous heap, and the size in use.
-pub fn is_thread_arena(memory: &Memory, mapping: &Mapping) -> bool {
-    let word = |index: u64| memory.word(mapping.start + 8 * index).unwrap_or(0);
-    mapping.start.is_multiple_of(ARENA_SPAN)
-        && (1..256).contains(&(word(0) % ARENA_SPAN))
-        && word(1) % ARENA_SPAN == 0
-        && (1..=ARENA_SPAN).contains(&word(2))
 }
 
 /// The record at the top of a thread's stack, which points at itself. The first thread's lies elsewhere.

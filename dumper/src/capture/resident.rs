@@ -1,8 +1,9 @@
 //! Where the resident memory is, and a warning if the heap that was seen is the smaller part of it.
 
 use super::Subject;
-use super::regions::{CHUNK_FLAGS, Regions, Use, is_thread_arena};
+use super::regions::{Regions, Use};
 use crate::process::{BlockId, Module};
+use crate::walkers::glibc::layout::{chunk_size, is_thread_arena};
 use heapstats_format::{Info, figure};
 use object::Object;
 use std::collections::BTreeMap;
@@ -28,10 +29,10 @@ const OWN_HEAPS: [(&str, &str); 12] = [
         "jemalloc",
         "Only jemalloc 5 with 4 KiB pages can be walked: start the program with `heapstats run`, without --passive.",
     ),
-    ("ld-musl", "musl's malloc cannot be walked: build the program against glibc, or add heapstats_dumper::Tracked."),
+    ("ld-musl", "musl's malloc cannot be walked: build the program against glibc."),
     ("libcoreclr", ".NET has a heap of its own: use dotnet-gcdump."),
     ("libruby", "Ruby has a heap of its own: use ObjectSpace.dump_all."),
-    ("caml_alloc_shr", "OCaml has a heap of its own, which heapstats cannot read: use Gc.Memprof."),
+    ("caml_alloc_shr", "OCaml has a heap of its own: link the dune library heapstats, and call Heapstats.install ()."),
 ];
 
 /// What will work for the memory that no walker knows.
@@ -126,7 +127,7 @@ fn rounded_size(subject: &Subject, block: BlockId, usage: Use) -> u64 {
         Use::OtherHeap if size <= 8 => 8,
         Use::OtherHeap => size.next_multiple_of((size.next_power_of_two() / 8).max(16)),
         _ => {
-            let chunk = subject.stopped.memory.word(range.start.wrapping_sub(8)).unwrap_or(0) & !CHUNK_FLAGS;
+            let chunk = chunk_size(&subject.stopped.memory, range.start);
             if (size..size + (128 << 10)).contains(&chunk) { chunk } else { size }
         }
     }

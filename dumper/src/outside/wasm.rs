@@ -48,7 +48,7 @@ pub fn capture<'a>(dump: &'a Dump, module: Option<&Path>, time_ms: u64) -> Resul
         module.unwrap_or(dump.name.as_ref()).file_name().map_or("The module".into(), |name| name.to_string_lossy());
     let mut module = Module::of_wasm(name.into(), 0..heap_start, file);
     module.writable = vec![0..whole.start, whole.end..heap_start];
-    let info = info(dump, &heap, heap_start, time_ms);
+    let info = info(dump, &heap, heap_start, whole.end - whole.start, time_ms);
     let stopped = Stopped {
         info,
         memory,
@@ -98,14 +98,15 @@ fn find_stack(file: &File, memory: &Memory, heap: &Heap) -> Option<Range<Address
     Some(longest.end..top)
 }
 
-fn info(dump: &Dump, heap: &Heap, heap_start: Address, time_ms: u64) -> Info {
+fn info(dump: &Dump, heap: &Heap, heap_start: Address, stack_size: u64, time_ms: u64) -> Info {
     let size = dump.memory.len() as u64;
     let in_chunks = (0..heap.blocks.len() as u32).map(|block| heap.blocks.range(block));
     let in_chunks = in_chunks.map(|block| (block.end - block.start + 4).next_multiple_of(8).max(16)).sum();
     let figures = [
-        (figure::HIDDEN_ROOTS, 1),
+        (figure::WASM, 1),
         (figure::RESIDENT, size),
         (figure::RESIDENT_MALLOC, size.saturating_sub(heap_start)),
+        (figure::RESIDENT_STACKS, stack_size),
         (figure::ALLOCATED, in_chunks),
     ];
     let mut notes = vec![HIDDEN.to_owned()];

@@ -1,35 +1,9 @@
 //! How much has been allocated, garbage included.
 
-use crate::tracker;
 use crate::tracker::threads::{self, Counts, Slot};
+use crate::{Counters, Usage, tracker};
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-
-/// Sizes are those that were asked for. A reallocation is a free of the old size and then an allocation of the new one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Counters {
-    /// Bytes allocated.
-    pub allocated: u64,
-    /// The number of allocations.
-    pub allocations: u64,
-    /// Bytes freed, whichever thread allocated them.
-    pub freed: u64,
-}
-
-/// What a piece of code did, counted as in [`Counters`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Usage {
-    /// Bytes allocated.
-    pub allocated: u64,
-    /// The number of allocations.
-    pub allocations: u64,
-    /// Bytes freed.
-    pub freed: u64,
-    /// The most that `allocated - freed` was at any moment.
-    pub peak: u64,
-}
 
 static PROCESS_AT_RESET: [AtomicU64; 3] = [const { AtomicU64::new(0) }; 3];
 
@@ -40,7 +14,11 @@ fn since(now: Counts, earlier: Counts) -> Counters {
 
 /// Whether anything is counted: [`Tracked`](crate::Tracked) must be the global allocator.
 pub fn is_counting() -> bool {
-    tracker::is_tracking() || tracker::is_wrapped() && tracker::is_tracking()
+    // The tracker starts with its first block, and there may not have been one yet.
+    tracker::is_tracking() || {
+        tracker::probe();
+        tracker::is_tracking()
+    }
 }
 
 #[track_caller]

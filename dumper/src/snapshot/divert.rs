@@ -81,7 +81,7 @@ pub unsafe fn activate() {
     for &(slot, function) in SLOTS.get().into_iter().flatten() {
         // SAFETY: the slot is a word in this process's own copy of the module, and the function has its signature.
         unsafe {
-            let page = libc::getauxval(libc::AT_PAGESZ) as usize;
+            let page = super::sys::page_size();
             libc::mprotect((slot / page * page) as _, page, libc::PROT_READ | libc::PROT_WRITE);
             (slot as *mut usize).write_volatile(function);
         }

@@ -44,7 +44,7 @@ pub fn tolerate(ranges: Vec<Range<u64>>) {
 extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
     // SAFETY: the kernel passes a valid `info`. The page that is replaced could not be read, so nothing is lost.
     unsafe {
-        let (address, page) = ((*info).si_addr() as u64, libc::getauxval(libc::AT_PAGESZ));
+        let (address, page) = ((*info).si_addr() as u64, sys::page_size() as u64);
         let in_program = PROGRAM_MEMORY.get().is_some_and(|ranges| ranges.iter().any(|range| range.contains(&address)));
         let again = LAST_FAULT.swap(address, Relaxed) == address;
         let flags = libc::MAP_FIXED | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;

@@ -1,7 +1,8 @@
 //! The dump signal's handler, which stands in front of whatever the program wants done with that signal.
 
 use super::sys;
-use crate::settings::{self, Folders, Signal};
+use crate::Signal;
+use crate::settings::{self, Folders};
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::OnceLock;

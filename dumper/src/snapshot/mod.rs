@@ -9,6 +9,7 @@
 //! Helper and worker send no signal when they end, and a plain `wait` does not see them.
 
 pub mod arena;
+mod cause;
 pub mod divert;
 mod faults;
 pub mod handler;

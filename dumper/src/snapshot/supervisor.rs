@@ -1,11 +1,11 @@
 //! The thread that sees a dump through. It exists only while there is one, and libc never learns of it,
 //! so a single-threaded program keeps its lock-free malloc.
 
+use super::cause::Cause;
 use super::sys::{self, Deadline, Text};
 use super::worker::{self, Job};
 use super::workspace::Handle;
 use super::{arena, faults, stderr, stop_by_ptrace, stop_by_signal};
-use crate::error::Cause;
 use crate::process::arch;
 use crate::settings::Folders;
 use crate::tracker::gate;

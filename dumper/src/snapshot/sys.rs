@@ -266,7 +266,7 @@ pub fn existing_or_new<T>(slot: &AtomicPtr<T>, create: bool, published: impl FnO
 
 pub fn page_size() -> usize {
     // SAFETY: takes no pointers.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+    unsafe { libc::getauxval(libc::AT_PAGESZ) as usize }
 }
 
 /// Pages that cannot be read are left as they are. Returns whether any could be.

@@ -1,10 +1,10 @@
 //! The forked copy of the program, which captures its own memory.
 
+use super::cause::Cause;
 use super::supervisor::Outcome;
 use super::workspace::{GONE, Handle, STOPPED};
 use super::{arena, divert, faults, publish, sys};
 use crate::capture::{self, Subject};
-use crate::error::Cause;
 use crate::process::{Locator, Mapping, Memory, Stopped, Thread, procfs};
 use crate::settings::Folders;
 use crate::tracker::shadow;

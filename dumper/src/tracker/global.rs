@@ -8,11 +8,32 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 const PROBE: Layout = Layout::new::<[u8; 1237]>();
 static PROBED: AtomicBool = AtomicBool::new(false);
 
+/// Passes a block through the global allocator. It is not counted, so that it disturbs no measurement.
+pub fn probe() {
+    threads::in_mode(Mode::InHook, || drop(std::hint::black_box(Vec::<u8>::with_capacity(PROBE.size()))));
+}
+
 /// Whether the global allocator is one of these two, so that the dumping process can allocate from its own arena.
 pub fn is_wrapped() -> bool {
-    // Not counted, so that it disturbs no measurement.
-    threads::in_mode(Mode::InHook, || drop(std::hint::black_box(Vec::<u8>::with_capacity(PROBE.size()))));
+    probe();
     PROBED.load(Relaxed) || super::is_tracking()
+}
+
+/// Makes a wrapper a global allocator that, in the dumping process, allocates from the arena. Each method is given as
+/// what it does in the program.
+macro_rules! unless_dumping {
+    ($wrapper:ident($inner:ident) { $(fn $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)? $body:block)* }) => {
+        // SAFETY: every call goes unchanged to one allocator. The switch to the arena happens once, in a forked copy
+        // that never frees a block from before.
+        unsafe impl<A: GlobalAlloc> GlobalAlloc for $wrapper<A> {$(
+            #[inline]
+            unsafe fn $name(&self, $($argument: $type),*) $(-> $result)? {
+                let $inner = &self.0;
+                // SAFETY: the caller's promises are passed on.
+                unsafe { if arena::is_active() { Arena.$name($($argument),*) } else $body }
+            }
+        )*}
+    };
 }
 
 /// A global allocator that lets dumps see the blocks of the one inside it.
@@ -32,46 +53,17 @@ impl<A> Tracked<A> {
     }
 }
 
-// SAFETY: every call goes unchanged to one allocator. The switch to the arena happens once, in a forked copy that
-// never frees a block from before.
-unsafe impl<A: GlobalAlloc> GlobalAlloc for Tracked<A> {
-    #[inline]
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's promises are passed on.
-        unsafe { if arena::is_active() { Arena.alloc(layout) } else { record(self.0.alloc(layout), layout.size()) } }
-    }
-
-    #[inline]
-    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's promises are passed on.
-        unsafe {
-            if arena::is_active() {
-                Arena.alloc_zeroed(layout)
-            } else {
-                record(self.0.alloc_zeroed(layout), layout.size())
-            }
-        }
-    }
-
-    #[inline]
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promises are passed on.
-        unsafe { if arena::is_active() { Arena.dealloc(block, layout) } else { self.0.dealloc(forget(block), layout) } }
-    }
-
-    #[inline]
-    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        if arena::is_active() {
-            // SAFETY: the caller's promises are passed on.
-            return unsafe { Arena.realloc(block, layout, size) };
-        }
+unless_dumping!(Tracked(inner) {
+    fn alloc(layout: Layout) -> *mut u8 { record(inner.alloc(layout), layout.size()) }
+    fn alloc_zeroed(layout: Layout) -> *mut u8 { record(inner.alloc_zeroed(layout), layout.size()) }
+    fn dealloc(block: *mut u8, layout: Layout) { inner.dealloc(forget(block), layout) }
+    fn realloc(block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         moving(block, || {
-            // SAFETY: the caller's promises are passed on.
-            let new = unsafe { self.0.realloc(block, layout, size) };
+            let new = inner.realloc(block, layout, size);
             if new.is_null() { Err(false) } else { Ok((new, size)) }
         })
     }
-}
+});
 
 /// Stands where [`Tracked`] would, and records nothing: a dump walks the allocator's own records.
 ///
@@ -86,34 +78,14 @@ impl<A> Untracked<A> {
     }
 }
 
-// SAFETY: as for `Tracked`.
-unsafe impl<A: GlobalAlloc> GlobalAlloc for Untracked<A> {
-    #[inline]
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+unless_dumping!(Untracked(inner) {
+    fn alloc(layout: Layout) -> *mut u8 {
         if layout == PROBE {
             PROBED.store(true, Relaxed);
         }
-        // SAFETY: the caller's promises are passed on.
-        unsafe { if arena::is_active() { Arena.alloc(layout) } else { self.0.alloc(layout) } }
+        inner.alloc(layout)
     }
-
-    #[inline]
-    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's promises are passed on.
-        unsafe { if arena::is_active() { Arena.alloc_zeroed(layout) } else { self.0.alloc_zeroed(layout) } }
-    }
-
-    #[inline]
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promises are passed on.
-        unsafe { if arena::is_active() { Arena.dealloc(block, layout) } else { self.0.dealloc(block, layout) } }
-    }
-
-    #[inline]
-    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        // SAFETY: the caller's promises are passed on.
-        unsafe {
-            if arena::is_active() { Arena.realloc(block, layout, size) } else { self.0.realloc(block, layout, size) }
-        }
-    }
-}
+    fn alloc_zeroed(layout: Layout) -> *mut u8 { inner.alloc_zeroed(layout) }
+    fn dealloc(block: *mut u8, layout: Layout) { inner.dealloc(block, layout) }
+    fn realloc(block: *mut u8, layout: Layout, size: usize) -> *mut u8 { inner.realloc(block, layout, size) }
+});

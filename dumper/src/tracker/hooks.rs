@@ -1,27 +1,9 @@
 //! A callback on each allocation and free.
 
 use super::threads::{self, Mode};
+use crate::Event;
 use crate::snapshot::sys::KeptErrno;
 use std::sync::atomic::{AtomicPtr, Ordering::*};
-
-/// What a hook is told. A reallocation is a `Freed` and then an `Allocated`, both after the fact.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Event {
-    /// A block has just been allocated.
-    Allocated {
-        /// Its start.
-        address: usize,
-        /// The bytes that were asked for.
-        size: usize,
-    },
-    /// A block is about to be freed.
-    Freed {
-        /// Its start.
-        address: usize,
-        /// The bytes that it was allocated with.
-        size: usize,
-    },
-}
 
 type Hook = Box<dyn Fn(Event) + Send + Sync>;
 

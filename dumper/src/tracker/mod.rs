@@ -6,9 +6,9 @@ pub mod hooks;
 pub mod shadow;
 pub mod threads;
 
-pub use global::{Tracked, Untracked, is_wrapped};
+pub use global::{Tracked, Untracked, is_wrapped, probe};
 
-use hooks::Event;
+use crate::Event;
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
 use threads::Mode;
 

@@ -4,7 +4,7 @@
 
 pub mod declared;
 mod dlmalloc;
-mod glibc;
+pub mod glibc;
 mod jemalloc;
 mod mimalloc;
 pub mod tracked;

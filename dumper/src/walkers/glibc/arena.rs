@@ -1,7 +1,7 @@
 //! `malloc_state`, known by its array of bins: an empty bin points at itself.
 
 use super::super::Scene;
-use super::{FLAGS, HEADER};
+use super::layout::{FLAGS, HEADER};
 use crate::process::{Address, Module};
 use rustc_hash::FxHashSet;
 use std::ops::Range;

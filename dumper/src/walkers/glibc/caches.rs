@@ -1,7 +1,8 @@
 //! Fast bins and thread caches: singly linked lists of chunks whose headers still say that they are in use.
 
 use super::super::{Found, Scene};
-use super::{Arena, HEADER, LEAST_CHUNK};
+use super::Arena;
+use super::layout::{HEADER, LEAST_CHUNK};
 use crate::process::Address;
 use std::ops::Range;
 

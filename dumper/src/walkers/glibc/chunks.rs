@@ -1,12 +1,11 @@
 //! Each chunk's header has its size, and whether the chunk before it is in use.
 
 use super::super::{Found, Scene};
-use super::{Arena, FLAGS, HEADER, IS_MAPPED, LEAST_CHUNK, PREVIOUS_IN_USE};
+use super::Arena;
+use super::layout::{FLAGS, HEADER, HEAP_SPAN, IS_MAPPED, LEAST_CHUNK, PREVIOUS_IN_USE};
 use crate::process::{Address, Ranges};
 use std::ops::Range;
 
-/// A thread arena's heaps are aligned to their greatest size.
-const HEAP_SPAN: u64 = 64 << 20;
 const PAGE: u64 = 4096;
 
 enum End {

@@ -4,19 +4,13 @@
 mod arena;
 mod caches;
 mod chunks;
+pub mod layout;
 
 use super::{Found, Scene};
 use crate::process::Ranges;
 use arena::Arena;
 
-/// From a chunk to its block.
-const HEADER: u64 = 16;
-const LEAST_CHUNK: u64 = 32;
-const PREVIOUS_IN_USE: u64 = 1;
-const IS_MAPPED: u64 = 2;
-const FLAGS: u64 = 7;
-
-pub fn walk(scene: &Scene) -> Option<Found> {
+pub(super) fn walk(scene: &Scene) -> Option<Found> {
     // A static program has it inside.
     let position = |wanted: fn(&crate::process::Module) -> bool| scene.modules.0.iter().position(wanted);
     let home = position(|module| module.is_libc()).or(position(|module| module.is_program))?;

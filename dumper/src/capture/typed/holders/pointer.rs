@@ -429,6 +429,19 @@ pub fn scan_inexact(walk: &mut Walk, block: BlockId, address: Address, ty: Ty, l
     }
     let (at_start, is_multiple) =
         (address == range.start, walk.program.blocks.fits(room, room / plan.size * plan.size));
+    // `new T[n]` puts n before elements that have a destructor.
+    let cookie = walk.program.memory.word(address.wrapping_sub(walk.word_size())).filter(|&count| {
+        let fills = |bytes| walk.program.blocks.fits(room, bytes);
+        plan.language == Language::Cpp
+            && (1..=16).contains(&(address - range.start))
+            && count > 1
+            && count.checked_mul(plan.size).is_some_and(fills)
+    });
+    if let Some(count) = cookie {
+        walk.name(block, ty, Form::Array, Fit::Likely);
+        return Values { block, address, ty, extent: Extent::Exactly(count) }
+            .schedule_if_pointers(walk, Urgency::Pointed);
+    }
     let outer = match plan.language {
         _ if plan.steps.is_empty() || plan.tail.is_some() || at_start && is_multiple && length.is_some() => None,
         Language::Rust => {

@@ -1,0 +1,98 @@
+//! The dune library, with Debian's OCaml 4 and conda-forge's OCaml 5. `Obj.reachable_words` is the scale.
+
+use crate::support::*;
+use std::process::Command;
+
+const SOURCES: [&str; 5] = ["list.ml", "map.ml", "hashtbl.ml", "format.ml", "scanf.ml"];
+
+/// Runs a program with one of the two first on its PATH. `scripts/install-ocaml` puts version 5 there.
+fn with_compiler(folder: &Folder, version: u32, program: &str, arguments: &[&str]) -> Command {
+    let mut command = folder.command(program, arguments);
+    if version == 5 {
+        let home = fixture("../target/ocaml-5").canonicalize().expect("scripts/test installs OCaml 5");
+        command.env("PATH", format!("{}/bin:{}", home.display(), std::env::var("PATH").unwrap()));
+        command.env("OCAMLLIB", home.join("lib/ocaml")).env("OCAMLPATH", home.join("lib/ocaml"));
+    }
+    command
+}
+
+/// Installs the library as opam would, and builds the programs against that.
+fn build(version: u32) -> Folder {
+    let folder = Folder::new();
+    let script = "cp -r \"$0\" library; cp -r \"$1\" programs; rm -rf */_build; ocamlopt -version; \
+                  (cd library; dune build @install; dune install --prefix \"$PWD/..\" --libdir \"$PWD/../lib\"); \
+                  export OCAMLPATH=$PWD/lib:$OCAMLPATH; cd programs; dune build";
+    let [library, programs] = ["../dumper/ocaml", "ocaml"].map(|path| fixture(path).display().to_string());
+    let printed = succeed(&mut with_compiler(&folder, version, "sh", &["-ec", script, &library, &programs]));
+    assert!(printed.starts_with(&version.to_string()), "{printed}");
+    folder
+}
+
+fn globals_weigh_what_the_runtime_says(folder: &Folder) {
+    let mut program = folder.start_command(&mut folder.command("programs/_build/default/weighed.exe", &[]));
+    for _ in 0..2 {
+        let dump = program.dump();
+        let report = program.check(&dump);
+        let sentence = report["suspects"][0]["sentence"].as_str().unwrap();
+        assert!(sentence.ends_with("is held by Cache.table → [values] → .payload: 3,000 × string"), "{sentence}");
+        assert_eq!(named(&report["types"], "closure Weighed.recall", "count"), 200);
+        assert!((1_000_000..1_005_000).contains(&named(&report["roots"], "Weighed.slice", "retained")));
+        assert!(
+            named(&report["roots"], "C roots", "retained") >= 200 * 136 && report["notes"] == serde_json::json!([])
+        );
+    }
+    let image = std::fs::read(folder.join("dump.bin")).unwrap();
+    assert_eq!(memchr::memmem::find(&image, b"77777777"), None);
+    program.finish();
+}
+
+fn away_from_its_build(folder: &Folder) {
+    folder.run("strip", &["programs/_build/default/weighed.exe", "-o", "moved"]);
+    let mut program = folder.start_command(&mut folder.command("./moved", &[]));
+    let report = folder.report(&program.dump());
+    assert!(
+        named(&report["types"], "tag 0, 3 fields", "count") > 3000 && report["notes"].to_string().contains("Cache")
+    );
+    assert_eq!(named(&report["types"], "closure Weighed.recall", "count"), 200);
+
+    let mut program =
+        folder.start_command(folder.command("./moved", &[]).env("HEAPSTATS_DEBUG_DIR", "programs/_build/default"));
+    let dump = program.dump();
+    program.check(&dump);
+
+    let mut program = folder.start_command(folder.command("./moved", &[]).env("HEAPSTATS_DIR", "moved/dumps"));
+    program.signal(libc::SIGHUP);
+    assert!(program.stderr_line().starts_with("heapstats: no dump: cannot write to moved/dumps: not a directory"));
+    program.finish();
+}
+
+fn the_type_checker_is_typed(folder: &Folder, version: u32) {
+    let printed = succeed(&mut with_compiler(folder, version, "programs/_build/default/type_checker.exe", &SOURCES));
+    let (live, report) = (printed.split(' ').next().unwrap().parse::<u64>().unwrap(), folder.report("dump.bin"));
+    // OCaml 5 counts static data as reachable, and not as live.
+    assert!(number(&report["bytes"]).abs_diff(live) < live / 10, "{live}: {}", report["bytes"]);
+    assert!(number(&report["typed_bytes"]) * 10 > number(&report["bytes"]) * 9);
+}
+
+#[test]
+fn version_4() {
+    let folder = build(4);
+    globals_weigh_what_the_runtime_says(&folder);
+    away_from_its_build(&folder);
+    the_type_checker_is_typed(&folder, 4);
+}
+
+#[test]
+fn version_5() {
+    let folder = build(5);
+    globals_weigh_what_the_runtime_says(&folder);
+    the_type_checker_is_typed(&folder, 5);
+
+    let mut program = folder.start_command(&mut folder.command("programs/_build/default/parallel.exe", &[]));
+    let suspended: u64 = program.claims.pop().unwrap().parse().unwrap();
+    for _ in 0..5 {
+        let dump = program.dump();
+        assert!(named(&program.check(&dump)["roots"], "Parallel.paused", "retained").abs_diff(suspended) < 1000);
+    }
+    program.finish();
+}
