@@ -11,7 +11,6 @@ use std::{fs, io};
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=carried");
     let is = |name, wanted| var_os(format!("CARGO_CFG_TARGET_{name}")).is_some_and(|value| value == wanted);
-    println!("cargo::rustc-check-cfg=cfg(captures, fuzzing)");
     if !(is("OS", "linux") && is("ENV", "gnu") && (is("ARCH", "x86_64") || is("ARCH", "aarch64"))) {
         return Ok(());
     }

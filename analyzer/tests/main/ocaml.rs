@@ -37,9 +37,8 @@ fn globals_weigh_what_the_runtime_says(folder: &Folder) {
         assert!(sentence.ends_with("is held by Cache.table → [values] → .payload: 3,000 × string"), "{sentence}");
         assert_eq!(named(&report["types"], "closure Weighed.recall", "count"), 200);
         assert!((1_000_000..1_005_000).contains(&named(&report["roots"], "Weighed.slice", "retained")));
-        assert!(
-            named(&report["roots"], "C roots", "retained") >= 200 * 136 && report["notes"] == serde_json::json!([])
-        );
+        assert!(named(&report["roots"], "C roots", "retained") >= 200 * 136);
+        assert_eq!(report["notes"], serde_json::json!([]));
     }
     let image = std::fs::read(folder.join("dump.bin")).unwrap();
     assert_eq!(memchr::memmem::find(&image, b"77777777"), None);

@@ -6,8 +6,8 @@ use std::path::Path;
 /// A folder with the C libraries installed below `prefix`.
 pub fn with_libraries() -> Folder {
     let (folder, built) = (Folder::new(), Path::new(HEAPSTATS).parent().unwrap());
-    let mut build =
-        folder.command(env!("CARGO"), &["build", "--locked", "-p", "heapstats-c", "-p", "heapstats-opagent"]);
+    // With a test among the targets, the dependencies have the features that they are already built with.
+    let mut build = folder.command(env!("CARGO"), &["build", "--locked", "--workspace", "--lib", "--test", "main"]);
     succeed(build.args(built.ends_with("release").then_some("--release")).current_dir(fixture("..")));
     folder.run(fixture("../scripts/install-c-library").to_str().unwrap(), &["prefix", built.to_str().unwrap()]);
     folder

@@ -17,14 +17,17 @@ type t = {
 
 let create ~program ~pid =
   let time_ms = int_of_float (Unix.gettimeofday () *. 1000.) in
-  { program; pid; time_ms; notes = []; types = Hashtbl.create 256; labels = Hashtbl.create 256; roots = Hashtbl.create 256 }
+  let empty () = Hashtbl.create 256 in
+  { program; pid; time_ms; notes = []; types = empty (); labels = empty (); roots = empty () }
 
 let intern (names : names) key =
   if not (Hashtbl.mem names key) then Hashtbl.add names key (Hashtbl.length names);
   Hashtbl.find names key
 
 let in_order (names : names) =
-  Hashtbl.fold (fun key position all -> (position, key) :: all) names [] |> List.sort (Fun.flip compare) |> List.rev_map snd
+  Hashtbl.fold (fun key position all -> (position, key) :: all) names []
+  |> List.sort (Fun.flip compare)
+  |> List.rev_map snd
 
 let type_id catalog (layout : Layout.t) =
   let shape_only = 2 in
@@ -35,12 +38,13 @@ let label catalog (step : Layout.step) ~to_closure =
   let owning = 0 and borrowed = 2 and weak = 5 and internal = 1 in
   intern catalog.labels
     (match step with
-    | Inside -> ("", [ owning; (if to_closure then 0 else internal) ])
-    | Step name -> (name, [ owning; 0 ])
-    | Borrowed -> ("", [ borrowed; 0 ])
-    | Weak -> ("", [ weak; 0 ]))
+     | Inside -> ("", [ owning; (if to_closure then 0 else internal) ])
+     | Step name -> (name, [ owning; 0 ])
+     | Borrowed -> ("", [ borrowed; 0 ])
+     | Weak -> ("", [ weak; 0 ]))
 
 let add_root catalog ?(type_name = "") ?(location = "") name ~kind step (edge : Protocol.edge) =
-  if not (Hashtbl.mem catalog.roots name) then Hashtbl.add catalog.roots name { name; kind; type_name; location; edges = [] };
+  if not (Hashtbl.mem catalog.roots name) then
+    Hashtbl.add catalog.roots name { name; kind; type_name; location; edges = [] };
   let root = Hashtbl.find catalog.roots name in
   root.edges <- (edge.target, label catalog step ~to_closure:edge.to_closure) :: root.edges

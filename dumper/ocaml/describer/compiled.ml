@@ -33,7 +33,9 @@ let search_around program =
   let own = Filename.concat folder ("." ^ Filename.remove_extension (Filename.basename program) ^ ".eobjs") in
   List.iter (index deep) (folders_in "HEAPSTATS_DEBUG_DIR" @ [ own ]);
   index (if context folder = [] then 0 else deep) folder;
-  let switch = List.map (fun prefix -> Filename.concat prefix "lib") (List.filter (( <> ) "") (folders_in "OPAM_SWITCH_PREFIX")) in
+  let switch =
+    List.map (fun prefix -> Filename.concat prefix "lib") (List.filter (( <> ) "") (folders_in "OPAM_SWITCH_PREFIX"))
+  in
   List.iter (index deep) (context folder @ [ Built_with.standard_library ] @ folders_in "OCAMLPATH" @ switch);
   (* Where opam has the other libraries. *)
   if Filename.basename (Filename.dirname (Filename.dirname Built_with.standard_library)) <> "usr" then

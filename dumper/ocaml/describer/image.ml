@@ -20,7 +20,9 @@ let text out name =
       | byte -> byte >= 0xc2 && byte < 0xe8 && byte <> 0xe0 && is_utf_8 (at + 1) (if byte < 0xe0 then 1 else 2)
   in
   let ascii = String.map (fun byte -> if byte > '\127' then '?' else byte) in
-  let name = if String.length name > 4096 then ascii (String.sub name 0 4096) else if is_utf_8 0 0 then name else ascii name in
+  let name =
+    if String.length name > 4096 then ascii (String.sub name 0 4096) else if is_utf_8 0 0 then name else ascii name
+  in
   number out (String.length name);
   Buffer.add_string out name
 
@@ -57,7 +59,9 @@ let compress out bytes =
       let earlier = latest.(hash) in
       latest.(hash) <- at;
       if earlier < at && at - earlier < 65536 && four earlier = four at then begin
-        let rec extend count = if at + count + 5 < length && bytes.[earlier + count] = bytes.[at + count] then extend (count + 1) else count in
+        let rec extend count =
+          if at + count + 5 < length && bytes.[earlier + count] = bytes.[at + count] then extend (count + 1) else count
+        in
         let count = extend 4 in
         literals ~from ~until:at ~matched:(count - 4);
         Buffer.add_uint16_le out (at - earlier);
@@ -99,8 +103,9 @@ let section image tag fill =
 let end_chunk image =
   let columns = String.concat "" (Array.to_list (Array.map Buffer.contents image.columns)) in
   section image "OBJS" (fun out ->
-      List.iter (number out) [ image.objects - fst image.written; image.edges - snd image.written; 0; String.length columns ];
-      compress out columns);
+    let objects, edges = image.written in
+    List.iter (number out) [ image.objects - objects; image.edges - edges; 0; String.length columns ];
+    compress out columns);
   Array.iter Buffer.clear image.columns;
   image.written <- (image.objects, image.edges);
   image.last_id <- 0
@@ -131,10 +136,10 @@ let finish image (catalog : Catalog.t) =
     List.iter (number out) numbers
   in
   section image "INFO" (fun out ->
-      List.iter (text out) [ "ocaml"; catalog.program ];
-      pair out (catalog.pid, catalog.time_ms);
-      list out text catalog.notes;
-      list out named [ ("collected", [ 1 ]) ]);
+    List.iter (text out) [ "ocaml"; catalog.program ];
+    pair out (catalog.pid, catalog.time_ms);
+    list out text catalog.notes;
+    list out named [ ("collected", [ 1 ]) ]);
   section image "TYPE" (fun out -> list out named (Catalog.in_order catalog.types));
   section image "LABL" (fun out -> list out named (Catalog.in_order catalog.labels));
   let root out (root : Catalog.root) =

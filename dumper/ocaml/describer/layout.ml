@@ -34,13 +34,15 @@ let by_shape block =
     | tag when tag = Obj.double_array_tag -> plain "float array"
     | tag when tag = Obj.custom_tag ->
         let known = [ ("_i", "int32"); ("_j", "int64"); ("_n", "nativeint"); ("_chan", "channel") ] in
-        if String.starts_with ~prefix:"_bigarr" block.identifier then { (plain "Bigarray.Genarray.t") with rest = (Inside, Ty.unknown) }
+        if String.starts_with ~prefix:"_bigarr" block.identifier then
+          { (plain "Bigarray.Genarray.t") with rest = (Inside, Ty.unknown) }
         else plain (Option.value (List.assoc_opt block.identifier known) ~default:("custom block " ^ block.identifier))
     | tag when tag = Obj.lazy_tag || tag = Obj.forward_tag -> { (plain "_ lazy_t") with rest = (Inside, Ty.unknown) }
     | tag when tag = Obj.object_tag -> shape "object or exception"
     | tag when tag = Obj.abstract_tag -> shape "abstract block"
     | 245 when Sys.ocaml_version >= "5" -> plain "continuation"
-    | tag -> shape (Printf.sprintf "tag %d, %s" tag (if block.size > 32 then "over 32 fields" else if block.size = 1 then "1 field" else string_of_int block.size ^ " fields"))
+    | tag when block.size > 32 -> shape (Printf.sprintf "tag %d, over 32 fields" tag)
+    | tag -> shape (Printf.sprintf "tag %d, %d field%s" tag block.size (if block.size = 1 then "" else "s"))
   in
   { layout with flags = untyped }
 
@@ -52,16 +54,18 @@ let closure symbol =
 
 let of_module owner slots =
   let field (slot : Ty.slot) = (Borrowed, Lazy.force slot.held) in
-  { (plain "module") with fields = List.map field slots; rest = (Borrowed, Ty.unknown); slots = Array.of_list slots; owner }
+  let fields = List.map field slots in
+  { (plain "module") with fields; rest = (Borrowed, Ty.unknown); slots = Array.of_list slots; owner }
 
 (* What the standard library's containers call their elements. All their other fields are their own parts. *)
 let element_step (declaration : Ty.declaration) ~constructor field =
-  match (Names.without "Stdlib__" declaration.home, constructor, field) with
+  let { Ty.home; _ } = declaration in
+  match ((if String.starts_with ~prefix:"Stdlib" home then Names.of_unit home else ""), constructor, field) with
   | "Hashtbl", "Cons", "key" | "Map", "Node", "v" -> Some (Step "[keys]")
   | "Hashtbl", "Cons", "data" | "Map", "Node", "d" -> Some (Step "[values]")
   | "Set", "Node", "v" | "Queue", "Cons", "content" -> Some (Step "[items]")
-  | ("Hashtbl" | "Map" | "Set" | "Queue" | "Stack" | "Buffer"), _, _ when declaration.home <> Names.of_unit declaration.home -> None
-  | ("Stdlib" | "Atomic" | "CamlinternalAtomic"), _, ("contents" | "v") -> Some Inside
+  | ("Hashtbl" | "Map" | "Set" | "Queue" | "Stack" | "Buffer"), _, _ -> None
+  | ("Stdlib" | "Atomic"), _, ("contents" | "v") -> Some Inside
   | _ -> Some (Step (String.concat "." ("" :: List.filter (( <> ) "") [ constructor; field ])))
 
 let expanded = Hashtbl.create 1024
@@ -73,11 +77,11 @@ let rec expand (ty : Ty.t) =
     Hashtbl.add expanded ty.id Ty.unknown;
     Hashtbl.replace expanded ty.id
       (match ty.shape with
-      | Tuple parts -> Ty.tuple (List.map expand parts)
-      | Named (declaration, arguments) -> (
-          let arguments = List.map expand arguments in
-          match declaration.define arguments with Same_as other -> expand other | _ -> Ty.named declaration arguments)
-      | _ -> ty)
+       | Tuple parts -> Ty.tuple (List.map expand parts)
+       | Named (declaration, arguments) -> (
+           let arguments = List.map expand arguments in
+           match declaration.define arguments with Same_as other -> expand other | _ -> Ty.named declaration arguments)
+       | _ -> ty)
   end;
   Hashtbl.find expanded ty.id
 
@@ -92,17 +96,21 @@ let rec describe ?container ?(fuel = 20) (ty : Ty.t) block =
   match ty.shape with
   | Unknown -> None
   | Part (container, real) -> describe ~container real block
-  | Module (path, slots) -> if List.length (Lazy.force slots) = block.size then Some (of_module path (Lazy.force slots)) else None
+  | Module (path, slots) ->
+      if List.length (Lazy.force slots) = block.size then Some (of_module path (Lazy.force slots)) else None
   | Tuple parts -> with_fields (List.mapi (fun index part -> (Step ("." ^ string_of_int index), part)) parts)
-  | Cases _ when block.first_field = None -> Option.map (fun own -> { own with flags = ask_by_first_field }) (with_fields [ unnamed; unnamed ])
+  | Cases _ when block.first_field = None ->
+      Option.map (fun own -> { own with flags = ask_by_first_field }) (with_fields [ unnamed; unnamed ])
   | Cases (_, cases) -> (
       match List.find_opt (fun (label, _) -> Some (Btype.hash_variant label) = block.first_field) cases with
       | Some (label, argument) -> with_fields [ unnamed; (Step (".`" ^ label), Lazy.force argument) ]
       | None -> Some named)
-  | Named ({ home = ""; name = "list"; _ }, [ item ]) -> with_fields [ (Step "[items]", item); (Inside, Ty.part whole ty) ]
+  | Named ({ home = ""; name = "list"; _ }, [ item ]) ->
+      with_fields [ (Step "[items]", item); (Inside, Ty.part whole ty) ]
   | Named ({ home = ""; name = "option"; _ }, [ item ]) -> with_fields [ (Inside, item) ]
   | Named ({ home = ""; name = "array"; _ }, [ item ]) when block.tag = 0 ->
-      Some { named with rest = (if Option.is_some container then (Inside, Ty.part whole item) else (Step "[items]", item)) }
+      let rest = if Option.is_some container then (Inside, Ty.part whole item) else (Step "[items]", item) in
+      Some { named with rest }
   | Named ({ home = ""; name = "lazy_t"; _ }, [ result ]) ->
       (* The collector removes the block of a value that has been forced. *)
       if block.tag = Obj.forward_tag then Some { named with rest = (Inside, result) }
@@ -117,7 +125,9 @@ let rec describe ?container ?(fuel = 20) (ty : Ty.t) block =
       | Blocks constructors when is_ordinary ->
           let fields ({ constructor; fields } : Ty.constructor) =
             let field (name, held) =
-              match element_step declaration ~constructor name with Some step -> (step, held) | None -> (Inside, Ty.part whole held)
+              match element_step declaration ~constructor name with
+              | Some step -> (step, held)
+              | None -> (Inside, Ty.part whole held)
             in
             with_fields ~tag:block.tag (List.map field fields)
           in

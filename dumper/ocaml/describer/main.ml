@@ -10,7 +10,9 @@ let layouts : known array ref = ref [||]
 let layout_count = ref 0
 
 let register catalog (layout : Layout.t) =
-  let labels (step, _) = (lazy (Catalog.label catalog step ~to_closure:false), lazy (Catalog.label catalog step ~to_closure:true)) in
+  let labels (step, _) =
+    (lazy (Catalog.label catalog step ~to_closure:false), lazy (Catalog.label catalog step ~to_closure:true))
+  in
   let labels = Array.of_list (List.map labels (layout.fields @ [ layout.rest ])) in
   let known = { layout; type_id = lazy (Catalog.type_id catalog layout); labels } in
   if !layout_count = Array.length !layouts then layouts := Array.append !layouts (Array.make (!layout_count + 1) known);
@@ -20,7 +22,9 @@ let register catalog (layout : Layout.t) =
 
 let answer catalog (layout : Layout.t) =
   let id (_, (ty : Ty.t)) = ty.id in
-  let words = [ register catalog layout; layout.flags; id layout.rest; List.length layout.fields ] @ List.map id layout.fields in
+  let words =
+    [ register catalog layout; layout.flags; id layout.rest; List.length layout.fields ] @ List.map id layout.fields
+  in
   Protocol.reply (List.length words :: words)
 
 (* The units whose globals could not all be named. *)
@@ -30,10 +34,11 @@ let unit_layout ~units ~symbol_at =
   let name = units.(Protocol.word ()) in
   let symbol = symbol_at (Protocol.word ()) in
   let size = Protocol.word () in
+  let holds_heap = Protocol.word () = 1 in
   (* With flambda a unit has more blocks than its own. *)
   let is_own = (not Config.flambda) || symbol = Some ("caml" ^ name) in
   let slots = if size > 0 && is_own then Slots.of_unit name ~size else [] in
-  if is_own && List.length slots < size && not (Compiled.is_standard name) then
+  if is_own && holds_heap && List.length slots < size && not (Compiled.is_standard name) then
     unnamed_units := Names.of_unit name :: !unnamed_units;
   Layout.of_module (Names.of_unit name) slots
 
@@ -69,7 +74,8 @@ let receive_global catalog =
   if index < Array.length layout.slots then
     let { Ty.path; held; location = { loc_start = { pos_fname; pos_lnum; _ }; _ } } = layout.slots.(index) in
     let location = if pos_lnum > 0 then Printf.sprintf "%s:%d" pos_fname pos_lnum else "" in
-    Catalog.add_root catalog path ~kind:"global" ~type_name:(Ty.name (Layout.expand (Lazy.force held))) ~location Inside edge
+    let type_name = Ty.name (Layout.expand (Lazy.force held)) in
+    Catalog.add_root catalog path ~kind:"global" ~type_name ~location Inside edge
   else
     (* It may be another name for a global that has one. *)
     Catalog.add_root catalog (Printf.sprintf "%s.(field %d)" layout.owner index) ~kind:"global" Borrowed edge
@@ -94,8 +100,8 @@ let note_unnamed (catalog : Catalog.t) =
     catalog.notes <-
       [
         Printf.sprintf
-          "Some globals of %s%s have no name or type, because their .cmi or .cmt files are missing or of another build. \
-           Name the folder that has them (dune's _build/default) in HEAPSTATS_DEBUG_DIR."
+          "Some globals of %s%s have no name or type, because their .cmi or .cmt files are missing or of another \
+           build. Name the folder that has them (dune's _build/default) in HEAPSTATS_DEBUG_DIR."
           (String.concat ", " shown)
           (if more > 0 then Printf.sprintf " and %d more" more else "");
       ]
@@ -105,7 +111,9 @@ let describe ~pid out =
   let program = try Unix.readlink executable with Unix.Unix_error _ -> "" in
   let catalog = Catalog.create ~program:(Filename.basename program) ~pid and image = Image.create out in
   let symbol_at = Symbols.load executable ~globals:(Protocol.word ()) in
-  let linked : (string * Digest.t option * Digest.t option * string list) list = Marshal.from_string (Protocol.text ()) 0 in
+  let linked : (string * Digest.t option * Digest.t option * string list) list =
+    Marshal.from_string (Protocol.text ()) 0
+  in
   List.iter (fun (name, interface, _, _) -> Hashtbl.replace Compiled.digests name interface) linked;
   let units = Array.of_list (List.concat_map (fun (_, _, _, defined) -> defined) linked) in
   Compiled.search_around program;
@@ -113,12 +121,12 @@ let describe ~pid out =
   let rec serve () =
     let message = Protocol.message () in
     (match message with
-    | Ask_unit -> answer catalog (unit_layout ~units ~symbol_at)
-    | Ask_layout -> answer catalog (block_layout ~symbol_at)
-    | Object -> receive_object image
-    | Global -> receive_global catalog
-    | Root -> receive_root catalog
-    | End -> ());
+     | Ask_unit -> answer catalog (unit_layout ~units ~symbol_at)
+     | Ask_layout -> answer catalog (block_layout ~symbol_at)
+     | Object -> receive_object image
+     | Global -> receive_global catalog
+     | Root -> receive_root catalog
+     | End -> ());
     if message <> End then serve ()
   in
   serve ();
@@ -126,7 +134,8 @@ let describe ~pid out =
   Image.finish image catalog
 
 let cannot_write cause =
-  Printf.eprintf "cannot write to %s: %s; mend that, or choose another folder with HEAPSTATS_DIR\n%!" Publish.folder cause;
+  Printf.eprintf "cannot write to %s: %s; mend that, or choose another folder with HEAPSTATS_DIR\n%!"
+    Publish.folder cause;
   Unix._exit 2
 
 let () =

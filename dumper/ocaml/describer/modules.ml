@@ -21,12 +21,15 @@ let structure find = { unknown with identity = Ty.stamp (); find }
 let as_module = function Some (Module found) -> (try Lazy.force found with Lazy.Undefined -> unknown) | _ -> unknown
 
 let rec bound scope ident =
-  match (Ident.Tbl.find_opt scope.bound ident, scope.outer) with None, Some outer -> bound outer ident | found, _ -> found
+  match (Ident.Tbl.find_opt scope.bound ident, scope.outer) with
+  | None, Some outer -> bound outer ident
+  | found, _ -> found
 
 let functor_of body =
   let results = Hashtbl.create 4 in
   let apply ~name argument =
-    if not (Hashtbl.mem results (argument.identity, name)) then Hashtbl.add results (argument.identity, name) (body ~name argument);
+    if not (Hashtbl.mem results (argument.identity, name)) then
+      Hashtbl.add results (argument.identity, name) (body ~name argument);
     Hashtbl.find results (argument.identity, name)
   in
   { unknown with identity = Ty.stamp (); apply }
@@ -52,7 +55,8 @@ let key_of = function
 (* The last item of each name. *)
 let exports scope signature =
   let by_name = Hashtbl.create 16 in
-  List.iter (fun (space, ident) -> Hashtbl.replace by_name (space, Ident.name ident) ident) (List.filter_map key_of signature);
+  let add (space, ident) = Hashtbl.replace by_name (space, Ident.name ident) ident in
+  List.iter add (List.filter_map key_of signature);
   structure (fun space name -> Option.bind (Hashtbl.find_opt by_name (space, name)) (bound scope))
 
 (* Each name that a [let] binds, with its type. *)
@@ -62,7 +66,8 @@ let variables bindings =
     (* Children come first, so the innermost pattern that binds a name is the first to have it. *)
     Tast_iterator.default_iterator.pat iterator pattern;
     let is_new ident = not (List.exists (fun (known, _) -> Ident.same known ident) !found) in
-    List.iter (fun ident -> if is_new ident then found := (ident, pattern.pat_type) :: !found) (Typedtree.pat_bound_idents pattern)
+    let add ident = if is_new ident then found := (ident, pattern.pat_type) :: !found in
+    List.iter add (Typedtree.pat_bound_idents pattern)
   in
   let iterator = { Tast_iterator.default_iterator with pat = visit } in
   List.iter (fun (binding : Typedtree.value_binding) -> iterator.pat iterator binding.vb_pat) bindings;
@@ -93,7 +98,8 @@ and lookup scope space (path : Path.t) =
   | Pident ident when Ident.global ident -> Some (Module (lazy (unit_named (Ident.name ident)).contents))
   | Pident ident -> bound scope ident
   | Pdot (outer, name) -> (module_at scope outer).find space name
-  | Papply (maker, argument) -> Some (Module (lazy ((module_at scope maker).apply ~name:(spell path) (module_at scope argument))))
+  | Papply (maker, argument) ->
+      Some (Module (lazy ((module_at scope maker).apply ~name:(spell path) (module_at scope argument))))
   | _ -> None
 
 and module_at scope path = as_module (lookup scope `Module path)
@@ -138,7 +144,9 @@ and define scope name declaration arguments : Ty.definition =
   let labelled variables = List.map (fun label -> (Ident.name label.ld_id, ty scope variables label.ld_type)) in
   let constructor case : Ty.constructor =
     (* A GADT's constructor has parameters of its own. *)
-    let variables = match Option.map Compat.desc case.cd_res with Some (Tconstr (_, own, _)) -> bind own | _ -> variables in
+    let variables =
+      match Option.map Compat.desc case.cd_res with Some (Tconstr (_, own, _)) -> bind own | _ -> variables
+    in
     match case.cd_args with
     | Cstr_record labels -> { constructor = Ident.name case.cd_id; fields = labelled variables labels }
     | Cstr_tuple parts ->
@@ -152,7 +160,8 @@ and define scope name declaration arguments : Ty.definition =
   | _, Some other when (match Compat.desc other with Tconstr _ -> true | _ -> false) && is_defined scope other ->
       Same_as (ty scope variables other)
   | Type_record (labels, _), _ -> Blocks [ { constructor = ""; fields = labelled variables labels } ]
-  | Type_variant (cases, _), _ -> Blocks (List.filter (fun case -> List.length case.Ty.fields > 0) (List.map constructor cases))
+  | Type_variant (cases, _), _ ->
+      Blocks (List.filter (fun case -> List.length case.Ty.fields > 0) (List.map constructor cases))
   | _, Some other -> Same_as (ty ~name scope variables other)
   | _ -> Primitive
 
@@ -183,8 +192,9 @@ and bind_all ?(real = lazy unknown) scope signature =
     | Some (space, ident), Some described ->
         Ident.Tbl.replace scope.bound ident
           (match (described, (Lazy.force real).find space (Ident.name ident)) with
-          | Value own, Some (Value found) -> Value (lazy (if Lazy.force found == Ty.unknown then Lazy.force own else Lazy.force found))
-          | _, found -> Option.value found ~default:described)
+           | Value own, Some (Value found) ->
+               Value (lazy (if Lazy.force found == Ty.unknown then Lazy.force own else Lazy.force found))
+           | _, found -> Option.value found ~default:described)
     | _ -> ()
   in
   List.iter bind signature
@@ -224,7 +234,8 @@ and of_expression scope name (expression : Typedtree.module_expr) =
     | Tmod_ident (path, _) -> module_at scope path
     | Tmod_structure tree -> of_structure (inside scope name) tree
     | Tmod_constraint (inner, _, _, _) -> of_expression scope name inner
-    | Tmod_apply (maker, argument, _) -> (of_expression scope name maker).apply ~name (of_expression scope name argument)
+    | Tmod_apply (maker, argument, _) ->
+        (of_expression scope name maker).apply ~name (of_expression scope name argument)
     | Tmod_functor (parameter, body) ->
         let parameter = match parameter with Named (ident, _, _) -> ident | Unit -> None in
         functor_of (fun ~name argument -> of_expression (with_parameter scope name parameter argument) name body)
@@ -243,12 +254,14 @@ and of_structure scope (tree : Typedtree.structure) =
     | Tstr_value (_, bindings) ->
         List.iter (fun (ident, expression) -> bind ident (Value (lazy (ty scope [] expression)))) (variables bindings)
     | Tstr_type (_, declarations) ->
-        List.iter (fun (own : Typedtree.type_declaration) -> bind own.typ_id (declare scope own.typ_id own.typ_type)) declarations
+        let bind_type (own : Typedtree.type_declaration) = bind own.typ_id (declare scope own.typ_id own.typ_type) in
+        List.iter bind_type declarations
     | Tstr_module binding -> bind_module binding
     | Tstr_recmodule bindings -> List.iter bind_module bindings
     | Tstr_modtype { mtd_id; mtd_type; _ } ->
         bind mtd_id (Module_type (scope, Option.map (fun (own : Typedtree.module_type) -> own.mty_type) mtd_type))
-    | Tstr_include { incl_mod = source; incl_type = items; _ } | Tstr_open { open_expr = source; open_bound_items = items; _ } ->
+    | Tstr_include { incl_mod = source; incl_type = items; _ }
+    | Tstr_open { open_expr = source; open_bound_items = items; _ } ->
         bind_all ~real:(lazy (of_expression scope scope.prefix source)) scope items
     | _ -> ()
   in

@@ -27,9 +27,9 @@ let word () =
 
 let text () =
   String.init (word ()) (fun _ ->
-      await 1;
-      incr next;
-      Bytes.get buffer (!next - 1))
+    await 1;
+    incr next;
+    Bytes.get buffer (!next - 1))
 
 let message () = [| Ask_unit; Ask_layout; Global; Root; Object; End |].(word ())
 let place () = [| Stack; Other_stacks; Finalisers; C_roots; Runtime |].(word ())

@@ -40,9 +40,9 @@ let write ~pid ~number fill =
   let out = Unix.out_channel_of_descr (Unix.openfile temporary [ O_WRONLY; O_CREAT; O_EXCL ] 0o600) in
   let number, file =
     Fun.protect ~finally:remove_temporary (fun () ->
-        fill out;
-        close_out out;
-        name ~pid number)
+      fill out;
+      close_out out;
+      name ~pid number)
   in
   link file;
   number

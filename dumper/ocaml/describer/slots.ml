@@ -24,7 +24,8 @@ let primitive name = Ty.named (Modules.primitive name) []
 
 (* A module with this type, whose names mean what they mean in [contents]. *)
 let rec module_type scope path contents = function
-  | Mty_signature signature -> Ty.fresh 0 (Module (path, lazy (of_signature scope path (Lazy.force contents) signature)))
+  | Mty_signature signature ->
+      Ty.fresh 0 (Module (path, lazy (of_signature scope path (Lazy.force contents) signature)))
   | Mty_ident name -> (
       match Modules.lookup scope `Module_type name with
       | Some (Module_type (scope, Some definition)) -> module_type scope path contents definition
@@ -34,14 +35,16 @@ let rec module_type scope path contents = function
 and of_signature scope prefix (contents : Modules.t) signature =
   let scope = Modules.inside scope prefix in
   Modules.bind_all ~real:(lazy contents) scope signature;
-  List.filter_map (fun item -> Option.map (fun (_, ident) -> of_item scope prefix ident item) (at_run_time item)) signature
+  let slot item = Option.map (fun (_, ident) -> of_item scope prefix ident item) (at_run_time item) in
+  List.filter_map slot signature
 
 and of_item scope prefix ident item : Ty.slot =
   let path = Names.join prefix (Ident.name ident) in
   let held () =
     match item with
     | Sig_value _ -> value_type (Modules.bound scope ident)
-    | Sig_module (_, _, { md_type; _ }, _, _) -> module_type scope path (lazy (Modules.as_module (Modules.bound scope ident))) md_type
+    | Sig_module (_, _, { md_type; _ }, _, _) ->
+        module_type scope path (lazy (Modules.as_module (Modules.bound scope ident))) md_type
     | Sig_typext _ -> primitive "extension_constructor"
     | _ -> primitive "class"
   in
@@ -64,14 +67,17 @@ let defined_by scope prefix item =
   let constructor extension = define `Constructor extension.ext_id (lazy (primitive "extension_constructor")) in
   match item.str_desc with
   | Tstr_value (_, bindings) ->
-      List.map (fun ident -> define `Value ident (lazy (value_type (Modules.bound scope ident)))) (let_bound_idents bindings)
+      let variable ident = define `Value ident (lazy (value_type (Modules.bound scope ident))) in
+      List.map variable (let_bound_idents bindings)
   | Tstr_typext extension -> List.map constructor extension.tyext_constructors
   | Tstr_exception extension -> [ constructor extension.tyexn_constructor ]
   | Tstr_module ({ mb_presence = Mp_present; _ } as binding) -> Option.to_list (of_binding binding)
   | Tstr_recmodule bindings -> List.filter_map of_binding bindings
   | Tstr_class classes -> List.map (fun (own, _) -> define `Class own.ci_id_class (lazy (primitive "class"))) classes
   | Tstr_include { incl_type = items; _ } | Tstr_open { open_bound_items = items; _ } ->
-      let of_included item (space, ident) = { space; name = Ident.name ident; slot = of_item scope prefix ident item } in
+      let of_included item (space, ident) =
+        { space; name = Ident.name ident; slot = of_item scope prefix ident item }
+      in
       List.filter_map (fun item -> Option.map (of_included item) (at_run_time item)) items
   | _ -> []
 
@@ -80,7 +86,8 @@ let rec nested_in ~plain_includes scope prefix item =
   let within prefix tree =
     let scope = Modules.inside scope prefix in
     ignore (Modules.of_structure scope tree);
-    List.concat_map (fun item -> defined_by scope prefix item @ nested_in ~plain_includes scope prefix item) tree.str_items
+    let names item = defined_by scope prefix item @ nested_in ~plain_includes scope prefix item in
+    List.concat_map names tree.str_items
   in
   let constrained = function
     | Tmod_constraint ({ mod_desc = Tmod_structure tree; _ }, _, _, _) -> Some tree
@@ -98,7 +105,9 @@ let rec nested_in ~plain_includes scope prefix item =
 let hidden scope prefix ~exported ~count tree =
   let remove latest_first (space, ident) =
     let is_it own = own.space = space && own.name = Ident.name ident in
-    match List.find_opt is_it latest_first with Some found -> List.filter (( != ) found) latest_first | None -> latest_first
+    match List.find_opt is_it latest_first with
+    | Some found -> List.filter (( != ) found) latest_first
+    | None -> latest_first
   in
   let own = List.concat_map (defined_by scope prefix) tree.str_items in
   let left = List.rev (List.fold_left remove (List.rev own) (List.filter_map at_run_time exported)) in
@@ -108,7 +117,7 @@ let hidden scope prefix ~exported ~count tree =
   in
   List.find_map attempt [ false; true ]
 
-(* The first slots of the unit's block, which has [size]: all of them, unless a file is missing or is of another build. *)
+(* The first slots of the unit's block, which has [size]: all, unless a file is missing or of another build. *)
 let of_unit name ~size =
   let ({ Modules.contents; top; files } as unit) = Modules.unit_named name and prefix = Names.of_unit name in
   unit.files <- { interface = None; implementation = None };

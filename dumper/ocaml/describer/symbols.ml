@@ -13,8 +13,8 @@ let read_all file =
   let symbols table =
     let entries = contents table and names = contents (section (small table 40)) in
     List.init (String.length entries / 24) (fun index ->
-        let start = small entries (24 * index) in
-        (String.sub names start (String.index_from names start '\000' - start), int entries ((24 * index) + 8)))
+      let start = small entries (24 * index) in
+      (String.sub names start (String.index_from names start '\000' - start), int entries ((24 * index) + 8)))
   in
   List.init (String.get_uint16_le header 60) section
   |> List.filter (fun section -> List.mem (small section 4) [ 2 (* SHT_SYMTAB *); 11 (* SHT_DYNSYM *) ])
@@ -26,7 +26,8 @@ let load path ~globals =
   let by_address = Hashtbl.create 4096 in
   let is_marker name = List.exists (fun suffix -> String.ends_with ~suffix name) [ "_begin"; "code_end"; "data_end" ] in
   let add bias (name, address) =
-    if String.starts_with ~prefix:"caml" name && not (is_marker name) then Hashtbl.replace by_address (address + bias) name
+    if String.starts_with ~prefix:"caml" name && not (is_marker name) then
+      Hashtbl.replace by_address (address + bias) name
   in
   List.assoc_opt "caml_globals" symbols |> Option.iter (fun address -> List.iter (add (globals - address)) symbols);
   Hashtbl.find_opt by_address

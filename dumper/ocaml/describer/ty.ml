@@ -54,7 +54,8 @@ let intern head parts shape =
 
 let tuple parts = intern (-1) parts (Tuple parts)
 let named declaration arguments = intern declaration.stamp arguments (Named (declaration, arguments))
-let part container real = if real == unknown || real == container then real else intern (-2) [ container; real ] (Part (container, real))
+let part container real =
+  if real == unknown || real == container then real else intern (-2) [ container; real ] (Part (container, real))
 let stamps = ref 0
 
 let stamp () =

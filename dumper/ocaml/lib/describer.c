@@ -83,13 +83,13 @@ static void flush(void) {
   buffered = 0;
 }
 
-void heapstats_send(uint64_t word) {
-  if (buffered == BUFFER_WORDS) flush();
-  buffer[buffered++] = word;
+void heapstats_send(const uint64_t *words, size_t count) {
+  if (buffered + count > BUFFER_WORDS) flush();
+  while (count--) buffer[buffered++] = *words++;
 }
 
 void heapstats_send_text(const char *text, size_t length) {
-  heapstats_send(length);
+  SEND(length);
   flush();
   write_all(requests[1], text, length, DESCRIBER_FAILED);
 }

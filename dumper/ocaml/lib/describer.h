@@ -1,5 +1,5 @@
-/* The other end of `describer/protocol.ml`. The describer is a program of its own, which this library carries inside it:
-   it needs compiler-libs and a collector that works, and the forked copy has neither. */
+/* The other end of `describer/protocol.ml`. The describer is a program of its own, which this library carries inside
+   it: it needs compiler-libs and a collector that works, and the forked copy has neither. */
 #pragma once
 #include <stddef.h>
 #include <stdint.h>
@@ -29,7 +29,8 @@ enum { LONGEST_COMPLAINT = 600 };
 /* If the describer fails, any of these calls copies its words to `complaint` and ends the process. */
 void heapstats_start_describer(char complaint[LONGEST_COMPLAINT]);
 void heapstats_await_describer(void);
-void heapstats_send(uint64_t word);
+void heapstats_send(const uint64_t *words, size_t count);
+#define SEND(...) heapstats_send((uint64_t[]){__VA_ARGS__}, sizeof((uint64_t[]){__VA_ARGS__}) / sizeof(uint64_t))
 void heapstats_send_text(const char *text, size_t length);
 uint64_t heapstats_receive(void);
 const struct layout *heapstats_receive_layout(void);

@@ -13,17 +13,22 @@
 enum { LONG_BLOCK = 1024, DEEPEST_MODULE = 16 };
 
 static struct words pending;
-/* The units' own blocks, which are no objects; their slots, and the other roots'; and bigarrays' data, with its size. */
+/* The units' own blocks, which are no objects; their slots, and the other roots'; and bigarrays' data, with 1 more than
+   its size. */
 static struct table units, slots, outside;
+/* The describer's answers. */
 static struct table layouts;
 /* By object. */
 static uint32_t *layout_ids;
 
+static bool is_static(value pointer) {
+  extern char __executable_start[], _end[];
+  return (char *)pointer >= __executable_start && (char *)pointer < _end;
+}
+
 /* The block that a value points into, or 0. */
 static value object_of(value pointer) {
-  extern char __executable_start[], _end[];
-  if (!heapstats_is_counted(pointer)) return 0;
-  if ((char *)pointer >= __executable_start && (char *)pointer < _end && heapstats_get(&units, pointer, 0)) return 0;
+  if (!heapstats_is_counted(pointer) || (is_static(pointer) && heapstats_get(&units, pointer, 0))) return 0;
   return Tag_val(pointer) == Infix_tag ? pointer - (value)Infix_offset_val(pointer) : pointer;
 }
 
@@ -59,7 +64,8 @@ static void mark_pending(void) {
     value block = pending.at[--pending.length];
     if (outside_data(block)) mark_outside(block, outside_data(block));
     if (heapstats_each_suspended(block, mark)) continue;
-    for (mlsize_t index = Wosize_val(block), first = first_field(block); index > first; index--) mark(Field(block, index - 1));
+    for (mlsize_t index = Wosize_val(block), first = first_field(block); index > first; index--)
+      mark(Field(block, index - 1));
   }
 }
 
@@ -76,11 +82,11 @@ static void mark_data(value ephemeron) {
 }
 
 static const struct layout *ask(uint64_t type, value block, uint64_t key, bool is_first_field) {
-  uint64_t tag = Tag_val(block), *known = heapstats_slot(&layouts, type << 10 | tag << 2 | is_first_field << 1 | 1, key);
+  uint64_t tag = Tag_val(block);
+  uint64_t *known = heapstats_slot(&layouts, type << 10 | tag << 2 | is_first_field << 1 | 1, key);
   if (!*known) {
     const char *identifier = tag == Custom_tag ? Custom_ops_val(block)->identifier : "";
-    uint64_t request[] = {ASK_LAYOUT, type, tag, Wosize_val(block), is_first_field, key};
-    for (size_t index = 0; index < sizeof request / sizeof *request; index++) heapstats_send(request[index]);
+    SEND(ASK_LAYOUT, type, tag, Wosize_val(block), is_first_field, key);
     heapstats_send_text(identifier, strlen(identifier));
     *known = (uint64_t)heapstats_receive_layout();
   }
@@ -125,17 +131,18 @@ static void each_global(global_visitor visit) {
 }
 
 static void describe_units(void) {
-  heapstats_send((uint64_t)caml_globals);
+  SEND((uint64_t)caml_globals);
   heapstats_send_text(caml_globals_map, caml_string_length((value)caml_globals_map));
   for (size_t unit = 0; caml_globals[unit]; unit++)
     for (value *block = caml_globals[unit]; *block; block++) {
-      bool holds_objects = false;
+      bool holds_objects = false, holds_heap = false;
       for (mlsize_t index = first_field(*block); index < Wosize_val(*block); index++) {
         *heapstats_slot(&slots, (uint64_t)&Field(*block, index), 0) = 1;
-        holds_objects |= heapstats_is_counted(Field(*block, index));
+        if (!heapstats_is_counted(Field(*block, index))) continue;
+        holds_objects = true;
+        holds_heap |= !is_static(Field(*block, index));
       }
-      uint64_t request[] = {ASK_UNIT, unit, *block, holds_objects ? Wosize_val(*block) : 0};
-      for (size_t index = 0; index < sizeof request / sizeof *request; index++) heapstats_send(request[index]);
+      SEND(ASK_UNIT, unit, *block, holds_objects ? Wosize_val(*block) : 0, holds_heap);
       *heapstats_slot(&units, *block, 0) = (uint64_t)heapstats_receive_layout();
     }
 }
@@ -194,41 +201,33 @@ static uint64_t edge_word(uint64_t field, uint64_t address, bool is_closure) {
 static uint64_t edge_to(uint64_t field, value block) { return edge_word(field, block, Tag_val(block) == Closure_tag); }
 
 static void send_suspended(value held) {
-  if (object_of(held)) heapstats_send(edge_to(0, object_of(held)));
+  if (object_of(held)) SEND(edge_to(0, object_of(held)));
 }
 
 static void send_edges(value block, bool is_weak) {
   if (heapstats_each_suspended(block, send_suspended)) return;
-  if (outside_data(block)) heapstats_send(edge_word(0, outside_data(block), false));
+  if (outside_data(block)) SEND(edge_word(0, outside_data(block), false));
   for (mlsize_t index = is_weak ? CAML_EPHE_DATA_OFFSET : first_field(block); index < Wosize_val(block); index++) {
     value target = is_weak ? held_weakly(block, index) : object_of(Field(block, index));
-    if (target && heapstats_is_marked(target)) heapstats_send(edge_to(index, target));
+    if (target && heapstats_is_marked(target)) SEND(edge_to(index, target));
   }
 }
 
 static void send_object(uint64_t address, uint64_t number) {
   bool is_outside = layout_ids[number] == OUTSIDE_LAYOUT;
-  heapstats_send(OBJECT);
-  heapstats_send(address);
-  heapstats_send(is_outside ? heapstats_get(&outside, address, 0) - 1 : Bhsize_wosize(Wosize_val(address)));
-  heapstats_send(layout_ids[number]);
+  uint64_t size = is_outside ? heapstats_get(&outside, address, 0) - 1 : Bhsize_wosize(Wosize_val(address));
+  SEND(OBJECT, address, size, layout_ids[number]);
   if (!is_outside) send_edges(address, layout_ids[number] == WEAK_LAYOUT);
-  heapstats_send(0);
+  SEND(0);
 }
 
 static void send_global(const struct layout *module, mlsize_t index, value block) {
-  heapstats_send(GLOBAL);
-  heapstats_send(module->id);
-  heapstats_send(index);
-  heapstats_send(edge_to(0, block));
+  SEND(GLOBAL, module->id, index, edge_to(0, block));
 }
 
 static void send_root(enum place place, int domain, value root, volatile value *slot) {
   if (!object_of(root) || (*heapstats_slot(&slots, (uint64_t)slot, 0))++) return;
-  heapstats_send(ROOT);
-  heapstats_send(place);
-  heapstats_send(domain);
-  heapstats_send(edge_to(0, object_of(root)));
+  SEND(ROOT, place, domain, edge_to(0, object_of(root)));
 }
 
 void heapstats_send_graph(void) {
@@ -241,5 +240,5 @@ void heapstats_send_graph(void) {
   heapstats_each_mark(send_object);
   each_global(send_global);
   heapstats_each_root(send_root);
-  heapstats_send(END);
+  SEND(END);
 }

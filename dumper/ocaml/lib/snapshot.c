@@ -78,8 +78,7 @@ static void fork_copy(void *argument) {
   if (attempt->copy == 0) {
     let_go_of_the_program();
     heapstats_start_describer(attempt->dump->complaint);
-    heapstats_send(program);
-    heapstats_send(last_number + 1);
+    SEND(program, last_number + 1);
     heapstats_send_graph();
     attempt->dump->number = heapstats_receive();
     heapstats_await_describer();

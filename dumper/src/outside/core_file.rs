@@ -91,6 +91,22 @@ pub fn capture<'a>(core: &'a [u8], time_ms: u64, given: &Files) -> Result<Captur
     Captured::new(subject)
 }
 
+/// Only the walkers, on a changed copy of the core that was `captured`. Returns how many blocks they find.
+#[cfg(fuzzing)]
+pub fn walk_again(core: &[u8], Captured(subject): &Captured) -> Option<usize> {
+    let (segments, stopped) = (segments(core).ok()?, &subject.stopped);
+    let stopped = Stopped {
+        info: Info::default(),
+        memory: Memory::new(layout(core, segments, &Notes::read(core, segments)?).1),
+        mappings: stopped.mappings.clone(),
+        threads: stopped.threads.iter().map(|thread| Thread { ..*thread }).collect(),
+        ours: Vec::new(),
+        files: Locator::default(),
+    };
+    let tls = crate::process::tls::Slots::new(&stopped.memory, &subject.modules);
+    Some(crate::walkers::find(&stopped, &subject.modules, &tls, None, Vec::new()).blocks.len())
+}
+
 fn segments(core: &[u8]) -> Result<&[ProgramHeader64<LE>], &'static str> {
     let header = FileHeader64::<LE>::parse(core)
         .ok()

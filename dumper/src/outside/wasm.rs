@@ -19,13 +19,13 @@ const HIDDEN: &str = "WebAssembly keeps most local variables outside its memory,
 pub fn capture<'a>(dump: &'a Dump, module: Option<&Path>, time_ms: u64) -> Result<Captured<'a>, Error> {
     let mut memory = Memory::new(vec![(0, &*dump.memory)]);
     memory.width = Width::Narrow;
-    let file = module.map(|path| open(path, &memory)).transpose()?;
     let heap = walkers::find_in_wasm(&memory, &dump.blocks).ok_or_else(|| {
         Error::failed(
             "it has no heap of dlmalloc with 32-bit pointers. Save all of the module's memory (HEAPU8); or, for another \
              malloc, link with the option that `heapstats emscripten` prints",
         )
     })?;
+    let file = module.map(|path| open(path, &memory)).transpose()?;
     let heap_start =
         dump.stack.map(|[.., start]| start).or(heap.other_territory.iter().next().map(|range| range.start));
     let heap_start = heap_start.unwrap_or(0);
