@@ -45,7 +45,12 @@ fn each_walker_finds_exactly_the_blocks_that_are_held() {
     {
         let mut command = folder.command(HEAPSTATS, &["run", "--passive", "./program", &seed.to_string(), mode]);
         let mut program = folder.start_command(command.env("LD_PRELOAD", preload));
-        for dump in [program.dump(), program.dump_from_outside()] {
+        let mut dumps = vec![program.dump(), program.dump_from_outside()];
+        if !preload.is_empty() {
+            folder.heapstats(&["dump", "--core", &program.core(), "-o", "from-core"]);
+            dumps.push("from-core".into());
+        }
+        for dump in dumps {
             assert_exact(&folder, &program, &dump, &format!("{mode}{preload}, {dump}"));
         }
         program.finish();
@@ -148,6 +153,9 @@ fn a_core_is_typed_where_its_debug_info_is() {
         folder.heapstats(&["dump", "--core", packed, "--exe", "full"]);
         program.check("dump.bin");
     }
+    folder.run("sh", &["-ec", "mkdir -p copy$PWD; cp full copy$PWD/program; ln -s /usr /lib /lib64 copy"]);
+    folder.heapstats(&["dump", "--core", &core, "--sysroot", "copy"]);
+    program.check("dump.bin");
     folder.refuses(&["dump", "--core", &core], "is missing");
     folder.refuses(&["dump", "--core", &core, "--exe", "other"], "wrong executable");
     folder.refuses(&["dump", "--core", "cut", "--exe", "full"], "truncated");

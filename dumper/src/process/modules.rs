@@ -21,6 +21,8 @@ pub struct Module {
     pub bias: Address,
     pub range: Range<Address>,
     pub writable: Vec<Range<Address>>,
+    /// The segments that have its constants, which are its code unless the linker has kept them apart.
+    pub constants: Vec<Range<Address>>,
     pub dynamic: Option<Address>,
     pub eh_frame_header: Option<Address>,
     /// The size and alignment of its thread-locals.
@@ -117,6 +119,7 @@ impl Module {
         let path = PathBuf::from(first.path.to_string_lossy().trim_end_matches(" (deleted)"));
         let file = files.module(first, is_program, build_id);
         let has_own = file.as_ref().is_some_and(files::has_debug_info);
+        let apart: Vec<_> = of_type(elf::PT_LOAD).filter(|header| header.p_flags(LE) == elf::PF_R).map(range).collect();
         Some(Self {
             name: path.file_name()?.to_string_lossy().into(),
             is_program,
@@ -124,6 +127,7 @@ impl Module {
             bias,
             range: first.start..of_type(elf::PT_LOAD).map(|header| range(header).end).max()?,
             writable: with_flag(elf::PF_W).collect(),
+            constants: if apart.is_empty() { with_flag(elf::PF_X).collect() } else { apart },
             dynamic: of_type(elf::PT_DYNAMIC).next().map(|header| range(header).start),
             eh_frame_header: of_type(elf::PT_GNU_EH_FRAME).next().map(|header| range(header).start),
             tls: of_type(elf::PT_TLS).next().map(|header| (header.p_memsz(LE), header.p_align(LE).max(1))),

@@ -154,13 +154,9 @@ fn slice_of(scene: &Scene, record: Address) -> Option<Address> {
 /// By the prefix of its messages. It is put together here, so that this code does not have it.
 fn has_mimalloc(scene: &Scene, module: &Module) -> bool {
     let prefix = std::hint::black_box(["mim", "alloc: "]).concat();
-    let mappings =
-        scene.stopped.mappings.iter().filter(|mapping| module.range.contains(&mapping.start) && !mapping.writable);
-    let has_apart = mappings.clone().any(|mapping| mapping.offset > 0 && !mapping.executable && mapping.resident == 0);
-    let constants = mappings.filter(|mapping| !mapping.executable || !has_apart);
-    constants
-        .filter_map(|mapping| scene.memory.bytes(mapping.start, mapping.end - mapping.start))
-        .any(|bytes| memchr::memmem::find(bytes, prefix.as_bytes()).is_some())
+    let mut constants =
+        module.constants.iter().filter_map(|range| scene.memory.bytes(range.start, range.end - range.start));
+    constants.any(|bytes| memchr::memmem::find(bytes, prefix.as_bytes()).is_some())
 }
 
 /// Also returns the position of the module that has it.
