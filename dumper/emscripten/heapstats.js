@@ -12,6 +12,7 @@ var heapstatsRuntime = (function () {
   // In the table of sizes: the size follows, in four entries.
   const LARGE = 255;
 
+  /** @type {Heapstats} */
   const api = (Module["heapstats"] = Module["heapstats"] || {});
   const totals = { liveBytes: 0, liveBlocks: 0, peakBytes: 0, allocatedBytes: 0, allocations: 0, frees: 0, failures: 0 };
   /** One byte for each 8 of memory, in pieces: 0, or 1 more than the size of the block that starts there.

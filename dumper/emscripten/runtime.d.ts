@@ -11,14 +11,16 @@ interface Heapstats {
   dump?: () => Uint8Array;
 }
 
-interface Files {
-  existsSync(path: string): boolean;
-  openSync(path: string, flags: string, mode: number): number;
-  writeSync(file: number, bytes: Uint8Array): number;
-  closeSync(file: number): void;
-  renameSync(from: string, to: string): void;
-  unlinkSync(path: string): void;
+declare module "fs" {
+  function existsSync(path: string): boolean;
+  function openSync(path: string, flags: string, mode: number): number;
+  function writeSync(file: number, bytes: Uint8Array): number;
+  function closeSync(file: number): void;
+  function renameSync(from: string, to: string): void;
+  function unlinkSync(path: string): void;
 }
+
+type Files = typeof import("fs");
 
 interface ErrorConstructor {
   stackTraceLimit?: number;

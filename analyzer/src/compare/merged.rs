@@ -1,6 +1,6 @@
 //! The paths of several dumps as one tree.
 
-use crate::summary::outline::{Kind, Outline};
+use crate::summary::outline::{Kind, Outline, way_down};
 use rustc_hash::FxHashMap;
 
 /// Figures are by dump.
@@ -66,10 +66,7 @@ impl<'a> Merged<'a> {
 
     /// From a holder down to `id`.
     pub fn ancestry(&self, id: usize) -> Vec<usize> {
-        let upwards = std::iter::successors(Some(id), |&id| Some(self.paths[id].parent));
-        let mut ids: Vec<_> = upwards.take_while(|&id| id != 0).collect();
-        ids.reverse();
-        ids
+        way_down(id, |id| self.paths[id].parent)
     }
 
     pub fn join(&self, ids: &[usize]) -> String {

@@ -120,10 +120,7 @@ impl Outline {
 
     /// The branches from a holder down to `id`.
     pub fn ancestry(&self, id: usize) -> Vec<usize> {
-        let upwards = std::iter::successors(Some(id), |&id| Some(self.branches[id].parent));
-        let mut ids: Vec<_> = upwards.take_while(|&id| id != 0).collect();
-        ids.reverse();
-        ids
+        way_down(id, |id| self.branches[id].parent)
     }
 
     pub fn path(&self, id: usize) -> Vec<&Branch> {
@@ -173,4 +170,11 @@ impl Outline {
         });
         all.skip(1)
     }
+}
+
+/// The ids on the way from 0, which is left out, down to `id`.
+pub fn way_down(id: usize, parent: impl Fn(usize) -> usize) -> Vec<usize> {
+    let mut ids: Vec<_> = std::iter::successors(Some(id), |&id| Some(parent(id))).take_while(|&id| id != 0).collect();
+    ids.reverse();
+    ids
 }

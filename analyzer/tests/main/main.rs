@@ -8,6 +8,7 @@ mod exports;
 mod faults;
 mod java;
 mod leaks;
+mod manual;
 mod ocaml;
 mod outputs;
 mod real_programs;

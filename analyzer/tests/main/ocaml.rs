@@ -5,7 +5,7 @@ use std::process::Command;
 
 const SOURCES: [&str; 5] = ["list.ml", "map.ml", "hashtbl.ml", "format.ml", "scanf.ml"];
 
-/// Runs a program with one of the two first on its PATH. `scripts/install-ocaml` puts version 5 there.
+/// Runs a program with one of the two first on its PATH. `scripts/install-test-tools` puts version 5 there.
 fn with_compiler(folder: &Folder, version: u32, program: &str, arguments: &[&str]) -> Command {
     let mut command = folder.command(program, arguments);
     if version == 5 {

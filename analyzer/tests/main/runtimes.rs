@@ -138,3 +138,15 @@ fn a_list_of_symbols_names_code_that_nobody_registered() {
     folder.refuses(&["heap", "--symbols", "cut"], "line 1");
     folder.refuses(&["export", "--format", "elf", "heap"], "no generated code");
 }
+
+#[test]
+fn a_list_of_symbols_names_code_in_a_running_process() {
+    let folder = Folder::with_traps();
+    let program = folder.start_command(&mut folder.command("./traps", &["plain"]));
+    let maps = std::fs::read_to_string(format!("/proc/{}/maps", program.child.id())).unwrap();
+    let (start, _) = maps.lines().find(|line| line.ends_with("[stack]")).unwrap().split_once('-').unwrap();
+    folder.write("map", format!("{start} 40 trampoline\n"));
+    folder.heapstats(&["dump", &program.child.id().to_string(), "--symbols", "map"]);
+    assert_eq!(named(&folder.report("dump.bin")["types"], "trampoline", "shallow"), 0x40);
+    program.finish();
+}
