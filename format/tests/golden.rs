@@ -14,7 +14,7 @@ fn contents() -> Heap {
     let objects = vec![
         (object(0x7000, 96, 1, Some(Fill { length: 2, capacity: 4 })), vec![edge(2, 0), edge(1, 6)]),
         (object(0x7100, 5 << 30, 2, None), vec![edge(0, 5)]),
-        (object(0x10, 48, 0, None), vec![]),
+        (object(0x10, 48, 3, None), vec![]),
         (object(u64::MAX, 7, 0, None), vec![edge(3, 3)]),
     ];
     let mut labels = Vec::from(Strength::ALL.map(|strength| Label::new(format!(".{strength:?}"), strength)));
@@ -33,6 +33,7 @@ fn contents() -> Heap {
             Type::default(),
             Type::named("Vec<Größe>"),
             Type { name: "Object".into(), generic: true, shape_only: false },
+            Type { name: "tag 0, 3 fields".into(), generic: false, shape_only: true },
         ],
         labels,
         roots: vec![Root { name, kind, type_name, location, edges: vec![edge(0, 0)] }],

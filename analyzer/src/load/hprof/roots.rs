@@ -99,7 +99,7 @@ fn thread_names(file: &File, survey: &Survey, threads: Vec<Id>) -> FxHashMap<Id,
                 let units: Vec<u16> = if code == CHAR || is_wide {
                     units.take(200).collect()
                 } else {
-                    data.iter().take(200).map(|&byte| byte.into()).collect()
+                    data.iter().take(200).copied().map(u16::from).collect()
                 };
                 names.insert(thread, String::from_utf16_lossy(&units));
                 None
