@@ -36,25 +36,29 @@ fn main() -> io::Result<()> {
     Ok(())
 }
 
-/// Leaves unchanged files alone, so that they are not compiled again.
+/// Leaves unchanged files alone, so that they are not compiled again. Removes those that are gone.
 fn copy_workspace(from: &Path, to: &Path) -> io::Result<()> {
     fs::create_dir_all(to)?;
+    let mut stale: Vec<PathBuf> = fs::read_dir(to)?.flatten().map(|entry| entry.path()).collect();
     for entry in fs::read_dir(from)? {
         let (path, name) = entry.map(|entry| (entry.path(), entry.file_name()))?;
+        let copy = match name.to_str() {
+            Some("lock") => to.join("Cargo.lock"),
+            Some("manifest") => to.join("Cargo.toml"),
+            _ => to.join(&name),
+        };
+        stale.retain(|old| *old != copy);
         if path.is_dir() {
-            copy_workspace(&path, &to.join(name))?;
+            copy_workspace(&path, &copy)?;
             continue;
         }
-        let (name, text) = match (name.to_str(), fs::read_to_string(&path)?) {
-            (Some("lock"), text) => ("Cargo.lock".into(), text),
-            (Some("manifest"), text) => ("Cargo.toml".into(), text.lines().map(only_carried_members).collect()),
-            (_, text) => (name, text),
-        };
-        if fs::read_to_string(to.join(&name)).ok().is_none_or(|old| old != text) {
-            fs::write(to.join(name), text)?;
+        let text = fs::read_to_string(&path)?;
+        let text = if name == "manifest" { text.lines().map(only_carried_members).collect() } else { text };
+        if fs::read_to_string(&copy).ok().is_none_or(|old| old != text) {
+            fs::write(copy, text)?;
         }
     }
-    Ok(())
+    stale.iter().try_for_each(|old| if old.is_dir() { fs::remove_dir_all(old) } else { fs::remove_file(old) })
 }
 
 fn only_carried_members(line: &str) -> String {

@@ -95,9 +95,12 @@ pub fn capture<'a>(core: &'a [u8], time_ms: u64, given: &Files) -> Result<Captur
 #[cfg(fuzzing)]
 pub fn walk_again(core: &[u8], Captured(subject): &Captured) -> Option<usize> {
     let (segments, stopped) = (segments(core).ok()?, &subject.stopped);
+    let mut regions = layout(core, segments, &Notes::read(core, segments)?).1;
+    let constants = subject.modules.0.iter().flat_map(|module| &module.constants);
+    regions.extend(constants.map(|range| (range.start, stopped.memory.from(range.start))));
     let stopped = Stopped {
         info: Info::default(),
-        memory: Memory::new(layout(core, segments, &Notes::read(core, segments)?).1),
+        memory: Memory::new(regions),
         mappings: stopped.mappings.clone(),
         threads: stopped.threads.iter().map(|thread| Thread { ..*thread }).collect(),
         ours: Vec::new(),

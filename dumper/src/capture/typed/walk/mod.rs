@@ -1,4 +1,6 @@
-//! Runs plans over memory, the surest knowledge first, and settles who owns each block.
+//! Runs plans over memory, the surest knowledge first.
+
+mod settle;
 
 use super::cover::Cover;
 use super::erased::Erased;
@@ -6,12 +8,11 @@ use super::holders::Holder;
 use super::infer::Inferred;
 use super::paths::Path;
 use super::plan::{Action, Plans, Step, Ty, Variant};
-use super::{Findings, Names, Program};
+use super::{Names, Program};
 use crate::capture::edge;
 use crate::debuginfo::{DebugInfo, UNKNOWN};
 use crate::process::{Address, BlockId, Width};
 use heapstats_format::{Edge, Fill, Strength, TypeId};
-use rustc_hash::FxHashSet;
 use std::ops::Range;
 
 /// Deeper than this, a job waits in a queue instead of on the call stack.
@@ -380,81 +381,5 @@ impl<'a> Walk<'a> {
             self.running = urgency;
             job.holder.scan(self, &job);
         }
-    }
-
-    /// Gives each block's free owner's places to the stale values that claim them, the heap's before the locals'.
-    /// Of locals that merely point, the outermost holds, if nothing else does.
-    fn settle_disputes(&mut self) {
-        let mut disputes = std::mem::take(&mut self.disputes);
-        disputes.sort_by_key(|dispute| {
-            (matches!(dispute.claim, Claim::Pointer(_)), matches!(dispute.site.source, Source::Local(_)))
-        });
-        let pointers = disputes.partition_point(|dispute| matches!(dispute.claim, Claim::Owner(_)));
-        // Locals were scanned from the innermost frame out, and from the last thread to the first.
-        disputes[pointers..].reverse();
-        let (mut counted, mut held_by_local) = (FxHashSet::default(), FxHashSet::default());
-        for Dispute { site, target, claim, is_storage } in disputes {
-            let state = &mut self.states[target as usize];
-            let strength = match claim {
-                Claim::Owner(2..) if !counted.insert((site.source, target)) => continue,
-                Claim::Owner(most) if u64::from(state.owners) < most => {
-                    state.owners = state.owners.saturating_add(1);
-                    if is_storage {
-                        self.cover.add_whole(target);
-                    }
-                    Strength::Owning
-                }
-                Claim::Owner(_) => Strength::Stray,
-                Claim::Pointer(_) if !held_by_local.insert(target) => Strength::Stray,
-                Claim::Pointer(_) if state.is_pointed_at => Strength::Borrowed,
-                Claim::Pointer(strength) => strength.max(Strength::Raw),
-            };
-            self.add_edge(site, target, strength, is_storage);
-        }
-    }
-
-    /// `retain`, `drain` and `extend` keep a vector's length short while they work. A thread that points beyond the
-    /// length may be in the middle of one, and then the elements there are alive.
-    fn rescue_vectors_in_use(&mut self) {
-        let program = self.program;
-        let mut pointed = Vec::new();
-        for stack in program.stacks {
-            program.guess(stack.live.clone(), |_, word, block| pointed.push((block, word)));
-            pointed.extend(stack.registers.general.iter().filter_map(|&word| Some((program.blocks.find(word)?, word))));
-        }
-        pointed.sort_unstable_by_key(|&(block, word)| (block, std::cmp::Reverse(word)));
-        pointed.dedup_by_key(|(block, _)| *block);
-        for (block, word) in pointed {
-            let Ok(index) = self.fills.binary_search_by_key(&block, |&(block, _)| block) else { continue };
-            let (range, fill) = (program.blocks.range(block), self.fills[index].1);
-            let spare = range.start + (range.end - range.start) / fill.capacity.max(1) * fill.length..range.end;
-            if spare.contains(&word) {
-                let site = Site { source: Source::Block(block), path: Path::ITEMS, trust: Trust::Spare };
-                program.guess(spare, |_, _, target| self.add_edge(site, target, Strength::Stray, false));
-            }
-        }
-    }
-
-    pub fn finish(mut self) -> Findings {
-        self.settle_disputes();
-        self.fills.sort_by_key(|&(block, _)| block);
-        self.fills.dedup_by_key(|(block, _)| *block);
-        self.rescue_vectors_in_use();
-        let mut gaps = Vec::new();
-        for block in (0..self.states.len() as BlockId).filter(|&block| !self.cover.is_untouched(block)) {
-            self.cover.for_each_gap(block, |gap| self.program.guess_in_block(gap, |target| gaps.push((block, target))));
-        }
-        for (source, target) in gaps {
-            self.add_edge(
-                Site { source: Source::Block(source), path: Path::EMPTY, trust: Trust::Doubtful },
-                target,
-                Strength::Guessed,
-                false,
-            );
-        }
-        let scanned = (0..self.states.len() as BlockId).map(|block| !self.cover.is_untouched(block)).collect();
-        drop(self.cover);
-        let types = self.states.into_iter().map(|state| state.type_id).collect();
-        Findings::new(types, scanned, self.edges, self.fills)
     }
 }
