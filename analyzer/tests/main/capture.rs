@@ -24,6 +24,20 @@ fn every_allocation_function_and_kind_of_root() {
     }
 }
 
+/// The kernel leaves the space between a program's segments free.
+#[test]
+fn a_library_that_lies_within_the_program() {
+    let folder = Folder::new();
+    folder.compile("gcc", "plugin.c", "plugin.so", &["-shared", "-fPIC", "-Wl,-Ttext-segment=0x500000"]);
+    folder.build("gcc", "every_root.c", &["-no-pie", "-Wl,-z,max-page-size=0x200000"]);
+    let mut program = folder.start(&["./program", "./plugin.so"]);
+    let maps = std::fs::read_to_string(format!("/proc/{}/maps", program.child.id())).unwrap();
+    assert!(maps.find("/plugin.so") < maps.rfind("/program"), "{maps}");
+    for dump in [program.dump(), program.dump_from_outside()] {
+        program.check(&dump);
+    }
+}
+
 #[test]
 fn classes_are_named_by_their_vtables() {
     let folder = Folder::new();

@@ -41,9 +41,10 @@ static void write_all(int file, const void *bytes, size_t length, int failure) {
   }
 }
 
-/* Not OCAMLRUNPARAM or LD_PRELOAD, which are meant for the program. */
+/* Not OCAMLRUNPARAM or LD_PRELOAD, which are meant for the program. conda's OCaml 4 needs OCAML_PREFIX. */
 static void choose_variables(char **chosen) {
-  static const char *const wanted[] = {"HEAPSTATS_", "OCAMLPATH=", "OPAM_SWITCH_PREFIX=", "LD_LIBRARY_PATH="};
+  static const char *const wanted[] = {"HEAPSTATS_", "OCAMLPATH=", "OCAML_PREFIX=", "OPAM_SWITCH_PREFIX=",
+                                       "LD_LIBRARY_PATH="};
   size_t count = 0;
   for (char **variable = environ; variable && *variable && count < MOST_VARIABLES; variable++)
     for (size_t index = 0; index < sizeof wanted / sizeof *wanted; index++)
@@ -66,7 +67,7 @@ void heapstats_start_describer(char complaint[LONGEST_COMPLAINT]) {
     dup2(requests[0], 0);
     dup2(replies[1], 1);
     dup2(complaints[1], 2);
-    syscall(SYS_execveat, program, "", arguments, variables, AT_EMPTY_PATH);
+    fexecve(program, arguments, variables);
     _exit(1);
   }
   if (describer < 0) _exit(NO_DESCRIBER);
@@ -74,7 +75,10 @@ void heapstats_start_describer(char complaint[LONGEST_COMPLAINT]) {
   close(replies[1]);
   close(complaints[1]);
   char greeting;
-  if (read(replies[0], &greeting, 1) != 1) _exit(NO_DESCRIBER);
+  if (read(replies[0], &greeting, 1) != 1) {
+    heapstats_await_describer();
+    _exit(NO_DESCRIBER);
+  }
   buffer = heapstats_map(BUFFER_WORDS * sizeof *buffer);
 }
 

@@ -52,7 +52,7 @@ impl<'a> Subject<'a> {
 
     /// A WebAssembly program, which has one module and one stack.
     pub fn of_wasm(stopped: Stopped<'a>, module: Module, heap: Heap, stack: Stack) -> Self {
-        let modules = Modules(vec![module]);
+        let modules = Modules::new(vec![module]);
         Self {
             tls: tls::Slots::new(&stopped.memory, &modules),
             stopped,

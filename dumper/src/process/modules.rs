@@ -19,7 +19,10 @@ pub struct Module {
     pub build_id: Vec<u8>,
     /// What to add to an address in its file.
     pub bias: Address,
+    /// From its first segment to its last. Anything may be mapped in the holes between them, other modules too.
     pub range: Range<Address>,
+    /// In whole pages.
+    segments: Vec<Range<Address>>,
     pub writable: Vec<Range<Address>>,
     /// The segments that have its constants, which are its code unless the linker has kept them apart.
     pub constants: Vec<Range<Address>>,
@@ -37,16 +40,25 @@ pub struct Module {
     symbols: OnceCell<Symbols>,
 }
 
-/// In address order.
-pub struct Modules(pub Vec<Module>);
+/// In address order; and all their segments, each with its module's position.
+pub struct Modules(pub Vec<Module>, Vec<(Range<Address>, usize)>);
 
 impl Modules {
+    pub fn new(modules: Vec<Module>) -> Self {
+        let mut segments = Vec::new();
+        for (index, module) in modules.iter().enumerate() {
+            segments.extend(module.segments.iter().map(|segment| (segment.clone(), index)));
+        }
+        segments.sort_by_key(|(segment, _)| segment.end);
+        Self(modules, segments)
+    }
+
     pub fn find(memory: &Memory, mappings: &[Mapping], files: &Locator) -> Self {
         let mut modules: Vec<Module> = Vec::new();
         for mapping in
             mappings.iter().filter(|mapping| mapping.offset == 0 && mapping.path.is_absolute() && !mapping.shared)
         {
-            if modules.last().is_none_or(|last| last.range.end <= mapping.start) {
+            if !modules.iter().flat_map(|module| &module.segments).any(|segment| segment.contains(&mapping.start)) {
                 let is_program = files.program.as_ref().map_or(modules.is_empty(), |program| *program == mapping.path);
                 modules.extend(Module::read(memory, mapping, mappings, is_program, files));
             }
@@ -57,7 +69,7 @@ impl Modules {
         {
             modules.iter_mut().enumerate().for_each(|(index, module)| module.is_program = index == program);
         }
-        Self(modules)
+        Self::new(modules)
     }
 
     /// A program that was started through a link beside it is known by that name: `redis-server` is one.
@@ -75,8 +87,8 @@ impl Modules {
     }
 
     pub fn position(&self, address: Address) -> Option<usize> {
-        let index = self.0.partition_point(|module| module.range.end <= address);
-        self.0.get(index).filter(|module| module.range.contains(&address)).map(|_| index)
+        let (segment, index) = self.1.get(self.1.partition_point(|(segment, _)| segment.end <= address))?;
+        segment.contains(&address).then_some(*index)
     }
 
     pub fn at(&self, address: Address) -> Option<&Module> {
@@ -105,6 +117,8 @@ impl Module {
             let start = header.p_vaddr(LE).wrapping_add(bias);
             start..start.saturating_add(header.p_memsz(LE))
         };
+        let page = crate::snapshot::sys::page_size() as u64;
+        let pages = |bytes: Range<Address>| bytes.start / page * page..bytes.end.div_ceil(page).saturating_mul(page);
         let with_flag = |flag| of_type(elf::PT_LOAD).filter(move |header| header.p_flags(LE) & flag != 0).map(range);
         // A file that is only mapped to be read is not a module.
         let code = with_flag(elf::PF_X).next()?.start;
@@ -126,6 +140,7 @@ impl Module {
             build_id: build_id.into(),
             bias,
             range: first.start..of_type(elf::PT_LOAD).map(|header| range(header).end).max()?,
+            segments: of_type(elf::PT_LOAD).map(range).map(pages).collect(),
             writable: with_flag(elf::PF_W).collect(),
             constants: if apart.is_empty() { with_flag(elf::PF_X).collect() } else { apart },
             dynamic: of_type(elf::PT_DYNAMIC).next().map(|header| range(header).start),
@@ -142,7 +157,8 @@ impl Module {
 
     /// A WebAssembly program whose static data lies in `data`.
     pub fn of_wasm(name: String, data: Range<Address>, wasm: Option<wasm::File>) -> Self {
-        Self { name, is_program: true, range: data.clone(), writable: vec![data], wasm, ..Self::default() }
+        let (segments, writable) = (vec![data.clone()], vec![data.clone()]);
+        Self { name, is_program: true, range: data, segments, writable, wasm, ..Self::default() }
     }
 
     /// Where its functions are. WebAssembly's have addresses of their own.
