@@ -18,6 +18,7 @@ type t = {
 let untyped = 1
 let ask_by_first_field = 2
 let ask_last_field = 4
+let vague = 8
 let unnamed = (Step "", Ty.unknown)
 let plain name = { name; has_source_type = true; fields = []; rest = unnamed; flags = 0; slots = [||]; owner = "" }
 let weak = { (plain "weak array or ephemeron") with rest = (Weak, Ty.unknown) }
@@ -135,4 +136,8 @@ let rec describe ?container ?(fuel = 20) (ty : Ty.t) block =
       | Primitive when declaration.name <> "Obj.t" -> Some { named with rest = (by_shape block).rest }
       | _ -> None)
 
-let of_block ty block = match describe ty block with Some layout -> layout | None -> by_shape block
+let of_block ty block =
+  match describe ty block with
+  | Some layout when (expand ty).is_vague -> { layout with flags = layout.flags lor vague }
+  | Some layout -> layout
+  | None -> by_shape block

@@ -1,6 +1,6 @@
 (* Types with their parameters filled in. Equal types are one value. *)
 
-type t = { id : int; depth : int; shape : shape }
+type t = { id : int; depth : int; shape : shape; is_vague : bool  (** Some part of it is [Unknown]. *) }
 
 and shape =
   | Unknown
@@ -33,7 +33,14 @@ let by_id = Hashtbl.create 1024
 
 let fresh depth shape =
   let id = (2 * Hashtbl.length by_id) + match shape with Module _ -> 1 | _ -> 0 in
-  Hashtbl.add by_id id { id; depth; shape };
+  let is_vague =
+    match shape with
+    | Unknown -> true
+    | Tuple parts | Named (_, parts) -> List.exists (fun part -> part.is_vague) parts
+    | Part (_, real) -> real.is_vague
+    | Cases _ | Module _ -> false
+  in
+  Hashtbl.add by_id id { id; depth; shape; is_vague };
   Hashtbl.find by_id id
 
 let unknown = fresh 0 Unknown

@@ -9,7 +9,8 @@ enum message { ASK_UNIT, ASK_LAYOUT, GLOBAL, ROOT, OBJECT, END };
 /* The layouts that are known without asking. */
 enum { UNASSIGNED, WEAK_LAYOUT, OUTSIDE_LAYOUT };
 
-enum { UNTYPED = 1, ASK_BY_FIRST_FIELD = 2, ASK_LAST_FIELD = 4 };
+/* A vague type has an argument that is not known. */
+enum { UNTYPED = 1, ASK_BY_FIRST_FIELD = 2, ASK_LAST_FIELD = 4, VAGUE = 8 };
 
 /* What a block of one type, tag and size is. */
 struct layout {

@@ -12,7 +12,7 @@
 /* Longer blocks of one type share a layout. */
 enum { LONG_BLOCK = 1024, DEEPEST_MODULE = 16 };
 
-static struct words pending;
+static struct words pending, postponed;
 /* The units' own blocks, which are no objects; their slots, and the other roots'; and bigarrays' data, with 1 more than
    its size. */
 static struct table units, slots, outside;
@@ -162,25 +162,51 @@ static void mark_all(void) {
   }
 }
 
+static void push_pair(struct words *list, const struct layout *layout, value block) {
+  heapstats_push(list, (uint64_t)layout);
+  heapstats_push(list, block);
+}
+
+static void accept_layout(const struct layout *layout, value block) {
+  layout_ids[heapstats_number(block)] = layout->id;
+  if (first_field(block) < Wosize_val(block) && (layout->count || layout->rest)) push_pair(&pending, layout, block);
+}
+
 static void assign(uint64_t type, value block) {
   if (!type || !block || !heapstats_is_marked(block) || layout_ids[heapstats_number(block)]) return;
   const struct layout *layout = layout_of(type, block);
   if (layout->flags & UNTYPED) return;
-  layout_ids[heapstats_number(block)] = layout->id;
-  if (type % 2 == 0 && first_field(block) < Wosize_val(block) && (layout->count || layout->rest)) {
-    heapstats_push(&pending, (uint64_t)layout);
-    heapstats_push(&pending, block);
+  /* A module's fields are globals of their own. */
+  if (type % 2)
+    layout_ids[heapstats_number(block)] = layout->id;
+  else if (layout->flags & VAGUE)
+    push_pair(&postponed, layout, block);
+  else
+    accept_layout(layout, block);
+}
+
+static void assign_pending(void) {
+  while (pending.length) {
+    value block = pending.at[--pending.length];
+    const struct layout *layout = (const struct layout *)pending.at[--pending.length];
+    for (mlsize_t field = Wosize_val(block); field > 0; field--)
+      assign(field_type(layout, field - 1), object_of(Field(block, field - 1)));
   }
 }
 
 /* Follows a global's type through all that it leads to. */
 static void assign_from(const struct layout *module, mlsize_t index, value global) {
   assign(field_type(module, index), global);
-  while (pending.length) {
-    value block = pending.at[--pending.length];
-    const struct layout *layout = (const struct layout *)pending.at[--pending.length];
-    for (mlsize_t field = Wosize_val(block); field > 0; field--)
-      assign(field_type(layout, field - 1), object_of(Field(block, field - 1)));
+  assign_pending();
+}
+
+/* A vague type waits, because some other path to its block may know more. */
+static void assign_postponed(void) {
+  while (postponed.length) {
+    value block = postponed.at[--postponed.length];
+    const struct layout *layout = (const struct layout *)postponed.at[--postponed.length];
+    if (!layout_ids[heapstats_number(block)]) accept_layout(layout, block);
+    assign_pending();
   }
 }
 
@@ -236,6 +262,7 @@ void heapstats_send_graph(void) {
   layout_ids = heapstats_map(heapstats_number_marks() * sizeof *layout_ids);
   heapstats_each_ephemeron(assign_weak);
   each_global(assign_from);
+  assign_postponed();
   heapstats_each_mark(assign_by_tag);
   heapstats_each_mark(send_object);
   each_global(send_global);
