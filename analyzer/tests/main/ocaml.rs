@@ -63,6 +63,10 @@ fn away_from_its_build(folder: &Folder) {
     program.signal(libc::SIGHUP);
     assert!(program.stderr_line().starts_with("heapstats: no dump: cannot write to moved/dumps: not a directory"));
     program.finish();
+
+    // Nobody reads the complaint of this `dump_heap`.
+    let mut command = folder.command("programs/_build/default/type_checker.exe", &[]);
+    succeed(command.env("HEAPSTATS_DIR", "moved/dumps").stderr(std::io::pipe().unwrap().1));
 }
 
 fn the_type_checker_is_typed(folder: &Folder, version: u32) {

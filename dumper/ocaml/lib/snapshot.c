@@ -40,13 +40,25 @@ value heapstats_ocaml_remember_stderr(value unit) {
   return unit;
 }
 
+/* Not through stdio, which an `exit` on another thread would flush a second time. And a closed pipe must not kill. */
+static void write_to_stderr(const char *line) {
+  sigset_t broken_pipe, mask;
+  sigemptyset(&broken_pipe);
+  sigaddset(&broken_pipe, SIGPIPE);
+  pthread_sigmask(SIG_BLOCK, &broken_pipe, &mask);
+  if (write(STDERR_FILENO, line, strlen(line)) < 0 && errno == EPIPE)
+    sigtimedwait(&broken_pipe, NULL, &(struct timespec){0, 0});
+  pthread_sigmask(SIG_SETMASK, &mask, NULL);
+}
+
 static void complain(const char *cause, const char *detail) {
   struct stat now;
   /* A daemon that closed descriptor 2 may have a database or a client there now. A log is appended to. */
   if (fstat(STDERR_FILENO, &now)) return;
   bool is_log = (fcntl(STDERR_FILENO, F_GETFL) & (O_APPEND | O_ACCMODE)) == (O_APPEND | O_WRONLY);
-  if (is_log || (now.st_dev == original_stderr.st_dev && now.st_ino == original_stderr.st_ino))
-    dprintf(STDERR_FILENO, "heapstats: no dump: %s%.*s\n", cause, (int)strcspn(detail, "\n"), detail);
+  char line[2 * LONGEST_COMPLAINT];
+  snprintf(line, sizeof line, "heapstats: no dump: %s%.*s\n", cause, (int)strcspn(detail, "\n"), detail);
+  if (is_log || (now.st_dev == original_stderr.st_dev && now.st_ino == original_stderr.st_ino)) write_to_stderr(line);
 }
 
 static void let_go_of_the_program(void) {
