@@ -67,6 +67,7 @@ fn away_from_its_build(folder: &Folder) {
     // Nobody reads the complaint of this `dump_heap`.
     let mut command = folder.command("programs/_build/default/type_checker.exe", &[]);
     succeed(command.env("HEAPSTATS_DIR", "moved/dumps").stderr(std::io::pipe().unwrap().1));
+    folder.run("sh", &["-c", "ulimit -f 0; programs/_build/default/type_checker.exe 2>log"]);
 }
 
 fn the_type_checker_is_typed(folder: &Folder, version: u32) {

@@ -40,14 +40,16 @@ value heapstats_ocaml_remember_stderr(value unit) {
   return unit;
 }
 
-/* Not through stdio, which an `exit` on another thread would flush a second time. And a closed pipe must not kill. */
+/* Not through stdio, which an `exit` on another thread would flush a second time. A closed pipe, or a log at its
+   limit of size, must not kill the program. */
 static void write_to_stderr(const char *line) {
-  sigset_t broken_pipe, mask;
-  sigemptyset(&broken_pipe);
-  sigaddset(&broken_pipe, SIGPIPE);
-  pthread_sigmask(SIG_BLOCK, &broken_pipe, &mask);
-  if (write(STDERR_FILENO, line, strlen(line)) < 0 && errno == EPIPE)
-    sigtimedwait(&broken_pipe, NULL, &(struct timespec){0, 0});
+  sigset_t fatal, mask;
+  sigemptyset(&fatal);
+  sigaddset(&fatal, SIGPIPE);
+  sigaddset(&fatal, SIGXFSZ);
+  pthread_sigmask(SIG_BLOCK, &fatal, &mask);
+  if (write(STDERR_FILENO, line, strlen(line)) < 0 && (errno == EPIPE || errno == EFBIG))
+    sigtimedwait(&fatal, NULL, &(struct timespec){0, 0});
   pthread_sigmask(SIG_SETMASK, &mask, NULL);
 }
 
