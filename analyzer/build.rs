@@ -11,7 +11,9 @@ use std::{fs, io};
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=carried");
     let is = |name, wanted| var_os(format!("CARGO_CFG_TARGET_{name}")).is_some_and(|value| value == wanted);
-    if !(is("OS", "linux") && is("ENV", "gnu") && (is("ARCH", "x86_64") || is("ARCH", "aarch64"))) {
+    // As in dumper/src/lib.rs: elsewhere that crate is a stub.
+    let is_known_processor = is("POINTER_WIDTH", "64") && (is("ARCH", "x86_64") || is("ARCH", "aarch64"));
+    if !(is("OS", "linux") && is("ENV", "gnu") && is_known_processor) {
         return Ok(());
     }
     println!("cargo::rustc-cfg=captures");
