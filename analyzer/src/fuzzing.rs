@@ -1,6 +1,6 @@
 //! The parsers, and all that works on their results, for `fixtures/fuzz`. An error is a good answer; a panic is not.
 
-use crate::analysis::Analysis;
+use crate::analysis::{Analysis, Options};
 use crate::compare::timeline::Timeline;
 use crate::progress::Progress;
 use crate::report::{flamegraph, json, text};
@@ -11,7 +11,7 @@ use std::path::Path;
 /// Loads a dump, and reports on it.
 pub fn report(path: &Path) -> Result<()> {
     let (filter, out) = (Filter::default(), &mut std::io::sink());
-    let analysis = Analysis::new(crate::load::load(path, None)?, false, &Progress::silent());
+    let analysis = Analysis::new(crate::load::load(path, None)?, Options::default(), &Progress::silent());
     let timeline = Timeline::new(vec![Summary::new(&analysis, path, &filter)])?;
     let summary = timeline.last();
     assert_eq!(summary.holders.iter().map(|holder| holder.retained).sum::<u64>(), summary.bytes);

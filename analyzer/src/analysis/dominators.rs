@@ -5,6 +5,7 @@
 
 use super::holding::Leaks;
 use super::knot::Cycle;
+use super::surprises::Surprises;
 use crate::graph::{Bits, Graph, HOLDS_NOTHING, Node, batches, raw};
 use rayon::prelude::*;
 use std::sync::atomic::Ordering::Relaxed;
@@ -24,9 +25,11 @@ pub fn compute(graph: &Graph, mut search: Search, leaks: &Leaks) -> (Dominators,
     leaks.orphans.iter().chain(&leaks.cycles).for_each(|&node| search.descend(graph, node, leaked));
     let Search { number_of, mut links, .. } = { search };
     let backward = sort_edges(graph, leaks, &number_of, &mut links);
-    let (reversed, (first, last)) = semidominators(links, backward);
-    let cycle = || Cycle::new(first, last, reversed.len(), |number| reversed[reversed.len() - 1 - number as usize][0]);
-    let (dominator, cycle) = rayon::join(|| nearest_common_ancestors(&reversed), cycle);
+    let (mut found, (first, last)) = semidominators(links, backward);
+    let mut parents = raw::with_capacity(number_of.len() + 1);
+    parents.extend((0..=number_of.len() as u32).map(|number| found.parents.pop(number, number.wrapping_sub(1))));
+    let cycle = Cycle::new(first, last, &parents);
+    let dominator = nearest_common_ancestors(parents, found.semidominators);
     (Dominators { number_of, dominator }, cycle)
 }
 
@@ -175,9 +178,16 @@ fn counting_sort<T: Copy + Default>(
     (sorted, starts)
 }
 
-/// `[parent, semidominator]` of every number, from the last to the first; and the ends of the longest edge back to
-/// an ancestor.
-fn semidominators(mut links: Vec<Link>, mut backward: Vec<BackwardBatch>) -> (Vec<[u32; 2]>, (u32, u32)) {
+/// What is known of each number, pushed from the last to the first.
+struct Found {
+    /// Often the number before.
+    parents: Surprises,
+    /// Often the parent.
+    semidominators: Surprises,
+}
+
+/// Also returns the ends of the longest edge back to an ancestor.
+fn semidominators(mut links: Vec<Link>, mut backward: Vec<BackwardBatch>) -> (Found, (u32, u32)) {
     let mut take_range = |range: usize| {
         let edges = backward.iter().flat_map(|batch| &batch.edges[batch.starts[range] as usize..]);
         let sources = edges.map(|&[target, low, high]| (target as usize, u32::from(low) | u32::from(high) << 16));
@@ -190,7 +200,8 @@ fn semidominators(mut links: Vec<Link>, mut backward: Vec<BackwardBatch>) -> (Ve
         }
         sorted
     };
-    let (mut result, mut longest) = (raw::with_capacity(links.len()), (0, 0));
+    let mut found = Found { parents: Surprises::new(links.len()), semidominators: Surprises::new(links.len()) };
+    let mut longest = (0, 0);
     let last = links.len() >> RANGE_BITS;
     let mut next = Some(take_range(last));
     for range in (0..=last).rev() {
@@ -209,7 +220,8 @@ fn semidominators(mut links: Vec<Link>, mut backward: Vec<BackwardBatch>) -> (Ve
                     }
                 }
                 links[number][1] = least;
-                result.push([parent, least]);
+                found.parents.push(number as u32, parent, (number as u32).wrapping_sub(1));
+                found.semidominators.push(number as u32, least, parent);
             }
             // While the range is in the cache, shorten its paths for the queries that will come from afar.
             for number in first..links.len().min(first + (1 << RANGE_BITS)) {
@@ -221,7 +233,7 @@ fn semidominators(mut links: Vec<Link>, mut backward: Vec<BackwardBatch>) -> (Ve
         };
         next = rayon::join(process, || range.checked_sub(1).map(&mut take_range)).1;
     }
-    (result, longest)
+    (found, longest)
 }
 
 /// The first ancestor that is not past `limit`, and the least semidominator on the way. Halves the path as it goes.
@@ -242,16 +254,16 @@ fn least_above(links: &mut [Link], mut node: u32, limit: u32) -> Link {
 
 /// A node's dominator is the last of its parent's dominators that is not past its semidominator. Climbing to it
 /// is what makes plain Semi-NCA quadratic, so the parent's dominators are kept in an array and bisected.
-fn nearest_common_ancestors(reversed: &[[u32; 2]]) -> Vec<u32> {
+fn nearest_common_ancestors(parents: Vec<u32>, mut semidominators: Surprises) -> Vec<u32> {
     struct Visit {
         number: u32,
         depth: u32,
         overwritten: u32,
     }
-    let mut dominator = raw::with_capacity(reversed.len());
-    dominator.push(TOP);
+    let mut dominator = parents;
     let (mut path, mut visits) = (vec![TOP], Vec::<Visit>::new());
-    for (number, &[parent, semidominator]) in (1..).zip(reversed.iter().rev().skip(1)) {
+    for (number, slot) in (0..).zip(&mut dominator).skip(1) {
+        let (parent, semidominator) = (*slot, semidominators.pop(number, *slot));
         while let Some(left) = visits.pop_if(|visit| visit.number != parent) {
             path[left.depth as usize] = left.overwritten;
         }
@@ -259,7 +271,7 @@ fn nearest_common_ancestors(reversed: &[[u32; 2]]) -> Vec<u32> {
         if semidominator != parent {
             depth = path[..depth].partition_point(|&above| above <= semidominator);
         }
-        dominator.push(path[depth - 1]);
+        *slot = path[depth - 1];
         if depth == path.len() {
             path.push(TOP);
         }

@@ -15,7 +15,8 @@ pub struct Cycle {
 
 impl Cycle {
     /// `last` is a descendant of `first`, with an edge back to it.
-    pub fn new(first: u32, last: u32, count: usize, parent: impl Fn(u32) -> u32) -> Self {
+    pub fn new(first: u32, last: u32, parents: &[u32]) -> Self {
+        let (count, parent) = (parents.len(), |number: u32| parents[number as usize]);
         let mut members = Bits::new(count);
         std::iter::successors(Some(last), |&number| (number > first).then(|| parent(number)))
             .for_each(|number| _ = members.insert(number));

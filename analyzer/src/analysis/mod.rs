@@ -10,6 +10,7 @@ mod knot;
 pub mod paths;
 mod sharing;
 pub mod steps;
+mod surprises;
 pub mod suspects;
 #[cfg(test)]
 mod tests;
@@ -17,7 +18,7 @@ pub mod tree;
 pub mod types;
 pub mod why;
 
-use crate::graph::{Graph, Node};
+use crate::graph::{Column, Graph, Node};
 use crate::progress::Progress;
 use holders::Holders;
 use paths::{FrameId, Paths, Sources};
@@ -37,9 +38,16 @@ pub struct Analysis {
     pub paths: Paths,
 }
 
+#[derive(Clone, Copy, Default)]
+pub struct Options {
+    /// Compute reachable bytes for all roots, however long that takes.
+    pub every_root: bool,
+    /// Free the graph's labels and targets as soon as they have served. A `Summary` needs neither.
+    pub summary_only: bool,
+}
+
 impl Analysis {
-    /// With `every_root`, reachable bytes are computed for all roots however long that takes.
-    pub fn new(mut graph: Graph, every_root: bool, progress: &Progress) -> Self {
+    pub fn new(mut graph: Graph, options: Options, progress: &Progress) -> Self {
         progress.stage("strengths");
         let leaks = holding::resolve(&mut graph);
         progress.stage("dominators");
@@ -52,8 +60,16 @@ impl Analysis {
         progress.stage("labels");
         let steps = Steps::new(&graph, &tree, &leaks);
         progress.stage("sharing");
-        let (heads, sharing) = sharing::Quotient::new(&graph, &tree, &knot).share(&graph, &mut tree, every_root);
-        let holders = Holders::new(&graph, &tree, heads, &sharing);
+        if options.summary_only {
+            graph.labels = Column::Empty;
+        }
+        let quotient = sharing::Quotient::new(&graph, &tree, &knot);
+        if options.summary_only {
+            graph.targets = Vec::new();
+        }
+        let (heads, sharing) = quotient.share(&graph, &mut tree, options.every_root);
+        let holders;
+        (holders, tree.parent) = rayon::join(|| Holders::new(&graph, &tree, heads, &sharing), || tree.find_parents());
         drop(sharing);
         progress.stage("sizes");
         let mut types = Types::new(&graph, &tree, &holders);
@@ -74,7 +90,7 @@ impl Analysis {
     }
 
     pub fn is_object(&self, place: Place) -> bool {
-        self.types.of[place as usize] != NO_TYPE
+        self.types.of(place) != NO_TYPE
     }
 
     /// The id that its program gave the object at `place`.
@@ -119,10 +135,7 @@ impl Analysis {
         let mut least = 0;
         for place in 0..self.tree.len() as Place {
             let (retained, parent) = (self.tree.retained(place), self.tree.parent[place as usize]);
-            if retained > least
-                && self.is_object(place)
-                && self.types.of[place as usize] != self.types.of[parent as usize]
-            {
+            if retained > least && self.is_object(place) && self.types.of(place) != self.types.of(parent) {
                 best.push((Reverse(retained), place));
                 if best.len() > count {
                     least = best.pop().map_or(0, |(Reverse(retained), _)| retained);

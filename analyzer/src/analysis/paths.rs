@@ -65,7 +65,7 @@ impl Sources<'_> {
         let parent = tree.parent[place as usize];
         let is_key = step > ANY_KEY
             && (tree.end[parent as usize] - parent) as usize > DICTIONARY_EDGES
-            && self.types.rows.get(self.types.of[parent as usize] as usize).is_some_and(|row| row.generic)
+            && self.types.rows.get(self.types.of(parent) as usize).is_some_and(|row| row.generic)
             && self.graph.edges(tree.node[parent as usize]).len() > DICTIONARY_EDGES
             && self.steps.names[step as usize].starts_with('.')
             && tree.retained(place) < tree.retained(parent) / 32;
@@ -89,7 +89,7 @@ impl Paths {
         for &(head, holder) in &from.holders.heads {
             open.clear();
             for place in head..tree.end[head as usize] {
-                let row = from.types.of[place as usize];
+                let row = from.types.of(place);
                 if row == NO_TYPE {
                     continue;
                 }
@@ -164,7 +164,7 @@ impl Paths {
     pub fn frame_of(&self, from: Sources, place: Place) -> FrameId {
         let places: Vec<Place> = from.tree.ancestry(place).collect();
         places.into_iter().rev().fold(self.top_of[from.holders.of(place)], |above, place| {
-            let key = (above, from.step(place), from.types.of[place as usize]);
+            let key = (above, from.step(place), from.types.of(place));
             self.transitions.get(&key).copied().unwrap_or(above)
         })
     }

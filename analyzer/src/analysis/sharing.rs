@@ -6,7 +6,7 @@
 
 use super::dominators::TOP;
 use super::tree::{Place, Tree};
-use crate::graph::{Bits, Graph, Node, batches, raw};
+use crate::graph::{Bits, Graph, Node, Ranks, batches, raw};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
@@ -58,13 +58,15 @@ impl Quotient {
     }
 
     fn find_edges(&mut self, graph: &Graph, tree: &Tree, knot: &Bits) {
-        let (mut is_head, mut vertex_of) = (Bits::new(graph.node_count()), raw::zeroed::<u32>(graph.node_count()));
+        let (mut is_head, mut apart_places) = (Bits::new(graph.node_count()), Bits::new(tree.len()));
         for (&head, &vertex) in self.heads.iter().zip(&self.vertex_of_head) {
             is_head.insert(tree.node[head as usize]);
             if vertex != 0 {
-                vertex_of[tree.node[head as usize] as usize] = vertex;
+                apart_places.insert(head);
             }
         }
+        let apart = Ranks::new(apart_places);
+        let vertex_of = |head: Node| if knot.contains(head) { 0 } else { 1 + apart.of(tree.place_of[head as usize]) };
         // The edges within vertex 0 are most of all edges, and say nothing.
         let mut tied_places = Bits::new(tree.len());
         for (&head, _) in self.heads.iter().zip(&self.vertex_of_head).filter(|(_, vertex)| **vertex == 0) {
@@ -84,7 +86,7 @@ impl Quotient {
         let edges_from = |places: std::ops::Range<Place>| {
             let sources: Vec<Place> =
                 places.filter(|&place| place != TOP && has_exits.contains(tree.node[place as usize])).collect();
-            let (mut runs, mut targets) = (Vec::<(u32, usize)>::new(), Vec::new());
+            let (mut runs, mut targets) = (Vec::<(u32, u32)>::new(), Vec::new());
             let mut head = self.heads.partition_point(|&head| Some(&head) <= sources.first()).saturating_sub(1);
             for (index, &place) in sources.iter().enumerate() {
                 if let Some(ahead) = sources.get(index..index + 17) {
@@ -93,30 +95,29 @@ impl Quotient {
                 }
                 head += self.heads[head + 1..].iter().take_while(|&&next| next <= place).count();
                 let (vertex, own) = (self.vertex_of_head[head], tree.node[self.heads[head] as usize]);
-                let mut length = runs.pop_if(|run| run.0 == vertex).map_or(0, |run| run.1);
+                let mut length = runs.pop_if(|run| run.0 == vertex).map_or(0, |run| run.1 as usize);
                 for target in exits(tree.node[place as usize], vertex == 0).filter(|&target| target != own) {
                     if !targets[targets.len() - length.min(8)..].contains(&target) {
                         targets.push(target);
                         length += 1;
                     }
                 }
-                runs.push((vertex, length));
+                runs.push((vertex, length as u32));
             }
-            targets.iter_mut().for_each(|target| *target = vertex_of[*target as usize]);
+            targets.iter_mut().for_each(|target| *target = vertex_of(*target));
             (runs, targets)
         };
         let pieces: Vec<_> = batches(tree.leaked() as usize).into_par_iter().map(edges_from).collect();
-        drop(vertex_of);
         pieces
             .iter()
             .flat_map(|(runs, _)| runs)
-            .for_each(|&(vertex, length)| self.offsets[vertex as usize + 1] += length as u32);
+            .for_each(|&(vertex, length)| self.offsets[vertex as usize + 1] += length);
         let mut total = 0;
         self.offsets.iter_mut().for_each(|offset| (*offset, total) = (total, total + *offset));
         self.targets = raw::zeroed(total as usize);
         for (runs, targets) in pieces {
             let mut rest = &targets[..];
-            for (vertex, length) in runs {
+            for (vertex, length) in runs.into_iter().map(|(vertex, length)| (vertex, length as usize)) {
                 let end = &mut self.offsets[vertex as usize + 1];
                 self.targets[*end as usize..][..length].copy_from_slice(&rest[..length]);
                 (*end, rest) = (*end + length as u32, &rest[length..]);

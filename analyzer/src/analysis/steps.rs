@@ -1,12 +1,12 @@
 //! The name of the step from each object's dominator to the object: `.inbox`, `[values]`.
 
+use super::dominators::TOP;
 use super::holding::Leaks;
 use super::tree::{Place, Tree};
-use crate::graph::{Column, Graph, HOLDS_NOTHING, batches, raw};
+use crate::graph::{Bits, Column, Graph, HOLDS_NOTHING, batches, raw};
 use heapstats_format::Strength;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
-use std::sync::atomic::Ordering::Relaxed;
 
 /// An index into `Steps::names`. Of several edges to one object, the largest names the step.
 pub type Step = u32;
@@ -42,42 +42,38 @@ impl Steps {
                 }),
             })
             .collect();
-        // By node: its dominator's place, and its step.
-        let mut slots: Vec<[u32; 2]> = raw::zeroed(tree.place_of.len());
-        let places = slots.par_iter_mut().zip(&tree.place_of).with_min_len(1 << 16);
-        places.for_each(|(slot, &place)| slot[0] = tree.parent[place as usize]);
-        let shared = raw::atomic_u32(slots.as_flattened_mut());
+        let (leaked, mut is_leak) = (tree.leaked(), Bits::new(tree.len()));
+        tree.children(leaked).for_each(|place| _ = is_leak.insert(place));
+        let mut by_place = Column::zeroed(tree.len(), names.len());
+        let steps = by_place.shared();
         batches(graph.node_count()).into_par_iter().flatten_iter().for_each(|node| {
+            if let Some(&ahead) = tree.place_of.get(node as usize + 16) {
+                raw::prefetch(&tree.end, ahead as usize);
+            }
+            let from = tree.place_of[node as usize];
             for edge in graph.edges(node) {
-                let (target, step) = (graph.targets[edge], of_label[graph.labels.get(edge) as usize]);
                 if let Some(&ahead) = graph.targets.get(edge + 16) {
-                    raw::prefetch(shared, 2 * (ahead & !HOLDS_NOTHING) as usize);
+                    raw::prefetch(&tree.place_of, (ahead & !HOLDS_NOTHING) as usize);
                 }
-                if target & HOLDS_NOTHING == 0 {
-                    let (dominator, slot) = (&shared[2 * target as usize], &shared[2 * target as usize + 1]);
-                    let step = match dominator.load(Relaxed) {
-                        place if place == tree.place_of[node as usize] => step,
-                        1.. if step == INTERNAL => INTERNAL_INDIRECT,
-                        _ => UNNAMED,
-                    };
-                    if step > slot.load(Relaxed) {
-                        slot.fetch_max(step, Relaxed);
+                let (to, step) =
+                    (tree.place_of[graph.target(edge) as usize], of_label[graph.labels.get(edge) as usize]);
+                if !graph.holds(edge) {
+                    if from < leaked && is_leak.contains(to) && graph.label(edge).strength == Strength::Weak {
+                        steps.raise(to as usize, WEAKLY_HELD);
                     }
-                } else if shared[2 * graph.target(edge) as usize].load(Relaxed) == tree.leaked()
-                    && graph.label(edge).strength == Strength::Weak
-                    && tree.place_of[node as usize] < tree.leaked()
-                {
-                    shared[2 * graph.target(edge) as usize + 1].fetch_max(WEAKLY_HELD, Relaxed);
+                } else if tree.is_below(to, from) {
+                    // Of an object's dominators, only the nearest can hold it.
+                    steps.raise(to as usize, step);
+                } else if step == INTERNAL {
+                    steps.raise(to as usize, INTERNAL_INDIRECT);
                 }
             }
         });
-        leaks.cycles.iter().for_each(|&node| slots[node as usize][1] = CYCLE);
-        let mut by_place = Column::zeroed(tree.len(), names.len());
-        let mut rest = by_place.as_slice();
-        let tasks: Vec<_> = tree.node.chunks(1 << 17).map(|nodes| (rest.take_front(nodes.len()), nodes)).collect();
-        tasks.into_par_iter().for_each(|(mut steps, nodes)| {
-            steps.fill(nodes.iter().map(|&node| slots.get(node as usize).map_or(UNNAMED, |slot| slot[1])));
-        });
+        // What several roots share is a part of nothing.
+        if of_label.contains(&INTERNAL) {
+            tree.children(TOP).for_each(|place| by_place.set(place as usize, UNNAMED));
+        }
+        leaks.cycles.iter().for_each(|&node| by_place.set(tree.place_of[node as usize] as usize, CYCLE));
         Self { names, by_place }
     }
 

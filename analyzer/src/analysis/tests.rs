@@ -5,10 +5,11 @@ use super::*;
 use crate::graph::Node;
 use crate::graph::samples::{Sample, TYPES};
 use heapstats_format::Strength::{self, *};
+use heapstats_format::{Label, Type};
 use std::collections::BTreeSet;
 
 fn analyse(sample: &Sample) -> Analysis {
-    Analysis::new(sample.graph(), false, &Progress::silent())
+    Analysis::new(sample.graph(), Options::default(), &Progress::silent())
 }
 
 /// What the chosen roots reach when `removed` is gone.
@@ -114,6 +115,83 @@ fn totals_are_conserved_and_strengths_lose_nothing() {
         assert_eq!(analysis.paths.frames.iter().map(|frame| frame.own_bytes).sum::<u64>(), total);
         let live = weight(&sample, &reached(&sample, |_| true, None));
         assert_eq!(analysis.holders.bytes(|kind| *kind != Kind::Unreachable), live, "seed {seed}");
+    }
+}
+
+#[test]
+fn sizes_of_every_width_add_up() {
+    let sizes = [0, 8, 0xfffe, 0xffff, 0x1_0000, 0xffff_fffe, 0xffff_ffff, 1 << 32, 9 << 32];
+    for seed in 0..200 {
+        let (mut sample, mut random) = (Sample::random(seed, 30, &[Owning]), fastrand::Rng::with_seed(seed));
+        sample.objects.iter_mut().for_each(|object| object.0 = sizes[random.usize(..sizes.len())]);
+        let (analysis, live) = (analyse(&sample), reached(&sample, |_| true, None));
+        for &node in &live {
+            let freed = &live - &reached(&sample, |_| true, Some(node));
+            assert_eq!(retained(&analysis, node), weight(&sample, &freed), "seed {seed}, object {node}");
+            assert_eq!(analysis.tree.shallow(analysis.tree.place_of[node as usize]), weight(&sample, &[node]));
+        }
+    }
+}
+
+#[test]
+fn a_step_is_named_by_the_edge_from_the_dominator() {
+    const FIELD: u32 = 0;
+    const PART: u32 = 1;
+    const NAMELESS: u32 = 2;
+    for seed in 0..300 {
+        let (mut graph, mut random) = (Sample::random(seed, 40, &[Owning]).graph(), fastrand::Rng::with_seed(seed));
+        let part = Label { internal: true, ..Label::new("", Owning) };
+        graph.catalog.labels = vec![Label::new(".field", Owning), part, Label::new("", Owning)];
+        (0..graph.edge_count()).for_each(|edge| graph.labels.set(edge, random.u32(FIELD..=NAMELESS)));
+        let Analysis { graph, tree, steps, .. } = Analysis::new(graph, Options::default(), &Progress::silent());
+        for place in 1..tree.leaked() {
+            let (node, above) = (tree.node[place as usize], tree.parent[place as usize]);
+            let labels_from = |places: std::ops::Range<Place>| -> Vec<u32> {
+                let edges = places.flat_map(|from| graph.edges(tree.node[from as usize]));
+                edges.filter(|&edge| graph.target(edge) == node).map(|edge| graph.labels.get(edge)).collect()
+            };
+            let labels = match above {
+                dominators::TOP => Vec::new(),
+                _ => match labels_from(above..above + 1) {
+                    direct if !direct.is_empty() => direct,
+                    _ => labels_from(1..tree.leaked()).into_iter().filter(|&label| label == PART).collect(),
+                },
+            };
+            let step = steps.to(place);
+            assert_eq!(steps.names[step as usize] == ".field", labels.contains(&FIELD), "seed {seed}");
+            assert_eq!(step == steps::INTERNAL, !labels.contains(&FIELD) && labels.contains(&PART), "seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn untyped_blocks_keep_their_rows_however_many_there_are() {
+    // A row for each root, past what one byte and two bytes can number.
+    for count in [300, 70_000] {
+        let objects = (0..count).map(|_| (8, 0, vec![])).collect();
+        let mut graph = Sample { objects, roots: (0..count).map(|node| vec![(node, Owning)]).collect() }.graph();
+        graph.catalog.types[0] = Type::default();
+        let analysis = Analysis::new(graph, Options::default(), &Progress::silent());
+        for node in 0..count {
+            let row = analysis.types.at(analysis.tree.place_of[node as usize]);
+            assert_eq!((&*row.name, row.count), (&*format!("8-byte block (root{node})"), 1));
+        }
+    }
+}
+
+#[test]
+fn freeing_the_edges_early_changes_no_result() {
+    for seed in 0..200 {
+        let sample = Sample::random(seed, 60, &Strength::ALL);
+        let lean =
+            Analysis::new(sample.graph(), Options { summary_only: true, every_root: false }, &Progress::silent());
+        let whole = analyse(&sample);
+        let frames = |analysis: &Analysis| -> Vec<_> {
+            let frames = (0..).zip(&analysis.paths.frames);
+            frames.map(|(id, frame)| (analysis.frame_names(id).join(";"), frame.own_bytes)).collect()
+        };
+        assert_eq!((by_holder(&lean), frames(&lean)), (by_holder(&whole), frames(&whole)), "seed {seed}");
+        assert_eq!(lean.graph.edge_count(), whole.graph.targets.len());
     }
 }
 

@@ -2,13 +2,16 @@
 
 use super::holders::{Holders, Kind};
 use super::tree::{Place, Tree};
-use crate::graph::{Graph, raw};
+use crate::graph::{Column, Graph};
 use crate::words;
-use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 /// Stands for the type of a place that is no object.
 pub const NO_TYPE: u32 = u32::MAX;
+/// Stands for a type that has no name yet.
+const UNKNOWN: u32 = NO_TYPE - 1;
+/// Added to what is stored, so that those two wrap around and fit a narrow column.
+const BIAS: u32 = 2;
 
 #[derive(Default)]
 pub struct TypeRow {
@@ -26,13 +29,11 @@ pub struct TypeRow {
 pub struct Types {
     /// Names are distinct. Some rows may have no objects.
     pub rows: Vec<TypeRow>,
-    /// By place.
-    pub of: Vec<u32>,
+    by_place: Column,
 }
 
 impl Types {
     pub fn new(graph: &Graph, tree: &Tree, holders: &Holders) -> Self {
-        const UNKNOWN: u32 = NO_TYPE - 1;
         let (mut rows, mut by_name) = (Vec::new(), FxHashMap::default());
         let mut intern = |name: String, short_name: String, known, generic| {
             *by_name.entry(name).or_insert_with_key(|name| {
@@ -46,32 +47,42 @@ impl Types {
                 name => intern(name.into(), name.into(), !entry.shape_only, entry.generic),
             })
             .collect();
-        let mut of: Vec<u32> = raw::zeroed(tree.len());
-        of.par_iter_mut().zip(&tree.node).with_min_len(1 << 16).for_each(|(slot, &node)| {
+        let mut by_place = Column::of_each(&tree.node, row_of.len() + BIAS as usize, |node| {
             let is_object = (node as usize) < graph.object_count();
-            *slot = if is_object { row_of[graph.objects.types.get(node as usize) as usize] } else { NO_TYPE };
+            let row = if is_object { row_of[graph.objects.types.get(node as usize) as usize] } else { NO_TYPE };
+            row.wrapping_add(BIAS)
         });
         let mut by_class = FxHashMap::default();
         for &(head, holder) in holders.heads.iter().filter(|_| row_of.contains(&UNKNOWN)) {
             for place in head..tree.end[head as usize] {
-                if of[place as usize] == UNKNOWN {
+                if by_place.get(place as usize) == UNKNOWN.wrapping_add(BIAS) {
                     let class = SizeClass::of(tree.shallow(place));
-                    of[place as usize] = *by_class.entry((holder, class)).or_insert_with(|| {
+                    let row = *by_class.entry((holder, class)).or_insert_with(|| {
                         let holder = &holders.list[holder as usize];
                         let holder = if matches!(holder.kind, Kind::Shared(_)) { "shared" } else { &holder.name };
                         intern(format!("{class} ({holder})"), class.to_string(), false, true)
                     });
+                    by_place.widen((row + BIAS) as usize + 1);
+                    by_place.set(place as usize, row + BIAS);
                 }
             }
         }
-        Self { rows, of }
+        Self { rows, by_place }
+    }
+
+    /// An index into `rows`, or `NO_TYPE`.
+    #[inline]
+    pub fn of(&self, place: Place) -> u32 {
+        self.by_place.get(place as usize).wrapping_sub(BIAS)
     }
 
     /// Each row's count, shallow bytes and retained bytes.
     pub fn totals(&self, tree: &Tree) -> Vec<[u64; 3]> {
         let mut totals = vec![[0; 3]; self.rows.len()];
         let mut counted_until: Vec<Place> = vec![0; self.rows.len()];
-        for (place, &row) in (0..).zip(&self.of).filter(|(_, row)| **row != NO_TYPE) {
+        for (place, row) in
+            (0..tree.len() as Place).map(|place| (place, self.of(place))).filter(|&(_, row)| row != NO_TYPE)
+        {
             let [count, shallow, retained] = &mut totals[row as usize];
             (*count, *shallow) = (*count + 1, *shallow + tree.shallow(place));
             if place >= counted_until[row as usize] {
@@ -83,7 +94,7 @@ impl Types {
     }
 
     pub fn at(&self, place: Place) -> &TypeRow {
-        &self.rows[self.of[place as usize] as usize]
+        &self.rows[self.of(place) as usize]
     }
 
     /// The rows that have objects, by shallow bytes.

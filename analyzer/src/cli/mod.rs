@@ -12,7 +12,7 @@ pub mod run;
 mod view;
 mod why;
 
-use crate::analysis::Analysis;
+use crate::analysis::{Analysis, Options};
 use crate::graph::Graph;
 use crate::progress::Progress;
 use crate::summary::Summary;
@@ -102,7 +102,12 @@ impl Effort {
     }
 
     fn analyse(&self, dump: &Path, progress: &Progress) -> Result<Analysis> {
-        let analysis = Analysis::new(self.load(dump, progress)?, self.all_roots, progress);
+        self.analyse_for(false, dump, progress)
+    }
+
+    fn analyse_for(&self, summary_only: bool, dump: &Path, progress: &Progress) -> Result<Analysis> {
+        let options = Options { every_root: self.all_roots, summary_only };
+        let analysis = Analysis::new(self.load(dump, progress)?, options, progress);
         progress.stage("reports");
         Ok(analysis)
     }
@@ -110,7 +115,7 @@ impl Effort {
     /// Only one dump is in memory at a time. Of a long series only the paths that can be drawn are kept.
     fn summarise(&self, dumps: &[PathBuf], filter: &Filter, progress: &Progress) -> Result<Vec<Summary>> {
         let summarise = |dump: &PathBuf| {
-            let mut summary = Summary::new(&self.analyse(dump, progress)?, dump, filter);
+            let mut summary = Summary::new(&self.analyse_for(true, dump, progress)?, dump, filter);
             if dumps.len() > LONG_SERIES && filter.focus.is_none() {
                 summary.outline = summary.outline.drawable();
             }

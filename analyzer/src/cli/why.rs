@@ -55,5 +55,5 @@ fn ask<'a>(analysis: &'a Analysis, subject: &str) -> Result<(String, Why<'a>)> {
     let rows = analysis.types.largest_first();
     let names = words::meant(subject, rows.iter().map(|row| &*row.name), "type")?;
     let wanted: Vec<bool> = analysis.types.rows.iter().map(|row| names.contains(&&*row.name)).collect();
-    Ok((names.join(", "), Why::new(analysis, |place| wanted[analysis.types.of[place as usize] as usize])))
+    Ok((names.join(", "), Why::new(analysis, |place| wanted[analysis.types.of(place) as usize])))
 }

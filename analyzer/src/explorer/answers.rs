@@ -62,7 +62,7 @@ impl<'a> Answers<'a> {
                 places
             };
             for place in (0..tree.len() as Place).filter(|&place| analysis.is_object(place)) {
-                let places = &mut by_type[analysis.types.of[place as usize] as usize];
+                let places = &mut by_type[analysis.types.of(place) as usize];
                 places.push(place);
                 if places.len() == 4 * INSTANCES {
                     *places = largest(std::mem::take(places));

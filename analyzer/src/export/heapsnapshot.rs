@@ -25,7 +25,7 @@ pub fn write(out: &mut dyn Write, analysis: &Analysis) -> Result<()> {
     let (graph, tree, catalog) = (&analysis.graph, &analysis.tree, &analysis.graph.catalog);
     let (count, leaks) =
         (graph.node_count() as Node, tree.children(tree.leaked()).map(|place| tree.node[place as usize]));
-    let edge_count = graph.roots().len() + 1 + graph.targets.len() + leaks.clone().count();
+    let edge_count = graph.roots().len() + 1 + graph.edge_count() + leaks.clone().count();
     let offset = |node: Node| (node as usize + 1) * NODE_FIELDS.len();
     ensure!(offset(count).max(3 * edge_count) < 1 << 32, "the heap is too large for DevTools; use `heapstats view`");
     let names = ["", UNREACHABLE].into_iter().chain(analysis.types.rows.iter().map(|row| &*row.name));
@@ -51,7 +51,7 @@ pub fn write(out: &mut dyn Write, analysis: &Analysis) -> Result<()> {
     for node in 0..count {
         let (name, id) = match node.checked_sub(graph.roots().start) {
             Some(root) => (first_root + root as usize, spare_id + 4 + 2 * u64::from(root)),
-            None => (2 + analysis.types.of[tree.place_of[node as usize] as usize] as usize, id(node)),
+            None => (2 + analysis.types.of(tree.place_of[node as usize]) as usize, id(node)),
         };
         write!(
             out,
@@ -64,14 +64,14 @@ pub fn write(out: &mut dyn Write, analysis: &Analysis) -> Result<()> {
     for (index, root) in (graph.roots().start..=count).enumerate() {
         writeln!(out, "{}{ELEMENT},{index},{}", if index > 0 { "," } else { "" }, offset(root))?;
     }
-    for edge in 0..graph.targets.len() {
+    for edge in 0..graph.edge_count() {
         let kind = if graph.holds(edge) { PROPERTY } else { WEAK };
         writeln!(out, ",{kind},{},{}", first_label + graph.labels.get(edge) as usize, offset(graph.target(edge)))?;
     }
     leaks.enumerate().try_for_each(|(index, node)| writeln!(out, ",{ELEMENT},{index},{}", offset(node)))?;
     writeln!(out, "],\n\"trace_function_infos\":[],\n\"trace_tree\":[],\n\"samples\":[],\n\"locations\":[],")?;
     writeln!(out, "\"strings\":{}}}", json!(strings))?;
-    if !graph.objects.huge.is_empty() {
+    if graph.objects.sizes.large.values().any(|&size| size > u32::MAX.into()) {
         output::advise("note: a snapshot cannot say that an object is larger than 4 GiB, so some are too small");
     }
     Ok(())

@@ -14,7 +14,7 @@ pub fn write(out: &mut dyn Write, analysis: &Analysis, filter: &Filter) -> Resul
     let mut csv = csv::Writer::from_writer(out);
     csv.write_record(["id", "type", "shallow", "retained", "dominator"])?;
     for &place in &tree.place_of[..analysis.graph.object_count()] {
-        let (name, parent) = (&names[analysis.types.of[place as usize] as usize], tree.parent[place as usize]);
+        let (name, parent) = (&names[analysis.types.of(place) as usize], tree.parent[place as usize]);
         if let Some(name) = name.as_ref().filter(|_| tree.retained(place) >= filter.min_size) {
             let dominator = analysis.is_object(parent).then(|| analysis.id(parent));
             csv.serialize((analysis.id(place), name, tree.shallow(place), tree.retained(place), dominator))?;

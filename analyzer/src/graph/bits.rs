@@ -28,6 +28,11 @@ impl Bits {
         self.0[index as usize / 64] &= !(1 << (index % 64));
     }
 
+    #[inline]
+    pub fn insert_if(&mut self, index: u32, wanted: bool) {
+        self.0[index as usize / 64] |= u64::from(wanted) << (index % 64);
+    }
+
     /// Returns whether `index` is new.
     #[inline]
     pub fn insert(&mut self, index: u32) -> bool {
@@ -35,5 +40,23 @@ impl Bits {
         let new = *word & bit == 0;
         *word |= bit;
         new
+    }
+}
+
+/// Numbers the members of a set from 0, in a sixteenth of the space of a table of their numbers.
+pub struct Ranks(Vec<(u64, u32)>);
+
+impl Ranks {
+    pub fn new(Bits(words): Bits) -> Self {
+        let with_earlier =
+            |earlier: &mut u32, word: u64| Some((word, std::mem::replace(earlier, *earlier + word.count_ones())));
+        Self(words.into_iter().scan(0, with_earlier).collect())
+    }
+
+    /// How many members are below `index`.
+    #[inline]
+    pub fn of(&self, index: u32) -> u32 {
+        let (word, earlier) = self.0[index as usize / 64];
+        earlier + (word & !(u64::MAX << (index % 64))).count_ones()
     }
 }

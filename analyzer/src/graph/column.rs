@@ -1,6 +1,8 @@
 //! Indexes into a table, each in as few bytes as the table's length needs.
 
 use super::{raw, take_front};
+use rayon::prelude::*;
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, Ordering::Relaxed};
 
 #[derive(Default)]
 pub enum Column {
@@ -18,6 +20,13 @@ pub enum ColumnSlice<'a> {
     Words(&'a mut [u32]),
 }
 
+/// A column that all tasks write to.
+pub enum SharedColumn<'a> {
+    Bytes(&'a [AtomicU8]),
+    Halves(&'a [AtomicU16]),
+    Words(&'a [AtomicU32]),
+}
+
 impl Column {
     /// `length` zeros, with room for any index below `limit`.
     pub fn zeroed(length: usize, limit: usize) -> Self {
@@ -26,6 +35,15 @@ impl Column {
             0x101..=0x1_0000 => Self::Halves(raw::zeroed(length)),
             _ => Self::Words(raw::zeroed(length)),
         }
+    }
+
+    /// The index below `limit` that each key has, computed in parallel.
+    pub fn of_each(keys: &[u32], limit: usize, index: impl Fn(u32) -> u32 + Sync) -> Self {
+        let mut column = Self::zeroed(keys.len(), limit);
+        let mut rest = column.as_slice();
+        let tasks: Vec<_> = keys.chunks(1 << 17).map(|keys| (rest.take_front(keys.len()), keys)).collect();
+        tasks.into_par_iter().for_each(|(mut part, keys)| part.fill(keys.iter().map(|&key| index(key))));
+        column
     }
 
     #[inline]
@@ -70,7 +88,8 @@ impl Column {
     pub fn widen(&mut self, limit: usize) {
         match self {
             Self::Bytes(values) if limit > 0x100 => {
-                *self = Self::Words(values.iter().map(|&value| value.into()).collect())
+                *self = Self::Halves(values.iter().map(|&value| value.into()).collect());
+                self.widen(limit);
             }
             Self::Halves(values) if limit > 0x1_0000 => {
                 *self = Self::Words(values.iter().map(|&value| value.into()).collect())
@@ -103,6 +122,26 @@ impl Column {
             Self::Bytes(values) => ColumnSlice::Bytes(values),
             Self::Halves(values) => ColumnSlice::Halves(values),
             Self::Words(values) => ColumnSlice::Words(values),
+        }
+    }
+
+    pub fn shared(&mut self) -> SharedColumn<'_> {
+        match self.as_slice() {
+            ColumnSlice::Bytes(values) => SharedColumn::Bytes(raw::atomic_u8(values)),
+            ColumnSlice::Halves(values) => SharedColumn::Halves(raw::atomic_u16(values)),
+            ColumnSlice::Words(values) => SharedColumn::Words(raw::atomic_u32(values)),
+        }
+    }
+}
+
+impl SharedColumn<'_> {
+    /// Keeps the larger of `value` and what is there.
+    #[inline]
+    pub fn raise(&self, index: usize, value: u32) {
+        match self {
+            Self::Bytes(values) => _ = values[index].fetch_max(value as u8, Relaxed),
+            Self::Halves(values) => _ = values[index].fetch_max(value as u16, Relaxed),
+            Self::Words(values) => _ = values[index].fetch_max(value, Relaxed),
         }
     }
 }

@@ -8,12 +8,14 @@ pub mod raw;
 mod retainers;
 #[cfg(test)]
 pub mod samples;
+mod sizes;
 
-pub use bits::Bits;
+pub use bits::{Bits, Ranks};
 pub use column::{Column, ColumnSlice};
 pub use frontier::Frontier;
 pub use ids::Ids;
 pub use retainers::Retainers;
+pub use sizes::{LargeSizes, Sizes};
 
 use heapstats_format::{Catalog, Fill, Label, Root};
 use std::ops::Range;
@@ -24,37 +26,14 @@ pub type Node = u32;
 /// Set in `Graph::targets` on an edge that refers to its target without holding it.
 pub const HOLDS_NOTHING: u32 = 1 << 31;
 
-/// Stands in `Objects::sizes` for a size that is in `Objects::huge`.
-const HUGE: u32 = u32::MAX;
-
 /// What is known of each object, by node.
 #[derive(Default)]
 pub struct Objects {
     pub ids: Ids,
     pub types: Column,
-    pub sizes: Vec<u32>,
-    /// Sizes of 4 GiB and more, sorted by node.
-    pub huge: Vec<(Node, u64)>,
+    pub sizes: Sizes,
     /// Sorted by node.
     pub fills: Vec<CompactFill>,
-}
-
-impl Objects {
-    pub fn set_size(&mut self, node: Node, size: u64) {
-        if size >= HUGE.into() {
-            self.huge.insert(self.huge.partition_point(|&(other, _)| other < node), (node, size));
-        }
-        self.sizes[node as usize] = size.min(HUGE.into()) as u32;
-    }
-
-    /// What to put in `sizes` for `node`.
-    #[inline]
-    pub fn narrow_size(node: Node, size: u64, huge: &mut Vec<(Node, u64)>) -> u32 {
-        if size >= HUGE.into() {
-            huge.push((node, size));
-        }
-        size.min(HUGE.into()) as u32
-    }
 }
 
 /// A container's fill in half the space. Past 2³² elements only the ratio is kept.
@@ -98,8 +77,8 @@ impl Graph {
         let first = self.object_count();
         self.objects.ids.append(Ids::pack(first as Node, &Vec::from_iter(leaves.iter().map(|leaf| leaf.0))));
         self.objects.types.widen(self.catalog.types.len());
-        for (node, &(_, size, type_id)) in (first as Node..).zip(leaves) {
-            self.objects.sizes.push(Objects::narrow_size(node, size, &mut self.objects.huge));
+        for &(_, size, type_id) in leaves {
+            self.objects.sizes.push(size);
             self.objects.types.push(type_id);
         }
         self.offsets.splice(first..first, vec![self.offsets[first]; leaves.len()]);
@@ -167,11 +146,15 @@ impl Graph {
     }
 
     pub fn object_count(&self) -> usize {
-        self.objects.sizes.len()
+        self.objects.sizes.small.len()
     }
 
     pub fn node_count(&self) -> usize {
         self.offsets.len() - 1
+    }
+
+    pub fn edge_count(&self) -> usize {
+        self.offsets[self.node_count()] as usize
     }
 
     pub fn roots(&self) -> Range<Node> {
@@ -181,11 +164,7 @@ impl Graph {
     /// Zero for anything but an object.
     #[inline]
     pub fn size(&self, node: Node) -> u64 {
-        match self.objects.sizes.get(node as usize) {
-            None => 0,
-            Some(&HUGE) => self.objects.huge[self.objects.huge.partition_point(|&(other, _)| other < node)].1,
-            Some(&size) => size.into(),
-        }
+        self.objects.sizes.get(node)
     }
 
     /// The bytes of a container's storage that hold no element.

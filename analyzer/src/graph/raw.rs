@@ -1,6 +1,6 @@
 //! Large flat arrays, and the hints that make random access to them fast.
 
-use std::sync::atomic::{AtomicU8, AtomicU32};
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32};
 
 /// Zeros that take no memory until written, on huge pages where the system has them:
 /// walking a large graph otherwise spends most of its time on TLB misses.
@@ -25,13 +25,13 @@ pub fn with_capacity<T: bytemuck::Zeroable>(capacity: usize) -> Vec<T> {
 }
 
 /// Makes freed arrays go back to the system at once, which glibc stops doing once it has seen a few.
-/// The buffers of tasks are smaller, and are used again.
+/// That includes what a task builds for its batch, which adds up to much.
 pub fn return_freed_memory_eagerly() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: sets a tunable of malloc; touches no memory of ours.
     unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 256 << 10);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 1 << 20);
     }
 }
 
@@ -49,6 +49,11 @@ pub fn prefetch<T>(values: &[T], index: usize) {
 pub fn atomic_u32(values: &mut [u32]) -> &[AtomicU32] {
     // SAFETY: the types have one size and alignment, and the exclusive borrow keeps plain accesses away.
     unsafe { &*(values as *mut [u32] as *const [AtomicU32]) }
+}
+
+pub fn atomic_u16(values: &mut [u16]) -> &[AtomicU16] {
+    // SAFETY: as in `atomic_u32`.
+    unsafe { &*(values as *mut [u16] as *const [AtomicU16]) }
 }
 
 pub fn atomic_u8(values: &mut [u8]) -> &[AtomicU8] {

@@ -46,8 +46,8 @@ impl Sample {
         let ids: Vec<u64> = (0..self.objects.len() as u64).collect();
         let mut objects = Objects { ids: Ids::pack(0, &ids), ..Objects::default() };
         let (mut offsets, mut targets, mut labels) = (vec![0], Vec::new(), Column::Empty);
-        for (node, (size, type_id, edges)) in self.objects.iter().enumerate() {
-            objects.sizes.push(Objects::narrow_size(node as Node, *size, &mut objects.huge));
+        for (size, type_id, edges) in &self.objects {
+            objects.sizes.push(*size);
             objects.types.push(*type_id);
             for &(target, strength) in edges {
                 targets.push(target);

@@ -1,7 +1,7 @@
 //! Our own images. Chunks decode in parallel, straight into their part of the graph.
 
 use super::Input;
-use crate::graph::{Column, ColumnSlice, CompactFill, Graph, Ids, Node, Objects, raw, take_front};
+use crate::graph::{Column, ColumnSlice, CompactFill, Graph, Ids, Node, Objects, Sizes, raw, take_front};
 use anyhow::Result;
 use heapstats_format::{Chunk, EncodedChunk, Error, Image, MAX_BYTES};
 use rayon::prelude::*;
@@ -10,7 +10,7 @@ use rayon::prelude::*;
 struct Task<'a> {
     chunk: EncodedChunk<'a>,
     first_edge: u32,
-    sizes: &'a mut [u32],
+    sizes: &'a mut [u16],
     types: ColumnSlice<'a>,
     ends: &'a mut [u32],
     targets: &'a mut [u32],
@@ -39,6 +39,7 @@ pub fn load(input: &Input) -> Result<Graph> {
     });
     let tasks = tasks.collect::<Vec<_>>().into_par_iter();
     let parts: Vec<_> = tasks.map_init(Chunk::default, |columns, task| task.run(columns, input)).collect();
+    let sizes = Sizes { small: sizes, ..Sizes::default() };
     let (mut objects, mut bytes) = (Objects { sizes, types, ..Objects::default() }, 0);
     for part in parts {
         let (part, part_bytes) = part?;
@@ -47,7 +48,7 @@ pub fn load(input: &Input) -> Result<Graph> {
             return Err(Error::TooLarge("bytes").into());
         }
         objects.ids.append(part.ids);
-        objects.huge.extend(part.huge);
+        objects.sizes.large.extend(part.sizes.large);
         objects.fills.extend(part.fills);
     }
     Ok(Graph::new(image.catalog, objects, offsets, targets, labels))
@@ -61,7 +62,7 @@ impl Task<'_> {
         let first = self.chunk.first as Node;
         let mut part = Objects { ids: Ids::pack(first, &columns.ids), ..Objects::default() };
         for ((node, slot), &size) in (first..).zip(self.sizes).zip(&columns.sizes) {
-            *slot = Objects::narrow_size(node, size, &mut part.huge);
+            *slot = Sizes::narrow(node, size, &mut part.sizes.large);
         }
         let mut end = self.first_edge;
         for (slot, degree) in self.ends.iter_mut().zip(&columns.degrees) {

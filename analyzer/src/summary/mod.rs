@@ -78,7 +78,7 @@ impl Summary {
             info: graph.catalog.info.clone(),
             origin: Origin::new(path, &graph.catalog.info),
             objects: graph.object_count() as u64,
-            edges: graph.targets.len() as u64,
+            edges: graph.edge_count() as u64,
             bytes: analysis.bytes(),
             shared_bytes: analysis.holders.bytes(|kind| matches!(kind, Kind::Shared(_))),
             unreachable_bytes: analysis.holders.bytes(|kind| *kind == Kind::Unreachable),

@@ -5,7 +5,7 @@ use super::classes::{CLASS, Classes, FIRST_PRIMITIVE, ITEMS, RELATED, UNKNOWN};
 use super::layout::Shape;
 use super::records::{File, Id, Record};
 use super::survey::{Piece, Survey};
-use crate::graph::{Column, Ids, Node, Objects, raw};
+use crate::graph::{Column, Ids, Node, Objects, Sizes, raw};
 use anyhow::{Result, ensure};
 use heapstats_format::MAX_EDGES;
 use rayon::prelude::*;
@@ -35,7 +35,7 @@ pub fn build(file: &File, input: &Input, survey: &mut Survey, classes: &Classes)
     // Room that is not used costs nothing.
     let (count, most_edges) = (survey.objects, (input.len() / file.id_size).min(16 * survey.objects));
     let objects = Objects {
-        sizes: raw::with_capacity(count),
+        sizes: Sizes { small: raw::with_capacity(count), ..Sizes::default() },
         types: Column::with_capacity(count, classes.types.len()),
         ..Objects::default()
     };
@@ -60,8 +60,7 @@ pub fn build(file: &File, input: &Input, survey: &mut Survey, classes: &Classes)
 impl Built {
     fn append(&mut self, part: Part) {
         self.objects.ids.append(part.objects.ids);
-        self.objects.sizes.extend(part.objects.sizes);
-        self.objects.huge.extend(part.objects.huge);
+        self.objects.sizes.append(part.objects.sizes);
         self.objects.types.extend(&part.types);
         self.offsets.extend(part.ends.iter().map(|end| end.wrapping_add(self.targets.len() as u32)));
         self.targets.extend(part.targets);
@@ -103,11 +102,7 @@ impl Part {
                 }
                 Record::Root(_) | Record::Other => continue,
             };
-            part.objects.sizes.push(Objects::narrow_size(
-                piece.first + ids.len() as Node,
-                size,
-                &mut part.objects.huge,
-            ));
+            part.objects.sizes.push(size);
             part.types.push(type_id);
             part.ends.push(references.len() as u32);
             ids.push(id);

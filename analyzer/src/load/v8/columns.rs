@@ -3,7 +3,7 @@
 use super::json::Scanner;
 use super::meta::{EdgeKind, MOST_FIELDS, Meta};
 use super::numbers::{Numbers, records};
-use crate::graph::{Ids, Node, Objects, raw, take_front};
+use crate::graph::{Ids, LargeSizes, Node, Objects, Sizes, raw, take_front};
 use anyhow::{Context, Result, bail, ensure};
 use heapstats_format::MAX_BYTES;
 use std::sync::atomic::Ordering::Relaxed;
@@ -25,12 +25,13 @@ impl Nodes {
         let (mut sizes, mut names, mut offsets) =
             (raw::zeroed(count), raw::zeroed(count), raw::zeroed::<u32>(count + 1));
         let (mut kinds, mut states) = (raw::zeroed::<u8>(count), raw::zeroed::<u8>(count));
-        let (mut words, mut bytes) =
-            ([&mut sizes[..], &mut names[..], &mut offsets[1..]], [&mut kinds[..], &mut states[..]]);
+        let (mut halves, mut words) = (&mut sizes[..], [&mut names[..], &mut offsets[1..]]);
+        let mut bytes = [&mut kinds[..], &mut states[..]];
         let claim = |length| {
             let first = (count - words[0].len()) as Node;
             (
                 first,
+                take_front(&mut halves, length),
                 words.each_mut().map(|rest| take_front(rest, length)),
                 bytes.each_mut().map(|rest| take_front(rest, length)),
             )
@@ -39,8 +40,9 @@ impl Nodes {
             scanner,
             meta.nodes,
             claim,
-            |(first, [sizes, names, degrees], [kinds, states]), mut numbers: Numbers| {
-                let (mut record, mut ids, mut huge) = ([0; MOST_FIELDS], Vec::with_capacity(sizes.len()), Vec::new());
+            |(first, sizes, [names, degrees], [kinds, states]), mut numbers: Numbers| {
+                let (mut record, mut ids, mut large) =
+                    ([0; MOST_FIELDS], Vec::with_capacity(sizes.len()), LargeSizes::default());
                 for index in 0..sizes.len() {
                     numbers.fill(&mut record[..fields])?;
                     ensure!(
@@ -49,22 +51,22 @@ impl Nodes {
                     );
                     (kinds[index], names[index], degrees[index]) =
                         (record[kind] as u8, record[name] as u32, record[degree] as u32);
-                    sizes[index] = Objects::narrow_size(first + index as Node, record[size], &mut huge);
+                    sizes[index] = Sizes::narrow(first + index as Node, record[size], &mut large);
                     if let Some(state @ 1..) = meta.detachedness.map(|field| record[field] & 3) {
                         states[index] = state as u8;
                     }
                     ids.push(record[id]);
                 }
-                Ok((Ids::pack(first, &ids), huge))
+                Ok((Ids::pack(first, &ids), large))
             },
         )?;
-        let mut objects = Objects { sizes, ..Objects::default() };
-        for (ids, huge) in parts {
+        let mut objects = Objects { sizes: Sizes { small: sizes, ..Sizes::default() }, ..Objects::default() };
+        for (ids, large) in parts {
             objects.ids.append(ids);
-            objects.huge.extend(huge);
+            objects.sizes.large.extend(large);
         }
         ensure!(
-            objects.huge.iter().fold(0u64, |sum, huge| sum.saturating_add(huge.1)) <= MAX_BYTES,
+            objects.sizes.large.values().fold(0u64, |sum, &size| sum.saturating_add(size)) <= MAX_BYTES,
             "a size is impossible"
         );
         for node in 0..count {

@@ -54,7 +54,7 @@ pub fn find(graph: &Graph, kinds: &[EdgeKind], names: &Names, classes: &Table) -
 pub fn move_sizes(graph: &mut Graph, moves: Vec<(Node, Node)>) {
     for (array, owner) in moves {
         let sum = graph.size(array) + graph.size(owner);
-        graph.objects.set_size(array, 0);
-        graph.objects.set_size(owner, sum);
+        graph.objects.sizes.set(array, 0);
+        graph.objects.sizes.set(owner, sum);
     }
 }

@@ -1,0 +1,80 @@
+//! Each object's size, in two bytes. Few objects are larger than that can say, and those are in a table.
+
+use super::Node;
+use rustc_hash::FxHashMap;
+
+/// Stands in `small` for a size that is in `large`.
+const LARGE: u16 = u16::MAX;
+
+pub type LargeSizes = FxHashMap<Node, u64>;
+
+#[derive(Default)]
+pub struct Sizes {
+    pub small: Vec<u16>,
+    pub large: LargeSizes,
+}
+
+impl Sizes {
+    /// What to put in `small` for `node`, for tasks that each fill a part of it.
+    #[inline]
+    pub fn narrow(node: Node, size: u64, large: &mut LargeSizes) -> u16 {
+        if size >= LARGE.into() {
+            large.insert(node, size);
+        }
+        size.min(LARGE.into()) as u16
+    }
+
+    pub fn push(&mut self, size: u64) {
+        self.small.push(Self::narrow(self.small.len() as Node, size, &mut self.large));
+    }
+
+    /// Adds the sizes of the nodes that follow, which `later` numbers from 0.
+    pub fn append(&mut self, later: Self) {
+        let first = self.small.len() as Node;
+        self.large.extend(later.large.into_iter().map(|(node, size)| (first + node, size)));
+        self.small.extend(later.small);
+    }
+
+    pub fn set(&mut self, node: Node, size: u64) {
+        if self.small[node as usize] == LARGE {
+            self.large.remove(&node);
+        }
+        self.small[node as usize] = Self::narrow(node, size, &mut self.large);
+    }
+
+    /// Zero for anything but an object.
+    #[inline]
+    pub fn get(&self, node: Node) -> u64 {
+        match self.small.get(node as usize) {
+            None => 0,
+            Some(&LARGE) => self.large[&node],
+            Some(&size) => size.into(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn holds_what_a_plain_list_holds() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let choices = [0, 24, 0xfffe, 0xffff, 0x1_0000, 5 << 32];
+        let (mut sizes, mut plain) = (Sizes::default(), Vec::new());
+        for _ in 0..100 {
+            let mut later = Sizes::default();
+            for _ in 0..3 {
+                let size = choices[random.usize(..choices.len())];
+                later.push(size);
+                plain.push(size);
+            }
+            sizes.append(later);
+            let (node, size) = (random.usize(..plain.len()), choices[random.usize(..choices.len())]);
+            sizes.set(node as Node, size);
+            plain[node] = size;
+        }
+        assert_eq!(Vec::from_iter((0..plain.len() as Node).map(|node| sizes.get(node))), plain);
+        assert_eq!(sizes.large.len(), plain.iter().filter(|&&size| size >= 0xffff).count());
+    }
+}
