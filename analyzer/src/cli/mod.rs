@@ -13,7 +13,7 @@ mod view;
 mod why;
 
 use crate::analysis::{Analysis, Options};
-use crate::graph::Graph;
+use crate::graph::{Graph, raw::OutOfMemory};
 use crate::progress::Progress;
 use crate::summary::Summary;
 use crate::summary::filter::Filter;
@@ -127,8 +127,22 @@ impl Effort {
 
 /// Runs the `heapstats` command with this process's arguments.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
-    let done = match cli.command {
+    let done = std::panic::catch_unwind(|| dispatch(Cli::parse())).unwrap_or_else(|cause| match cause.downcast_ref() {
+        Some(&OutOfMemory(bytes)) => Err(anyhow::anyhow!(
+            "out of memory, with no room for another {}. An analysis needs 50 to 100 bytes for each object; raise the \
+             limit (ulimit -d, -v), or use a larger machine",
+            crate::words::bytes(bytes as u64)
+        )),
+        None => std::panic::resume_unwind(cause),
+    });
+    done.unwrap_or_else(|error| {
+        output::advise(format_args!("heapstats: {error:#}"));
+        ExitCode::from(2)
+    })
+}
+
+fn dispatch(cli: Cli) -> Result<ExitCode> {
+    match cli.command {
         None => report::run(cli.report),
         #[cfg(captures)]
         Some(Command::Run(arguments)) => crate::launch::exec(&arguments).map(|never| match never {}),
@@ -150,9 +164,5 @@ pub fn main() -> ExitCode {
         Some(Command::Check(arguments)) => check::run(arguments),
         Some(Command::Convert(arguments)) => convert::run(arguments),
         Some(Command::Export(arguments)) => export::run(arguments),
-    };
-    done.unwrap_or_else(|error| {
-        output::advise(format_args!("heapstats: {error:#}"));
-        ExitCode::from(2)
-    })
+    }
 }

@@ -2,11 +2,15 @@
 
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32};
 
+/// What `zeroed` unwinds with when the system refuses it so many bytes. Every pass makes arrays, and none can go on without.
+pub struct OutOfMemory(pub usize);
+
 /// Zeros that take no memory until written, on huge pages where the system has them:
 /// walking a large graph otherwise spends most of its time on TLB misses.
 pub fn zeroed<T: bytemuck::Zeroable>(length: usize) -> Vec<T> {
     // Room for the roots that follow the objects, so that adding them moves nothing.
-    let mut values = bytemuck::zeroed_vec(length + length / 16);
+    let mut values = bytemuck::try_zeroed_vec(length + length / 16)
+        .unwrap_or_else(|()| std::panic::resume_unwind(Box::new(OutOfMemory(length * size_of::<T>()))));
     #[cfg(target_os = "linux")]
     if size_of_val(&*values) >= 2 << 20 {
         let start = values.as_ptr() as usize & !4095;

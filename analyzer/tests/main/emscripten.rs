@@ -54,6 +54,18 @@ fn a_saved_memory_needs_no_rebuild() {
     folder.refuses(&["dump", "--wasm-memory", "app.js", "--exe", "app.wasm"], "no heap of dlmalloc");
 }
 
+#[test]
+fn a_tiny_file_that_claims_a_huge_memory_is_refused() {
+    let folder = Folder::new();
+    // The version, twelve empty fields and lists, 4 GiB of pages, and no runs.
+    let numbers = [&[1], &[0; 12][..], &[1 << 20, 0]].concat().into_iter().flat_map(u32::to_le_bytes);
+    let whole: Vec<u8> = heapstats_format::WASM_MAGIC.iter().copied().chain(numbers).collect();
+    folder.write("corrupt", [&whole[..], b"rest"].concat());
+    folder.write("whole", whole);
+    folder.refuses_within(1024, &["corrupt"], "truncated or corrupt");
+    folder.refuses_within(1024, &["whole"], "no room for its memory of 4");
+}
+
 fn assert_names_the_culprit(report: &Value) {
     let sentence = report["suspects"][0]["sentence"].as_str().unwrap();
     assert!(sentence.contains("is held by made → [values].pixels"), "{sentence}");

@@ -128,6 +128,17 @@ fn bad_files_are_named_as_what_they_are() {
 }
 
 #[test]
+fn an_image_that_does_not_fit_in_memory_says_so() {
+    let (folder, mut writer) = (Folder::new(), Writer::new(Vec::new()).unwrap());
+    for id in 0..10_000_000 {
+        writer.object(Object { id, size: 8, type_id: TypeId(0), fill: None }, []).unwrap();
+    }
+    folder.write("heap", writer.finish(&Catalog { types: vec![Type::named("a")], ..Catalog::default() }).unwrap());
+    folder.refuses_within(48, &["heap", "--threads", "1"], "out of memory, with no room for another");
+    assert_eq!(folder.names(), ["heap"]);
+}
+
+#[test]
 fn compressed_and_piped_images_read_the_same() {
     let folder = Folder::new();
     folder.write("heap", image(&["Thing"], 50_000, 0));

@@ -33,6 +33,12 @@ pub fn send(pid: i32, signal: i32) {
     assert_eq!(unsafe { libc::kill(pid, signal) }, 0);
 }
 
+fn assert_refused(command: &mut Command, expected: &str) {
+    let output = command.output().unwrap();
+    let message = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.code() == Some(2) && message.contains(expected), "{command:?}: {output:?}");
+}
+
 /// The standard output of a command that must succeed.
 pub fn succeed(command: &mut Command) -> String {
     let output =
@@ -94,9 +100,13 @@ impl Folder {
 
     /// Checks that heapstats refuses, with exit status 2 and a message that has `expected` in it.
     pub fn refuses(&self, arguments: &[&str], expected: &str) {
-        let output = self.output(arguments);
-        let message = String::from_utf8_lossy(&output.stderr);
-        assert!(output.status.code() == Some(2) && message.contains(expected), "{arguments:?}: {output:?}");
+        assert_refused(&mut self.command(HEAPSTATS, arguments), expected);
+    }
+
+    /// The same, with only so many MiB of memory.
+    pub fn refuses_within(&self, mebibytes: u64, arguments: &[&str], expected: &str) {
+        let limit = format!("--data={}", mebibytes << 20);
+        assert_refused(self.command("prlimit", &[&limit, "--core=0", HEAPSTATS]).args(arguments), expected);
     }
 
     pub fn json(&self, arguments: &[&str]) -> Value {

@@ -28,6 +28,9 @@ pub struct Dump<'a> {
     pub(super) blocks: Vec<(Address, u64)>,
 }
 
+/// Bytes of the memory, and where they start.
+type Run<'a> = (usize, &'a [u8]);
+
 struct Cursor<'a>(&'a [u8]);
 
 impl<'a> Cursor<'a> {
@@ -58,39 +61,43 @@ impl<'a> Dump<'a> {
         if from.number().is_some_and(|version| version > VERSION) {
             return Err(Error::failed("a newer heapstats wrote it; upgrade this one"));
         }
-        Self::parse(from).ok_or_else(|| Error::failed("it is truncated or corrupt; copy it again, as binary"))
+        let (mut dump, size, runs) =
+            Self::parse(from).ok_or_else(|| Error::failed("it is truncated or corrupt; copy it again, as binary"))?;
+        dump.memory = assemble(size, &runs)?;
+        Ok(dump)
     }
 
-    fn parse(mut from: Cursor<'a>) -> Option<Self> {
+    /// All but the memory; and that memory's size and runs, which lie within it.
+    fn parse(mut from: Cursor<'a>) -> Option<(Self, usize, Vec<Run<'a>>)> {
         let (pid, time_ms, failed, lost_pages) = (from.number()?, from.large_number()?, from.number()?, from.number()?);
         let stack = [from.number()?, from.number()?, from.number()?, from.number()?];
         let name =
             char::decode_utf16(from.list(Cursor::number)?.into_iter().map(|unit| unit as u16)).flatten().collect();
         let (calls, blocks) = (from.list(Cursor::number)?, from.list(Cursor::pair)?);
         let (pages, runs) = (from.number().filter(|&pages| pages <= MOST_PAGES)?, from.list(Cursor::pair)?);
-        let memory = if runs == [(0, pages)] {
-            Cow::from(from.0.split_off(..pages as usize * PAGE)?)
-        } else {
-            // Zeros cost nothing until they are written.
-            let mut memory = vec![0; pages as usize * PAGE];
-            for (first, count) in runs {
-                let bytes = from.0.split_off(..count as usize * PAGE)?;
-                memory.get_mut(first as usize * PAGE..)?.get_mut(..bytes.len())?.copy_from_slice(bytes);
-            }
-            memory.into()
+        let take = |(first, count): (u64, u64)| {
+            let bytes = from.0.split_off(..count as usize * PAGE)?;
+            (first + count <= pages).then_some((first as usize * PAGE, bytes))
         };
-        let fits = |&(start, size): &(Address, u64)| start + size <= memory.len() as u64;
+        let (size, runs) = (pages as usize * PAGE, runs.into_iter().map(take).collect::<Option<_>>()?);
+        let is_whole = from.0.is_empty() && blocks.iter().all(|(start, length)| start + length <= size as u64);
         let stack = Some(stack).filter(|stack| stack.is_sorted_by(|a, b| a <= b) && stack[3] > 0);
-        (from.0.is_empty() && blocks.iter().all(fits)).then_some(Self {
-            memory,
-            name,
-            pid,
-            time_ms,
-            stack,
-            failed,
-            lost_pages,
-            calls,
-            blocks,
-        })
+        let dump = Self { memory: Cow::default(), name, pid, time_ms, stack, failed, lost_pages, calls, blocks };
+        is_whole.then_some((dump, size, runs))
     }
+}
+
+fn assemble<'a>(size: usize, runs: &[Run<'a>]) -> Result<Cow<'a, [u8]>, Error> {
+    if let &[(0, whole)] = runs
+        && whole.len() == size
+    {
+        return Ok(whole.into());
+    }
+    // Zeros cost nothing until they are written, but they count against a limit.
+    let mut memory: Vec<u8> = bytemuck::try_zeroed_vec(size).map_err(|()| {
+        let size = heapstats_format::units::bytes(size as u64);
+        Error::failed(format!("there is no room for its memory of {size}; raise the limit (ulimit -d, -v)"))
+    })?;
+    runs.iter().for_each(|&(start, bytes)| memory[start..][..bytes.len()].copy_from_slice(bytes));
+    Ok(memory.into())
 }
