@@ -11,7 +11,8 @@ use std::path::Path;
 /// Loads a dump, and reports on it.
 pub fn report(path: &Path) -> Result<()> {
     let (filter, out) = (Filter::default(), &mut std::io::sink());
-    let analysis = Analysis::new(crate::load::load(path, None)?, Options::default(), &Progress::silent());
+    let options = Options { summary_only: true, ..Options::default() };
+    let analysis = Analysis::new(crate::load::load(path, None)?, options, &Progress::silent());
     let timeline = Timeline::new(vec![Summary::new(&analysis, path, &filter)])?;
     let summary = timeline.last();
     assert_eq!(summary.holders.iter().map(|holder| holder.retained).sum::<u64>(), summary.bytes);

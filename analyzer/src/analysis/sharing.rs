@@ -59,19 +59,18 @@ impl Quotient {
 
     fn find_edges(&mut self, graph: &Graph, tree: &Tree, knot: &Bits) {
         let (mut is_head, mut apart_places) = (Bits::new(graph.node_count()), Bits::new(tree.len()));
+        let mut tied_places = Bits::new(tree.len());
         for (&head, &vertex) in self.heads.iter().zip(&self.vertex_of_head) {
             is_head.insert(tree.node[head as usize]);
-            if vertex != 0 {
+            if vertex == 0 {
+                (head..tree.end[head as usize]).for_each(|place| _ = tied_places.insert(place));
+            } else {
                 apart_places.insert(head);
             }
         }
         let apart = Ranks::new(apart_places);
         let vertex_of = |head: Node| if knot.contains(head) { 0 } else { 1 + apart.of(tree.place_of[head as usize]) };
         // The edges within vertex 0 are most of all edges, and say nothing.
-        let mut tied_places = Bits::new(tree.len());
-        for (&head, _) in self.heads.iter().zip(&self.vertex_of_head).filter(|(_, vertex)| **vertex == 0) {
-            (head..tree.end[head as usize]).for_each(|place| _ = tied_places.insert(place));
-        }
         let exits = |node: Node, is_tied: bool| {
             graph
                 .held_by(node)

@@ -80,9 +80,11 @@ impl Types {
     pub fn totals(&self, tree: &Tree) -> Vec<[u64; 3]> {
         let mut totals = vec![[0; 3]; self.rows.len()];
         let mut counted_until: Vec<Place> = vec![0; self.rows.len()];
-        for (place, row) in
-            (0..tree.len() as Place).map(|place| (place, self.of(place))).filter(|&(_, row)| row != NO_TYPE)
-        {
+        for place in 0..tree.len() as Place {
+            let row = self.of(place);
+            if row == NO_TYPE {
+                continue;
+            }
             let [count, shallow, retained] = &mut totals[row as usize];
             (*count, *shallow) = (*count + 1, *shallow + tree.shallow(place));
             if place >= counted_until[row as usize] {

@@ -129,7 +129,7 @@ impl Effort {
 pub fn main() -> ExitCode {
     let done = std::panic::catch_unwind(|| dispatch(Cli::parse())).unwrap_or_else(|cause| match cause.downcast_ref() {
         Some(&OutOfMemory(bytes)) => Err(anyhow::anyhow!(
-            "out of memory, with no room for another {}. An analysis needs 50 to 100 bytes for each object; raise the \
+            "out of memory, with no room for another {}. An analysis needs 40 to 110 bytes for each object; raise the \
              limit (ulimit -d, -v), or use a larger machine",
             crate::words::bytes(bytes as u64)
         )),

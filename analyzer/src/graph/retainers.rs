@@ -9,7 +9,7 @@ pub struct Retainers {
 
 impl Retainers {
     pub fn new(graph: &Graph) -> Self {
-        let (mut starts, mut edges) = (raw::zeroed::<u32>(graph.node_count() + 2), raw::zeroed(graph.targets.len()));
+        let (mut starts, mut edges) = (raw::zeroed::<u32>(graph.node_count() + 2), raw::zeroed(graph.edge_count()));
         (0..edges.len()).for_each(|edge| starts[graph.target(edge) as usize + 2] += 1);
         (2..starts.len()).for_each(|node| starts[node] += starts[node - 1]);
         for holding in [true, false] {
