@@ -88,7 +88,7 @@ impl Column {
     pub fn widen(&mut self, limit: usize) {
         match self {
             Self::Bytes(values) if limit > 0x100 => {
-                *self = Self::Halves(values.iter().map(|&value| value.into()).collect());
+                *self = Self::Halves(values.iter().map(|&value| u16::from(value)).collect());
                 self.widen(limit);
             }
             Self::Halves(values) if limit > 0x1_0000 => {
