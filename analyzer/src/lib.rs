@@ -17,6 +17,7 @@ mod graph;
 #[cfg(captures)]
 mod launch;
 mod load;
+mod notes;
 mod output;
 mod progress;
 mod report;

@@ -25,6 +25,7 @@
 mod catalog;
 mod chunk;
 mod error;
+pub mod facts;
 mod model;
 mod reader;
 mod section;
@@ -37,6 +38,7 @@ mod writer;
 
 pub use chunk::{Chunk, EncodedChunk};
 pub use error::Error;
+pub use facts::Facts;
 pub use model::*;
 pub use reader::Image;
 pub use writer::Writer;

@@ -1,7 +1,7 @@
 use crate::chunk::Bounds;
 use crate::section::{self, Section};
 use crate::wire::Cursor;
-use crate::{Catalog, EncodedChunk, Error, MAGIC, MAX_EDGES, MAX_OBJECTS, VERSION, catalog};
+use crate::{Catalog, EncodedChunk, Error, Facts, MAGIC, MAX_EDGES, MAX_OBJECTS, VERSION, catalog};
 use byteorder::{LE, ReadBytesExt};
 
 /// An image whose framing and catalog have been checked.
@@ -9,6 +9,8 @@ use byteorder::{LE, ReadBytesExt};
 pub struct Image<'a> {
     /// Its types, labels and roots.
     pub catalog: Catalog,
+    /// What it says about its program.
+    pub facts: Facts,
     /// Its objects, in order.
     pub chunks: Vec<EncodedChunk<'a>>,
     /// How many objects the chunks hold.
@@ -56,7 +58,8 @@ impl<'a> Image<'a> {
         for chunk in &mut chunks {
             chunk.bounds = Bounds { objects, types: types.len(), labels: labels.len() };
         }
-        Ok(Self { catalog: Catalog { info, types, labels, roots, code, threads }, chunks, objects, edges })
+        let facts = crate::facts::sections::read(&tables, objects, roots.len())?;
+        Ok(Self { catalog: Catalog { info, types, labels, roots, code, threads }, facts, chunks, objects, edges })
     }
 }
 

@@ -24,6 +24,11 @@ pub fn put_text(out: &mut Vec<u8>, text: &str) {
     out.extend_from_slice(&text.as_bytes()[..length]);
 }
 
+pub fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+    put(out, bytes.len() as u64);
+    out.extend_from_slice(bytes);
+}
+
 pub fn put_list<T>(out: &mut Vec<u8>, items: &[T], mut put_item: impl FnMut(&mut Vec<u8>, &T)) {
     put(out, items.len() as u64);
     items.iter().for_each(|item| put_item(out, item));
@@ -64,6 +69,14 @@ impl<'a> Cursor<'a> {
     /// A count of things that each take at least a byte of what is left.
     pub fn count(&mut self) -> Result<usize, Error> {
         usize::try_from(self.number()?).ok().filter(|&count| count <= self.0.len()).ok_or(SHORT)
+    }
+
+    /// A length, and then so many bytes.
+    pub fn bytes(&mut self) -> Result<&'a [u8], Error> {
+        let length = self.count()?;
+        let (bytes, rest) = self.0.split_at(length);
+        self.0 = rest;
+        Ok(bytes)
     }
 
     pub fn text(&mut self) -> Result<String, Error> {

@@ -1,6 +1,6 @@
 use crate::chunk::Encoder;
 use crate::wire::{put, put_list};
-use crate::{Catalog, Edge, Error, MAGIC, MAX_EDGES, MAX_OBJECTS, Object, VERSION, catalog, section};
+use crate::{Catalog, Edge, Error, Facts, MAGIC, MAX_EDGES, MAX_OBJECTS, Object, VERSION, catalog, section};
 use byteorder::{LE, WriteBytesExt};
 use std::io::{self, Write};
 
@@ -37,7 +37,12 @@ impl<W: Write> Writer<W> {
     }
 
     /// Ends the image, flushes it, and gives the destination back.
-    pub fn finish(mut self, catalog: &Catalog) -> io::Result<W> {
+    pub fn finish(self, catalog: &Catalog) -> io::Result<W> {
+        self.finish_with_facts(catalog, &Facts::default())
+    }
+
+    /// Like [`Self::finish`], and also writes `facts` about the program.
+    pub fn finish_with_facts(mut self, catalog: &Catalog, facts: &Facts) -> io::Result<W> {
         if !self.chunk.is_empty() {
             self.flush_chunk()?;
         }
@@ -52,6 +57,9 @@ impl<W: Write> Writer<W> {
         write(section::ROOTS, &|out| put_list(out, &catalog.roots, catalog::write_root))?;
         write(section::CODE, &|out| put_list(out, &catalog.code, catalog::write_code))?;
         write(section::THREADS, &|out| put_list(out, &catalog.threads, catalog::write_thread))?;
+        for (tag, payload) in crate::facts::sections::write(facts) {
+            write(tag, &|out| out.extend(&payload))?;
+        }
         write(section::END, &|out| [self.objects, self.edges].into_iter().for_each(|count| put(out, count)))?;
         self.out.flush()?;
         Ok(self.out)

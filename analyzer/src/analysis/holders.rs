@@ -110,10 +110,7 @@ impl Holders {
 
 fn sharers(graph: &Graph, roots: &[usize], more: bool) -> String {
     // An async runtime's workers all hold its tasks, through whichever variables they happen to have in scope.
-    let thread = |&index: &usize| {
-        let name = &graph.catalog.roots[index].name;
-        name.strip_prefix("stack of thread ").or_else(|| name.rsplit_once(" (thread ")?.1.strip_suffix(')'))
-    };
+    let thread = |&index: &usize| graph.facts.thread_of_root(index).map(|thread| thread.name.as_str());
     if let Some(threads) = roots.iter().map(thread).collect::<Option<BTreeSet<_>>>().filter(|_| roots.len() > 3) {
         return match Vec::from_iter(threads)[..] {
             [only] => format!("variables of thread {only}"),

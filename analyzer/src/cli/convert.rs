@@ -24,7 +24,7 @@ pub fn run(Arguments { dump, output: path, effort }: Arguments) -> Result<ExitCo
     progress.stage("writing");
     output::write(Some(&path), |out| Ok(export::image::write(out, &graph)?))?;
     progress.finish();
-    graph.catalog.info.notes.iter().for_each(|note| output::advise(format_args!("note: {note}")));
+    crate::notes::sentences(&graph.facts).iter().for_each(|note| output::advise(format_args!("note: {note}")));
     // A V8 snapshot has no time but its file's.
     if graph.catalog.info.time_ms == 0 && path.is_file() {
         let _ = taken.and_then(|time| std::fs::File::options().write(true).open(&path)?.set_modified(time));

@@ -53,7 +53,7 @@ pub fn render(timeline: &Timeline, answers: &Answers, mode: Mode) -> Result<Stri
         "headline": text::headline(last),
         "bytes": last.bytes,
         "suspects": last.suspects.iter().map(|suspect| json!({"sentence": shown(&suspect.sentence), "path": shown(&suspect.path)})).collect::<Value>(),
-        "notes": last.info.notes.iter().take(20).map(|note| crate::words::shorten(note, 1000, "…")).collect::<Vec<_>>(),
+        "notes": crate::notes::sentences(&last.facts).iter().take(20).map(|note| crate::words::shorten(note, 1000, "…").into_owned()).collect::<Vec<_>>(),
         "picture": picture(&last.outline),
         "roots": within(table_bytes, roots(last)),
         "types": within(table_bytes, types(last, answers)),

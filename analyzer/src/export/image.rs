@@ -21,5 +21,5 @@ pub fn write(out: &mut dyn Write, graph: &Graph) -> io::Result<()> {
     }
     let mut catalog = graph.catalog.clone();
     catalog.roots.iter_mut().zip(graph.roots()).for_each(|(root, node)| root.edges = edges(node).collect());
-    writer.finish(&catalog).map(drop)
+    writer.finish_with_facts(&catalog, &graph.facts).map(drop)
 }

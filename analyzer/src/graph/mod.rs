@@ -17,7 +17,7 @@ pub use ids::Ids;
 pub use retainers::Retainers;
 pub use sizes::{LargeSizes, Sizes};
 
-use heapstats_format::{Catalog, Fill, Label, Root};
+use heapstats_format::{Catalog, Facts, Fill, Label, Root};
 use std::ops::Range;
 
 /// An object, or after the last object a root.
@@ -56,6 +56,7 @@ impl CompactFill {
 pub struct Graph {
     /// The roots' edges are with all the others, not in here.
     pub catalog: Catalog,
+    pub facts: Facts,
     pub objects: Objects,
     offsets: Vec<u32>,
     pub targets: Vec<u32>,
@@ -67,7 +68,7 @@ impl Graph {
     /// The edges of the catalog's roots are moved behind them.
     pub fn new(mut catalog: Catalog, objects: Objects, offsets: Vec<u32>, targets: Vec<u32>, labels: Column) -> Self {
         let roots = std::mem::take(&mut catalog.roots);
-        let mut graph = Self { catalog, objects, offsets, targets, labels };
+        let mut graph = Self { catalog, facts: Facts::default(), objects, offsets, targets, labels };
         graph.add_roots(roots);
         graph
     }

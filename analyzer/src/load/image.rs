@@ -51,7 +51,9 @@ pub fn load(input: &Input) -> Result<Graph> {
         objects.sizes.large.extend(part.sizes.large);
         objects.fills.extend(part.fills);
     }
-    Ok(Graph::new(image.catalog, objects, offsets, targets, labels))
+    let mut graph = Graph::new(image.catalog, objects, offsets, targets, labels);
+    graph.facts = image.facts;
+    Ok(graph)
 }
 
 impl Task<'_> {

@@ -3,6 +3,7 @@
 mod hprof;
 mod image;
 mod input;
+mod legacy;
 pub mod symbols;
 mod v8;
 
@@ -80,5 +81,8 @@ pub fn load(path: &Path, _module: Option<&Path>) -> Result<Graph> {
             Kind::Other(advice) => bail!("{advice}"),
         }
     };
-    load().with_context(|| path.display().to_string())
+    let mut graph = load().with_context(|| path.display().to_string())?;
+    let objects = graph.object_count();
+    legacy::migrate(&mut graph.catalog, objects, &mut graph.facts);
+    Ok(graph)
 }

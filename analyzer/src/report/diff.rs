@@ -53,10 +53,10 @@ pub fn write(out: &mut dyn Write, diff: &Diff, filter: &Filter) -> io::Result<()
         let objects = if noun == "root" { "" } else { "objects" };
         table::write(out, ["change", "old", "new", objects, noun], grown.chain(freed).map(cells).collect())?;
     }
-    let mut notes: Vec<_> = diff.old.info.notes.iter().chain(&diff.new.info.notes).collect();
+    let mut notes: Vec<_> = [&diff.old.facts, &diff.new.facts].map(crate::notes::sentences).concat();
     notes.sort();
     notes.dedup();
-    notes.into_iter().try_for_each(|note| writeln!(out, "\nnote: {}", words::printable(note)))
+    notes.into_iter().try_for_each(|note| writeln!(out, "\nnote: {}", words::printable(&note)))
 }
 
 pub fn json(diff: &Diff, filter: &Filter) -> Value {

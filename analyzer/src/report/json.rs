@@ -72,10 +72,10 @@ fn one_dump(summary: &Summary, filter: &Filter) -> Value {
         "program": info.program,
         "pid": info.pid,
         "time_ms": info.time_ms,
-        "notes": info.notes,
-        "figures": info.figures.iter().map(|(name, value)| (name.clone(), Value::from(*value))).collect::<Map<_, _>>(),
+        "notes": crate::notes::sentences(&summary.facts),
+        "figures": figures(summary),
         "resident": resident,
-        "arenas": arenas(info).iter().map(|(name, used, free)| json!({"name": name, "used": used, "free": free})).collect::<Value>(),
+        "arenas": arenas(&summary.facts).iter().map(|(name, used, free)| json!({"name": name, "used": used, "free": free})).collect::<Value>(),
         "allocated_bytes": summary.allocated(),
         "threads": summary.threads.iter().map(thread).collect::<Value>(),
         "suspects": suspects.collect::<Value>(),
@@ -85,6 +85,17 @@ fn one_dump(summary: &Summary, filter: &Filter) -> Value {
         "biggest": biggest.collect::<Value>(),
         "spare": spare.map(|row| json!({"path": row.path, "bytes": row.bytes})).collect::<Value>(),
     })
+}
+
+/// The image's figures, and two for each arena.
+fn figures(summary: &Summary) -> Map<String, Value> {
+    let mut figures: Map<_, _> =
+        summary.info.figures.iter().map(|(name, value)| (name.clone(), json!(value))).collect();
+    for arena in &summary.facts.arenas {
+        figures.insert(format!("{}{}", figure::ARENA_USED, arena.number), arena.used.into());
+        figures.insert(format!("{}{}", figure::ARENA_FREE, arena.number), arena.free.into());
+    }
+    figures
 }
 
 pub fn write(out: &mut dyn Write, value: &Value) -> Result<()> {

@@ -5,7 +5,7 @@ use crate::compare::timeline::{Timeline, Trend};
 use crate::summary::filter::Filter;
 use crate::summary::{Holder, Role, Summary};
 use crate::words::{self, bytes, count, shorten};
-use heapstats_format::{Info, figure};
+use heapstats_format::{Facts, Info, figure};
 use std::io::{self, Write};
 
 const ROWS: usize = 10;
@@ -16,8 +16,9 @@ pub fn write(out: &mut dyn Write, timeline: &Timeline, filter: &Filter) -> io::R
     let summary = timeline.last();
     writeln!(out, "{}\n", headline(summary))?;
     let (warnings, notes): (Vec<_>, Vec<_>) =
-        summary.info.notes.iter().partition(|note| note.starts_with(Info::OUTSIDE));
-    warnings.into_iter().try_for_each(|note| writeln!(out, "warning: {}\n", words::printable(note)))?;
+        summary.facts.notes.iter().partition(|note| crate::notes::is_warning(note));
+    let worded = |note| crate::notes::sentence(note, &summary.facts);
+    warnings.into_iter().try_for_each(|note| writeln!(out, "warning: {}\n", words::printable(&worded(note))))?;
     for suspect in summary.suspects.iter().filter(|suspect| filter.matches(&suspect.sentence)) {
         write_sentence(out, &suspect.sentence)?;
     }
@@ -28,7 +29,7 @@ pub fn write(out: &mut dyn Write, timeline: &Timeline, filter: &Filter) -> io::R
         writeln!(out)?;
         trend_sentences(timeline, filter).iter().try_for_each(|sentence| write_sentence(out, sentence))?;
     }
-    notes.into_iter().try_for_each(|note| writeln!(out, "\nnote: {}", words::printable(note)))?;
+    notes.into_iter().try_for_each(|note| writeln!(out, "\nnote: {}", words::printable(&worded(note))))?;
     write_tables(out, summary, filter)
 }
 
@@ -91,13 +92,9 @@ pub fn resident_parts(summary: &Summary, resident: u64) -> Vec<(&'static str, u6
 }
 
 /// Each of glibc's arenas, with its resident bytes in blocks and those that are free. The most free first.
-pub fn arenas(info: &Info) -> Vec<(String, u64, u64)> {
-    let arena = |(name, free): &(String, u64)| {
-        let number = name.strip_prefix(figure::ARENA_FREE)?;
-        let used = info.figure(&format!("{}{number}", figure::ARENA_USED))?;
-        Some((if number == "0" { "main arena".into() } else { format!("arena {number}") }, used, *free))
-    };
-    let mut arenas: Vec<_> = info.figures.iter().take(10_000).filter_map(arena).collect();
+pub fn arenas(facts: &Facts) -> Vec<(String, u64, u64)> {
+    let name = |number| if number == 0 { "main arena".into() } else { format!("arena {number}") };
+    let mut arenas: Vec<_> = facts.arenas.iter().map(|arena| (name(arena.number), arena.used, arena.free)).collect();
     arenas.sort_by_key(|&(_, _, free)| std::cmp::Reverse(free));
     arenas
 }
@@ -122,7 +119,7 @@ fn write_tables(out: &mut dyn Write, summary: &Summary, filter: &Filter) -> io::
     let spare = spare.map(|row| [bytes(row.bytes), bytes(row.capacity_bytes), name(&row.path)]);
     table::write(out, ["spare", "of", "unused capacity"], spare.collect())?;
 
-    let arenas = arenas(&summary.info).into_iter().filter(|&(_, _, free)| free >= (summary.bytes / 50).max(1 << 20));
+    let arenas = arenas(&summary.facts).into_iter().filter(|&(_, _, free)| free >= (summary.bytes / 50).max(1 << 20));
     let arenas = arenas.take(filter.top.unwrap_or(FEW_ROWS)).map(|(name, used, free)| [bytes(free), bytes(used), name]);
     table::write(out, ["free", "in blocks", "kept by malloc"], arenas.collect())?;
 

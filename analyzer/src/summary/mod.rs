@@ -8,7 +8,7 @@ mod sentences;
 use crate::analysis::holders::Kind;
 use crate::analysis::{Analysis, suspects};
 use filter::Filter;
-use heapstats_format::{Info, ThreadCounters};
+use heapstats_format::{Facts, Info, ThreadCounters};
 use origin::Origin;
 use outline::Outline;
 pub use sentences::{Suspect, path_text};
@@ -19,6 +19,7 @@ const BIGGEST: usize = 20;
 
 pub struct Summary {
     pub info: Info,
+    pub facts: Facts,
     pub origin: Origin,
     pub objects: u64,
     pub edges: u64,
@@ -76,6 +77,7 @@ impl Summary {
         let types = analysis.types.largest_first().into_iter();
         Self {
             info: graph.catalog.info.clone(),
+            facts: graph.facts.clone(),
             origin: Origin::new(path, &graph.catalog.info),
             objects: graph.object_count() as u64,
             edges: graph.edge_count() as u64,

@@ -1,0 +1,223 @@
+//! The words for an image's notes, with advice that fits the program.
+
+use crate::words::{bytes, plural};
+use heapstats_format::Info;
+use heapstats_format::facts::{Facts, ForeignHeap, Language, Note, Record, Value};
+
+/// The sentence of each of an image's notes, in order.
+pub fn sentences(facts: &Facts) -> Vec<String> {
+    facts.notes.iter().map(|note| sentence(note, facts)).collect()
+}
+
+/// Whether `note` says that the heap is the smaller part of the memory, which a report says before its findings.
+pub fn is_warning(note: &Note) -> bool {
+    matches!(note, Note::MemoryOutsideHeap { .. } | Note::UntrackedMalloc { .. } | Note::Text { is_warning: true, .. })
+}
+
+/// What `note` says, and what to do about it. The rest of the image's `facts` choose the advice.
+pub fn sentence(note: &Note, facts: &Facts) -> String {
+    match note {
+        Note::UnreadableMemory { bytes: count } => format!(
+            "{} of the program's memory could not be read. Blocks in it are missing, and what they hold may look \
+             unreachable.",
+            bytes(*count)
+        ),
+        Note::TrackerOutOfMemory => {
+            "Some blocks are missing: the tracker could not map its table. Raise `ulimit -v`.".into()
+        }
+        Note::BrokenChunk { allocator, address, end } => {
+            let allocator = if allocator == "glibc" { "malloc" } else { allocator };
+            corrupt_heap(&format!(
+                "the header of {allocator}'s chunk at {address:#x} is broken, so the blocks from there to {end:#x} are \
+                 missing"
+            ))
+        }
+        Note::InconsistentFreeLists { address } => {
+            corrupt_heap(&format!("malloc's lists of free chunks disagree with the header at {address:#x}"))
+        }
+        Note::InconsistentSlabs { slabs, address } => corrupt_heap(&format!(
+            "jemalloc's bitmaps of {slabs} slabs, the first at {address:#x}, disagree with their counts"
+        )),
+        Note::RegistersMissing { threads } => format!(
+            "The registers of thread {} are missing: it did not stop in time. Its stack was scanned as a plain mapping.",
+            threads.join(", thread ")
+        ),
+        Note::NoDebugInfo { module, has_line_tables, is_wasm } => {
+            let has = if *has_line_tables { "only line tables" } else { "no debug info of its own" };
+            let advice = debug_info_advice(facts, *is_wasm);
+            format!("{module} has {has}, so its objects have no types or field names. {advice}")
+        }
+        Note::DamagedDebugInfo { module, units } => {
+            format!("{units} units of the debug info of {module} are damaged, so some types are missing.")
+        }
+        Note::SplitDebugInfoMissing { module, first, files } => format!(
+            "The split debug info of {module} is missing ({first} and {} more). Put the .dwo files or {module}.dwp \
+             beside it, or name their folder with --debug-dir.",
+            files.saturating_sub(1)
+        ),
+        Note::TypingFailed => {
+            "Reading the debug info failed, so objects have no types. Please report this to heapstats.".into()
+        }
+        Note::FilesMissing { files } => format!(
+            "These files are missing, or are of another build, so names and types are too: {}; pass a copy of that \
+             machine's files with --sysroot.",
+            files.join(", ")
+        ),
+        Note::MemoryOutsideHeap { bytes } => format!(
+            "{}: {} MiB is in mappings that no known allocator made. {}",
+            Info::OUTSIDE,
+            bytes >> 20,
+            foreign_heap_advice(facts)
+        ),
+        Note::UntrackedMalloc { bytes } => format!(
+            "{}: {} MiB is free, or belongs to C libraries, which `Tracked` does not see. `heapstats run` sees both.",
+            Info::OUTSIDE,
+            bytes >> 20
+        ),
+        Note::FreeMemoryKept { bytes } => {
+            format!("The allocator keeps {} MiB that is free. {}", bytes >> 20, free_memory_advice(facts, *bytes))
+        }
+        Note::WasmHiddenRoots => "WebAssembly keeps most local variables outside its memory, where no dump can see \
+             them; nor can it see the addresses that JavaScript holds. A block that only they refer to shows as \
+             unreachable, and need not be leaked."
+            .into(),
+        Note::AllocationFailed { bytes: wanted, memory } => {
+            format!("An allocation of {} failed, in a memory of {}.", bytes(*wanted), bytes(*memory))
+        }
+        Note::WasmMemoryCut { bytes: lost } => format!(
+            "JavaScript had no room for the last {} of the dump, so what that holds looks unreachable. Dump earlier.",
+            bytes(*lost)
+        ),
+        Note::DamagedFile { is_truncated, offset, roots_lost } => {
+            let roots = if *roots_lost { " Its roots were lost too, so only static fields hold anything." } else { "" };
+            let damage = file_damage(*is_truncated, *offset);
+            format!("The dump is incomplete: {damage}. This is a report of what is there.{roots}")
+        }
+        Note::DanglingReferences { references } => {
+            format!("{} to objects that are not in the dump were left out.", plural(*references, "dangling reference"))
+        }
+        Note::OcamlInterfacesMissing { modules } => format!(
+            "Some globals of {} have no name or type, because their .cmi or .cmt files are missing or of another \
+             build. Name the folder that has them (dune's _build/default) in HEAPSTATS_DEBUG_DIR.",
+            first_few(modules)
+        ),
+        Note::Text { text, .. } => text.clone(),
+        unknown => unknown_note(&unknown.to_record()),
+    }
+}
+
+/// `the file is truncated at byte 4096`. An `offset` of 0 is left out.
+pub fn file_damage(is_truncated: bool, offset: u64) -> String {
+    let damage = if is_truncated { "truncated" } else { "corrupt" };
+    match offset {
+        0 => format!("the file is {damage}"),
+        _ => format!("the file is {damage} at byte {offset}"),
+    }
+}
+
+/// What will work for memory that no known allocator made.
+pub fn foreign_heap_advice(facts: &Facts) -> &'static str {
+    match facts.foreign_heaps.first() {
+        Some(ForeignHeap::Go) => "Go has a heap of its own: use its runtime/pprof package, or goref.",
+        Some(ForeignHeap::Jvm) => {
+            "The JVM has a heap of its own: take a dump with `jcmd PID GC.heap_dump FILE`, which heapstats reads."
+        }
+        Some(ForeignHeap::V8) => {
+            "V8 has a heap of its own: take a snapshot with v8.writeHeapSnapshot(), which heapstats reads."
+        }
+        Some(ForeignHeap::Python) => "Python keeps its small objects in arenas: run it with PYTHONMALLOC=malloc.",
+        Some(ForeignHeap::DotNet) => ".NET has a heap of its own: use dotnet-gcdump.",
+        Some(ForeignHeap::Ruby) => "Ruby has a heap of its own: use ObjectSpace.dump_all.",
+        Some(ForeignHeap::OCaml) => {
+            "OCaml has a heap of its own: link the dune library heapstats, and call Heapstats.install ()."
+        }
+        Some(ForeignHeap::SharedTcmalloc) => {
+            "tcmalloc cannot be walked: start the program with `heapstats run`, without --passive."
+        }
+        Some(ForeignHeap::StaticTcmalloc) => {
+            "tcmalloc cannot be walked: link it as a shared library, and start the program with `heapstats run`."
+        }
+        Some(ForeignHeap::Mimalloc) => {
+            "This build of mimalloc cannot be walked: start the program with `heapstats run`, without --passive."
+        }
+        Some(ForeignHeap::Jemalloc) => {
+            "Only jemalloc 5 with 4 KiB pages can be walked: start the program with `heapstats run`, without --passive."
+        }
+        Some(ForeignHeap::Musl) => "musl's malloc cannot be walked: build the program against glibc.",
+        _ if facts.languages.contains(&Language::Rust) => {
+            "That is an arena, a runtime's own heap, or an allocator that cannot be walked. `heapstats run` sees any \
+             shared malloc, and heapstats_dumper::Tracked any allocator of a Rust program."
+        }
+        _ => {
+            "That is an arena, a runtime's own heap, or an allocator that cannot be walked. `heapstats run` sees any \
+             shared malloc."
+        }
+    }
+}
+
+fn corrupt_heap(fault: &str) -> String {
+    format!("The heap is corrupt, or was caught in a change: {fault}. What such blocks hold may look unreachable.")
+}
+
+/// How to get types for a program that has no debug info.
+fn debug_info_advice(facts: &Facts, is_wasm: bool) -> &'static str {
+    // An interpreter's own debug info would not describe the objects of the program that it runs.
+    let has_runtime = matches!(
+        facts.foreign_heaps.first(),
+        Some(
+            ForeignHeap::Go
+                | ForeignHeap::Jvm
+                | ForeignHeap::V8
+                | ForeignHeap::DotNet
+                | ForeignHeap::Ruby
+                | ForeignHeap::OCaml
+        )
+    );
+    if is_wasm {
+        "Compile and link it with -g, or with -gseparate-dwarf; and name its .wasm file with --exe."
+    } else if has_runtime {
+        foreign_heap_advice(facts)
+    } else if facts.languages.first() == Some(&Language::Rust) {
+        "Build it with `debug = true` and no `strip` in Cargo.toml's [profile.release], or name the folder of its \
+         debug file with --debug-dir."
+    } else {
+        "Build it with -g and do not strip it, install its package of debug symbols, or name the folder of its debug \
+         file with --debug-dir."
+    }
+}
+
+/// How to make the allocator give back the `free` bytes that it keeps.
+fn free_memory_advice(facts: &Facts, free: u64) -> &'static str {
+    let free_in_glibc = facts.arenas.iter().map(|arena| arena.free).fold(0, u64::saturating_add);
+    if free_in_glibc <= free / 2 {
+        "Make it give back sooner: MALLOC_CONF=background_thread:true,dirty_decay_ms:1000, or MIMALLOC_PURGE_DELAY=0."
+    } else if facts.arenas.len() <= 2 {
+        "Live blocks among the free ones pin it: call malloc_trim(0) after a peak."
+    } else {
+        "Call malloc_trim(0) after a peak, or share fewer arenas: MALLOC_ARENA_MAX=2."
+    }
+}
+
+/// `A, B, C, D and 3 more`.
+fn first_few(names: &[String]) -> String {
+    const SHOWN: usize = 4;
+    match names.split_at_checked(SHOWN) {
+        Some((first, rest)) if !rest.is_empty() => format!("{} and {} more", first.join(", "), rest.len()),
+        _ => names.join(", "),
+    }
+}
+
+/// A note from a later release, as its kind and fields.
+fn unknown_note(record: &Record) -> String {
+    let mut text = record.kind.clone();
+    for (name, value) in &record.fields {
+        let value = match value {
+            Value::Number(number) => number.to_string(),
+            Value::Text(text) => text.clone(),
+            Value::Texts(texts) => texts.join(", "),
+        };
+        text += &format!("; {name}: {value}");
+    }
+    let meaning = if record.incomplete { "The dump is incomplete" } else { "The dump has a note" };
+    format!("{meaning} ({text}). Upgrade heapstats to have that explained.")
+}

@@ -1,0 +1,186 @@
+//! The kinds of note. A new kind is one entry here, one sentence in the analyzer's `notes.rs`, and one row in
+//! `docs/format.md`. A released kind keeps its fields: more figures need a new kind.
+
+use super::record::{Field, Record};
+
+/// Declares [`Note`], and its conversions to and from [`Record`].
+macro_rules! notes {
+    ($(
+        $(#[$doc:meta])*
+        $case:ident = $keyword:literal, incomplete: $incomplete:expr
+        $(, { $($(#[$field_doc:meta])* $field:ident: $type:ty,)* })?;
+    )*) => {
+        /// Something that the reader of a report must know: what a dump missed, or what it may get wrong.
+        #[derive(Clone, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub enum Note {
+            $($(#[$doc])* $case $({ $($(#[$field_doc])* $field: $type,)* })?,)*
+            /// A note from a later writer. It is kept whole, so that it can be shown and written again.
+            Unknown(Record),
+        }
+
+        impl Note {
+            /// The keywords of all the kinds that this release knows.
+            pub const KINDS: &[&str] = &[$($keyword),*];
+
+            /// Whether the note says that a part of the heap is missing, so that the image's sizes are lower bounds.
+            pub fn is_incomplete(&self) -> bool {
+                self.to_record().incomplete
+            }
+
+            /// The note as an image stores it.
+            pub fn to_record(&self) -> Record {
+                match self {
+                    $(Self::$case $({ $($field),* })? => Record {
+                        kind: $keyword.into(),
+                        incomplete: $incomplete,
+                        fields: vec![$($((stringify!($field).into(), $field.to_value())),*)?],
+                    },)*
+                    Self::Unknown(record) => record.clone(),
+                }
+            }
+
+            /// The note that `record` stands for, if its kind is known and it has that kind's fields.
+            fn from_known_record(record: &Record) -> Option<Self> {
+                match record.kind.as_str() {
+                    $($keyword => Some(Self::$case $({ $($field: record.field(stringify!($field))?),* })?),)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+impl From<Record> for Note {
+    fn from(record: Record) -> Self {
+        // A later writer may have learnt that a known kind means a gap. Its word stands.
+        let known = Self::from_known_record(&record).filter(|note| note.is_incomplete() || !record.incomplete);
+        known.unwrap_or(Self::Unknown(record))
+    }
+}
+
+notes! {
+    /// Some of the program's memory could not be read, so the blocks and pointers in it are missing.
+    UnreadableMemory = "unreadable-memory", incomplete: true, {
+        /// How many bytes could not be read.
+        bytes: u64,
+    };
+    /// The tracker could not map its table, so it missed some blocks.
+    TrackerOutOfMemory = "tracker-out-of-memory", incomplete: true;
+    /// The header of one of an allocator's chunks is broken, so the blocks after it are missing.
+    BrokenChunk = "broken-chunk", incomplete: true, {
+        /// The allocator's name: `glibc`, `dlmalloc`.
+        allocator: String,
+        /// The address of the broken chunk.
+        address: u64,
+        /// The address at which the missing blocks end.
+        end: u64,
+    };
+    /// glibc's lists of free chunks disagree with a chunk's header, so live blocks may have been taken for free.
+    InconsistentFreeLists = "inconsistent-free-lists", incomplete: true, {
+        /// The address of one such chunk.
+        address: u64,
+    };
+    /// The bitmaps of some of jemalloc's slabs disagree with their counts, so live blocks may have been taken for free.
+    InconsistentSlabs = "inconsistent-slabs", incomplete: true, {
+        /// How many slabs disagree.
+        slabs: u64,
+        /// The address of the first of them.
+        address: u64,
+    };
+    /// Some threads did not stop in time, so their registers are missing.
+    RegistersMissing = "registers-missing", incomplete: false, {
+        /// The names of the threads, as in [`Thread::name`](super::Thread::name).
+        threads: Vec<String>,
+    };
+    /// The executable has no debug info that describes types.
+    NoDebugInfo = "no-debug-info", incomplete: false, {
+        /// The executable's name.
+        module: String,
+        /// Whether it has line tables.
+        has_line_tables: bool,
+        /// Whether it is a WebAssembly module.
+        is_wasm: bool,
+    };
+    /// Some units of a module's debug info could not be read.
+    DamagedDebugInfo = "damaged-debug-info", incomplete: false, {
+        /// The module's name.
+        module: String,
+        /// How many units are damaged.
+        units: u64,
+    };
+    /// Some `.dwo` files of a module were not found.
+    SplitDebugInfoMissing = "split-debug-info-missing", incomplete: false, {
+        /// The module's name.
+        module: String,
+        /// The path of the first missing file.
+        first: String,
+        /// How many files are missing, the first included.
+        files: u64,
+    };
+    /// Reading the debug info failed, and the dump was taken again without it.
+    TypingFailed = "typing-failed", incomplete: false;
+    /// Some files that a core's process had mapped are missing, or are of another build.
+    FilesMissing = "files-missing", incomplete: false, {
+        /// The names of the files.
+        files: Vec<String>,
+    };
+    /// Most memory is in mappings that no known allocator made.
+    /// [`Facts::foreign_heaps`](super::Facts::foreign_heaps) may say whose they are.
+    MemoryOutsideHeap = "memory-outside-heap", incomplete: false, {
+        /// The resident bytes of those mappings.
+        bytes: u64,
+    };
+    /// Only Rust's allocations were tracked, and most of malloc's memory is not among them.
+    UntrackedMalloc = "untracked-malloc", incomplete: false, {
+        /// malloc's resident bytes that are in no tracked block.
+        bytes: u64,
+    };
+    /// The allocator keeps much free memory resident. [`Facts::arenas`](super::Facts::arenas) has glibc's part of it.
+    FreeMemoryKept = "free-memory-kept", incomplete: false, {
+        /// The free resident bytes.
+        bytes: u64,
+    };
+    /// A WebAssembly program has roots that no dump can see: its locals, and JavaScript.
+    WasmHiddenRoots = "wasm-hidden-roots", incomplete: false;
+    /// A WebAssembly program was dumped because an allocation failed.
+    AllocationFailed = "allocation-failed", incomplete: false, {
+        /// The bytes that were asked for.
+        bytes: u64,
+        /// The size of the module's memory.
+        memory: u64,
+    };
+    /// JavaScript had no room for the end of a WebAssembly module's memory.
+    WasmMemoryCut = "wasm-memory-cut", incomplete: true, {
+        /// How many bytes are missing.
+        bytes: u64,
+    };
+    /// A Java dump is truncated or corrupt, and was read as far as it goes.
+    DamagedFile = "damaged-file", incomplete: true, {
+        /// Whether the file ends early. If not, it is corrupt.
+        is_truncated: bool,
+        /// The offset of the first record that could not be read, or 0 if the file ends between two records.
+        offset: u64,
+        /// Whether the list of roots was lost too.
+        roots_lost: bool,
+    };
+    /// A Java dump refers to objects that it does not contain.
+    DanglingReferences = "dangling-references", incomplete: false, {
+        /// How many references were left out.
+        references: u64,
+    };
+    /// The `.cmi` or `.cmt` files of some of an OCaml program's modules are missing, or are of another build.
+    OcamlInterfacesMissing = "ocaml-interfaces-missing", incomplete: false, {
+        /// The names of the modules.
+        modules: Vec<String>,
+    };
+    /// A sentence from a writer that knows no typed notes. It is shown as it is.
+    Text = "text", incomplete: *is_incomplete, {
+        /// The sentence.
+        text: String,
+        /// Whether it says that a part of the heap is missing.
+        is_incomplete: bool,
+        /// Whether it says that most memory is outside the heap, which reports say first.
+        is_warning: bool,
+    };
+}

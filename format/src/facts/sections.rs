@@ -1,0 +1,202 @@
+//! The sections that hold [`Facts`]: each writer stands beside its reader.
+//!
+//! Every section is a list of entries, and every entry starts with its length. So a later writer can add to the end of
+//! an entry.
+
+use super::{Arena, Facts, ForeignHeap, Language, Mapping, MappingUse, Module, Note, Record, Thread, ThreadId, Value};
+use crate::section::Tag;
+use crate::wire::{Cursor, put, put_bytes, put_list, put_text};
+use crate::{Error, ObjectId};
+use std::ops::Range;
+
+const NOTES: Tag = *b"NOTE";
+const MAPPINGS: Tag = *b"MAPS";
+const ARENAS: Tag = *b"ARNA";
+const MODULES: Tag = *b"MODS";
+const THREADS: Tag = *b"TIDS";
+const FOREIGN_HEAPS: Tag = *b"FRGN";
+const LANGUAGES: Tag = *b"LANG";
+const COLLECTED: Tag = *b"COLL";
+
+/// The tag and payload of each section that has any entry.
+pub fn write(facts: &Facts) -> Vec<(Tag, Vec<u8>)> {
+    let sections = [
+        section(NOTES, &facts.notes, write_note),
+        section(MAPPINGS, &facts.mappings, write_mapping),
+        section(ARENAS, &facts.arenas, write_arena),
+        section(MODULES, &facts.modules, write_module),
+        section(THREADS, &threads_with_roots(facts), write_thread),
+        section(FOREIGN_HEAPS, &facts.foreign_heaps, |out, heap| put_text(out, heap.keyword())),
+        section(LANGUAGES, &facts.languages, |out, language| put_text(out, language.keyword())),
+        section(COLLECTED, &facts.collected, |out, range| write_range(out, range.start.0.into()..range.end.0.into())),
+    ];
+    sections.into_iter().flatten().collect()
+}
+
+/// Reads the facts among `sections`, which belong to an image with so many objects and roots.
+pub fn read(sections: &[(Tag, &[u8])], objects: usize, roots: usize) -> Result<Facts, Error> {
+    let mut facts = Facts {
+        notes: entries(sections, NOTES, read_note)?,
+        mappings: entries(sections, MAPPINGS, read_mapping)?,
+        arenas: entries(sections, ARENAS, read_arena)?,
+        modules: entries(sections, MODULES, read_module)?,
+        foreign_heaps: entries(sections, FOREIGN_HEAPS, |from| Ok(ForeignHeap::from_keyword(&from.text()?)))?,
+        languages: entries(sections, LANGUAGES, |from| Ok(Language::from_keyword(&from.text()?)))?,
+        collected: entries(sections, COLLECTED, |from| read_objects(from, objects))?,
+        ..Facts::default()
+    };
+    if facts.collected.windows(2).any(|pair| pair[0].end > pair[1].start) {
+        return Err(Error::Corrupt("its ranges of collected objects are out of order"));
+    }
+    for (thread, its_roots) in entries(sections, THREADS, |from| read_thread(from, roots))? {
+        facts.root_threads.resize(roots, None);
+        for root in its_roots {
+            facts.root_threads[root as usize] = Some(ThreadId(facts.threads.len() as u32));
+        }
+        facts.threads.push(thread);
+    }
+    Ok(facts)
+}
+
+fn section<T>(tag: Tag, entries: &[T], write_entry: impl Fn(&mut Vec<u8>, &T)) -> Option<(Tag, Vec<u8>)> {
+    let mut payload = Vec::new();
+    put_list(&mut payload, entries, |out, entry| {
+        let mut bytes = Vec::new();
+        write_entry(&mut bytes, entry);
+        put_bytes(out, &bytes);
+    });
+    (!entries.is_empty()).then_some((tag, payload))
+}
+
+fn entries<T>(
+    sections: &[(Tag, &[u8])],
+    wanted: Tag,
+    read_entry: impl Fn(&mut Cursor) -> Result<T, Error>,
+) -> Result<Vec<T>, Error> {
+    match sections.iter().find(|(tag, _)| *tag == wanted) {
+        Some((_, payload)) => Cursor(payload).list(|from| read_entry(&mut Cursor(from.bytes()?))),
+        None => Ok(Vec::new()),
+    }
+}
+
+fn write_note(out: &mut Vec<u8>, note: &Note) {
+    let record = note.to_record();
+    put_text(out, &record.kind);
+    put(out, record.incomplete.into());
+    put_list(out, &record.fields, |out, (name, value)| {
+        put_text(out, name);
+        write_value(out, value);
+    });
+}
+
+fn read_note(from: &mut Cursor) -> Result<Note, Error> {
+    let record = Record {
+        kind: from.text()?,
+        incomplete: from.number()? & 1 != 0,
+        fields: from.list(|from| Ok((from.text()?, read_value(from)?)))?,
+    };
+    Ok(record.into())
+}
+
+fn write_value(out: &mut Vec<u8>, value: &Value) {
+    match value {
+        Value::Number(number) => {
+            put(out, 0);
+            put(out, *number);
+        }
+        Value::Text(text) => {
+            put(out, 1);
+            put_text(out, text);
+        }
+        Value::Texts(texts) => {
+            put(out, 2);
+            put_list(out, texts, |out, text| put_text(out, text));
+        }
+    }
+}
+
+fn read_value(from: &mut Cursor) -> Result<Value, Error> {
+    match from.number()? {
+        0 => from.number().map(Value::Number),
+        1 => from.text().map(Value::Text),
+        2 => from.list(Cursor::text).map(Value::Texts),
+        _ => Err(Error::Corrupt("a field of a note has no known type")),
+    }
+}
+
+fn write_range(out: &mut Vec<u8>, range: Range<u64>) {
+    put(out, range.start);
+    put(out, range.end.saturating_sub(range.start));
+}
+
+fn read_range(from: &mut Cursor) -> Result<Range<u64>, Error> {
+    let start = from.number()?;
+    let end = start.checked_add(from.number()?).ok_or(Error::Corrupt("a range is impossible"))?;
+    Ok(start..end)
+}
+
+fn read_objects(from: &mut Cursor, objects: usize) -> Result<Range<ObjectId>, Error> {
+    let range = read_range(from)?;
+    if range.end > objects as u64 {
+        return Err(Error::Corrupt("a reference leads outside its table"));
+    }
+    Ok(ObjectId(range.start as u32)..ObjectId(range.end as u32))
+}
+
+fn write_mapping(out: &mut Vec<u8>, mapping: &Mapping) {
+    write_range(out, mapping.addresses.clone());
+    put_text(out, mapping.usage.keyword());
+    put(out, mapping.resident);
+    put_text(out, &mapping.name);
+}
+
+fn read_mapping(from: &mut Cursor) -> Result<Mapping, Error> {
+    Ok(Mapping {
+        addresses: read_range(from)?,
+        usage: MappingUse::from_keyword(&from.text()?),
+        resident: from.number()?,
+        name: from.text()?,
+    })
+}
+
+fn write_arena(out: &mut Vec<u8>, arena: &Arena) {
+    put(out, arena.number);
+    put(out, arena.used);
+    put(out, arena.free);
+}
+
+fn read_arena(from: &mut Cursor) -> Result<Arena, Error> {
+    Ok(Arena { number: from.number()?, used: from.number()?, free: from.number()? })
+}
+
+fn write_module(out: &mut Vec<u8>, module: &Module) {
+    put_text(out, &module.name);
+    write_range(out, module.addresses.clone());
+    put_bytes(out, &module.build_id);
+}
+
+fn read_module(from: &mut Cursor) -> Result<Module, Error> {
+    Ok(Module { name: from.text()?, addresses: read_range(from)?, build_id: from.bytes()?.to_vec() })
+}
+
+/// Each thread with the positions of its roots.
+fn threads_with_roots(facts: &Facts) -> Vec<(&Thread, Vec<u64>)> {
+    let mut threads: Vec<_> = facts.threads.iter().map(|thread| (thread, Vec::new())).collect();
+    for (root, thread) in (0..).zip(&facts.root_threads) {
+        if let Some((_, roots)) = thread.and_then(|thread| threads.get_mut(thread.0 as usize)) {
+            roots.push(root);
+        }
+    }
+    threads
+}
+
+fn write_thread(out: &mut Vec<u8>, (thread, roots): &(&Thread, Vec<u64>)) {
+    put(out, thread.id);
+    put_text(out, &thread.name);
+    put_list(out, roots, |out, &root| put(out, root));
+}
+
+fn read_thread(from: &mut Cursor, roots: usize) -> Result<(Thread, Vec<u32>), Error> {
+    let thread = Thread { id: from.number()?, name: from.text()? };
+    Ok((thread, from.list(|from| from.index(roots))?))
+}
