@@ -1,23 +1,28 @@
-//! `heapstats dump`, and the dumps from Emscripten that every command takes: what the dumper's engine turns into images.
+//! `heapstats dump`: from a process, a core or a WebAssembly memory to an image.
 
 use crate::cli::dump::Arguments;
-use crate::load::{self, Input};
-use crate::output;
+use crate::input::{self, FileKind, Input};
+use crate::load;
+use crate::output::{self, Outputs};
 use anyhow::{Context, Result, ensure};
-use heapstats_dumper::internal::{Captured, Files, attach, core_file, publish, wasm, wasm_dump};
+use heapstats_dumper::internal::{Captured, Files, attach, core_file, publish, wasm_dump};
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 pub fn dump(arguments: Arguments) -> Result<()> {
     let Arguments { pid, core, wasm_memory, exe, sysroot, debug_dir, symbols, output: path } = arguments;
     for given in exe.iter().chain(&sysroot) {
         ensure!(given.exists(), "{} does not exist; check the name", given.display());
     }
+    let outputs = Outputs::new([&core, &wasm_memory, &exe, &symbols].into_iter().flatten()).private();
+    if let Some(path) = &path {
+        outputs.check(Some(path), FileKind::Image)?;
+    }
     let code = symbols.as_deref().map(load::symbols::read).transpose()?.unwrap_or_default();
     let debug_folders = debug_dir.iter().flat_map(std::env::split_paths).collect();
     let files = Files { executable: exe, sysroot, debug_folders, code };
     let folder = writable_folder(path.as_deref())?;
-    let save = |captured: Captured| save(&captured, path.as_deref(), folder);
+    let save = |captured: Captured| save(&captured, &outputs, path.as_deref(), folder);
     let Some(file) = core.as_deref().or(wasm_memory.as_deref()) else {
         let pid = pid.unwrap_or(0);
         return save(attach::capture(pid, &files, folder).with_context(|| format!("process {pid}"))?);
@@ -26,10 +31,10 @@ pub fn dump(arguments: Arguments) -> Result<()> {
     let input = if core.is_some() { Input::open(file) } else { Input::open_memory(file) };
     let input = input.and_then(Input::intact).with_context(named)?;
     if core.is_some() {
-        return save(core_file::capture(&input, load::modified_ms(file), &files).with_context(named)?);
+        return save(core_file::capture(&input, input::modified_ms(file), &files).with_context(named)?);
     }
     let dump = wasm_dump::Dump::read(&input).with_context(named)?;
-    save(of_wasm(&dump, file, files.executable.as_deref()).with_context(named)?)
+    save(load::wasm::capture(&dump, file, files.executable.as_deref()).with_context(named)?)
 }
 
 /// Checked before the program is stopped for nothing.
@@ -43,12 +48,11 @@ fn writable_folder(path: Option<&Path>) -> Result<&Path> {
     Ok(folder)
 }
 
-fn save(captured: &Captured, path: Option<&Path>, folder: &Path) -> Result<()> {
+fn save(captured: &Captured, outputs: &Outputs, path: Option<&Path>, folder: &Path) -> Result<()> {
     let mut notes = Vec::new();
     let mut fill = |out: &mut dyn Write| captured.write(out).map(|found| notes = found);
     let written = match path {
-        Some(path) if path == Path::new("-") => output::write(None, |out| Ok(fill(out)?)).map(|()| path.into())?,
-        Some(path) => output::write_with_mode(path, 0o600, |out| Ok(fill(out)?)).map(|()| path.into())?,
+        Some(path) => outputs.write(Some(path), FileKind::Image, |out| Ok(fill(out)?)).map(|()| path.into())?,
         None => {
             let pid = captured.pid() as i32;
             publish::write(folder, pid, publish::next_number(folder, pid), |file| fill(file))
@@ -62,18 +66,4 @@ fn save(captured: &Captured, path: Option<&Path>, folder: &Path) -> Result<()> {
         written.strip_prefix(".").unwrap_or(&written).display()
     ));
     Ok(())
-}
-
-/// Without `module`, takes the one that the dump names: beside the dump, here, or where it was.
-fn of_wasm<'a>(dump: &'a wasm_dump::Dump, path: &Path, module: Option<&Path>) -> Result<Captured<'a>> {
-    let was = Path::new(dump.name.split('?').next().unwrap_or_default().trim_start_matches("file://"));
-    let places = was.file_name().map(|name| [path.with_file_name(name), PathBuf::from(name), was.into()]);
-    let found = places.into_iter().flatten().find(|place| place.is_file());
-    Ok(wasm::capture(dump, module.or(found.as_deref()), load::modified_ms(path))?)
-}
-
-pub fn image_of_wasm(input: &Input, path: &Path, module: Option<&Path>) -> Result<Input> {
-    let dump = wasm_dump::Dump::read(input)?;
-    let captured = of_wasm(&dump, path, module)?;
-    Input::written_by(|file| captured.write(file).map(drop))
 }

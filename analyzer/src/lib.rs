@@ -14,6 +14,7 @@ mod export;
 #[doc(hidden)]
 pub mod fuzzing;
 mod graph;
+mod input;
 #[cfg(captures)]
 mod launch;
 mod load;
@@ -25,7 +26,3 @@ mod summary;
 mod words;
 
 pub use cli::main;
-
-#[cfg(not(captures))]
-const CANNOT_CAPTURE: &str =
-    "that needs Linux with glibc, on x86-64 or aarch64; here heapstats reads images, V8 snapshots and Java dumps";

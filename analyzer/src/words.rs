@@ -1,6 +1,6 @@
 //! Numbers and names as people read them.
 
-pub use heapstats_format::units::bytes;
+pub use heapstats_notation::units::bytes;
 use std::borrow::Cow;
 
 /// `+3.0 KiB`, `-12 B`.

@@ -27,12 +27,9 @@ mod chunk;
 mod error;
 pub mod facts;
 mod model;
+mod moved;
 mod reader;
 mod section;
-#[doc(hidden)]
-pub mod symbols;
-#[doc(hidden)]
-pub mod units;
 mod wire;
 mod writer;
 
@@ -40,6 +37,8 @@ pub use chunk::{Chunk, EncodedChunk};
 pub use error::Error;
 pub use facts::Facts;
 pub use model::*;
+#[doc(hidden)]
+pub use moved::{symbols, units};
 pub use reader::Image;
 pub use writer::Writer;
 

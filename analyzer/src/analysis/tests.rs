@@ -39,6 +39,7 @@ fn by_holder(analysis: &Analysis) -> Vec<(&str, u64)> {
 
 #[test]
 fn an_object_retains_what_its_removal_frees() {
+    let (mut dominators, mut types_compared) = (0, 0);
     for seed in 0..400 {
         let sample = Sample::random(
             seed,
@@ -49,18 +50,22 @@ fn an_object_retains_what_its_removal_frees() {
         let freed = |node| &live - &reached(&sample, |_| true, Some(node));
         for &node in &live {
             assert_eq!(retained(&analysis, node), weight(&sample, &freed(node)), "seed {seed}, object {node}");
+            dominators += usize::from(freed(node).len() > 1);
         }
         assert_eq!(analysis.bytes() - analysis.tree.retained(analysis.tree.leaked()), weight(&sample, &live));
         for type_id in (0..TYPES).filter(|_| live.len() == sample.objects.len()) {
             let instances = live.iter().filter(|&&node| sample.objects[node as usize].1 == type_id as u32);
             let below: BTreeSet<Node> = instances.flat_map(|&node| freed(node)).collect();
             assert_eq!(analysis.types.rows[type_id].retained, weight(&sample, &below), "seed {seed}");
+            types_compared += 1;
         }
     }
+    assert!(dominators > 500 && types_compared > 40, "the samples are trivial: {dominators}, {types_compared}");
 }
 
 #[test]
 fn roots_retain_reach_and_share_as_defined() {
+    let mut shared_sets = 0;
     for seed in 0..1200 {
         let sample = Sample::random(seed, 60, &[Owning]);
         let (analysis, live) = (analyse(&sample), reached(&sample, |_| true, None));
@@ -74,6 +79,7 @@ fn roots_retain_reach_and_share_as_defined() {
                     assert_eq!(reachable, Some(weight(&sample, &reach[index])), "seed {seed}");
                 }
                 Kind::Shared(roots) => {
+                    shared_sets += 1;
                     assert_eq!(holder.bytes, held_by(roots.iter().copied().collect()), "seed {seed}")
                 }
                 Kind::Unreachable => assert_eq!(holder.bytes, analysis.bytes() - weight(&sample, &live)),
@@ -82,19 +88,28 @@ fn roots_retain_reach_and_share_as_defined() {
         let listed = analysis.holders.list.iter().filter(|holder| matches!(holder.kind, Kind::Root { .. })).count();
         assert_eq!(listed, reach.iter().filter(|nodes| !nodes.is_empty()).count());
     }
+    assert!(shared_sets > 1000, "the samples are trivial: {shared_sets}");
 }
 
 #[test]
 fn dominators_agree_with_petgraph() {
     // The large ones span several ranges of numbers and batches of nodes.
-    for (seed, most) in (0..60).map(|seed| (seed, 2000)).chain([(101, 400_000), (102, 400_000), (103, 400_000)]) {
-        let sample = Sample::random(seed, most, &[Owning]);
+    for (seed, max_objects) in (0..60).map(|seed| (seed, 2000)).chain([(101, 300_000), (102, 300_000), (103, 300_000)])
+    {
+        let mut sample =
+            Sample::with_degree(&mut fastrand::Rng::with_seed(seed), max_objects, 3 + seed as usize % 3, &[Owning]);
+        // A few edges may all lead into dead ends.
+        sample.roots.push((0..20).map(|node| (node, Owning)).collect());
         let (analysis, objects) = (analyse(&sample), sample.objects.len() as u32);
         let top = objects + sample.roots.len() as u32;
         let lists = sample.objects.iter().map(|object| &object.2).chain(&sample.roots);
         let edges = (0..).zip(lists).flat_map(|(from, edges)| edges.iter().map(move |&(to, _)| (from, to)));
         let edges = edges.chain((objects..=top).map(|root| (top, root)));
         let oracle = petgraph::algo::dominators::simple_fast(&petgraph::Graph::<(), ()>::from_edges(edges), top.into());
+        let below_objects = |node: &u32| {
+            oracle.immediate_dominator((*node).into()).is_some_and(|above| above.index() < objects as usize)
+        };
+        assert!((0..objects).filter(below_objects).count() > objects as usize / 10, "seed {seed} is trivial");
         let tree = &analysis.tree;
         for node in 0..objects {
             let place = tree.place_of[node as usize];
@@ -106,6 +121,7 @@ fn dominators_agree_with_petgraph() {
 
 #[test]
 fn totals_are_conserved_and_strengths_lose_nothing() {
+    let mut partly_live = 0;
     for seed in 0..1000 {
         let sample = Sample::random(seed, 60, &Strength::ALL);
         let analysis = analyse(&sample);
@@ -115,12 +131,15 @@ fn totals_are_conserved_and_strengths_lose_nothing() {
         assert_eq!(analysis.paths.frames.iter().map(|frame| frame.own_bytes).sum::<u64>(), total);
         let live = weight(&sample, &reached(&sample, |_| true, None));
         assert_eq!(analysis.holders.bytes(|kind| *kind != Kind::Unreachable), live, "seed {seed}");
+        partly_live += usize::from(0 < live && live < total);
     }
+    assert!(partly_live > 500, "the samples are trivial: {partly_live}");
 }
 
 #[test]
 fn sizes_of_every_width_add_up() {
     let sizes = [0, 8, 0xfffe, 0xffff, 0x1_0000, 0xffff_fffe, 0xffff_ffff, 1 << 32, 9 << 32];
+    let mut huge_subtrees = 0;
     for seed in 0..200 {
         let (mut sample, mut random) = (Sample::random(seed, 30, &[Owning]), fastrand::Rng::with_seed(seed));
         sample.objects.iter_mut().for_each(|object| object.0 = sizes[random.usize(..sizes.len())]);
@@ -129,8 +148,10 @@ fn sizes_of_every_width_add_up() {
             let freed = &live - &reached(&sample, |_| true, Some(node));
             assert_eq!(retained(&analysis, node), weight(&sample, &freed), "seed {seed}, object {node}");
             assert_eq!(analysis.tree.shallow(analysis.tree.place_of[node as usize]), weight(&sample, &[node]));
+            huge_subtrees += usize::from(freed.len() > 1 && weight(&sample, &freed) > u32::MAX.into());
         }
     }
+    assert!(huge_subtrees > 100, "the samples are trivial: {huge_subtrees}");
 }
 
 #[test]
@@ -138,6 +159,7 @@ fn a_step_is_named_by_the_edge_from_the_dominator() {
     const FIELD: u32 = 0;
     const PART: u32 = 1;
     const NAMELESS: u32 = 2;
+    let mut seen = std::collections::HashSet::new();
     for seed in 0..300 {
         let (mut graph, mut random) = (Sample::random(seed, 40, &[Owning]).graph(), fastrand::Rng::with_seed(seed));
         let part = Label { internal: true, ..Label::new("", Owning) };
@@ -160,8 +182,10 @@ fn a_step_is_named_by_the_edge_from_the_dominator() {
             let step = steps.to(place);
             assert_eq!(steps.names[step as usize] == ".field", labels.contains(&FIELD), "seed {seed}");
             assert_eq!(step == steps::INTERNAL, !labels.contains(&FIELD) && labels.contains(&PART), "seed {seed}");
+            seen.insert(step);
         }
     }
+    assert_eq!(seen.len(), 3, "the samples lack a kind of step");
 }
 
 #[test]
@@ -205,6 +229,12 @@ fn a_weaker_edge_takes_nothing_from_a_stronger_one() {
     let objects = vec![(8, 0, vec![]), (16, 1, vec![(0, Owning)])];
     let sample = Sample { objects, roots: vec![vec![(0, Stray)], vec![(1, Stray)]] };
     assert_eq!(by_holder(&analyse(&sample)), [("root1", 24)]);
+}
+
+#[test]
+fn without_roots_everything_is_unreachable() {
+    let sample = Sample { roots: Vec::new(), ..Sample::random(1, 60, &Strength::ALL) };
+    assert_eq!(by_holder(&analyse(&sample)), [("unreachable", sample.objects.iter().map(|object| object.0).sum())]);
 }
 
 #[test]

@@ -1,7 +1,6 @@
 use super::Effort;
 use crate::compare::budgets::Budgets;
 use crate::compare::timeline;
-use crate::output;
 use crate::report::text;
 use crate::summary::filter::Filter;
 use anyhow::Result;
@@ -27,6 +26,7 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { dumps, budgets, effort }: Arguments) -> Result<ExitCode> {
+    let outputs = effort.outputs(&dumps);
     let progress = effort.start(dumps.len())?;
     let mut dumps = effort.summarise(&dumps, &Filter::default(), &progress)?;
     // Dumps of several runs, or without a time of their own, stay in the order given.
@@ -35,8 +35,6 @@ pub fn run(Arguments { dumps, budgets, effort }: Arguments) -> Result<ExitCode> 
     }
     let verdicts = budgets.judge(&dumps)?;
     progress.finish();
-    output::write(None, |out| {
-        Ok(verdicts.iter().try_for_each(|verdict| text::write_sentence(out, &verdict.sentence))?)
-    })?;
+    outputs.print(|out| Ok(verdicts.iter().try_for_each(|verdict| text::write_sentence(out, &verdict.sentence))?))?;
     Ok(ExitCode::from(u8::from(verdicts.iter().any(|verdict| verdict.is_over))))
 }

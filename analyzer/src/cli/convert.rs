@@ -1,4 +1,5 @@
 use super::Effort;
+use crate::input::FileKind;
 use crate::{export, output};
 use anyhow::Result;
 use std::path::PathBuf;
@@ -19,10 +20,12 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { dump, output: path, effort }: Arguments) -> Result<ExitCode> {
+    let outputs = effort.outputs(&[&dump]);
+    outputs.check(Some(&path), FileKind::Image)?;
     let progress = effort.start(1)?;
     let (taken, graph) = (dump.metadata().and_then(|file| file.modified()), effort.load(&dump, &progress)?);
     progress.stage("writing");
-    output::write(Some(&path), |out| Ok(export::image::write(out, &graph)?))?;
+    outputs.write(Some(&path), FileKind::Image, |out| Ok(export::image::write(out, &graph)?))?;
     progress.finish();
     crate::notes::sentences(&graph.facts).iter().for_each(|note| output::advise(format_args!("note: {note}")));
     // A V8 snapshot has no time but its file's.

@@ -1,6 +1,6 @@
 use super::Effort;
 use crate::compare::diff::Diff;
-use crate::output::{self, Folder};
+use crate::output;
 use crate::report::{diff, flamegraph, json};
 use crate::summary::filter::Filter;
 use anyhow::Result;
@@ -30,15 +30,16 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { old, new, json, output: folder, filter, effort }: Arguments) -> Result<ExitCode> {
+    let outputs = effort.outputs(&[&old, &new]);
     let progress = effort.start(2)?;
     let dumps = effort.summarise(&[old, new], &filter, &progress)?;
     let diff = Diff::new(&dumps[0], &dumps[1]);
-    let mut folder = Folder::create(&folder, &diff.new.origin.tag)?;
+    let mut folder = outputs.folder(&folder, &diff.new.origin.tag)?;
     let (picture, title) = (diff.picture(), format!("What changed in the memory of {}", diff.new.info.program));
     let picture = picture.filtered(&Filter { top: None, ..filter.clone() });
     folder.write("diff", "svg", |out| flamegraph::write_differential(out, &picture, &title, &diff::headline(&diff)))?;
     progress.finish();
-    output::write(None, |out| match json {
+    outputs.print(|out| match json {
         true => json::write(out, &diff::json(&diff, &filter)),
         false => Ok(diff::write(out, &diff, &filter)?),
     })?;

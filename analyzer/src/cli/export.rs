@@ -1,6 +1,6 @@
 use super::Effort;
 use crate::export::{self, Format};
-use crate::output;
+use crate::input::FileKind;
 use crate::summary::filter::Filter;
 use anyhow::{Result, ensure};
 use std::io::IsTerminal;
@@ -28,8 +28,15 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let to_terminal = arguments.output.is_none() && std::io::stdout().is_terminal();
     ensure!(!to_terminal || arguments.format.is_text(), "that format is not text; name a file with -o");
+    let outputs = arguments.effort.outputs(&[&arguments.dump]);
+    let kind = match arguments.format {
+        Format::Heapsnapshot => FileKind::V8Snapshot,
+        Format::Elf => FileKind::Program,
+        _ => FileKind::Unknown,
+    };
+    outputs.check(arguments.output.as_deref(), kind)?;
     let analysis = arguments.effort.analyse(&arguments.dump, &arguments.effort.start(1)?)?;
-    output::write(arguments.output.as_deref(), |out| {
+    outputs.write(arguments.output.as_deref(), kind, |out| {
         export::write(out, arguments.format, &analysis, &arguments.filter)
     })?;
     Ok(ExitCode::SUCCESS)

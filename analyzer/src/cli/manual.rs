@@ -1,7 +1,8 @@
 //! Shell completions and man pages, both made from the command line's own description.
 
 use super::Cli;
-use crate::output;
+use crate::input::FileKind;
+use crate::output::{self, Outputs};
 use anyhow::Result;
 use clap::CommandFactory;
 use std::path::PathBuf;
@@ -27,17 +28,18 @@ pub fn completions(Completions { shell }: Completions) -> Result<ExitCode> {
     // The generator panics if it cannot write.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "heapstats", &mut script);
-    output::write(None, |out| Ok(out.write_all(&script)?)).map(|()| ExitCode::SUCCESS)
+    output::print(|out| Ok(out.write_all(&script)?)).map(|()| ExitCode::SUCCESS)
 }
 
 pub fn man(Man { output: folder }: Man) -> Result<ExitCode> {
     let mut command = Cli::command().disable_help_subcommand(true);
     command.build();
     folder.as_deref().map(output::create_folder).transpose()?;
+    let outputs = Outputs::new(None::<PathBuf>);
     let others = command.get_subcommands().filter(|_| folder.is_some());
     for page in [&command].into_iter().chain(others).map(|command| clap_mangen::Man::new(command.clone())) {
         let path = folder.as_ref().map(|folder| folder.join(page.get_filename()));
-        output::write(path.as_deref(), |out| Ok(page.render(out)?))?;
+        outputs.write(path.as_deref(), FileKind::Unknown, |out| Ok(page.render(out)?))?;
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -14,6 +14,7 @@ mod why;
 
 use crate::analysis::{Analysis, Options};
 use crate::graph::{Graph, raw::OutOfMemory};
+use crate::output::Outputs;
 use crate::progress::Progress;
 use crate::summary::Summary;
 use crate::summary::filter::Filter;
@@ -24,6 +25,9 @@ use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+#[cfg(not(captures))]
+const CANNOT_CAPTURE: &str =
+    "that needs Linux with glibc, on x86-64 or aarch64; here heapstats reads images, V8 snapshots and Java dumps";
 const LONG_SERIES: usize = 4;
 const EXAMPLES: &str = "\
 Examples:
@@ -93,6 +97,11 @@ impl Effort {
         Ok(Progress::new(dumps, self.timings))
     }
 
+    /// The outputs of a command that reads `dumps` with these options.
+    fn outputs(&self, dumps: &[impl AsRef<Path>]) -> Outputs {
+        Outputs::new(dumps.iter().map(AsRef::as_ref).chain(self.symbols.as_deref()).chain(self.exe.as_deref()))
+    }
+
     fn load(&self, dump: &Path, progress: &Progress) -> Result<Graph> {
         progress.stage("reading");
         let (regions, mut graph) =
@@ -153,9 +162,7 @@ fn dispatch(cli: Cli) -> Result<ExitCode> {
             crate::launch::emscripten::print_option(&arguments.emcc).map(|()| ExitCode::SUCCESS)
         }
         #[cfg(not(captures))]
-        Some(Command::Run(_) | Command::Dump(_) | Command::Emscripten(_)) => {
-            Err(anyhow::anyhow!(crate::CANNOT_CAPTURE))
-        }
+        Some(Command::Run(_) | Command::Dump(_) | Command::Emscripten(_)) => Err(anyhow::anyhow!(CANNOT_CAPTURE)),
         Some(Command::Completions(arguments)) => manual::completions(arguments),
         Some(Command::Man(arguments)) => manual::man(arguments),
         Some(Command::Diff(arguments)) => diff::run(arguments),

@@ -2,7 +2,7 @@
 
 use super::Effort;
 use crate::compare::timeline::Timeline;
-use crate::output::{self, Folder};
+use crate::output::Folder;
 use crate::report::{chart, flamegraph, hp, json, text};
 use crate::summary::filter::Filter;
 use anyhow::Result;
@@ -27,12 +27,13 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { dumps, json, output: folder, filter, effort }: Arguments) -> Result<ExitCode> {
+    let outputs = effort.outputs(&dumps);
     let progress = effort.start(dumps.len())?;
     let timeline = Timeline::new(effort.summarise(&dumps, &filter, &progress)?)?;
-    let mut folder = Folder::create(&folder, &timeline.last().origin.tag)?;
+    let mut folder = outputs.folder(&folder, &timeline.last().origin.tag)?;
     write_pictures(&mut folder, &timeline, &filter)?;
     progress.finish();
-    output::write(None, |out| match json {
+    outputs.print(|out| match json {
         true => json::write(out, &json::report(&timeline, &filter)),
         false => Ok(text::write(out, &timeline, &filter)?),
     })?;

@@ -1,4 +1,4 @@
-use heapstats_format::units::{parse_duration, parse_size};
+use heapstats_notation::units::{parse_duration, parse_size};
 use std::ffi::OsString;
 use std::num::NonZeroU32;
 use std::path::PathBuf;

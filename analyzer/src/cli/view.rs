@@ -4,6 +4,7 @@ use crate::compare::timeline::{self, Timeline};
 use crate::explorer::Answers;
 use crate::explorer::page::{self, Mode};
 use crate::explorer::server::Server;
+use crate::input::FileKind;
 use crate::output;
 use crate::progress::Progress;
 use crate::summary::Summary;
@@ -34,6 +35,8 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { dumps, html, port, no_open, effort }: Arguments) -> Result<ExitCode> {
+    let outputs = effort.outputs(&dumps);
+    outputs.check(html.as_deref(), FileKind::Unknown)?;
     let server = html.is_none().then(|| Server::bind(port.unwrap_or(0))).transpose()?;
     let progress = effort.start(dumps.len())?;
     let (timeline, analysis) = analyse(&dumps, &effort, &progress)?;
@@ -41,12 +44,12 @@ pub fn run(Arguments { dumps, html, port, no_open, effort }: Arguments) -> Resul
     let page = page::render(&timeline, &answers, if server.is_some() { Mode::Served } else { Mode::SelfContained })?;
     progress.finish();
     let Some(server) = server else {
-        output::write(html.as_deref(), |out| Ok(out.write_all(page.as_bytes())?))?;
+        outputs.write(html.as_deref(), FileKind::Unknown, |out| Ok(out.write_all(page.as_bytes())?))?;
         html.inspect(|path| output::advise(format_args!("wrote {}", path.display())));
         return Ok(ExitCode::SUCCESS);
     };
     let link = server.link()?;
-    output::write(None, |out| Ok(writeln!(out, "{link}")?))?;
+    outputs.print(|out| Ok(writeln!(out, "{link}")?))?;
     output::advise(
         "Open that link; Ctrl-C stops. From another machine, forward the port with `ssh -L`, or use --html.",
     );

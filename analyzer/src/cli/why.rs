@@ -2,7 +2,7 @@ use super::Effort;
 use crate::analysis::Analysis;
 use crate::analysis::why::Why;
 use crate::report::{json, text, why};
-use crate::{output, words};
+use crate::words;
 use anyhow::{Context, Result};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -31,7 +31,7 @@ pub fn run(Arguments { dump, subject, json, top, effort }: Arguments) -> Result<
     let analysis = effort.analyse(&dump, &progress)?;
     let (title, answer) = ask(&analysis, &subject)?;
     progress.finish();
-    output::write(None, |out| match json {
+    effort.outputs(&[&dump]).print(|out| match json {
         true => json::write(out, &why::json(&answer)),
         false => Ok(why::write(out, &answer, &title, top)?),
     })?;

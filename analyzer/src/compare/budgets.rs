@@ -6,7 +6,7 @@ use crate::summary::Summary;
 use crate::summary::outline::Kind;
 use crate::words;
 use anyhow::{Result, ensure};
-use heapstats_format::units::parse_size;
+use heapstats_notation::units::parse_size;
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = true)]

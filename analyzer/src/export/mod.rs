@@ -12,7 +12,7 @@ use crate::report::flamegraph;
 use crate::summary::filter::Filter;
 use crate::summary::outline::Outline;
 use anyhow::{Result, bail};
-use heapstats_format::symbols;
+use heapstats_notation::perf_map;
 use std::io::Write;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -48,12 +48,12 @@ pub fn write(out: &mut dyn Write, format: Format, analysis: &Analysis, filter: &
         Format::PerfMap | Format::Spatch | Format::Elf if code.is_empty() => {
             bail!("the dump has no generated code; have the program register it, or pass a list with --symbols")
         }
-        Format::PerfMap => {
-            Ok(code.iter().try_for_each(|region| out.write_all(symbols::perf_map_line(region).as_bytes()))?)
-        }
-        Format::Spatch => {
-            Ok(code.iter().try_for_each(|region| out.write_all(symbols::spatch_entry(region).as_bytes()))?)
-        }
+        Format::PerfMap => Ok(code.iter().try_for_each(|region| {
+            out.write_all(perf_map::perf_map_line(&region.name, region.start, region.size).as_bytes())
+        })?),
+        Format::Spatch => Ok(code.iter().try_for_each(|region| {
+            out.write_all(perf_map::spatch_entry(&region.name, region.start, region.size).as_bytes())
+        })?),
         Format::Elf => elf::write(out, code),
         Format::Folded => Ok(flamegraph::folded(&outline()).try_for_each(|line| writeln!(out, "{line}"))?),
         Format::Objects => objects::write(out, analysis, filter),

@@ -15,18 +15,31 @@ type Edges = Vec<(Node, Strength)>;
 pub const TYPES: usize = 4;
 
 impl Sample {
-    /// Anything from scattered pieces to one tangle, with edges of the given strengths.
-    pub fn random(seed: u64, most_objects: u32, strengths: &[Strength]) -> Self {
+    /// A random graph, anything from scattered pieces to one tangle, with edges of the given strengths.
+    ///
+    /// It has at least half of `max_objects`, and every root has an edge.
+    pub fn random(seed: u64, max_objects: u32, strengths: &[Strength]) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (count, degree) = (random.u32(1..=most_objects), random.usize(1..5));
-        let edges = |random: &mut fastrand::Rng| {
-            let length = random.usize(0..=degree);
-            (0..length).map(|_| (random.u32(0..count), strengths[random.usize(..strengths.len())])).collect()
+        let max_degree = random.usize(1..6);
+        Self::with_degree(&mut random, max_objects, max_degree, strengths)
+    }
+
+    /// A random graph in which each object has up to `max_degree` edges.
+    pub fn with_degree(
+        random: &mut fastrand::Rng,
+        max_objects: u32,
+        max_degree: usize,
+        strengths: &[Strength],
+    ) -> Self {
+        let count = random.u32(max_objects.div_ceil(2)..=max_objects);
+        let edges = |random: &mut fastrand::Rng, min_degree: usize| {
+            let degree = random.usize(min_degree..=max_degree);
+            (0..degree).map(|_| (random.u32(0..count), strengths[random.usize(..strengths.len())])).collect()
         };
-        let objects =
-            (0..count).map(|_| (random.u64(1..100), random.u32(..TYPES as u32), edges(&mut random))).collect();
-        let root_count = if seed.is_multiple_of(10) { 150 } else { random.usize(0..6) };
-        Self { objects, roots: (0..root_count).map(|_| edges(&mut random)).collect() }
+        let objects = (0..count).map(|_| (random.u64(1..100), random.u32(..TYPES as u32), edges(random, 0))).collect();
+        // More than two words of 64 roots, now and then.
+        let root_count = if random.u8(..10) == 0 { 150 } else { random.usize(1..6) };
+        Self { objects, roots: (0..root_count).map(|_| edges(random, 1)).collect() }
     }
 
     pub fn graph(&self) -> Graph {

@@ -38,7 +38,7 @@ fn install_in(folder: &Path, user: u32, name: &str, contents: &[u8]) -> Result<P
     ensure!(found.is_dir() && found.uid() == user && found.mode() & 0o022 == 0 && allows_executing(folder)?);
     let path = folder.join(name);
     if !fs::read(&path).is_ok_and(|bytes| bytes == contents) {
-        output::write_with_mode(&path, 0o755, |out| Ok(out.write_all(contents)?))?;
+        output::publish(&path, 0o755, |out| Ok(out.write_all(contents)?))?;
         fs::set_permissions(&path, fs::Permissions::from_mode(0o755))?;
     }
     Ok(path)

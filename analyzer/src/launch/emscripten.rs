@@ -11,7 +11,7 @@ pub fn print_option(emcc: &Path) -> Result<()> {
     let wrappers = install("o", &compile_wrappers(emcc)?)?;
     let script = install("js", include_bytes!("../../carried/emscripten/heapstats.js"))?;
     let options = install("rsp", format!("{wrappers} --pre-js {script}\n").as_bytes())?;
-    output::write(None, |out| Ok(writeln!(out, "@{options}")?))
+    output::print(|out| Ok(writeln!(out, "@{options}")?))
 }
 
 /// A source on the link line would get the user's flags, which may be for another language.

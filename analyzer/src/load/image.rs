@@ -1,7 +1,7 @@
 //! Our own images. Chunks decode in parallel, straight into their part of the graph.
 
-use super::Input;
 use crate::graph::{Column, ColumnSlice, CompactFill, Graph, Ids, Node, Objects, Sizes, raw, take_front};
+use crate::input::Input;
 use anyhow::Result;
 use heapstats_format::{Chunk, EncodedChunk, Error, Image, MAX_BYTES};
 use rayon::prelude::*;

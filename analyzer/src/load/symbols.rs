@@ -1,18 +1,20 @@
 //! Names for the generated code of a program that registered none, from a perf map or a `.spatch`.
 
-use super::Input;
 use crate::graph::{Graph, Node};
+use crate::input::Input;
 use anyhow::{Context, Result, anyhow, ensure};
-use heapstats_format::{CodeRegion, Label, LabelId, ObjectId, Root, Strength, Type, symbols};
+use heapstats_format::{CodeRegion, Label, LabelId, ObjectId, Root, Strength, Type};
+use heapstats_notation::perf_map::{self, Symbol};
 use std::path::Path;
 
 pub fn read(path: &Path) -> Result<Vec<CodeRegion>> {
     let read = || {
         let input = Input::open_text(path)?.intact()?;
-        let regions = symbols::parse(&String::from_utf8_lossy(&input))
-            .map_err(|error| anyhow!("{error}; pass a perf map or a .spatch"))?;
-        ensure!(!regions.is_empty(), "it lists no code; pass a perf map or a .spatch");
-        Ok(regions)
+        let symbols =
+            perf_map::parse(&input.text()).map_err(|error| anyhow!("{error}; pass a perf map or a .spatch"))?;
+        ensure!(!symbols.is_empty(), "it lists no code; pass a perf map or a .spatch");
+        let region = |Symbol { name, start, size }| CodeRegion { name, start, size, lines: Vec::new() };
+        Ok(symbols.into_iter().map(region).collect())
     };
     read().with_context(|| path.display().to_string())
 }

@@ -1,6 +1,6 @@
 //! The part of a heap that the user asked to see.
 
-use heapstats_format::units::parse_size;
+use heapstats_notation::units::parse_size;
 use regex::Regex;
 
 #[derive(Clone, Default, clap::Args)]

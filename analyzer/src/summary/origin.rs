@@ -23,7 +23,7 @@ impl Origin {
             (0, stem) => crate::words::shorten(stem, 50, "..").into(),
             (pid, _) => pid.to_string(),
         };
-        let time_ms = if info.time_ms > 0 { info.time_ms } else { crate::load::modified_ms(path) };
+        let time_ms = if info.time_ms > 0 { info.time_ms } else { crate::input::modified_ms(path) };
         Self { path: path.into(), file, tag, time_ms }
     }
 

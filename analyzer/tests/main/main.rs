@@ -6,6 +6,7 @@ mod emscripten;
 mod explorer;
 mod exports;
 mod faults;
+mod files;
 mod java;
 mod leaks;
 mod manual;

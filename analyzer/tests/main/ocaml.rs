@@ -5,11 +5,11 @@ use std::process::Command;
 
 const SOURCES: [&str; 5] = ["list.ml", "map.ml", "hashtbl.ml", "format.ml", "scanf.ml"];
 
-/// Runs a program with one of the two first on its PATH. `scripts/install-test-tools` puts version 5 there.
+/// Runs a program with one of the two first on its PATH. `scripts/test-ocaml-5` puts version 5 there.
 fn with_compiler(folder: &Folder, version: u32, program: &str, arguments: &[&str]) -> Command {
     let mut command = folder.command(program, arguments);
     if version == 5 {
-        let home = fixture("../target/ocaml-5").canonicalize().expect("scripts/test installs OCaml 5");
+        let home = fixture("../target/ocaml-5").canonicalize().expect("scripts/test-ocaml-5 installs OCaml 5");
         command.env("PATH", format!("{}/bin:{}", home.display(), std::env::var("PATH").unwrap()));
         command.env("OCAMLLIB", home.join("lib/ocaml")).env("OCAMLPATH", home.join("lib/ocaml"));
     }
@@ -29,7 +29,8 @@ fn build(version: u32) -> Folder {
 }
 
 fn globals_weigh_what_the_runtime_says(folder: &Folder) {
-    let mut program = folder.start_command(&mut folder.command("programs/_build/default/weighed.exe", &[]));
+    let mut program =
+        folder.start_command(folder.command("programs/_build/default/weighed.exe", &[]).env("SECRET", SECRET));
     for _ in 0..2 {
         let dump = program.dump();
         let report = program.check(&dump);
@@ -38,10 +39,10 @@ fn globals_weigh_what_the_runtime_says(folder: &Folder) {
         assert_eq!(named(&report["types"], "closure Weighed.recall", "count"), 200);
         assert!((1_000_000..1_005_000).contains(&named(&report["roots"], "Weighed.slice", "retained")));
         assert!(named(&report["roots"], "C roots", "retained") >= 200 * 136);
+        assert!(named(&report["roots"], "Weighed.secrets", "retained") > 200 * SECRET.len() as u64);
         assert_eq!(report["notes"], serde_json::json!([]));
     }
-    let image = std::fs::read(folder.join("dump.bin")).unwrap();
-    assert_eq!(memchr::memmem::find(&image, b"77777777"), None);
+    assert_holds_none_of(&std::fs::read(folder.join("dump.bin")).unwrap(), SECRET);
     program.finish();
 }
 
@@ -87,6 +88,7 @@ fn version_4() {
 }
 
 #[test]
+#[ignore = "needs conda-forge; scripts/test-ocaml-5 runs it"]
 fn version_5() {
     let folder = build(5);
     globals_weigh_what_the_runtime_says(&folder);

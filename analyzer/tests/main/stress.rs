@@ -3,23 +3,8 @@
 use crate::runtimes::{link, with_libraries};
 use crate::support::*;
 
-const SECRET: &str = "tQ7-correct-horse-Zx9-battery";
-
 fn setting(name: &str, default: u32) -> u32 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
-}
-
-/// Objects are compressed in the file, so their columns are searched too.
-fn assert_keeps_the_secret(image: &[u8]) {
-    let (mut bytes, mut chunk) = (image.to_vec(), heapstats_format::Chunk::default());
-    for encoded in heapstats_format::Image::parse(image).unwrap().chunks {
-        encoded.decode(&mut chunk).unwrap();
-        let fills = chunk.fills.iter().flat_map(|(_, fill)| [fill.length, fill.capacity]);
-        bytes.extend(chunk.ids.iter().chain(&chunk.sizes).copied().chain(fills).flat_map(u64::to_le_bytes));
-    }
-    for part in SECRET.as_bytes().windows(8) {
-        assert_eq!(memchr::memmem::find(&bytes, part), None, "{}", part.escape_ascii());
-    }
 }
 
 fn built() -> Folder {
@@ -38,7 +23,7 @@ fn stress(folder: Folder, command: &[&str], mode: &[&str], mut dump: impl FnMut(
     for _ in 0..setting("STRESS_DUMPS", 8) {
         let name = dump(&folder, &mut program);
         program.check(&name);
-        assert_keeps_the_secret(&std::fs::read(folder.join(&name)).unwrap());
+        assert_holds_none_of(&std::fs::read(folder.join(&name)).unwrap(), SECRET);
         std::fs::remove_file(folder.join(name)).unwrap();
     }
     wait_until("a moment without children", || program.children().is_empty());

@@ -12,6 +12,30 @@ pub const HEAPSTATS: &str = env!("CARGO_BIN_EXE_heapstats");
 /// What libc and a language's runtime may add to shared and unreachable bytes.
 const RUNTIME_BYTES: u64 = 8192;
 
+/// What fixtures keep on their heap, and no image may have.
+pub const SECRET: &str = "tQ7-correct-horse-Zx9-battery";
+
+/// Fails if eight consecutive bytes of `secret` are in `image`: in its file, or in its objects once they are decompressed.
+pub fn assert_holds_none_of(image: &[u8], secret: &str) {
+    let (mut bytes, mut chunk) = (image.to_vec(), heapstats_format::Chunk::default());
+    let chunks = heapstats_format::Image::parse(image).unwrap().chunks;
+    assert!(!chunks.is_empty() && secret.len() >= 8);
+    for encoded in chunks {
+        encoded.decode(&mut chunk).unwrap();
+        let fills = chunk.fills.iter().flat_map(|(_, fill)| [fill.length, fill.capacity]);
+        bytes.extend(chunk.ids.iter().chain(&chunk.sizes).copied().chain(fills).flat_map(u64::to_le_bytes));
+        // The columns as they are stored, with whatever follows them: four numbers, and then one LZ4 block.
+        let mut block = encoded.bytes();
+        for _ in 0..4 {
+            block = &block[block.iter().position(|&byte| byte < 0x80).unwrap() + 1..];
+        }
+        bytes.extend(lz4_flex::block::decompress(block, 255 * block.len()).unwrap());
+    }
+    for part in secret.as_bytes().windows(8) {
+        assert_eq!(memchr::memmem::find(&bytes, part), None, "{}", part.escape_ascii());
+    }
+}
+
 pub fn fixture(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../fixtures").join(path)
 }

@@ -11,8 +11,8 @@ mod records;
 mod roots;
 mod survey;
 
-use super::Input;
 use crate::graph::Graph;
+use crate::input::Input;
 use crate::words;
 use anyhow::{Result, ensure};
 use heapstats_format::{Catalog, MAX_OBJECTS};
@@ -30,7 +30,7 @@ pub fn load(input: &Input) -> Result<Graph> {
     let classes = classes::Classes::new(&file, &survey);
     let roots = roots::find(&file, &survey);
     let built = objects::build(&file, input, &mut survey, &classes)?;
-    let mut info = super::collected("hprof", "Java", file.time_ms);
+    let mut info = super::collected_info("hprof", "Java", file.time_ms);
     if let Some(fault) = fault {
         let advice =
             if survey.roots.is_empty() { " Its roots were lost too, so only static fields hold anything." } else { "" };

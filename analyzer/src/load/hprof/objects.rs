@@ -1,11 +1,11 @@
 //! The second pass: each object's type, size and references.
 
-use super::Input;
 use super::classes::{CLASS, Classes, FIRST_PRIMITIVE, ITEMS, RELATED, UNKNOWN};
 use super::layout::Shape;
 use super::records::{File, Id, Record};
 use super::survey::{Piece, Survey};
 use crate::graph::{Column, Ids, Node, Objects, Sizes, raw};
+use crate::input::Input;
 use anyhow::{Result, ensure};
 use heapstats_format::MAX_EDGES;
 use rayon::prelude::*;

@@ -1,5 +1,6 @@
 //! The file's records, and the records inside its heap dump. All numbers are big-endian.
 
+use crate::input::Input;
 use anyhow::{Result, bail};
 use rustc_hash::FxHashMap;
 
@@ -211,7 +212,7 @@ pub struct File<'a> {
 }
 
 impl<'a> File<'a> {
-    pub fn read(input: &'a super::Input) -> Result<Self> {
+    pub fn read(input: &'a Input) -> Result<Self> {
         let mut from = Cursor { rest: input, id_size: 8 };
         let (Some(version), Some(id_size), Some(time_ms)) = (from.bytes(19), from.u32(), from.id()) else {
             bail!("the HPROF file is truncated within its header; copy it again, or take another dump");

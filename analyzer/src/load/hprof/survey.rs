@@ -1,10 +1,10 @@
 //! The first pass over the heap: its classes and roots, and where each object is.
 
-use super::Input;
 use super::layout::{Gaps, Shape};
 use super::lookup::{self, Line, Lookup};
 use super::records::{Class, File, Id, Record, Root};
 use crate::graph::Node;
+use crate::input::Input;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 

@@ -1,16 +1,11 @@
 //! Walks the outer object of a JSON file without building anything.
 
-use super::super::Input;
+use crate::input::Input;
 use anyhow::{Result, bail, ensure};
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 /// The header is a few hundred bytes.
 const LARGEST_VALUE: usize = 1 << 20;
-
-/// Past a byte order mark and white space.
-pub fn after_preamble(bytes: &[u8]) -> &[u8] {
-    bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes).trim_ascii_start()
-}
 
 pub struct Scanner<'a> {
     pub input: &'a Input,
@@ -23,7 +18,7 @@ impl<'a> Scanner<'a> {
     }
 
     pub fn restart(&mut self) {
-        self.rest = after_preamble(self.input);
+        self.rest = self.input;
     }
 
     fn take(&mut self) -> Result<u8> {

@@ -12,12 +12,11 @@ mod numbers;
 mod owners;
 mod retention;
 
-use super::Input;
 use crate::graph::{Bits, Column, Graph, Node};
+use crate::input::Input;
 use anyhow::{Context, Result, bail, ensure};
 use columns::{Edges, Nodes};
 use heapstats_format::Catalog;
-pub use json::after_preamble;
 use json::{Scanner, Strings};
 use meta::{Meta, NodeKind};
 
@@ -58,7 +57,7 @@ pub fn load(input: &Input) -> Result<Graph> {
     let is_part = Bits::from_fn(names.kinds.len(), |node| classes.is_part(&names, node));
     let (labels, kinds) =
         labels::assign(&mut edges, &nodes.offsets, &objects.ids, &is_part, &names.strings).context(DAMAGED)?;
-    let info = super::collected("v8", "JavaScript", 0);
+    let info = super::collected_info("v8", "JavaScript", 0);
     let catalog = Catalog { info, labels, ..Catalog::default() };
     let mut graph = Graph::new(catalog, objects, nodes.offsets, edges.targets, Column::Words(edges.labels));
     let (page, (moves, types)) = rayon::join(

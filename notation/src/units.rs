@@ -1,18 +1,19 @@
-//! Sizes and times as people write them, for both ends of the format. Parsing allocates nothing.
+//! Sizes and times as people write them. Parsing allocates nothing, so the dumper may use it inside malloc.
 
 use std::time::{Duration, SystemTime};
 
-/// Since 1970, as an image has it.
+/// The milliseconds from 1970 to `time`, which is how an image stores a time.
 pub fn milliseconds(time: SystemTime) -> u64 {
     time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
 }
 
-fn split(text: &str) -> Option<(f64, &str)> {
+/// Splits `text` into a number that is not negative, and the unit after it.
+fn split_number(text: &str) -> Option<(f64, &str)> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     number.trim().parse().ok().filter(|&number| number >= 0.0).map(|number| (number, unit))
 }
 
-/// Three digits and a binary unit.
+/// Formats a number of bytes with at most three digits and a binary unit: `9.5 MiB`.
 pub fn bytes(count: u64) -> String {
     let mut value = count as f64;
     for unit in ["B", "KiB", "MiB", "GiB", "TiB"] {
@@ -28,9 +29,9 @@ pub fn bytes(count: u64) -> String {
     format!("{value:.1} PiB")
 }
 
-/// `2GiB`, `2G` and `2g` are binary; `2GB` is decimal.
+/// Parses a number of bytes. `2GiB`, `2G` and `2g` are binary; `2GB` is decimal.
 pub fn parse_size(text: &str) -> Result<u64, &'static str> {
-    let size = split(text).and_then(|(number, unit)| {
+    let size = split_number(text).and_then(|(number, unit)| {
         let prefix = unit.chars().next().and_then(|prefix| "kmgt".find(prefix.to_ascii_lowercase()));
         let power = prefix.map_or(0, |index| index + 1);
         let ends = |ending: &str| unit[power.min(1)..].eq_ignore_ascii_case(ending);
@@ -40,11 +41,12 @@ pub fn parse_size(text: &str) -> Result<u64, &'static str> {
     size.map(|size| size as u64).ok_or("write a size such as 4096, 512KiB, 10MB or 1.5GiB")
 }
 
-/// A number alone is seconds.
+/// Parses a duration such as `250ms`, `5m` or `1.5h`. A number alone is seconds.
 pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
     const UNITS: [(&str, f64); 7] =
         [("ms", 0.001), ("", 1.0), ("s", 1.0), ("m", 60.0), ("min", 60.0), ("h", 3600.0), ("d", 86_400.0)];
-    let seconds = split(text).and_then(|(number, unit)| Some(number * UNITS.iter().find(|known| known.0 == unit)?.1));
+    let seconds =
+        split_number(text).and_then(|(number, unit)| Some(number * UNITS.iter().find(|known| known.0 == unit)?.1));
     let seconds = seconds.filter(|seconds| (0.01..1e9).contains(seconds));
     seconds.map(Duration::from_secs_f64).ok_or("write a time of 10ms or more, such as 30s, 5m or 1.5h")
 }

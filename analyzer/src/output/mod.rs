@@ -1,0 +1,115 @@
+//! Where a command's results go: files, standard output, and advice on standard error.
+//!
+//! [`publish`] is the one way to write a file, which appears whole or not at all. [`Outputs`] adds the rules for a
+//! file that the user has named: it destroys no input and no dump, and it is as private as what it was made from.
+
+mod guard;
+
+pub use guard::{Folder, Outputs};
+
+use anyhow::{Context, Result};
+use std::fs;
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+/// Prints a line for the user that is not a result.
+pub fn advise(line: impl std::fmt::Display) {
+    // Nobody is left to tell if standard error is closed.
+    let _ = writeln!(io::stderr(), "{}", crate::words::printable(&line.to_string()));
+}
+
+/// Writes what `fill` produces to standard output. A reader that has seen enough and closes the pipe is no error.
+pub fn print(fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    match write_buffered(io::stdout().lock(), fill) {
+        Ok(()) => Ok(()),
+        Err(Failure::Writing(error)) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        Err(Failure::Writing(error)) => Err(error).context("cannot write to standard output"),
+        Err(Failure::Filling(error)) => Err(error),
+    }
+}
+
+/// Writes what `fill` produces to a temporary file, and renames that to `path` once it is whole.
+///
+/// `mode` is the file's permissions, which the umask narrows. A link at `path` is replaced, and not followed. A device
+/// or a pipe is written to directly.
+pub fn publish(path: &Path, mode: u32, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let write = || {
+        if fs::metadata(path).is_ok_and(|found| !found.is_file()) {
+            return write_buffered(fs::File::options().write(true).open(path)?, fill);
+        }
+        let file = temporary_file_beside(path, mode)?;
+        write_buffered(file.as_file(), fill)?;
+        file.persist(path).map_err(|failure| failure.error)?;
+        Ok(())
+    };
+    write().map_err(|failure| match failure {
+        Failure::Writing(error) => {
+            anyhow::Error::new(error).context(format!("cannot write {} (choose another place with -o)", path.display()))
+        }
+        Failure::Filling(error) => error,
+    })
+}
+
+/// Creates `folder` and the folders above it, unless they exist.
+pub fn create_folder(folder: &Path) -> Result<()> {
+    fs::create_dir_all(folder).with_context(|| format!("cannot create {} (choose another folder)", folder.display()))
+}
+
+fn temporary_file_beside(path: &Path, _mode: u32) -> io::Result<tempfile::NamedTempFile> {
+    let mut builder = tempfile::Builder::new();
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(_mode));
+    let file = builder.prefix(".heapstats").tempfile_in(path.parent().unwrap_or(Path::new(".")));
+    // The error would name the temporary file, which means nothing to the user.
+    file.map_err(|error| error.kind().into())
+}
+
+/// Why an output is not whole.
+enum Failure {
+    /// The destination refused the bytes.
+    Writing(io::Error),
+    /// The bytes could not be produced.
+    Filling(anyhow::Error),
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Writing(error)
+    }
+}
+
+fn write_buffered(out: impl Write, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<(), Failure> {
+    let mut out = BufWriter::with_capacity(1 << 16, Destination { out, error: None });
+    let filled = fill(&mut out).and_then(|()| Ok(out.flush()?));
+    let (destination, _unwritten) = out.into_parts();
+    match destination.error {
+        Some(error) => Err(Failure::Writing(error)),
+        None => filled.map_err(Failure::Filling),
+    }
+}
+
+/// A writer that keeps its own error, because the libraries that write through it each wrap errors differently.
+struct Destination<W> {
+    out: W,
+    error: Option<io::Error>,
+}
+
+impl<W> Destination<W> {
+    fn keep(&mut self, error: io::Error) -> io::Error {
+        let kind = error.kind();
+        if kind != io::ErrorKind::Interrupted {
+            self.error.get_or_insert(error);
+        }
+        kind.into()
+    }
+}
+
+impl<W: Write> Write for Destination<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.out.write(bytes).map_err(|error| self.keep(error))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush().map_err(|error| self.keep(error))
+    }
+}
