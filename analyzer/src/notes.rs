@@ -39,7 +39,7 @@ pub fn sentence(note: &Note, facts: &Facts) -> String {
             "jemalloc's bitmaps of {slabs} slabs, the first at {address:#x}, disagree with their counts"
         )),
         Note::RegistersMissing { threads } => format!(
-            "The registers of thread {} are missing: it did not stop in time. Its stack was scanned as a plain mapping.",
+            "The registers of thread {} are missing. A block that only they point at shows as unreachable.",
             threads.join(", thread ")
         ),
         Note::NoDebugInfo { module, has_line_tables, is_wasm } => {

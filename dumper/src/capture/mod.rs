@@ -11,7 +11,7 @@ mod threads;
 mod typed;
 mod vtables;
 
-use crate::process::{Address, BlockId, Blocks, Memory, Module, Modules, Stopped, Width, tls};
+use crate::process::{Address, BlockId, Blocks, Memory, Module, Modules, Stopped, Width, thread_list, tls};
 use crate::runtime::registry::Entry;
 use crate::walkers::tracked::{self, Table};
 use crate::walkers::{self, Heap};
@@ -36,8 +36,9 @@ pub struct Subject<'a> {
 
 impl<'a> Subject<'a> {
     /// `tracker` is the table to use, if one is known. `code` is regions that the program has not declared itself.
-    pub fn new(stopped: Stopped<'a>, tracker: Option<Table>, code: &[CodeRegion]) -> Self {
+    pub fn new(mut stopped: Stopped<'a>, tracker: Option<Table>, code: &[CodeRegion]) -> Self {
         let mut modules = Modules::find(&stopped.memory, &stopped.mappings, &stopped.files);
+        thread_list::find_thread_pointers(&mut stopped, &modules);
         let main = stopped.threads.iter().find(|thread| thread.tid as u64 == stopped.info.pid);
         main.inspect(|main| modules.adopt_link_name(&main.name(), &stopped.files));
         let tls = tls::Slots::new(&stopped.memory, &modules);
@@ -135,7 +136,7 @@ pub fn write_image(subject: &Subject, typed: bool, out: impl Write) -> io::Resul
     }
     heap.notes.iter().for_each(|note| names.note(note.clone()));
     let regions = Regions::new(subject, &program);
-    threads::note_missing(stopped, &mut names);
+    threads::note_missing(subject, &mut names);
     let mut claimed = regions.no_roots.clone();
     names.catalog.threads =
         tracker.map(|table| table.counters(stopped, |thread| threads::name(stopped, thread))).unwrap_or_default();

@@ -2,7 +2,7 @@
 //! The allocator's own state and free memory are full of pointers, and are no roots.
 
 use super::{Program, Subject};
-use crate::process::{Address, Mapping, Ranges, arch};
+use crate::process::{Address, Mapping, Ranges, arch, thread_list};
 use crate::walkers::glibc::layout::{HEADER, is_thread_arena, mapped_chunk};
 use std::ops::Range;
 
@@ -97,7 +97,7 @@ impl Regions {
 
 /// The record at the top of a thread's stack, which points at itself. The first thread's lies elsewhere.
 fn thread_record(program: &Program, mapping: &Mapping) -> Option<Range<Address>> {
-    let points_at_itself = |&at: &Address| [at, at + 16].into_iter().all(|slot| program.memory.word(slot) == Some(at));
+    let points_at_itself = |&at: &Address| thread_list::points_at_itself(program.memory, at);
     let is_live = |&at: &Address| program.stacks.iter().any(|stack| stack.registers.thread_pointer == at);
     let top = (mapping.end.saturating_sub(4096).max(mapping.start)..mapping.end).step_by(64).find(points_at_itself);
     top.filter(|at| !is_live(at)).map(arch::thread_record)

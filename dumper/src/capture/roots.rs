@@ -136,7 +136,7 @@ impl Scan<'_> {
         }
         self.whole(stack.live.clone(), name.clone(), "stack", "", Strength::Stray);
         let (root, label) = (self.names.root(name, "stack", ""), self.names.label("in registers", Strength::Stray));
-        let registers = stack.registers.general.iter().chain(&stack.registers.vector);
+        let registers = stack.registers.general.iter().flatten().chain(stack.registers.vector.iter().flatten());
         for block in registers.filter_map(|&word| self.program.blocks.find(word)) {
             self.names.add_edge(root, edge(block, label));
         }

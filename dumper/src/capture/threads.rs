@@ -1,8 +1,8 @@
 //! Each thread's name and the live part of its stack.
 
-use super::Names;
+use super::{Names, Subject};
 use crate::process::unwind::{self, Frame};
-use crate::process::{Address, Mapping, Modules, Registers, Stopped, Thread, arch};
+use crate::process::{Address, Mapping, Module, Modules, Registers, Stopped, Thread, arch};
 use crate::walkers::Heap;
 use std::ops::Range;
 
@@ -33,7 +33,7 @@ pub fn stacks(subject: &Stopped, modules: &Modules, heap: &Heap) -> Vec<Stack> {
     let mapping_at = |address| subject.mappings.iter().find(|mapping| mapping.range().contains(&address));
     let stack = |thread: &Thread| {
         let registers = thread.registers?;
-        let pointer = registers.general[arch::STACK_POINTER];
+        let pointer = registers.stack_pointer;
         // The first thread's stack is the kernel's. Any other ends at its thread record, as does that of the only
         // thread in a child that some other thread forked.
         let initial = mapping_at(pointer).filter(|mapping| mapping.name() == b"[stack]");
@@ -44,6 +44,7 @@ pub fn stacks(subject: &Stopped, modules: &Modules, heap: &Heap) -> Vec<Stack> {
                 let named = subject.mappings.iter().find(|mapping| mapping.name() == b"[stack]");
                 named.or(mapping_at(pointer)).map_or(0..0, Mapping::range)
             }
+            None if registers.thread_pointer == 0 => mapping_at(pointer).map_or(0..0, Mapping::range),
             None => {
                 mapping_at(registers.thread_pointer).map_or(0..0, |mapping| mapping.start..registers.thread_pointer)
             }
@@ -60,12 +61,17 @@ pub fn stacks(subject: &Stopped, modules: &Modules, heap: &Heap) -> Vec<Stack> {
     threads.into_iter().filter_map(stack).collect()
 }
 
-pub fn note_missing(subject: &Stopped, names: &mut Names) {
-    let missing = subject.threads.iter().filter(|thread| thread.registers.is_none());
-    let missing: Vec<String> = missing.map(|thread| name(subject, thread)).collect();
+/// Notes the threads that may hold a pointer in a register that could not be read.
+pub fn note_missing(subject: &Subject, names: &mut Names) {
+    let Subject { stopped, modules, stacks, .. } = subject;
+    let unstopped = stopped.threads.iter().filter(|thread| thread.registers.is_none());
+    let mut missing: Vec<String> = unstopped.map(|thread| name(stopped, thread)).collect();
+    // What glibc's own functions keep in registers while they wait is their callers' too.
+    let has_lost = |frame: &Frame| frame.lost_registers && !modules.at(frame.pc).is_some_and(Module::is_glibc);
+    missing.extend(stacks.iter().filter(|stack| stack.frames.iter().any(has_lost)).map(|stack| stack.thread.clone()));
     if !missing.is_empty() {
         names.note(format!(
-            "The registers of {} are missing: it did not stop in time. Its stack was scanned as a plain mapping.",
+            "The registers of {} are missing. A block that only they point at shows as unreachable.",
             missing.join(", ")
         ));
     }

@@ -39,7 +39,7 @@ pub fn capture<'a>(dump: &'a Dump, module: Option<&Path>, time_ms: u64) -> Resul
     };
     let stack = Stack {
         thread: "thread main".into(),
-        registers: Registers { general: [0; _], pc: 0, thread_pointer: 0, vector: [0; _] },
+        registers: Registers::default(),
         frames: file.as_ref().map(|file| file.frames(dump.calls.iter().copied(), pointer)).unwrap_or_default(),
         dead: whole.start..pointer,
         live: pointer..whole.end,

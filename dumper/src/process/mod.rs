@@ -9,6 +9,7 @@ mod modules;
 pub mod procfs;
 mod ranges;
 mod symbols;
+pub mod thread_list;
 pub mod tls;
 pub mod tracee;
 pub mod unwind;
@@ -37,14 +38,33 @@ pub struct Stopped<'a> {
     pub files: Locator,
 }
 
-#[derive(Clone, Copy)]
+/// The registers of a stopped thread.
+///
+/// A thread that sleeps in a system call may be left alone. Then the kernel tells only its program counter, its stack
+/// pointer and the call's arguments, and the other registers are unknown.
+#[derive(Clone, Copy, Default)]
 pub struct Registers {
-    /// By DWARF register number.
-    pub general: [u64; 32],
+    /// The address of the next instruction.
     pub pc: Address,
+    /// The lowest address of the stack that is in use, apart from the red zone.
+    pub stack_pointer: Address,
+    /// The address that the thread's thread-locals are found from. If it is 0, it is looked for in memory.
     pub thread_pointer: Address,
-    /// Compilers move pointers through these too.
-    pub vector: [u64; 64],
+    /// The general registers by DWARF number, each `None` if it is unknown.
+    pub general: [Option<u64>; 32],
+    /// The vector registers, two words each, if they are known. Compilers move pointers through these too.
+    pub vector: Option<[u64; 64]>,
+}
+
+impl Registers {
+    /// The registers of a thread that sleeps in a system call, as `/proc/<pid>/task/<tid>/syscall` gives them.
+    pub fn of_sleeping_thread(stack_pointer: Address, pc: Address, arguments: [u64; 6]) -> Self {
+        let mut registers = Self { pc, stack_pointer, ..Self::default() };
+        for (number, value) in arch::SYSTEM_CALL_ARGUMENTS.into_iter().zip(arguments) {
+            registers.general[number] = Some(value);
+        }
+        registers
+    }
 }
 
 pub struct Thread {

@@ -5,6 +5,8 @@ use gimli::{CfaRule, EhFrame, EndianSlice, LittleEndian, RegisterRule, UnwindSec
 use std::ops::Range;
 
 const MOST_FRAMES: usize = 4096;
+/// How many bytes of the stack are searched for a frame pointer.
+const LONGEST_SEARCH: u64 = 256 << 10;
 
 #[derive(Clone)]
 pub struct Frame {
@@ -12,6 +14,8 @@ pub struct Frame {
     pub pc: Address,
     /// From its stack pointer to its caller's.
     pub stack: Range<Address>,
+    /// Whether the function keeps values in registers that could not be read.
+    pub lost_registers: bool,
     general: [Option<u64>; 32],
     /// Only the innermost frame has any.
     vector: Option<Box<[u64; 64]>>,
@@ -19,7 +23,7 @@ pub struct Frame {
 
 impl Frame {
     pub fn without_registers(pc: Address, stack: Range<Address>) -> Self {
-        Self { pc, stack, general: [None; 32], vector: None }
+        Self { pc, stack, lost_registers: false, general: [None; 32], vector: None }
     }
 
     pub fn register(&self, number: u16) -> Option<u64> {
@@ -34,55 +38,143 @@ impl Frame {
     }
 }
 
-/// Innermost first.
-pub fn frames(memory: &Memory, modules: &Modules, registers: &Registers) -> Vec<Frame> {
-    let pointer = registers.general[arch::STACK_POINTER];
-    let (general, vector) = (registers.general.map(Some), Some(Box::new(registers.vector)));
-    let mut frames = vec![Frame { pc: registers.pc, stack: pointer..pointer, general, vector }];
-    while let Some(frame) = frames.last_mut().filter(|frame| frame.pc > 0) {
-        let Some(caller) = by_tables(memory, modules, frame).or_else(|| by_frame_pointer(memory, frame)) else { break };
-        frame.stack.end = caller.stack.start;
-        if frames.len() == MOST_FRAMES || caller.pc == u64::MAX {
-            break;
-        }
-        frames.push(caller);
-    }
-    frames
+/// A call instruction.
+#[derive(PartialEq)]
+pub enum Call {
+    /// A call of the function at this address.
+    Direct(Address),
+    /// A call through a register or through memory.
+    Indirect,
 }
 
-fn by_tables(memory: &Memory, modules: &Modules, frame: &Frame) -> Option<Frame> {
-    let header_at = modules.at(frame.pc)?.eh_frame_header?;
-    let bases = gimli::BaseAddresses::default().set_eh_frame_hdr(header_at);
-    let header = gimli::EhFrameHdr::new(memory.from(header_at), LittleEndian).parse(&bases, 8).ok()?;
-    let section_at = header.eh_frame_ptr().direct().ok()?;
-    let (section, bases) = (EhFrame::new(memory.from(section_at), LittleEndian), bases.set_eh_frame(section_at));
-    let function = header.table()?.fde_for_address(&section, &bases, frame.pc, EhFrame::cie_from_offset).ok()?;
-    let mut scratch = gimli::UnwindContext::new();
-    let row = function.unwind_info_for_address(&section, &bases, &mut scratch, frame.pc).ok()?;
-    let evaluate = |expression: &gimli::UnwindExpression<usize>, initial| {
-        evaluate(expression.get(&section).ok()?.evaluation(function.cie().encoding()), initial, memory, frame)
-    };
-    let base = match row.cfa() {
-        CfaRule::RegisterAndOffset { register, offset } => frame.register(register.0)?.wrapping_add_signed(*offset),
-        CfaRule::Expression(expression) => evaluate(expression, None)?,
-    };
-    let restored = |number: u16, preserved: bool| match row.register(gimli::Register(number)) {
-        RegisterRule::Offset(offset) => memory.word(base.wrapping_add_signed(offset)),
-        RegisterRule::ValOffset(offset) => Some(base.wrapping_add_signed(offset)),
-        RegisterRule::Register(other) => frame.register(other.0),
-        RegisterRule::Expression(expression) => memory.word(evaluate(&expression, Some(base))?),
-        RegisterRule::ValExpression(expression) => evaluate(&expression, Some(base)),
-        _ => frame.register(number).filter(|_| preserved),
-    };
-    let mut general: [Option<u64>; 32] =
-        std::array::from_fn(|number| restored(number as u16, arch::CALLEE_SAVED.contains(&number)));
-    general[arch::STACK_POINTER] = Some(base);
-    let in_link_register = cfg!(target_arch = "aarch64") && frame.vector.is_some();
-    // The outermost frame has none. The high bits may hold a signature.
-    let returns_to = restored(function.cie().return_address_register().0, in_link_register)
-        .map_or(0, |address| address & u64::MAX >> 16);
-    let pc = returns_to.wrapping_sub((!function.is_signal_trampoline() || returns_to == 0).into());
-    Some(Frame { pc, stack: base..base, general, vector: None })
+/// The frames of the thread that has `registers`, innermost first.
+pub fn frames(memory: &Memory, modules: &Modules, registers: &Registers) -> Vec<Frame> {
+    let pointer = registers.stack_pointer;
+    let mut general = registers.general;
+    general[arch::STACK_POINTER] = Some(pointer);
+    let vector = registers.vector.map(Box::new);
+    let innermost = Frame { pc: registers.pc, stack: pointer..pointer, general, vector, lost_registers: false };
+    Unwinder { memory, modules, may_search: true }.unwind(innermost).0
+}
+
+#[derive(Clone, Copy)]
+struct Unwinder<'a> {
+    memory: &'a Memory<'a>,
+    modules: &'a Modules,
+    /// Whether an unknown frame pointer is searched for on the stack.
+    may_search: bool,
+}
+
+/// What the call frame information says about one instruction.
+struct Rules<'a> {
+    section: EhFrame<EndianSlice<'a, LittleEndian>>,
+    function: gimli::FrameDescriptionEntry<EndianSlice<'a, LittleEndian>>,
+    row: gimli::UnwindTableRow<usize>,
+}
+
+impl<'a> Unwinder<'a> {
+    /// The frames from `innermost` outwards, and whether the last of them is the thread's outermost.
+    fn unwind(self, innermost: Frame) -> (Vec<Frame>, bool) {
+        let mut frames = vec![innermost];
+        while let Some(frame) = frames.last_mut().filter(|frame| frame.pc > 0) {
+            let Some(caller) = self.by_tables(frame).or_else(|| by_frame_pointer(self.memory, frame)) else { break };
+            frame.stack.end = caller.stack.start;
+            if frames.len() == MOST_FRAMES || caller.pc == u64::MAX {
+                return (frames, true);
+            }
+            frames.push(caller);
+        }
+        (frames, false)
+    }
+
+    fn rules_at(self, pc: Address) -> Option<Rules<'a>> {
+        let header_at = self.modules.at(pc)?.eh_frame_header?;
+        let bases = gimli::BaseAddresses::default().set_eh_frame_hdr(header_at);
+        let header = gimli::EhFrameHdr::new(self.memory.from(header_at), LittleEndian).parse(&bases, 8).ok()?;
+        let section_at = header.eh_frame_ptr().direct().ok()?;
+        let section = EhFrame::new(self.memory.from(section_at), LittleEndian);
+        let bases = bases.set_eh_frame(section_at);
+        let function = header.table()?.fde_for_address(&section, &bases, pc, EhFrame::cie_from_offset).ok()?;
+        let mut scratch = gimli::UnwindContext::new();
+        let row = function.unwind_info_for_address(&section, &bases, &mut scratch, pc).ok()?.clone();
+        Some(Rules { section, function, row })
+    }
+
+    /// The caller of `frame`. Fills in the frame's own frame pointer if that had to be searched for.
+    fn by_tables(self, frame: &mut Frame) -> Option<Frame> {
+        let rules = self.rules_at(frame.pc)?;
+        if let CfaRule::RegisterAndOffset { register, offset } = *rules.row.cfa()
+            && usize::from(register.0) == arch::FRAME_POINTER
+            && frame.general[arch::FRAME_POINTER].is_none()
+            && self.may_search
+        {
+            frame.general[arch::FRAME_POINTER] = self.find_frame_pointer(frame, &rules, offset);
+        }
+        // A function saves the registers that it uses, so its own values were in those.
+        frame.lost_registers = arch::CALLEE_SAVED.iter().any(|&number| {
+            let is_saved = matches!(rules.row.register(gimli::Register(number as u16)), RegisterRule::Offset(_));
+            is_saved && frame.general[number].is_none()
+        });
+        self.caller(frame, &rules)
+    }
+
+    fn caller(self, frame: &Frame, Rules { section, function, row }: &Rules) -> Option<Frame> {
+        let memory = self.memory;
+        let evaluate = |expression: &gimli::UnwindExpression<usize>, initial| {
+            evaluate(expression.get(section).ok()?.evaluation(function.cie().encoding()), initial, memory, frame)
+        };
+        let base = match row.cfa() {
+            CfaRule::RegisterAndOffset { register, offset } => frame.register(register.0)?.wrapping_add_signed(*offset),
+            CfaRule::Expression(expression) => evaluate(expression, None)?,
+        };
+        let restored = |number: u16, preserved: bool| match row.register(gimli::Register(number)) {
+            RegisterRule::Offset(offset) => memory.word(base.wrapping_add_signed(offset)),
+            RegisterRule::ValOffset(offset) => Some(base.wrapping_add_signed(offset)),
+            RegisterRule::Register(other) => frame.register(other.0),
+            RegisterRule::Expression(expression) => memory.word(evaluate(&expression, Some(base))?),
+            RegisterRule::ValExpression(expression) => evaluate(&expression, Some(base)),
+            _ => frame.register(number).filter(|_| preserved),
+        };
+        let mut general: [Option<u64>; 32] =
+            std::array::from_fn(|number| restored(number as u16, arch::CALLEE_SAVED.contains(&number)));
+        general[arch::STACK_POINTER] = Some(base);
+        let in_link_register = cfg!(target_arch = "aarch64") && frame.vector.is_some();
+        // The outermost frame has none. The high bits may hold a signature.
+        let returns_to = restored(function.cie().return_address_register().0, in_link_register)
+            .map_or(0, |address| address & u64::MAX >> 16);
+        let pc = returns_to.wrapping_sub((!function.is_signal_trampoline() || returns_to == 0).into());
+        Some(Frame { general, ..Frame::without_registers(pc, base..base) })
+    }
+
+    /// Searches the stack for the frame pointer of `frame`, which lies `offset` bytes below the frame's top.
+    ///
+    /// A frame may still hold the return addresses of earlier, deeper calls. So the search starts above what the
+    /// function's prologue reserves, and believes a place only if the call before its return address bears it out.
+    fn find_frame_pointer(self, frame: &Frame, rules: &Rules, offset: i64) -> Option<Address> {
+        let function = rules.function.initial_address();
+        let saved = rules.row.registers().filter_map(|(_, rule)| match rule {
+            RegisterRule::Offset(offset) => Some(offset.unsigned_abs()),
+            _ => None,
+        });
+        let least_size = saved.max()?.checked_add(arch::reserved_by_prologue(self.memory.from(function)))?;
+        let first = frame.stack.start.checked_add(least_size)?.wrapping_add_signed(-offset);
+        let is_frame_pointer = |candidate: Address| {
+            let mut trial = frame.clone();
+            trial.general[arch::FRAME_POINTER] = Some(candidate);
+            let caller = self.caller(&trial, rules)?;
+            self.modules.at(caller.pc)?;
+            let code = self.memory.from(caller.pc.checked_sub(7)?).first_chunk()?;
+            Some(match arch::call_ending_at(code, caller.pc + 1)? {
+                Call::Direct(target) if target == function => true,
+                // That function may have jumped to this one, as a stub does.
+                Call::Direct(_) if candidate != first => false,
+                _ => Self { may_search: false, ..self }.unwind(caller).1,
+            })
+        };
+        let candidates = (first..first.saturating_add(LONGEST_SEARCH)).step_by(8);
+        let mut readable = candidates.take_while(|&candidate| self.memory.word(candidate).is_some());
+        readable.find(|&candidate| is_frame_pointer(candidate) == Some(true))
+    }
 }
 
 fn evaluate(
@@ -114,5 +206,5 @@ fn by_frame_pointer(memory: &Memory, frame: &Frame) -> Option<Frame> {
         frame.general[arch::FRAME_POINTER].filter(|record| record.wrapping_sub(frame.stack.start) < 1 << 16)?;
     let (mut general, base) = ([None; 32], record.checked_add(16)?);
     (general[arch::FRAME_POINTER], general[arch::STACK_POINTER]) = (memory.word(record), Some(base));
-    Some(Frame { pc: memory.word(record + 8)?.wrapping_sub(1), stack: base..base, general, vector: None })
+    Some(Frame { general, ..Frame::without_registers(memory.word(record + 8)?.wrapping_sub(1), base..base) })
 }

@@ -88,7 +88,7 @@ notes! {
         /// The address of the first of them.
         address: u64,
     };
-    /// Some threads did not stop in time, so their registers are missing.
+    /// Some threads did not stop in time, or were left asleep, so pointers in their registers are missing.
     RegistersMissing = "registers-missing", incomplete: false, {
         /// The names of the threads, as in [`Thread::name`](super::Thread::name).
         threads: Vec<String>,

@@ -1,3 +1,4 @@
+use crate::process::unwind::Call;
 use crate::process::{Address, Registers};
 use std::ops::Range;
 
@@ -5,6 +6,8 @@ pub const STACK_POINTER: usize = 31;
 pub const FRAME_POINTER: usize = 29;
 pub const FIRST_VECTOR: usize = 64;
 pub const CALLEE_SAVED: &[usize] = &[19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29];
+pub const SYSTEM_CALL_ARGUMENTS: [usize; 6] = [0, 1, 2, 3, 4, 5];
+pub const THREAD_LIST_OFFSET: u64 = 192;
 pub const RED_ZONE: u64 = 0;
 pub const DTV_OFFSET: u64 = 0;
 
@@ -33,13 +36,14 @@ pub fn from_context(context: &libc::ucontext_t, thread_pointer: Address) -> Regi
     let saved = &context.uc_mcontext;
     // SAFETY: the context has 4 KiB of records there.
     let vector = unsafe { std::ptr::from_ref(saved).byte_add(VECTORS).cast::<[u64; 64]>().read() };
-    let general = std::array::from_fn(|number| saved.regs.get(number).copied().unwrap_or(saved.sp));
-    Registers { general, pc: saved.pc, thread_pointer, vector }
+    let general = std::array::from_fn(|number| saved.regs.get(number).copied());
+    Registers { pc: saved.pc, stack_pointer: saved.sp, thread_pointer, general, vector: Some(vector) }
 }
 
 pub fn from_kernel(saved: &KernelRegisters, vectors: &KernelVectors, tls: Address) -> Registers {
-    let (general, vector) = (std::array::from_fn(|number| saved[number]), std::array::from_fn(|word| vectors[word]));
-    Registers { general, pc: saved[32], thread_pointer: tls, vector }
+    let general = std::array::from_fn(|number| Some(saved[number]));
+    let vector = vectors.first_chunk().copied();
+    Registers { pc: saved[32], stack_pointer: saved[STACK_POINTER], thread_pointer: tls, general, vector }
 }
 
 /// Here the kernel has overwritten the call's first argument by the time that the thread stops.
@@ -54,3 +58,20 @@ pub extern "C" fn return_from_signal() {
 
 /// In ELF headers.
 pub const MACHINE: u16 = object::elf::EM_AARCH64;
+
+/// The call instruction that `code` ends with, if any. `end` is the address after it.
+pub fn call_ending_at(code: &[u8; 8], end: Address) -> Option<Call> {
+    let instruction = u32::from_le_bytes([code[4], code[5], code[6], code[7]]);
+    if instruction >> 26 == 0b10_0101 {
+        // `bl`, with a signed distance of 26 bits that counts instructions.
+        let distance = i64::from((instruction << 6) as i32 >> 4);
+        return Some(Call::Direct(end.wrapping_sub(4).wrapping_add_signed(distance)));
+    }
+    // `blr`.
+    (instruction & 0xffff_fc1f == 0xd63f_0000).then_some(Call::Indirect)
+}
+
+/// The bytes that the function which starts with `code` reserves below its saved registers, or 0 if unknown.
+pub fn reserved_by_prologue(_code: &[u8]) -> u64 {
+    0
+}

@@ -46,7 +46,9 @@ impl Walk<'_> {
         let mut pointed = Vec::new();
         for stack in program.stacks {
             program.guess(stack.live.clone(), |_, word, block| pointed.push((block, word)));
-            pointed.extend(stack.registers.general.iter().filter_map(|&word| Some((program.blocks.find(word)?, word))));
+            pointed.extend(
+                stack.registers.general.iter().flatten().filter_map(|&word| Some((program.blocks.find(word)?, word))),
+            );
         }
         pointed.sort_unstable_by_key(|&(block, word)| (block, std::cmp::Reverse(word)));
         pointed.dedup_by_key(|(block, _)| *block);
