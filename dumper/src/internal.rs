@@ -1,12 +1,43 @@
 //! For the other crates of this workspace, which are released together. Not a stable interface.
 
+pub use crate::arena::Arena;
+pub use crate::config::install_from_environment;
 pub use crate::outside::{Captured, Files, attach, core_file, wasm, wasm_dump};
 pub use crate::runtime::code::{code_at, replace_code};
 pub use crate::runtime::counters::Measurement;
-pub use crate::snapshot::arena::Arena;
-pub use crate::snapshot::{handler, publish};
+pub use crate::snapshot::schedule::Pause;
+pub use crate::snapshot::{handler, is_owner, publish, sandbox, stderr};
 pub use crate::tracker::threads::{Mode, in_mode};
 pub use crate::tracker::{forget, is_tracking, moving, record, set_interposed};
 
 /// In the name of a preload library that stands in front of no allocator.
 pub const PASSIVE: &str = "passive-";
+/// The start of the name of every preload library.
+pub const PRELOAD_PREFIX: &str = "libheapstats-preload-";
+
+/// Whether the loader will put our library into a program.
+pub mod preloadable {
+    pub use crate::preloadable::*;
+}
+
+/// System calls that neither lock nor allocate.
+pub mod sys {
+    pub use crate::sys::*;
+}
+
+/// The variable by which the process that `heapstats run` starts, and its standard error, are known from then on.
+pub fn first_process_variable() -> (&'static str, String) {
+    ("HEAPSTATS_RUN", format!("{}:{}", sys::pid(), stderr::identity().unwrap_or(0)))
+}
+
+/// Reads [`first_process_variable`].
+pub fn first_process() -> Option<(i32, u64)> {
+    let (pid, stderr) = str::from_utf8(crate::environment::variable(c"HEAPSTATS_RUN")?).ok()?.split_once(':')?;
+    Some((pid.parse().ok()?, stderr.parse().ok()?))
+}
+
+/// The large mappings that heapstats has made in this process.
+pub fn own_mappings() -> impl Iterator<Item = std::ops::Range<u64>> {
+    let workspace = crate::snapshot::workspace::Workspace::existing().into_iter().flat_map(|it| it.ranges());
+    crate::tracker::own_mappings().chain(workspace).chain(crate::snapshot::schedule::stack())
+}

@@ -29,16 +29,21 @@ pub use error::{Error, ErrorKind};
 
 cfg_if::cfg_if! {
     if #[cfg(all(target_os = "linux", target_env = "gnu", target_pointer_width = "64", any(target_arch = "x86_64", target_arch = "aarch64")))] {
+        mod arena;
         mod capture;
+        mod config;
         mod debuginfo;
+        mod environment;
         #[doc(hidden)]
         pub mod internal;
         mod outside;
+        mod preloadable;
         mod process;
         mod runtime;
-        mod settings;
         mod signal;
         mod snapshot;
+        mod stop;
+        mod sys;
         mod tracker;
         mod walkers;
 
@@ -46,7 +51,7 @@ cfg_if::cfg_if! {
         pub use runtime::code::{move_code, publish_code_to_perf, register_code, unload_code};
         pub use runtime::counters::{is_counting, measure, measure_future};
         pub use runtime::graph::GraphWriter;
-        pub use settings::Config;
+        pub use config::Config;
         pub use signal::Signal;
         pub use tracker::hooks::{clear_hook, set_hook};
         pub use tracker::{Tracked, Untracked};

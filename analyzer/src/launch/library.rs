@@ -1,7 +1,7 @@
 //! The preload library travels inside this binary, and the loader needs it as a file.
 
 use anyhow::{Context, Result};
-use heapstats_dumper::internal::PASSIVE;
+use heapstats_dumper::internal::{PASSIVE, PRELOAD_PREFIX as PREFIX};
 use object::{Object, ObjectSection, ObjectSymbol};
 use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
@@ -12,7 +12,6 @@ use std::path::{Path, PathBuf};
 type Symbol = object::elf::Sym64<object::LittleEndian>;
 
 const LIBRARY: &[u8] = include_bytes!(env!("HEAPSTATS_PRELOAD"));
-const PREFIX: &str = "libheapstats-preload-";
 
 pub fn install(dump_folder: &Path, passive: bool) -> Result<PathBuf> {
     let (kind, bytes) = if passive { (PASSIVE, without_allocator()?.into()) } else { ("", Cow::from(LIBRARY)) };

@@ -8,9 +8,10 @@ mod program;
 
 use crate::cli::run::Arguments;
 use crate::output;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use heapstats_dumper::Signal;
 use std::convert::Infallible;
+use std::ffi::{OsStr, OsString};
 use std::io::IsTerminal;
 use std::os::unix::process::CommandExt;
 
@@ -18,6 +19,7 @@ pub fn exec(arguments: &Arguments) -> Result<Infallible> {
     let signal: Signal = arguments.signal.parse()?;
     let name = &arguments.command[0];
     program::check_preloadable(name)?;
+    let debug_folders = arguments.debug_dir.as_deref().map(absolute_debug_folders).transpose()?;
     // Absolute, because services change their working directory.
     let folder = std::path::absolute(arguments.dir.as_deref().unwrap_or(".".as_ref()))?;
     if let Err(error) = output::create_folder(&folder) {
@@ -41,10 +43,19 @@ pub fn exec(arguments: &Arguments) -> Result<Infallible> {
     command.envs(arguments.every.map(|every| ("HEAPSTATS_EVERY", format!("{}ms", every.as_millis()))));
     command.envs(arguments.above.map(|bytes| ("HEAPSTATS_ABOVE", bytes.to_string())));
     command.envs(arguments.keep.map(|dumps| ("HEAPSTATS_KEEP", dumps.to_string())));
-    if let Some(folders) = &arguments.debug_dir {
-        let folders = std::env::split_paths(folders).filter_map(|folder| std::path::absolute(folder).ok());
-        command.env("HEAPSTATS_DEBUG_DIR", std::env::join_paths(folders)?);
+    if let Some(folders) = debug_folders {
+        command.env("HEAPSTATS_DEBUG_DIR", folders);
     }
+    command.envs([heapstats_dumper::internal::first_process_variable()]);
     program::prepare_signals(&mut command, signal.number());
     Err(command.exec()).with_context(|| format!("cannot run {}; check its name and PATH", name.display()))
+}
+
+/// Checks each folder of a list, and makes it absolute.
+fn absolute_debug_folders(list: &OsStr) -> Result<OsString> {
+    let folders = std::env::split_paths(list).filter(|folder| !folder.as_os_str().is_empty()).map(|folder| {
+        ensure!(folder.is_dir(), "{} is no folder; check --debug-dir and HEAPSTATS_DEBUG_DIR", folder.display());
+        Ok(std::path::absolute(folder)?)
+    });
+    Ok(std::env::join_paths(folders.collect::<Result<Vec<_>>>()?)?)
 }

@@ -85,6 +85,7 @@ fn what_cannot_be_preloaded_is_refused_with_advice() {
     folder.compile("gcc", "traps.c", "static", &["-static"]);
     folder.refuses(&["run", "./static"], "statically linked");
     folder.refuses(&["run", "./absent"], "cannot run ./absent");
+    folder.refuses(&["run", "--debug-dir", "static", "true"], "static is no folder");
     folder.refuses(&["run", "--signal", "KILL", "true"], "cannot be the dump signal");
     // Only root can make a setuid program of another user's; anyone else finds one in the system.
     folder.compile("gcc", "traps.c", "setuid", &[]);

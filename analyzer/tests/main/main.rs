@@ -2,12 +2,14 @@
 
 mod aarch64;
 mod capture;
+mod confinement;
 mod emscripten;
 mod explorer;
 mod exports;
 mod faults;
 mod files;
 mod java;
+mod job_control;
 mod leaks;
 mod manual;
 mod ocaml;

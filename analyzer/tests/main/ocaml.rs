@@ -84,6 +84,10 @@ fn version_4() {
     let folder = build(4);
     globals_weigh_what_the_runtime_says(&folder);
     away_from_its_build(&folder);
+    crate::job_control::assert_dies_with_its_terminal(
+        &folder,
+        "mkfifo input; programs/_build/default/weighed.exe <> input",
+    );
     the_type_checker_is_typed(&folder, 4);
 }
 

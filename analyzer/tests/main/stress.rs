@@ -1,7 +1,8 @@
-//! Dump after dump of `stress.c`, in each way that there is. `scripts/stress` makes the series long.
+//! Dump after dump of `stress.c` and `event_loop.c`, in each way that there is. `scripts/stress` makes the series long.
 
 use crate::runtimes::{link, with_libraries};
 use crate::support::*;
+use std::time::{Duration, Instant};
 
 fn setting(name: &str, default: u32) -> u32 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
@@ -64,4 +65,41 @@ fn from_cores() {
         folder.heapstats(&["dump", "--core", &program.core(), "-o", "from-core"]);
         "from-core".into()
     });
+}
+
+/// Dumps for longer than any call of `event_loop.c` may take. Threads that sleep through a dump keep their memory.
+fn stress_event_loop(command: &[&str], mut dump: impl FnMut(&mut Running) -> String) {
+    let folder = Folder::new();
+    folder.build("gcc", "event_loop.c", &["-g"]);
+    let mut program = folder.start_command(&mut folder.command("env", &[command, &["./program"]].concat()));
+    let held: u64 = program.claims[0].strip_prefix("held ").unwrap().parse().unwrap();
+    let (started, mut dumps, mut exact) = (Instant::now(), 0, 0);
+    while dumps < setting("STRESS_DUMPS", 8) || started.elapsed() < Duration::from_secs(4) {
+        let name = dump(&mut program);
+        let roots = folder.report(&name)["roots"].take();
+        let of_threads =
+            roots.as_array().unwrap().iter().filter(|root| root["name"].as_str().unwrap().starts_with("held"));
+        // Rounded sizes are a little larger.
+        exact += u32::from((held..held + 200).contains(&sum(&of_threads.cloned().collect(), "retained")));
+        dumps += 1;
+        std::fs::remove_file(folder.join(name)).unwrap();
+    }
+    // A thread that was writing all through a dump has no registers, and so no thread-locals by name.
+    assert!(exact * 4 >= dumps * 3, "{exact} of {dumps}");
+    program.finish();
+}
+
+#[test]
+fn event_loop_by_schedule() {
+    stress_event_loop(&[HEAPSTATS, "run", "--every", "100ms"], |program| program.await_dump());
+}
+
+#[test]
+fn event_loop_by_signal() {
+    stress_event_loop(&[HEAPSTATS, "run"], |program| program.dump());
+}
+
+#[test]
+fn event_loop_from_outside() {
+    stress_event_loop(&[], |program| program.dump_from_outside());
 }

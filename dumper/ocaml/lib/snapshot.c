@@ -3,6 +3,7 @@
 #include "describer.h"
 #include "graph.h"
 #include "runtime.h"
+#include "surroundings.h"
 #include "table.h"
 #include <caml/fail.h>
 #include <caml/signals.h>
@@ -33,9 +34,12 @@ static struct stat original_stderr;
 static _Atomic uint64_t last_number;
 static pid_t catching;
 static sem_t requested;
+/* Whether the last signal came from a shell, and would end the program if that shell turned out to hang up. */
+static _Atomic bool is_suspected;
 static struct sigaction programs_action;
 
-value heapstats_ocaml_remember_stderr(value unit) {
+value heapstats_ocaml_remember_start(value unit) {
+  heapstats_remember_surroundings();
   fstat(STDERR_FILENO, &original_stderr);
   return unit;
 }
@@ -118,6 +122,11 @@ static void see_through(const struct attempt *attempt) {
 
 value heapstats_ocaml_dump(value unit) {
   int kept = errno;
+  if (heapstats_has_new_filter()) {
+    complain("the program has added a seccomp filter, which might kill it; set HEAPSTATS_SECCOMP=trust if it allows forks", "");
+    errno = kept;
+    return unit;
+  }
   struct attempt attempt = {.copy = -1};
   attempt.dump = mmap(NULL, sizeof *attempt.dump, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   attempt.error = errno;
@@ -137,14 +146,21 @@ static bool program_handles(void) {
   return programs_action.sa_handler != SIG_DFL && programs_action.sa_handler != SIG_IGN;
 }
 
+static void die_of_hangup(void) {
+  signal(SIGHUP, SIG_DFL);
+  kill(getpid(), SIGHUP);
+}
+
 static void on_signal(int number, siginfo_t *info, void *context) {
   int kept = errno;
+  bool from_shell = info->si_code == SI_USER && heapstats_is_from_shell(info->si_pid);
+  bool is_hangup = info->si_code == SI_KERNEL || (from_shell && heapstats_terminal_is_gone());
   /* A terminal that hangs up asks for no dump, and the child of a fork has nobody to write one. */
-  if (info->si_code != SI_KERNEL && catching == getpid()) {
+  if (!is_hangup && catching == getpid()) {
+    is_suspected = from_shell && programs_action.sa_handler == SIG_DFL;
     sem_post(&requested);
-  } else if (programs_action.sa_handler == SIG_DFL && info->si_code == SI_KERNEL) {
-    signal(number, SIG_DFL);
-    raise(number);
+  } else if (is_hangup && programs_action.sa_handler == SIG_DFL) {
+    die_of_hangup();
   }
   errno = kept;
   if (program_handles()) programs_action.sa_sigaction(number, info, context);
@@ -152,6 +168,7 @@ static void on_signal(int number, siginfo_t *info, void *context) {
 
 value heapstats_ocaml_catch_signal(value unit) {
   if (!heapstats_in_main_domain()) caml_invalid_argument("Heapstats.install: call it in the main domain");
+  heapstats_remember_surroundings();
   bool is_first = catching != getpid();
   if (is_first) sem_init(&requested, 0, 0);
   catching = getpid();
@@ -175,6 +192,9 @@ value heapstats_ocaml_serve(value unit) {
   for (;;) {
     caml_enter_blocking_section_no_pending();
     while (sem_wait(&requested)) {}
+    /* A shell that is told to hang up passes that on before it gives up the terminal. */
+    for (int naps = 0; is_suspected && naps < 10; naps++, usleep(10000))
+      if (heapstats_terminal_is_gone()) die_of_hangup();
     while (!sem_trywait(&requested)) {}
     caml_leave_blocking_section();
     heapstats_ocaml_dump(unit);

@@ -1,11 +1,20 @@
-//! The library that `heapstats run` preloads. It tracks the `malloc` family, and keeps the dump signal working
-//! whatever the program does with it. Every exported function has the contract of the one that it stands before.
+//! The library that `heapstats run` preloads. It tracks the `malloc` family, keeps the dump signal working whatever the
+//! program does with it, and keeps out of the way of programs that confine themselves.
+//!
+//! Every exported function has the contract of the one that it stands before.
 #![cfg(target_os = "linux")]
 
+mod exec;
+mod locking;
 mod operators;
+mod own_library;
+mod sandboxing;
+mod sanitizers;
 mod signals;
 
-use heapstats_interpose::{malloc, next};
+use heapstats_dumper::internal::{PASSIVE, preloadable, sys};
+use heapstats_interpose::malloc;
+use std::ffi::c_int;
 
 /// Only the worker allocates.
 #[global_allocator]
@@ -15,18 +24,26 @@ static ALLOCATOR: heapstats_dumper::internal::Arena = heapstats_dumper::internal
 #[unsafe(link_section = ".init_array")]
 static CONSTRUCTOR: extern "C" fn() = {
     extern "C" fn start() {
+        let _errno = sys::KeptErrno::new();
         if !is_passive() {
             malloc::start();
         }
+        sanitizers::start();
+        sandboxing::start();
+        exec::start();
         signals::start();
     }
     start
 };
 
 fn is_passive() -> bool {
-    let path = next::module_of(is_passive as *const () as usize).dli_fname;
-    // SAFETY: the loader keeps the name for as long as this library is loaded.
-    let path = unsafe { path.as_ref().map_or(c"", |path| std::ffi::CStr::from_ptr(path)) }.to_bytes();
-    let (name, mark) = (path.rsplit(|&byte| byte == b'/').next().unwrap_or(path), heapstats_dumper::internal::PASSIVE);
-    name.windows(mark.len()).any(|part| part == mark.as_bytes())
+    let name = preloadable::base_name(own_library::path().to_bytes());
+    name.windows(PASSIVE.len()).any(|part| part == PASSIVE.as_bytes())
+}
+
+/// Sets `errno`, and returns what a function of libc does when it fails.
+fn fail(error: c_int) -> c_int {
+    // SAFETY: the location is this thread's own.
+    unsafe { *libc::__errno_location() = error };
+    -1
 }

@@ -29,11 +29,10 @@ pub fn start() {
     unsafe {
         libc::pthread_atfork(None, None, Some(become_main_thread));
         pthread_sigmask(libc::SIG_BLOCK, std::ptr::null(), std::ptr::null_mut());
-        let errno = *libc::__errno_location();
+        sigaltstack(std::ptr::null(), std::ptr::null_mut());
         read(-1, std::ptr::null_mut(), 0);
-        *libc::__errno_location() = errno;
     }
-    handler::install_from_environment(real_sigaction, pass_on_if_blocked);
+    heapstats_dumper::internal::install_from_environment(real_sigaction, pass_on_if_blocked);
     // `heapstats run` blocks it, so that one sent before this point does not end the program.
     handler::set_blocked(false);
 }
@@ -83,7 +82,7 @@ unsafe extern "C" fn real_sigaction(signal: c_int, new: *const libc::sigaction, 
 
 /// A child of `vfork` shares our memory but not our handlers: what it sets before `exec` is its own affair.
 fn is_ours(signal: c_int) -> bool {
-    handler::signal() == Some(signal) && handler::is_installing_process()
+    handler::signal() == Some(signal) && heapstats_dumper::internal::is_owner()
 }
 
 #[unsafe(no_mangle)]
@@ -166,6 +165,15 @@ unsafe extern "C" fn sigprocmask(how: c_int, new: *const sigset_t, old: *mut sig
         }
     }
     -1
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn sigaltstack(new: *const libc::stack_t, old: *mut libc::stack_t) -> c_int {
+    // SAFETY: this is the function's C signature, and the caller's promises are passed on.
+    unsafe {
+        new.as_ref().inspect(|new| handler::note_alternate_stack(new));
+        next!(sigaltstack: fn(*const libc::stack_t, *mut libc::stack_t) -> c_int).map_or(-1, |real| real(new, old))
+    }
 }
 
 /// A new thread inherits the mask that its creator believes in.

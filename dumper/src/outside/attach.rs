@@ -2,13 +2,13 @@
 //! if this process dies at any moment the kernel lets the other go on.
 
 use super::copy::{self, Copy};
+use super::job_control::NotSuspended;
 use super::{Captured, Files};
 use crate::Error;
 use crate::capture::Subject;
-use crate::process::tracee::{Stop, Tracee};
 use crate::process::{Locator, Mapping, Memory, Stopped, Thread, procfs};
-use crate::snapshot::sys::{self, Deadline};
-use crate::snapshot::workspace::has_ended;
+use crate::stop::{self, Hold, Method, State, Threads};
+use crate::sys;
 use heapstats_format::figure;
 use std::io;
 use std::path::Path;
@@ -16,6 +16,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 /// How long threads get to stop. One that is stuck in the kernel never does.
 const PATIENCE: Duration = Duration::from_secs(1);
+/// Room for threads that start while the others are being stopped.
+const SPARE_SLOTS: usize = 1024;
 /// Copies to make of a heap that is in the middle of a change.
 const TRIES: usize = 3;
 
@@ -27,7 +29,9 @@ pub fn capture(pid: i32, files: &Files, spill: &Path) -> Result<Captured<'static
     let mut earlier_faults = Vec::new();
     for tries in 1.. {
         // On a thread of its own: when that ends, the kernel also lets go of a thread that never stopped.
+        let not_suspended = NotSuspended::begin();
         let taken = std::thread::scope(|scope| scope.spawn(|| snapshot(pid, files, spill)).join());
+        drop(not_suspended);
         let (stopped, copy) =
             taken.unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map_err(|error| explain(pid, &error))?;
         let subject = Subject::new(stopped, None, &files.code);
@@ -43,6 +47,7 @@ pub fn capture(pid: i32, files: &Files, spill: &Path) -> Result<Captured<'static
 fn check(pid: i32) -> Result<(), Error> {
     let status = |key| procfs::status(pid, key);
     let problem: String = match status("Tgid") {
+        _ if !stop::proc_is_ours() => stop::FOREIGN_PROC.into(),
         None => "there is no such process; check the pid".into(),
         Some(group) if group != pid.to_string() => format!("that is a thread; pass its process, {group}"),
         _ if pid as u32 == std::process::id() => "that is heapstats itself".into(),
@@ -113,15 +118,32 @@ fn snapshot(pid: i32, files: &Files, spill: &Path) -> io::Result<(Stopped<'stati
     let mappings = procfs::mappings(&process)?;
     let is_short = 2 * mappings.iter().map(|mapping| mapping.resident).sum::<u64>() > available_bytes();
     let mut copy = Copy::new(pid, is_short.then_some(spill));
+    let started = Instant::now();
     copy.make_room(&mappings)?;
+    // Filling the room takes about half as long as making it.
+    let expected_pause = started.elapsed() / 2;
 
-    let (started, time) = (Instant::now(), SystemTime::now());
-    let mut held = Held { pid, threads: Vec::new() };
-    held.stop()?;
-    let mappings = procfs::mappings(&process)?;
-    copy.fill(&mappings)?;
-    let threads = held.release();
-    info.figures.push((figure::PAUSE_MICROSECONDS.into(), started.elapsed().as_micros() as u64));
+    let count = procfs::status(pid, "Threads").and_then(|count| count.parse().ok()).unwrap_or(0usize);
+    let table = Threads::with_capacity(2 * count + SPARE_SLOTS)?;
+    let hold = Hold {
+        pid,
+        except: 0,
+        method: Method::Ptrace,
+        threads: &table,
+        patience: PATIENCE,
+        expected_pause,
+        may_borrow_sockets: may_borrow_sockets(pid),
+    };
+    hold.survey(stop::GLANCE)?;
+    let ((time, mappings), pause) = hold.during(|| {
+        let (time, mappings) = (SystemTime::now(), procfs::mappings(&process)?);
+        copy.fill(&mappings).map(|()| (time, mappings))
+    })?;
+    let slots = table.slots().iter().filter(|slot| slot.state() != State::Gone);
+    let threads = slots
+        .map(|slot| Thread { tid: slot.tid, name: procfs::thread_name(pid, slot.tid), registers: slot.registers() })
+        .collect();
+    info.figures.push((figure::PAUSE_MICROSECONDS.into(), pause.as_micros() as u64));
     info.time_ms = heapstats_format::units::milliseconds(time);
     if procfs::status(pid, "VmRSS").is_none() {
         return Err(io::ErrorKind::NotFound.into());
@@ -150,63 +172,11 @@ fn snapshot(pid: i32, files: &Files, spill: &Path) -> io::Result<(Stopped<'stati
     Ok((Stopped { info, memory: Memory::new(regions), mappings, threads, ours: Vec::new(), files }, copied))
 }
 
-/// Threads that have been asked to stop, each with the signal to hand back once it has. They go on when this is dropped.
-struct Held {
-    pid: i32,
-    threads: Vec<(Thread, Option<i32>)>,
-}
-
-impl Held {
-    fn stop(&mut self) -> io::Result<()> {
-        let (pid, deadline, mut seen) = (self.pid, Deadline::after(PATIENCE), rustc_hash::FxHashSet::default());
-        // A thread that was still running may have started another.
-        loop {
-            let entries = std::fs::read_dir(format!("/proc/{pid}/task"))?.flatten();
-            let new: Vec<i32> = entries
-                .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-                .filter(|&tid| seen.insert(tid))
-                .collect();
-            if new.is_empty() || deadline.left().is_none() {
-                return Ok(());
-            }
-            for tid in new {
-                match Tracee(tid).interrupt() {
-                    Ok(()) => self.threads.push((Thread { tid, name: [0; 16], registers: None }, None)),
-                    Err(_) if has_ended(pid, tid) => {}
-                    Err(error) => return Err(error),
-                }
-            }
-            deadline.poll(|| self.collect());
-        }
-    }
-
-    /// Returns whether all have stopped.
-    fn collect(&mut self) -> bool {
-        self.threads.retain_mut(|(thread, signal)| match signal.is_none().then(|| Tracee(thread.tid).poll()) {
-            Some(Stop::Stopped { signal: pending }) => {
-                (thread.registers, *signal) = (Tracee(thread.tid).take_registers(), Some(pending));
-                true
-            }
-            Some(Stop::Gone) => false,
-            Some(Stop::NotYet) | None => true,
-        });
-        self.threads.iter().all(|(_, signal)| signal.is_some())
-    }
-
-    fn release(self) -> Vec<Thread> {
-        let (pid, threads) =
-            (self.pid, Vec::from_iter(self.threads.iter().map(|(thread, _)| (thread.tid, thread.registers))));
-        drop(self);
-        threads
-            .into_iter()
-            .map(|(tid, registers)| Thread { tid, name: procfs::thread_name(pid, tid), registers })
-            .collect()
-    }
-}
-
-impl Drop for Held {
-    fn drop(&mut self) {
-        self.collect();
-        self.threads.iter().for_each(|(thread, signal)| Tracee(thread.tid).release(signal.unwrap_or(0)));
-    }
+/// Whether borrowing a socket of `pid` leaves it as it was. Old control groups give it the borrower's traffic class.
+fn may_borrow_sockets(pid: i32) -> bool {
+    let traffic_groups = |process: &str| {
+        let groups = std::fs::read_to_string(format!("/proc/{process}/cgroup")).unwrap_or_default();
+        groups.lines().filter(|line| line.contains("net_cls") || line.contains("net_prio")).collect::<String>()
+    };
+    traffic_groups(&pid.to_string()) == traffic_groups("self")
 }

@@ -1,7 +1,7 @@
 //! A copy of another process's memory. Only pages in use are read, on several threads, into room made beforehand.
 
 use crate::process::{Address, Mapping};
-use crate::snapshot::sys;
+use crate::sys;
 use memmap2::{MmapMut, MmapOptions};
 use std::fs::File;
 use std::io;

@@ -4,6 +4,7 @@
 pub mod attach;
 mod copy;
 pub mod core_file;
+mod job_control;
 pub mod wasm;
 pub mod wasm_dump;
 

@@ -11,7 +11,6 @@ mod ranges;
 mod symbols;
 pub mod thread_list;
 pub mod tls;
-pub mod tracee;
 pub mod unwind;
 pub mod wasm;
 mod width;

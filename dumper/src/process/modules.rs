@@ -117,7 +117,7 @@ impl Module {
             let start = header.p_vaddr(LE).wrapping_add(bias);
             start..start.saturating_add(header.p_memsz(LE))
         };
-        let page = crate::snapshot::sys::page_size() as u64;
+        let page = crate::sys::page_size() as u64;
         let pages = |bytes: Range<Address>| bytes.start / page * page..bytes.end.div_ceil(page).saturating_mul(page);
         let with_flag = |flag| of_type(elf::PT_LOAD).filter(move |header| header.p_flags(LE) & flag != 0).map(range);
         // A file that is only mapped to be read is not a module.

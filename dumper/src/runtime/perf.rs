@@ -1,7 +1,7 @@
 //! The two files in which `perf` looks for generated code: a map of names, and a jitdump.
 
 use crate::process::Address;
-use crate::snapshot::sys;
+use crate::sys;
 use heapstats_format::CodeRegion;
 use std::fs::File;
 use std::io::{self, Write};

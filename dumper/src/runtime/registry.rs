@@ -4,7 +4,7 @@
 use super::perf::Perf;
 use crate::Error;
 use crate::process::{Address, Memory};
-use crate::snapshot::sys;
+use crate::sys;
 use crate::tracker::BEACON;
 use crate::tracker::threads::{self, Mode};
 use heapstats_format::{CodeRegion, Line};

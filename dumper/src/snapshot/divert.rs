@@ -1,8 +1,8 @@
 //! In a program without `Tracked`, Rust's allocations go to malloc, whose heap the worker must not touch. So the worker
 //! points its own copy of the module's calls to malloc at the arena. The program's copy stays as it is.
 
-use super::arena::Arena;
 use crate::Error;
+use crate::arena::Arena;
 use crate::process::procfs;
 use object::{Object, ObjectSegment, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 use std::alloc::{GlobalAlloc, Layout};
@@ -81,7 +81,7 @@ pub unsafe fn activate() {
     for &(slot, function) in SLOTS.get().into_iter().flatten() {
         // SAFETY: the slot is a word in this process's own copy of the module, and the function has its signature.
         unsafe {
-            let page = super::sys::page_size();
+            let page = crate::sys::page_size();
             libc::mprotect((slot / page * page) as _, page, libc::PROT_READ | libc::PROT_WRITE);
             (slot as *mut usize).write_volatile(function);
         }

@@ -1,7 +1,7 @@
 //! Memory that is listed as readable may still fault: a guard page, a mapping past the end of its file.
 //! The worker reads zeros there. Any other fault ends it quietly, without running the program's crash handlers.
 
-use super::sys;
+use crate::sys::{self, syscall};
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -20,8 +20,9 @@ pub fn state() -> [Range<u64>; 2] {
 }
 
 pub fn forbid_core_files() {
+    let none = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: the limit outlives the call.
-    unsafe { libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 }) };
+    let _ = unsafe { syscall!(SYS_prlimit64, 0, libc::RLIMIT_CORE, &raw const none) };
 }
 
 pub fn install() {

@@ -1,36 +1,40 @@
 //! Taking a dump from inside the program. Nothing here takes a lock or calls the program's allocator.
 //!
-//! 1. A signal `handler`, or `dump()`, starts the `supervisor`: a bare thread that libc does not know of.
-//! 2. It starts a helper process in the same memory, which stops the other threads (`stop_by_ptrace`, or failing that
-//!    `stop_by_signal`), forks, and lets them go. The program runs on from here.
-//! 3. The fork is the `worker`. It captures its copy of the heap, allocating from an `arena`, and `publish`es the file.
+//! 1. The signal's `handler`, the `schedule` or `dump()` asks for one. Unless the program's `sandbox` would punish it,
+//!    that starts the `supervisor`: a bare thread that libc does not know of.
+//! 2. The supervisor starts a `helper` process in the same memory, which holds the other threads still, forks, and lets
+//!    them go. The program runs on from here.
+//! 3. The fork is the `worker`. It captures its copy of the heap, and `publish`es the file.
 //! 4. The supervisor reaps it, reports a failure, and ends, unless more signals have come.
 //!
 //! Helper and worker send no signal when they end, and a plain `wait` does not see them.
 
-pub mod arena;
-mod cause;
 pub mod divert;
 mod faults;
+pub mod folders;
 pub mod handler;
+mod hangup;
+mod helper;
+mod mailbox;
+mod outcome;
 pub mod publish;
+pub mod sandbox;
 pub mod schedule;
-mod stderr;
-mod stop_by_ptrace;
-mod stop_by_signal;
+pub mod stderr;
 mod supervisor;
-pub mod sys;
 mod worker;
 pub mod workspace;
 
 use crate::Error;
-use crate::settings::Folders;
+use crate::sys::{self, Deadline};
 use crate::tracker::gate;
+use folders::Folders;
+use outcome::{Failure, Outcome};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use std::ptr::null_mut;
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering::SeqCst};
-use supervisor::{Caller, Outcome};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering::SeqCst};
+use std::time::Duration;
+use supervisor::Caller;
 
 const RUNNING: u32 = 1;
 /// Another dump is wanted after this one.
@@ -38,33 +42,32 @@ const PENDING: u32 = 2;
 
 static STATE: AtomicU32 = AtomicU32::new(0);
 /// The process that all this state is about.
-static OWNER: AtomicU32 = AtomicU32::new(0);
-static FOLDERS: AtomicPtr<Folders> = AtomicPtr::new(null_mut());
+static OWNER: AtomicI32 = AtomicI32::new(0);
 
-pub fn set_folders(folders: &'static Folders) {
-    FOLDERS.store(std::ptr::from_ref(folders).cast_mut(), SeqCst);
-}
-
-pub fn folders() -> Option<&'static Folders> {
-    // SAFETY: only ever set from a `&'static`.
-    unsafe { FOLDERS.load(SeqCst).as_ref() }
-}
-
-/// Call before the first dump, outside a signal handler.
+/// Notes what a dump will need to know of the program's start. Call it before the first, outside a signal handler.
 fn prepare() {
     extern "C" fn start_afresh() {
-        OWNER.store(sys::pid() as u32, SeqCst);
+        OWNER.store(sys::pid(), SeqCst);
         STATE.store(0, SeqCst);
         gate::reset();
         supervisor::reset();
+        schedule::reset();
     }
     static PREPARED: AtomicBool = AtomicBool::new(false);
     if !PREPARED.swap(true, SeqCst) {
-        OWNER.store(sys::pid() as u32, SeqCst);
+        OWNER.store(sys::pid(), SeqCst);
         stderr::remember();
+        hangup::remember_terminal();
+        sandbox::accept_present_filters();
         // SAFETY: the handler only stores to atomics.
         unsafe { libc::pthread_atfork(None, None, Some(start_afresh)) };
     }
+}
+
+/// Whether this crate's statics are about the calling process. They are not in a child that was made without libc's
+/// `fork`, which may even share them with its parent.
+pub fn is_owner() -> bool {
+    OWNER.load(SeqCst) == sys::pid()
 }
 
 fn is_running() -> bool {
@@ -77,6 +80,9 @@ fn request(context: Option<&libc::ucontext_t>) {
     let _errno = sys::KeptErrno::new();
     // A thread that gives its registers is not stopped, so no other handler may run in it.
     let _blocked = context.map(|_| sys::SignalsBlocked::new());
+    if let Err(refusal) = sandbox::check() {
+        return stderr::report_failure(&Failure::Sandbox(refusal));
+    }
     let update = |state| Some(if state == 0 { RUNNING } else { RUNNING | PENDING });
     if STATE.fetch_update(SeqCst, SeqCst, update) != Ok(0) {
         return;
@@ -87,22 +93,24 @@ fn request(context: Option<&libc::ucontext_t>) {
         (Ok(()), Some(caller)) => caller.wait(),
         (Ok(()), None) => {}
         (Err(error), _) => {
-            stderr::report(supervisor::cannot_start(&error).bytes());
+            stderr::report_failure(&Failure::CannotStart(error));
             STATE.store(0, SeqCst);
         }
     }
 }
 
+/// Takes a dump, and returns its path once the file is whole.
 pub fn dump_and_wait(folders: &Folders) -> Result<PathBuf, Error> {
     prepare();
+    sandbox::check().map_err(|refusal| Error::failed(Failure::Sandbox(refusal).to_string()))?;
     while let Err(state) = STATE.compare_exchange(0, RUNNING, SeqCst, SeqCst) {
-        sys::wait_while(&STATE, state, Some(sys::Deadline::after(std::time::Duration::from_millis(100))));
+        sys::wait_while(&STATE, state, Some(Deadline::after(Duration::from_millis(100))));
     }
     let mut outcome = Outcome::failure(format_args!(""));
     let caller = Caller::new(None, Some((folders, &raw mut outcome)));
     if let Err(error) = supervisor::start(Some(&caller)) {
         STATE.store(0, SeqCst);
-        return Err(Error::failed(String::from_utf8_lossy(supervisor::cannot_start(&error).bytes())));
+        return Err(Error::failed(Failure::CannotStart(error).to_string()));
     }
     caller.wait();
     match outcome.succeeded {

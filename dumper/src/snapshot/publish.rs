@@ -1,6 +1,6 @@
 //! A dump appears whole or not at all, and replaces nothing.
 
-use super::sys::{self, Text};
+use crate::sys::{self, Text, syscall};
 use std::ffi::CString;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -19,13 +19,10 @@ fn temporary_name(pid: i32) -> Text<40> {
 
 /// For the supervisor, after a worker that could not tidy up.
 pub fn remove_leftover(folder: &Path, pid: i32) {
-    let mut path = Text::<2100>::new(format_args!(""));
     let separator: &[u8] = if folder.as_os_str().is_empty() { b"" } else { b"/" };
-    [folder.as_os_str().as_bytes(), separator, temporary_name(pid).bytes()]
-        .into_iter()
-        .for_each(|part| path.push(part));
+    let path = Text::<2100>::join(&[folder.as_os_str().as_bytes(), separator, temporary_name(pid).bytes()]);
     // SAFETY: the path ends in NUL.
-    unsafe { libc::unlink(path.c_str().as_ptr()) };
+    let _ = unsafe { syscall!(SYS_unlinkat, libc::AT_FDCWD, path.c_str().as_ptr()) };
 }
 
 /// One more than that of any dump of `pid` in `folder`.

@@ -1,25 +1,28 @@
 //! The forked copy of the program, which captures its own memory.
 
-use super::cause::Cause;
-use super::supervisor::Outcome;
-use super::workspace::{GONE, Handle, STOPPED};
-use super::{arena, divert, faults, publish, sys};
+use super::folders::Folders;
+use super::mailbox::Mailbox;
+use super::outcome::Outcome;
+use super::workspace::Workspace;
+use super::{divert, faults, publish};
+use crate::arena;
 use crate::capture::{self, Subject};
 use crate::process::{Locator, Mapping, Memory, Stopped, Thread, procfs};
-use crate::settings::Folders;
+use crate::stop::State;
+use crate::sys::{self, Cause, syscall};
 use crate::tracker::shadow;
 use crate::walkers::tracked::Table;
 use heapstats_format::{Info, figure, units};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Instant, SystemTime};
 
 /// The worker's exit status if a later snapshot is likely to be better.
 pub const UNSETTLED: i32 = 5;
 
+/// All that a worker is told before it is forked.
 pub struct Job<'a> {
-    pub workspace: Handle,
+    pub workspace: &'static Workspace,
     pub folders: &'a Folders,
     pub pid: i32,
     /// The least number for the file's name.
@@ -29,20 +32,30 @@ pub struct Job<'a> {
     pub started: Instant,
     /// Whether to go on with a heap that is in the middle of a change.
     pub insists: bool,
-    /// In memory that the supervisor shares.
-    pub outcome: *mut Outcome,
+    pub mailbox: &'a Mailbox,
 }
 
-pub fn run(job: &Job) -> ! {
-    let pause = job.started.elapsed();
+/// Ends a worker whose snapshot is not wanted, and reaps it.
+pub fn dismiss(worker: i32) {
+    // SAFETY: takes no pointers, and the id is that of a child that has not been reaped.
+    let _ = unsafe { syscall!(SYS_kill, worker, libc::SIGKILL) };
+    let _ = sys::wait_for(worker, 0);
+}
+
+/// The whole life of a worker, from the fork on. The program has been waiting since `paused`.
+pub fn run(job: &Job, paused: Instant) -> ! {
+    if !job.mailbox.is_chosen() {
+        sys::exit(0);
+    }
+    let pause = paused.elapsed();
     // SAFETY: a fork has one thread, and this one drops nothing of the program's. The calls take no pointers that
     // do not outlive them.
     unsafe {
         arena::activate();
         divert::activate();
-        libc::prctl(libc::PR_SET_NAME, c"heapstats".as_ptr());
+        let _ = syscall!(SYS_prctl, libc::PR_SET_NAME, c"heapstats".as_ptr());
         // A real-time program must not hand its priority to seconds of our work.
-        libc::syscall(libc::SYS_sched_setscheduler, 0, libc::SCHED_OTHER, &0);
+        let _ = syscall!(SYS_sched_setscheduler, 0, libc::SCHED_OTHER, std::ptr::from_ref(&0));
     }
     faults::install();
     // If memory runs out, the kernel should take this process and spare the program.
@@ -51,8 +64,8 @@ pub fn run(job: &Job) -> ! {
     info.figures.push((figure::PAUSE_MICROSECONDS.into(), pause.as_micros() as u64));
     let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| dump(job, info)));
     let Ok(outcome) = outcome else { sys::exit(faults::CRASHED) };
-    // SAFETY: the supervisor reads it only after this process has ended.
-    unsafe { job.outcome.write(outcome) };
+    // SAFETY: this is the chosen worker.
+    unsafe { job.mailbox.replace_outcome(outcome) };
     sys::exit(0)
 }
 
@@ -88,7 +101,7 @@ fn dump(job: &Job, info: Info) -> Outcome {
 
 fn subject(job: &Job, mut info: Info) -> io::Result<Subject<'static>> {
     let mut mappings = procfs::mappings("self")?;
-    let own = job.workspace.range();
+    let own = job.workspace.ranges().into_iter().chain([job.mailbox.range()]);
     mappings.retain(|mapping| !mapping.has_flag("dc"));
     let readable: Vec<_> = mappings.iter().filter(|mapping| mapping.is_plain_memory()).map(Mapping::range).collect();
     faults::tolerate(readable.clone());
@@ -101,19 +114,18 @@ fn subject(job: &Job, mut info: Info) -> io::Result<Subject<'static>> {
             "Reading the debug info failed, so objects have no types. Please report this to heapstats.".into()
         }),
     );
-    let ours = shadow::tops().into_iter().chain([own]).chain(arena::state()).chain(faults::state()).collect();
+    let ours = shadow::tops().chain(own).chain(arena::state()).chain(faults::state()).collect();
     let files = Locator::of_process("self", job.folders.debug.path());
     let tracker = Table::own(&memory);
     Ok(Subject::new(Stopped { info, memory, mappings, threads: threads(job), ours, files }, tracker, &[]))
 }
 
 fn threads(job: &Job) -> Vec<Thread> {
-    // SAFETY: in this copy nobody writes to the slots any more.
-    let slots = job.workspace.slots().map(|slot| unsafe { &*slot }).filter(|slot| slot.state.load(SeqCst) != GONE);
-    let threads = slots.map(|slot| Thread {
-        tid: slot.thread.tid,
-        name: procfs::thread_name(job.pid, slot.thread.tid),
-        registers: slot.thread.registers.filter(|_| slot.state.load(SeqCst) == STOPPED),
+    let slots = job.workspace.threads.slots().iter().enumerate().filter(|(_, slot)| slot.state() != State::Gone);
+    let threads = slots.map(|(index, slot)| Thread {
+        tid: slot.tid,
+        name: procfs::thread_name(job.pid, slot.tid),
+        registers: slot.registers().filter(|_| !job.mailbox.has_woken(index)),
     });
     threads.collect()
 }

@@ -3,7 +3,7 @@
 
 use crate::process::arch::thread_pointer;
 use crate::process::{Address, Memory};
-use crate::snapshot::sys::{self, Deadline};
+use crate::sys::{self, Deadline};
 use std::sync::atomic::{AtomicU32, Ordering::*};
 use std::time::Duration;
 

@@ -1,6 +1,6 @@
 use super::threads::{self, Mode};
 use super::{forget, moving, record};
-use crate::snapshot::arena::{self, Arena};
+use crate::arena::{self, Arena};
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 

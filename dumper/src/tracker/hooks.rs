@@ -2,7 +2,7 @@
 
 use super::threads::{self, Mode};
 use crate::Event;
-use crate::snapshot::sys::KeptErrno;
+use crate::sys::KeptErrno;
 use std::sync::atomic::{AtomicPtr, Ordering::*};
 
 type Hook = Box<dyn Fn(Event) + Send + Sync>;

@@ -51,6 +51,11 @@ pub fn is_tracking() -> bool {
     !BEACON.leaves.load(Relaxed).is_null()
 }
 
+/// The memory that this copy of the tracker takes up.
+pub fn own_mappings() -> impl Iterator<Item = std::ops::Range<u64>> {
+    shadow::tops().chain(shadow::leaves()).chain(threads::pages(false).map(crate::sys::place_of))
+}
+
 /// Notes a block that an allocator has just returned, unless it is null, and passes it on.
 #[inline(always)]
 pub fn record(block: *mut u8, size: usize) -> *mut u8 {

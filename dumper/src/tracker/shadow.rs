@@ -6,7 +6,7 @@
 
 use super::BEACON;
 use crate::process::{Address, Memory};
-use crate::snapshot::sys;
+use crate::sys;
 use std::mem::offset_of;
 use std::ops::Range;
 use std::ptr::null_mut;
@@ -171,9 +171,17 @@ pub fn read(memory: &Memory, first_leaf: Address) -> (Vec<(Address, u64)>, Vec<R
 }
 
 /// The tops of this copy of the table, which are large and lead only to leaves.
-pub fn tops() -> Vec<Range<Address>> {
+pub fn tops() -> impl Iterator<Item = Range<Address>> {
     let tops = UNALIGNED.iter().map(|top| top.load(Acquire) as Address).chain([&raw const ALIGNED as Address]);
-    tops.filter(|&top| top != 0).map(|top| top..top + size_of::<Top>() as u64).collect()
+    tops.filter(|&top| top != 0).map(|top| top..top + size_of::<Top>() as u64)
+}
+
+/// The leaves of this copy of the table.
+pub fn leaves() -> impl Iterator<Item = Range<Address>> {
+    // SAFETY: a leaf is never unmapped, and its link is written before the list leads to it.
+    let next = |&leaf: &*mut Leaf| (!leaf.is_null()).then(|| unsafe { (*leaf).next });
+    let leaves = std::iter::successors(Some(BEACON.leaves.load(Acquire)), next).filter(|leaf| !leaf.is_null());
+    leaves.map(|leaf| leaf as Address..leaf.wrapping_add(1) as Address)
 }
 
 #[test]

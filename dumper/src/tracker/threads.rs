@@ -5,7 +5,7 @@
 
 use super::BEACON;
 use crate::process::arch;
-use crate::snapshot::sys;
+use crate::sys;
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::*};
 
 const SLOTS: usize = 511;

@@ -1,6 +1,6 @@
 //! The worker's allocator. It takes no lock, and leaves the heap that is being read as it was.
 
-use super::sys;
+use crate::sys;
 use std::alloc::{GlobalAlloc, Layout};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::Relaxed};

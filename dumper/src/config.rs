@@ -1,13 +1,14 @@
 //! What causes a dump, and where it goes. The environment overrides the code, so that an operator needs no rebuild.
 
+use crate::snapshot::folders::{FixedPath, Folders};
 use crate::snapshot::schedule::{self, Schedule};
-use crate::snapshot::{self, handler};
-use crate::{Error, Signal};
+use crate::snapshot::{self, handler, sandbox};
+use crate::{Error, Signal, environment};
 use heapstats_format::units::{parse_duration, parse_size};
-use std::ffi::{CStr, OsStr};
 use std::num::NonZeroU32;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 
 /// Settings other than the defaults. A variable overrides each: `HEAPSTATS_SIGNAL`, `HEAPSTATS_DIR`,
@@ -73,8 +74,9 @@ impl Config {
         };
         let every = parsed("HEAPSTATS_EVERY", parse_duration)?.or(self.schedule.every);
         let above = parsed("HEAPSTATS_ABOVE", parse_size)?.or(self.schedule.above);
-        snapshot::set_folders(Box::leak(Box::new(self.folders()?)));
-        handler::install(signal.0, libc::sigaction);
+        Box::leak(Box::new(self.folders()?)).install();
+        handler::install(signal.0, libc::sigaction, None);
+        sandbox::accept_present_filters();
         schedule::start(Schedule { every, above });
         Ok(())
     }
@@ -86,14 +88,14 @@ impl Config {
 
     fn folders(&self) -> Result<Folders, Error> {
         snapshot::divert::prepare()?;
-        let mut folders = snapshot::folders().cloned().unwrap_or(Folders::EMPTY);
+        let mut folders = Folders::installed().cloned().unwrap_or(Folders::EMPTY);
         if let Some(keep) = parsed("HEAPSTATS_KEEP", parse_count)?.or(self.keep) {
             folders.keep = Some((keep, folders.keep.map_or_else(SystemTime::now, |(_, since)| since)));
         }
         let chosen = |variable, ours: &Option<PathBuf>| {
             std::env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from).or(ours.clone())
         };
-        let dumps = chosen("HEAPSTATS_DIR", &self.dir).or(snapshot::folders().is_none().then(|| ".".into()));
+        let dumps = chosen("HEAPSTATS_DIR", &self.dir).or(Folders::installed().is_none().then(|| ".".into()));
         // Absolute, because services change their working directory.
         let dumps = dumps.map(|dir| std::path::absolute(&dir).unwrap_or(dir));
         for (slot, path) in
@@ -108,25 +110,6 @@ impl Config {
     }
 }
 
-/// The folders that a dump needs, held without the heap, so that they do not show up in it.
-#[derive(Clone)]
-pub(crate) struct Folders {
-    pub dumps: FixedPath,
-    pub debug: FixedPath,
-    /// How many dumps stay, and since when they have been this process's: an earlier one may have had its id.
-    pub keep: Option<(NonZeroU32, SystemTime)>,
-}
-
-impl Folders {
-    pub const EMPTY: Self = Self { dumps: FixedPath::EMPTY, debug: FixedPath::EMPTY, keep: None };
-
-    pub fn from_environment() -> Self {
-        let path = |name| variable(name).and_then(FixedPath::new).unwrap_or(FixedPath::EMPTY);
-        let keep = early(c"HEAPSTATS_KEEP", parse_count).map(|keep| (keep, SystemTime::now()));
-        Self { dumps: path(c"HEAPSTATS_DIR"), debug: path(c"HEAPSTATS_DEBUG_DIR"), keep }
-    }
-}
-
 type Parser<T> = fn(&str) -> Result<T, &'static str>;
 
 fn parse_count(text: &str) -> Result<NonZeroU32, &'static str> {
@@ -138,37 +121,12 @@ fn parsed<T>(name: &str, parse: Parser<T>) -> Result<Option<T>, Error> {
     text.map(|text| parse(&text).map_err(|advice| Error::failed(format!("{name} is {text:?}; {advice}")))).transpose()
 }
 
-/// Like `parsed`, for a library's constructor. `heapstats run` has checked the value.
-fn early<T>(name: &CStr, parse: Parser<T>) -> Option<T> {
-    parse(str::from_utf8(variable(name)?).ok()?).ok()
-}
-
-pub(crate) fn schedule_from_environment() -> Schedule {
-    Schedule { every: early(c"HEAPSTATS_EVERY", parse_duration), above: early(c"HEAPSTATS_ABOVE", parse_size) }
-}
-
-/// An environment variable, read without allocating. Only for a library's constructor, when there is one thread.
-pub(crate) fn variable(name: &CStr) -> Option<&'static [u8]> {
-    // SAFETY: `getenv` returns null or a C string, and no other thread changes the environment yet.
-    unsafe { libc::getenv(name.as_ptr()).as_ref().map(|value| CStr::from_ptr(value).to_bytes()) }
-}
-
-#[derive(Clone)]
-pub(crate) struct FixedPath {
-    length: usize,
-    bytes: [u8; 2048],
-}
-
-impl FixedPath {
-    const EMPTY: Self = Self { length: 0, bytes: [0; 2048] };
-
-    fn new(path: &[u8]) -> Option<Self> {
-        let mut fixed = Self { length: path.len(), ..Self::EMPTY };
-        fixed.bytes.get_mut(..path.len())?.copy_from_slice(path);
-        Some(fixed)
-    }
-
-    pub fn path(&self) -> &Path {
-        Path::new(OsStr::from_bytes(&self.bytes[..self.length]))
-    }
+/// Installs what `heapstats run` has put in the environment. It is for the preload library, and allocates nothing.
+pub fn install_from_environment(sigaction: handler::Sigaction, filter: handler::Filter) {
+    static FOLDERS: OnceLock<Folders> = OnceLock::new();
+    FOLDERS.get_or_init(Folders::from_environment).install();
+    let signal = environment::parsed(c"HEAPSTATS_SIGNAL", |name| Signal::parse(name).ok_or(()));
+    handler::install(signal.unwrap_or(Signal::HUP).0, sigaction, Some(filter));
+    let every = environment::parsed(c"HEAPSTATS_EVERY", parse_duration);
+    schedule::start(Schedule { every, above: environment::parsed(c"HEAPSTATS_ABOVE", parse_size) });
 }

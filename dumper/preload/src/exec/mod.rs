@@ -1,0 +1,142 @@
+//! Carries the dump signal across `exec`.
+//!
+//! - A signal that the program ignores stays ignored, although a handler of ours stood in its place.
+//! - The process that `heapstats run` started keeps this library, whatever it does to its environment.
+//! - Any other loss of the library is said in one line, since the signal would then end the program.
+//!
+//! All this may run in the child of a `vfork`, so it allocates nothing.
+
+mod environment;
+mod functions;
+
+use environment::{Changes, Environment};
+use heapstats_dumper::internal::preloadable::{self, Obstacle};
+use heapstats_dumper::internal::{handler, sandbox, stderr, sys};
+use std::ffi::{CStr, OsStr, c_int};
+use std::fmt::Display;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU64, Ordering::SeqCst};
+
+/// The process that `heapstats run` started, and its standard error.
+static FIRST_PROCESS: AtomicI32 = AtomicI32::new(0);
+static FIRST_STDERR: AtomicU64 = AtomicU64::new(0);
+/// Whether a child has said that it loses the library. Forks share it, so that a busy server says it once.
+static HAS_WARNED: AtomicPtr<AtomicBool> = AtomicPtr::new(std::ptr::null_mut());
+static HAS_WARNED_ALONE: AtomicBool = AtomicBool::new(false);
+
+pub fn start() {
+    extern "C" fn share_the_warning() {
+        if HAS_WARNED.load(SeqCst).is_null()
+            && !HAS_WARNED_ALONE.load(SeqCst)
+            && let Ok(page) = sys::map(1, libc::MAP_SHARED)
+        {
+            HAS_WARNED.store(page.cast(), SeqCst);
+        }
+    }
+    if let Some((pid, stderr)) = heapstats_dumper::internal::first_process() {
+        FIRST_PROCESS.store(pid, SeqCst);
+        FIRST_STDERR.store(stderr, SeqCst);
+    }
+    environment::remember(is_first_process());
+    functions::look_up();
+    // SAFETY: the fork handler makes one system call.
+    unsafe { libc::pthread_atfork(Some(share_the_warning), None, None) };
+}
+
+fn is_first_process() -> bool {
+    FIRST_PROCESS.load(SeqCst) == sys::pid()
+}
+
+/// The program that is about to be executed.
+#[derive(Clone, Copy)]
+enum Target<'a> {
+    /// A path, from the descriptor of a folder if it is relative. An empty one means the descriptor's own file.
+    Path(c_int, &'a CStr),
+    /// A name to look for in `PATH`.
+    Name(&'a CStr),
+}
+
+/// Whether the new program takes the place of the calling process, or runs in a child of it.
+#[derive(Clone, Copy, PartialEq)]
+enum Launch {
+    Replace,
+    Spawn,
+}
+
+/// Calls `execute`, with `given` as its environment or with a mended copy.
+fn launch(target: Target, launch: Launch, given: Environment, execute: impl Fn(Environment) -> c_int) -> c_int {
+    let Some(Plan { changes, keeps_library }) = plan(target, launch, given) else { return execute(given) };
+    let _ignoring = handler::program_ignores().then(handler::Ignoring::begin);
+    // Until the library's constructor has run, the signal would end the new program.
+    let _held = (launch == Launch::Replace && keeps_library).then(Held::back);
+    if changes == Changes::NONE { execute(given) } else { given.changed(changes, &execute) }
+}
+
+struct Plan {
+    changes: Changes,
+    keeps_library: bool,
+}
+
+/// Decides what to change, and warns of a loss. There is no plan for an attempt that will fail, as in a search.
+#[inline(never)]
+fn plan(target: Target, launch: Launch, given: Environment) -> Option<Plan> {
+    let found;
+    let (folder, path) = match target {
+        Target::Path(descriptor, path) if path.is_empty() => {
+            found = sys::Text::new(format_args!("/proc/self/fd/{descriptor}"));
+            (libc::AT_FDCWD, found.c_str())
+        }
+        Target::Path(folder, path) => (folder, path),
+        Target::Name(name) => {
+            found = preloadable::find(name)?;
+            (libc::AT_FDCWD, found.c_str())
+        }
+    };
+    if !preloadable::is_program(folder, path) {
+        return None;
+    }
+    let (obstacle, has_library) = (preloadable::obstacle(folder, path), given.has_library());
+    let is_first = launch == Launch::Replace && is_first_process();
+    let restore = is_first && obstacle.is_none() && given.lacks_something() && environment::can_restore(given);
+    let keeps_library = obstacle.is_none() && (has_library || restore);
+    match obstacle {
+        Some(obstacle) => warn(path, &obstacle, is_first),
+        None if !keeps_library => warn(path, &"is started without heapstats in LD_PRELOAD", is_first),
+        None => {}
+    }
+    let changes = Changes {
+        restore,
+        drop_library: has_library && matches!(obstacle, Some(Obstacle::Musl | Obstacle::ThirtyTwoBit)),
+        forbid_dumps: keeps_library && sys::seccomp::known_filters().find_map(sandbox::punished_call).is_some(),
+    };
+    Some(Plan { changes, keeps_library })
+}
+
+#[inline(never)]
+fn warn(path: &CStr, reason: &dyn Display, is_first: bool) {
+    // SAFETY: the page is never unmapped.
+    let has_warned = unsafe { HAS_WARNED.load(SeqCst).as_ref() }.unwrap_or(&HAS_WARNED_ALONE);
+    // Any other file may be one that the program reads its child's answer from.
+    let reaches_the_user = stderr::identity().is_ok_and(|identity| identity == FIRST_STDERR.load(SeqCst));
+    if is_first || reaches_the_user && !has_warned.swap(true, SeqCst) {
+        let name = OsStr::from_bytes(path.to_bytes()).display();
+        stderr::say(format_args!(
+            "{name} {reason}, so the dump signal will not dump it, and may end it; use `heapstats dump PID`"
+        ));
+    }
+}
+
+/// Blocks the dump signal in this thread until it is dropped, which happens only if the `exec` fails.
+struct Held(u64);
+
+impl Held {
+    fn back() -> Self {
+        Self(sys::set_signal_mask(libc::SIG_BLOCK, handler::signal().map_or(0, sys::signal_bit)))
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        sys::set_signal_mask(libc::SIG_SETMASK, self.0);
+    }
+}

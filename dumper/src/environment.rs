@@ -1,0 +1,14 @@
+//! Environment variables, read without allocating, for the start of the program.
+
+use std::ffi::CStr;
+
+/// The value of a variable. It must be used before any thread changes the environment.
+pub fn variable(name: &CStr) -> Option<&'static [u8]> {
+    // SAFETY: `getenv` returns null or a C string.
+    unsafe { libc::getenv(name.as_ptr()).as_ref().map(|value| CStr::from_ptr(value).to_bytes()) }
+}
+
+/// The parsed value of a variable that `heapstats run` has checked. A bad one counts as missing.
+pub fn parsed<T, E>(name: &CStr, parse: impl FnOnce(&str) -> Result<T, E>) -> Option<T> {
+    parse(str::from_utf8(variable(name)?).ok()?).ok()
+}

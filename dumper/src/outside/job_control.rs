@@ -1,0 +1,60 @@
+//! Keeps this process from being suspended while it holds another one still, which would freeze that one too.
+
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
+
+/// The signals by which a terminal suspends a job, and the one that resumes it.
+const SIGNALS: [c_int; 4] = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU, libc::SIGCONT];
+/// How long a `SIGSTOP`, which cannot be caught, may last.
+const RESUME_EVERY: libc::timespec = libc::timespec { tv_sec: 0, tv_nsec: 50_000_000 };
+
+/// The signal that would have suspended this process, or 0.
+static PUT_OFF: AtomicI32 = AtomicI32::new(0);
+
+/// A time in which this process is not suspended. A Ctrl-Z takes effect when it is dropped.
+pub struct NotSuspended {
+    earlier_actions: [libc::sigaction; SIGNALS.len()],
+    timer: Option<libc::timer_t>,
+}
+
+impl NotSuspended {
+    pub fn begin() -> Self {
+        extern "C" fn put_off(signal: c_int) {
+            if signal != libc::SIGCONT {
+                PUT_OFF.store(signal, SeqCst);
+            }
+        }
+        // SAFETY: zeros are a valid action and a valid event, all outlive their calls, and the handler only stores.
+        unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            (action.sa_sigaction, action.sa_flags) = (put_off as *const () as usize, libc::SA_RESTART);
+            let earlier_actions = SIGNALS.map(|signal| {
+                let mut earlier = std::mem::zeroed();
+                libc::sigaction(signal, &action, &mut earlier);
+                earlier
+            });
+            // The kernel's timers run on while their process is stopped.
+            let (mut event, mut timer): (libc::sigevent, _) = (std::mem::zeroed(), std::ptr::null_mut());
+            (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_SIGNAL, libc::SIGCONT);
+            let timer = (libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer) == 0).then_some(timer);
+            let times = libc::itimerspec { it_interval: RESUME_EVERY, it_value: RESUME_EVERY };
+            timer.inspect(|&timer| _ = libc::timer_settime(timer, 0, &times, std::ptr::null_mut()));
+            Self { earlier_actions, timer }
+        }
+    }
+}
+
+impl Drop for NotSuspended {
+    fn drop(&mut self) {
+        // SAFETY: the timer is ours, and the actions are those that were installed.
+        unsafe {
+            self.timer.inspect(|&timer| _ = libc::timer_delete(timer));
+            for (signal, earlier) in SIGNALS.into_iter().zip(&self.earlier_actions) {
+                libc::sigaction(signal, earlier, std::ptr::null_mut());
+            }
+            if let signal @ 1.. = PUT_OFF.swap(0, SeqCst) {
+                libc::raise(signal);
+            }
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! The order of things: look at the threads, stop those that can be stopped, take the snapshot, and check the sleepers.
+
+use super::harm::{self, Harm};
+use super::sleep::{Activity, Task};
+use super::threads::{self, Slot, State, Threads};
+use super::{by_ptrace, by_signal};
+use crate::sys::{self, Deadline};
+use std::io;
+use std::time::{Duration, Instant};
+
+/// How long to watch running threads before a stop, if no thread has to wait meanwhile.
+pub const GLANCE: Duration = Duration::from_millis(20);
+/// How long a thread that was seen in a transfer gets to fall asleep again, before it is taken to be computing.
+const TRANSFER_GAP: Duration = Duration::from_millis(20);
+/// The longest wait, before anything is stopped, for a busy event loop to show that it is busy.
+const LONGEST_GRACE: Duration = Duration::from_millis(20);
+/// Snapshots to take at most, if sleepers keep waking.
+pub const MOST_SNAPSHOTS: usize = 8;
+/// Past this pause, a snapshot is only taken again if a thread that spoiled it can be stopped.
+const SHORT_PAUSE: Duration = Duration::from_millis(50);
+/// Past that pause, snapshots to take at most.
+const MOST_LONG_SNAPSHOTS: usize = 3;
+
+/// How threads are stopped.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Method {
+    /// With ptrace, from another process. It works whatever signals the threads block.
+    Ptrace,
+    /// With a signal, from a process that shares their memory. See [`by_signal::install`].
+    Signal,
+}
+
+/// A plan to hold the threads of one process.
+pub struct Hold<'a> {
+    /// The process.
+    pub pid: i32,
+    /// A thread that is ours and goes on running, or 0.
+    pub except: i32,
+    /// How its threads are stopped.
+    pub method: Method,
+    /// The table that gets the threads' states and registers.
+    pub threads: &'a Threads,
+    /// How long threads get to stop. One that is stuck in the kernel never does.
+    pub patience: Duration,
+    /// About how long a snapshot will take.
+    pub expected_pause: Duration,
+    /// Whether the process's sockets may be borrowed, to read their timeouts.
+    pub may_borrow_sockets: bool,
+}
+
+impl Hold<'_> {
+    /// Calls `snapshot` while no thread runs, and lets the threads go. Returns its last result, and the pause.
+    ///
+    /// It is called again if a sleeper woke meanwhile. A thread that ran during the last call has no registers.
+    /// Call [`survey`](Self::survey) first.
+    pub fn during<T>(&self, mut snapshot: impl FnMut() -> io::Result<T>) -> io::Result<(T, Duration)> {
+        let (started, release) = (Instant::now(), Release(self));
+        self.stop_all()?;
+        let mut taken = snapshot()?;
+        for count in 1..MOST_SNAPSHOTS {
+            let is_long = started.elapsed() > SHORT_PAUSE;
+            if !self.free_the_woken() || is_long && count >= MOST_LONG_SNAPSHOTS {
+                break;
+            }
+            if is_long && self.slots(State::Free).all(|slot| self.is_transferring(slot)) {
+                break;
+            }
+            self.stop_all()?;
+            drop(taken);
+            taken = snapshot()?;
+        }
+        self.free_the_woken();
+        drop(release);
+        Ok((taken, started.elapsed()))
+    }
+
+    fn slots(&self, state: State) -> impl Iterator<Item = &Slot> {
+        self.threads.slots().iter().filter(move |slot| slot.state() == state)
+    }
+
+    fn task(&self, slot: &Slot) -> Task {
+        Task { pid: self.pid, tid: slot.tid }
+    }
+
+    /// Finds the sleepers, while all threads still run.
+    ///
+    /// A running thread is watched for up to `glance`, to see whether it is in the middle of a long write.
+    pub fn survey(&self, glance: Duration) -> io::Result<()> {
+        self.threads.add_new(self.pid, self.except)?;
+        Deadline::after(glance).poll(|| {
+            for slot in self.slots(State::Free).filter(|slot| !slot.was_seen_asleep.get()) {
+                slot.was_seen_asleep.set(self.examine(slot, &[Harm::SpoilsWait, Harm::CutsTransfer]));
+            }
+            self.slots(State::Free).all(|slot| slot.was_seen_asleep.get())
+        });
+        if self.slots(State::Asleep).any(|slot| slot.sleep.get().is_some_and(|sleep| sleep.harm == Harm::SpoilsWait)) {
+            sys::sleep((self.expected_pause / 4).min(LONGEST_GRACE));
+        }
+        Ok(())
+    }
+
+    /// Marks a thread as `Asleep` if a stop would do one of `harms` to its call. Returns false if it is running.
+    fn examine(&self, slot: &Slot, harms: &[Harm]) -> bool {
+        let task = self.task(slot);
+        let call = match task.activity() {
+            Activity::Running => return false,
+            Activity::Unknown => return true,
+            Activity::Sleeping(call) => call,
+        };
+        let Some(harm) = harm::of(&call, task, self).filter(|harm| harms.contains(harm)) else { return true };
+        let Some(sleep) = task.watch(call, harm) else { return false };
+        slot.sleep.set(Some(sleep));
+        slot.set_state(State::Asleep);
+        true
+    }
+
+    /// Marks each sleeper that has woken as `Free`. Returns whether there was one.
+    fn free_the_woken(&self) -> bool {
+        let has_woken = |slot: &&Slot| slot.sleep.get().is_none_or(|sleep| !self.task(slot).is_still_in(&sleep));
+        self.slots(State::Asleep).filter(has_woken).map(|slot| slot.set_state(State::Free)).count() > 0
+    }
+
+    /// Whether a free thread is in a transfer, which leaves it `Asleep`. One that was in one before gets more time.
+    fn leave_in_transfer(&self, slot: &Slot) -> bool {
+        let was_transferring = slot.sleep.get().is_some_and(|sleep| sleep.harm == Harm::CutsTransfer);
+        let patience = if was_transferring { TRANSFER_GAP } else { Duration::ZERO };
+        Deadline::after(patience).poll(|| self.examine(slot, &[Harm::CutsTransfer]));
+        slot.state() == State::Asleep
+    }
+
+    /// Like `leave_in_transfer`, but the thread stays `Free`: it ran during the snapshot.
+    fn is_transferring(&self, slot: &Slot) -> bool {
+        let is_transferring = self.leave_in_transfer(slot);
+        slot.set_state(State::Free);
+        is_transferring
+    }
+
+    /// Stops every thread that is not left asleep.
+    ///
+    /// A wait that has begun since the survey is interrupted too, since starting it again loses next to no time.
+    fn stop_all(&self) -> io::Result<()> {
+        let deadline = Deadline::after(self.patience);
+        // A thread that was still running may have started another, or woken a sleeper.
+        loop {
+            self.threads.add_new(self.pid, self.except)?;
+            self.free_the_woken();
+            let mut has_asked = false;
+            for slot in self.slots(State::Free).filter(|slot| !self.leave_in_transfer(slot)) {
+                self.ask(slot)?;
+                has_asked = true;
+            }
+            deadline.poll(|| self.slots(State::Asked).all(|slot| self.has_answered(slot)));
+            if !has_asked || deadline.left().is_none() {
+                return Ok(());
+            }
+        }
+    }
+
+    fn ask(&self, slot: &Slot) -> io::Result<()> {
+        slot.set_state(State::Asked);
+        let asked = match self.method {
+            Method::Ptrace => by_ptrace::ask(slot),
+            Method::Signal => by_signal::ask(self.pid, slot),
+        };
+        match asked {
+            Err(_) if threads::has_ended(self.pid, slot.tid) => slot.set_state(State::Gone),
+            asked => asked?,
+        }
+        Ok(())
+    }
+
+    fn has_answered(&self, slot: &Slot) -> bool {
+        if self.method == Method::Ptrace {
+            by_ptrace::collect(slot);
+        }
+        if slot.state() == State::Asked && threads::has_ended(self.pid, slot.tid) {
+            slot.set_state(State::Gone);
+        }
+        slot.state() != State::Asked
+    }
+}
+
+/// Lets the threads go when it is dropped.
+struct Release<'a>(&'a Hold<'a>);
+
+impl Drop for Release<'_> {
+    fn drop(&mut self) {
+        match self.0.method {
+            Method::Ptrace => self.0.threads.slots().iter().for_each(by_ptrace::release),
+            Method::Signal => by_signal::release(),
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! Holds a process's threads still for a snapshot, so that they notice as little as the kernel allows.
+//!
+//! A stop interrupts a system call. Most calls then go on as if nothing had happened, but some start their timeout
+//! again, and some return with part of their work done (`harm`). A thread that sleeps in such a call is left alone,
+//! and watched (`sleep`). If it wakes during the snapshot, the snapshot is taken again (`hold`).
+//!
+//! Nothing here allocates or locks, since it also runs inside the program.
+
+mod by_ptrace;
+pub mod by_signal;
+mod harm;
+mod hold;
+mod sleep;
+mod threads;
+
+pub use hold::{GLANCE, Hold, MOST_SNAPSHOTS, Method};
+pub use threads::{State, Threads};
+
+use crate::sys::RawFile;
+
+/// What to tell a user for whom [`proc_is_ours`] fails.
+pub const FOREIGN_PROC: &str =
+    "/proc is missing, or is that of another pid namespace; mount this one's, as `unshare --mount-proc` does";
+
+/// Whether `/proc` is there, and gives processes the numbers that system calls know them by.
+pub fn proc_is_ours() -> bool {
+    let Ok(status) = RawFile::open(format_args!("/proc/self/status")) else { return false };
+    let mut namespaces = 1;
+    // This process has a number in the namespace of `/proc`, and in each below that one, down to its own.
+    status.for_each_field(|key, numbers| {
+        if key == "NSpid" {
+            namespaces = numbers.split_ascii_whitespace().count();
+        }
+    });
+    namespaces == 1
+}
