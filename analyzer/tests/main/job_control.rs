@@ -47,8 +47,17 @@ impl Terminal {
 /// A script that writes its process id to the file `pid`, and then becomes a program that only waits.
 const SLEEPER: &str = "echo $$ > pid; exec sleep 200";
 
+/// Positions among the fields of `/proc/PID/stat` that follow the name.
+const STATE: usize = 0;
+const TERMINAL: usize = 4;
+
+fn stat_field(pid: i32, position: usize) -> Option<String> {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    stat.rsplit(") ").next()?.split(' ').nth(position).map(String::from)
+}
+
 fn state(pid: i32) -> Option<char> {
-    std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?.rsplit(") ").next()?.chars().next()
+    stat_field(pid, STATE)?.chars().next()
 }
 
 fn await_sleeper(folder: &Folder) -> i32 {
@@ -64,6 +73,9 @@ fn await_end(pid: i32) {
 }
 
 fn assert_dumps_and_lives(folder: &Folder, pid: i32) {
+    // The kernel would merge our signal with a hang-up that is still pending.
+    let status = || std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    wait_until("the hang-up to be delivered", || status().contains("ShdPnd:\t0000000000000000"));
     let before = folder.names().len();
     send(pid, libc::SIGHUP);
     wait_until("a dump", || folder.names().len() > before);
@@ -123,8 +135,7 @@ fn a_program_that_has_outlived_its_terminal_can_be_dumped() {
     let terminal = Terminal::open(&folder, &["nohup", HEAPSTATS, "run", "--", "sh", "-c", SLEEPER]);
     let pid = await_sleeper(&folder);
     let mut leader = terminal.close();
-    wait_until("the hang-up", || folder.run("ps", &["-o", "tty=", &pid.to_string()]).trim() == "?");
-    std::thread::sleep(std::time::Duration::from_millis(100));
+    wait_until("the hang-up", || stat_field(pid, TERMINAL).as_deref() == Some("0"));
     assert_dumps_and_lives(&folder, pid);
     leader.wait().unwrap();
 }

@@ -10,8 +10,10 @@ use std::time::{Duration, Instant};
 
 /// How long to watch running threads before a stop, if no thread has to wait meanwhile.
 pub const GLANCE: Duration = Duration::from_millis(20);
-/// How long a thread that was seen in a transfer gets to fall asleep again, before it is taken to be computing.
+/// How much processor time a thread that makes transfers gets to fall asleep again, before it is taken to be computing.
 const TRANSFER_GAP: Duration = Duration::from_millis(20);
+/// The longest wait for that, on a machine so busy that the thread hardly runs.
+const LONGEST_TRANSFER_GAP: Duration = Duration::from_millis(200);
 /// The longest wait, before anything is stopped, for a busy event loop to show that it is busy.
 const LONGEST_GRACE: Duration = Duration::from_millis(20);
 /// Snapshots to take at most, if sleepers keep waking.
@@ -93,6 +95,9 @@ impl Hold<'_> {
             }
             self.slots(State::Free).all(|slot| slot.was_seen_asleep.get())
         });
+        for slot in self.slots(State::Free).filter(|slot| !slot.was_seen_asleep.get()) {
+            slot.transfers.set(slot.transfers.get() || self.task(slot).writes_at_length());
+        }
         if self.slots(State::Asleep).any(|slot| slot.sleep.get().is_some_and(|sleep| sleep.harm == Harm::SpoilsWait)) {
             sys::sleep((self.expected_pause / 4).min(LONGEST_GRACE));
         }
@@ -102,13 +107,15 @@ impl Hold<'_> {
     /// Marks a thread as `Asleep` if a stop would do one of `harms` to its call. Returns false if it is running.
     fn examine(&self, slot: &Slot, harms: &[Harm]) -> bool {
         let task = self.task(slot);
+        let earlier_writes = slot.transfers.get().then(|| task.finished_writes()).flatten();
         let call = match task.activity() {
             Activity::Running => return false,
             Activity::Unknown => return true,
             Activity::Sleeping(call) => call,
         };
         let Some(harm) = harm::of(&call, task, self).filter(|harm| harms.contains(harm)) else { return true };
-        let Some(sleep) = task.watch(call, harm) else { return false };
+        slot.transfers.set(harm == Harm::CutsTransfer);
+        let Some(sleep) = task.watch(call, harm, earlier_writes) else { return false };
         slot.sleep.set(Some(sleep));
         slot.set_state(State::Asleep);
         true
@@ -122,9 +129,13 @@ impl Hold<'_> {
 
     /// Whether a free thread is in a transfer, which leaves it `Asleep`. One that was in one before gets more time.
     fn leave_in_transfer(&self, slot: &Slot) -> bool {
-        let was_transferring = slot.sleep.get().is_some_and(|sleep| sleep.harm == Harm::CutsTransfer);
-        let patience = if was_transferring { TRANSFER_GAP } else { Duration::ZERO };
-        Deadline::after(patience).poll(|| self.examine(slot, &[Harm::CutsTransfer]));
+        let is_settled = || self.examine(slot, &[Harm::CutsTransfer]);
+        if !is_settled() && slot.transfers.get() {
+            let (task, since) = (self.task(slot), Instant::now());
+            let processor_time = || task.processor_time().unwrap_or_else(|| since.elapsed());
+            let enough = processor_time() + TRANSFER_GAP;
+            Deadline::after(LONGEST_TRANSFER_GAP).poll(|| is_settled() || processor_time() > enough);
+        }
         slot.state() == State::Asleep
     }
 

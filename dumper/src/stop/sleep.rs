@@ -4,6 +4,10 @@ use super::harm::Harm;
 use crate::process::Registers;
 use crate::sys::RawFile;
 use std::ffi::c_long;
+use std::time::Duration;
+
+/// The bytes that a pipe holds by default.
+const PIPE_CAPACITY: u64 = 64 << 10;
 
 /// A system call that a thread sleeps in.
 #[derive(Clone, Copy, PartialEq)]
@@ -61,12 +65,15 @@ impl Task {
         }
     }
 
-    /// Starts to watch a sleep in `call`. Returns `None` if the thread has left it already.
-    pub fn watch(self, call: SystemCall, harm: Harm) -> Option<Sleep> {
+    /// Starts to watch a sleep in `call`. Returns `None` if the thread may have left it already.
+    ///
+    /// `earlier_writes` is what [`finished_writes`](Self::finished_writes) gave before the call was seen, if it was asked.
+    pub fn watch(self, call: SystemCall, harm: Harm, earlier_writes: Option<u64>) -> Option<Sleep> {
         let is_write = [libc::SYS_write, libc::SYS_writev].contains(&call.number);
-        let finished_writes = is_write.then(|| self.finished_writes()).flatten();
+        let finished_writes = is_write.then(|| earlier_writes.or_else(|| self.finished_writes())).flatten();
         let sleep = Sleep { call, harm, context_switches: self.context_switches()?, finished_writes };
-        (self.activity() == Activity::Sleeping(call)).then_some(sleep)
+        let is_counted = is_write && earlier_writes.is_some();
+        (is_counted || self.activity() == Activity::Sleeping(call)).then_some(sleep)
     }
 
     /// Whether the thread has run none of the program's code since it was found in `sleep`.
@@ -82,8 +89,22 @@ impl Task {
         self.sum("status", &["voluntary_ctxt_switches", "nonvoluntary_ctxt_switches"])
     }
 
-    fn finished_writes(self) -> Option<u64> {
+    /// The number of the thread's writes that have returned.
+    pub fn finished_writes(self) -> Option<u64> {
         self.sum("io", &["syscw"])
+    }
+
+    /// Whether the thread's writes are so long, on average, that they wait for a pipe or a socket.
+    pub fn writes_at_length(self) -> bool {
+        let average = || self.sum("io", &["wchar"])?.checked_div(self.finished_writes()?);
+        average().is_some_and(|bytes| bytes > PIPE_CAPACITY)
+    }
+
+    /// The time that the thread has spent on a processor.
+    pub fn processor_time(self) -> Option<Duration> {
+        let mut buffer = [0; 64];
+        let line = str::from_utf8(self.open("schedstat")?.read(&mut buffer)).ok()?;
+        line.split(' ').next()?.parse().ok().map(Duration::from_nanos)
     }
 
     /// The sum of some fields of one of the thread's files, if it has any of them.

@@ -33,6 +33,8 @@ pub struct Slot {
     pub(super) signal: Cell<i32>,
     /// The sleep in which the thread was last seen, if a stop would harm that call.
     pub(super) sleep: Cell<Option<Sleep>>,
+    /// Whether the thread is known to make transfers that a stop would cut.
+    pub(super) transfers: Cell<bool>,
     /// Whether the survey has caught the thread when it was not running.
     pub(super) was_seen_asleep: Cell<bool>,
 }
@@ -101,8 +103,8 @@ impl Threads {
     pub fn add(&self, tid: i32) -> Option<&Slot> {
         let index = Some(self.used.load(SeqCst)).filter(|&index| index < self.capacity)?;
         let state = AtomicU8::new(State::Free as u8);
-        let (registers, signal, sleep, was_seen_asleep) = Default::default();
-        let slot = Slot { tid, state, registers, signal, sleep, was_seen_asleep };
+        let (registers, signal, sleep, transfers, was_seen_asleep) = Default::default();
+        let slot = Slot { tid, state, registers, signal, sleep, transfers, was_seen_asleep };
         // SAFETY: the index is within the mapping, and nobody reads a slot that `used` does not cover.
         unsafe { self.slots.add(index).write(slot) };
         self.used.store(index + 1, SeqCst);
