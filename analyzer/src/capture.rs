@@ -1,6 +1,6 @@
 //! `heapstats dump`: from a process, a core or a WebAssembly memory to an image.
 
-use crate::cli::dump::Arguments;
+use crate::arguments::dump::Arguments;
 use crate::input::{self, FileKind, Input};
 use crate::load;
 use crate::output::{self, Outputs};

@@ -1,27 +1,20 @@
 //! The parsers, and all that works on their results, for `fixtures/fuzz`. An error is a good answer; a panic is not.
 
-use crate::analysis::{Analysis, Options};
-use crate::compare::timeline::Timeline;
-use crate::progress::Progress;
-use crate::report::{flamegraph, json, text};
-use crate::summary::{Summary, filter::Filter};
+use crate::{Filter, Report, Summary, Timeline};
 use anyhow::Result;
 use std::path::Path;
 
-/// Loads a dump, and reports on it.
+/// Loads the dump at `path`, and reports on it in every form.
 pub fn report(path: &Path) -> Result<()> {
-    let (filter, out) = (Filter::default(), &mut std::io::sink());
-    let options = Options { summary_only: true, ..Options::default() };
-    let analysis = Analysis::new(crate::load::load(path, None)?, options, &Progress::silent());
-    let timeline = Timeline::new(vec![Summary::new(&analysis, path, &filter)])?;
-    let summary = timeline.last();
+    let summary = Summary::open(path)?;
     assert_eq!(summary.holders.iter().map(|holder| holder.retained).sum::<u64>(), summary.bytes);
-    text::write(out, &timeline, &filter)?;
-    json::write(out, &json::report(&timeline, &filter))?;
-    Ok(flamegraph::write(out, &summary.outline, "", "")?)
+    let (timeline, filter) = (Timeline::new(vec![summary])?, Filter::default());
+    timeline.write_text(&mut std::io::sink(), &filter)?;
+    timeline.write_json(&mut std::io::sink(), &filter)?;
+    Ok(timeline.pictures(&filter).map(drop)?)
 }
 
-/// Reads a perf map or a .spatch.
+/// Reads the perf map or the `.spatch` at `path`.
 pub fn symbols(path: &Path) -> Result<()> {
     crate::load::symbols::read(path).map(drop)
 }

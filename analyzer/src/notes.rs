@@ -1,21 +1,56 @@
 //! The words for an image's notes, with advice that fits the program.
 
-use crate::words::{bytes, plural};
+use crate::words::{bytes, plural, printable};
 use heapstats_format::Info;
-use heapstats_format::facts::{Facts, ForeignHeap, Language, Note, Record, Value};
+use heapstats_format::facts::{self, Facts, ForeignHeap, Language, Record, Value};
+use std::fmt;
 
-/// The sentence of each of an image's notes, in order.
-pub fn sentences(facts: &Facts) -> Vec<String> {
-    facts.notes.iter().map(|note| sentence(note, facts)).collect()
+/// Something that the reader of a report must know: what a dump missed, or what it may get wrong.
+///
+/// It is displayed as a few sentences, with advice that fits the program.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Note {
+    fact: facts::Note,
+    pub(crate) sentence: String,
 }
 
-/// Whether `note` says that the heap is the smaller part of the memory, which a report says before its findings.
-pub fn is_warning(note: &Note) -> bool {
-    matches!(note, Note::MemoryOutsideHeap { .. } | Note::UntrackedMalloc { .. } | Note::Text { is_warning: true, .. })
+impl Note {
+    /// The note as data, for a program to act on.
+    pub fn fact(&self) -> &facts::Note {
+        &self.fact
+    }
+
+    /// Whether the note says that a part of the heap is missing, so that the dump's sizes are lower bounds.
+    pub fn is_incomplete(&self) -> bool {
+        self.fact.is_incomplete()
+    }
+
+    /// Whether the note says that the heap is the smaller part of the memory, which a report says before its findings.
+    pub(crate) fn is_warning(&self) -> bool {
+        use facts::Note::{MemoryOutsideHeap, Text, UntrackedMalloc};
+        matches!(self.fact, MemoryOutsideHeap { .. } | UntrackedMalloc { .. } | Text { is_warning: true, .. })
+    }
+
+    /// The keyword of the note's kind.
+    pub(crate) fn kind(&self) -> String {
+        self.fact.to_record().kind
+    }
+}
+
+impl fmt::Display for Note {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&printable(&self.sentence))
+    }
+}
+
+/// Each note among an image's `facts`, in order, with its words.
+pub fn of(facts: &Facts) -> Vec<Note> {
+    facts.notes.iter().map(|fact| Note { fact: fact.clone(), sentence: sentence(fact, facts) }).collect()
 }
 
 /// What `note` says, and what to do about it. The rest of the image's `facts` choose the advice.
-pub fn sentence(note: &Note, facts: &Facts) -> String {
+fn sentence(note: &facts::Note, facts: &Facts) -> String {
+    use facts::Note;
     match note {
         Note::UnreadableMemory { bytes: count } => format!(
             "{} of the program's memory could not be read. Blocks in it are missing, and what they hold may look \
@@ -116,7 +151,7 @@ pub fn file_damage(is_truncated: bool, offset: u64) -> String {
 }
 
 /// What will work for memory that no known allocator made.
-pub fn foreign_heap_advice(facts: &Facts) -> &'static str {
+fn foreign_heap_advice(facts: &Facts) -> &'static str {
     match facts.foreign_heaps.first() {
         Some(ForeignHeap::Go) => "Go has a heap of its own: use its runtime/pprof package, or goref.",
         Some(ForeignHeap::Jvm) => {

@@ -1,13 +1,21 @@
 //! Numbers and names as people read them.
 
 pub use heapstats_notation::units::bytes;
+
+use crate::error::{Error, ErrorKind, Result};
+use heapstats_format::Info;
 use std::borrow::Cow;
 
-/// `+3.0 KiB`, `-12 B`.
+/// The most characters in a name in a table, and in a line of text.
+const CELL_WIDTH: usize = 100;
+const LINE_WIDTH: usize = 400;
+
+/// A change in bytes, with its sign: `+3.0 KiB`, `-12 B`.
 pub fn signed_bytes(change: i64) -> String {
     format!("{}{}", sign(change), bytes(change.unsigned_abs()))
 }
 
+/// A change in a count, with its sign: `+4,000`.
 pub fn signed_count(change: i64) -> String {
     format!("{}{}", sign(change), count(change.unsigned_abs()))
 }
@@ -16,26 +24,26 @@ fn sign(change: i64) -> &'static str {
     ["-", "", "+"][(change.signum() + 1) as usize]
 }
 
-/// `45 s`, `12 min`, `3.5 h`.
+/// A span of time in the largest unit that has at least two: `45 s`, `12 min`, `3.5 h`.
 pub fn duration(seconds: f64) -> String {
     let units = [(86_400.0, "days"), (3600.0, "h"), (60.0, "min")];
     let (scale, unit) = units.into_iter().find(|&(scale, _)| seconds >= 2.0 * scale).unwrap_or((1.0, "s"));
     format!("{} {unit}", (seconds / scale * 10.0).round() / 10.0)
 }
 
-/// With thousands separators.
+/// A count with thousands separators: `3,104,220`.
 pub fn count(count: u64) -> String {
     let digits = count.to_string();
     let groups = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy);
     groups.collect::<Vec<_>>().join(",")
 }
 
-/// `1 object`, `2,000 objects`.
+/// A count and its noun: `1 object`, `2,000 objects`.
 pub fn plural(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
 }
 
-/// Rounded, but never to 100% or 0% unless it is.
+/// The share that `part` is of `whole`. It is rounded, but never to 100% or 0% unless it is exactly that.
 pub fn percent(part: u64, whole: u64) -> String {
     match (part as f64 * 100.0 / whole.max(1) as f64).round() as u64 {
         0 if part > 0 => "<1%".into(),
@@ -52,7 +60,7 @@ pub fn printable(name: &str) -> Cow<'_, str> {
     if name.contains(harmful) { name.replace(harmful, "\u{fffd}").into() } else { name.into() }
 }
 
-/// At most `width` characters: both ends of `name`, around `mark`.
+/// `name` in at most `width` characters. If it is longer, `mark` replaces its middle.
 pub fn shorten<'a>(name: &'a str, width: usize, mark: &str) -> Cow<'a, str> {
     let length = name.chars().count();
     if length <= width {
@@ -63,7 +71,27 @@ pub fn shorten<'a>(name: &'a str, width: usize, mark: &str) -> Cow<'a, str> {
     front.chain(mark.chars()).chain(back).collect()
 }
 
-/// `Vec<server::net::Session>` as `Vec<Session>`.
+/// `name`, short enough for a cell of a table.
+pub fn cell(name: &str) -> String {
+    shorten(name, CELL_WIDTH, "…").into()
+}
+
+/// `sentence` as one line for a terminal: printable, and not too long.
+pub fn line(sentence: &str) -> String {
+    printable(&shorten(sentence, LINE_WIDTH, "…")).into()
+}
+
+/// An object's `id` as the tools of its program show it: `@8000` for V8, and otherwise `0x1f40`.
+pub fn object_id(info: &Info, id: u64) -> String {
+    if info.source == "v8" { format!("@{id}") } else { format!("{id:#x}") }
+}
+
+/// A root's `location` without the folders of its file: `src/main.rs:7` as `main.rs:7`.
+pub fn without_folder(location: &str) -> &str {
+    location.rsplit('/').next().unwrap_or_default()
+}
+
+/// The name of a type without its modules or packages: `Vec<server::net::Session>` as `Vec<Session>`.
 pub fn without_modules(name: &str) -> Cow<'_, str> {
     static MODULE: std::sync::LazyLock<regex::Regex> = std::sync::LazyLock::new(|| {
         regex::Regex::new(r"\b(?:[A-Za-z_][A-Za-z0-9_]*::|[a-z][a-z0-9_]*\.)+([A-Za-z_])").unwrap()
@@ -71,12 +99,15 @@ pub fn without_modules(name: &str) -> Cow<'_, str> {
     MODULE.replace_all(name, "$1")
 }
 
-/// The names that a user means by `wanted`: that one exactly, or else those that lack only modules, or a thread.
-pub fn meant<'a>(
+/// Those of `names` that a user means by `wanted`: exactly that one, or else those from which it lacks only the
+/// modules, or a remark in parentheses.
+///
+/// If there is none, the error calls it a `noun` and suggests similar names.
+pub fn matching_names<'a>(
     wanted: &str,
     names: impl Iterator<Item = &'a str> + Clone,
     noun: &str,
-) -> anyhow::Result<Vec<&'a str>> {
+) -> Result<Vec<&'a str>> {
     let ends_as =
         |name: &str| name.strip_suffix(wanted).is_some_and(|rest| rest.is_empty() || rest.ends_with([':', '.', '$']));
     let is_short_for = |name: &str| {
@@ -89,17 +120,14 @@ pub fn meant<'a>(
     }
     if found.is_empty() {
         let lower = wanted.to_lowercase();
-        let near: Vec<_> = names
-            .filter(|name| name.to_lowercase().contains(&lower))
-            .take(5)
-            .map(|name| shorten(name, 100, "…"))
-            .collect();
+        let near: Vec<_> =
+            names.filter(|name| name.to_lowercase().contains(&lower)).take(5).map(|name| cell(name)).collect();
         let advice = if near.is_empty() {
             "`heapstats DUMP --json` lists them all".into()
         } else {
             format!("try one of: {}", near.join("; "))
         };
-        anyhow::bail!("no {noun} is called `{wanted}`; {advice}");
+        return Err(Error::new(ErrorKind::NotFound, format!("no {noun} is called `{wanted}`; {advice}")));
     }
     Ok(found)
 }

@@ -1,6 +1,6 @@
-//! `heapstats check` in a Rust test, as the docs show it.
+//! A budget in a Rust test, as the docs show it.
 
-use std::process::Command;
+use heapstats_analyzer::{Budgets, Summary};
 use std::sync::Mutex;
 
 static LOG: Mutex<Vec<String>> = Mutex::new(Vec::new());
@@ -17,13 +17,13 @@ fn serve(requests: usize, lines_kept: usize) {
 fn only_a_leak_is_over_budget() {
     let folder = tempfile::tempdir().unwrap();
     let dump = || heapstats_dumper::Config::new().dir(folder.path()).dump().unwrap();
-    for (lines_kept, status) in [(100, 0), (usize::MAX, 1)] {
+    for (lines_kept, leaks) in [(100, false), (usize::MAX, true)] {
         serve(1_000, lines_kept);
         let before = dump();
         serve(10_000, lines_kept);
-        let mut check = Command::new(env!("CARGO_BIN_EXE_heapstats"));
-        let output = check.args(["check", "--max-growth", "100KiB"]).args([before, dump()]).output().unwrap();
-        assert_eq!(output.status.code(), Some(status), "{output:?}");
-        assert_eq!(String::from_utf8_lossy(&output.stdout).contains("budget::LOG"), status == 1, "{output:?}");
+        let after = dump();
+        let dumps = [before, after].map(|path| Summary::open(path).unwrap());
+        let verdict = &Budgets::new().max_growth(100 << 10).check(&dumps).unwrap()[0];
+        assert_eq!([verdict.is_over(), verdict.to_string().contains("budget::LOG")], [leaks; 2], "{verdict}");
     }
 }

@@ -2,10 +2,12 @@
 
 mod support;
 
+use heapstats_format::facts::*;
 use heapstats_format::*;
 use support::{Heap, read};
 
 const VERSION_1: &[u8] = include_bytes!("../../fixtures/golden/version-1.heap");
+const WITH_FACTS: &[u8] = include_bytes!("../../fixtures/golden/version-1-facts.heap");
 
 /// What is in it: a little of everything that the version can hold.
 fn contents() -> Heap {
@@ -58,11 +60,50 @@ fn version_1_reads() {
     assert_eq!(read(VERSION_1).unwrap(), contents());
 }
 
+/// The facts in the second file, which has the same contents otherwise: an entry of each section.
+fn facts() -> Facts {
+    let mut facts = Facts::default();
+    let mut later = Record::default();
+    later.kind = "text".into();
+    later.fields.push(("unheard_of".into(), Value::Number(1)));
+    facts.notes = vec![
+        Note::UnreadableMemory { bytes: 4096 },
+        Note::NoDebugInfo { module: "app".into(), has_line_tables: true, is_wasm: false },
+        Note::FilesMissing { files: vec!["libä.so".into(), "libb.so".into()] },
+        Note::Unknown(later),
+    ];
+    facts.mappings.push(Mapping::new(0x7000..0x9000, MappingUse::Heap, 4096, "[heap]"));
+    facts.arenas.push(Arena::new(0, 5 << 30, 1 << 20));
+    facts.modules.push(Module::new("app", 0x1000..0x3000, [0xde, 0xad]));
+    facts.threads = vec![Thread::new(4211, "main"), Thread::new(4212, "worker")];
+    facts.root_threads.push(Some(ThreadId(1)));
+    facts.foreign_heaps = vec![ForeignHeap::Python, ForeignHeap::Other("later".into())];
+    facts.languages = vec![Language::Rust, Language::Cpp];
+    facts.collected.push(ObjectId(1)..ObjectId(3));
+    facts
+}
+
+#[test]
+fn facts_read_and_change_nothing_else() {
+    assert_eq!(read(WITH_FACTS).unwrap(), contents());
+    assert_eq!(Image::parse(WITH_FACTS).unwrap().facts, facts());
+    assert_eq!(Image::parse(VERSION_1).unwrap().facts, Facts::default());
+}
+
+#[test]
+fn the_paths_of_the_first_release_still_work() {
+    assert_eq!(units::parse_size(&units::bytes(3 << 20)), Ok(3 << 20));
+    let region = CodeRegion { lines: Vec::new(), ..contents().0.code.remove(0) };
+    for text in [symbols::perf_map_line(&region), symbols::spatch_entry(&region)] {
+        assert_eq!(symbols::parse(&text).unwrap(), std::slice::from_ref(&region));
+    }
+}
+
 #[test]
 fn every_truncation_and_flipped_bit_is_detected() {
-    for bit in 0..8 * VERSION_1.len() {
-        let mut flipped = VERSION_1.to_vec();
+    for bit in 0..8 * WITH_FACTS.len() {
+        let mut flipped = WITH_FACTS.to_vec();
         flipped[bit / 8] ^= 1 << (bit % 8);
-        assert!(read(&flipped).is_err() && read(&VERSION_1[..bit / 8]).is_err(), "bit {bit}");
+        assert!(read(&flipped).is_err() && read(&WITH_FACTS[..bit / 8]).is_err(), "bit {bit}");
     }
 }

@@ -3,42 +3,49 @@
 //! Everything after the depth-first search works on preorder numbers. No predecessor lists are built:
 //! only the edges that run against the order need a query, and they are sorted a cache-sized range at a time.
 
-use super::holding::Leaks;
-use super::knot::Cycle;
-use super::surprises::Surprises;
-use crate::graph::{Bits, Graph, HOLDS_NOTHING, Node, batches, raw};
+use super::giant_component::Cycle;
+use super::holding::UnreachableEntries;
+use super::sparse_stack::SparseStack;
+use crate::graph::{BitSet, Graph, NON_HOLDING, Node, batches, raw};
 use rayon::prelude::*;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// The number of the imaginary node above the roots.
-pub const TOP: u32 = 0;
+/// The preorder number of the made-up node above the roots.
+const TOP: u32 = 0;
 
+/// The immediate dominators of a graph, in the preorder numbers of a depth-first search.
 pub struct Dominators {
-    /// Each node's preorder number. One more node, after the roots, stands above everything leaked.
+    /// Each node's number. One more node, after the roots, stands above everything unreachable.
     pub number_of: Vec<u32>,
-    /// By number: the number of the immediate dominator, which is always smaller.
+    /// For each number, the number of its immediate dominator, which is always smaller.
     pub dominator: Vec<u32>,
+    /// The longest cycle that the search came across.
+    pub longest_cycle: Cycle,
 }
 
-pub fn compute(graph: &Graph, mut search: Search, leaks: &Leaks) -> (Dominators, Cycle) {
-    let leaked = search.number(graph.node_count() as Node, TOP);
-    leaks.orphans.iter().chain(&leaks.cycles).for_each(|&node| search.descend(graph, node, leaked));
+/// Finishes `search` by searching what is unreachable from its `entries`, and finds the immediate dominators.
+pub fn compute(graph: &Graph, mut search: Search, entries: &UnreachableEntries) -> Dominators {
+    let unreachable = search.number(graph.nodes.count() as Node, TOP);
+    entries.orphans.iter().chain(&entries.cycles).for_each(|&node| search.descend(graph, node, unreachable));
     let Search { number_of, mut links, .. } = { search };
-    let backward = sort_edges(graph, leaks, &number_of, &mut links);
-    let (mut found, (first, last)) = semidominators(links, backward);
+    let backward = sort_edges(graph, entries, &number_of, &mut links);
+    let (mut tree, (first, last)) = semidominators(links, backward);
     let mut parents = raw::with_capacity(number_of.len() + 1);
-    parents.extend((0..=number_of.len() as u32).map(|number| found.parents.pop(number, number.wrapping_sub(1))));
-    let cycle = Cycle::new(first, last, &parents);
-    let dominator = nearest_common_ancestors(parents, found.semidominators);
-    (Dominators { number_of, dominator }, cycle)
+    parents.extend((0..=number_of.len() as u32).map(|number| tree.parents.pop(number, number.wrapping_sub(1))));
+    let longest_cycle = Cycle::new(first, last, &parents);
+    let dominator = nearest_common_ancestors(parents, tree.semidominators);
+    Dominators { number_of, dominator, longest_cycle }
 }
 
-/// `[ancestor, least]`: at first a node's parent in the search, and its least predecessor so far.
+/// A node's entry in the forest of the link-eval structure: `[ancestor, least]`.
+///
+/// At first `ancestor` is the node's parent in the search, and `least` its least predecessor so far.
 type Link = [u32; 2];
 
-/// A depth-first search.
+/// A depth-first search over the edges that hold, which numbers the nodes in preorder.
 pub struct Search {
-    pub seen: Bits,
+    /// The nodes that have been visited.
+    pub seen: BitSet,
     number_of: Vec<u32>,
     links: Vec<Link>,
     /// Nodes to visit, each with the number of the node that pushed it. The last push of a node wins.
@@ -46,15 +53,17 @@ pub struct Search {
 }
 
 impl Search {
+    /// Searches all that the roots of `graph` lead to.
     pub fn from_roots(graph: &Graph) -> Self {
-        let nodes = graph.node_count();
+        let nodes = graph.nodes.count();
         let (number_of, links) = (raw::zeroed(nodes + 1), raw::with_capacity(nodes + 2));
-        let mut search = Self { seen: Bits::new(nodes), number_of, links, stack: Vec::new() };
+        let mut search = Self { seen: BitSet::new(nodes), number_of, links, stack: Vec::new() };
         search.links.push([TOP, TOP]);
-        graph.roots().for_each(|root| search.descend(graph, root, TOP));
+        graph.nodes.roots().for_each(|root| search.descend(graph, root, TOP));
         search
     }
 
+    /// Gives `node` the next number, and returns it.
     #[inline]
     fn number(&mut self, node: Node, parent: u32) -> u32 {
         let number = self.links.len() as u32;
@@ -63,14 +72,15 @@ impl Search {
         number
     }
 
+    /// Visits `start`, and all that it leads to and that has not been seen, as descendants of the number `parent`.
     fn descend(&mut self, graph: &Graph, start: Node, parent: u32) {
         self.stack.push((start, parent));
-        let mut tidy_at = graph.node_count() / 2 + 1024;
+        let mut compact_at = graph.nodes.count() / 2 + 1024;
         while let Some((node, parent)) = self.stack.pop() {
             if let Some(&[(further, _), .., (nearer, _)]) = self.stack.last_chunk::<8>() {
-                graph.prefetch_offset(further);
+                graph.edges.prefetch_offset(further);
                 if !self.seen.contains(nearer) {
-                    graph.prefetch_edges(nearer);
+                    graph.edges.prefetch_edges(nearer);
                 }
             }
             if !self.seen.insert(node) {
@@ -78,9 +88,9 @@ impl Search {
             }
             let number = self.number(node, parent);
             let pushed = self.stack.len();
-            for &target in graph.targets[graph.edges(node)].iter().rev() {
-                if target & HOLDS_NOTHING == 0 && !self.seen.contains(target) {
-                    graph.prefetch_offset(target);
+            for &target in graph.edges.targets[graph.edges.of(node)].iter().rev() {
+                if target & NON_HOLDING == 0 && !self.seen.contains(target) {
+                    graph.edges.prefetch_offset(target);
                     raw::prefetch(&self.number_of, target as usize);
                     self.stack.push((target, number));
                 }
@@ -93,15 +103,15 @@ impl Search {
                     }
                 }
             }
-            if self.stack.len() > tidy_at {
-                self.tidy();
-                tidy_at = tidy_at.max(2 * self.stack.len());
+            if self.stack.len() > compact_at {
+                self.compact_stack();
+                compact_at = compact_at.max(2 * self.stack.len());
             }
         }
     }
 
-    /// Drops the pushes that can no longer win, which in a dense graph would outgrow everything else.
-    fn tidy(&mut self) {
+    /// Drops the pushes that can no longer win. In a dense graph they would outgrow everything else.
+    fn compact_stack(&mut self) {
         let mut taken = self.seen.clone();
         self.stack.reverse();
         self.stack.retain(|&(node, _)| taken.insert(node));
@@ -109,19 +119,25 @@ impl Search {
     }
 }
 
+/// Backward edges are sorted for 2 to the power of this many targets at a time, which fit in the cache.
 const RANGE_BITS: u32 = 16;
 
-/// An edge to a smaller number: the low half of its target, then its source.
-type Backward = [u16; 3];
+/// An edge to a smaller number, in six bytes: the low half of its target, then the two halves of its source.
+type BackwardEdge = [u16; 3];
 
 /// The backward edges of a batch of sources, grouped by the range of numbers that their target is in.
 struct BackwardBatch {
-    edges: Vec<Backward>,
+    edges: Vec<BackwardEdge>,
     starts: Vec<u32>,
 }
 
-/// Applies each forward edge to its target's link, and returns the others.
-fn sort_edges(graph: &Graph, leaks: &Leaks, number_of: &[u32], links: &mut [Link]) -> Vec<BackwardBatch> {
+/// Lowers each link's `least` by the forward edges that lead to it, and returns the backward edges.
+fn sort_edges(
+    graph: &Graph,
+    entries: &UnreachableEntries,
+    number_of: &[u32],
+    links: &mut [Link],
+) -> Vec<BackwardBatch> {
     let ranges = (links.len() >> RANGE_BITS) + 1;
     let links = raw::atomic_u32(links.as_flattened_mut());
     let lower = |target: u32, source: u32| {
@@ -130,14 +146,14 @@ fn sort_edges(graph: &Graph, leaks: &Leaks, number_of: &[u32], links: &mut [Link
             least.fetch_min(source, Relaxed);
         }
     };
-    for &node in leaks.orphans.iter().chain(&leaks.cycles) {
-        lower(number_of[node as usize], number_of[graph.node_count()]);
+    for &node in entries.orphans.iter().chain(&entries.cycles) {
+        lower(number_of[node as usize], number_of[graph.nodes.count()]);
     }
     let sort_batch = |pairs: &mut Vec<(u32, u32)>, nodes: std::ops::Range<Node>| {
         pairs.clear();
         for node in nodes {
             let source = number_of[node as usize];
-            pairs.extend(graph.held_by(node).map(|target| (source, target)));
+            pairs.extend(graph.edges.held_by(node).map(|target| (source, target)));
         }
         // A loop of its own, with no branch on what it loads, keeps many cache misses in flight.
         pairs.iter_mut().for_each(|(_, target)| *target = number_of[*target as usize]);
@@ -159,10 +175,10 @@ fn sort_edges(graph: &Graph, leaks: &Leaks, number_of: &[u32], links: &mut [Link
         let (edges, starts) = counting_sort(edges, ranges);
         BackwardBatch { edges, starts }
     };
-    batches(graph.node_count()).into_par_iter().map_init(Vec::new, sort_batch).collect()
+    batches(graph.nodes.count()).into_par_iter().map_init(Vec::new, sort_batch).collect()
 }
 
-/// The values in order of their keys, which are below `keys`, and where each key's values start.
+/// Sorts `items` by their keys, which are below `keys`. Returns the values, and where those of each key start.
 fn counting_sort<T: Copy + Default>(
     items: impl Iterator<Item = (usize, T)> + Clone,
     keys: usize,
@@ -178,16 +194,18 @@ fn counting_sort<T: Copy + Default>(
     (sorted, starts)
 }
 
-/// What is known of each number, pushed from the last to the first.
-struct Found {
-    /// Often the number before.
-    parents: Surprises,
-    /// Often the parent.
-    semidominators: Surprises,
+/// Each number's parent in the search and its semidominator, pushed from the last number to the first.
+struct SearchTree {
+    /// The parents. The expected value is the number before.
+    parents: SparseStack,
+    /// The semidominators. The expected value is the parent.
+    semidominators: SparseStack,
 }
 
-/// Also returns the ends of the longest edge back to an ancestor.
-fn semidominators(mut links: Vec<Link>, mut backward: Vec<BackwardBatch>) -> (Found, (u32, u32)) {
+/// Computes each number's semidominator, from the last number to the first.
+///
+/// Also returns the two ends, ancestor first, of the longest edge that leads from a node back to one of its ancestors.
+fn semidominators(mut links: Vec<Link>, mut backward: Vec<BackwardBatch>) -> (SearchTree, (u32, u32)) {
     let mut take_range = |range: usize| {
         let edges = backward.iter().flat_map(|batch| &batch.edges[batch.starts[range] as usize..]);
         let sources = edges.map(|&[target, low, high]| (target as usize, u32::from(low) | u32::from(high) << 16));
@@ -200,7 +218,7 @@ fn semidominators(mut links: Vec<Link>, mut backward: Vec<BackwardBatch>) -> (Fo
         }
         sorted
     };
-    let mut found = Found { parents: Surprises::new(links.len()), semidominators: Surprises::new(links.len()) };
+    let mut tree = SearchTree { parents: SparseStack::new(links.len()), semidominators: SparseStack::new(links.len()) };
     let mut longest = (0, 0);
     let last = links.len() >> RANGE_BITS;
     let mut next = Some(take_range(last));
@@ -213,15 +231,15 @@ fn semidominators(mut links: Vec<Link>, mut backward: Vec<BackwardBatch>) -> (Fo
                 for edge in (starts[number - first] as usize..starts[number - first + 1] as usize).rev() {
                     raw::prefetch(&links, sources[edge.saturating_sub(24)] as usize);
                     raw::prefetch(&links, links[sources[edge.saturating_sub(12)] as usize][0] as usize);
-                    let [ancestor, above] = least_above(&mut links, sources[edge], number as u32);
+                    let [ancestor, above] = evaluate(&mut links, sources[edge], number as u32);
                     least = least.min(above);
                     if sources[edge] - number as u32 > longest.1 - longest.0 && ancestor == number as u32 {
                         longest = (ancestor, sources[edge]);
                     }
                 }
                 links[number][1] = least;
-                found.parents.push(number as u32, parent, (number as u32).wrapping_sub(1));
-                found.semidominators.push(number as u32, least, parent);
+                tree.parents.push(number as u32, parent, (number as u32).wrapping_sub(1));
+                tree.semidominators.push(number as u32, least, parent);
             }
             // While the range is in the cache, shorten its paths for the queries that will come from afar.
             for number in first..links.len().min(first + (1 << RANGE_BITS)) {
@@ -233,12 +251,14 @@ fn semidominators(mut links: Vec<Link>, mut backward: Vec<BackwardBatch>) -> (Fo
         };
         next = rayon::join(process, || range.checked_sub(1).map(&mut take_range)).1;
     }
-    (found, longest)
+    (tree, longest)
 }
 
-/// The first ancestor that is not past `limit`, and the least semidominator on the way. Halves the path as it goes.
+/// Returns the first ancestor of `node` that is not past `limit`, and the least semidominator on the way to it.
+///
+/// This is the "eval" of Lengauer and Tarjan. It halves the path as it goes.
 #[inline]
-fn least_above(links: &mut [Link], mut node: u32, limit: u32) -> Link {
+fn evaluate(links: &mut [Link], mut node: u32, limit: u32) -> Link {
     let mut result = u32::MAX;
     while node > limit {
         let [mut ancestor, mut least] = links[node as usize];
@@ -252,9 +272,11 @@ fn least_above(links: &mut [Link], mut node: u32, limit: u32) -> Link {
     [node, result]
 }
 
-/// A node's dominator is the last of its parent's dominators that is not past its semidominator. Climbing to it
-/// is what makes plain Semi-NCA quadratic, so the parent's dominators are kept in an array and bisected.
-fn nearest_common_ancestors(parents: Vec<u32>, mut semidominators: Surprises) -> Vec<u32> {
+/// Turns each number's parent into its immediate dominator.
+///
+/// That is the last of the parent's dominators that is not past the node's semidominator. Climbing to it is what makes
+/// plain Semi-NCA quadratic, so the parent's dominators are kept in an array and bisected.
+fn nearest_common_ancestors(parents: Vec<u32>, mut semidominators: SparseStack) -> Vec<u32> {
     struct Visit {
         number: u32,
         depth: u32,

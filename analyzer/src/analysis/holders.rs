@@ -1,116 +1,155 @@
 //! Every byte belongs to exactly one holder: a root, a set of roots that share it, or nobody.
 
 use super::sharing::Sharing;
-use super::tree::{Place, Tree};
-use crate::graph::Graph;
+use super::tree::{Position, Tree};
+use crate::graph::Nodes;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-/// The sets of sharing roots beyond the largest so many are reported as one.
-const MOST_SHARED_SETS: usize = 1000;
+/// Only so many sets of sharing roots are listed. The smaller ones are reported as one.
+const MAX_SHARED_SETS: usize = 1000;
+/// The name of the holder of what no root reaches.
 pub const UNREACHABLE: &str = "unreachable";
-/// How the name of every shared holder starts.
-pub const SHARED: &str = "shared by ";
 
+/// A position in the list of [`Holders`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct HolderId(pub u32);
+
+/// What holds a part of the heap.
 #[derive(Debug, PartialEq)]
-pub enum Kind {
-    /// `index` is in the catalog's roots. `reachable` is missing if the root was too small to be traced.
+pub enum HolderKind {
+    /// One root alone.
     Root {
+        /// The root's position in the catalog.
         index: usize,
+        /// All that the root holds, alone or with others. It is missing if the root was too small to be traced.
         reachable: Option<u64>,
     },
-    /// The catalog's indexes of the roots that share it, as far as they were traced.
+    /// Several roots together: their positions in the catalog, as far as they were traced.
     Shared(Vec<usize>),
+    /// Nothing.
     Unreachable,
 }
 
+/// One part of the heap, and what holds it.
 pub struct Holder {
+    /// A root's name, `shared by …`, or `unreachable`.
     pub name: String,
-    pub kind: Kind,
+    /// What holds the part.
+    pub kind: HolderKind,
+    /// The size of the part.
     pub bytes: u64,
 }
 
+/// The holders that hold anything, largest first.
 pub struct Holders {
-    /// Those that hold anything, largest first.
-    pub list: Vec<Holder>,
-    /// Each child of the top that belongs to one of them, in order, with that holder's position in `list`.
-    pub heads: Vec<(Place, u32)>,
+    list: Vec<Holder>,
+    heads: Vec<(Position, HolderId)>,
 }
 
 impl Holders {
-    pub fn new(graph: &Graph, tree: &Tree, heads: Vec<Place>, sharing: &Sharing) -> Self {
-        let root_index = |place: Place| (tree.node[place as usize] as usize).checked_sub(graph.object_count());
-        let (mut list, mut owned) = (Vec::new(), Vec::with_capacity(heads.len() + 1));
+    /// Assigns each child of the top of `tree` to a holder.
+    pub fn new(nodes: &Nodes, tree: &Tree, sharing: &Sharing) -> Self {
+        let mut holders = Self { list: Vec::new(), heads: Vec::with_capacity(sharing.heads.len() + 1) };
+        let holder_of_group = holders.add_shared_sets(nodes, tree, sharing);
+        for (head, &position) in (0..).zip(&sharing.heads) {
+            let Some(index) = nodes.root_index(tree.node(position)) else {
+                holders.heads.push((position, holder_of_group[sharing.group_of[head as usize] as usize]));
+                continue;
+            };
+            let bytes = tree.retained(position);
+            let shared = sharing.reached_bytes.get(&head);
+            if shared.is_some() || tree.descendant_count(position) > 0 {
+                let reachable = shared.map_or(Some(bytes), |shared| shared.map(|shared| shared + bytes));
+                let id = holders.add(&nodes.catalog.roots[index].name, HolderKind::Root { index, reachable }, bytes);
+                holders.heads.push((position, id));
+            }
+        }
+        if tree.descendant_count(tree.unreachable()) > 0 {
+            let id = holders.add(UNREACHABLE, HolderKind::Unreachable, tree.retained(tree.unreachable()));
+            holders.heads.push((tree.unreachable(), id));
+        }
+        holders.sorted()
+    }
+
+    fn add(&mut self, name: &str, kind: HolderKind, bytes: u64) -> HolderId {
+        self.list.push(Holder { name: name.into(), kind, bytes });
+        HolderId(self.list.len() as u32 - 1)
+    }
+
+    /// Adds a holder for each group of sharing roots, and returns the holder of each group.
+    fn add_shared_sets(&mut self, nodes: &Nodes, tree: &Tree, sharing: &Sharing) -> Vec<HolderId> {
         let mut group_bytes = vec![None; sharing.group_count()];
-        for (&place, &group) in heads.iter().zip(&sharing.group_of).filter(|(_, group)| **group != 0) {
-            *group_bytes[group as usize].get_or_insert(0) += tree.retained(place);
+        for (&position, &group) in sharing.heads.iter().zip(&sharing.group_of).filter(|(_, group)| **group != 0) {
+            *group_bytes[group as usize].get_or_insert(0) += tree.retained(position);
         }
         let mut groups: Vec<_> = (0..).zip(group_bytes).filter_map(|(group, bytes)| Some((group, bytes?))).collect();
         groups.sort_by_key(|&(_, bytes)| Reverse(bytes));
-        let mut holder_of_group = vec![MOST_SHARED_SETS as u32; sharing.group_count()];
-        for &(group, bytes) in groups.iter().take(MOST_SHARED_SETS) {
-            let (members, more) = sharing.members(group);
-            let roots: Vec<_> = members.iter().filter_map(|&head| root_index(heads[head as usize])).collect();
-            holder_of_group[group as usize] = list.len() as u32;
-            list.push(Holder {
-                name: format!("{SHARED}{}", sharers(graph, &roots, more)),
-                kind: Kind::Shared(roots),
-                bytes,
-            });
+        let mut holder_of_group = vec![HolderId(MAX_SHARED_SETS as u32); sharing.group_count()];
+        for &(group, bytes) in groups.iter().take(MAX_SHARED_SETS) {
+            let (members, has_more) = sharing.members(group);
+            let roots: Vec<_> = members.iter().filter_map(|&root| nodes.root_index(tree.node(root))).collect();
+            let name = format!("shared by {}", describe_roots(nodes, &roots, has_more));
+            holder_of_group[group as usize] = self.add(&name, HolderKind::Shared(roots), bytes);
         }
-        if let Some(rest) = groups.get(MOST_SHARED_SETS..).filter(|rest| !rest.is_empty()) {
-            let (name, bytes) = (format!("{SHARED}other sets of roots"), rest.iter().map(|(_, bytes)| bytes).sum());
-            list.push(Holder { name, kind: Kind::Shared(Vec::new()), bytes });
+        if let Some(rest) = groups.get(MAX_SHARED_SETS..).filter(|rest| !rest.is_empty()) {
+            let bytes = rest.iter().map(|(_, bytes)| bytes).sum();
+            self.add("shared by other sets of roots", HolderKind::Shared(Vec::new()), bytes);
         }
-        for (head, &place) in (0..).zip(&heads) {
-            let Some(index) = root_index(place) else {
-                owned.push((place, holder_of_group[sharing.group_of[head as usize] as usize]));
-                continue;
-            };
-            let (bytes, shared) = (tree.retained(place), sharing.reached_bytes.get(&head));
-            if shared.is_some() || tree.children(place).next().is_some() {
-                let reachable = shared.map_or(Some(bytes), |shared| shared.map(|shared| shared + bytes));
-                owned.push((place, list.len() as u32));
-                let name = graph.catalog.roots[index].name.clone();
-                list.push(Holder { name, kind: Kind::Root { index, reachable }, bytes });
-            }
-        }
-        if tree.children(tree.leaked()).next().is_some() {
-            owned.push((tree.leaked(), list.len() as u32));
-            list.push(Holder {
-                name: UNREACHABLE.into(),
-                kind: Kind::Unreachable,
-                bytes: tree.retained(tree.leaked()),
-            });
-        }
-        Self::sorted(list, owned)
+        holder_of_group
     }
 
-    fn sorted(list: Vec<Holder>, mut heads: Vec<(Place, u32)>) -> Self {
+    fn sorted(self) -> Self {
+        let Self { list, mut heads } = self;
         let mut list: Vec<_> = list.into_iter().enumerate().collect();
         list.sort_by_key(|(_, holder)| match holder.kind {
-            Kind::Root { reachable, .. } => Reverse((holder.bytes, reachable)),
+            HolderKind::Root { reachable, .. } => Reverse((holder.bytes, reachable)),
             _ => Reverse((holder.bytes, None)),
         });
-        let mut position = vec![0; list.len()];
-        (0..).zip(&list).for_each(|(new, &(old, _))| position[old] = new);
-        heads.iter_mut().for_each(|(_, holder)| *holder = position[*holder as usize]);
+        let mut new_id = vec![HolderId(0); list.len()];
+        (0..).zip(&list).for_each(|(new, &(old, _))| new_id[old] = HolderId(new));
+        heads.iter_mut().for_each(|(_, holder)| *holder = new_id[holder.0 as usize]);
         Self { list: list.into_iter().map(|(_, holder)| holder).collect(), heads }
     }
 
-    /// The position in `list` of the holder of an object's place.
-    pub fn of(&self, place: Place) -> usize {
-        self.heads[self.heads.partition_point(|&(head, _)| head <= place) - 1].1 as usize
+    /// The holders, largest first. A [`HolderId`] is a position in this list.
+    pub fn list(&self) -> &[Holder] {
+        &self.list
     }
 
-    pub fn bytes(&self, wanted: impl Fn(&Kind) -> bool) -> u64 {
+    /// Each child of the top of the tree that belongs to a holder, in preorder, with that holder.
+    pub fn heads(&self) -> &[(Position, HolderId)] {
+        &self.heads
+    }
+
+    /// The holder of the object at `position`.
+    pub fn of(&self, position: Position) -> HolderId {
+        self.heads[self.heads.partition_point(|&(head, _)| head <= position) - 1].1
+    }
+
+    /// The holder that the root at `position` is, if that root holds anything.
+    pub fn of_root(&self, position: Position) -> Option<HolderId> {
+        self.heads.binary_search_by_key(&position, |&(head, _)| head).ok().map(|found| self.heads[found].1)
+    }
+
+    /// The bytes of all holders whose kind is `wanted`.
+    pub fn bytes(&self, wanted: impl Fn(&HolderKind) -> bool) -> u64 {
         self.list.iter().filter(|holder| wanted(&holder.kind)).map(|holder| holder.bytes).sum()
     }
 }
 
-fn sharers(graph: &Graph, roots: &[usize], more: bool) -> String {
+impl std::ops::Index<HolderId> for Holders {
+    type Output = Holder;
+
+    fn index(&self, id: HolderId) -> &Holder {
+        &self.list[id.0 as usize]
+    }
+}
+
+/// A few words for a set of `roots`. `has_more` says that roots which were not traced belong to it too.
+fn describe_roots(nodes: &Nodes, roots: &[usize], has_more: bool) -> String {
     // An async runtime's workers all hold its tasks, through whichever variables they happen to have in scope.
-    let thread = |&index: &usize| graph.facts.thread_of_root(index).map(|thread| thread.name.as_str());
+    let thread = |&index: &usize| nodes.facts.thread_of_root(index).map(|thread| thread.name.as_str());
     if let Some(threads) = roots.iter().map(thread).collect::<Option<BTreeSet<_>>>().filter(|_| roots.len() > 3) {
         return match Vec::from_iter(threads)[..] {
             [only] => format!("variables of thread {only}"),
@@ -118,8 +157,8 @@ fn sharers(graph: &Graph, roots: &[usize], more: bool) -> String {
             _ => "several threads".into(),
         };
     }
-    let names: Vec<&str> = roots.iter().take(3).map(|&index| &*graph.catalog.roots[index].name).collect();
-    match (&names[..], more) {
+    let names: Vec<&str> = roots.iter().take(3).map(|&index| &*nodes.catalog.roots[index].name).collect();
+    match (&names[..], has_more) {
         ([], _) => "smaller roots".into(),
         ([first], _) => format!("{first} and smaller roots"),
         ([first, second], false) => format!("{first} and {second}"),

@@ -1,108 +1,119 @@
-//! Which edges hold their target, and where the leaked parts of the heap begin.
+//! Decides which edges hold their target, and where the unreachable parts of the heap begin.
 //!
-//! A flood from the roots always takes the strongest edge that is left. It gives each object a rank: the
-//! strength of the edge that reached it, and how much guessing the flood had needed by then. An edge holds
-//! if it is at least that strong and its source needed no more guessing than its target.
+//! A search from the roots always takes the strongest edge that is left. It gives each object a rank: the strength of
+//! the edge that reached it, and the uncertainty of the search by then, which rises when it has to follow a guessed
+//! edge. An edge holds if it is at least as strong as its target's rank, and its source is no more uncertain.
 
-use crate::graph::{Bits, Frontier, Graph, HOLDS_NOTHING, Node, batches, edge_batches, raw};
+use crate::graph::{BitSet, Frontier, Graph, NON_HOLDING, Node, batches, edge_batches, raw};
 use heapstats_format::Strength;
 use rayon::prelude::*;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// The objects from which everything unreachable hangs.
+/// The objects from which everything unreachable can be reached.
 #[derive(Default)]
-pub struct Leaks {
-    /// Nothing owns these.
+pub struct UnreachableEntries {
+    /// The unreachable objects that nothing owns.
     pub orphans: Vec<Node>,
-    /// One member of each cycle that only its own members own.
+    /// One member of each unreachable cycle that only its own members own.
     pub cycles: Vec<Node>,
 }
 
-/// Marks the edges that hold nothing with `HOLDS_NOTHING`. If every edge is owning or weak, as in a collected heap,
-/// that takes no flood; and then the leaks are left for `resolve_unreached`.
-pub fn resolve(graph: &mut Graph) -> Option<Leaks> {
+/// Marks the edges that do not hold with [`NON_HOLDING`], and returns where the unreachable parts begin.
+///
+/// If every edge is owning or weak, as in a collected heap, the marking needs no search. Then this returns nothing, and
+/// the caller must run [`resolve_unreached`] once it knows what the roots reach.
+pub fn resolve(graph: &mut Graph) -> Option<UnreachableEntries> {
     let strengths = strengths(graph);
     if strengths.iter().all(|&strength| strength == 0 || strength == WEAK) {
-        let (_, targets, labels) = graph.adjacency_mut();
+        let (_, targets, labels) = graph.edges.parts_mut();
         targets.par_chunks_mut(1 << 18).enumerate().filter(|_| strengths.contains(&WEAK)).for_each(
             |(chunk, targets)| {
                 for (edge, target) in (chunk << 18..).zip(targets) {
-                    *target |= u32::from(strengths[labels.get(edge) as usize] != 0) * HOLDS_NOTHING;
+                    *target |= u32::from(strengths[labels.get(edge) as usize] != 0) * NON_HOLDING;
                 }
             },
         );
         return None;
     }
-    let nothing = Bits::new(graph.node_count());
+    let nothing = BitSet::new(graph.nodes.count());
     Some(resolve_unreached(graph, &nothing))
 }
 
-/// Leaves the edges of the nodes that are `settled` as they are.
-pub fn resolve_unreached(graph: &mut Graph, settled: &Bits) -> Leaks {
+/// Does the work of [`resolve`] for the nodes that are not `settled`. The edges of the others stay as they are.
+pub fn resolve_unreached(graph: &mut Graph, settled: &BitSet) -> UnreachableEntries {
     let strengths = strengths(graph);
-    let mut flood = Flood::new(graph, &strengths, settled);
-    graph.roots().for_each(|root| flood.accept(root, 0));
-    flood.run();
-    let leaks = flood.find_leaks();
-    let ranks = flood.ranks;
-    mark_idle_edges(graph, &strengths, &ranks, settled);
-    leaks
+    let mut search = RankSearch::new(graph, &strengths, settled);
+    graph.nodes.roots().for_each(|root| search.accept(root, 0));
+    search.run();
+    let entries = search.find_unreachable_entries();
+    let ranks = search.ranks;
+    mark_non_holding_edges(graph, &strengths, &ranks, settled);
+    entries
 }
 
+/// The strength of each label, as a number. 0 is the strongest.
 fn strengths(graph: &Graph) -> Vec<u8> {
-    graph.catalog.labels.iter().map(|label| label.strength as u8).collect()
+    graph.nodes.catalog.labels.iter().map(|label| label.strength as u8).collect()
 }
 
 const WEAK: u8 = Strength::Weak as u8;
+/// The bits of a rank that hold a strength. The bits above them hold the uncertainty.
 const STRENGTH_MASK: u8 = 7;
-/// The doubt that passing an edge of each strength leaves, in the bits of a rank above the strength.
-const DOUBT: [u8; WEAK as usize] = [0, 0, 0, 8, 16];
-const LEAKED: u8 = 24;
+/// The uncertainty of the search after it has followed an edge of each strength.
+const UNCERTAINTY: [u8; WEAK as usize] = [0, 0, 0, 8, 16];
+/// The uncertainty of what no root reaches.
+const UNREACHABLE: u8 = 24;
 
-struct Flood<'a> {
+/// The search that gives each object its rank.
+struct RankSearch<'a> {
     graph: &'a Graph,
     strengths: &'a [u8],
-    /// A reached node's rank; for any other, the strongest edge that leads to it.
+    /// The rank of each node that has been reached. For any other node, the strength of the strongest edge that leads
+    /// to it.
     ranks: Vec<u8>,
-    reached: Bits,
+    reached: BitSet,
     queue: Frontier,
     batch: Vec<Node>,
-    /// Targets that must wait, by strength; at odd positions those that a stronger edge might still reach.
+    /// The targets that must wait, in two lists for each strength. The second has those that a stronger edge might
+    /// still reach.
     waiting: [Vec<Node>; 2 * WEAK as usize],
-    doubt: u8,
+    /// The uncertainty so far, which never falls.
+    uncertainty: u8,
 }
 
-impl<'a> Flood<'a> {
-    fn new(graph: &'a Graph, strengths: &'a [u8], settled: &Bits) -> Self {
-        let mut ranks = raw::zeroed(graph.node_count());
+impl<'a> RankSearch<'a> {
+    fn new(graph: &'a Graph, strengths: &'a [u8], settled: &BitSet) -> Self {
+        let mut ranks = raw::zeroed(graph.nodes.count());
         ranks.fill(WEAK);
         let strongest = raw::atomic_u8(&mut ranks);
-        let nodes = batches(graph.node_count()).into_par_iter().flatten_iter().filter(|&node| !settled.contains(node));
-        nodes.flat_map_iter(|node| graph.edges(node)).for_each(|edge| {
-            let strength = strengths[graph.labels.get(edge) as usize];
-            let slot = &strongest[graph.target(edge) as usize];
+        let nodes = batches(graph.nodes.count()).into_par_iter().flatten_iter().filter(|&node| !settled.contains(node));
+        nodes.flat_map_iter(|node| graph.edges.of(node)).for_each(|edge| {
+            let strength = strengths[graph.edges.labels.get(edge) as usize];
+            let slot = &strongest[graph.edges.target(edge) as usize];
             if strength < slot.load(Relaxed) {
                 slot.fetch_min(strength, Relaxed);
             }
         });
-        let (reached, queue) = (settled.clone(), Frontier::new(graph.node_count()));
-        Self { graph, strengths, ranks, reached, queue, batch: Vec::new(), waiting: Default::default(), doubt: 0 }
+        let (reached, queue) = (settled.clone(), Frontier::new(graph.nodes.count()));
+        Self { graph, strengths, ranks, reached, queue, batch: Vec::new(), waiting: Default::default(), uncertainty: 0 }
     }
 
+    /// Ranks `node` as reached by an edge of that `strength`, unless it has a rank already.
     #[inline]
     fn accept(&mut self, node: Node, strength: u8) {
         if self.reached.insert(node) {
-            self.ranks[node as usize] = self.doubt | strength;
+            self.ranks[node as usize] = self.uncertainty | strength;
             self.queue.push(node);
         }
     }
 
+    /// Searches until nothing is queued or waiting.
     fn run(&mut self) {
         loop {
             self.drain_queue();
             let Some(level) = self.waiting.iter().position(|nodes| !nodes.is_empty()) else { return };
             let strength = (level / 2) as u8;
-            self.doubt = self.doubt.max(DOUBT[strength as usize]);
+            self.uncertainty = self.uncertainty.max(UNCERTAINTY[strength as usize]);
             if level % 2 == 0 {
                 std::mem::take(&mut self.waiting[level]).into_iter().for_each(|node| self.accept(node, strength));
             } else if let Some(node) = self.waiting[level].pop() {
@@ -114,33 +125,36 @@ impl<'a> Flood<'a> {
 
     fn drain_queue(&mut self) {
         let (graph, mut batch) = (self.graph, std::mem::take(&mut self.batch));
-        while graph.take_batch(&mut self.queue, &mut batch) {
-            batch.iter().for_each(|&node| graph.edges(node).for_each(|edge| self.follow(edge)));
+        while graph.edges.take_batch(&mut self.queue, &mut batch) {
+            batch.iter().for_each(|&node| graph.edges.of(node).for_each(|edge| self.follow(edge)));
         }
         self.batch = batch;
     }
 
+    /// Accepts the target of `edge`, or lets it wait until no stronger edge is left.
     #[inline]
     fn follow(&mut self, edge: usize) {
-        let target = self.graph.target(edge);
+        let target = self.graph.edges.target(edge);
         if self.reached.contains(target) {
             return;
         }
-        let strength = self.strengths[self.graph.labels.get(edge) as usize];
+        let strength = self.strengths[self.graph.edges.labels.get(edge) as usize];
         let outranked = strength > 0 && strength > self.ranks[target as usize];
-        match DOUBT.get(strength as usize) {
+        match UNCERTAINTY.get(strength as usize) {
             None => {}
-            Some(&doubt) if !outranked && doubt <= self.doubt => self.accept(target, strength),
+            Some(&uncertainty) if !outranked && uncertainty <= self.uncertainty => self.accept(target, strength),
             Some(_) => self.waiting[2 * strength as usize + usize::from(outranked)].push(target),
         }
     }
 
-    fn find_leaks(&mut self) -> Leaks {
-        self.doubt = LEAKED;
-        let mut leaks = Leaks::default();
-        let mut left: Vec<Node> = (0..self.graph.roots().start).filter(|&node| !self.reached.contains(node)).collect();
-        leaks.orphans = left.iter().copied().filter(|&node| self.ranks[node as usize] == WEAK).collect();
-        leaks.orphans.iter().for_each(|&node| self.accept(node, 0));
+    /// Goes on with the objects that the roots do not reach, and returns those that it had to start from.
+    fn find_unreachable_entries(&mut self) -> UnreachableEntries {
+        self.uncertainty = UNREACHABLE;
+        let mut entries = UnreachableEntries::default();
+        let mut left: Vec<Node> =
+            (0..self.graph.nodes.roots().start).filter(|&node| !self.reached.contains(node)).collect();
+        entries.orphans = left.iter().copied().filter(|&node| self.ranks[node as usize] == WEAK).collect();
+        entries.orphans.iter().for_each(|&node| self.accept(node, 0));
         self.run();
         left.retain(|&node| !self.reached.contains(node));
         // What is only borrowed is the top of a leaked structure, not a member of a cycle: try it first.
@@ -149,16 +163,16 @@ impl<'a> Flood<'a> {
         // No start is reached from an earlier one, so in reverse only those on a cycle at the top are needed.
         for node in self.search_starts(&left).into_iter().rev() {
             if !self.reached.contains(node) {
-                if borrowed(&self.ranks, node) { &mut leaks.orphans } else { &mut leaks.cycles }.push(node);
+                if borrowed(&self.ranks, node) { &mut entries.orphans } else { &mut entries.cycles }.push(node);
                 self.accept(node, 0);
                 self.run();
             }
         }
-        leaks.cycles.sort_unstable();
-        leaks
+        entries.cycles.sort_unstable();
+        entries
     }
 
-    /// The candidates from which searches, made in order, have to start to see them all.
+    /// Those of the `candidates` from which searches, made in their order, have to start in order to see them all.
     fn search_starts(&self, candidates: &[Node]) -> Vec<Node> {
         let (mut seen, mut starts, mut stack) = (self.reached.clone(), Vec::new(), Vec::new());
         for &start in candidates {
@@ -167,8 +181,8 @@ impl<'a> Flood<'a> {
                 stack.push(start);
             }
             while let Some(node) = stack.pop() {
-                let retains = |&edge: &usize| self.strengths[self.graph.labels.get(edge) as usize] != WEAK;
-                let targets = self.graph.edges(node).filter(retains).map(|edge| self.graph.target(edge));
+                let retains = |&edge: &usize| self.strengths[self.graph.edges.labels.get(edge) as usize] != WEAK;
+                let targets = self.graph.edges.of(node).filter(retains).map(|edge| self.graph.edges.target(edge));
                 stack.extend(targets.filter(|&target| seen.insert(target)));
             }
         }
@@ -176,17 +190,17 @@ impl<'a> Flood<'a> {
     }
 }
 
-fn mark_idle_edges(graph: &mut Graph, strengths: &[u8], ranks: &[u8], settled: &Bits) {
-    let (offsets, targets, labels) = graph.adjacency_mut();
+/// Sets [`NON_HOLDING`] on each edge that is weaker or more uncertain than the rank of its target, or that is a loop.
+fn mark_non_holding_edges(graph: &mut Graph, strengths: &[u8], ranks: &[u8], settled: &BitSet) {
+    let (offsets, targets, labels) = graph.edges.parts_mut();
     edge_batches(offsets, targets).into_par_iter().for_each(|(nodes, targets, first)| {
         for node in nodes.filter(|&node| !settled.contains(node)) {
-            let doubt = ranks[node as usize] & !STRENGTH_MASK;
+            let uncertainty = ranks[node as usize] & !STRENGTH_MASK;
             for edge in offsets[node as usize] as usize..offsets[node as usize + 1] as usize {
                 let target = &mut targets[edge - first];
-                let (rank, strength) =
-                    (ranks[(*target & !HOLDS_NOTHING) as usize], strengths[labels.get(edge) as usize]);
-                let idle = (strength > rank & STRENGTH_MASK) | (doubt > rank) | (*target == node);
-                *target |= u32::from(idle) * HOLDS_NOTHING;
+                let (rank, strength) = (ranks[(*target & !NON_HOLDING) as usize], strengths[labels.get(edge) as usize]);
+                let is_non_holding = (strength > rank & STRENGTH_MASK) | (uncertainty > rank) | (*target == node);
+                *target |= u32::from(is_non_holding) * NON_HOLDING;
             }
         }
     });

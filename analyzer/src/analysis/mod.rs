@@ -1,147 +1,229 @@
 //! From a graph to who holds what. Nothing here knows the graph's source, prints, or recurses.
 //!
-//! `holding` picks the edges that count, `dominators` and `tree` build the dominator tree, `sharing` and
-//! `holders` divide it up, and `types`, `steps` and `paths` give it names.
+//! 1. `holding` picks the edges that keep their target alive.
+//! 2. `dominators` and `tree` build the dominator tree over those edges.
+//! 3. `sharing` and `holders` divide the tree among the roots.
+//! 4. `steps`, `types` and `paths` give its parts names.
+//!
+//! `findings` and `retention_paths` answer questions about the result.
 
+mod components;
 mod dominators;
+pub mod findings;
+mod giant_component;
 pub mod holders;
 mod holding;
-mod knot;
 pub mod paths;
+pub mod retention_paths;
 mod sharing;
+mod sparse_stack;
 pub mod steps;
-mod surprises;
-pub mod suspects;
 #[cfg(test)]
 mod tests;
 pub mod tree;
 pub mod types;
-pub mod why;
 
-use crate::graph::{Column, Graph, Node};
-use crate::progress::Progress;
+use crate::graph::{BitSet, Column, Edges, Graph, Node, Nodes};
+use components::HeadGraph;
 use holders::Holders;
-use paths::{FrameId, Paths, Sources};
+use paths::{FrameId, Paths, Sources, Subject};
 use rayon::prelude::*;
+use sharing::Sharing;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use steps::Steps;
-use tree::{Place, Tree};
-use types::{NO_TYPE, Types};
+use tree::{Position, Preorder, Tree};
+use types::{TypeId, TypeTotals, Types};
 
+/// Who holds what in one heap. It has no edges, so it takes far less memory than its graph did.
 pub struct Analysis {
-    pub graph: Graph,
+    /// The objects and roots.
+    pub nodes: Nodes,
+    /// The number of edges that the graph had.
+    pub edge_count: usize,
+    /// The dominator tree.
     pub tree: Tree,
+    /// The holder of each object.
     pub holders: Holders,
+    /// The type of each object.
     pub types: Types,
+    /// The step from each object's dominator to it.
     pub steps: Steps,
+    /// The objects merged by path.
     pub paths: Paths,
+    type_totals: Vec<TypeTotals>,
+    wide_nodes: BitSet,
 }
 
-#[derive(Clone, Copy, Default)]
-pub struct Options {
-    /// Compute reachable bytes for all roots, however long that takes.
-    pub every_root: bool,
-    /// Free the graph's labels and targets as soon as they have served. A `Summary` needs neither.
-    pub summary_only: bool,
+/// How an [`Analysis`] is made.
+#[derive(Clone, Copy)]
+pub struct Options<'a> {
+    /// Whether to compute the reachable bytes of all roots, however long that takes.
+    pub all_roots: bool,
+    /// Is called with the name of each stage as it starts.
+    pub on_stage: &'a dyn Fn(&'static str),
 }
 
 impl Analysis {
-    pub fn new(mut graph: Graph, options: Options, progress: &Progress) -> Self {
-        progress.stage("strengths");
-        let leaks = holding::resolve(&mut graph);
-        progress.stage("dominators");
+    /// Analyses `graph`, and frees its edges as soon as they have served.
+    pub fn new(graph: Graph, options: Options) -> Self {
+        Self::run(graph, options, drop, drop).0
+    }
+
+    /// Analyses `graph`, and also returns its edges, in which those that do not hold are marked.
+    pub fn with_edges(graph: Graph, options: Options) -> (Self, Edges) {
+        Self::run(graph, options, |labels| labels, |edges| edges)
+    }
+
+    /// Runs the passes. The two functions get the labels, and later the edges, when no pass needs them any more.
+    ///
+    /// The order of the passes sets the peak of memory: each array is made as late as it can be.
+    fn run<Labels: Sync, Kept>(
+        mut graph: Graph,
+        Options { all_roots, on_stage }: Options,
+        after_labels: impl FnOnce(Column) -> Labels,
+        after_edges: impl FnOnce(Edges<Labels>) -> Kept,
+    ) -> (Self, Kept) {
+        on_stage("strengths");
+        let entries = holding::resolve(&mut graph);
+
+        on_stage("dominators");
         let search = dominators::Search::from_roots(&graph);
-        let leaks = leaks.unwrap_or_else(|| holding::resolve_unreached(&mut graph, &search.seen));
-        let (dominators::Dominators { number_of, dominator }, cycle) = dominators::compute(&graph, search, &leaks);
-        progress.stage("tree");
-        let (shape, knot) = rayon::join(|| tree::Shape::new(dominator), || cycle.knot(&graph, &number_of));
-        let mut tree = Tree::new(shape, number_of);
-        progress.stage("labels");
-        let steps = Steps::new(&graph, &tree, &leaks);
-        progress.stage("sharing");
-        if options.summary_only {
-            graph.labels = Column::Empty;
-        }
-        let quotient = sharing::Quotient::new(&graph, &tree, &knot);
-        if options.summary_only {
-            graph.targets = Vec::new();
-        }
-        let (heads, sharing) = quotient.share(&graph, &mut tree, options.every_root);
-        let holders;
-        (holders, tree.parent) = rayon::join(|| Holders::new(&graph, &tree, heads, &sharing), || tree.find_parents());
-        drop(sharing);
-        progress.stage("sizes");
-        let mut types = Types::new(&graph, &tree, &holders);
-        let sources = Sources { graph: &graph, tree: &tree, holders: &holders, types: &types, steps: &steps };
-        let (paths, totals) = rayon::join(|| Paths::new(sources), || types.totals(&tree));
-        for (row, totals) in types.rows.iter_mut().zip(totals) {
-            [row.count, row.shallow, row.retained] = totals;
-        }
-        Self { graph, tree, holders, types, steps, paths }
+        let entries = entries.unwrap_or_else(|| holding::resolve_unreached(&mut graph, &search.seen));
+        let dominators::Dominators { number_of, dominator, longest_cycle } =
+            dominators::compute(&graph, search, &entries);
+
+        on_stage("tree");
+        let (preorder, giant) =
+            rayon::join(|| Preorder::new(dominator), || longest_cycle.giant_component(&graph, &number_of));
+        let tree = Tree::new(preorder, number_of);
+
+        on_stage("labels");
+        let steps = Steps::new(&graph, &tree, &entries);
+
+        on_stage("sharing");
+        let Graph { nodes, edges } = graph;
+        let edges = edges.map_labels(after_labels);
+        let head_graph = HeadGraph::new(&nodes, &edges, &tree, &giant);
+        let (edge_count, wide_nodes) = (edges.count(), paths::find_wide_nodes(&edges));
+        let kept = after_edges(edges);
+        let components = head_graph.condense(&nodes, &tree);
+        let tree = tree.measure(&nodes);
+        let holders = Holders::new(&nodes, &tree, &Sharing::new(components, &tree, all_roots));
+
+        on_stage("sizes");
+        let types = Types::new(&nodes, &tree, &holders);
+        let sources = Sources {
+            nodes: &nodes,
+            tree: &tree,
+            holders: &holders,
+            types: &types,
+            steps: &steps,
+            wide_nodes: &wide_nodes,
+        };
+        let (paths, type_totals) = rayon::join(|| Paths::new(sources), || types.totals(&tree));
+        log::debug!("{} holders, {} types, {} paths", holders.list().len(), type_totals.len(), paths.iter().len());
+        (Self { nodes, edge_count, tree, holders, types, steps, paths, type_totals, wide_nodes }, kept)
     }
 
+    /// The bytes of all objects.
     pub fn bytes(&self) -> u64 {
-        self.tree.retained(dominators::TOP)
+        self.tree.retained(Position::TOP)
     }
 
+    /// The bytes of the objects whose type is known.
     pub fn typed_bytes(&self) -> u64 {
-        self.types.rows.iter().filter(|row| row.known).map(|row| row.shallow).sum()
+        self.types.ids().filter(|&id| self.types[id].is_known).map(|id| self.totals(id).shallow).sum()
     }
 
-    pub fn is_object(&self, place: Place) -> bool {
-        self.types.of(place) != NO_TYPE
+    /// The objects of one type, added up.
+    pub fn totals(&self, id: TypeId) -> TypeTotals {
+        self.type_totals[id.index()]
     }
 
-    /// The id that its program gave the object at `place`.
-    pub fn id(&self, place: Place) -> u64 {
-        self.graph.objects.ids.get(self.tree.node[place as usize])
+    /// The types that have objects, those with the most shallow bytes first.
+    pub fn largest_types(&self) -> Vec<TypeId> {
+        let mut ids: Vec<_> = self.types.ids().filter(|&id| self.totals(id).count > 0).collect();
+        ids.sort_by_key(|&id| (Reverse(self.totals(id).shallow), self.types.name(id)));
+        ids
     }
 
-    /// The object with that id, or in a heap whose ids are addresses the one around it.
-    pub fn find(&self, id: u64) -> Option<Node> {
-        let (graph, objects) = (&self.graph, || (0..self.graph.object_count() as Node).into_par_iter());
-        let around =
-            |&node: &Node| id.checked_sub(graph.objects.ids.get(node)).is_some_and(|offset| offset < graph.size(node));
-        let exact = objects().find_first(|&node| graph.objects.ids.get(node) == id);
-        exact.or_else(|| (!graph.catalog.info.is_collected()).then(|| objects().find_first(around))?)
+    /// Whether the node at `position` is an object, and not a root or a made-up node.
+    #[inline]
+    pub fn is_object(&self, position: Position) -> bool {
+        self.types.of(position).is_some()
     }
 
-    /// A root's name, or an object's type.
+    /// The objects directly below a holder at one of its heads: the head itself if it is an object, or else its children.
+    pub fn top_objects(&self, head: Position) -> impl Iterator<Item = Position> {
+        let is_object = self.is_object(head);
+        is_object.then_some(head).into_iter().chain(self.tree.children(head).take_while(move |_| !is_object))
+    }
+
+    /// The type of `object`, which must be one.
+    #[inline]
+    pub fn type_of(&self, object: Node) -> TypeId {
+        self.types.of(self.tree.position(object)).expect("every object has a type")
+    }
+
+    /// The object that the program calls `id`. Where ids are addresses, an address inside the object will do.
+    pub fn find_object(&self, id: u64) -> Option<Node> {
+        let nodes = &self.nodes;
+        let objects = || (0..nodes.object_count() as Node).into_par_iter();
+        let contains = |&node: &Node| {
+            let offset = id.checked_sub(nodes.objects.ids.get(node));
+            offset.is_some_and(|offset| offset < nodes.size(node)) && !nodes.is_collected(node)
+        };
+        objects().find_first(|&node| nodes.objects.ids.get(node) == id).or_else(|| objects().find_first(contains))
+    }
+
+    /// The name of a root, or the short name of an object's type.
     pub fn name_of(&self, node: Node) -> &str {
-        match (node as usize).checked_sub(self.graph.object_count()) {
-            Some(root) => &self.graph.catalog.roots[root].name,
-            None => &self.types.at(self.tree.place_of[node as usize]).short_name,
+        match self.nodes.root_index(node) {
+            Some(root) => &self.nodes.catalog.roots[root].name,
+            None => &self.types[self.type_of(node)].short_name,
         }
     }
 
-    pub fn frame_of(&self, place: Place) -> FrameId {
-        let Self { graph, tree, holders, types, steps, paths } = self;
-        paths.frame_of(Sources { graph, tree, holders, types, steps }, place)
+    /// The frame that the object at `position` counts towards.
+    pub fn frame_of(&self, position: Position) -> FrameId {
+        let Self { nodes, tree, holders, types, steps, paths, wide_nodes, .. } = self;
+        paths.frame_of(Sources { nodes, tree, holders, types, steps, wide_nodes }, position)
     }
 
-    /// The names that a frame adds to its path: a step, which may be empty, and a type or holder.
+    /// The two names that a frame adds to its path: a step, which may be empty, and a type or a holder.
     pub fn frame_names(&self, id: FrameId) -> [&str; 2] {
-        let frame = &self.paths.frames[id as usize];
-        match frame.parent {
-            None => ["", &self.holders.list[frame.subject as usize].name],
-            Some(_) => [&self.steps.names[frame.step as usize], &self.types.rows[frame.subject as usize].short_name],
+        match self.paths[id].subject {
+            Subject::Holder(holder) => ["", &self.holders[holder].name],
+            Subject::Objects(to) => [self.steps.name(to.step), &self.types[to.type_id].short_name],
         }
     }
 
-    /// The objects that retain most. The rest of a list or tree is left out: its first node says it all.
-    pub fn biggest(&self, count: usize) -> Vec<Place> {
+    /// The path of a frame: `SESSIONS → [values] → .inbox`. A type stands in for a step that has no name.
+    pub fn path_text(&self, id: FrameId) -> String {
+        let name = |id| match self.frame_names(id) {
+            ["", subject] => subject,
+            [step, _] => step,
+        };
+        let mut names: Vec<&str> = self.paths.ancestry(id).map(name).collect();
+        names.reverse();
+        names.join(" → ")
+    }
+
+    /// The `count` objects that retain most, largest first. Of a list or a tree only the first node is among them.
+    pub fn biggest(&self, count: usize) -> Vec<Position> {
         let mut best = BinaryHeap::new();
-        let mut least = 0;
-        for place in 0..self.tree.len() as Place {
-            let (retained, parent) = (self.tree.retained(place), self.tree.parent[place as usize]);
-            if retained > least && self.is_object(place) && self.types.of(place) != self.types.of(parent) {
-                best.push((Reverse(retained), place));
+        let mut smallest = 0;
+        for position in self.tree.subtree(Position::TOP) {
+            let retained = self.tree.retained(position);
+            let starts_structure = || self.types.of(position) != self.types.of(self.tree.parent(position));
+            if retained > smallest && self.is_object(position) && starts_structure() {
+                best.push((Reverse(retained), position));
                 if best.len() > count {
-                    least = best.pop().map_or(0, |(Reverse(retained), _)| retained);
+                    smallest = best.pop().map_or(0, |(Reverse(retained), _)| retained);
                 }
             }
         }
-        best.into_sorted_vec().into_iter().map(|(_, place)| place).collect()
+        best.into_sorted_vec().into_iter().map(|(_, position)| position).collect()
     }
 }

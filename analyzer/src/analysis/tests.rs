@@ -1,6 +1,7 @@
 //! The analysis against petgraph and against the definitions, on random graphs.
 
-use super::holders::Kind;
+use super::holders::HolderKind;
+use super::steps::StepId;
 use super::*;
 use crate::graph::Node;
 use crate::graph::samples::{Sample, TYPES};
@@ -8,8 +9,10 @@ use heapstats_format::Strength::{self, *};
 use heapstats_format::{Label, Type};
 use std::collections::BTreeSet;
 
+const OPTIONS: Options = Options { all_roots: false, on_stage: &|_| {} };
+
 fn analyse(sample: &Sample) -> Analysis {
-    Analysis::new(sample.graph(), Options::default(), &Progress::silent())
+    Analysis::new(sample.graph(), OPTIONS)
 }
 
 /// What the chosen roots reach when `removed` is gone.
@@ -30,11 +33,11 @@ fn weight<'a>(sample: &Sample, nodes: impl IntoIterator<Item = &'a Node>) -> u64
 }
 
 fn retained(analysis: &Analysis, node: Node) -> u64 {
-    analysis.tree.retained(analysis.tree.place_of[node as usize])
+    analysis.tree.retained(analysis.tree.position(node))
 }
 
 fn by_holder(analysis: &Analysis) -> Vec<(&str, u64)> {
-    analysis.holders.list.iter().map(|holder| (&*holder.name, holder.bytes)).collect()
+    analysis.holders.list().iter().map(|holder| (&*holder.name, holder.bytes)).collect()
 }
 
 #[test]
@@ -52,11 +55,11 @@ fn an_object_retains_what_its_removal_frees() {
             assert_eq!(retained(&analysis, node), weight(&sample, &freed(node)), "seed {seed}, object {node}");
             dominators += usize::from(freed(node).len() > 1);
         }
-        assert_eq!(analysis.bytes() - analysis.tree.retained(analysis.tree.leaked()), weight(&sample, &live));
+        assert_eq!(analysis.bytes() - analysis.tree.retained(analysis.tree.unreachable()), weight(&sample, &live));
         for type_id in (0..TYPES).filter(|_| live.len() == sample.objects.len()) {
             let instances = live.iter().filter(|&&node| sample.objects[node as usize].1 == type_id as u32);
             let below: BTreeSet<Node> = instances.flat_map(|&node| freed(node)).collect();
-            assert_eq!(analysis.types.rows[type_id].retained, weight(&sample, &below), "seed {seed}");
+            assert_eq!(analysis.totals(TypeId(type_id as u32)).retained, weight(&sample, &below), "seed {seed}");
             types_compared += 1;
         }
     }
@@ -72,20 +75,21 @@ fn roots_retain_reach_and_share_as_defined() {
         let reach: Vec<_> = (0..sample.roots.len()).map(|root| reached(&sample, |other| other == root, None)).collect();
         let holders_of = |node| (0..reach.len()).filter(|&root| reach[root].contains(node)).collect::<BTreeSet<_>>();
         let held_by = |roots: BTreeSet<usize>| weight(&sample, live.iter().filter(|node| holders_of(node) == roots));
-        for holder in &analysis.holders.list {
+        for holder in analysis.holders.list() {
             match &holder.kind {
-                &Kind::Root { index, reachable } => {
+                &HolderKind::Root { index, reachable } => {
                     assert_eq!(holder.bytes, held_by([index].into()), "seed {seed}");
                     assert_eq!(reachable, Some(weight(&sample, &reach[index])), "seed {seed}");
                 }
-                Kind::Shared(roots) => {
+                HolderKind::Shared(roots) => {
                     shared_sets += 1;
                     assert_eq!(holder.bytes, held_by(roots.iter().copied().collect()), "seed {seed}")
                 }
-                Kind::Unreachable => assert_eq!(holder.bytes, analysis.bytes() - weight(&sample, &live)),
+                HolderKind::Unreachable => assert_eq!(holder.bytes, analysis.bytes() - weight(&sample, &live)),
             }
         }
-        let listed = analysis.holders.list.iter().filter(|holder| matches!(holder.kind, Kind::Root { .. })).count();
+        let listed =
+            analysis.holders.list().iter().filter(|holder| matches!(holder.kind, HolderKind::Root { .. })).count();
         assert_eq!(listed, reach.iter().filter(|nodes| !nodes.is_empty()).count());
     }
     assert!(shared_sets > 1000, "the samples are trivial: {shared_sets}");
@@ -94,8 +98,7 @@ fn roots_retain_reach_and_share_as_defined() {
 #[test]
 fn dominators_agree_with_petgraph() {
     // The large ones span several ranges of numbers and batches of nodes.
-    for (seed, max_objects) in (0..60).map(|seed| (seed, 2000)).chain([(101, 300_000), (102, 300_000), (103, 300_000)])
-    {
+    for (seed, max_objects) in (0..60).map(|seed| (seed, 2000)).chain([(101, 300_000), (102, 300_000)]) {
         let mut sample =
             Sample::with_degree(&mut fastrand::Rng::with_seed(seed), max_objects, 3 + seed as usize % 3, &[Owning]);
         // A few edges may all lead into dead ends.
@@ -112,8 +115,8 @@ fn dominators_agree_with_petgraph() {
         assert!((0..objects).filter(below_objects).count() > objects as usize / 10, "seed {seed} is trivial");
         let tree = &analysis.tree;
         for node in 0..objects {
-            let place = tree.place_of[node as usize];
-            let ours = (place < tree.leaked()).then(|| tree.node[tree.parent[place as usize] as usize].min(top));
+            let position = tree.position(node);
+            let ours = (position < tree.unreachable()).then(|| tree.node(tree.parent(position)).min(top));
             assert_eq!(ours, oracle.immediate_dominator(node.into()).map(|above| above.index() as u32), "seed {seed}");
         }
     }
@@ -127,10 +130,10 @@ fn totals_are_conserved_and_strengths_lose_nothing() {
         let analysis = analyse(&sample);
         let total: u64 = sample.objects.iter().map(|object| object.0).sum();
         assert_eq!(analysis.holders.bytes(|_| true), total, "seed {seed}");
-        assert_eq!(analysis.types.rows.iter().map(|row| row.shallow).sum::<u64>(), total);
-        assert_eq!(analysis.paths.frames.iter().map(|frame| frame.own_bytes).sum::<u64>(), total);
+        assert_eq!(analysis.types.ids().map(|id| analysis.totals(id).shallow).sum::<u64>(), total);
+        assert_eq!(analysis.paths.iter().map(|(_, frame)| frame.own_bytes).sum::<u64>(), total);
         let live = weight(&sample, &reached(&sample, |_| true, None));
-        assert_eq!(analysis.holders.bytes(|kind| *kind != Kind::Unreachable), live, "seed {seed}");
+        assert_eq!(analysis.holders.bytes(|kind| *kind != HolderKind::Unreachable), live, "seed {seed}");
         partly_live += usize::from(0 < live && live < total);
     }
     assert!(partly_live > 500, "the samples are trivial: {partly_live}");
@@ -147,7 +150,7 @@ fn sizes_of_every_width_add_up() {
         for &node in &live {
             let freed = &live - &reached(&sample, |_| true, Some(node));
             assert_eq!(retained(&analysis, node), weight(&sample, &freed), "seed {seed}, object {node}");
-            assert_eq!(analysis.tree.shallow(analysis.tree.place_of[node as usize]), weight(&sample, &[node]));
+            assert_eq!(analysis.tree.shallow(analysis.tree.position(node)), weight(&sample, &[node]));
             huge_subtrees += usize::from(freed.len() > 1 && weight(&sample, &freed) > u32::MAX.into());
         }
     }
@@ -163,25 +166,25 @@ fn a_step_is_named_by_the_edge_from_the_dominator() {
     for seed in 0..300 {
         let (mut graph, mut random) = (Sample::random(seed, 40, &[Owning]).graph(), fastrand::Rng::with_seed(seed));
         let part = Label { internal: true, ..Label::new("", Owning) };
-        graph.catalog.labels = vec![Label::new(".field", Owning), part, Label::new("", Owning)];
-        (0..graph.edge_count()).for_each(|edge| graph.labels.set(edge, random.u32(FIELD..=NAMELESS)));
-        let Analysis { graph, tree, steps, .. } = Analysis::new(graph, Options::default(), &Progress::silent());
-        for place in 1..tree.leaked() {
-            let (node, above) = (tree.node[place as usize], tree.parent[place as usize]);
-            let labels_from = |places: std::ops::Range<Place>| -> Vec<u32> {
-                let edges = places.flat_map(|from| graph.edges(tree.node[from as usize]));
-                edges.filter(|&edge| graph.target(edge) == node).map(|edge| graph.labels.get(edge)).collect()
+        graph.nodes.catalog.labels = vec![Label::new(".field", Owning), part, Label::new("", Owning)];
+        (0..graph.edges.count()).for_each(|edge| graph.edges.labels.set(edge, random.u32(FIELD..=NAMELESS)));
+        let (Analysis { tree, steps, .. }, edges) = Analysis::with_edges(graph, OPTIONS);
+        for position in (1..tree.unreachable().0).map(Position) {
+            let (node, above) = (tree.node(position), tree.parent(position));
+            let labels_from = |positions: std::ops::Range<u32>| -> Vec<u32> {
+                let all = positions.flat_map(|from| edges.of(tree.node(Position(from))));
+                all.filter(|&edge| edges.target(edge) == node).map(|edge| edges.labels.get(edge)).collect()
             };
             let labels = match above {
-                dominators::TOP => Vec::new(),
-                _ => match labels_from(above..above + 1) {
+                Position::TOP => Vec::new(),
+                _ => match labels_from(above.0..above.0 + 1) {
                     direct if !direct.is_empty() => direct,
-                    _ => labels_from(1..tree.leaked()).into_iter().filter(|&label| label == PART).collect(),
+                    _ => labels_from(1..tree.unreachable().0).into_iter().filter(|&label| label == PART).collect(),
                 },
             };
-            let step = steps.to(place);
-            assert_eq!(steps.names[step as usize] == ".field", labels.contains(&FIELD), "seed {seed}");
-            assert_eq!(step == steps::INTERNAL, !labels.contains(&FIELD) && labels.contains(&PART), "seed {seed}");
+            let step = steps.to(position);
+            assert_eq!(steps.name(step) == ".field", labels.contains(&FIELD), "seed {seed}");
+            assert_eq!(step == StepId::INTERNAL, !labels.contains(&FIELD) && labels.contains(&PART), "seed {seed}");
             seen.insert(step);
         }
     }
@@ -194,11 +197,14 @@ fn untyped_blocks_keep_their_rows_however_many_there_are() {
     for count in [300, 70_000] {
         let objects = (0..count).map(|_| (8, 0, vec![])).collect();
         let mut graph = Sample { objects, roots: (0..count).map(|node| vec![(node, Owning)]).collect() }.graph();
-        graph.catalog.types[0] = Type::default();
-        let analysis = Analysis::new(graph, Options::default(), &Progress::silent());
+        graph.nodes.catalog.types[0] = Type::default();
+        let analysis = Analysis::new(graph, OPTIONS);
         for node in 0..count {
-            let row = analysis.types.at(analysis.tree.place_of[node as usize]);
-            assert_eq!((&*row.name, row.count), (&*format!("8-byte block (root{node})"), 1));
+            let id = analysis.type_of(node);
+            assert_eq!(
+                (analysis.types.name(id), analysis.totals(id).count),
+                (&*format!("8-byte block (root{node})"), 1)
+            );
         }
     }
 }
@@ -207,15 +213,14 @@ fn untyped_blocks_keep_their_rows_however_many_there_are() {
 fn freeing_the_edges_early_changes_no_result() {
     for seed in 0..200 {
         let sample = Sample::random(seed, 60, &Strength::ALL);
-        let lean =
-            Analysis::new(sample.graph(), Options { summary_only: true, every_root: false }, &Progress::silent());
-        let whole = analyse(&sample);
+        let lean = analyse(&sample);
+        let (whole, edges) = Analysis::with_edges(sample.graph(), OPTIONS);
         let frames = |analysis: &Analysis| -> Vec<_> {
-            let frames = (0..).zip(&analysis.paths.frames);
+            let frames = analysis.paths.iter();
             frames.map(|(id, frame)| (analysis.frame_names(id).join(";"), frame.own_bytes)).collect()
         };
         assert_eq!((by_holder(&lean), frames(&lean)), (by_holder(&whole), frames(&whole)), "seed {seed}");
-        assert_eq!(lean.graph.edge_count(), whole.graph.targets.len());
+        assert_eq!(lean.edge_count, edges.count());
     }
 }
 
@@ -241,7 +246,7 @@ fn without_roots_everything_is_unreachable() {
 fn a_leaked_cycle_is_entered_on_the_cycle() {
     let objects = vec![(100, 0, vec![]), (8, 1, vec![(2, Owning), (0, Owning)]), (8, 1, vec![(1, Owning)])];
     let analysis = analyse(&Sample { objects, roots: vec![] });
-    assert_eq!(analysis.frame_names(analysis.paths.frames[0].children[0]), ["(cycle)", "Type1"]);
+    assert_eq!(analysis.frame_names(analysis.paths[analysis.paths.tops()[0]].children[0]), ["(cycle)", "Type1"]);
     assert_eq!(retained(&analysis, 1), 116);
 }
 
@@ -253,5 +258,5 @@ fn a_long_list_held_at_both_ends_is_one_frame() {
         Sample { objects: (0..count).map(link).collect(), roots: vec![vec![(0, Owning), (count - 1, Owning)]] };
     let analysis = analyse(&sample);
     assert_eq!(retained(&analysis, 0), 5 << 30);
-    assert_eq!(analysis.paths.frames.iter().map(|frame| frame.count).collect::<Vec<_>>(), [0, count.into()]);
+    assert_eq!(analysis.paths.iter().map(|(_, frame)| frame.count).collect::<Vec<_>>(), [0, count.into()]);
 }

@@ -1,148 +1,247 @@
 //! The dominator tree, laid out in preorder: a subtree is a range, and every report is a linear sweep.
 
-use super::dominators::TOP;
-use crate::graph::{Graph, Node, batches, raw};
+use crate::graph::{Node, Nodes, batches, raw};
 use rayon::prelude::*;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// A position in the tree's preorder.
-pub type Place = u32;
+/// A position in the preorder of the dominator tree.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Position(pub u32);
 
-/// Place 0 is the top. Its children are the roots, the objects that several roots share, and the node above
-/// everything leaked.
-pub struct Tree {
-    pub node: Vec<Node>,
-    pub place_of: Vec<Place>,
-    /// Where each subtree ends.
-    pub end: Vec<Place>,
-    /// Empty until it is set to `find_parents`.
-    pub parent: Vec<Place>,
-    /// Empty until `weigh`.
-    bytes_before: RunningTotal,
+impl Position {
+    /// The root of the tree, which stands above the program's roots.
+    pub const TOP: Self = Self(0);
+
+    /// The position as an index into an array.
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
 }
 
-/// The bytes of all earlier places, in 32 bits each.
-#[derive(Default)]
-struct RunningTotal {
-    low: Vec<u32>,
-    /// The places at which the high half changes, and to what.
-    high: Vec<(Place, u32)>,
+/// The dominator tree of a graph.
+///
+/// The children of [`Position::TOP`] are the roots, the objects that several roots share, and last a made-up node
+/// above everything unreachable.
+///
+/// `Tree<()>` has only the tree's shape. The passes that need most memory run on that, before [`Tree::measure`].
+pub struct Tree<M = Measures> {
+    /// The node at each position.
+    nodes: Vec<Node>,
+    /// The position of each node, and then that of the made-up one.
+    positions: Vec<u32>,
+    /// The position after each subtree.
+    ends: Vec<u32>,
+    measures: M,
 }
 
-/// The tree before it knows its nodes.
-pub struct Shape {
-    place_of_number: Vec<Place>,
-    end: Vec<Place>,
-    /// As long as the others, to be used again.
-    spare: Vec<u32>,
+/// What a [`Tree`] knows beside its shape.
+pub struct Measures {
+    parents: Vec<u32>,
+    bytes_before: PrefixSums,
 }
 
-impl Shape {
-    /// `dominator` is by number.
-    pub fn new(dominator: Vec<u32>) -> Self {
-        let count = dominator.len();
+/// The preorder of a dominator tree whose nodes are still known by their numbers from the depth-first search.
+pub struct Preorder {
+    position_of_number: Vec<u32>,
+    ends: Vec<u32>,
+    /// An array as long as the others, which the tree uses again.
+    scratch: Vec<u32>,
+}
+
+impl Preorder {
+    /// Lays out the tree in which `dominators[n]` is the parent of the number `n`, and is less than it.
+    pub fn new(dominators: Vec<u32>) -> Self {
+        let count = dominators.len();
         let mut next_child: Vec<u32> = raw::zeroed(count);
         for number in (1..count).rev() {
-            next_child[dominator[number] as usize] += next_child[number] + 1;
+            next_child[dominators[number] as usize] += next_child[number] + 1;
         }
-        // Each entry turns from a count of descendants into the place of the next child,
-        // while `dominator` turns into each number's place.
-        let (mut end, mut place_of_number) = (raw::zeroed::<Place>(count), dominator);
-        (end[0], next_child[0]) = (count as Place, 1);
+        // Each entry of `next_child` turns from a count of descendants into the position of the next child,
+        // while each entry of `dominators` turns into its number's position.
+        let mut position_of_number = dominators;
+        let mut ends = raw::zeroed::<u32>(count);
+        ends[0] = count as u32;
+        next_child[0] = 1;
         for number in 1..count {
-            let above = place_of_number[number] as usize;
-            let place = next_child[above];
-            let after = place + next_child[number] + 1;
-            (next_child[above], next_child[number]) = (after, place + 1);
-            (end[place as usize], place_of_number[number]) = (after, place);
+            let parent = position_of_number[number] as usize;
+            let position = next_child[parent];
+            let end = position + next_child[number] + 1;
+            next_child[parent] = end;
+            next_child[number] = position + 1;
+            ends[position as usize] = end;
+            position_of_number[number] = position;
         }
-        Self { place_of_number, end, spare: next_child }
+        Self { position_of_number, ends, scratch: next_child }
+    }
+}
+
+impl Tree<()> {
+    /// Makes the tree of `preorder`, given each node's number from the depth-first search.
+    pub fn new(preorder: Preorder, number_of_node: Vec<u32>) -> Self {
+        let Preorder { position_of_number, ends, scratch: mut nodes } = preorder;
+        let mut positions = number_of_node;
+        positions.par_iter_mut().with_min_len(1 << 16).for_each(|slot| *slot = position_of_number[*slot as usize]);
+        nodes[Position::TOP.index()] = Node::MAX;
+        let slots = raw::atomic_u32(&mut nodes);
+        let all = batches(positions.len()).into_par_iter().flatten_iter();
+        all.for_each(|node| slots[positions[node as usize] as usize].store(node, Relaxed));
+        Self { nodes, positions, ends, measures: () }
+    }
+
+    /// Adds each position's parent and sizes.
+    pub fn measure(self, nodes: &Nodes) -> Tree {
+        let (parents, bytes_before) = rayon::join(|| self.find_parents(), || PrefixSums::new(nodes, &self.nodes));
+        let measures = Measures { parents, bytes_before };
+        Tree { nodes: self.nodes, positions: self.positions, ends: self.ends, measures }
+    }
+
+    fn find_parents(&self) -> Vec<u32> {
+        let mut parents = raw::zeroed(self.len());
+        for position in 1..self.len() as u32 {
+            let mut above = position - 1;
+            while self.ends[above as usize] <= position {
+                above = parents[above as usize];
+            }
+            parents[position as usize] = above;
+        }
+        parents
+    }
+}
+
+impl<M> Tree<M> {
+    /// The number of positions: one for each node, the top, and the node above everything unreachable.
+    pub fn len(&self) -> usize {
+        self.nodes.len()
+    }
+
+    /// The node at `position`. At the two made-up positions it is past the graph's last node.
+    #[inline]
+    pub fn node(&self, position: Position) -> Node {
+        self.nodes[position.index()]
+    }
+
+    /// The node at each position.
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    /// The position of `node`.
+    #[inline]
+    pub fn position(&self, node: Node) -> Position {
+        Position(self.positions[node as usize])
+    }
+
+    /// The position after the subtree of `position`.
+    #[inline]
+    pub fn end(&self, position: Position) -> Position {
+        Position(self.ends[position.index()])
+    }
+
+    /// `position`, and then all that it dominates.
+    #[inline]
+    pub fn subtree(&self, position: Position) -> impl Iterator<Item = Position> + use<M> {
+        (position.0..self.ends[position.index()]).map(Position)
+    }
+
+    /// The number of positions that `position` dominates, itself left out.
+    #[inline]
+    pub fn descendant_count(&self, position: Position) -> usize {
+        self.end(position).index() - position.index() - 1
+    }
+
+    /// Whether `above` dominates `position`, and is not the same.
+    #[inline]
+    pub fn is_below(&self, position: Position, above: Position) -> bool {
+        above < position && position < self.end(above)
+    }
+
+    /// The position of the made-up node above everything unreachable. Its subtree comes after all else.
+    pub fn unreachable(&self) -> Position {
+        Position(self.positions[self.positions.len() - 1])
+    }
+
+    /// The positions whose immediate dominator is `position`.
+    pub fn children(&self, position: Position) -> impl Iterator<Item = Position> + Clone {
+        let end = self.end(position);
+        let within = move |child: Position| (child < end).then_some(child);
+        std::iter::successors(within(Position(position.0 + 1)), move |&child| within(self.end(child)))
+    }
+
+    /// Starts loading the position of `node` into the cache.
+    #[inline]
+    pub fn prefetch_position(&self, node: Node) {
+        raw::prefetch(&self.positions, node as usize);
+    }
+
+    /// Starts loading the end of the subtree of `node`, if there is such a node, into the cache.
+    #[inline]
+    pub fn prefetch_end_of(&self, node: Node) {
+        if let Some(&position) = self.positions.get(node as usize) {
+            raw::prefetch(&self.ends, position as usize);
+        }
     }
 }
 
 impl Tree {
-    pub fn new(Shape { place_of_number, end, spare: mut node }: Shape, number_of: Vec<u32>) -> Self {
-        let mut place_of = number_of;
-        place_of.par_iter_mut().with_min_len(1 << 16).for_each(|slot| *slot = place_of_number[*slot as usize]);
-        node[0] = Node::MAX;
-        let slots = raw::atomic_u32(&mut node);
-        let nodes = batches(place_of.len()).into_par_iter().flatten_iter();
-        nodes.for_each(|node| slots[place_of[node as usize] as usize].store(node, Relaxed));
-        Self { node, place_of, end, parent: Vec::new(), bytes_before: RunningTotal::default() }
+    /// The immediate dominator of `position`. That of the top is the top.
+    #[inline]
+    pub fn parent(&self, position: Position) -> Position {
+        Position(self.measures.parents[position.index()])
     }
 
-    /// Makes sizes available. Apart from `new` so that passes that need much memory can run in between.
-    pub fn weigh(&mut self, graph: &Graph) {
-        self.bytes_before = RunningTotal::new(graph, &self.node);
+    /// `position`, and then its dominators up to a child of the top.
+    pub fn ancestry(&self, position: Position) -> impl Iterator<Item = Position> {
+        std::iter::successors(Some(position), |&below| Some(self.parent(below)).filter(|&above| above != Position::TOP))
     }
 
-    /// Apart from `new` for the same reason.
-    pub fn find_parents(&self) -> Vec<Place> {
-        let mut parent = raw::zeroed(self.len());
-        for place in 1..self.len() as Place {
-            let mut above = place - 1;
-            while self.end[above as usize] <= place {
-                above = parent[above as usize];
-            }
-            parent[place as usize] = above;
-        }
-        parent
+    /// The bytes of the object at `position` itself.
+    #[inline]
+    pub fn shallow(&self, position: Position) -> u64 {
+        self.bytes_between(position, Position(position.0 + 1))
     }
 
-    pub fn len(&self) -> usize {
-        self.node.len()
+    /// The bytes that would be freed if the node at `position` went away.
+    #[inline]
+    pub fn retained(&self, position: Position) -> u64 {
+        self.bytes_between(position, self.end(position))
     }
 
     #[inline]
-    pub fn shallow(&self, place: Place) -> u64 {
-        self.bytes_before.at(place + 1) - self.bytes_before.at(place)
-    }
-
-    #[inline]
-    pub fn retained(&self, place: Place) -> u64 {
-        self.bytes_before.at(self.end[place as usize]) - self.bytes_before.at(place)
-    }
-
-    #[inline]
-    pub fn is_below(&self, place: Place, above: Place) -> bool {
-        above < place && place < self.end[above as usize]
-    }
-
-    /// The node above everything leaked, which comes after all else.
-    pub fn leaked(&self) -> Place {
-        self.place_of[self.place_of.len() - 1]
-    }
-
-    pub fn children(&self, place: Place) -> impl Iterator<Item = Place> + Clone {
-        let within = move |child: Place| (child < self.end[place as usize]).then_some(child);
-        std::iter::successors(within(place + 1), move |&child| within(self.end[child as usize]))
-    }
-
-    /// From `place` up to a child of the top.
-    pub fn ancestry(&self, place: Place) -> impl Iterator<Item = Place> {
-        std::iter::successors(Some(place), |&below| Some(self.parent[below as usize]).filter(|&above| above != TOP))
+    fn bytes_between(&self, start: Position, end: Position) -> u64 {
+        self.measures.bytes_before.at(end) - self.measures.bytes_before.at(start)
     }
 }
 
-impl RunningTotal {
-    fn new(graph: &Graph, nodes: &[Node]) -> Self {
-        let (mut low, mut high, mut total) = (raw::zeroed::<u32>(nodes.len() + 1), Vec::new(), 0u64);
-        let slots = low[1..].par_iter_mut().zip(nodes).with_min_len(1 << 16);
-        slots.for_each(|(slot, &node)| *slot = graph.size(node).min(u32::MAX.into()) as u32);
-        for ((place, slot), &node) in (1..).zip(&mut low[1..]).zip(nodes) {
+/// For each position, the bytes of all earlier ones. A sum takes 32 bits, because its high half seldom changes.
+struct PrefixSums {
+    low: Vec<u32>,
+    /// The positions at which the high half changes, each with its new value.
+    high: Vec<(Position, u32)>,
+}
+
+impl PrefixSums {
+    fn new(nodes: &Nodes, node_at: &[Node]) -> Self {
+        // The sizes are gathered in parallel first, because that is what misses the cache.
+        let mut low = raw::zeroed::<u32>(node_at.len() + 1);
+        let slots = low[1..].par_iter_mut().zip(node_at).with_min_len(1 << 16);
+        slots.for_each(|(slot, &node)| *slot = nodes.size(node).min(u32::MAX.into()) as u32);
+        let mut high = Vec::new();
+        let mut total = 0u64;
+        for ((position, slot), &node) in (1..).zip(&mut low[1..]).zip(node_at) {
             let before = total;
-            total += if *slot == u32::MAX { graph.size(node) } else { u64::from(*slot) };
+            total += if *slot == u32::MAX { nodes.size(node) } else { u64::from(*slot) };
             *slot = total as u32;
             if total >> 32 != before >> 32 {
-                high.push((place, (total >> 32) as u32));
+                high.push((Position(position), (total >> 32) as u32));
             }
         }
         Self { low, high }
     }
 
     #[inline]
-    fn at(&self, place: Place) -> u64 {
-        let changes = &self.high[..self.high.partition_point(|&(first, _)| first <= place)];
-        changes.last().map_or(0, |&(_, high)| u64::from(high) << 32) | u64::from(self.low[place as usize])
+    fn at(&self, position: Position) -> u64 {
+        let changes = &self.high[..self.high.partition_point(|&(first, _)| first <= position)];
+        changes.last().map_or(0, |&(_, high)| u64::from(high) << 32) | u64::from(self.low[position.index()])
     }
 }

@@ -1,112 +1,150 @@
-//! Each object's type, and the totals by type. An object of unknown type is named by its size and holder.
+//! Each object's type, and the totals by type. An object of unknown type is named by its size and its holder.
 
-use super::holders::{Holders, Kind};
-use super::tree::{Place, Tree};
-use crate::graph::{Column, Graph};
+use super::holders::{HolderKind, Holders};
+use super::tree::{Position, Tree};
+use crate::graph::{Column, Nodes, OrderedMap};
 use crate::words;
 use rustc_hash::FxHashMap;
 
-/// Stands for the type of a place that is no object.
-pub const NO_TYPE: u32 = u32::MAX;
-/// Stands for a type that has no name yet.
-const UNKNOWN: u32 = NO_TYPE - 1;
-/// Added to what is stored, so that those two wrap around and fit a narrow column.
+/// Identifies a [`Type`](crate::Type) within one [`Heap`](crate::Heap).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TypeId(pub(crate) u32);
+
+impl TypeId {
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// What the column holds for a position that is no object, and for an object whose type has no name yet.
+const NO_OBJECT: u32 = 0;
+const UNNAMED: u32 = 1;
+/// What is added to a [`TypeId`] in the column, to make room for those two.
 const BIAS: u32 = 2;
 
-#[derive(Default)]
-pub struct TypeRow {
-    pub name: String,
-    /// The name without the holder, for paths, which say that already.
+/// How a type is shown and treated.
+pub struct TypeInfo {
+    /// The name without the holder of an untyped block. Paths use it, because they name the holder anyway.
     pub short_name: String,
-    pub known: bool,
-    pub generic: bool,
+    /// Whether the name is that of a type in the program's source.
+    pub is_known: bool,
+    /// Whether the name covers unrelated uses, so that meeting it twice on a path is not recursion.
+    pub is_generic: bool,
+}
+
+/// The objects of one type, added up.
+#[derive(Clone, Copy, Default)]
+pub struct TypeTotals {
+    /// The number of objects.
     pub count: u64,
+    /// The objects' own bytes.
     pub shallow: u64,
-    /// An object below another of its type counts once.
+    /// The bytes that the objects retain. An object below another of its type counts once.
     pub retained: u64,
 }
 
+/// The types of a heap, which have distinct names, and the type of each object. A type may have no objects.
 pub struct Types {
-    /// Names are distinct. Some rows may have no objects.
-    pub rows: Vec<TypeRow>,
-    by_place: Column,
+    by_name: OrderedMap<String, TypeInfo>,
+    by_position: Column,
 }
 
 impl Types {
-    pub fn new(graph: &Graph, tree: &Tree, holders: &Holders) -> Self {
-        let (mut rows, mut by_name) = (Vec::new(), FxHashMap::default());
-        let mut intern = |name: String, short_name: String, known, generic| {
-            *by_name.entry(name).or_insert_with_key(|name| {
-                rows.push(TypeRow { name: name.clone(), short_name, known, generic, ..TypeRow::default() });
-                rows.len() as u32 - 1
-            })
-        };
-        let row_of: Vec<u32> = (graph.catalog.types.iter())
+    /// Gives each object the type that the dump names, or else one for its size and holder.
+    pub fn new(nodes: &Nodes, tree: &Tree, holders: &Holders) -> Self {
+        let mut types = Self { by_name: OrderedMap::default(), by_position: Column::default() };
+        let stored_for: Vec<u32> = (nodes.catalog.types.iter())
             .map(|entry| match &*entry.name {
-                "" => UNKNOWN,
-                name => intern(name.into(), name.into(), !entry.shape_only, entry.generic),
+                "" => UNNAMED,
+                name => {
+                    let info =
+                        TypeInfo { short_name: name.into(), is_known: !entry.shape_only, is_generic: entry.generic };
+                    types.intern(name.into(), info)
+                }
             })
             .collect();
-        let mut by_place = Column::of_each(&tree.node, row_of.len() + BIAS as usize, |node| {
-            let is_object = (node as usize) < graph.object_count();
-            let row = if is_object { row_of[graph.objects.types.get(node as usize) as usize] } else { NO_TYPE };
-            row.wrapping_add(BIAS)
+        types.by_position = Column::of_each(tree.nodes(), stored_for.len() + BIAS as usize, |node| {
+            let is_object = (node as usize) < nodes.object_count();
+            if is_object { stored_for[nodes.objects.types.get(node as usize) as usize] } else { NO_OBJECT }
         });
+        if stored_for.contains(&UNNAMED) {
+            types.name_untyped_blocks(tree, holders);
+        }
+        types
+    }
+
+    /// Returns what the column holds for the type called `name`.
+    fn intern(&mut self, name: String, info: TypeInfo) -> u32 {
+        let entry = self.by_name.entry(name);
+        let stored = entry.index() as u32 + BIAS;
+        entry.or_insert(info);
+        stored
+    }
+
+    fn name_untyped_blocks(&mut self, tree: &Tree, holders: &Holders) {
         let mut by_class = FxHashMap::default();
-        for &(head, holder) in holders.heads.iter().filter(|_| row_of.contains(&UNKNOWN)) {
-            for place in head..tree.end[head as usize] {
-                if by_place.get(place as usize) == UNKNOWN.wrapping_add(BIAS) {
-                    let class = SizeClass::of(tree.shallow(place));
-                    let row = *by_class.entry((holder, class)).or_insert_with(|| {
-                        let holder = &holders.list[holder as usize];
-                        let holder = if matches!(holder.kind, Kind::Shared(_)) { "shared" } else { &holder.name };
-                        intern(format!("{class} ({holder})"), class.to_string(), false, true)
-                    });
-                    by_place.widen((row + BIAS) as usize + 1);
-                    by_place.set(place as usize, row + BIAS);
+        for &(head, holder) in holders.heads() {
+            for position in tree.subtree(head) {
+                if self.by_position.get(position.index()) != UNNAMED {
+                    continue;
                 }
+                let class = SizeClass::of(tree.shallow(position));
+                let stored = *by_class.entry((holder, class)).or_insert_with(|| {
+                    let holder = &holders[holder];
+                    let holder = if matches!(holder.kind, HolderKind::Shared(_)) { "shared" } else { &holder.name };
+                    let info = TypeInfo { short_name: class.to_string(), is_known: false, is_generic: true };
+                    self.intern(format!("{class} ({holder})"), info)
+                });
+                self.by_position.widen(stored as usize + 1);
+                self.by_position.set(position.index(), stored);
             }
         }
-        Self { rows, by_place }
     }
 
-    /// An index into `rows`, or `NO_TYPE`.
+    /// The type of the object at `position`. A root and the tree's made-up nodes have none.
     #[inline]
-    pub fn of(&self, place: Place) -> u32 {
-        self.by_place.get(place as usize).wrapping_sub(BIAS)
+    pub fn of(&self, position: Position) -> Option<TypeId> {
+        self.by_position.get(position.index()).checked_sub(BIAS).map(TypeId)
     }
 
-    /// Each row's count, shallow bytes and retained bytes.
-    pub fn totals(&self, tree: &Tree) -> Vec<[u64; 3]> {
-        let mut totals = vec![[0; 3]; self.rows.len()];
-        let mut counted_until: Vec<Place> = vec![0; self.rows.len()];
-        for place in 0..tree.len() as Place {
-            let row = self.of(place);
-            if row == NO_TYPE {
-                continue;
-            }
-            let [count, shallow, retained] = &mut totals[row as usize];
-            (*count, *shallow) = (*count + 1, *shallow + tree.shallow(place));
-            if place >= counted_until[row as usize] {
-                *retained += tree.retained(place);
-                counted_until[row as usize] = tree.end[place as usize];
+    /// Every type, with or without objects.
+    pub fn ids(&self) -> impl ExactSizeIterator<Item = TypeId> + Clone + use<> {
+        (0..self.by_name.len() as u32).map(TypeId)
+    }
+
+    /// The full name of a type. That of an untyped block ends with its holder: `48-byte block (CACHE)`.
+    pub fn name(&self, id: TypeId) -> &str {
+        self.by_name.as_slice().get_index(id.index()).expect("the type is of this heap").0
+    }
+
+    /// Adds up the objects of each type. The result is indexed by [`TypeId`].
+    pub fn totals(&self, tree: &Tree) -> Vec<TypeTotals> {
+        let mut totals = vec![TypeTotals::default(); self.by_name.len()];
+        let mut counted_until = vec![Position::TOP; self.by_name.len()];
+        for position in tree.subtree(Position::TOP) {
+            let Some(id) = self.of(position) else { continue };
+            let totals = &mut totals[id.index()];
+            totals.count += 1;
+            totals.shallow += tree.shallow(position);
+            if position >= counted_until[id.index()] {
+                totals.retained += tree.retained(position);
+                counted_until[id.index()] = tree.end(position);
             }
         }
         totals
     }
+}
 
-    pub fn at(&self, place: Place) -> &TypeRow {
-        &self.rows[self.of(place) as usize]
-    }
+impl std::ops::Index<TypeId> for Types {
+    type Output = TypeInfo;
 
-    /// The rows that have objects, by shallow bytes.
-    pub fn largest_first(&self) -> Vec<&TypeRow> {
-        let mut rows: Vec<_> = self.rows.iter().filter(|row| row.count > 0).collect();
-        rows.sort_by(|a, b| (b.shallow, &a.name).cmp(&(a.shallow, &b.name)));
-        rows
+    fn index(&self, id: TypeId) -> &TypeInfo {
+        &self.by_name[id.index()]
     }
 }
 
+/// The sizes that untyped blocks are grouped by.
+///
 /// Small sizes that are whole words are usually one struct each. The rest are buffers, which grow and vary.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum SizeClass {

@@ -1,9 +1,10 @@
-use super::Effort;
-use crate::compare::budgets::Budgets;
-use crate::compare::timeline;
-use crate::report::text;
-use crate::summary::filter::Filter;
+//! `heapstats check`: budgets, for CI.
+
+use super::options::AnalysisOptions;
+use super::present;
+use crate::{Budgets, Filter, Verdict};
 use anyhow::Result;
+use heapstats_notation::units::parse_size;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -12,7 +13,7 @@ Examples:
   heapstats check dump.bin --max-total 200MiB --max-root CACHE=50MiB --max-unreachable 0
   heapstats check before.bin after.bin --max-growth 1MiB";
 
-/// Hold dumps to budgets: exit 0 within, 1 over, 2 on error
+/// Hold dumps to budgets: exit 0 within, 1 over, 2 on an error or an incomplete dump
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
@@ -20,21 +21,55 @@ pub struct Arguments {
     #[arg(value_name = "DUMP", required = true)]
     dumps: Vec<PathBuf>,
     #[command(flatten)]
-    budgets: Budgets,
+    budgets: BudgetOptions,
     #[command(flatten)]
-    effort: Effort,
+    analysis: AnalysisOptions,
 }
 
-pub fn run(Arguments { dumps, budgets, effort }: Arguments) -> Result<ExitCode> {
-    let outputs = effort.outputs(&dumps);
-    let progress = effort.start(dumps.len())?;
-    let mut dumps = effort.summarise(&dumps, &Filter::default(), &progress)?;
-    // Dumps of several runs, or without a time of their own, stay in the order given.
-    if timeline::different_processes(&dumps).is_none() && dumps.iter().all(|dump| dump.info.pid != 0) {
-        dumps.sort_by_key(|dump| dump.info.time_ms);
+#[derive(clap::Args)]
+#[group(required = true, multiple = true)]
+#[command(next_help_heading = "Budgets")]
+struct BudgetOptions {
+    /// The whole heap, such as 200MiB
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    max_total: Option<u64>,
+    /// What a root retains; may be repeated
+    #[arg(long, value_name = "NAME=SIZE", value_parser = parse_named)]
+    max_root: Vec<(String, u64)>,
+    /// What the objects of a type retain; may be repeated
+    #[arg(long, value_name = "NAME=SIZE", value_parser = parse_named)]
+    max_type: Vec<(String, u64)>,
+    /// What no root reaches
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    max_unreachable: Option<u64>,
+    /// Growth from the first dump to the last
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    max_growth: Option<u64>,
+}
+
+fn parse_named(text: &str) -> Result<(String, u64), String> {
+    let (name, size) = text.rsplit_once('=').ok_or("write a name and a size, such as CACHE=50MiB")?;
+    Ok((name.into(), parse_size(size)?))
+}
+
+impl BudgetOptions {
+    fn budgets(self) -> Budgets {
+        let mut budgets = self.max_total.into_iter().fold(Budgets::new(), Budgets::max_total);
+        budgets = self.max_root.into_iter().fold(budgets, |budgets, (name, bytes)| budgets.max_root(name, bytes));
+        budgets = self.max_type.into_iter().fold(budgets, |budgets, (name, bytes)| budgets.max_type(name, bytes));
+        budgets = self.max_unreachable.into_iter().fold(budgets, Budgets::max_unreachable);
+        self.max_growth.into_iter().fold(budgets, Budgets::max_growth)
     }
-    let verdicts = budgets.judge(&dumps)?;
-    progress.finish();
-    outputs.print(|out| Ok(verdicts.iter().try_for_each(|verdict| text::write_sentence(out, &verdict.sentence))?))?;
-    Ok(ExitCode::from(u8::from(verdicts.iter().any(|verdict| verdict.is_over))))
+}
+
+/// Prints a verdict for each budget, and exits with 1 if any is exceeded.
+pub fn run(Arguments { dumps, budgets, analysis }: Arguments) -> Result<ExitCode> {
+    let (options, progress) = analysis.start(dumps.len())?;
+    let summaries = options.summarize(&dumps, &Filter::default())?;
+    let verdicts = budgets.budgets().check(&summaries);
+    drop(progress);
+    present::advise_notes_of(&summaries);
+    let verdicts = verdicts?;
+    analysis.outputs(&dumps).print(|out| Ok(verdicts.iter().try_for_each(|verdict| writeln!(out, "{verdict}"))?))?;
+    Ok(ExitCode::from(u8::from(verdicts.iter().any(Verdict::is_over))))
 }

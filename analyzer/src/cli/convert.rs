@@ -1,6 +1,8 @@
-use super::Effort;
+//! `heapstats convert`: any dump as an image.
+
+use super::options::AnalysisOptions;
+use super::present;
 use crate::input::FileKind;
-use crate::{export, output};
 use anyhow::Result;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -16,21 +18,23 @@ pub struct Arguments {
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
     #[command(flatten)]
-    effort: Effort,
+    analysis: AnalysisOptions,
 }
 
-pub fn run(Arguments { dump, output: path, effort }: Arguments) -> Result<ExitCode> {
-    let outputs = effort.outputs(&[&dump]);
-    outputs.check(Some(&path), FileKind::Image)?;
-    let progress = effort.start(1)?;
-    let (taken, graph) = (dump.metadata().and_then(|file| file.modified()), effort.load(&dump, &progress)?);
-    progress.stage("writing");
-    outputs.write(Some(&path), FileKind::Image, |out| Ok(export::image::write(out, &graph)?))?;
-    progress.finish();
-    crate::notes::sentences(&graph.facts).iter().for_each(|note| output::advise(format_args!("note: {note}")));
-    // A V8 snapshot has no time but its file's.
-    if graph.catalog.info.time_ms == 0 && path.is_file() {
-        let _ = taken.and_then(|time| std::fs::File::options().write(true).open(&path)?.set_modified(time));
+/// Writes the image, and prints the dump's notes.
+pub fn run(Arguments { dump: input, output, analysis }: Arguments) -> Result<ExitCode> {
+    let outputs = analysis.outputs(&[&input]);
+    outputs.check(Some(&output), FileKind::Image)?;
+    let (options, progress) = analysis.start(1)?;
+    let modified = input.metadata().and_then(|file| file.modified());
+    let dump = options.read(&input)?;
+    progress.listener()("writing");
+    outputs.write(Some(&output), FileKind::Image, |out| Ok(dump.write_image(out)?))?;
+    drop(progress);
+    present::advise_notes(dump.notes());
+    // A V8 snapshot has no time but its file's. The image is whole without it.
+    if dump.info().time_ms == 0 && output.is_file() {
+        let _ = modified.and_then(|time| std::fs::File::options().write(true).open(&output)?.set_modified(time));
     }
     Ok(ExitCode::SUCCESS)
 }

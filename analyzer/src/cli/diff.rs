@@ -1,8 +1,8 @@
-use super::Effort;
-use crate::compare::diff::Diff;
-use crate::output;
-use crate::report::{diff, flamegraph, json};
-use crate::summary::filter::Filter;
+//! `heapstats diff`: what grew between two dumps.
+
+use super::options::{AnalysisOptions, FilterOptions};
+use super::present;
+use crate::{Diff, output};
 use anyhow::Result;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -24,29 +24,21 @@ pub struct Arguments {
     #[arg(short, long, value_name = "DIR", default_value = ".")]
     output: PathBuf,
     #[command(flatten)]
-    filter: Filter,
+    filter: FilterOptions,
     #[command(flatten)]
-    effort: Effort,
+    analysis: AnalysisOptions,
 }
 
-pub fn run(Arguments { old, new, json, output: folder, filter, effort }: Arguments) -> Result<ExitCode> {
-    let outputs = effort.outputs(&[&old, &new]);
-    let progress = effort.start(2)?;
-    let dumps = effort.summarise(&[old, new], &filter, &progress)?;
+/// Prints what changed, and writes the differential flamegraph.
+pub fn run(Arguments { old, new, json, output: folder, filter, analysis }: Arguments) -> Result<ExitCode> {
+    let (paths, filter) = ([old, new], filter.filter()?);
+    let (options, progress) = analysis.start(paths.len())?;
+    let dumps = options.summarize(&paths, &filter)?;
     let diff = Diff::new(&dumps[0], &dumps[1]);
-    let mut folder = outputs.folder(&folder, &diff.new.origin.tag)?;
-    let (picture, title) = (diff.picture(), format!("What changed in the memory of {}", diff.new.info.program));
-    let picture = picture.filtered(&Filter { top: None, ..filter.clone() });
-    folder.write("diff", "svg", |out| flamegraph::write_differential(out, &picture, &title, &diff::headline(&diff)))?;
-    progress.finish();
-    outputs.print(|out| match json {
-        true => json::write(out, &diff::json(&diff, &filter)),
-        false => Ok(diff::write(out, &diff, &filter)?),
-    })?;
-    let [from, to] = [diff.old, diff.new].map(|dump| &dump.info);
-    if from.pid == to.pid && from.time_ms > to.time_ms && to.time_ms > 0 {
+    present::print_with_pictures(&analysis.outputs(&paths), &diff, &filter, json, &folder, progress)?;
+    let (old, new) = (dumps[0].info(), dumps[1].info());
+    if old.pid == new.pid && old.time_ms > new.time_ms && new.time_ms > 0 {
         output::advise("note: NEW was taken before OLD, so growth shows as freed; swap them");
     }
-    folder.announce();
     Ok(ExitCode::SUCCESS)
 }

@@ -1,7 +1,9 @@
-use super::Effort;
-use crate::export::{self, Format};
+//! `heapstats export`: a dump in another tool's format.
+
+use super::options::{AnalysisOptions, FilterOptions};
+use super::present;
+use crate::ExportFormat;
 use crate::input::FileKind;
-use crate::summary::filter::Filter;
 use anyhow::{Result, ensure};
 use std::io::IsTerminal;
 use std::path::PathBuf;
@@ -20,24 +22,54 @@ pub struct Arguments {
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     #[command(flatten)]
-    filter: Filter,
+    filter: FilterOptions,
     #[command(flatten)]
-    effort: Effort,
+    analysis: AnalysisOptions,
 }
 
-pub fn run(arguments: Arguments) -> Result<ExitCode> {
-    let to_terminal = arguments.output.is_none() && std::io::stdout().is_terminal();
-    ensure!(!to_terminal || arguments.format.is_text(), "that format is not text; name a file with -o");
-    let outputs = arguments.effort.outputs(&[&arguments.dump]);
-    let kind = match arguments.format {
-        Format::Heapsnapshot => FileKind::V8Snapshot,
-        Format::Elf => FileKind::Program,
-        _ => FileKind::Unknown,
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    /// Folded stacks, for any flamegraph tool
+    Folded,
+    /// CSV: id,type,shallow,retained,dominator
+    Objects,
+    /// A profile for pprof, with paths for stacks
+    Pprof,
+    /// A V8 snapshot, for the Memory panel of Chrome DevTools
+    Heapsnapshot,
+    /// The type graph, for Graphviz
+    Dot,
+    /// Generated code, as perf's map of symbols
+    PerfMap,
+    /// Generated code, in Shark's text format
+    Spatch,
+    /// Generated code, as symbols and line tables for nm, addr2line and gdb
+    Elf,
+}
+
+/// Writes the export, and prints the dump's notes.
+pub fn run(Arguments { format, dump, output, filter, analysis }: Arguments) -> Result<ExitCode> {
+    let is_text = !matches!(format, Format::Pprof | Format::Elf);
+    ensure!(
+        is_text || output.is_some() || !std::io::stdout().is_terminal(),
+        "that format is not text; name a file with -o"
+    );
+    let (format, kind) = match format {
+        Format::Folded => (ExportFormat::Folded, FileKind::Unknown),
+        Format::Objects => (ExportFormat::Objects, FileKind::Unknown),
+        Format::Pprof => (ExportFormat::Pprof, FileKind::Unknown),
+        Format::Heapsnapshot => (ExportFormat::HeapSnapshot, FileKind::V8Snapshot),
+        Format::Dot => (ExportFormat::Dot, FileKind::Unknown),
+        Format::PerfMap => (ExportFormat::PerfMap, FileKind::Unknown),
+        Format::Spatch => (ExportFormat::Spatch, FileKind::Unknown),
+        Format::Elf => (ExportFormat::Elf, FileKind::Program),
     };
-    outputs.check(arguments.output.as_deref(), kind)?;
-    let analysis = arguments.effort.analyse(&arguments.dump, &arguments.effort.start(1)?)?;
-    outputs.write(arguments.output.as_deref(), kind, |out| {
-        export::write(out, arguments.format, &analysis, &arguments.filter)
-    })?;
+    let (outputs, filter) = (analysis.outputs(&[&dump]), filter.filter()?);
+    outputs.check(output.as_deref(), kind)?;
+    let (options, progress) = analysis.start(1)?;
+    let heap = options.open(&dump)?;
+    drop(progress);
+    outputs.write(output.as_deref(), kind, |out| Ok(heap.export(out, format, &filter)?))?;
+    present::advise_notes(heap.notes());
     Ok(ExitCode::SUCCESS)
 }

@@ -1,10 +1,8 @@
 //! Shell completions and man pages, both made from the command line's own description.
 
-use super::Cli;
 use crate::input::FileKind;
 use crate::output::{self, Outputs};
 use anyhow::Result;
-use clap::CommandFactory;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -24,15 +22,17 @@ pub struct Man {
     output: Option<PathBuf>,
 }
 
-pub fn completions(Completions { shell }: Completions) -> Result<ExitCode> {
+/// Prints the completion script of a shell.
+pub fn completions(Completions { shell }: Completions, mut command: clap::Command) -> Result<ExitCode> {
     // The generator panics if it cannot write.
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "heapstats", &mut script);
+    clap_complete::generate(shell, &mut command, "heapstats", &mut script);
     output::print(|out| Ok(out.write_all(&script)?)).map(|()| ExitCode::SUCCESS)
 }
 
-pub fn man(Man { output: folder }: Man) -> Result<ExitCode> {
-    let mut command = Cli::command().disable_help_subcommand(true);
+/// Prints the main man page, or writes all the pages into a folder.
+pub fn man(Man { output: folder }: Man, command: clap::Command) -> Result<ExitCode> {
+    let mut command = command.disable_help_subcommand(true);
     command.build();
     folder.as_deref().map(output::create_folder).transpose()?;
     let outputs = Outputs::new(None::<PathBuf>);

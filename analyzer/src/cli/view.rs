@@ -1,15 +1,10 @@
-use super::Effort;
-use crate::analysis::Analysis;
-use crate::compare::timeline::{self, Timeline};
-use crate::explorer::Answers;
-use crate::explorer::page::{self, Mode};
-use crate::explorer::server::Server;
+//! `heapstats view`: the explorer, served or as one file.
+
+use super::options::AnalysisOptions;
+use super::present;
 use crate::input::FileKind;
-use crate::output;
-use crate::progress::Progress;
-use crate::summary::Summary;
-use crate::summary::filter::Filter;
-use anyhow::Result;
+use crate::{Explorer, Server, output};
+use anyhow::{Context, Result};
 use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
@@ -31,54 +26,37 @@ pub struct Arguments {
     #[arg(long)]
     no_open: bool,
     #[command(flatten)]
-    effort: Effort,
+    analysis: AnalysisOptions,
 }
 
-pub fn run(Arguments { dumps, html, port, no_open, effort }: Arguments) -> Result<ExitCode> {
-    let outputs = effort.outputs(&dumps);
+/// Writes the page, or serves it until the process is ended.
+pub fn run(Arguments { dumps, html, port, no_open, analysis }: Arguments) -> Result<ExitCode> {
+    // Whatever can be refused is tried before the long work.
+    let outputs = analysis.outputs(&dumps);
     outputs.check(html.as_deref(), FileKind::Unknown)?;
     let server = html.is_none().then(|| Server::bind(port.unwrap_or(0))).transpose()?;
-    let progress = effort.start(dumps.len())?;
-    let (timeline, analysis) = analyse(&dumps, &effort, &progress)?;
-    let answers = Answers::new(&analysis);
-    let page = page::render(&timeline, &answers, if server.is_some() { Mode::Served } else { Mode::SelfContained })?;
-    progress.finish();
+    let (options, progress) = analysis.start(dumps.len())?;
+    let explorer = Explorer::open(&dumps, &options)?;
+    drop(progress);
+    present::advise_notes_of(explorer.dumps());
     let Some(server) = server else {
-        outputs.write(html.as_deref(), FileKind::Unknown, |out| Ok(out.write_all(page.as_bytes())?))?;
+        outputs.write(html.as_deref(), FileKind::Unknown, |out| Ok(explorer.write_page(out)?))?;
         html.inspect(|path| output::advise(format_args!("wrote {}", path.display())));
         return Ok(ExitCode::SUCCESS);
     };
-    let link = server.link()?;
+    let link = server.link();
     outputs.print(|out| Ok(writeln!(out, "{link}")?))?;
     output::advise(
         "Open that link; Ctrl-C stops. From another machine, forward the port with `ssh -L`, or use --html.",
     );
     if !no_open && std::io::stdout().is_terminal() {
-        open(&link);
+        open_in_browser(&link);
     }
-    server.serve(&page, &answers);
-    Ok(ExitCode::SUCCESS)
+    match server.serve(explorer).context("cannot serve the page; use --html")? {}
 }
 
-/// The dumps in order, and the analysis of the last. Dumps of several processes stay in the order given.
-fn analyse(dumps: &[PathBuf], effort: &Effort, progress: &Progress) -> Result<(Timeline, Analysis)> {
-    let (earlier, [given_last]) = dumps.split_last_chunk().unwrap_or_else(|| unreachable!("clap requires a dump"));
-    let mut summaries = effort.summarise(earlier, &Filter::default(), progress)?;
-    let mut analysis = effort.analyse(given_last, progress)?;
-    summaries.push(Summary::new(&analysis, given_last, &Filter::default()));
-    let timeline = match timeline::different_processes(&summaries) {
-        Some(_) => Timeline { dumps: summaries },
-        None => Timeline::new(summaries)?,
-    };
-    if timeline.last().origin.path != *given_last {
-        drop(analysis);
-        analysis = effort.analyse(&timeline.last().origin.path, progress)?;
-    }
-    Ok((timeline, analysis))
-}
-
-/// Only on a desktop: elsewhere a text browser would take over the terminal.
-fn open(link: &str) {
+/// Opens `link`, but only on a desktop: elsewhere a text browser would take over the terminal.
+fn open_in_browser(link: &str) {
     let has_display = ["DISPLAY", "WAYLAND_DISPLAY"].iter().any(|name| std::env::var_os(name).is_some());
     let opener = match std::env::consts::OS {
         "macos" => "open",

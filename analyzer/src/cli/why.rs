@@ -1,9 +1,9 @@
-use super::Effort;
-use crate::analysis::Analysis;
-use crate::analysis::why::Why;
-use crate::report::{json, text, why};
-use crate::words;
-use anyhow::{Context, Result};
+//! `heapstats why`: the paths that keep some objects alive.
+
+use super::options::AnalysisOptions;
+use super::present;
+use crate::Filter;
+use anyhow::Result;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -23,37 +23,18 @@ pub struct Arguments {
     #[arg(long, value_name = "N")]
     top: Option<usize>,
     #[command(flatten)]
-    effort: Effort,
+    analysis: AnalysisOptions,
 }
 
-pub fn run(Arguments { dump, subject, json, top, effort }: Arguments) -> Result<ExitCode> {
-    let progress = effort.start(1)?;
-    let analysis = effort.analyse(&dump, &progress)?;
-    let (title, answer) = ask(&analysis, &subject)?;
-    progress.finish();
-    effort.outputs(&[&dump]).print(|out| match json {
-        true => json::write(out, &why::json(&answer)),
-        false => Ok(why::write(out, &answer, &title, top)?),
-    })?;
+/// Prints the paths from the roots to the subject.
+pub fn run(Arguments { dump, subject, json, top, analysis }: Arguments) -> Result<ExitCode> {
+    let (options, progress) = analysis.start(1)?;
+    let heap = options.open(&dump)?;
+    let paths = heap.why(&subject);
+    drop(progress);
+    // A gap in the dump may be the reason why the subject is not in it.
+    let paths = paths.inspect_err(|_| present::advise_notes(heap.notes()))?;
+    let filter = top.map_or_else(Filter::default, |count| Filter::default().top(count));
+    present::print(&analysis.outputs(&[&dump]), &paths, &filter, json)?;
     Ok(ExitCode::SUCCESS)
-}
-
-fn ask<'a>(analysis: &'a Analysis, subject: &str) -> Result<(String, Why<'a>)> {
-    let id = match subject.strip_prefix("0x") {
-        Some(digits) => u64::from_str_radix(digits, 16),
-        None => subject.strip_prefix('@').unwrap_or(subject).parse(),
-    };
-    if let Ok(id) = id {
-        let missing =
-            || format!("no object has the id {subject}; ids change between dumps, so take one from this dump's report");
-        let node = analysis.find(id).with_context(missing)?;
-        let wanted = analysis.tree.place_of[node as usize];
-        let title =
-            format!("{} {}", analysis.name_of(node), text::id_text(&analysis.graph.catalog.info, analysis.id(wanted)));
-        return Ok((title, Why::new(analysis, |place| place == wanted)));
-    }
-    let rows = analysis.types.largest_first();
-    let names = words::meant(subject, rows.iter().map(|row| &*row.name), "type")?;
-    let wanted: Vec<bool> = analysis.types.rows.iter().map(|row| names.contains(&&*row.name)).collect();
-    Ok((names.join(", "), Why::new(analysis, |place| wanted[analysis.types.of(place) as usize])))
 }

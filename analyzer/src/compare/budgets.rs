@@ -1,119 +1,193 @@
 //! Limits that dumps must keep to.
 
 use super::diff::Diff;
-use crate::analysis::holders::UNREACHABLE;
+use super::timeline;
+use crate::error::{Error, ErrorKind, Result};
 use crate::summary::Summary;
-use crate::summary::outline::Kind;
+use crate::summary::path_tree::{Branch, BranchKind, TOP};
 use crate::words;
-use anyhow::{Result, ensure};
-use heapstats_notation::units::parse_size;
+use std::fmt;
 
-#[derive(clap::Args)]
-#[group(required = true, multiple = true)]
-#[command(next_help_heading = "Budgets")]
+/// Limits on the memory of a program, in bytes.
+///
+/// ```no_run
+/// use heapstats_analyzer::{Budgets, Summary};
+///
+/// let dumps = [Summary::open("before.bin")?, Summary::open("after.bin")?];
+/// for verdict in Budgets::new().max_growth(100 << 10).max_root("CACHE", 50 << 20).check(&dumps)? {
+///     assert!(!verdict.is_over(), "{verdict}");
+/// }
+/// # Ok::<(), heapstats_analyzer::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
 pub struct Budgets {
-    /// The whole heap, such as 200MiB
-    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
-    max_total: Option<u64>,
-    /// What a root retains; may be repeated
-    #[arg(long, value_name = "NAME=SIZE", value_parser = parse_named)]
-    max_root: Vec<(String, u64)>,
-    /// What the objects of a type retain; may be repeated
-    #[arg(long, value_name = "NAME=SIZE", value_parser = parse_named)]
-    max_type: Vec<(String, u64)>,
-    /// What no root reaches
-    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
-    max_unreachable: Option<u64>,
-    /// Growth from the first dump to the last
-    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
-    max_growth: Option<u64>,
+    limits: Vec<(Quantity, u64)>,
 }
 
-fn parse_named(text: &str) -> Result<(String, u64), String> {
-    let (name, size) = text.rsplit_once('=').ok_or("write a name and a size, such as CACHE=50MiB")?;
-    Ok((name.into(), parse_size(size)?))
+/// What a budget limits.
+#[derive(Clone, Debug)]
+enum Quantity {
+    Total,
+    Root(String),
+    Type(String),
+    Unreachable,
+    Growth,
 }
 
+/// Whether one budget is kept. It is displayed as a line that, if the budget is exceeded, says where the bytes are.
+#[derive(Clone, Debug)]
 pub struct Verdict {
-    pub is_over: bool,
-    pub sentence: String,
+    is_over: bool,
+    sentence: String,
 }
 
-impl Verdict {
-    fn new(subject: &str, bytes: i64, budget: u64, blame: impl FnOnce() -> String) -> Self {
-        let is_over = i128::from(bytes) > i128::from(budget);
-        let [found, allowed] = [bytes.unsigned_abs(), budget].map(words::bytes);
-        let sentence = match is_over {
-            true => {
-                format!("OVER  {subject}: {found}, {} over {allowed}; {}", words::bytes(bytes as u64 - budget), blame())
-            }
-            false => format!("ok    {subject}: {}{found} of {allowed}", if bytes < 0 { "-" } else { "" }),
-        };
-        Self { is_over, sentence }
+/// One dump's bytes of some quantity, and the branch of its paths that has the most of them.
+type Measurement = (u64, Option<usize>);
+
+impl Budgets {
+    /// No limits yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Limits the bytes of all objects.
+    pub fn max_total(self, bytes: u64) -> Self {
+        self.with(Quantity::Total, bytes)
+    }
+
+    /// Limits what the root called `name` retains. The name may lack its modules and its thread.
+    pub fn max_root(self, name: impl Into<String>, bytes: u64) -> Self {
+        self.with(Quantity::Root(name.into()), bytes)
+    }
+
+    /// Limits what the objects of the type called `name` retain. The name may lack its modules.
+    pub fn max_type(self, name: impl Into<String>, bytes: u64) -> Self {
+        self.with(Quantity::Type(name.into()), bytes)
+    }
+
+    /// Limits the bytes that no root reaches.
+    pub fn max_unreachable(self, bytes: u64) -> Self {
+        self.with(Quantity::Unreachable, bytes)
+    }
+
+    /// Limits how much the heap grows from the first dump to the last.
+    pub fn max_growth(self, bytes: u64) -> Self {
+        self.with(Quantity::Growth, bytes)
+    }
+
+    fn with(mut self, quantity: Quantity, bytes: u64) -> Self {
+        self.limits.push((quantity, bytes));
+        self
+    }
+
+    /// Returns a verdict for each budget, in the order in which they were added. Each dump must keep all of them.
+    ///
+    /// Dumps of one process are put in order of time. Others stay in the order given.
+    ///
+    /// # Errors
+    ///
+    /// It is an error if a dump is [incomplete](Summary::is_incomplete), because what it missed might break any budget.
+    /// So is a name that is in none of the dumps, and a limit on growth with fewer than two.
+    pub fn check<'a>(&self, dumps: impl IntoIterator<Item = &'a Summary>) -> Result<Vec<Verdict>> {
+        let mut dumps: Vec<&Summary> = dumps.into_iter().collect();
+        if dumps.is_empty() {
+            return Err(Error::new(ErrorKind::InvalidRequest, "there is no dump to check"));
+        }
+        if let Some(dump) = dumps.iter().find(|dump| dump.is_incomplete()) {
+            let file = dump.path().display();
+            let message = format!("{file} is incomplete, so it cannot show that a budget is kept; take another dump");
+            return Err(Error::new(ErrorKind::Incomplete, message));
+        }
+        if timeline::different_processes(dumps.iter().copied()).is_none() && dumps.iter().all(|dump| dump.info.pid != 0)
+        {
+            dumps.sort_by_key(|dump| dump.info.time_ms);
+        }
+        self.limits.iter().map(|(quantity, budget)| judge(&dumps, quantity, *budget)).collect()
     }
 }
 
-/// `measure` gives a dump's bytes, and the branch that has most of them.
-fn worst(dumps: &[Summary], subject: &str, budget: u64, measure: impl Fn(&Summary) -> (u64, Option<usize>)) -> Verdict {
-    let measured = dumps.iter().map(|dump| (measure(dump), dump));
-    let ((bytes, branch), dump) = measured.max_by_key(|((bytes, _), _)| *bytes).unwrap_or(((0, None), &dumps[0]));
-    let subject = if dumps.len() > 1 { format!("{subject} in {}", dump.origin.file) } else { subject.into() };
-    let blame = || branch.map_or("spread thinly".into(), |id| format!("the most at {}", dump.outline.describe(id)));
-    Verdict::new(&subject, bytes as i64, budget, blame)
-}
-
-fn held_by(dump: &Summary, names: &[&str]) -> (u64, Option<usize>) {
-    let branches = &dump.outline.branches;
-    let holders = branches[0].children.iter().copied().filter(|&id| names.contains(&&*branches[id].name));
-    (holders.clone().map(|id| branches[id].bytes).sum(), holders.map(|id| dump.outline.heaviest_below(id)).next())
-}
-
-fn of_types(dump: &Summary, names: &[&str]) -> (u64, Option<usize>) {
-    let rows = dump.types.iter().filter(|row| names.contains(&&*row.name));
-    // Paths name an untyped block without its holder.
-    let is_meant = |name: &str| {
-        names.iter().any(|full| full.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with(" (")))
-    };
-    let branches = dump
-        .outline
-        .branches
-        .iter()
-        .enumerate()
-        .filter(|(_, branch)| branch.kind == Kind::Type && is_meant(&branch.name));
-    (rows.map(|row| row.retained).sum(), branches.max_by_key(|(_, branch)| branch.bytes).map(|(id, _)| id))
-}
-
-impl Budgets {
-    /// `dumps` is not empty.
-    pub fn judge(&self, dumps: &[Summary]) -> Result<Vec<Verdict>> {
-        let mut verdicts = Vec::new();
-        if let Some(budget) = self.max_total {
-            verdicts.push(worst(dumps, "total", budget, |dump| (dump.bytes, Some(dump.outline.heaviest_below(0)))));
+fn judge(dumps: &[&Summary], quantity: &Quantity, budget: u64) -> Result<Verdict> {
+    let worst = |subject: &str, measure: &dyn Fn(&Summary) -> Measurement| judge_worst(dumps, subject, budget, measure);
+    Ok(match quantity {
+        Quantity::Total => worst("total", &|dump| (dump.bytes, Some(dump.paths.heaviest_below(TOP)))),
+        Quantity::Root(wanted) => {
+            let all = dumps.iter().flat_map(|dump| &dump.holders).map(|row| &*row.name);
+            let names = words::matching_names(wanted, all, "root")?;
+            worst(&format!("root {wanted}"), &|dump| measure_roots(dump, &names))
         }
-        for (wanted, budget) in &self.max_root {
-            let names =
-                words::meant(wanted, dumps.iter().flat_map(|dump| &dump.holders).map(|row| &*row.name), "root")?;
-            verdicts.push(worst(dumps, &format!("root {wanted}"), *budget, |dump| held_by(dump, &names)));
+        Quantity::Type(wanted) => {
+            let all = dumps.iter().flat_map(|dump| &dump.types).map(|row| &*row.name);
+            let names = words::matching_names(wanted, all, "type")?;
+            worst(&format!("type {wanted}"), &|dump| measure_types(dump, &names))
         }
-        for (wanted, budget) in &self.max_type {
-            let names = words::meant(wanted, dumps.iter().flat_map(|dump| &dump.types).map(|row| &*row.name), "type")?;
-            verdicts.push(worst(dumps, &format!("type {wanted}"), *budget, |dump| of_types(dump, &names)));
-        }
-        if let Some(budget) = self.max_unreachable {
-            verdicts.push(worst(dumps, UNREACHABLE, budget, |dump| {
-                (dump.unreachable_bytes, held_by(dump, &[UNREACHABLE]).1)
-            }));
-        }
-        if let Some(budget) = self.max_growth {
-            ensure!(dumps.len() > 1, "--max-growth needs two dumps or more");
-            let diff = Diff::new(&dumps[0], &dumps[dumps.len() - 1]);
-            let blame = || {
-                diff.growth
-                    .first()
-                    .map_or("spread thinly".into(), |most| most.sentence(&words::signed_bytes(most.bytes)))
+        Quantity::Unreachable => worst("unreachable", &|dump| {
+            (dump.unreachable_bytes, heaviest_below_holder(dump, |holder| holder.kind == BranchKind::Unreachable))
+        }),
+        Quantity::Growth => {
+            let [first, .., last] = dumps else {
+                return Err(Error::new(ErrorKind::InvalidRequest, "a budget on growth needs two dumps or more"));
             };
-            verdicts.push(Verdict::new("growth", diff.bytes(), budget, blame));
+            let diff = Diff::new(first, last);
+            Verdict::new("growth", diff.bytes(), budget, diff.growth().first().map(ToString::to_string))
         }
-        Ok(verdicts)
+    })
+}
+
+/// The verdict on the dump in which `measure` finds the most bytes.
+fn judge_worst(dumps: &[&Summary], subject: &str, budget: u64, measure: &dyn Fn(&Summary) -> Measurement) -> Verdict {
+    let measured = dumps.iter().map(|&dump| (measure(dump), dump));
+    let ((bytes, branch), dump) = measured.max_by_key(|((bytes, _), _)| *bytes).expect("there is a dump");
+    let subject = if dumps.len() > 1 { format!("{subject} in {}", dump.file.name) } else { subject.into() };
+    Verdict::new(&subject, bytes as i64, budget, branch.map(|id| format!("the most at {}", dump.paths.describe(id))))
+}
+
+fn measure_roots(dump: &Summary, names: &[&str]) -> Measurement {
+    let rows = dump.holders.iter().filter(|row| names.contains(&&*row.name));
+    (rows.map(|row| row.retained).sum(), heaviest_below_holder(dump, |holder| names.contains(&&*holder.name)))
+}
+
+fn measure_types(dump: &Summary, names: &[&str]) -> Measurement {
+    let rows: Vec<_> = dump.types.iter().filter(|row| names.contains(&&*row.name)).collect();
+    let is_meant =
+        |branch: &Branch| branch.kind == BranchKind::Type && rows.iter().any(|row| row.short_name == branch.name);
+    let branches = dump.paths.branches.iter().enumerate().filter(|(_, branch)| is_meant(branch));
+    (
+        rows.iter().map(|row| row.totals.retained).sum(),
+        branches.max_by_key(|(_, branch)| branch.bytes).map(|(id, _)| id),
+    )
+}
+
+/// Where the bytes of the largest holder that `is_meant` end up.
+fn heaviest_below_holder(dump: &Summary, is_meant: impl Fn(&Branch) -> bool) -> Option<usize> {
+    let branches = &dump.paths.branches;
+    branches[TOP].children.iter().find(|&&id| is_meant(&branches[id])).map(|&id| dump.paths.heaviest_below(id))
+}
+
+impl Verdict {
+    /// `culprit` says where the most bytes are, if any one place stands out.
+    fn new(subject: &str, bytes: i64, budget: u64, culprit: Option<String>) -> Self {
+        let is_over = i128::from(bytes) > i128::from(budget);
+        let [found, allowed] = [bytes.unsigned_abs(), budget].map(words::bytes);
+        let sentence = if is_over {
+            let excess = words::bytes(bytes as u64 - budget);
+            format!(
+                "OVER  {subject}: {found}, {excess} over {allowed}; {}",
+                culprit.as_deref().unwrap_or("spread thinly")
+            )
+        } else {
+            format!("ok    {subject}: {}{found} of {allowed}", if bytes < 0 { "-" } else { "" })
+        };
+        Self { is_over, sentence }
+    }
+
+    /// Whether the budget is exceeded.
+    pub fn is_over(&self) -> bool {
+        self.is_over
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&words::line(&self.sentence))
     }
 }

@@ -3,43 +3,54 @@
 use super::growth::{self, Growth};
 use super::merged::{Merged, change};
 use crate::summary::Summary;
-use crate::summary::outline::{Builder, Kind, Outline};
+use crate::summary::path_tree::{BranchKind, Builder, PathTree};
 use rustc_hash::FxHashMap;
 
-/// The two halves of `Diff::picture`.
-pub const GREW: &str = "grew";
-pub const FREED: &str = "freed";
-
+/// How the bytes of one root, path or type changed.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Change {
+    /// The name of the root or type, or the text of the path.
     pub name: String,
-    /// Bytes.
+    /// The bytes in the old dump.
     pub old: u64,
+    /// The bytes in the new dump.
     pub new: u64,
-    /// The change in the number of objects, where that means something.
+    /// The change in the number of objects. A root has none.
     pub objects: Option<i64>,
 }
 
 impl Change {
+    /// The new bytes less the old.
     pub fn bytes(&self) -> i64 {
         change(&[self.old, self.new])
     }
 }
 
-/// Each list has what changed, the largest growth first, and adds up to the whole change.
+/// What changed from one dump to another. They may be of two runs, or of two builds.
+///
+/// ```no_run
+/// use heapstats_analyzer::{Diff, Summary};
+///
+/// let (old, new) = (Summary::open("before.bin")?, Summary::open("after.bin")?);
+/// for growth in Diff::new(&old, &new).growth() {
+///     println!("{growth}");
+/// }
+/// # Ok::<(), heapstats_analyzer::Error>(())
+/// ```
 pub struct Diff<'a> {
-    pub old: &'a Summary,
-    pub new: &'a Summary,
-    pub growth: Vec<Growth>,
-    pub roots: Vec<Change>,
-    /// The bytes at each path, without those below it.
-    pub paths: Vec<Change>,
-    /// Shallow bytes.
-    pub types: Vec<Change>,
+    pub(crate) old: &'a Summary,
+    pub(crate) new: &'a Summary,
+    growth: Vec<Growth>,
+    roots: Vec<Change>,
+    paths: Vec<Change>,
+    types: Vec<Change>,
 }
 
 impl<'a> Diff<'a> {
+    /// Compares the `old` dump with the `new` one.
     pub fn new(old: &'a Summary, new: &'a Summary) -> Self {
-        let merged = Merged::new(&[&old.outline, &new.outline]);
+        let merged = Merged::new(&[&old.paths, &new.paths]);
         let paths = merged.paths.iter().enumerate().filter(|(_, path)| change(&path.own_bytes) != 0);
         let paths = paths.map(|(id, path)| Change {
             name: merged.text(id),
@@ -48,7 +59,8 @@ impl<'a> Diff<'a> {
             objects: Some(path.types.iter().map(|(_, counts)| change(counts)).sum()),
         });
         let roots = [old, new].map(|dump| dump.holders.iter().map(|row| (&*row.name, row.retained, None)));
-        let types = [old, new].map(|dump| dump.types.iter().map(|row| (&*row.name, row.shallow, Some(row.count))));
+        let types = [old, new]
+            .map(|dump| dump.types.iter().map(|row| (&*row.name, row.totals.shallow, Some(row.totals.count))));
         Self {
             old,
             new,
@@ -59,19 +71,43 @@ impl<'a> Diff<'a> {
         }
     }
 
+    /// The change in the bytes of the whole heap.
     pub fn bytes(&self) -> i64 {
         change(&[self.old.bytes, self.new.bytes])
     }
 
+    /// The places that explain the growth, largest first. It is empty if nothing grew.
+    pub fn growth(&self) -> &[Growth] {
+        &self.growth
+    }
+
+    /// The holders whose retained bytes changed. Like the other two lists, it has the largest growth first, and adds up
+    /// to [`Self::bytes`].
+    pub fn roots(&self) -> &[Change] {
+        &self.roots
+    }
+
+    /// The paths whose own bytes changed, without the bytes below them.
+    pub fn paths(&self) -> &[Change] {
+        &self.paths
+    }
+
+    /// The types whose shallow bytes changed.
+    pub fn types(&self) -> &[Change] {
+        &self.types
+    }
+
     /// What grew, beside what was freed. Widths are changes, so a large heap that stays as it is takes no room.
-    pub fn picture(&self) -> Outline {
+    pub(crate) fn picture(&self) -> PathTree {
         let mut builder = Builder::new();
-        for (half, more, less) in [(GREW, self.new, self.old), (FREED, self.old, self.new)] {
-            let (more, less) = (&more.outline.branches, &less.outline.branches);
+        for (half, more, less) in
+            [(("grew", BranchKind::Root), self.new, self.old), (("freed", BranchKind::Freed), self.old, self.new)]
+        {
+            let (more, less) = (&more.paths.branches, &less.paths.branches);
             let by_name: FxHashMap<_, _> =
                 less.iter().enumerate().skip(1).map(|(id, branch)| ((branch.parent, &*branch.name), id)).collect();
             // By branch: its twin in the other dump, and its place in the picture.
-            let mut ids = vec![(Some(0), builder.child(0, half, Kind::Holder))];
+            let mut ids = vec![(Some(0), builder.child(0, half.0, half.1))];
             for branch in &more[1..] {
                 let (twin, above) = ids[branch.parent];
                 let twin = twin.and_then(|parent| by_name.get(&(parent, &*branch.name)).copied());

@@ -1,33 +1,36 @@
 //! Where a heap grew: the places at which more objects explain the more bytes.
 
 use super::merged::{Merged, Path, change};
-use crate::analysis::holders::SHARED;
+use crate::summary::path_tree::BranchKind;
 use crate::words;
 use rustc_hash::FxHashMap;
 
 /// A place must have this share of all growth to be named.
-const LEAST_SHARE: f64 = 0.03;
+const MIN_SHARE: f64 = 0.03;
 
+/// One place where a heap grew. It is displayed as a sentence.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Growth {
-    pub id: usize,
+    /// The place: a root, and the fields that lead on from it.
     pub path: String,
-    pub bytes: i64,
-    /// `2,000 more Session, mostly in .inbox`, or nothing.
-    detail: String,
+    /// By how many bytes it grew.
+    pub bytes: u64,
+    pub(super) id: usize,
+    /// The sentence after its amount: `in SESSIONS → [values]: 2,000 more Session, mostly in .inbox`.
+    pub(super) predicate: String,
 }
 
-impl Growth {
-    /// `amount` and the rest of a sentence.
-    pub fn sentence(&self, amount: &str) -> String {
-        let preposition = if self.path.starts_with(SHARED) { "" } else { "in " };
-        format!("{amount} {preposition}{}{}", self.path, self.detail)
+impl std::fmt::Display for Growth {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "+{} {}", words::bytes(self.bytes), words::printable(&self.predicate))
     }
 }
 
 /// From the first dump to the last, largest first.
 pub fn find(merged: &Merged) -> Vec<Growth> {
     let (paths, gains) = (&merged.paths, gains(merged));
-    let least = (paths[0].children.iter().map(|&id| gains[id].max(0.0)).sum::<f64>() * LEAST_SHARE).max(1.0);
+    let least = (paths[0].children.iter().map(|&id| gains[id].max(0.0)).sum::<f64>() * MIN_SHARE).max(1.0);
     let grown =
         |id: usize| paths[id].children.iter().copied().filter(|&child| gains[child] >= least).collect::<Vec<_>>();
     let (mut pending, mut found) = (grown(0), Vec::new());
@@ -45,8 +48,11 @@ pub fn find(merged: &Merged) -> Vec<Growth> {
     let describe = |id: usize| Growth {
         id,
         path: merged.text(id),
-        bytes: change(&paths[id].bytes),
-        detail: detail(merged, &gains, id),
+        bytes: change(&paths[id].bytes).max(0) as u64,
+        predicate: {
+            let is_shared = paths[merged.ancestry(id)[0]].kind == BranchKind::Shared;
+            format!("{}{}{}", if is_shared { "" } else { "in " }, merged.text(id), detail(merged, &gains, id))
+        },
     };
     found.into_iter().map(describe).filter(|growth| growth.bytes > 0).collect()
 }
@@ -80,7 +86,7 @@ fn gains(merged: &Merged) -> Vec<f64> {
     let paths = &merged.paths;
     let mut is_shared = vec![false; paths.len()];
     for (id, path) in paths.iter().enumerate().skip(1) {
-        is_shared[id] = is_shared[path.parent] || path.parent == 0 && path.name.starts_with(SHARED);
+        is_shared[id] = is_shared[path.parent] || path.kind == BranchKind::Shared;
     }
     let ending = |path: &Path<'_>| (path.name.to_owned(), path.types.first().map(|(name, _)| name.to_string()));
     let changed = || paths.iter().enumerate().filter(|(_, path)| change(&path.own_bytes) != 0);

@@ -1,12 +1,13 @@
 //! The paths of several dumps as one tree.
 
-use crate::summary::outline::{Kind, Outline, way_down};
+use crate::summary::path_tree::{BranchKind, PathTree, way_down};
 use rustc_hash::FxHashMap;
 
 /// Figures are by dump.
 pub struct Path<'a> {
     /// A holder, a step, or the type that stands in for a step without a name.
     pub name: &'a str,
+    pub kind: BranchKind,
     pub parent: usize,
     pub children: Vec<usize>,
     /// The types of the objects that are here, each with its counts.
@@ -27,26 +28,34 @@ pub fn change(values: &[u64]) -> i64 {
 }
 
 impl<'a> Merged<'a> {
-    pub fn new(outlines: &[&'a Outline]) -> Self {
-        let zeros = || vec![0; outlines.len()];
-        let new =
-            |name, parent| Path { name, parent, children: vec![], types: vec![], own_bytes: zeros(), bytes: zeros() };
-        let (mut paths, mut by_name, mut by_type) = (vec![new("all", 0)], FxHashMap::default(), FxHashMap::default());
-        for (dump, outline) in outlines.iter().enumerate() {
+    pub fn new(trees: &[&'a PathTree]) -> Self {
+        let zeros = || vec![0; trees.len()];
+        let new = |name, kind, parent| Path {
+            name,
+            kind,
+            parent,
+            children: vec![],
+            types: vec![],
+            own_bytes: zeros(),
+            bytes: zeros(),
+        };
+        let (mut paths, mut by_name, mut by_type) =
+            (vec![new("all", BranchKind::Root, 0)], FxHashMap::default(), FxHashMap::default());
+        for (dump, tree) in trees.iter().enumerate() {
             let mut path_of = vec![0];
-            for branch in &outline.branches[1..] {
+            for branch in &tree.branches[1..] {
                 let mut id = path_of[branch.parent];
-                if outline.is_named_in_paths(branch) {
+                if tree.is_named_in_paths(branch) {
                     let parent = id;
                     id = *by_name.entry((parent, &*branch.name)).or_insert(paths.len());
                     if id == paths.len() {
                         paths[parent].children.push(id);
-                        paths.push(new(&branch.name, parent));
+                        paths.push(new(&branch.name, branch.kind, parent));
                     }
                 }
                 let path = &mut paths[id];
                 path.own_bytes[dump] += branch.own_bytes;
-                if branch.kind == Kind::Type {
+                if branch.kind == BranchKind::Type {
                     let position = *by_type.entry((id, &*branch.name)).or_insert_with(|| {
                         path.types.push((&branch.name, zeros()));
                         path.types.len() - 1

@@ -2,111 +2,131 @@
 
 use super::growth::{self, Growth};
 use super::merged::Merged;
+use crate::error::{Error, ErrorKind, Result};
+use crate::summary::Filter;
 use crate::summary::Summary;
-use crate::summary::filter::Filter;
 use crate::words;
-use anyhow::{Result, bail};
 use rustc_hash::FxHashMap;
 
-const MOST_TRENDS: usize = 3;
+const MAX_TRENDS: usize = 3;
 /// Less growth than this, or than a hundredth of the heap, is no trend.
-const LEAST_TREND: u64 = 64 << 10;
+const MIN_TREND: u64 = 64 << 10;
 
-/// Never empty.
+/// One or more dumps of one process, in order of time. As a [`Report`](crate::Report) it is that of `heapstats DUMP…`.
 pub struct Timeline {
-    pub dumps: Vec<Summary>,
+    /// Never empty.
+    pub(crate) dumps: Vec<Summary>,
 }
 
-/// Named values over time.
+/// Named values over time, for a chart.
 pub struct Series {
-    /// Seconds since the first sample; never decreasing.
+    /// The time of each sample, in seconds since the first. It never decreases.
     pub times: Vec<f64>,
-    /// Each name, with its value at each time. The largest first.
+    /// Each name, with its value at each time. The largest comes first.
     pub bands: Vec<(String, Vec<u64>)>,
 }
 
-/// A place that grows steadily.
+/// A place that grows steadily. It is displayed as a sentence.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Trend {
+    /// The place, and its growth from the first dump to the last.
     pub growth: Growth,
-    /// Missing if the dumps all have one time.
+    /// How fast it grows. That is unknown if the dumps all have one time.
     pub bytes_per_minute: Option<f64>,
 }
 
-impl Trend {
-    pub fn sentence(&self) -> String {
-        let total = words::signed_bytes(self.growth.bytes);
-        self.growth.sentence(&match self.bytes_per_minute {
-            Some(rate) => format!("{} per minute ({total} so far)", words::signed_bytes(rate as i64)),
-            None => total,
-        })
+impl std::fmt::Display for Trend {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Some(rate) = self.bytes_per_minute else { return self.growth.fmt(out) };
+        let (rate, total) = (words::signed_bytes(rate as i64), words::bytes(self.growth.bytes));
+        write!(out, "{rate} per minute (+{total} so far) {}", words::printable(&self.growth.predicate))
     }
 }
 
-/// The first two processes, if the dumps are not all of one.
-pub fn different_processes(dumps: &[Summary]) -> Option<(u64, u64)> {
-    let mut pids = dumps.iter().map(|dump| dump.info.pid).filter(|&pid| pid != 0);
+/// The ids of the first two processes that `dumps` are of, unless they are all of one.
+pub fn different_processes<'a>(dumps: impl IntoIterator<Item = &'a Summary>) -> Option<(u64, u64)> {
+    let mut pids = dumps.into_iter().map(|dump| dump.info.pid).filter(|&pid| pid != 0);
     pids.next().and_then(|first| Some((first, pids.find(|&pid| pid != first)?)))
 }
 
 impl Timeline {
+    /// Puts `dumps` in order of time, and drops any that is there twice. There must be at least one, all of one process.
     pub fn new(mut dumps: Vec<Summary>) -> Result<Self> {
-        if let Some((first, other)) = different_processes(&dumps) {
-            bail!(
-                "these dumps are of different processes ({first} and {other}); pass heap.dump.{first}.* for a \
-                 timeline, or compare two with `heapstats diff`"
-            );
+        if dumps.is_empty() {
+            return Err(Error::new(ErrorKind::InvalidRequest, "a timeline needs a dump"));
         }
-        dumps.sort_by_cached_key(|dump| (dump.origin.time_ms, dump.origin.numbers()));
+        if let Some((first, other)) = different_processes(&dumps) {
+            let advice = format!("pass heap.dump.{first}.* for a timeline, or compare two with `heapstats diff`");
+            let message = format!("these dumps are of different processes ({first} and {other}); {advice}");
+            return Err(Error::new(ErrorKind::InvalidRequest, message));
+        }
+        dumps.sort_by_cached_key(|dump| (dump.file.time_ms, dump.file.numbers()));
         // Copying files shuffles their times. If those are all that there is, numbered names know better.
-        let is_numbered = |dump: &Summary| dump.info.time_ms == 0 && dump.origin.is_sibling_of(&dumps[0].origin);
+        let is_numbered = |dump: &Summary| dump.info.time_ms == 0 && dump.file.is_sibling_of(&dumps[0].file);
         if dumps.iter().all(is_numbered) {
-            let times: Vec<u64> = dumps.iter().map(|dump| dump.origin.time_ms).collect();
-            dumps.sort_by_cached_key(|dump| dump.origin.numbers());
-            dumps.iter_mut().zip(times).for_each(|(dump, time)| dump.origin.time_ms = time);
+            let times: Vec<u64> = dumps.iter().map(|dump| dump.file.time_ms).collect();
+            dumps.sort_by_cached_key(|dump| dump.file.numbers());
+            dumps.iter_mut().zip(times).for_each(|(dump, time)| dump.file.time_ms = time);
         }
         // dump.bin is one of the others again.
         dumps.dedup_by(|a, b| {
-            (&a.info, a.origin.time_ms, a.bytes, a.edges) == (&b.info, b.origin.time_ms, b.bytes, b.edges)
+            (&a.info, a.file.time_ms, a.bytes, a.edges) == (&b.info, b.file.time_ms, b.bytes, b.edges)
         });
         Ok(Self { dumps })
     }
 
-    /// What grew in at least two of three intervals, and never gave back much.
+    /// The dumps, in order of time.
+    pub fn dumps(&self) -> &[Summary] {
+        &self.dumps
+    }
+
+    /// The few places that grow steadily, largest first: in at least two intervals of three, and without giving much
+    /// back.
     pub fn trends(&self) -> Vec<Trend> {
-        let (merged, times) =
-            (Merged::new(&Vec::from_iter(self.dumps.iter().map(|dump| &dump.outline))), self.seconds());
+        let (merged, times) = (Merged::new(&Vec::from_iter(self.dumps.iter().map(|dump| &dump.paths))), self.seconds());
         let trend = |growth: Growth| {
             let bytes = &merged.paths[growth.id].bytes;
             let steps = || bytes.windows(2).map(|pair| pair[1] as i64 - pair[0] as i64);
             let is_steady = 3 * steps().filter(|&step| step > 0).count() >= 2 * steps().len()
-                && steps().all(|step| step >= -growth.bytes / 2)
-                && growth.bytes as u64 >= LEAST_TREND.max(self.last().bytes / 100);
+                && steps().all(|step| step >= -(growth.bytes as i64) / 2)
+                && growth.bytes >= MIN_TREND.max(self.last().bytes / 100);
             is_steady.then(|| Trend { growth, bytes_per_minute: slope(&times, bytes).map(|rate| rate * 60.0) })
         };
-        growth::find(&merged).into_iter().filter_map(trend).take(MOST_TRENDS).collect()
+        growth::find(&merged).into_iter().filter_map(trend).take(MAX_TRENDS).collect()
     }
 
-    pub fn by_root(&self, filter: &Filter) -> Series {
+    /// Each holder's retained bytes over time.
+    pub(crate) fn by_root(&self, filter: &Filter) -> Series {
         self.series(filter, |dump| dump.holders.iter().map(|row| (&*row.name, row.retained, row.retained)).collect())
     }
 
-    pub fn by_type(&self, filter: &Filter) -> Series {
-        self.series(filter, |dump| dump.types.iter().map(|row| (&*row.name, row.shallow, row.shallow)).collect())
+    /// Each type's shallow bytes over time.
+    pub(crate) fn by_type(&self, filter: &Filter) -> Series {
+        self.series(filter, |dump| {
+            dump.types.iter().map(|row| (&*row.name, row.totals.shallow, row.totals.shallow)).collect()
+        })
     }
 
-    pub fn blocks_by_type(&self, filter: &Filter) -> Series {
-        self.series(filter, |dump| dump.types.iter().map(|row| (&*row.name, row.shallow, row.count)).collect())
+    /// Each type's number of objects over time.
+    pub(crate) fn blocks_by_type(&self, filter: &Filter) -> Series {
+        self.series(filter, |dump| {
+            dump.types.iter().map(|row| (&*row.name, row.totals.shallow, row.totals.count)).collect()
+        })
     }
 
-    pub fn last(&self) -> &Summary {
+    /// The latest dump.
+    pub(crate) fn last(&self) -> &Summary {
         &self.dumps[self.dumps.len() - 1]
     }
 
-    pub fn seconds(&self) -> Vec<f64> {
-        self.dumps.iter().map(|dump| (dump.origin.time_ms - self.dumps[0].origin.time_ms) as f64 / 1000.0).collect()
+    /// The time of each dump, in seconds since the first.
+    pub(crate) fn seconds(&self) -> Vec<f64> {
+        self.dumps.iter().map(|dump| (dump.file.time_ms - self.dumps[0].file.time_ms) as f64 / 1000.0).collect()
     }
 
-    /// `rows` gives each dump's names, each with its bytes, which the filter looks at, and the value to plot.
+    /// Merges the `rows` of the dumps by name. Each row is a name, its bytes, which `filter` looks at, and the value to
+    /// plot.
     fn series(&self, filter: &Filter, rows: impl Fn(&Summary) -> Vec<(&str, u64, u64)>) -> Series {
         let mut by_name: FxHashMap<&str, (u64, Vec<u64>)> = FxHashMap::default();
         for (sample, dump) in self.dumps.iter().enumerate() {
@@ -130,7 +150,7 @@ impl Timeline {
     }
 }
 
-/// By least squares.
+/// The slope of the line that fits `values` at `times` best, by least squares. There is none if all times are the same.
 fn slope(times: &[f64], values: &[u64]) -> Option<f64> {
     let mean = times.iter().sum::<f64>() / times.len() as f64;
     let spread: f64 = times.iter().map(|time| (time - mean).powi(2)).sum();

@@ -9,12 +9,14 @@ use std::io::Write;
 
 /// Regions further apart than this get sections of their own.
 const GAP: u64 = 1 << 24;
-const MOST_SECTIONS: usize = 10_000;
+const MAX_SECTIONS: usize = 10_000;
 
-fn plain(name: &str) -> Vec<u8> {
+/// `name` as a string for an ELF file, which can be neither empty nor have a NUL in it.
+fn elf_string(name: &str) -> Vec<u8> {
     Some(crate::words::printable(name).as_bytes().to_vec()).filter(|name| !name.is_empty()).unwrap_or(b"?".into())
 }
 
+/// Writes `regions`, which are in order of address, as an ELF file.
 pub fn write(out: &mut dyn Write, regions: &[CodeRegion]) -> Result<()> {
     let mut file = Builder::new(object::Endianness::Little, true);
     file.header.e_type = elf::ET_EXEC;
@@ -25,7 +27,7 @@ pub fn write(out: &mut dyn Write, regions: &[CodeRegion]) -> Result<()> {
         section.id()
     };
     let runs = |gap: u64| regions.chunk_by(move |a, b| b.start.saturating_sub(a.start + a.size) <= gap);
-    for run in runs(if runs(GAP).count() <= MOST_SECTIONS { GAP } else { u64::MAX }) {
+    for run in runs(if runs(GAP).count() <= MAX_SECTIONS { GAP } else { u64::MAX }) {
         let (start, end) = (run[0].start, run.iter().map(|region| region.start + region.size).max().unwrap_or(0));
         let id = add(&mut file, ".text", elf::SHT_NOBITS, SectionData::UninitializedData(end - start));
         let section = file.sections.get_mut(id);
@@ -33,7 +35,7 @@ pub fn write(out: &mut dyn Write, regions: &[CodeRegion]) -> Result<()> {
         for region in run {
             let symbol = file.symbols.add();
             (symbol.name, symbol.section, symbol.st_value, symbol.st_size) =
-                (plain(&region.name).into(), Some(id), region.start, region.size);
+                (elf_string(&region.name).into(), Some(id), region.start, region.size);
             symbol.set_st_info(elf::STB_GLOBAL, elf::STT_FUNC);
         }
     }
@@ -51,12 +53,12 @@ pub fn write(out: &mut dyn Write, regions: &[CodeRegion]) -> Result<()> {
     Ok(out.write_all(&bytes)?)
 }
 
-/// A unit with one function for each region that has lines.
+/// The DWARF sections that have a unit with one function for each region that has lines.
 fn line_tables(regions: &[CodeRegion]) -> Result<Sections<EndianVec<gimli::LittleEndian>>> {
     let (encoding, mut dwarf) =
         (gimli::Encoding { format: gimli::Format::Dwarf32, version: 4, address_size: 8 }, Dwarf::new());
     for (region, first) in regions.iter().filter_map(|region| Some((region, region.lines.first()?))) {
-        let (text, start) = (|name: &str| LineString::String(plain(name)), Address::Constant(region.start));
+        let (text, start) = (|name: &str| LineString::String(elf_string(name)), Address::Constant(region.start));
         let mut program = LineProgram::new(encoding, <_>::default(), text("."), None, text(&first.file), None);
         program.begin_sequence(Some(start));
         let mut lines = Vec::from_iter(&region.lines);
@@ -72,7 +74,7 @@ fn line_tables(regions: &[CodeRegion]) -> Result<Sections<EndianVec<gimli::Littl
         let function = unit.add(unit.root(), gimli::DW_TAG_subprogram);
         for (entry, name) in [(unit.root(), &first.file), (function, &region.name)] {
             let entry = unit.get_mut(entry);
-            entry.set(gimli::DW_AT_name, AttributeValue::String(plain(name)));
+            entry.set(gimli::DW_AT_name, AttributeValue::String(elf_string(name)));
             entry.set(gimli::DW_AT_low_pc, AttributeValue::Address(start));
             entry.set(gimli::DW_AT_high_pc, AttributeValue::Udata(region.size));
         }

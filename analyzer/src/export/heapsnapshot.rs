@@ -2,77 +2,135 @@
 //!
 //! Every node is a plain `object`, whose size DevTools leaves alone, and every edge that holds nothing is `weak`.
 
-use crate::analysis::Analysis;
 use crate::analysis::holders::UNREACHABLE;
+use crate::error::{Error, ErrorKind, Result};
 use crate::graph::Node;
-use crate::output;
-use anyhow::{Result, ensure};
+use crate::heap::Heap;
 use serde_json::json;
-use std::io::Write;
+use std::io::{self, Write};
 
 const NODE_TYPES: [&str; 10] =
     ["hidden", "array", "string", "object", "code", "closure", "regexp", "number", "native", "synthetic"];
 const EDGE_TYPES: [&str; 7] = ["context", "element", "property", "internal", "hidden", "shortcut", "weak"];
 const NODE_FIELDS: [&str; 7] = ["type", "name", "id", "self_size", "edge_count", "trace_node_id", "detachedness"];
+const EDGE_FIELDS: [&str; 3] = ["type", "name_or_index", "to_node"];
+/// Positions in `NODE_TYPES`.
 const OBJECT: u8 = 3;
 const SYNTHETIC: u8 = 9;
+/// Positions in `EDGE_TYPES`.
 const ELEMENT: u8 = 1;
 const PROPERTY: u8 = 2;
 const WEAK: u8 = 6;
+/// The strings that every snapshot starts with. The names of the types, the roots and the labels follow.
+const FIXED_STRINGS: [&str; 2] = ["", UNREACHABLE];
 
-/// The nodes are the top, the graph's, and one that holds the leaks.
-pub fn write(out: &mut dyn Write, analysis: &Analysis) -> Result<()> {
-    let (graph, tree, catalog) = (&analysis.graph, &analysis.tree, &analysis.graph.catalog);
-    let (count, leaks) =
-        (graph.node_count() as Node, tree.children(tree.leaked()).map(|place| tree.node[place as usize]));
-    let edge_count = graph.roots().len() + 1 + graph.edge_count() + leaks.clone().count();
-    let offset = |node: Node| (node as usize + 1) * NODE_FIELDS.len();
-    ensure!(offset(count).max(3 * edge_count) < 1 << 32, "the heap is too large for DevTools; use `heapstats view`");
-    let names = ["", UNREACHABLE].into_iter().chain(analysis.types.rows.iter().map(|row| &*row.name));
-    let mut strings: Vec<&str> = names.chain(catalog.roots.iter().map(|root| &*root.name)).collect();
-    let (first_root, first_label) = (2 + analysis.types.rows.len(), strings.len());
-    let edge_name = |name| if str::is_empty(name) { "(pointer)" } else { str::strip_prefix(name, '.').unwrap_or(name) };
-    strings.extend(catalog.labels.iter().map(|label| edge_name(&*label.name)));
+/// A heap in the layout of a snapshot. Its nodes are a top, the graph's nodes, and one that holds what is unreachable.
+struct Snapshot<'a> {
+    heap: &'a Heap,
+    /// The objects that the last node holds.
+    unreachable: Vec<Node>,
+    strings: Vec<&'a str>,
+    /// Where the names of the roots and of the labels start in `strings`.
+    first_root: usize,
+    first_label: usize,
+}
 
-    let meta = json!({
-        "node_fields": NODE_FIELDS,
-        "node_types": [NODE_TYPES, "string", "number", "number", "number", "number", "number"],
-        "edge_fields": ["type", "name_or_index", "to_node"],
-        "edge_types": [EDGE_TYPES, "string_or_number", "node"],
-        "trace_function_info_fields": [], "trace_node_fields": [], "sample_fields": [],
-        "location_fields": ["object_index", "script_id", "line", "column"],
-    });
-    let header = json!({"meta": meta, "node_count": count + 2, "edge_count": edge_count, "trace_function_count": 0});
-    // Only V8's own ids fit. The nodes that are no objects get even ones above them all.
-    let keeps_ids = catalog.info.source == "v8";
-    let id = |node: Node| if keeps_ids { graph.objects.ids.get(node) } else { 2 * u64::from(node) + 1 };
-    let spare_id = (0..graph.roots().start).map(id).max().unwrap_or(0) / 2 * 2 + 2;
-    write!(out, "{{\"snapshot\":{header},\n\"nodes\":[{SYNTHETIC},0,{spare_id},0,{},0,0", graph.roots().len() + 1)?;
-    for node in 0..count {
-        let (name, id) = match node.checked_sub(graph.roots().start) {
-            Some(root) => (first_root + root as usize, spare_id + 4 + 2 * u64::from(root)),
-            None => (2 + analysis.types.of(tree.place_of[node as usize]) as usize, id(node)),
-        };
-        write!(
-            out,
-            "\n,{OBJECT},{name},{id},{},{},0,0",
-            graph.size(node).min(u32::MAX.into()),
-            graph.edges(node).len()
-        )?;
+/// Writes `heap` as a snapshot, unless it is too large for one.
+pub fn write(out: &mut dyn Write, heap: &Heap) -> Result<()> {
+    let snapshot = Snapshot::new(heap);
+    let numbers = (snapshot.node_count() * NODE_FIELDS.len()).max(snapshot.edge_count() * EDGE_FIELDS.len());
+    if numbers > u32::MAX as usize {
+        return Err(Error::new(ErrorKind::InvalidRequest, "the heap is too large for DevTools; use `heapstats view`"));
     }
-    write!(out, "\n,{OBJECT},1,{},0,{},0,0\n],\n\"edges\":[", spare_id + 2, leaks.clone().count())?;
-    for (index, root) in (graph.roots().start..=count).enumerate() {
-        writeln!(out, "{}{ELEMENT},{index},{}", if index > 0 { "," } else { "" }, offset(root))?;
+    if heap.analysis.nodes.objects.sizes.large.values().any(|&size| size > u32::MAX.into()) {
+        log::warn!("a snapshot cannot say that an object is larger than 4 GiB, so some are too small");
     }
-    for edge in 0..graph.edge_count() {
-        let kind = if graph.holds(edge) { PROPERTY } else { WEAK };
-        writeln!(out, ",{kind},{},{}", first_label + graph.labels.get(edge) as usize, offset(graph.target(edge)))?;
+    snapshot.write(out).map_err(Error::output)
+}
+
+/// The offset of the graph's `node` in the snapshot's array of nodes, which is how an edge names its target.
+fn offset(node: Node) -> usize {
+    (node as usize + 1) * NODE_FIELDS.len()
+}
+
+impl<'a> Snapshot<'a> {
+    fn new(heap: &'a Heap) -> Self {
+        let (tree, types, catalog) = (&heap.analysis.tree, &heap.analysis.types, &heap.analysis.nodes.catalog);
+        let mut strings = Vec::from(FIXED_STRINGS);
+        strings.extend(types.ids().map(|id| types.name(id)));
+        let first_root = strings.len();
+        strings.extend(catalog.roots.iter().map(|root| &*root.name));
+        let first_label = strings.len();
+        strings.extend(catalog.labels.iter().map(|label| match &*label.name {
+            "" => "(pointer)",
+            name => name.strip_prefix('.').unwrap_or(name),
+        }));
+        let unreachable = tree.children(tree.unreachable()).map(|position| tree.node(position)).collect();
+        Self { heap, unreachable, strings, first_root, first_label }
     }
-    leaks.enumerate().try_for_each(|(index, node)| writeln!(out, ",{ELEMENT},{index},{}", offset(node)))?;
-    writeln!(out, "],\n\"trace_function_infos\":[],\n\"trace_tree\":[],\n\"samples\":[],\n\"locations\":[],")?;
-    writeln!(out, "\"strings\":{}}}", json!(strings))?;
-    if graph.objects.sizes.large.values().any(|&size| size > u32::MAX.into()) {
-        output::advise("note: a snapshot cannot say that an object is larger than 4 GiB, so some are too small");
+
+    fn node_count(&self) -> usize {
+        self.heap.analysis.nodes.count() + 2
     }
-    Ok(())
+
+    fn edge_count(&self) -> usize {
+        self.heap.roots().len() + 1 + self.heap.edges.count() + self.unreachable.len()
+    }
+
+    fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        let meta = json!({
+            "node_fields": NODE_FIELDS,
+            "node_types": [NODE_TYPES, "string", "number", "number", "number", "number", "number"],
+            "edge_fields": EDGE_FIELDS,
+            "edge_types": [EDGE_TYPES, "string_or_number", "node"],
+            "trace_function_info_fields": [], "trace_node_fields": [], "sample_fields": [],
+            "location_fields": ["object_index", "script_id", "line", "column"],
+        });
+        let header = json!({"meta": meta, "node_count": self.node_count(), "edge_count": self.edge_count(), "trace_function_count": 0});
+        write!(out, "{{\"snapshot\":{header},\n\"nodes\":[")?;
+        self.write_nodes(out)?;
+        write!(out, "\n],\n\"edges\":[")?;
+        self.write_edges(out)?;
+        writeln!(out, "],\n\"trace_function_infos\":[],\n\"trace_tree\":[],\n\"samples\":[],\n\"locations\":[],")?;
+        writeln!(out, "\"strings\":{}}}", json!(self.strings))
+    }
+
+    fn write_nodes(&self, out: &mut dyn Write) -> io::Result<()> {
+        let (analysis, nodes) = (&self.heap.analysis, &self.heap.analysis.nodes);
+        // Only V8's own ids fit into a snapshot. The nodes that are no objects get even ones above them all.
+        let keeps_ids = nodes.catalog.info.source == "v8";
+        let object_id = |node: Node| if keeps_ids { nodes.objects.ids.get(node) } else { 2 * u64::from(node) + 1 };
+        let top_id = (0..nodes.roots().start).map(object_id).max().unwrap_or(0) / 2 * 2 + 2;
+        write!(out, "{SYNTHETIC},0,{top_id},0,{},0,0", nodes.roots().len() + 1)?;
+        for node in 0..nodes.count() as Node {
+            let (name, id) = match nodes.root_index(node) {
+                Some(root) => (self.first_root + root, top_id + 4 + 2 * root as u64),
+                None => (FIXED_STRINGS.len() + analysis.type_of(node).index(), object_id(node)),
+            };
+            let size = nodes.size(node).min(u32::MAX.into());
+            write!(out, "\n,{OBJECT},{name},{id},{size},{},0,0", self.heap.edges.of(node).len())?;
+        }
+        write!(out, "\n,{OBJECT},1,{},0,{},0,0", top_id + 2, self.unreachable.len())
+    }
+
+    fn write_edges(&self, out: &mut dyn Write) -> io::Result<()> {
+        let (roots, edges) = (self.heap.analysis.nodes.roots(), &self.heap.edges);
+        // The node after the last root is the one that holds what is unreachable.
+        for (index, root) in (roots.start..=roots.end).enumerate() {
+            writeln!(out, "{}{ELEMENT},{index},{}", if index > 0 { "," } else { "" }, offset(root))?;
+        }
+        for edge in 0..edges.count() {
+            let kind = if edges.holds(edge) { PROPERTY } else { WEAK };
+            writeln!(
+                out,
+                ",{kind},{},{}",
+                self.first_label + edges.labels.get(edge) as usize,
+                offset(edges.target(edge))
+            )?;
+        }
+        self.unreachable
+            .iter()
+            .enumerate()
+            .try_for_each(|(index, &node)| writeln!(out, ",{ELEMENT},{index},{}", offset(node)))
+    }
 }

@@ -4,22 +4,23 @@ use crate::graph::{Graph, Node};
 use heapstats_format::{Edge, Fill, LabelId, Object, ObjectId, TypeId, Writer};
 use std::io::{self, Write};
 
+/// Writes `graph` as an image, with its catalog and its facts.
 pub fn write(out: &mut dyn Write, graph: &Graph) -> io::Result<()> {
-    let edges = |node| {
-        graph
-            .edges(node)
-            .map(|edge| Edge { target: ObjectId(graph.target(edge)), label: LabelId(graph.labels.get(edge)) })
-    };
-    let (mut writer, mut fills) = (Writer::new(out)?, graph.objects.fills.iter().peekable());
-    for node in 0..graph.object_count() as Node {
+    let edge = |edge| Edge { target: ObjectId(graph.edges.target(edge)), label: LabelId(graph.edges.labels.get(edge)) };
+    let edges = |node| graph.edges.of(node).map(edge);
+    let mut writer = Writer::new(out)?;
+    let mut fills = graph.nodes.objects.fills.iter().peekable();
+    for node in 0..graph.nodes.object_count() as Node {
         let fill = fills
             .next_if(|fill| fill.node == node)
             .map(|fill| Fill { length: fill.length.into(), capacity: fill.capacity.into() });
-        let type_id = TypeId(graph.objects.types.get(node as usize));
-        writer
-            .object(Object { id: graph.objects.ids.get(node), size: graph.size(node), type_id, fill }, edges(node))?;
+        let type_id = TypeId(graph.nodes.objects.types.get(node as usize));
+        writer.object(
+            Object { id: graph.nodes.objects.ids.get(node), size: graph.nodes.size(node), type_id, fill },
+            edges(node),
+        )?;
     }
-    let mut catalog = graph.catalog.clone();
-    catalog.roots.iter_mut().zip(graph.roots()).for_each(|(root, node)| root.edges = edges(node).collect());
-    writer.finish_with_facts(&catalog, &graph.facts).map(drop)
+    let mut catalog = graph.nodes.catalog.clone();
+    catalog.roots.iter_mut().zip(graph.nodes.roots()).for_each(|(root, node)| root.edges = edges(node).collect());
+    writer.finish_with_facts(&catalog, &graph.nodes.facts).map(drop)
 }

@@ -1,64 +1,80 @@
-//! The analysed heap in other tools' formats.
+//! A heap in other tools' formats, and a dump of any kind as one of our own images.
 
 mod dot;
 mod elf;
 mod heapsnapshot;
-pub mod image;
+mod image;
 mod objects;
 mod pprof;
 
-use crate::analysis::Analysis;
+use crate::error::{Error, ErrorKind, Result};
+use crate::heap::{Dump, Heap};
 use crate::report::flamegraph;
-use crate::summary::filter::Filter;
-use crate::summary::outline::Outline;
-use anyhow::{Result, bail};
+use crate::summary::Filter;
+use crate::summary::path_tree::PathTree;
+use heapstats_format::CodeRegion;
 use heapstats_notation::perf_map;
-use std::io::Write;
+use std::io::{self, Write};
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Format {
-    /// Folded stacks, for any flamegraph tool
+/// The formats that [`Heap::export`] writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ExportFormat {
+    /// Folded stacks, for any flamegraph tool.
     Folded,
-    /// CSV: id,type,shallow,retained,dominator
+    /// CSV with a row for each object: `id,type,shallow,retained,dominator`.
     Objects,
-    /// A profile for pprof, with paths for stacks
+    /// A profile for pprof, with paths for stacks.
     Pprof,
-    /// A V8 snapshot, for the Memory panel of Chrome DevTools
-    Heapsnapshot,
-    /// The type graph, for Graphviz
+    /// A V8 snapshot, for the Memory panel of Chrome DevTools. A filter does not apply.
+    HeapSnapshot,
+    /// The graph of types, for Graphviz.
     Dot,
-    /// Generated code, as perf's map of symbols
+    /// The program's generated code, as perf's map of symbols.
     PerfMap,
-    /// Generated code, in Shark's text format
+    /// The program's generated code, in Shark's text format.
     Spatch,
-    /// Generated code, as symbols and line tables for nm, addr2line and gdb
+    /// The program's generated code, as symbols and line tables for nm, addr2line and gdb.
     Elf,
 }
 
-impl Format {
-    pub fn is_text(self) -> bool {
-        !matches!(self, Self::Pprof | Self::Elf)
+impl Heap {
+    /// Writes the part of the heap that `filter` lets through to `out`, in another tool's `format`.
+    ///
+    /// It makes many small writes, so `out` should be buffered.
+    pub fn export(&self, out: &mut dyn Write, format: ExportFormat, filter: &Filter) -> Result<()> {
+        let paths = || PathTree::new(&self.analysis).filtered(filter);
+        let written = match format {
+            ExportFormat::Folded => flamegraph::folded(&paths()).try_for_each(|line| writeln!(out, "{line}")),
+            ExportFormat::Objects => objects::write(out, self, filter),
+            ExportFormat::Pprof => pprof::write(out, &paths(), self.info()),
+            ExportFormat::HeapSnapshot => return heapsnapshot::write(out, self),
+            ExportFormat::Dot => dot::write(out, &paths(), filter.top),
+            ExportFormat::PerfMap => write_code(out, generated_code(self)?, perf_map::perf_map_line),
+            ExportFormat::Spatch => write_code(out, generated_code(self)?, perf_map::spatch_entry),
+            ExportFormat::Elf => return elf::write(out, generated_code(self)?).map_err(Error::output),
+        };
+        written.map_err(Error::output)
     }
 }
 
-pub fn write(out: &mut dyn Write, format: Format, analysis: &Analysis, filter: &Filter) -> Result<()> {
-    let outline = || Outline::new(analysis).filtered(filter);
-    let code = &analysis.graph.catalog.code;
-    match format {
-        Format::PerfMap | Format::Spatch | Format::Elf if code.is_empty() => {
-            bail!("the dump has no generated code; have the program register it, or pass a list with --symbols")
-        }
-        Format::PerfMap => Ok(code.iter().try_for_each(|region| {
-            out.write_all(perf_map::perf_map_line(&region.name, region.start, region.size).as_bytes())
-        })?),
-        Format::Spatch => Ok(code.iter().try_for_each(|region| {
-            out.write_all(perf_map::spatch_entry(&region.name, region.start, region.size).as_bytes())
-        })?),
-        Format::Elf => elf::write(out, code),
-        Format::Folded => Ok(flamegraph::folded(&outline()).try_for_each(|line| writeln!(out, "{line}"))?),
-        Format::Objects => objects::write(out, analysis, filter),
-        Format::Pprof => Ok(pprof::write(out, &outline(), &analysis.graph.catalog.info)?),
-        Format::Heapsnapshot => heapsnapshot::write(out, analysis),
-        Format::Dot => Ok(dot::write(out, &outline(), filter.top)?),
+impl Dump {
+    /// Writes the dump to `out` as a heapstats image, which is compact and has none of the program's data.
+    pub fn write_image(&self, out: &mut dyn Write) -> io::Result<()> {
+        image::write(out, &self.graph)
     }
+}
+
+fn generated_code(heap: &Heap) -> Result<&[CodeRegion]> {
+    match &heap.analysis.nodes.catalog.code[..] {
+        [] => {
+            let advice = "have the program register it, or pass a list with --symbols";
+            Err(Error::new(ErrorKind::InvalidRequest, format!("the dump has no generated code; {advice}")))
+        }
+        code => Ok(code),
+    }
+}
+
+fn write_code(out: &mut dyn Write, code: &[CodeRegion], entry: fn(&str, u64, u64) -> String) -> io::Result<()> {
+    code.iter().try_for_each(|region| out.write_all(entry(&region.name, region.start, region.size).as_bytes()))
 }

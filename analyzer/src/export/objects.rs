@@ -1,29 +1,34 @@
 //! Every object as a row of CSV.
 
-use crate::analysis::Analysis;
-use crate::summary::filter::Filter;
+use crate::heap::{Dominator, Heap};
+use crate::summary::Filter;
 use crate::words;
-use anyhow::Result;
-use std::io::Write;
+use std::io::{self, Write};
 
-/// `dominator` is empty for an object that no other object dominates.
-pub fn write(out: &mut dyn Write, analysis: &Analysis, filter: &Filter) -> Result<()> {
-    let names: Vec<_> =
-        analysis.types.rows.iter().map(|row| filter.matches(&row.name).then(|| inert(&row.name))).collect();
-    let tree = &analysis.tree;
+/// Writes a row for each object that `filter` lets through. `dominator` is empty unless that is another object.
+pub fn write(out: &mut dyn Write, heap: &Heap, filter: &Filter) -> io::Result<()> {
+    let types = &heap.analysis.types;
+    let cell_of_type: Vec<_> =
+        types.ids().map(|id| types.name(id)).map(|name| filter.matches(name).then(|| inert(name))).collect();
     let mut csv = csv::Writer::from_writer(out);
     csv.write_record(["id", "type", "shallow", "retained", "dominator"])?;
-    for &place in &tree.place_of[..analysis.graph.object_count()] {
-        let (name, parent) = (&names[analysis.types.of(place) as usize], tree.parent[place as usize]);
-        if let Some(name) = name.as_ref().filter(|_| tree.retained(place) >= filter.min_size) {
-            let dominator = analysis.is_object(parent).then(|| analysis.id(parent));
-            csv.serialize((analysis.id(place), name, tree.shallow(place), tree.retained(place), dominator))?;
-        }
+    for object in heap.objects() {
+        let retained = object.retained_bytes();
+        let Some(name) =
+            cell_of_type[object.object_type().id().index()].as_ref().filter(|_| retained >= filter.min_size)
+        else {
+            continue;
+        };
+        let dominator = match object.dominator() {
+            Dominator::Object(dominator) => Some(dominator.address()),
+            Dominator::Holder(_) => None,
+        };
+        csv.serialize((object.address(), name, object.shallow_bytes(), retained, dominator))?;
     }
-    Ok(csv.flush()?)
+    csv.flush()
 }
 
-/// A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
+/// `name` as a cell that stays text. A spreadsheet runs one that starts like a formula, unless an apostrophe comes first.
 fn inert(name: &str) -> String {
     let name = words::printable(name);
     if name.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{name}") } else { name.into() }

@@ -1,6 +1,6 @@
 //! The paths as a profile for pprof: each name is a function, and each path a stack.
 
-use crate::summary::outline::Outline;
+use crate::summary::path_tree::PathTree;
 use crate::words;
 use flate2::Compression;
 use flate2::write::GzEncoder;
@@ -36,7 +36,7 @@ struct ValueType {
 
 #[derive(Message)]
 struct Sample {
-    /// The leaf first.
+    /// The stack, with the leaf first.
     #[prost(uint64, repeated, tag = "1")]
     locations: Vec<u64>,
     #[prost(uint64, repeated, tag = "2")]
@@ -57,7 +57,7 @@ struct Line {
     function: u64,
 }
 
-/// Without a `system_name`, which pprof would demangle and strip of its type parameters.
+/// A name in the profile. It has no `system_name`, which pprof would demangle and strip of its type parameters.
 #[derive(Message)]
 struct Function {
     #[prost(uint64, tag = "1")]
@@ -66,7 +66,8 @@ struct Function {
     name: u64,
 }
 
-pub fn write(out: &mut dyn Write, outline: &Outline, info: &Info) -> io::Result<()> {
+/// Writes `tree` as a gzipped profile with the sample types `inuse_objects` and `inuse_space`.
+pub fn write(out: &mut dyn Write, tree: &PathTree, info: &Info) -> io::Result<()> {
     let mut profile = Profile {
         strings: ["", "inuse_objects", "count", "inuse_space", "bytes"].map(String::from).into(),
         value_types: vec![ValueType { name: 1, unit: 2 }, ValueType { name: 3, unit: 4 }],
@@ -74,7 +75,7 @@ pub fn write(out: &mut dyn Write, outline: &Outline, info: &Info) -> io::Result<
         ..Profile::default()
     };
     let mut ids = FxHashMap::default();
-    for (position, branch) in outline.branches.iter().enumerate().skip(1) {
+    for (position, branch) in tree.branches.iter().enumerate().skip(1) {
         // A name's string, function and location have one number.
         ids.entry(&branch.name).or_insert_with(|| {
             let id = profile.strings.len() as u64;
@@ -84,7 +85,7 @@ pub fn write(out: &mut dyn Write, outline: &Outline, info: &Info) -> io::Result<
             id
         });
         if branch.own_bytes > 0 || branch.count > 0 {
-            let locations = outline.path(position).into_iter().rev().map(|branch| ids[&branch.name]).collect();
+            let locations = tree.path(position).into_iter().rev().map(|branch| ids[&branch.name]).collect();
             profile.samples.push(Sample { locations, values: vec![branch.count, branch.own_bytes] });
         }
     }

@@ -4,40 +4,46 @@ use super::{raw, take_front};
 use rayon::prelude::*;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, Ordering::Relaxed};
 
-#[derive(Default)]
+/// An array of indexes into a table, each stored in one, two or four bytes.
+///
+/// Whoever stores an index must first have made room for it, by the `limit` of a constructor or of [`Self::widen`].
 pub enum Column {
-    #[default]
-    Empty,
-    Bytes(Vec<u8>),
-    Halves(Vec<u16>),
-    Words(Vec<u32>),
+    U8(Vec<u8>),
+    U16(Vec<u16>),
+    U32(Vec<u32>),
 }
 
-/// A part of a column, for one task to fill.
+/// A part of a [`Column`], for one task to fill.
 pub enum ColumnSlice<'a> {
-    Bytes(&'a mut [u8]),
-    Halves(&'a mut [u16]),
-    Words(&'a mut [u32]),
+    U8(&'a mut [u8]),
+    U16(&'a mut [u16]),
+    U32(&'a mut [u32]),
 }
 
-/// A column that all tasks write to.
+/// A [`Column`] that all tasks write to at once.
 pub enum SharedColumn<'a> {
-    Bytes(&'a [AtomicU8]),
-    Halves(&'a [AtomicU16]),
-    Words(&'a [AtomicU32]),
+    U8(&'a [AtomicU8]),
+    U16(&'a [AtomicU16]),
+    U32(&'a [AtomicU32]),
+}
+
+impl Default for Column {
+    fn default() -> Self {
+        Self::U8(Vec::new())
+    }
 }
 
 impl Column {
-    /// `length` zeros, with room for any index below `limit`.
+    /// A column of `length` zeros, with room for any index below `limit`.
     pub fn zeroed(length: usize, limit: usize) -> Self {
         match limit {
-            0..=0x100 => Self::Bytes(raw::zeroed(length)),
-            0x101..=0x1_0000 => Self::Halves(raw::zeroed(length)),
-            _ => Self::Words(raw::zeroed(length)),
+            0..=0x100 => Self::U8(raw::zeroed(length)),
+            0x101..=0x1_0000 => Self::U16(raw::zeroed(length)),
+            _ => Self::U32(raw::zeroed(length)),
         }
     }
 
-    /// The index below `limit` that each key has, computed in parallel.
+    /// A column with the `index` of each of the `keys`, computed in parallel. Every index is below `limit`.
     pub fn of_each(keys: &[u32], limit: usize, index: impl Fn(u32) -> u32 + Sync) -> Self {
         let mut column = Self::zeroed(keys.len(), limit);
         let mut rest = column.as_slice();
@@ -46,122 +52,124 @@ impl Column {
         column
     }
 
+    /// The value at `index`.
     #[inline]
     pub fn get(&self, index: usize) -> u32 {
         match self {
-            Self::Empty => 0,
-            Self::Bytes(values) => values[index].into(),
-            Self::Halves(values) => values[index].into(),
-            Self::Words(values) => values[index],
+            Self::U8(values) => values[index].into(),
+            Self::U16(values) => values[index].into(),
+            Self::U32(values) => values[index],
         }
     }
 
+    /// Starts loading the value at `index` into the cache.
     #[inline]
     pub fn prefetch(&self, index: usize) {
         match self {
-            Self::Empty => {}
-            Self::Bytes(values) => raw::prefetch(values, index),
-            Self::Halves(values) => raw::prefetch(values, index),
-            Self::Words(values) => raw::prefetch(values, index),
+            Self::U8(values) => raw::prefetch(values, index),
+            Self::U16(values) => raw::prefetch(values, index),
+            Self::U32(values) => raw::prefetch(values, index),
         }
     }
 
+    /// Replaces the value at `index`.
     pub fn set(&mut self, index: usize, value: u32) {
         match self {
-            Self::Empty => {}
-            Self::Bytes(values) => values[index] = value as u8,
-            Self::Halves(values) => values[index] = value as u16,
-            Self::Words(values) => values[index] = value,
+            Self::U8(values) => values[index] = value as u8,
+            Self::U16(values) => values[index] = value as u16,
+            Self::U32(values) => values[index] = value,
         }
     }
 
-    /// Makes room for `length` indexes below `limit`, to be pushed.
+    /// An empty column with room for `length` indexes below `limit`.
     pub fn with_capacity(length: usize, limit: usize) -> Self {
         match limit {
-            0..=0x100 => Self::Bytes(raw::with_capacity(length)),
-            0x101..=0x1_0000 => Self::Halves(raw::with_capacity(length)),
-            _ => Self::Words(raw::with_capacity(length)),
+            0..=0x100 => Self::U8(raw::with_capacity(length)),
+            0x101..=0x1_0000 => Self::U16(raw::with_capacity(length)),
+            _ => Self::U32(raw::with_capacity(length)),
         }
     }
 
-    /// Makes room for any index below `limit`.
+    /// Makes room for any index below `limit`, and keeps the values.
     pub fn widen(&mut self, limit: usize) {
         match self {
-            Self::Bytes(values) if limit > 0x100 => {
-                *self = Self::Halves(values.iter().map(|&value| u16::from(value)).collect());
+            Self::U8(values) if limit > 0x100 => {
+                *self = Self::U16(values.iter().map(|&value| u16::from(value)).collect());
                 self.widen(limit);
             }
-            Self::Halves(values) if limit > 0x1_0000 => {
-                *self = Self::Words(values.iter().map(|&value| value.into()).collect())
+            Self::U16(values) if limit > 0x1_0000 => {
+                *self = Self::U32(values.iter().map(|&value| value.into()).collect())
             }
             _ => {}
         }
     }
 
+    /// Appends the values in `from`.
     pub fn extend(&mut self, from: &[u32]) {
         match self {
-            Self::Empty => *self = Self::Words(from.into()),
-            Self::Bytes(values) => values.extend(from.iter().map(|&value| value as u8)),
-            Self::Halves(values) => values.extend(from.iter().map(|&value| value as u16)),
-            Self::Words(values) => values.extend(from),
+            Self::U8(values) => values.extend(from.iter().map(|&value| value as u8)),
+            Self::U16(values) => values.extend(from.iter().map(|&value| value as u16)),
+            Self::U32(values) => values.extend(from),
         }
     }
 
+    /// Appends `value`.
     pub fn push(&mut self, value: u32) {
         match self {
-            Self::Empty => *self = Self::Words(vec![value]),
-            Self::Bytes(values) => values.push(value as u8),
-            Self::Halves(values) => values.push(value as u16),
-            Self::Words(values) => values.push(value),
+            Self::U8(values) => values.push(value as u8),
+            Self::U16(values) => values.push(value as u16),
+            Self::U32(values) => values.push(value),
         }
     }
 
+    /// The whole column, to be split among tasks.
     pub fn as_slice(&mut self) -> ColumnSlice<'_> {
         match self {
-            Self::Empty => ColumnSlice::Bytes(&mut []),
-            Self::Bytes(values) => ColumnSlice::Bytes(values),
-            Self::Halves(values) => ColumnSlice::Halves(values),
-            Self::Words(values) => ColumnSlice::Words(values),
+            Self::U8(values) => ColumnSlice::U8(values),
+            Self::U16(values) => ColumnSlice::U16(values),
+            Self::U32(values) => ColumnSlice::U32(values),
         }
     }
 
+    /// The whole column, for several tasks to write to at once.
     pub fn shared(&mut self) -> SharedColumn<'_> {
         match self.as_slice() {
-            ColumnSlice::Bytes(values) => SharedColumn::Bytes(raw::atomic_u8(values)),
-            ColumnSlice::Halves(values) => SharedColumn::Halves(raw::atomic_u16(values)),
-            ColumnSlice::Words(values) => SharedColumn::Words(raw::atomic_u32(values)),
+            ColumnSlice::U8(values) => SharedColumn::U8(raw::atomic_u8(values)),
+            ColumnSlice::U16(values) => SharedColumn::U16(raw::atomic_u16(values)),
+            ColumnSlice::U32(values) => SharedColumn::U32(raw::atomic_u32(values)),
         }
     }
 }
 
 impl SharedColumn<'_> {
-    /// Keeps the larger of `value` and what is there.
+    /// Replaces the value at `index` with `value`, if that is larger.
     #[inline]
     pub fn raise(&self, index: usize, value: u32) {
         match self {
-            Self::Bytes(values) => _ = values[index].fetch_max(value as u8, Relaxed),
-            Self::Halves(values) => _ = values[index].fetch_max(value as u16, Relaxed),
-            Self::Words(values) => _ = values[index].fetch_max(value, Relaxed),
+            Self::U8(values) => _ = values[index].fetch_max(value as u8, Relaxed),
+            Self::U16(values) => _ = values[index].fetch_max(value as u16, Relaxed),
+            Self::U32(values) => _ = values[index].fetch_max(value, Relaxed),
         }
     }
 }
 
 impl ColumnSlice<'_> {
+    /// Splits off the first `count` values, and keeps the rest.
     pub fn take_front(&mut self, count: usize) -> Self {
         match self {
-            Self::Bytes(values) => Self::Bytes(take_front(values, count)),
-            Self::Halves(values) => Self::Halves(take_front(values, count)),
-            Self::Words(values) => Self::Words(take_front(values, count)),
+            Self::U8(values) => Self::U8(take_front(values, count)),
+            Self::U16(values) => Self::U16(take_front(values, count)),
+            Self::U32(values) => Self::U32(take_front(values, count)),
         }
     }
 
-    /// Overwrites the slice from its start.
+    /// Overwrites the slice, from its start, with the values of `from`.
     #[inline]
     pub fn fill(&mut self, from: impl Iterator<Item = u32>) {
         match self {
-            Self::Bytes(values) => values.iter_mut().zip(from).for_each(|(slot, value)| *slot = value as u8),
-            Self::Halves(values) => values.iter_mut().zip(from).for_each(|(slot, value)| *slot = value as u16),
-            Self::Words(values) => values.iter_mut().zip(from).for_each(|(slot, value)| *slot = value),
+            Self::U8(values) => values.iter_mut().zip(from).for_each(|(slot, value)| *slot = value as u8),
+            Self::U16(values) => values.iter_mut().zip(from).for_each(|(slot, value)| *slot = value as u16),
+            Self::U32(values) => values.iter_mut().zip(from).for_each(|(slot, value)| *slot = value),
         }
     }
 }

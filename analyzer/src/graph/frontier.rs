@@ -1,18 +1,25 @@
+//! The work list of a search over the graph.
+
 use super::Node;
 
-/// Nodes that wait to be visited, handed out in sweeps of ascending order. Reading the graph in order is several
-/// times as fast as following a queue all over it.
+/// The nodes that wait to be visited, handed out in sweeps of ascending order.
+///
+/// Reading the graph in order is several times as fast as following a queue all over it.
 pub struct Frontier {
-    /// Each bit of a level says whether a word of the level before it has any bit set.
+    /// A hierarchical bit set. Level 0 has a bit for each node, and each other level one for each word of the level
+    /// before.
     levels: [Vec<u64>; 4],
+    /// The word of level 0 that the current sweep has reached.
     position: usize,
 }
 
 impl Frontier {
+    /// An empty frontier for a graph of so many `nodes`.
     pub fn new(nodes: usize) -> Self {
         Self { levels: [6, 12, 18, 24].map(|bits| vec![0; (nodes >> bits) + 1]), position: 0 }
     }
 
+    /// Adds `node`, unless it is waiting already.
     #[inline]
     pub fn push(&mut self, node: Node) {
         let mut index = node as usize;
@@ -25,7 +32,7 @@ impl Frontier {
         }
     }
 
-    /// Replaces `batch` with the next few nodes. It is left empty only if none is waiting.
+    /// Replaces the contents of `batch` with the next few nodes. It is left empty only if none is waiting.
     pub fn take(&mut self, batch: &mut Vec<Node>) {
         batch.clear();
         while batch.len() < 32 {
@@ -48,7 +55,7 @@ impl Frontier {
         }
     }
 
-    /// The first set bit of a level from `from` on.
+    /// The first set bit of a `level` that is at `from` or after it.
     fn next_set(&self, level: usize, from: usize) -> Option<usize> {
         let words = &self.levels[level];
         let rest = words.get(from / 64)? >> (from % 64);

@@ -2,12 +2,14 @@
 
 use super::Node;
 
+/// The number of consecutive objects whose ids are packed together.
 const RUN: usize = 256;
 
+/// Each object's id, packed into about two bytes.
 #[derive(Default)]
 pub struct Ids(Vec<Run>);
 
-/// Consecutive objects' ids as `base + (offset << shift)`, each offset in `width` bytes.
+/// The ids of consecutive objects, each as `base + (offset << shift)` with an offset of `width` bytes.
 struct Run {
     first: Node,
     shift: u8,
@@ -17,7 +19,7 @@ struct Run {
 }
 
 impl Ids {
-    /// The ids of the nodes from `first` on.
+    /// Packs `ids`, which are those of the nodes from `first` on.
     pub fn pack(first: Node, ids: &[u64]) -> Self {
         let runs = ids.chunks(RUN).zip((first..).step_by(RUN)).map(|(ids, first)| {
             let base = ids.iter().copied().min().unwrap_or(0);
@@ -33,11 +35,12 @@ impl Ids {
         Self(runs.collect())
     }
 
-    /// Adds the ids of the nodes that follow.
+    /// Adds the ids of the nodes that follow these.
     pub fn append(&mut self, mut later: Self) {
         self.0.append(&mut later.0);
     }
 
+    /// The id of the object `node`.
     pub fn get(&self, node: Node) -> u64 {
         let run = &self.0[self.0.partition_point(|run| run.first <= node) - 1];
         let (width, mut bytes) = (run.width as usize, [0; 8]);

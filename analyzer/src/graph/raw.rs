@@ -1,16 +1,16 @@
 //! Large flat arrays, and the hints that make random access to them fast.
 
+use crate::error::Error;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32};
 
-/// What `zeroed` unwinds with when the system refuses it so many bytes. Every pass makes arrays, and none can go on without.
-pub struct OutOfMemory(pub usize);
-
-/// Zeros that take no memory until written, on huge pages where the system has them:
-/// walking a large graph otherwise spends most of its time on TLB misses.
+/// An array of zeros that take no memory until they are written.
+///
+/// It is on huge pages where the system has them, because a walk over a large graph otherwise spends most of its time
+/// on TLB misses. If the system refuses the memory, this unwinds with an [`Error`].
 pub fn zeroed<T: bytemuck::Zeroable>(length: usize) -> Vec<T> {
     // Room for the roots that follow the objects, so that adding them moves nothing.
     let mut values = bytemuck::try_zeroed_vec(length + length / 16)
-        .unwrap_or_else(|()| std::panic::resume_unwind(Box::new(OutOfMemory(length * size_of::<T>()))));
+        .unwrap_or_else(|()| Error::unwind_out_of_memory(length * size_of::<T>()));
     #[cfg(target_os = "linux")]
     if size_of_val(&*values) >= 2 << 20 {
         let start = values.as_ptr() as usize & !4095;
@@ -28,17 +28,6 @@ pub fn with_capacity<T: bytemuck::Zeroable>(capacity: usize) -> Vec<T> {
     values
 }
 
-/// Makes freed arrays go back to the system at once, which glibc stops doing once it has seen a few.
-/// That includes what a task builds for its batch, which adds up to much.
-pub fn return_freed_memory_eagerly() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: sets a tunable of malloc; touches no memory of ours.
-    unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 256 << 10);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 1 << 20);
-    }
-}
-
 /// Starts loading `values[index]` into the cache.
 #[inline(always)]
 pub fn prefetch<T>(values: &[T], index: usize) {
@@ -50,16 +39,19 @@ pub fn prefetch<T>(values: &[T], index: usize) {
     }
 }
 
+/// Views `values` as atomics, so that several tasks can write to them.
 pub fn atomic_u32(values: &mut [u32]) -> &[AtomicU32] {
     // SAFETY: the types have one size and alignment, and the exclusive borrow keeps plain accesses away.
     unsafe { &*(values as *mut [u32] as *const [AtomicU32]) }
 }
 
+/// Like [`atomic_u32`], for 16 bits.
 pub fn atomic_u16(values: &mut [u16]) -> &[AtomicU16] {
     // SAFETY: as in `atomic_u32`.
     unsafe { &*(values as *mut [u16] as *const [AtomicU16]) }
 }
 
+/// Like [`atomic_u32`], for 8 bits.
 pub fn atomic_u8(values: &mut [u8]) -> &[AtomicU8] {
     // SAFETY: as in `atomic_u32`.
     unsafe { &*(values as *mut [u8] as *const [AtomicU8]) }

@@ -3,15 +3,19 @@
 use super::*;
 use heapstats_format::{Edge, Label, LabelId, ObjectId, Root, Strength, Type};
 
-/// Objects as (size, type, edges) and roots as edges; an edge is (target, strength).
+/// A graph as plain lists, for tests to compute with.
 #[derive(Clone, Debug, Default)]
 pub struct Sample {
-    pub objects: Vec<(u64, u32, Edges)>,
-    pub roots: Vec<Edges>,
+    /// Each object's size, type and edges.
+    pub objects: Vec<(u64, u32, SampleEdges)>,
+    /// Each root's edges.
+    pub roots: Vec<SampleEdges>,
 }
 
-type Edges = Vec<(Node, Strength)>;
+/// Each edge's target and strength.
+type SampleEdges = Vec<(Node, Strength)>;
 
+/// The number of types in a sample.
 pub const TYPES: usize = 4;
 
 impl Sample {
@@ -42,6 +46,7 @@ impl Sample {
         Self { objects, roots: (0..root_count).map(|_| edges(random, 1)).collect() }
     }
 
+    /// The sample as a [`Graph`], with one unnamed label for each strength.
     pub fn graph(&self) -> Graph {
         let edge =
             |&(target, strength): &(Node, Strength)| Edge { target: ObjectId(target), label: LabelId(strength as u32) };
@@ -58,7 +63,7 @@ impl Sample {
         };
         let ids: Vec<u64> = (0..self.objects.len() as u64).collect();
         let mut objects = Objects { ids: Ids::pack(0, &ids), ..Objects::default() };
-        let (mut offsets, mut targets, mut labels) = (vec![0], Vec::new(), Column::Empty);
+        let (mut offsets, mut targets, mut labels) = (vec![0], Vec::new(), Column::default());
         for (size, type_id, edges) in &self.objects {
             objects.sizes.push(*size);
             objects.types.push(*type_id);
@@ -68,6 +73,6 @@ impl Sample {
             }
             offsets.push(targets.len() as u32);
         }
-        Graph::new(catalog, objects, offsets, targets, labels)
+        Graph::new(catalog, Facts::default(), objects, Edges::new(offsets, targets, labels))
     }
 }

@@ -3,19 +3,25 @@
 use super::Node;
 use rustc_hash::FxHashMap;
 
-/// Stands in `small` for a size that is in `large`.
+/// The value in [`Sizes::small`] of an object whose size is in [`Sizes::large`].
 const LARGE: u16 = u16::MAX;
 
+/// The sizes that do not fit into two bytes.
 pub type LargeSizes = FxHashMap<Node, u64>;
 
+/// Each object's own bytes.
 #[derive(Default)]
 pub struct Sizes {
+    /// The size of each object, or `LARGE`.
     pub small: Vec<u16>,
+    /// The sizes of the objects that are marked `LARGE`.
     pub large: LargeSizes,
 }
 
 impl Sizes {
-    /// What to put in `small` for `node`, for tasks that each fill a part of it.
+    /// Returns the entry of `small` for a `node` of that `size`, and adds it to `large` if need be.
+    ///
+    /// It is for tasks that each fill a part of `small`.
     #[inline]
     pub fn narrow(node: Node, size: u64, large: &mut LargeSizes) -> u16 {
         if size >= LARGE.into() {
@@ -24,17 +30,19 @@ impl Sizes {
         size.min(LARGE.into()) as u16
     }
 
+    /// Appends the size of the next object.
     pub fn push(&mut self, size: u64) {
         self.small.push(Self::narrow(self.small.len() as Node, size, &mut self.large));
     }
 
-    /// Adds the sizes of the nodes that follow, which `later` numbers from 0.
+    /// Appends the sizes of the next objects, which `later` numbers from 0.
     pub fn append(&mut self, later: Self) {
         let first = self.small.len() as Node;
         self.large.extend(later.large.into_iter().map(|(node, size)| (first + node, size)));
         self.small.extend(later.small);
     }
 
+    /// Replaces the size of the object `node`.
     pub fn set(&mut self, node: Node, size: u64) {
         if self.small[node as usize] == LARGE {
             self.large.remove(&node);
@@ -42,13 +50,12 @@ impl Sizes {
         self.small[node as usize] = Self::narrow(node, size, &mut self.large);
     }
 
-    /// Zero for anything but an object.
+    /// The size of the object `node`.
     #[inline]
     pub fn get(&self, node: Node) -> u64 {
-        match self.small.get(node as usize) {
-            None => 0,
-            Some(&LARGE) => self.large[&node],
-            Some(&size) => size.into(),
+        match self.small[node as usize] {
+            LARGE => self.large[&node],
+            size => size.into(),
         }
     }
 }

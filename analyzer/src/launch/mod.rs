@@ -6,7 +6,7 @@ pub mod emscripten;
 mod library;
 mod program;
 
-use crate::cli::run::Arguments;
+use crate::arguments::run::Arguments;
 use crate::output;
 use anyhow::{Context, Result, ensure};
 use heapstats_dumper::Signal;

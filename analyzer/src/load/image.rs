@@ -1,6 +1,6 @@
 //! Our own images. Chunks decode in parallel, straight into their part of the graph.
 
-use crate::graph::{Column, ColumnSlice, CompactFill, Graph, Ids, Node, Objects, Sizes, raw, take_front};
+use crate::graph::{Column, ColumnSlice, CompactFill, Edges, Graph, Ids, Node, Objects, Sizes, raw, take_front};
 use crate::input::Input;
 use anyhow::Result;
 use heapstats_format::{Chunk, EncodedChunk, Error, Image, MAX_BYTES};
@@ -12,29 +12,34 @@ struct Task<'a> {
     first_edge: u32,
     sizes: &'a mut [u16],
     types: ColumnSlice<'a>,
+    /// The end of each object's edges.
     ends: &'a mut [u32],
     targets: &'a mut [u32],
     labels: ColumnSlice<'a>,
 }
 
+/// Reads the image in `input`.
 pub fn load(input: &Input) -> Result<Graph> {
-    let image = Image::parse(input)?;
+    let mut image = Image::parse(input)?;
     let (mut sizes, mut offsets) = (raw::zeroed(image.objects), raw::zeroed(image.objects + 1));
     let mut targets = raw::zeroed(image.edges);
     let mut types = Column::zeroed(image.objects, image.catalog.types.len());
     let mut labels = Column::zeroed(image.edges, image.catalog.labels.len());
-    let mut rest = (&mut sizes[..], types.as_slice(), &mut offsets[1..], &mut targets[..], labels.as_slice());
+    // What is left of each array, as the tasks take their parts.
+    let (mut rest_of_sizes, mut rest_of_types) = (&mut sizes[..], types.as_slice());
+    let (mut rest_of_ends, mut rest_of_targets) = (&mut offsets[1..], &mut targets[..]);
+    let mut rest_of_labels = labels.as_slice();
     let mut edges = 0;
     let tasks = image.chunks.iter().map(|&chunk| {
         edges += chunk.edges;
         Task {
             chunk,
             first_edge: (edges - chunk.edges) as u32,
-            sizes: take_front(&mut rest.0, chunk.objects),
-            types: rest.1.take_front(chunk.objects),
-            ends: take_front(&mut rest.2, chunk.objects),
-            targets: take_front(&mut rest.3, chunk.edges),
-            labels: rest.4.take_front(chunk.edges),
+            sizes: take_front(&mut rest_of_sizes, chunk.objects),
+            types: rest_of_types.take_front(chunk.objects),
+            ends: take_front(&mut rest_of_ends, chunk.objects),
+            targets: take_front(&mut rest_of_targets, chunk.edges),
+            labels: rest_of_labels.take_front(chunk.edges),
         }
     });
     let tasks = tasks.collect::<Vec<_>>().into_par_iter();
@@ -51,13 +56,14 @@ pub fn load(input: &Input) -> Result<Graph> {
         objects.sizes.large.extend(part.sizes.large);
         objects.fills.extend(part.fills);
     }
-    let mut graph = Graph::new(image.catalog, objects, offsets, targets, labels);
-    graph.facts = image.facts;
-    Ok(graph)
+    super::legacy::migrate(&mut image.catalog, image.objects, &mut image.facts);
+    Ok(Graph::new(image.catalog, image.facts, objects, Edges::new(offsets, targets, labels)))
 }
 
 impl Task<'_> {
-    /// Returns the sparse columns, and the chunk's bytes.
+    /// Decodes the chunk, by way of `columns`, into its parts of the graph.
+    ///
+    /// Returns what has no fixed place there (ids, large sizes and fills), and the bytes of the chunk's objects.
     fn run(mut self, columns: &mut Chunk, input: &Input) -> Result<(Objects, u64), Error> {
         self.chunk.decode(columns)?;
         input.release(self.chunk.bytes());

@@ -1,6 +1,6 @@
 //! Reads every kind of dump into the same [`Graph`].
 //!
-//! `image`, `v8`, `hprof` and `wasm` each read one kind. `legacy` then adds the facts that an image of the first
+//! `image`, `v8`, `hprof` and `wasm` each read one kind. `legacy` adds the facts that an image of the first
 //! release lacks, and `symbols` adds names for generated code.
 
 mod hprof;
@@ -14,20 +14,22 @@ pub mod wasm;
 use crate::graph::Graph;
 use crate::input::{FileKind, Input};
 use anyhow::{Context, Result, bail};
-use heapstats_format::{Info, figure};
+use heapstats_format::facts::Language;
+use heapstats_format::{Facts, Info, ObjectId, figure};
 use std::path::Path;
 
 /// Reads the dump at `path`. `wasm_module` is the `.wasm` file of a dump from Emscripten.
 pub fn load(path: &Path, wasm_module: Option<&Path>) -> Result<Graph> {
-    let mut graph = read(path, wasm_module).with_context(|| path.display().to_string())?;
-    let objects = graph.object_count();
-    legacy::migrate(&mut graph.catalog, objects, &mut graph.facts);
+    let graph = read(path, wasm_module).with_context(|| path.display().to_string())?;
+    let (objects, roots) = (graph.nodes.object_count(), graph.nodes.roots().len());
+    log::debug!("{} has {objects} objects, {roots} roots and {} references", path.display(), graph.edges.count());
     Ok(graph)
 }
 
 fn read(path: &Path, _wasm_module: Option<&Path>) -> Result<Graph> {
     let input = Input::open(path)?;
     let kind = FileKind::of(&input);
+    log::debug!("{} is {kind:?}, of {} bytes", path.display(), input.len());
     // Only the HPROF reader makes use of a part of a file. It adds a note that says what is missing.
     let input = if kind == FileKind::Hprof { input } else { input.intact()? };
     match kind {
@@ -58,4 +60,12 @@ fn read(path: &Path, _wasm_module: Option<&Path>) -> Result<Graph> {
 fn collected_info(source: &str, program: &str, time_ms: u64) -> Info {
     let figures = vec![(figure::COLLECTED.into(), 1)];
     Info { source: source.into(), program: program.into(), time_ms, figures, ..Info::default() }
+}
+
+/// The [`Facts`] of a dump from a program in `language`, all of whose `objects` a garbage collector manages.
+fn collected_facts(language: Language, objects: usize) -> Facts {
+    let mut facts = Facts::default();
+    facts.languages.push(language);
+    facts.collected.push(ObjectId(0)..ObjectId(objects as u32));
+    facts
 }

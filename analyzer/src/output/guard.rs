@@ -1,6 +1,6 @@
 //! The rules for the files that a command writes: what they may replace, and who may read them.
 
-use super::{advise, create_folder, print, publish};
+use super::{print, publish};
 use crate::input::FileKind;
 use anyhow::{Context, Result, bail};
 use same_file::Handle;
@@ -82,44 +82,11 @@ impl Outputs {
         self.write(None, FileKind::Unknown, fill)
     }
 
-    /// Creates a folder for pictures, whose files are called `name.tag.extension`.
-    pub fn folder<'a>(&'a self, path: &'a Path, tag: &'a str) -> Result<Folder<'a>> {
-        create_folder(path)?;
-        Ok(Folder { outputs: self, path, tag, written: Vec::new() })
-    }
-
     /// The input that is the same regular file as `output`, through whatever links.
     fn input_that_is(&self, output: Option<Handle>) -> Option<&Path> {
         let output = output.filter(|handle| handle.as_file().metadata().is_ok_and(|file| file.is_file()))?;
         let handle = |input: &Path| if input == Path::new("-") { Handle::stdin().ok() } else { regular_file(input) };
         self.inputs.iter().map(PathBuf::as_path).find(|input| handle(input).as_ref() == Some(&output))
-    }
-}
-
-/// The folder that a command writes its pictures into.
-pub struct Folder<'a> {
-    outputs: &'a Outputs,
-    path: &'a Path,
-    tag: &'a str,
-    written: Vec<String>,
-}
-
-impl Folder<'_> {
-    /// Writes what `fill` produces to `name.tag.extension` in the folder.
-    pub fn write(
-        &mut self,
-        name: &str,
-        extension: &str,
-        fill: impl FnOnce(&mut dyn Write) -> std::io::Result<()>,
-    ) -> Result<()> {
-        let path = self.path.join(format!("{name}.{}.{extension}", self.tag));
-        self.written.push(path.strip_prefix(".").unwrap_or(&path).display().to_string());
-        self.outputs.write(Some(&path), FileKind::Unknown, |out| Ok(fill(out)?))
-    }
-
-    /// Tells the user which files were written.
-    pub fn announce(self) {
-        advise(format_args!("wrote {}", self.written.join(", ")));
     }
 }
 

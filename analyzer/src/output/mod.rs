@@ -5,7 +5,7 @@
 
 mod guard;
 
-pub use guard::{Folder, Outputs};
+pub use guard::Outputs;
 
 use anyhow::{Context, Result};
 use std::fs;

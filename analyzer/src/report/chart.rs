@@ -9,6 +9,7 @@ const COLORS: [&str; 12] = [
     "#eaa17c", "#a0a6ad",
 ];
 const WIDTH: f64 = 1200.0;
+/// The height of each of the two charts.
 const PANEL: f64 = 380.0;
 /// The plot's edges within a panel.
 const LEFT: f64 = 80.0;
@@ -16,6 +17,7 @@ const RIGHT: f64 = 720.0;
 const TOP: f64 = 50.0;
 const BOTTOM: f64 = 340.0;
 
+/// Draws the two series as stacked charts, one above the other.
 pub fn write(out: &mut dyn Write, roots: &Series, types: &Series) -> io::Result<()> {
     let panels = [("Retained bytes by root", roots), ("Bytes by type", types)];
     let height = PANEL * panels.len() as f64;
@@ -33,6 +35,7 @@ pub fn write(out: &mut dyn Write, roots: &Series, types: &Series) -> io::Result<
     writeln!(out, "</svg>")
 }
 
+/// Draws one chart: its grid, its times, and its bands with their legend.
 fn write_panel(out: &mut dyn Write, series: &Series) -> io::Result<()> {
     let (bands, samples) = (largest_bands(series), 0..series.times.len());
     let span = series.times[samples.end - 1];
@@ -81,7 +84,7 @@ fn write_panel(out: &mut dyn Write, series: &Series) -> io::Result<()> {
     Ok(())
 }
 
-/// As many as there are colours; the last stands for all the rest.
+/// The bands of `series`, but no more than there are colours. The last then stands for all the rest.
 fn largest_bands(series: &Series) -> Vec<(&str, Vec<u64>)> {
     let mut bands: Vec<_> = series.bands.iter().map(|(name, values)| (&**name, values.clone())).collect();
     if bands.len() > COLORS.len() {
@@ -92,6 +95,7 @@ fn largest_bands(series: &Series) -> Vec<(&str, Vec<u64>)> {
     bands
 }
 
+/// `name` as text in XML.
 fn escaped(name: &str) -> String {
     words::printable(name).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }

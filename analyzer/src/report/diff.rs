@@ -1,80 +1,79 @@
-//! A diff for a terminal and for programs. The first line names what grew.
+//! The report of `heapstats diff`. Its first line names what grew.
 
-use super::table;
-use super::text::{NAME_WIDTH, rate_text, write_sentence};
+use super::{Picture, Report, flamegraph, notes, sentences, table};
 use crate::compare::diff::{Change, Diff};
-use crate::summary::filter::Filter;
+use crate::summary::Filter;
 use crate::words::{self, bytes, signed_bytes};
 use serde_json::{Value, json};
 use std::io::{self, Write};
 
-const MOST_SENTENCES: usize = 3;
-const ROWS: usize = 8;
-const FREED_ROWS: usize = 3;
+/// The rows of each table for what grew and for what shrank, unless the filter says how many.
+const GROWN_ROWS: usize = 8;
+const SHRUNK_ROWS: usize = 3;
 
-pub fn sentences(diff: &Diff, filter: &Filter) -> Vec<String> {
-    let grown = diff.growth.iter().filter(|growth| growth.bytes as u64 >= filter.min_size);
-    let sentences = grown.map(|growth| growth.sentence(&signed_bytes(growth.bytes)));
-    sentences.filter(|sentence| filter.matches(sentence)).take(MOST_SENTENCES).collect()
-}
+impl super::sealed::Sealed for Diff<'_> {}
 
-pub fn headline(diff: &Diff) -> String {
-    let rate = rate_text(diff.new, diff.old);
-    let objects = words::signed_count(diff.new.objects as i64 - diff.old.objects as i64);
-    format!(
-        "{} → {} ({}, {objects} objects){rate}",
-        bytes(diff.old.bytes),
-        bytes(diff.new.bytes),
-        signed_bytes(diff.bytes())
-    )
+impl Report for Diff<'_> {
+    fn write_text(&self, out: &mut dyn Write, filter: &Filter) -> io::Result<()> {
+        let growth = sentences::growth(self, filter);
+        growth.iter().try_for_each(|sentence| writeln!(out, "{}", words::line(sentence)))?;
+        if growth.is_empty() {
+            writeln!(out, "Nothing grew.")?;
+        }
+        writeln!(out, "\n{}", sentences::diff_headline(self))?;
+        table::write(out, ["change", "old", "new", "", "root"], table_rows(self.roots(), filter))?;
+        table::write(out, ["change", "old", "new", "objects", "path"], table_rows(self.paths(), filter))?;
+        table::write(out, ["change", "old", "new", "objects", "type"], table_rows(self.types(), filter))?;
+        notes::of_diff(self).iter().try_for_each(|note| writeln!(out, "\nnote: {}", words::printable(note)))
+    }
+
+    fn write_json(&self, out: &mut dyn Write, filter: &Filter) -> io::Result<()> {
+        let rows = |rows: &[Change]| -> Value {
+            let rows = passing(rows, filter).take(filter.top.unwrap_or(usize::MAX));
+            rows.map(|row| json!({"name": row.name, "old": row.old, "new": row.new, "objects": row.objects})).collect()
+        };
+        let growth = self
+            .growth()
+            .iter()
+            .map(|growth| json!({"path": growth.path, "bytes": growth.bytes, "sentence": growth.to_string()}));
+        let report = json!({
+            "bytes": self.bytes(),
+            "old_bytes": self.old.bytes,
+            "new_bytes": self.new.bytes,
+            "allocated_bytes_per_second": self.new.allocation_rate(self.old),
+            "incomplete": self.old.is_incomplete() || self.new.is_incomplete(),
+            "old_notes": notes::to_json(&self.old.notes),
+            "new_notes": notes::to_json(&self.new.notes),
+            "growth": growth.collect::<Value>(),
+            "roots": rows(self.roots()),
+            "paths": rows(self.paths()),
+            "types": rows(self.types()),
+        });
+        writeln!(out, "{report:#}")
+    }
+
+    fn pictures(&self, filter: &Filter) -> io::Result<Vec<Picture>> {
+        // The two halves are the picture's only holders, and both must stay.
+        let tree = self.picture().filtered(&Filter { top: None, ..filter.clone() });
+        let title = format!("What changed in the memory of {}", self.new.info.program);
+        let subtitle = sentences::subtitle(sentences::diff_headline(self), &[self.old, self.new]);
+        Ok(vec![Picture::new(self.new, "diff", "svg", |out| {
+            flamegraph::write_differential(out, &tree, &title, &subtitle)
+        })?])
+    }
 }
 
 fn passing<'a>(rows: &'a [Change], filter: &Filter) -> impl DoubleEndedIterator<Item = &'a Change> {
-    rows.iter().filter(|row| row.bytes().unsigned_abs() >= filter.min_size && filter.matches(&row.name))
+    rows.iter().filter(|row| filter.passes(&row.name, row.bytes().unsigned_abs()))
 }
 
-pub fn write(out: &mut dyn Write, diff: &Diff, filter: &Filter) -> io::Result<()> {
-    let sentences = sentences(diff, filter);
-    sentences.iter().try_for_each(|sentence| write_sentence(out, sentence))?;
-    writeln!(out, "{}\n{}", if sentences.is_empty() { "Nothing grew.\n" } else { "" }, headline(diff))?;
-    for (noun, rows) in [("root", &diff.roots), ("path", &diff.paths), ("type", &diff.types)] {
-        let grown = passing(rows, filter).filter(|row| row.bytes() > 0).take(filter.top.unwrap_or(ROWS));
-        let freed = passing(rows, filter).rev().filter(|row| row.bytes() < 0).take(filter.top.unwrap_or(FREED_ROWS));
-        let cells = |row: &Change| {
-            let objects = row.objects.map(words::signed_count).unwrap_or_default();
-            [
-                signed_bytes(row.bytes()),
-                bytes(row.old),
-                bytes(row.new),
-                objects,
-                words::shorten(&row.name, NAME_WIDTH, "…").into(),
-            ]
-        };
-        let objects = if noun == "root" { "" } else { "objects" };
-        table::write(out, ["change", "old", "new", objects, noun], grown.chain(freed).map(cells).collect())?;
-    }
-    let mut notes: Vec<_> = [&diff.old.facts, &diff.new.facts].map(crate::notes::sentences).concat();
-    notes.sort();
-    notes.dedup();
-    notes.into_iter().try_for_each(|note| writeln!(out, "\nnote: {}", words::printable(&note)))
-}
-
-pub fn json(diff: &Diff, filter: &Filter) -> Value {
-    let rows = |rows: &[Change]| -> Value {
-        let rows = passing(rows, filter).take(filter.top.unwrap_or(usize::MAX));
-        rows.map(|row| json!({"name": row.name, "old": row.old, "new": row.new, "objects": row.objects})).collect()
+/// The rows that grew most, and then those that shrank most.
+fn table_rows(rows: &[Change], filter: &Filter) -> Vec<[String; 5]> {
+    let grown = passing(rows, filter).filter(|row| row.bytes() > 0).take(filter.top.unwrap_or(GROWN_ROWS));
+    let shrunk = passing(rows, filter).rev().filter(|row| row.bytes() < 0).take(filter.top.unwrap_or(SHRUNK_ROWS));
+    let cells = |row: &Change| {
+        let objects = row.objects.map(words::signed_count).unwrap_or_default();
+        [signed_bytes(row.bytes()), bytes(row.old), bytes(row.new), objects, words::cell(&row.name)]
     };
-    let growth = diff.growth.iter().map(
-        |growth| json!({"path": growth.path, "bytes": growth.bytes, "sentence": growth.sentence(&signed_bytes(growth.bytes))}),
-    );
-    json!({
-        "bytes": diff.bytes(),
-        "old_bytes": diff.old.bytes,
-        "new_bytes": diff.new.bytes,
-        "allocated_bytes_per_second": diff.new.allocation_rate(diff.old),
-        "growth": growth.collect::<Value>(),
-        "roots": rows(&diff.roots),
-        "paths": rows(&diff.paths),
-        "types": rows(&diff.types),
-    })
+    grown.chain(shrunk).map(cells).collect()
 }

@@ -5,10 +5,12 @@ use crate::words;
 use rustc_hash::FxHashSet;
 use std::io::{self, Write};
 
-/// Longer names take the page from the plot.
+/// The most characters in the name of a band. Longer names take the page from the plot.
 const NAME_WIDTH: usize = 30;
+/// The words that hp2ps would not read as the name of a band.
 const KEYWORDS: [&str; 7] = ["JOB", "DATE", "SAMPLE_UNIT", "VALUE_UNIT", "MARK", "BEGIN_SAMPLE", "END_SAMPLE"];
 
+/// Writes `series` as a profile of the program `job`, taken at `date`, whose values are in `unit`.
 pub fn write(out: &mut dyn Write, series: &Series, job: &str, date: &str, unit: &str) -> io::Result<()> {
     writeln!(out, "JOB \"{}\"\nDATE \"{date}\"", ascii(job).replace(['"', '\\'], "'"))?;
     writeln!(out, "SAMPLE_UNIT \"seconds\"\nVALUE_UNIT \"{unit}\"")?;
@@ -29,11 +31,12 @@ pub fn write(out: &mut dyn Write, series: &Series, job: &str, date: &str, unit: 
     Ok(())
 }
 
+/// `text` with `?` for each character that hp2ps cannot put into PostScript.
 fn ascii(text: &str) -> String {
     text.replace(|c: char| !c.is_ascii() || c.is_ascii_control(), "?")
 }
 
-/// One short word of ASCII that no other band has: hp2ps adds up bands of one name.
+/// Abbreviates `name` to one short word of ASCII that is not `taken`, because hp2ps adds up the bands of one name.
 fn band_name(name: &str, taken: &mut FxHashSet<String>) -> String {
     let name = words::without_modules(name).replace("-byte block ", "B").replace("block up to ", "<=");
     let name = ascii(&name.replace(", ", ",").replace(" (", "(")).replace(' ', "_").replace(['"', '\\'], "'");

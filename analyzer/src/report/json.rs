@@ -1,36 +1,51 @@
-//! The report for programs. Keys are a contract: they may be added, never changed.
+//! The main report as JSON. Its keys are a contract: they may be added, and never change.
 
-use super::text::{arenas, resident_parts};
-use crate::compare::timeline::{Timeline, Trend};
-use crate::summary::filter::Filter;
-use crate::summary::{Role, Summary};
-use anyhow::Result;
-use heapstats_format::{ThreadCounters, figure};
+use super::notes;
+use crate::analysis::findings::FindingKind;
+use crate::compare::timeline::Timeline;
+use crate::summary::resident::arena_rows;
+use crate::summary::rows::Role;
+use crate::summary::{Filter, Summary};
+use heapstats_format::figure;
 use serde_json::{Map, Value, json};
-use std::io::Write;
 
-pub fn report(timeline: &Timeline, filter: &Filter) -> Value {
-    let mut report = one_dump(timeline.last(), filter);
+/// The report on the last dump of `timeline`, and on the series if it has several.
+pub fn of_timeline(timeline: &Timeline, filter: &Filter) -> Value {
+    let mut report = of_dump(timeline.last(), filter);
     if timeline.dumps.len() > 1 {
-        let dumps = timeline.dumps.iter().zip(timeline.seconds());
-        report["timeline"] = dumps
-            .map(|(dump, seconds)| json!({"file": dump.origin.file, "seconds": seconds, "bytes": dump.bytes}))
-            .collect();
-        let trend = |trend: &Trend| {
+        let dumps = timeline.dumps.iter().zip(timeline.seconds()).map(|(dump, seconds)| {
+            let notes = notes::to_json(&dump.notes);
+            json!({"file": dump.file.name, "seconds": seconds, "bytes": dump.bytes, "incomplete": dump.is_incomplete(), "notes": notes})
+        });
+        let trends = timeline.trends().into_iter().map(|trend| {
             let (growth, rate) = (&trend.growth, trend.bytes_per_minute.map(|rate| rate.round() as i64));
-            json!({"path": growth.path, "bytes": growth.bytes, "bytes_per_minute": rate, "sentence": trend.sentence()})
-        };
+            json!({"path": growth.path, "bytes": growth.bytes, "bytes_per_minute": rate, "sentence": trend.to_string()})
+        });
+        report["timeline"] = dumps.collect();
         report["allocated_bytes_per_second"] = json!(timeline.last().allocation_rate(&timeline.dumps[0]));
-        report["growing"] = timeline.trends().iter().map(trend).collect();
+        report["growing"] = trends.collect();
     }
     report
 }
 
-fn one_dump(summary: &Summary, filter: &Filter) -> Value {
+fn of_dump(summary: &Summary, filter: &Filter) -> Value {
+    let info = &summary.info;
+    let limit = filter.top.unwrap_or(usize::MAX);
+    let resident = summary.resident.as_ref().map(|resident| {
+        let parts = resident.parts.iter().copied().chain([("total", resident.total)]);
+        parts.map(|(name, bytes)| (name.replace(' ', "_"), bytes.into())).collect::<Map<_, _>>()
+    });
+    let arenas =
+        arena_rows(&summary.facts).into_iter().map(|row| json!({"name": row.name, "used": row.used, "free": row.free}));
+    let threads = summary.threads.iter().map(
+        |row| json!({"name": row.name, "allocated": row.allocated, "allocations": row.allocations, "freed": row.freed}),
+    );
+    let findings = summary.findings.iter().map(|row| {
+        let kind = keyword(row.kind);
+        json!({"kind": kind, "sentence": row.sentence, "path": row.path, "bytes": row.bytes, "count": row.count})
+    });
     let (mut roots, mut shared) = (Vec::new(), Vec::new());
-    for holder in Filter::rows(&Filter { top: None, ..filter.clone() }, &summary.holders, usize::MAX, |row| {
-        (&row.name, row.retained)
-    }) {
+    for holder in summary.holders.iter().filter(|row| filter.passes(&row.name, row.retained)) {
         match &holder.role {
             Role::Root { kind, type_name, location, reachable } => roots.push(json!({
                 "name": holder.name, "kind": kind, "retained": holder.retained, "reachable": reachable,
@@ -42,24 +57,16 @@ fn one_dump(summary: &Summary, filter: &Filter) -> Value {
             Role::Unreachable => {}
         }
     }
-    [&mut roots, &mut shared].into_iter().for_each(|rows| rows.truncate(filter.top.unwrap_or(usize::MAX)));
-    let types = filter.rows(&summary.types, usize::MAX, |row| (&row.name, row.retained)).into_iter();
-    let types = types
-        .map(|row| json!({"name": row.name, "count": row.count, "shallow": row.shallow, "retained": row.retained}));
-    let biggest =
-        summary.biggest.iter().filter(|row| row.retained >= filter.min_size).take(filter.top.unwrap_or(usize::MAX));
+    roots.truncate(limit);
+    shared.truncate(limit);
+    let types = filter.rows(&summary.types, limit, |row| (&row.name, row.totals.retained)).into_iter().map(|row| {
+        let totals = row.totals;
+        json!({"name": row.name, "count": totals.count, "shallow": totals.shallow, "retained": totals.retained})
+    });
+    let biggest = summary.biggest.iter().filter(|row| row.retained >= filter.min_size).take(limit);
     let biggest =
         biggest.map(|row| json!({"id": row.id, "type": row.type_name, "retained": row.retained, "path": row.path}));
-    let spare = filter.rows(&summary.spare, usize::MAX, |row| (&row.path, row.bytes)).into_iter();
-    let suspects = summary.suspects.iter().map(
-        |row| json!({"kind": row.kind, "sentence": row.sentence, "path": row.path, "bytes": row.bytes, "count": row.count}),
-    );
-    let thread = |row: &ThreadCounters| json!({"name": row.name, "allocated": row.allocated, "allocations": row.allocations, "freed": row.freed});
-    let info = &summary.info;
-    let resident = info.figure(figure::RESIDENT).map(|resident| {
-        let parts = resident_parts(summary, resident).into_iter().chain([("total", resident)]);
-        parts.map(|(name, bytes)| (name.replace(' ', "_"), bytes.into())).collect::<Map<_, _>>()
-    });
+    let spare = filter.rows(&summary.spare, limit, |row| (&row.path, row.bytes)).into_iter();
     json!({
         "objects": summary.objects,
         "edges": summary.edges,
@@ -72,19 +79,30 @@ fn one_dump(summary: &Summary, filter: &Filter) -> Value {
         "program": info.program,
         "pid": info.pid,
         "time_ms": info.time_ms,
-        "notes": crate::notes::sentences(&summary.facts),
+        "incomplete": summary.is_incomplete(),
+        "notes": notes::to_json(&summary.notes),
         "figures": figures(summary),
         "resident": resident,
-        "arenas": arenas(&summary.facts).iter().map(|(name, used, free)| json!({"name": name, "used": used, "free": free})).collect::<Value>(),
+        "arenas": arenas.collect::<Value>(),
         "allocated_bytes": summary.allocated(),
-        "threads": summary.threads.iter().map(thread).collect::<Value>(),
-        "suspects": suspects.collect::<Value>(),
+        "threads": threads.collect::<Value>(),
+        "suspects": findings.collect::<Value>(),
         "roots": roots,
         "shared": shared,
         "types": types.collect::<Value>(),
         "biggest": biggest.collect::<Value>(),
         "spare": spare.map(|row| json!({"path": row.path, "bytes": row.bytes})).collect::<Value>(),
     })
+}
+
+fn keyword(kind: FindingKind) -> &'static str {
+    match kind {
+        FindingKind::Accumulation => "accumulation",
+        FindingKind::ManySmall => "many-small",
+        FindingKind::Leak => "leak",
+        FindingKind::LeakedCycles => "cycles",
+        FindingKind::SpareCapacity => "spare-capacity",
+    }
 }
 
 /// The image's figures, and two for each arena.
@@ -96,8 +114,4 @@ fn figures(summary: &Summary) -> Map<String, Value> {
         figures.insert(format!("{}{}", figure::ARENA_FREE, arena.number), arena.free.into());
     }
     figures
-}
-
-pub fn write(out: &mut dyn Write, value: &Value) -> Result<()> {
-    Ok(writeln!(out, "{value:#}")?)
 }

@@ -1,7 +1,9 @@
+//! Tables in plain text.
+
 use crate::words;
 use std::io::{self, Write};
 
-/// Columns of figures, flush right, then a last column of names.
+/// Writes a blank line and a table, unless it has no rows. The columns are figures, flush right, and last a name.
 pub fn write<const N: usize>(out: &mut dyn Write, header: [&str; N], rows: Vec<[String; N]>) -> io::Result<()> {
     if rows.is_empty() {
         return Ok(());

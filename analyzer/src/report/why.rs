@@ -1,116 +1,153 @@
-//! What keeps some objects alive, for a terminal and for programs.
+//! The report of `heapstats why`: what keeps some objects alive.
 
-use super::table;
-use super::text::{NAME_WIDTH, write_sentence};
-use crate::analysis::why::{Weight, Why};
-use crate::words::{self, bytes, count, shorten};
+use super::{Report, notes, table};
+use crate::analysis::retention_paths::{Hop, Link, Retention, Weight};
+use crate::heap::RetentionPaths;
+use crate::notes::Note;
+use crate::summary::Filter;
+use crate::words::{self, bytes, cell, count};
 use serde_json::{Value, json};
 use std::io::{self, Write};
 
-/// Branches below this share of the objects and of the bytes are summed up, unless `--top` asks for them.
-const THIN: u64 = 200;
+/// Branches with less than one part in so many of the objects and of the bytes are summed up, unless `top` is set.
+const THIN_SHARE: u64 = 200;
+/// The branches that are shown at each fork, unless `top` is set.
 const BRANCHES: usize = 6;
+/// The roots that are listed for shared objects, unless `top` asks for more.
 const SHARERS: usize = 100;
 
-fn hop_text(step: &str, name: &str) -> String {
-    format!("{}  {}", shorten(step, NAME_WIDTH, "…"), shorten(name, NAME_WIDTH, "…")).trim_start().into()
-}
+impl super::sealed::Sealed for RetentionPaths<'_> {}
 
-fn path_text(path: &[(&str, &str)]) -> String {
-    path.iter().map(|&(step, name)| if step.is_empty() { name } else { step }).collect::<Vec<_>>().join(" → ")
-}
-
-pub fn write(out: &mut dyn Write, why: &Why, subject: &str, top: Option<usize>) -> io::Result<()> {
-    write_sentence(
-        out,
-        &format!(
-            "{subject}: {}, retaining {}",
-            words::plural(why.hops[0].weight.count, "object"),
-            bytes(why.hops[0].weight.bytes)
-        ),
-    )?;
-    table::write(out, ["count", "retained", "shortest paths"], tree_rows(why, top))?;
-    if why.shared.count > 0 {
-        let (objects, size) = (words::plural(why.shared.count, "object"), bytes(why.shared.bytes));
-        writeln!(
-            out,
-            "\nShared: {objects}, retaining {size}. These {} roots would have to let go:",
-            count(why.sharers.len() as u64)
-        )?;
-        let shown = top.unwrap_or(0).max(SHARERS);
-        why.sharers.iter().take(shown).try_for_each(|path| write_sentence(out, &format!("  {}", path_text(path))))?;
-        if why.sharers.len() > shown {
-            writeln!(out, "  and {} more; --json lists all", count((why.sharers.len() - shown) as u64))?;
+/// Of a filter only [`top`](Filter::top) counts here. It is the number of branches that the text shows at each fork.
+impl Report for RetentionPaths<'_> {
+    fn write_text(&self, out: &mut dyn Write, filter: &Filter) -> io::Result<()> {
+        let (retention, total) = (&self.retention, self.retention.hops[0].total);
+        let objects = words::plural(total.count, "object");
+        writeln!(out, "{}", words::line(&format!("{}: {objects}, retaining {}", self.subject, bytes(total.bytes))))?;
+        table::write(out, ["count", "retained", "shortest paths"], tree_rows(&retention.hops, filter.top))?;
+        if retention.shared.count > 0 {
+            write_sharers(out, retention, filter.top.unwrap_or(0).max(SHARERS))?;
         }
+        let references = retention.references.iter().take(filter.top.unwrap_or(2 * BRANCHES));
+        let references = references.map(|row| [count(row.count), two_cells(row.source, row.step)]);
+        table::write(out, ["references", "held directly by"], references.collect())?;
+        self.notes.iter().try_for_each(|note| writeln!(out, "\nnote: {note}"))
     }
-    let references = why.references.iter().take(top.unwrap_or(2 * BRANCHES));
-    let references = references.map(|&(name, step, number)| [count(number), hop_text(name, step)]);
-    table::write(out, ["references", "held directly by"], references.collect())
+
+    fn write_json(&self, out: &mut dyn Write, _filter: &Filter) -> io::Result<()> {
+        let Retention { hops, shared, sharers, references } = &self.retention;
+        let sharers = sharers.iter().map(|path| json!({"root": path[0].name, "path": path_text(path)}));
+        let references = references.iter().map(|row| json!({"from": row.source, "step": row.step, "count": row.count}));
+        let report = json!({
+            "count": hops[0].total.count,
+            "retained": hops[0].total.bytes,
+            "paths": json_paths(hops),
+            "shared": {"count": shared.count, "retained": shared.bytes},
+            "sharers": sharers.collect::<Value>(),
+            "references": references.collect::<Value>(),
+            "incomplete": self.notes.iter().any(Note::is_incomplete),
+            "notes": notes::to_json(self.notes),
+        });
+        writeln!(out, "{report:#}")
+    }
 }
 
-fn tree_rows(why: &Why, top: Option<usize>) -> Vec<[String; 3]> {
-    let (hops, whole, mut rows) = (&why.hops, why.hops[0].weight, Vec::new());
-    let is_thick = |weight: Weight| {
-        top.is_some() || weight.count * THIN >= whole.count || weight.bytes >= (whole.bytes / THIN).max(1)
-    };
-    // A hop, or else the sum of the thin ones; what its line starts with; and what the lines below it start with.
-    let mut pending = vec![(Ok::<usize, (usize, Weight)>(0), String::new(), String::new())];
-    while let Some((entry, lead, indent)) = pending.pop() {
-        let id = match entry {
-            Ok(id) => id,
-            Err((number, weight)) => {
-                rows.push([count(weight.count), bytes(weight.bytes), format!("{lead}({} more)", count(number as u64))]);
+fn two_cells(first: &str, second: &str) -> String {
+    format!("{}  {}", cell(first), cell(second)).trim_start().into()
+}
+
+fn path_text(path: &[Link]) -> String {
+    path.iter().map(|link| if link.step.is_empty() { link.name } else { link.step }).collect::<Vec<_>>().join(" → ")
+}
+
+/// Lists the first `limit` roots that would have to let go of the shared objects.
+fn write_sharers(out: &mut dyn Write, Retention { shared, sharers, .. }: &Retention, limit: usize) -> io::Result<()> {
+    let (objects, roots) = (words::plural(shared.count, "object"), count(sharers.len() as u64));
+    writeln!(out, "\nShared: {objects}, retaining {}. These {roots} roots would have to let go:", bytes(shared.bytes))?;
+    for path in sharers.iter().take(limit) {
+        writeln!(out, "{}", words::line(&format!("  {}", path_text(path))))?;
+    }
+    if sharers.len() > limit {
+        writeln!(out, "  and {} more; --json lists all", count((sharers.len() - limit) as u64))?;
+    }
+    Ok(())
+}
+
+/// One line of the drawn tree.
+#[derive(Clone, Copy)]
+enum Line {
+    Hop(usize),
+    /// The thin branches of a fork together.
+    Rest {
+        branches: u64,
+        total: Weight,
+    },
+}
+
+/// Draws the tree of `hops`, with `top` branches at each fork.
+fn tree_rows(hops: &[Hop], top: Option<usize>) -> Vec<[String; 3]> {
+    let mut rows = Vec::new();
+    // Each line that is still to come, what it starts with, and what the lines below it start with.
+    let mut pending = vec![(Line::Hop(0), String::new(), String::new())];
+    while let Some((line, lead, indent)) = pending.pop() {
+        let id = match line {
+            Line::Hop(id) => id,
+            Line::Rest { branches, total } => {
+                rows.push([count(total.count), bytes(total.bytes), format!("{lead}({} more)", count(branches))]);
                 continue;
             }
         };
         let hop = &hops[id];
-        let mark = if hop.own.count > 0 { format!("  ◀ {}", count(hop.own.count)) } else { String::new() };
-        let text = format!("{lead}{}{mark}", hop_text(hop.step, hop.name));
-        rows.extend((id > 0).then(|| [count(hop.weight.count), bytes(hop.weight.bytes), text]));
-        let (mut entries, mut rest) = (Vec::new(), (0, Weight::default()));
-        for &child in &hop.children {
-            if entries.is_empty() || entries.len() < top.unwrap_or(BRANCHES) && is_thick(hops[child].weight) {
-                entries.push(Ok(child));
-            } else {
-                rest.0 += 1;
-                rest.1 += hops[child].weight;
-            }
+        if id > 0 {
+            let mark = if hop.own.count > 0 { format!("  ◀ {}", count(hop.own.count)) } else { String::new() };
+            let text = format!("{lead}{}{mark}", two_cells(hop.link.step, hop.link.name));
+            rows.push([count(hop.total.count), bytes(hop.total.bytes), text]);
         }
-        entries.extend((rest.0 > 0).then_some(Err(rest)));
-        for (position, &entry) in entries.iter().enumerate().rev() {
+        let lines = lines_below(hops, id, top);
+        for (index, &line) in lines.iter().enumerate().rev() {
             // A path that does not fork goes straight down, so that long ones fit.
-            let [lead, more] = match (id, entries.len() - position, entries.len()) {
-                (0, ..) => ["", ""],
-                (_, _, 1) => ["→ ", ""],
-                (_, 1, _) => ["└ ", "  "],
+            let [lead, more] = match lines.len() {
+                _ if id == 0 => ["", ""],
+                1 => ["→ ", ""],
+                length if index + 1 == length => ["└ ", "  "],
                 _ => ["├ ", "│ "],
             };
-            pending.push((entry, format!("{indent}{lead}"), format!("{indent}{more}")));
+            pending.push((line, format!("{indent}{lead}"), format!("{indent}{more}")));
         }
     }
     rows
 }
 
-pub fn json(why: &Why) -> Value {
-    let (mut paths, mut pending) = (Vec::new(), vec![(0, Vec::new())]);
-    while let Some((id, path)) = pending.pop() {
-        let hop = &why.hops[id];
-        if hop.own.count > 0 {
-            paths.push(
-                json!({"path": path_text(&path), "type": hop.name, "count": hop.own.count, "retained": hop.own.bytes}),
-            );
+/// The lines for the children of the hop `id`.
+fn lines_below(hops: &[Hop], id: usize, top: Option<usize>) -> Vec<Line> {
+    let whole = hops[0].total;
+    let is_thick = |weight: Weight| {
+        top.is_some() || weight.count * THIN_SHARE >= whole.count || weight.bytes >= (whole.bytes / THIN_SHARE).max(1)
+    };
+    let mut lines = Vec::new();
+    let (mut branches, mut total) = (0, Weight::default());
+    for &child in &hops[id].children {
+        if lines.is_empty() || lines.len() < top.unwrap_or(BRANCHES) && is_thick(hops[child].total) {
+            lines.push(Line::Hop(child));
+        } else {
+            branches += 1;
+            total += hops[child].total;
         }
-        let longer = |&child: &usize| (child, [&path[..], &[(why.hops[child].step, why.hops[child].name)]].concat());
-        pending.extend(hop.children.iter().rev().map(longer));
     }
-    let references =
-        why.references.iter().map(|(name, step, count)| json!({"from": name, "step": step, "count": count}));
-    json!({
-        "count": why.hops[0].weight.count,
-        "retained": why.hops[0].weight.bytes,
-        "paths": paths,
-        "shared": {"count": why.shared.count, "retained": why.shared.bytes},
-        "sharers": why.sharers.iter().map(|path| json!({"root": path[0].1, "path": path_text(path)})).collect::<Value>(),
-        "references": references.collect::<Value>(),
-    })
+    lines.extend((branches > 0).then_some(Line::Rest { branches, total }));
+    lines
+}
+
+/// A row for each hop that has wanted objects, with its whole path.
+fn json_paths(hops: &[Hop]) -> Vec<Value> {
+    let mut rows = Vec::new();
+    let mut pending = vec![(0, Vec::new())];
+    while let Some((id, path)) = pending.pop() {
+        let Hop { link, own, children, .. } = &hops[id];
+        if own.count > 0 {
+            rows.push(json!({"path": path_text(&path), "type": link.name, "count": own.count, "retained": own.bytes}));
+        }
+        pending.extend(children.iter().rev().map(|&child| (child, [&path[..], &[hops[child].link]].concat())));
+    }
+    rows
 }

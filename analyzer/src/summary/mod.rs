@@ -1,166 +1,128 @@
-//! What reports say about one dump, by name. It is small, so a series of dumps keeps only these.
+//! What reports say about one dump, by name. A summary is small, so a series of dumps keeps only these.
+//!
+//! `findings` words the first lines, `rows` and `resident` fill the tables, and `path_tree` is what pictures draw.
 
-pub mod filter;
-pub mod origin;
-pub mod outline;
-mod sentences;
+mod dump_file;
+mod filter;
+mod findings;
+pub mod path_tree;
+pub mod resident;
+pub mod rows;
 
-use crate::analysis::holders::Kind;
-use crate::analysis::{Analysis, suspects};
-use filter::Filter;
+pub use filter::Filter;
+pub use findings::Finding;
+
+use crate::analysis::Analysis;
+use crate::analysis::holders::HolderKind;
+use crate::notes::{self, Note};
+use dump_file::DumpFile;
 use heapstats_format::{Facts, Info, ThreadCounters};
-use origin::Origin;
-use outline::Outline;
-pub use sentences::{Suspect, path_text};
+use path_tree::PathTree;
+use resident::Resident;
+use rows::{HolderRow, ObjectRow, SpareRow, TypeRow};
 use std::path::Path;
 
-/// How many of the biggest objects are kept, unless more are asked for.
-const BIGGEST: usize = 20;
-
+/// The totals, findings and paths of one dump, without its objects.
+///
+/// It is all that a [`Diff`](crate::Diff), a [`Timeline`](crate::Timeline) or [`Budgets`](crate::Budgets) need. Get one
+/// from [`Heap::summary`](crate::Heap::summary), or with less memory from [`Summary::open`].
+#[derive(Clone)]
 pub struct Summary {
-    pub info: Info,
-    pub facts: Facts,
-    pub origin: Origin,
-    pub objects: u64,
-    pub edges: u64,
-    pub bytes: u64,
-    pub shared_bytes: u64,
-    pub unreachable_bytes: u64,
-    pub typed_bytes: u64,
-    pub suspects: Vec<Suspect>,
+    pub(crate) info: Info,
+    pub(crate) facts: Facts,
+    pub(crate) file: DumpFile,
+    pub(crate) objects: u64,
+    pub(crate) edges: u64,
+    pub(crate) bytes: u64,
+    pub(crate) shared_bytes: u64,
+    pub(crate) unreachable_bytes: u64,
+    pub(crate) typed_bytes: u64,
+    pub(crate) resident: Option<Resident>,
+    pub(crate) notes: Vec<Note>,
     /// Like every list here, largest first.
-    pub holders: Vec<Holder>,
-    pub types: Vec<Type>,
-    pub biggest: Vec<Biggest>,
-    pub spare: Vec<Spare>,
-    pub threads: Vec<ThreadCounters>,
-    pub outline: Outline,
-}
-
-pub struct Holder {
-    pub name: String,
-    pub retained: u64,
-    pub role: Role,
-}
-
-pub enum Role {
-    Root { kind: String, type_name: String, location: String, reachable: Option<u64> },
-    Shared { roots: Vec<String> },
-    Unreachable,
-}
-
-pub struct Type {
-    pub name: String,
-    pub count: u64,
-    pub shallow: u64,
-    pub retained: u64,
-}
-
-pub struct Biggest {
-    pub id: u64,
-    pub type_name: String,
-    pub retained: u64,
-    pub path: String,
-}
-
-/// The unused capacity of the containers at one path.
-pub struct Spare {
-    pub path: String,
-    pub bytes: u64,
-    pub capacity_bytes: u64,
+    pub(crate) findings: Vec<Finding>,
+    pub(crate) holders: Vec<HolderRow>,
+    pub(crate) types: Vec<TypeRow>,
+    pub(crate) biggest: Vec<ObjectRow>,
+    pub(crate) spare: Vec<SpareRow>,
+    pub(crate) threads: Vec<ThreadCounters>,
+    pub(crate) paths: PathTree,
 }
 
 impl Summary {
-    /// `filter` only decides which objects are candidates for `biggest`.
-    pub fn new(analysis: &Analysis, path: &Path, filter: &Filter) -> Self {
-        let graph = &analysis.graph;
-        let types = analysis.types.largest_first().into_iter();
+    /// Summarises the `analysis` of the dump at `path`. `filter` decides only which of the biggest objects are kept.
+    pub(crate) fn new(analysis: &Analysis, path: &Path, filter: &Filter) -> Self {
+        let (catalog, facts) = (&analysis.nodes.catalog, &analysis.nodes.facts);
+        let mut threads = catalog.threads.clone();
+        threads.sort_by_key(|thread| std::cmp::Reverse(thread.allocated));
+        let suspects = crate::analysis::findings::find(analysis);
         Self {
-            info: graph.catalog.info.clone(),
-            facts: graph.facts.clone(),
-            origin: Origin::new(path, &graph.catalog.info),
-            objects: graph.object_count() as u64,
-            edges: graph.edge_count() as u64,
+            info: catalog.info.clone(),
+            facts: facts.clone(),
+            file: DumpFile::new(path, &catalog.info),
+            objects: analysis.nodes.object_count() as u64,
+            edges: analysis.edge_count as u64,
             bytes: analysis.bytes(),
-            shared_bytes: analysis.holders.bytes(|kind| matches!(kind, Kind::Shared(_))),
-            unreachable_bytes: analysis.holders.bytes(|kind| *kind == Kind::Unreachable),
+            shared_bytes: analysis.holders.bytes(|kind| matches!(kind, HolderKind::Shared(_))),
+            unreachable_bytes: analysis.holders.bytes(|kind| *kind == HolderKind::Unreachable),
             typed_bytes: analysis.typed_bytes(),
-            suspects: suspects::find(analysis).iter().map(|suspect| Suspect::new(analysis, suspect)).collect(),
-            holders: holders(analysis),
-            types: types
-                .map(|row| Type {
-                    name: row.name.clone(),
-                    count: row.count,
-                    shallow: row.shallow,
-                    retained: row.retained,
-                })
-                .collect(),
-            biggest: biggest(analysis, filter),
-            spare: spare(analysis),
-            threads: {
-                let mut threads = graph.catalog.threads.clone();
-                threads.sort_by_key(|thread| std::cmp::Reverse(thread.allocated));
-                threads
-            },
-            outline: Outline::new(analysis),
+            resident: Resident::new(&catalog.info, analysis.bytes()),
+            notes: notes::of(facts),
+            findings: suspects.iter().map(|suspect| Finding::new(analysis, suspect)).collect(),
+            holders: rows::holders(analysis),
+            types: rows::types(analysis),
+            biggest: rows::biggest_objects(analysis, filter),
+            spare: rows::spare_capacity(analysis),
+            threads,
+            paths: PathTree::new(analysis),
         }
     }
-}
 
-impl Summary {
-    /// Bytes, garbage included, if they were counted.
-    pub fn allocated(&self) -> Option<u64> {
+    /// The path that the dump was read from.
+    pub fn path(&self) -> &Path {
+        &self.file.path
+    }
+
+    /// The program, the process and the time that the dump is of.
+    pub fn info(&self) -> &Info {
+        &self.info
+    }
+
+    /// The bytes of all objects.
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    /// The bytes of the objects that no root reaches.
+    pub fn unreachable_bytes(&self) -> u64 {
+        self.unreachable_bytes
+    }
+
+    /// What stands out in the heap, largest first. It is empty if nothing does.
+    pub fn findings(&self) -> &[Finding] {
+        &self.findings
+    }
+
+    /// What the dump missed, and what else its reader should know.
+    pub fn notes(&self) -> &[Note] {
+        &self.notes
+    }
+
+    /// Whether a part of the heap is missing from the dump, so that its sizes are lower bounds.
+    pub fn is_incomplete(&self) -> bool {
+        self.notes.iter().any(Note::is_incomplete)
+    }
+
+    /// All the bytes that the program has allocated, those that it has freed included, if they were counted.
+    pub(crate) fn allocated(&self) -> Option<u64> {
         self.threads.iter().map(|thread| thread.allocated).reduce(u64::saturating_add)
     }
 
-    /// The bytes per second that one process has allocated since an earlier dump of it.
-    pub fn allocation_rate(&self, earlier: &Self) -> Option<u64> {
-        let milliseconds = self
-            .info
-            .time_ms
-            .checked_sub(earlier.info.time_ms)
-            .filter(|&time| time > 0 && self.info.pid == earlier.info.pid)?;
-        Some((self.allocated()?.checked_sub(earlier.allocated()?)? as f64 * 1000.0 / milliseconds as f64) as u64)
+    /// The bytes per second that the process has allocated since an `earlier` dump of it, if they were counted.
+    pub(crate) fn allocation_rate(&self, earlier: &Self) -> Option<u64> {
+        let milliseconds = self.info.time_ms.checked_sub(earlier.info.time_ms)?;
+        let bytes = self.allocated()?.checked_sub(earlier.allocated()?)?;
+        (milliseconds > 0 && self.info.pid == earlier.info.pid)
+            .then(|| (bytes as f64 * 1000.0 / milliseconds as f64) as u64)
     }
-}
-
-fn holders(analysis: &Analysis) -> Vec<Holder> {
-    let roots = &analysis.graph.catalog.roots;
-    let role = |kind: &Kind| match *kind {
-        Kind::Root { index, reachable } => {
-            let root = roots[index].clone();
-            Role::Root { kind: root.kind, type_name: root.type_name, location: root.location, reachable }
-        }
-        Kind::Shared(ref sharers) => {
-            Role::Shared { roots: sharers.iter().map(|&index| roots[index].name.clone()).collect() }
-        }
-        Kind::Unreachable => Role::Unreachable,
-    };
-    let list = analysis.holders.list.iter();
-    list.map(|holder| Holder { name: holder.name.clone(), retained: holder.bytes, role: role(&holder.kind) }).collect()
-}
-
-fn biggest(analysis: &Analysis, filter: &Filter) -> Vec<Biggest> {
-    let wanted = filter.top.unwrap_or(0).max(BIGGEST);
-    let candidates = analysis.biggest(if filter.focus.is_some() { wanted.saturating_mul(500) } else { wanted });
-    let described = candidates.into_iter().map(|place| Biggest {
-        id: analysis.id(place),
-        type_name: analysis.types.at(place).name.clone(),
-        retained: analysis.tree.retained(place),
-        path: path_text(analysis, analysis.frame_of(place)),
-    });
-    described.filter(|object| filter.matches(&object.path) || filter.matches(&object.type_name)).take(wanted).collect()
-}
-
-fn spare(analysis: &Analysis) -> Vec<Spare> {
-    const MOST: usize = 100;
-    let mut frames: Vec<_> = (0..).zip(&analysis.paths.frames).filter(|(_, frame)| frame.spare_bytes > 0).collect();
-    frames.sort_by_key(|(_, frame)| std::cmp::Reverse(frame.spare_bytes));
-    let rows = frames.into_iter().take(MOST);
-    rows.map(|(id, frame)| Spare {
-        path: path_text(analysis, id),
-        bytes: frame.spare_bytes,
-        capacity_bytes: frame.own_bytes,
-    })
-    .collect()
 }

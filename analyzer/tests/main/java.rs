@@ -52,6 +52,9 @@ fn sizes_are_the_jvm_s_own_in_every_layout() {
         report["notes"][0].as_str().unwrap().contains("truncated")
             && named(&report["types"], "Leaky$Session", "count") > 0
     );
+    folder.heapstats(&["convert", "cut", "-o", "converted"]);
+    crate::conformance::check(&std::fs::read(folder.join("converted")).unwrap());
+    ["cut", "converted"].iter().for_each(|dump| folder.refuses(&["check", dump, "--max-total=1G"], "is incomplete"));
 }
 
 /// A static field `Box.FIRST` holds a list of two, whose last link dangles; a JNI global holds an array.
@@ -123,5 +126,7 @@ fn a_damaged_dump_gets_a_report_or_an_error() {
             let output = folder.output(&["heap"]);
             assert!(matches!(output.status.code(), Some(0 | 2)), "byte {at}: {output:?}");
         }
+        folder.write("heap", &whole[..at]);
+        assert_eq!(folder.output(&["check", "heap", "--max-total=1G"]).status.code(), Some(2), "{at} bytes");
     }
 }

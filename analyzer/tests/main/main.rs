@@ -1,8 +1,10 @@
 //! The `heapstats` command, used as people use it.
 
 mod aarch64;
+mod api;
 mod capture;
 mod confinement;
+mod conformance;
 mod emscripten;
 mod explorer;
 mod exports;
@@ -12,11 +14,13 @@ mod java;
 mod job_control;
 mod leaks;
 mod manual;
+mod notes;
 mod ocaml;
 mod outputs;
 mod real_programs;
 mod runtimes;
 mod stress;
+mod structure;
 mod support;
 mod traps;
 mod typed;

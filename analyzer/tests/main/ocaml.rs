@@ -1,5 +1,6 @@
 //! The dune library, with Debian's OCaml 4 and conda-forge's OCaml 5. `Obj.reachable_words` is the scale.
 
+use crate::conformance;
 use crate::support::*;
 use std::process::Command;
 
@@ -19,7 +20,13 @@ fn with_compiler(folder: &Folder, version: u32, program: &str, arguments: &[&str
 /// Installs the library as opam would, and builds the programs against that.
 fn build(version: u32) -> Folder {
     let folder = Folder::new();
-    let script = "cp -r \"$0\" library; cp -r \"$1\" programs; rm -rf */_build; ocamlopt -version; \
+    // A line directive puts a name into the location of a global.
+    let globals = conformance::source_with_difficult_names(|index, name| {
+        [b"# 7 \"", name, format!("\"\nlet name{index} = Bytes.create 9\n").as_bytes()].concat()
+    });
+    folder.write("names.ml", [&globals[..], b"# 1 \"names.ml\"\nlet () = Heapstats.dump_heap ()\n"].concat());
+    folder.write("dune", "(executable (name names) (libraries heapstats) (flags -w -a))");
+    let script = "cp -r \"$0\" library; cp -r \"$1\" programs; mkdir programs/names; mv names.ml dune programs/names; rm -rf */_build; ocamlopt -version; \
                   (cd library; dune build @install; dune install --prefix \"$PWD/..\" --libdir \"$PWD/../lib\"); \
                   export OCAMLPATH=$PWD/lib:$OCAMLPATH; cd programs; dune build";
     let [library, programs] = ["../dumper/ocaml", "ocaml"].map(|path| fixture(path).display().to_string());
@@ -46,10 +53,17 @@ fn globals_weigh_what_the_runtime_says(folder: &Folder) {
     program.finish();
 }
 
+fn its_images_conform(folder: &Folder) {
+    folder.run("programs/_build/default/names/names.exe", &[]);
+    conformance::assert_has_the_difficult_names(folder, "dump.bin", ":7");
+}
+
 fn away_from_its_build(folder: &Folder) {
     folder.run("strip", &["programs/_build/default/weighed.exe", "-o", "moved"]);
     let mut program = folder.start_command(&mut folder.command("./moved", &[]));
-    let report = folder.report(&program.dump());
+    let dump = program.dump();
+    conformance::check(&std::fs::read(folder.join(&dump)).unwrap());
+    let report = folder.report(&dump);
     assert!(
         named(&report["types"], "tag 0, 3 fields", "count") > 3000 && report["notes"].to_string().contains("Cache")
     );
@@ -88,6 +102,7 @@ fn version_4() {
         &folder,
         "mkfifo input; programs/_build/default/weighed.exe <> input",
     );
+    its_images_conform(&folder);
     the_type_checker_is_typed(&folder, 4);
 }
 
@@ -96,6 +111,7 @@ fn version_4() {
 fn version_5() {
     let folder = build(5);
     globals_weigh_what_the_runtime_says(&folder);
+    its_images_conform(&folder);
     the_type_checker_is_typed(&folder, 5);
 
     let mut program = folder.start_command(&mut folder.command("programs/_build/default/parallel.exe", &[]));

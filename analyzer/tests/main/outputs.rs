@@ -23,6 +23,10 @@ pub const HOSTILE_NAMES: [&str; 14] = [
 
 /// Each name is a root, a label and a type with `copies` objects of 1,000 bytes.
 pub fn image(names: &[&str], copies: u32, time_ms: u64) -> Vec<u8> {
+    image_with_facts(names, copies, time_ms, &Facts::default())
+}
+
+pub fn image_with_facts(names: &[&str], copies: u32, time_ms: u64, facts: &Facts) -> Vec<u8> {
     let mut writer = Writer::new(Vec::new()).unwrap();
     let mut catalog =
         Catalog { info: Info { program: names[0].into(), pid: 7, time_ms, ..Info::default() }, ..Catalog::default() };
@@ -36,7 +40,7 @@ pub fn image(names: &[&str], copies: u32, time_ms: u64) -> Vec<u8> {
         catalog.types.push(Type::named(name));
         catalog.labels.push(Label::new(name, Strength::Owning));
     }
-    writer.finish(&catalog).unwrap()
+    writer.finish_with_facts(&catalog, facts).unwrap()
 }
 
 #[test]

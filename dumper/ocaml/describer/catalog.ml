@@ -9,7 +9,7 @@ type t = {
   program : string;
   pid : int;
   time_ms : int;
-  mutable notes : string list;
+  mutable unnamed_modules : string list;  (** Those whose globals could not all be named. *)
   types : names;
   labels : names;
   roots : (string, root) Hashtbl.t;
@@ -18,7 +18,7 @@ type t = {
 let create ~program ~pid =
   let time_ms = int_of_float (Unix.gettimeofday () *. 1000.) in
   let empty () = Hashtbl.create 256 in
-  { program; pid; time_ms; notes = []; types = empty (); labels = empty (); roots = empty () }
+  { program; pid; time_ms; unnamed_modules = []; types = empty (); labels = empty (); roots = empty () }
 
 let intern (names : names) key =
   if not (Hashtbl.mem names key) then Hashtbl.add names key (Hashtbl.length names);

@@ -9,22 +9,46 @@ let rec number out value =
 
 let delta out ~base value = number out (((value - base) lsl 1) lxor ((value - base) asr 62))
 
-(* Identifiers and paths may be in Latin-1. *)
+let max_text = 65536
+
+(* The length of the UTF-8 sequence that starts with [byte], and the range of its second byte. 0 if none does. *)
+let sequence_of byte =
+  match byte with
+  | '\x00' .. '\x7f' -> (1, '\x80', '\xbf')
+  | '\xc2' .. '\xdf' -> (2, '\x80', '\xbf')
+  | '\xe0' -> (3, '\xa0', '\xbf')
+  | '\xed' -> (3, '\x80', '\x9f')
+  | '\xe1' .. '\xef' -> (3, '\x80', '\xbf')
+  | '\xf0' -> (4, '\x90', '\xbf')
+  | '\xf1' .. '\xf3' -> (4, '\x80', '\xbf')
+  | '\xf4' -> (4, '\x80', '\x8f')
+  | _ -> (0, '\x80', '\xbf')
+
+(* The character at [at], or U+FFFD if it is invalid, and how many bytes of [name] it stands for.
+   [String.get_utf_8_uchar] would do, but OCaml 4.13 lacks it. *)
+let character name at =
+  let length, low, high = sequence_of name.[at] in
+  let rec valid_bytes count low high =
+    let fits = count < length && at + count < String.length name && low <= name.[at + count] && name.[at + count] <= high in
+    if fits then valid_bytes (count + 1) '\x80' '\xbf' else count
+  in
+  let count = valid_bytes 1 low high in
+  ((if count = length then String.sub name at count else "\u{fffd}"), count)
+
+(* Identifiers and paths may be in Latin-1, or in no encoding at all. *)
 let text out name =
-  let rec is_utf_8 at due =
-    if at = String.length name then due = 0
-    else
-      match Char.code name.[at] with
-      | byte when due > 0 -> byte lsr 6 = 2 && is_utf_8 (at + 1) (due - 1)
-      | byte when byte < 0x80 -> is_utf_8 (at + 1) 0
-      | byte -> byte >= 0xc2 && byte < 0xe8 && byte <> 0xe0 && is_utf_8 (at + 1) (if byte < 0xe0 then 1 else 2)
+  let valid = Buffer.create (String.length name) in
+  let rec copy at =
+    if at < String.length name then
+      let bytes, count = character name at in
+      if Buffer.length valid + String.length bytes <= max_text then begin
+        Buffer.add_string valid bytes;
+        copy (at + count)
+      end
   in
-  let ascii = String.map (fun byte -> if byte > '\127' then '?' else byte) in
-  let name =
-    if String.length name > 4096 then ascii (String.sub name 0 4096) else if is_utf_8 0 0 then name else ascii name
-  in
-  number out (String.length name);
-  Buffer.add_string out name
+  copy 0;
+  number out (Buffer.length valid);
+  Buffer.add_buffer out valid
 
 let list out write items =
   number out (List.length items);
@@ -128,6 +152,27 @@ let add_object image ~id ~size ~type_id =
   image.degree <- 0;
   if image.objects - fst image.written = 65536 || image.edges - snd image.written >= 1 lsl 20 then end_chunk image
 
+(* A section of facts is a list of entries, each after its length. *)
+let facts image tag write entries =
+  let entry out item =
+    let bytes = Buffer.create 64 in
+    write bytes item;
+    number out (Buffer.length bytes);
+    Buffer.add_buffer out bytes
+  in
+  section image tag (fun out -> list out entry entries)
+
+let interfaces_missing out modules =
+  let no_flags = 0 and list_of_texts = 2 in
+  let field out name =
+    text out name;
+    number out list_of_texts;
+    list out text modules
+  in
+  text out "ocaml-interfaces-missing";
+  number out no_flags;
+  list out field [ "modules" ]
+
 let finish image (catalog : Catalog.t) =
   if image.objects > fst image.written then end_chunk image;
   let pair out (first, second) = List.iter (number out) [ first; second ] in
@@ -138,7 +183,7 @@ let finish image (catalog : Catalog.t) =
   section image "INFO" (fun out ->
     List.iter (text out) [ "ocaml"; catalog.program ];
     pair out (catalog.pid, catalog.time_ms);
-    list out text catalog.notes;
+    list out text [];
     list out named [ ("collected", [ 1 ]) ]);
   section image "TYPE" (fun out -> list out named (Catalog.in_order catalog.types));
   section image "LABL" (fun out -> list out named (Catalog.in_order catalog.labels));
@@ -148,4 +193,7 @@ let finish image (catalog : Catalog.t) =
   in
   let roots = List.sort compare (List.of_seq (Hashtbl.to_seq_values catalog.roots)) in
   section image "ROOT" (fun out -> list out root roots);
+  facts image "LANG" text [ "ocaml" ];
+  facts image "COLL" pair [ (0, image.objects) ];
+  if catalog.unnamed_modules <> [] then facts image "NOTE" interfaces_missing [ catalog.unnamed_modules ];
   section image "END." (fun out -> pair out (image.objects, image.edges))

@@ -27,10 +27,7 @@ let answer catalog (layout : Layout.t) =
   in
   Protocol.reply (List.length words :: words)
 
-(* The units whose globals could not all be named. *)
-let unnamed_units = ref []
-
-let unit_layout ~units ~symbol_at =
+let unit_layout (catalog : Catalog.t) ~units ~symbol_at =
   let name = units.(Protocol.word ()) in
   let symbol = symbol_at (Protocol.word ()) in
   let size = Protocol.word () in
@@ -39,7 +36,7 @@ let unit_layout ~units ~symbol_at =
   let is_own = (not Config.flambda) || symbol = Some ("caml" ^ name) in
   let slots = if size > 0 && is_own then Slots.of_unit name ~size else [] in
   if is_own && holds_heap && List.length slots < size && not (Compiled.is_standard name) then
-    unnamed_units := Names.of_unit name :: !unnamed_units;
+    catalog.unnamed_modules <- Names.of_unit name :: catalog.unnamed_modules;
   Layout.of_module (Names.of_unit name) slots
 
 let block_layout ~symbol_at =
@@ -93,19 +90,6 @@ let receive_root catalog =
   in
   Catalog.add_root catalog name ~kind step (Option.get (Protocol.edge ()))
 
-let note_unnamed (catalog : Catalog.t) =
-  let shown = List.filteri (fun index _ -> index < 4) !unnamed_units in
-  let more = List.length !unnamed_units - List.length shown in
-  if shown <> [] then
-    catalog.notes <-
-      [
-        Printf.sprintf
-          "Some globals of %s%s have no name or type, because their .cmi or .cmt files are missing or of another \
-           build. Name the folder that has them (dune's _build/default) in HEAPSTATS_DEBUG_DIR."
-          (String.concat ", " shown)
-          (if more > 0 then Printf.sprintf " and %d more" more else "");
-      ]
-
 let describe ~pid out =
   let executable = Printf.sprintf "/proc/%d/exe" (Unix.getppid ()) in
   let program = try Unix.readlink executable with Unix.Unix_error _ -> "" in
@@ -121,7 +105,7 @@ let describe ~pid out =
   let rec serve () =
     let message = Protocol.message () in
     (match message with
-     | Ask_unit -> answer catalog (unit_layout ~units ~symbol_at)
+     | Ask_unit -> answer catalog (unit_layout catalog ~units ~symbol_at)
      | Ask_layout -> answer catalog (block_layout ~symbol_at)
      | Object -> receive_object image
      | Global -> receive_global catalog
@@ -130,7 +114,6 @@ let describe ~pid out =
     if message <> End then serve ()
   in
   serve ();
-  note_unnamed catalog;
   Image.finish image catalog
 
 let cannot_write cause =

@@ -1,7 +1,9 @@
 // A flamegraph that hangs from its top. Only frames wide enough to see are elements.
 
 const FRAME_HEIGHT = 24;
-const KINDS = ["holder", "step", "type"];
+/** The style of each kind of branch. The last is the half of a diff that has what was freed. */
+const KINDS = ["holder", "step", "type", "leak", "holder"];
+const FREED = 4;
 
 /** The branch at a path as suspects write it, without the types after steps. @param {string} path */
 function branchAt(path) {
@@ -30,7 +32,7 @@ function flamegraph(branches, isDiff) {
   /** @param {number} id */
   function describe(id) {
     const [name, kind, , size, objects] = branches[id];
-    const row = isDiff ? undefined : [data.roots, undefined, data.types][kind]?.rows.find((row) => row.name === name);
+    const row = isDiff ? undefined : [data.roots, undefined, data.types, data.roots][kind]?.rows.find((row) => row.name === name);
     const facts = `${bytes(size)} (${percent(size, whole)})${objects ? `, ${count(objects)} here` : ""}`;
     status.replaceChildren(span("facts", facts), row?.key ? link({ select: row.key }, name) : span("name", name));
   }
@@ -38,8 +40,8 @@ function flamegraph(branches, isDiff) {
   /** @param {number} id @param {number} depth @param {number} left @param {number} width */
   function place(id, depth, left, width) {
     const [name, kind, , size] = branches[id];
-    const half = isDiff && id ? branches[ancestry(id)[1]][0] : "";
-    const role = id ? (name === "unreachable" ? "leak" : KINDS[kind]) : "step";
+    const half = isDiff && id ? (branches[ancestry(id)[1]][1] === FREED ? "freed" : "grew") : "";
+    const role = id ? KINDS[kind] : "step";
     const found = isSearch ? (id && matches(name) ? "found" : "dim") : "";
     const frame = box(`frame ${role} ${half} ${found}`, width > 0.015 && name, width > 0.12 && span("size", bytes(size)));
     Object.assign(frame, { tabIndex: id === zoom ? 0 : -1, role: "button", title: `${name}\n${bytes(size)}` });

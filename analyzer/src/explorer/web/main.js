@@ -12,6 +12,7 @@ function diffTab(diff) {
     "",
     box("hint", diff.headline),
     findings(diff.sentences.length ? diff.sentences : ["Nothing grew."]),
+    ...diff.notes.map((note) => box("hint", `Note: ${note}`)),
     flamegraph(diff.picture, true),
     make("nav", {}, ...choices),
     changesTable(list, title),

@@ -1,4 +1,4 @@
-// What `page.rs` and `answers.rs` send.
+// What `page.rs` and `queries.rs` send.
 
 /** A holder, a type, an object, or a change. One without a key cannot be selected. */
 interface Row {
@@ -45,7 +45,7 @@ interface Data {
   picture: Branch[];
   roots: List;
   types: List;
-  diff?: { headline: string; sentences: string[]; picture: Branch[]; roots: List; paths: List; types: List };
+  diff?: { headline: string; sentences: string[]; notes: string[]; picture: Branch[]; roots: List; paths: List; types: List };
   timeline?: { sentences: string[]; chart: string };
   /** Only in a self-contained page. */
   answers?: Record<string, Answer>;

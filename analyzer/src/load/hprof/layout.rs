@@ -4,21 +4,28 @@
 use super::records::{File, Id, width};
 use rustc_hash::FxHashMap;
 
+/// The number of arrays whose gaps each task keeps.
 const SAMPLES: usize = 2000;
-/// Less than the object of a class takes, which is the only thing that a dump leaves out between two others.
+/// So many bytes more than its fields need are surely a part of an instance.
+///
+/// The only thing that a dump leaves out between two objects is the object of a class, and that is larger.
 const SURELY_HIDDEN: u64 = 32;
-/// Padding against false sharing.
-const MOST_HIDDEN: u64 = 1024;
+/// The most padding that the JVM adds to an instance against false sharing.
+const MAX_HIDDEN: u64 = 1024;
 
+/// What decides the size of an object.
 #[derive(Clone, Copy)]
 pub enum Shape {
+    /// An instance of this class.
     Instance(Id),
+    /// An array of so many references.
     References(u64),
-    /// The bytes of all elements, and of one.
+    /// An array of primitives: the bytes of all elements, and of one.
     Primitives(u64, u64),
 }
 
 impl Shape {
+    /// The shape of an array of `length` primitives with the type `code`.
     #[inline]
     pub fn primitives(code: u8, length: u32) -> Self {
         let width = width(code, 0).unwrap_or(0) as u64;
@@ -29,16 +36,19 @@ impl Shape {
 /// What an instance's fields need: the bytes of the primitives, and the number of references.
 pub type Fields = [u64; 2];
 
+/// The distances from objects' addresses to those of the next objects.
 #[derive(Default)]
 pub struct Gaps {
+    /// The shapes and gaps of a sample of the arrays.
     arrays: Vec<(Shape, u64)>,
-    /// By class: the least gap, how often it was seen, and how many gaps there were.
+    /// For each class: the least gap after an instance, how often it was seen, and how many gaps there were.
     instances: FxHashMap<Id, [u64; 3]>,
 }
 
 impl Gaps {
+    /// Records the `gap` after an object of that `shape`.
     #[inline]
-    pub fn note(&mut self, shape: Shape, gap: u64) {
+    pub fn record(&mut self, shape: Shape, gap: u64) {
         match shape {
             Shape::Instance(class) => self.add(class, [gap, 1, 1]),
             _ if self.arrays.len() < SAMPLES => self.arrays.push((shape, gap)),
@@ -53,29 +63,33 @@ impl Gaps {
         *known = [gap.min(known[0]), kept + if gap <= known[0] { times } else { 0 }, known[2] + all];
     }
 
+    /// Whether the dump has any instance of `class`.
     pub fn has_instances(&self, class: Id) -> bool {
         self.instances.contains_key(&class)
     }
 
+    /// Adds the gaps that another task has seen.
     pub fn merge(&mut self, other: Self) {
         self.arrays.extend(other.arrays.into_iter().take((4 * SAMPLES).saturating_sub(self.arrays.len())));
         other.instances.into_iter().for_each(|(class, gaps)| self.add(class, gaps));
     }
 }
 
-#[derive(Clone, Copy)]
+/// The JVM's settings that decide the size of an object, all in bytes.
+#[derive(Clone, Copy, Debug)]
 pub struct Layout {
     header: u64,
     /// Where an array's elements may start.
     array_header: u64,
     reference: u64,
     alignment: u64,
-    /// Whether the gaps bear it out.
+    /// Whether the gaps bear these settings out.
     is_observed: bool,
 }
 
 impl Layout {
-    /// The one that explains most gaps; without evidence, the usual one.
+    /// The layout that explains most of the `gaps`, or without evidence the usual one. `fields` gives what a class's
+    /// fields need.
     pub fn infer(file: &File, gaps: &Gaps, fields: impl Fn(Id) -> Option<Fields>) -> Self {
         // Android lists the header as fields of `Object`.
         let (header, array_header) = if file.is_android {
@@ -100,30 +114,29 @@ impl Layout {
             arrays + instances.iter().filter(|&&(fields, gap)| layout.instance(fields) == gap).count()
         };
         let is_convincing = |best: &Self| score(best) >= 20.max((gaps.arrays.len() + instances.len()) / 2);
-        candidates
-            .into_iter()
-            .rev()
-            .max_by_key(score)
-            .filter(is_convincing)
-            .map_or(usual, |best| Self { is_observed: true, ..best })
+        let best = candidates.into_iter().rev().max_by_key(score).filter(is_convincing);
+        let layout = best.map_or(usual, |best| Self { is_observed: true, ..best });
+        log::debug!("objects are sized by {layout:?}");
+        layout
     }
 
+    /// The size of an instance with these fields.
     pub fn instance(&self, [primitives, references]: Fields) -> u64 {
         (self.header + primitives + references * self.reference).max(8).next_multiple_of(self.alignment)
     }
 
-    /// With the fields and the padding that the JVM adds to some classes and does not list.
+    /// The size of an instance of `class`, with the fields and the padding that the JVM adds to some classes and does
+    /// not list.
     pub fn observed_instance(&self, fields: Fields, class: Id, gaps: &Gaps) -> u64 {
         let listed = self.instance(fields);
         match gaps.instances.get(&class).filter(|_| self.is_observed) {
             Some(&[gap, ..]) if (listed..=listed + SURELY_HIDDEN).contains(&gap) => gap,
-            Some(&[gap, times @ (2..), all]) if (listed..=listed + MOST_HIDDEN).contains(&gap) && 2 * times > all => {
-                gap
-            }
+            Some(&[gap, times @ (2..), all]) if (listed..=listed + MAX_HIDDEN).contains(&gap) && 2 * times > all => gap,
             _ => listed,
         }
     }
 
+    /// The size of an array of that `shape`.
     #[inline]
     pub fn array(&self, shape: Shape) -> u64 {
         let (bytes, width) = match shape {

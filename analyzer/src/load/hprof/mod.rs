@@ -1,47 +1,50 @@
 //! Java's `.hprof`, from HotSpot and Android.
 //!
-//! A `survey` reads the `records` once for the classes, the roots, and where the objects are (`lookup`). With the
-//! `layout` that their addresses betray, a second pass turns the `objects` into the graph.
+//! A `first_pass` over the `records` collects the classes and the roots, and where each object is (`id_index`). The gaps
+//! between the objects' addresses give their `layout`. With that, a second pass turns the `objects` into the graph.
 
 mod classes;
+mod first_pass;
+mod id_index;
 mod layout;
-mod lookup;
 mod objects;
 mod records;
 mod roots;
-mod survey;
 
-use crate::graph::Graph;
+use crate::graph::{Edges, Graph};
 use crate::input::Input;
-use crate::words;
-use anyhow::{Result, ensure};
+use crate::notes;
+use anyhow::{Result, bail, ensure};
+use first_pass::FirstPass;
+use heapstats_format::facts::{Language, Note};
 use heapstats_format::{Catalog, MAX_OBJECTS};
+use records::{Damage, File};
 
+/// Reads the Java dump in `input`. Of a damaged one it reads as much as it can, and adds a note.
 pub fn load(input: &Input) -> Result<Graph> {
-    let file = records::File::read(input)?;
-    let mut survey = survey::Survey::new(&file, input);
-    let fault = survey.fault.take().or(file.fault.clone());
-    ensure!(
-        survey.objects > 0,
-        "the HPROF file has no objects{}; take a dump with `jcmd PID GC.heap_dump FILE`",
-        fault.map(|fault| format!(", because {fault}")).unwrap_or_default()
-    );
-    ensure!(survey.objects as u64 <= MAX_OBJECTS / 2, "it has more objects than heapstats can hold; dump earlier");
-    let classes = classes::Classes::new(&file, &survey);
-    let roots = roots::find(&file, &survey);
-    let built = objects::build(&file, input, &mut survey, &classes)?;
-    let mut info = super::collected_info("hprof", "Java", file.time_ms);
-    if let Some(fault) = fault {
-        let advice =
-            if survey.roots.is_empty() { " Its roots were lost too, so only static fields hold anything." } else { "" };
-        info.notes.push(format!("The dump is incomplete: {fault}. This is a report of what is there.{advice}"));
+    let file = File::read(input)?;
+    let first_pass = FirstPass::new(&file, input);
+    let damage = first_pass.damage.or(file.is_truncated.then_some(Damage { is_truncated: true, offset: 0 }));
+    if first_pass.objects == 0 {
+        let cause =
+            damage.map(|damage| format!(", because {}", notes::file_damage(damage.is_truncated, damage.offset)));
+        bail!(
+            "the HPROF file has no objects{}; take a dump with `jcmd PID GC.heap_dump FILE`",
+            cause.unwrap_or_default()
+        );
     }
-    if built.dangling > 0 {
-        info.notes.push(format!(
-            "{} to objects that are not in the dump were left out.",
-            words::plural(built.dangling, "dangling reference")
-        ));
+    ensure!(first_pass.objects as u64 <= MAX_OBJECTS / 2, "it has more objects than heapstats can hold; dump earlier");
+    let classes = classes::Classes::new(&file, &first_pass);
+    let mut facts = super::collected_facts(Language::Java, first_pass.objects);
+    let roots = roots::find(&file, &first_pass, &mut facts);
+    if let Some(Damage { is_truncated, offset }) = damage {
+        facts.notes.push(Note::DamagedFile { is_truncated, offset, roots_lost: first_pass.roots.is_empty() });
     }
+    let columns = objects::build(&file, input, first_pass, &classes)?;
+    if columns.dangling > 0 {
+        facts.notes.push(Note::DanglingReferences { references: columns.dangling });
+    }
+    let info = super::collected_info("hprof", "Java", file.time_ms);
     let catalog = Catalog { info, types: classes.types, labels: classes.labels, roots, ..Catalog::default() };
-    Ok(Graph::new(catalog, built.objects, built.offsets, built.targets, built.labels))
+    Ok(Graph::new(catalog, facts, columns.objects, Edges::new(columns.offsets, columns.targets, columns.labels)))
 }

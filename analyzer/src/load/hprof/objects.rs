@@ -1,9 +1,9 @@
 //! The second pass: each object's type, size and references.
 
 use super::classes::{CLASS, Classes, FIRST_PRIMITIVE, ITEMS, RELATED, UNKNOWN};
+use super::first_pass::{FirstPass, Piece};
 use super::layout::Shape;
 use super::records::{File, Id, Record};
-use super::survey::{Piece, Survey};
 use crate::graph::{Column, Ids, Node, Objects, Sizes, raw};
 use crate::input::Input;
 use anyhow::{Result, ensure};
@@ -13,14 +13,21 @@ use rayon::prelude::*;
 /// So many pieces are parsed while the ones before them are appended.
 const WAVE: usize = 16;
 
-pub struct Built {
+/// The graph's arrays while they are filled.
+pub struct Columns {
+    /// Each object's id, type and size.
     pub objects: Objects,
+    /// Where each object's edges start, and after the last where they end.
     pub offsets: Vec<u32>,
+    /// Each edge's target.
     pub targets: Vec<u32>,
+    /// Each edge's label.
     pub labels: Column,
+    /// The number of references that were left out, because their target is not in the dump.
     pub dangling: u64,
 }
 
+/// The part of the [`Columns`] that comes from one piece of the file.
 #[derive(Default)]
 struct Part {
     objects: Objects,
@@ -31,33 +38,33 @@ struct Part {
     dangling: u64,
 }
 
-pub fn build(file: &File, input: &Input, survey: &mut Survey, classes: &Classes) -> Result<Built> {
-    // Room that is not used costs nothing.
-    let (count, most_edges) = (survey.objects, (input.len() / file.id_size).min(16 * survey.objects));
+/// Reads the pieces that the first pass has found, in parallel.
+pub fn build(file: &File, input: &Input, first_pass: FirstPass, classes: &Classes) -> Result<Columns> {
+    // Capacity that is never written takes no memory.
+    let (count, max_edges) = (first_pass.objects, (input.len() / file.id_size).min(16 * first_pass.objects));
     let objects = Objects {
         sizes: Sizes { small: raw::with_capacity(count), ..Sizes::default() },
         types: Column::with_capacity(count, classes.types.len()),
         ..Objects::default()
     };
-    let (targets, labels) = (raw::with_capacity(most_edges), Column::with_capacity(most_edges, classes.labels.len()));
-    let mut built = Built { objects, offsets: raw::with_capacity(count + 1), targets, labels, dangling: 0 };
-    built.offsets.push(0);
+    let (targets, labels) = (raw::with_capacity(max_edges), Column::with_capacity(max_edges, classes.labels.len()));
+    let mut columns = Columns { objects, offsets: raw::with_capacity(count + 1), targets, labels, dangling: 0 };
+    columns.offsets.push(0);
     let mut parsed = Vec::new();
-    for wave in survey.pieces.chunks(WAVE).chain([&[][..]]) {
+    for wave in first_pass.pieces.chunks(WAVE).chain([&[][..]]) {
         let parse =
-            |piece: &Piece| Some(Part::new(file, piece, survey, classes)).inspect(|_| input.release(piece.bytes));
-        let append = || parsed.into_iter().for_each(|part| built.append(part));
+            |piece: &Piece| Some(Part::new(file, piece, &first_pass, classes)).inspect(|_| input.release(piece.bytes));
+        let append = || parsed.into_iter().for_each(|part| columns.append(part));
         parsed = rayon::join(append, || wave.par_iter().with_max_len(1).filter_map(parse).collect()).1;
         ensure!(
-            built.targets.len() as u64 <= MAX_EDGES / 2,
+            columns.targets.len() as u64 <= MAX_EDGES / 2,
             "it has more references than heapstats can hold; dump earlier"
         );
     }
-    survey.lookup = <_>::default();
-    Ok(built)
+    Ok(columns)
 }
 
-impl Built {
+impl Columns {
     fn append(&mut self, part: Part) {
         self.objects.ids.append(part.objects.ids);
         self.objects.sizes.append(part.objects.sizes);
@@ -70,25 +77,25 @@ impl Built {
 }
 
 impl Part {
-    fn new(file: &File, piece: &Piece, survey: &Survey, classes: &Classes) -> Self {
+    fn new(file: &File, piece: &Piece, first_pass: &FirstPass, classes: &Classes) -> Self {
         let (mut part, mut ids, mut from) = (Self::default(), Vec::new(), file.cursor(piece.bytes));
         let mut references = Vec::<(Id, u32)>::with_capacity(piece.bytes.len() / 16);
         while let Some(record) = from.record() {
             let mut refer = |id: Id, label: u32| references.extend((id != 0).then_some((id, label)));
             let (id, type_id, size) = match record {
-                Record::Instance { id, class, fields } => match classes.plans.get(&class) {
-                    Some(plan) => {
+                Record::Instance { id, class, fields } => match classes.by_id.get(&class) {
+                    Some(class) => {
                         let value = |&(offset, label): &(u32, u32)| {
                             Some((file.cursor(fields.get(offset as usize..)?).id()?, label))
                         };
-                        plan.references.iter().map_while(value).for_each(|(target, label)| refer(target, label));
-                        (id, plan.type_id, plan.size)
+                        class.references.iter().map_while(value).for_each(|(target, label)| refer(target, label));
+                        (id, class.type_id, class.size)
                     }
                     None => (id, UNKNOWN, classes.layout.instance([fields.len() as u64, 0])),
                 },
                 Record::Array { id, class, elements } => {
                     let (type_id, label) =
-                        classes.plans.get(&class).map_or((UNKNOWN, ITEMS), |plan| (plan.type_id, plan.elements));
+                        classes.by_id.get(&class).map_or((UNKNOWN, ITEMS), |class| (class.type_id, class.elements));
                     let mut targets = file.cursor(elements);
                     std::iter::from_fn(|| targets.id()).for_each(|target| refer(target, label));
                     (id, type_id, classes.layout.array(Shape::References((elements.len() / file.id_size) as u64)))
@@ -108,14 +115,16 @@ impl Part {
             ids.push(id);
         }
         part.objects.ids = Ids::pack(piece.first, &ids);
-        part.resolve(&references, survey);
+        part.resolve(&references, first_pass);
         part
     }
 
-    /// In a loop of its own, so that many cache misses are in flight.
-    fn resolve(&mut self, references: &[(Id, u32)], survey: &Survey) {
+    /// Turns the ids in `references` into nodes, and drops those that dangle.
+    ///
+    /// This is a loop of its own, so that many cache misses are in flight.
+    fn resolve(&mut self, references: &[(Id, u32)], first_pass: &FirstPass) {
         const DANGLING: Node = Node::MAX;
-        self.targets = references.iter().map(|&(id, _)| survey.lookup.find(id).unwrap_or(DANGLING)).collect();
+        self.targets = references.iter().map(|&(id, _)| first_pass.id_index.find(id).unwrap_or(DANGLING)).collect();
         let kept = references.iter().zip(&self.targets).filter(|(_, target)| **target != DANGLING);
         self.labels = kept.map(|(&(_, label), _)| label).collect();
         if self.labels.len() < self.targets.len() {

@@ -4,11 +4,31 @@ use crate::input::Input;
 use anyhow::{Result, bail};
 use rustc_hash::FxHashMap;
 
+/// The id of an object, a string or a frame. That of an object is its address.
 pub type Id = u64;
 
-/// The codes of the types of fields and elements.
+/// The tags of the file's own records.
+const STRING: u8 = 0x01;
+const LOAD_CLASS: u8 = 0x02;
+const STACK_FRAME: u8 = 0x04;
+const STACK_TRACE: u8 = 0x05;
+const HEAP_DUMP: u8 = 0x0c;
+const HEAP_DUMP_SEGMENT: u8 = 0x1c;
+const HEAP_DUMP_END: u8 = 0x2c;
+
+/// The tags of the records inside a heap dump, apart from those of roots.
+const CLASS_DUMP: u8 = 0x20;
+const INSTANCE_DUMP: u8 = 0x21;
+const OBJECT_ARRAY_DUMP: u8 = 0x22;
+const PRIMITIVE_ARRAY_DUMP: u8 = 0x23;
+/// Android's primitive array without its elements, its mark on garbage, and its name for the heap of the next objects.
+const PRIMITIVE_ARRAY_NO_DATA: u8 = 0xc3;
+const UNREACHABLE: u8 = 0x90;
+const HEAP_DUMP_INFO: u8 = 0xfe;
+
+/// The type code of a field or element that is a reference.
 pub const REFERENCE: u8 = 2;
-/// From code 4 on: the name, the letter in a signature, and the size.
+/// The primitive types, whose codes count from 4: the name of each, its letter in a signature, and its size.
 pub const PRIMITIVES: [(&str, char, u8); 8] = [
     ("boolean", 'Z', 1),
     ("char", 'C', 2),
@@ -20,7 +40,7 @@ pub const PRIMITIVES: [(&str, char, u8); 8] = [
     ("long", 'J', 8),
 ];
 
-/// The size of a value, if its type is one.
+/// The size of a value with the type `code`, where a reference has the size `reference`. An unknown code has none.
 #[inline]
 pub fn width(code: u8, reference: usize) -> Option<usize> {
     if code == REFERENCE {
@@ -30,9 +50,12 @@ pub fn width(code: u8, reference: usize) -> Option<usize> {
     }
 }
 
+/// The unread rest of a record. Each method takes a value off its front, or returns nothing if it is too short.
 #[derive(Clone, Copy)]
 pub struct Cursor<'a> {
+    /// The bytes that are left.
     pub rest: &'a [u8],
+    /// The size of an id: 4 or 8.
     pub id_size: usize,
 }
 
@@ -58,6 +81,7 @@ impl<'a> Cursor<'a> {
         self.array().map(u32::from_be_bytes)
     }
 
+    /// Takes an id.
     #[inline(always)]
     pub fn id(&mut self) -> Option<Id> {
         if self.id_size == 8 { self.array().map(u64::from_be_bytes) } else { self.u32().map(Id::from) }
@@ -68,38 +92,37 @@ impl<'a> Cursor<'a> {
         self.rest.split_off(..length)
     }
 
-    /// An object's id, and past the serial number of the trace of its allocation.
+    /// Takes an object's id, and skips the serial number of the trace of its allocation.
     #[inline(always)]
     fn object(&mut self) -> Option<Id> {
         self.id().filter(|_| self.u32().is_some())
     }
 
-    /// A typed value: its type, and its target if it is a reference.
+    /// Takes a typed value, and returns its type code, and its target if it is a reference.
     fn value(&mut self) -> Option<(u8, Id)> {
         let code = self.u8()?;
         Some((code, if code == REFERENCE { self.id()? } else { self.bytes(width(code, 0)?).map(|_| 0)? }))
     }
 
-    /// Nothing if the record is cut short or of no known kind.
+    /// Takes a record of a heap dump. It returns nothing if the record is cut short or of no known kind.
     #[inline(always)]
     pub fn record(&mut self) -> Option<Record<'a>> {
         Some(match self.u8()? {
-            0x21 => {
+            INSTANCE_DUMP => {
                 let (id, class, length) = (self.object()?, self.id()?, self.u32()?);
                 Record::Instance { id, class, fields: self.bytes(length as usize)? }
             }
-            0x22 => {
+            OBJECT_ARRAY_DUMP => {
                 let (id, length, class) = (self.object()?, self.u32()?, self.id()?);
                 Record::Array { id, class, elements: self.bytes(length as usize * self.id_size)? }
             }
-            // Android leaves the elements out of some.
-            tag @ (0x23 | 0xc3) => {
+            tag @ (PRIMITIVE_ARRAY_DUMP | PRIMITIVE_ARRAY_NO_DATA) => {
                 let (id, length, code) = (self.object()?, self.u32()?, self.u8().filter(|&code| code != REFERENCE)?);
                 Record::Primitives {
                     id,
                     code,
                     length,
-                    data: self.bytes(length as usize * width(code, 0)? * usize::from(tag == 0x23))?,
+                    data: self.bytes(length as usize * width(code, 0)? * usize::from(tag == PRIMITIVE_ARRAY_DUMP))?,
                 }
             }
             tag => return self.rare_record(tag),
@@ -108,11 +131,11 @@ impl<'a> Cursor<'a> {
 
     #[inline(never)]
     fn rare_record(&mut self, tag: u8) -> Option<Record<'a>> {
+        // The rest are roots: the kind of each, and the bytes that follow its id.
         let (name, extra) = match tag {
-            0x20 => return self.class().map(|class| Record::Class(Box::new(class))),
-            // Android's heap that the next objects are in, and its mark on garbage.
-            0xfe => return self.bytes(4 + self.id_size).map(|_| Record::Other),
-            0x90 => return self.id().map(|_| Record::Other),
+            CLASS_DUMP => return self.class().map(|class| Record::Class(Box::new(class))),
+            HEAP_DUMP_INFO => return self.bytes(4 + self.id_size).map(|_| Record::Other),
+            UNREACHABLE => return self.id().map(|_| Record::Other),
             0x01 => ("JNI global", self.id_size),
             0x02 => ("JNI local", 8),
             0x03 => ("local", 8),
@@ -147,17 +170,24 @@ impl<'a> Cursor<'a> {
     }
 }
 
+/// One record inside a heap dump.
 pub enum Record<'a> {
+    /// An object, with the values of its fields.
     Instance { id: Id, class: Id, fields: &'a [u8] },
+    /// An array of references.
     Array { id: Id, class: Id, elements: &'a [u8] },
+    /// An array of primitives with the type `code`. Android may leave `data` empty.
     Primitives { id: Id, code: u8, length: u32, data: &'a [u8] },
+    /// A class.
     Class(Box<Class>),
+    /// A root.
     Root(Root),
+    /// Something that says nothing about the heap.
     Other,
 }
 
 impl Record<'_> {
-    /// Missing for what is no object.
+    /// The id of the object that the record describes, if it describes one.
     #[inline(always)]
     pub fn id(&self) -> Option<Id> {
         match *self {
@@ -168,50 +198,76 @@ impl Record<'_> {
     }
 }
 
+/// A class as the heap dump describes it.
 #[derive(Default)]
 pub struct Class {
+    /// The id of the class's own object.
     pub id: Id,
-    /// Its superclass, loader, signers and protection domain.
+    /// The ids of its superclass, its loader, its signers and its protection domain.
     pub related: [Id; 4],
-    /// Each one's name, type and target.
+    /// Each static field's name, and its type code and target.
     pub statics: Vec<(Id, (u8, Id))>,
-    /// Its own, not those that it inherits: each one's name and type.
+    /// Each instance field's name and type code, without those that the class inherits.
     pub fields: Vec<(Id, u8)>,
 }
 
+/// A reference from outside the heap.
 pub struct Root {
+    /// What holds the reference: `local`, `JNI global`.
     pub kind: &'static str,
     pub id: Id,
+    /// The serial number of the thread that has the reference, if one has.
     pub thread: Option<u32>,
-    /// The depth of the frame; for a thread, its trace.
+    /// The depth of the frame that has the reference. For a thread's own root, the serial number of its trace.
     pub position: Option<u32>,
 }
 
+/// One frame of a stack trace.
 pub struct Frame {
+    /// The string that is the method's name.
     pub method: Id,
+    /// The string that is the source file's name.
     pub source: Id,
+    /// The serial number of the method's class.
     pub class_serial: u32,
+    /// The line, if it is positive.
     pub line: i32,
 }
 
+/// The place where a file stops being readable.
+#[derive(Clone, Copy)]
+pub struct Damage {
+    /// Whether the file just ends there. If not, it is corrupt.
+    pub is_truncated: bool,
+    /// The offset of the first record that cannot be read, or 0 if the file ends between two records.
+    pub offset: u64,
+}
+
+/// The file's own records, indexed. Those inside the heap dump are left to the passes.
 #[derive(Default)]
 pub struct File<'a> {
     pub id_size: usize,
+    /// Whether Android wrote the file.
     pub is_android: bool,
+    /// When the dump was taken, in milliseconds since 1970.
     pub time_ms: u64,
     strings: FxHashMap<Id, &'a [u8]>,
-    /// Classes' names, by their id and by their serial number.
+    /// The string that names each class, by the class's id.
     pub class_names: FxHashMap<Id, Id>,
+    /// The same, by the class's serial number.
     pub serial_names: FxHashMap<u32, Id>,
+    /// The frames of all traces, by id.
     pub frames: FxHashMap<Id, Frame>,
-    /// The frames of each trace, by its serial number.
+    /// The ids of the frames of each trace, by its serial number.
     pub traces: FxHashMap<u32, &'a [u8]>,
+    /// The parts of the heap dump.
     pub segments: Vec<&'a [u8]>,
-    /// Why the file ends before its dump does.
-    pub fault: Option<String>,
+    /// Whether the file ends before its dump does.
+    pub is_truncated: bool,
 }
 
 impl<'a> File<'a> {
+    /// Indexes the records of `input`, as far as they go.
     pub fn read(input: &'a Input) -> Result<Self> {
         let mut from = Cursor { rest: input, id_size: 8 };
         let (Some(version), Some(id_size), Some(time_ms)) = (from.bytes(19), from.u32(), from.id()) else {
@@ -222,59 +278,65 @@ impl<'a> File<'a> {
         }
         from.id_size = id_size as usize;
         let mut file = Self { id_size: from.id_size, is_android: version[17] == b'3', time_ms, ..Self::default() };
-        let (mut is_open, mut released) = (false, from.rest);
+        // Whether a record or a segmented dump has begun, and has not ended.
+        let mut is_open = false;
+        let mut released = from.rest;
         while !from.rest.is_empty() {
             let (Some(tag), Some(_), Some(length)) = (from.u8(), from.u32(), from.u32()) else {
                 is_open = true;
                 break;
             };
             // A JVM that dies while it writes a segment leaves its length at 0.
-            let is_unfinished =
-                length == 0 && matches!(tag, 0x0c | 0x1c) && !matches!(from.rest, [] | [0x1c | 0x2c, ..]);
+            let is_unfinished = length == 0
+                && matches!(tag, HEAP_DUMP | HEAP_DUMP_SEGMENT)
+                && !matches!(from.rest, [] | [HEAP_DUMP_SEGMENT | HEAP_DUMP_END, ..]);
             let whole = from.bytes(length as usize).filter(|_| !is_unfinished);
             let body = whole.unwrap_or_else(|| std::mem::take(&mut from.rest));
-            is_open = whole.is_none() || tag == 0x1c || is_open && tag != 0x2c;
+            is_open = whole.is_none() || tag == HEAP_DUMP_SEGMENT || is_open && tag != HEAP_DUMP_END;
             file.add(tag, Cursor { rest: body, ..from });
             if released.len() - from.rest.len() > 32 << 20 {
                 input.release(&released[..released.len() - from.rest.len()]);
                 released = from.rest;
             }
             // The old agent wrote several dumps into one file.
-            if matches!(tag, 0x0c | 0x2c)
+            if matches!(tag, HEAP_DUMP | HEAP_DUMP_END)
                 && !file.segments.is_empty()
                 && whole.is_some()
-                && from.rest.first() == Some(&0x0c)
+                && from.rest.first() == Some(&HEAP_DUMP)
             {
                 break;
             }
         }
-        file.fault = (is_open || input.damage.is_some()).then(|| "the file is truncated".into());
+        file.is_truncated = is_open || input.damage.is_some();
         Ok(file)
     }
 
+    /// Indexes one record. One that is too short is ignored.
     fn add(&mut self, tag: u8, mut body: Cursor<'a>) -> Option<()> {
         match tag {
-            0x01 => _ = self.strings.insert(body.id()?, body.rest),
-            0x02 => {
+            STRING => _ = self.strings.insert(body.id()?, body.rest),
+            LOAD_CLASS => {
                 let (serial, class, name) = (body.u32()?, body.object()?, body.id()?);
                 self.class_names.insert(class, name);
                 self.serial_names.insert(serial, name);
             }
-            0x04 => {
+            STACK_FRAME => {
                 let (id, method, _signature, source) = (body.id()?, body.id()?, body.id()?, body.id()?);
                 self.frames.insert(id, Frame { method, source, class_serial: body.u32()?, line: body.u32()? as i32 });
             }
-            0x05 => _ = self.traces.insert(body.u32()?, body.rest.get(8..)?),
-            0x0c | 0x1c => self.segments.push(body.rest),
+            STACK_TRACE => _ = self.traces.insert(body.u32()?, body.rest.get(8..)?),
+            HEAP_DUMP | HEAP_DUMP_SEGMENT => self.segments.push(body.rest),
             _ => {}
         }
         Some(())
     }
 
+    /// The string with that `id`, or `?` if the file has none.
     pub fn text(&self, id: Id) -> std::borrow::Cow<'a, str> {
         self.strings.get(&id).map_or("?".into(), |text| String::from_utf8_lossy(&text[..text.len().min(1000)]))
     }
 
+    /// A cursor over `bytes`, with this file's size of ids.
     #[inline(always)]
     pub fn cursor<'b>(&self, bytes: &'b [u8]) -> Cursor<'b> {
         Cursor { rest: bytes, id_size: self.id_size }

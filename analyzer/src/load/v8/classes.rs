@@ -2,23 +2,26 @@
 
 use super::Names;
 use super::meta::{EdgeKind, NodeKind};
-use crate::graph::{Column, Graph, Node, batches, raw};
+use crate::graph::{Column, Graph, Interner, Node, OrderedMap, batches, raw};
 use heapstats_format::Type;
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet, FxHasher};
 use std::hash::Hasher;
 
+/// The states of a node in the DOM.
 const ATTACHED: u8 = 1;
 const DETACHED: u8 = 2;
-const LONGEST_INTERFACE: usize = 120;
+const MAX_INTERFACE_WIDTH: usize = 120;
 /// Classes that say nothing of what their objects are for.
 const GENERIC: [&str; 9] =
     ["Object", "Array", "Map", "Set", "WeakMap", "Function", "Promise", "system / Context", "Module"];
 
-pub struct Table {
-    types: Vec<Type>,
-    by_name: FxHashMap<String, u32>,
-    /// By string, for those that name an object.
+/// The class of each node, as far as its kind and name decide it.
+pub struct ClassTable {
+    /// The classes that have a name of their own. Their ids follow those of the meta's kinds of node.
+    named: Interner<String>,
+    kind_count: usize,
+    /// The class that each string names, or 0 if it names no object.
     of_name: Vec<u32>,
     /// The classes of plain objects, of closures' variables, and of strings' storage outside the heap.
     plain: u32,
@@ -26,32 +29,22 @@ pub struct Table {
     external: u32,
 }
 
-impl Table {
+impl ClassTable {
+    /// Makes a class of each kind of node, and of each name that an object has.
     pub fn new(names: &Names) -> Self {
-        let of_name = raw::zeroed(names.strings.len());
-        let mut table = Self { types: Vec::new(), by_name: <_>::default(), of_name, plain: 0, context: 0, external: 0 };
-        table.types = names
-            .meta
-            .node_kinds
-            .iter()
-            .map(|(_, name)| Type { name: name.clone(), generic: true, shape_only: false })
-            .collect();
-        [table.plain, table.context, table.external] =
-            ["Object", "system / Context", "system / ExternalStringData"].map(|name| table.intern(name.into()));
+        let kind_count = names.meta.node_kinds.len();
+        let mut named = Interner::default();
+        let mut intern = |name: String| (kind_count + named.insert_full(name).0) as u32;
+        let [plain, context, external] =
+            ["Object", "system / Context", "system / ExternalStringData"].map(|name| intern(name.into()));
+        let mut of_name = raw::zeroed(names.strings.len());
         for node in 0..names.kinds.len() as Node {
             let string = names.names[node as usize] as usize;
-            if matches!(names.kind(node), NodeKind::Object | NodeKind::Native) && table.of_name[string] == 0 {
-                table.of_name[string] = table.intern(without_attributes(names.name(node)));
+            if matches!(names.kind(node), NodeKind::Object | NodeKind::Native) && of_name[string] == 0 {
+                of_name[string] = intern(without_attributes(names.name(node)));
             }
         }
-        table
-    }
-
-    fn intern(&mut self, name: String) -> u32 {
-        *self.by_name.entry(name).or_insert_with_key(|name| {
-            self.types.push(Type { name: name.clone(), generic: GENERIC.contains(&&**name), shape_only: false });
-            self.types.len() as u32 - 1
-        })
+        Self { named, kind_count, of_name, plain, context, external }
     }
 
     #[inline]
@@ -62,36 +55,44 @@ impl Table {
         }
     }
 
-    /// Whether its bytes count as its owner's.
+    /// Whether `node` is internal storage, whose bytes count as its owner's.
     #[inline]
     pub fn is_storage(&self, names: &Names, node: Node) -> bool {
         matches!(names.kind(node), NodeKind::Hidden | NodeKind::Array) || self.of(names, node) == self.external
     }
 
-    /// Whether paths leave it out.
+    /// Whether `node` is a part of whatever refers to it, so that paths leave it out.
     #[inline]
     pub fn is_part(&self, names: &Names, node: Node) -> bool {
         self.is_storage(names, node) || self.of(names, node) == self.context
     }
 
+    /// Returns the graph's types, and the type of each node. Plain objects and detached DOM nodes get classes of their
+    /// own here.
     pub fn assign(&self, graph: &Graph, kinds: &[EdgeKind], names: &Names) -> (Vec<Type>, Column) {
-        let mut table = Self { types: self.types.clone(), by_name: self.by_name.clone(), of_name: Vec::new(), ..*self };
+        let mut named = self.named.clone();
+        let mut intern = |name: String| (self.kind_count + named.insert_full(name).0) as u32;
         let is_plain = |node| names.kind(node) == NodeKind::Object && self.of(names, node) == self.plain;
         let shapes = Shapes::find(graph, kinds, is_plain);
-        let interfaces: Vec<u32> = shapes.names(graph, kinds).into_iter().map(|name| table.intern(name)).collect();
+        let interfaces: Vec<u32> = shapes.names(graph, kinds).into_iter().map(&mut intern).collect();
         let mut detached = Vec::new();
         for node in find_detached(graph, kinds, names) {
-            detached.push((node, table.intern(format!("Detached {}", self.types[self.of(names, node) as usize].name))));
+            // Only native nodes are in the DOM, and each of those has a class with a name.
+            let class = &self.named[self.of(names, node) as usize - self.kind_count];
+            detached.push((node, intern(format!("Detached {class}"))));
         }
-        let mut column = Column::zeroed(names.kinds.len(), table.types.len());
+        let of_kinds = names.meta.node_kinds.iter().map(|(_, name)| Type { generic: true, ..Type::named(name) });
+        let others = named.into_iter().map(|name| Type { generic: GENERIC.contains(&&*name), name, shape_only: false });
+        let types: Vec<Type> = of_kinds.chain(others).collect();
+        let mut column = Column::zeroed(names.kinds.len(), types.len());
         column.as_slice().fill((0..names.kinds.len() as Node).map(|node| self.of(names, node)));
         let plain = shapes.objects.iter().map(|&(node, shape)| (node, interfaces[shape as usize]));
         plain.chain(detached).for_each(|(node, class)| column.set(node as usize, class));
-        (table.types, column)
+        (types, column)
     }
 }
 
-/// `<div class="a">` as `<div>`.
+/// The name of an HTML element without its attributes: `<div class="a">` as `<div>`.
 fn without_attributes(name: String) -> String {
     let tag = name.strip_prefix("Detached ").unwrap_or(&name);
     match tag.find(' ').filter(|_| tag.starts_with('<')) {
@@ -100,7 +101,7 @@ fn without_attributes(name: String) -> String {
     }
 }
 
-/// DOM nodes of unknown state take that of a node that refers to them, an attached one first.
+/// The DOM nodes that are detached. One of unknown state takes that of a node that refers to it, an attached one first.
 fn find_detached(graph: &Graph, kinds: &[EdgeKind], names: &Names) -> Vec<Node> {
     let (mut inferred, mut found) = (FxHashSet::default(), Vec::new());
     for state in [ATTACHED, DETACHED] {
@@ -108,10 +109,11 @@ fn find_detached(graph: &Graph, kinds: &[EdgeKind], names: &Names) -> Vec<Node> 
         found = known.filter(|&node| names.kind(node) == NodeKind::Native).collect();
         let mut next = 0;
         while let Some(&node) = found.get(next) {
-            let shown = graph
-                .edges(node)
-                .filter(|&edge| !matches!(kinds[graph.labels.get(edge) as usize], EdgeKind::Hidden | EdgeKind::Weak));
-            let unknown = shown.map(|edge| graph.target(edge)).filter(|&target| names.states[target as usize] == 0);
+            let shown = graph.edges.of(node).filter(|&edge| {
+                !matches!(kinds[graph.edges.labels.get(edge) as usize], EdgeKind::Hidden | EdgeKind::Weak)
+            });
+            let unknown =
+                shown.map(|edge| graph.edges.target(edge)).filter(|&target| names.states[target as usize] == 0);
             found.extend(unknown.filter(|&target| names.kind(target) == NodeKind::Native && inferred.insert(target)));
             next += 1;
         }
@@ -121,13 +123,29 @@ fn find_detached(graph: &Graph, kinds: &[EdgeKind], names: &Names) -> Vec<Node> 
 
 /// The plain objects, grouped by their sequence of properties.
 struct Shapes {
+    /// Each plain object, and the index of its shape.
     objects: Vec<(Node, u32)>,
-    /// Each shape's first object, and how many it has.
-    list: Vec<(Node, usize)>,
+    /// Each shape's first object and its number of objects, by a hash of its properties.
+    by_hash: OrderedMap<u64, (Node, usize)>,
 }
 
+/// A sequence of properties that plain objects are named by.
+struct Interface {
+    /// `{id, name}`.
+    name: String,
+    /// The labels of the properties.
+    members: Vec<u32>,
+    /// The number of objects that have exactly this name.
+    count: usize,
+}
+
+/// The labels of the properties of `node`, in order.
 fn properties<'a>(graph: &'a Graph, kinds: &'a [EdgeKind], node: Node) -> impl Iterator<Item = u32> + 'a {
-    graph.edges(node).map(|edge| graph.labels.get(edge)).filter(|&label| kinds[label as usize] == EdgeKind::Property)
+    graph
+        .edges
+        .of(node)
+        .map(|edge| graph.edges.labels.get(edge))
+        .filter(|&label| kinds[label as usize] == EdgeKind::Property)
 }
 
 impl Shapes {
@@ -139,58 +157,54 @@ impl Shapes {
         };
         let in_batch =
             |nodes: std::ops::Range<Node>| nodes.filter(|&node| is_plain(node)).map(hashed).collect::<Vec<_>>();
-        let hashes: Vec<_> = batches(graph.object_count()).into_par_iter().map(in_batch).collect();
-        let (mut shapes, mut by_hash) = (Self { objects: Vec::new(), list: Vec::new() }, FxHashMap::default());
+        let hashes: Vec<_> = batches(graph.nodes.object_count()).into_par_iter().map(in_batch).collect();
+        let mut shapes = Self { objects: Vec::new(), by_hash: OrderedMap::default() };
         for (node, hash) in hashes.into_iter().flatten() {
-            let shape = *by_hash.entry(hash).or_insert_with(|| {
-                shapes.list.push((node, 0));
-                shapes.list.len() - 1
-            });
-            shapes.list[shape].1 += 1;
-            shapes.objects.push((node, shape as u32));
+            let shape = shapes.by_hash.entry(hash);
+            shapes.objects.push((node, shape.index() as u32));
+            shape.or_insert((node, 0)).1 += 1;
         }
         shapes
     }
 
-    /// An interface is a shape that one in a thousand plain objects has. Each shape is called by the largest in it.
+    /// The class name of each shape: that of the largest interface in it. An interface is a shape that one in a
+    /// thousand plain objects has.
     fn names(&self, graph: &Graph, kinds: &[EdgeKind]) -> Vec<String> {
-        let (mut interfaces, mut by_name) = (Vec::<(String, Vec<u32>, usize)>::new(), FxHashMap::default());
-        for &(node, count) in &self.list {
+        let mut by_name = OrderedMap::default();
+        for &(node, count) in self.by_hash.values() {
             let (name, members) = interface(graph, properties(graph, kinds, node));
-            let position = *by_name.entry(name).or_insert_with_key(|name| {
-                interfaces.push((name.clone(), members, 0));
-                interfaces.len() - 1
-            });
-            interfaces[position].2 += count;
+            by_name.entry(name.clone()).or_insert(Interface { name, members, count: 0 }).count += count;
         }
-        interfaces
-            .retain(|(_, members, count)| !members.is_empty() && *count >= 2 && count * 1000 >= self.objects.len());
-        interfaces.sort_by_key(|(_, members, count)| std::cmp::Reverse((members.len(), *count)));
+        let is_common =
+            |it: &Interface| !it.members.is_empty() && it.count >= 2 && it.count * 1000 >= self.objects.len();
+        let mut interfaces: Vec<Interface> = by_name.into_values().filter(is_common).collect();
+        interfaces.sort_by_key(|interface| std::cmp::Reverse((interface.members.len(), interface.count)));
+        // The rank of each interface, by its first property.
         let mut by_first = FxHashMap::<u32, Vec<usize>>::default();
-        interfaces
-            .iter()
-            .enumerate()
-            .for_each(|(rank, (_, members, _))| by_first.entry(members[0]).or_default().push(rank));
+        for (rank, interface) in interfaces.iter().enumerate() {
+            by_first.entry(interface.members[0]).or_default().push(rank);
+        }
         let name = |&(node, _): &(Node, usize)| {
             let own: FxHashSet<u32> = properties(graph, kinds, node).collect();
             let candidates = own.iter().filter_map(|first| by_first.get(first)).flatten();
-            let best = candidates.filter(|&&rank| interfaces[rank].1.iter().all(|member| own.contains(member))).min();
-            best.map_or("Object".into(), |&rank| interfaces[rank].0.clone())
+            let best =
+                candidates.filter(|&&rank| interfaces[rank].members.iter().all(|member| own.contains(member))).min();
+            best.map_or("Object".into(), |&rank| interfaces[rank].name.clone())
         };
-        self.list.par_iter().map(name).collect()
+        Vec::from_iter(self.by_hash.values()).into_par_iter().map(name).collect()
     }
 }
 
-/// `{a, b}`, and the properties that fit into that name.
+/// The name of an object with these `properties`, as `{a, b}`, and those of them that fit into the name.
 fn interface(graph: &Graph, properties: impl Iterator<Item = u32>) -> (String, Vec<u32>) {
     let (mut name, mut members) = (String::from("{"), Vec::new());
     for label in properties {
-        let property = &graph.catalog.labels[label as usize].name[1..];
+        let property = &graph.nodes.catalog.labels[label as usize].name[1..];
         let needs_quotes = property.contains([',', '\'', '"', '{', '}']);
         let shown = if needs_quotes { serde_json::Value::from(property).to_string() } else { property.into() };
         if property == "__proto__" {
             continue;
-        } else if !members.is_empty() && name.chars().count() + shown.chars().count() > LONGEST_INTERFACE {
+        } else if !members.is_empty() && name.chars().count() + shown.chars().count() > MAX_INTERFACE_WIDTH {
             break;
         }
         name.extend([if members.is_empty() { "" } else { ", " }, &shown]);

@@ -1,39 +1,46 @@
 //! The `nodes` and `edges` arrays, straight into the graph's columns.
 
 use super::json::Scanner;
-use super::meta::{EdgeKind, MOST_FIELDS, Meta};
+use super::meta::{EdgeKind, MAX_FIELDS, Meta};
 use super::numbers::{Numbers, records};
 use crate::graph::{Ids, LargeSizes, Node, Objects, Sizes, raw, take_front};
 use anyhow::{Context, Result, bail, ensure};
 use heapstats_format::MAX_BYTES;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// The bits of an edge's kind, below its name.
+/// The low bits of an entry of [`EdgeColumns::labels`], which hold the edge's kind.
 pub const KIND_BITS: u32 = 3;
 
-pub struct Nodes {
+/// The fields of the snapshot's nodes.
+pub struct NodeColumns {
+    /// Each node's id and size.
     pub objects: Objects,
+    /// Where each node's edges start, and after the last where they end.
     pub offsets: Vec<u32>,
+    /// Each node's position in the meta's kinds.
     pub kinds: Vec<u8>,
+    /// Each node's position in the strings.
     pub names: Vec<u32>,
+    /// Each node's state in the DOM, or 0.
     pub states: Vec<u8>,
 }
 
-impl Nodes {
+impl NodeColumns {
+    /// Parses the array that `scanner` stands at.
     pub fn read(scanner: &mut Scanner, meta: &Meta) -> Result<Self> {
         let ([count, fields], [kind, name, id, size, degree]) = (meta.nodes, meta.node_fields);
         let (mut sizes, mut names, mut offsets) =
             (raw::zeroed(count), raw::zeroed(count), raw::zeroed::<u32>(count + 1));
         let (mut kinds, mut states) = (raw::zeroed::<u8>(count), raw::zeroed::<u8>(count));
-        let (mut halves, mut words) = (&mut sizes[..], [&mut names[..], &mut offsets[1..]]);
-        let mut bytes = [&mut kinds[..], &mut states[..]];
+        let (mut rest_of_sizes, mut rest_of_u32s) = (&mut sizes[..], [&mut names[..], &mut offsets[1..]]);
+        let mut rest_of_u8s = [&mut kinds[..], &mut states[..]];
         let claim = |length| {
-            let first = (count - words[0].len()) as Node;
+            let first = (count - rest_of_u32s[0].len()) as Node;
             (
                 first,
-                take_front(&mut halves, length),
-                words.each_mut().map(|rest| take_front(rest, length)),
-                bytes.each_mut().map(|rest| take_front(rest, length)),
+                take_front(&mut rest_of_sizes, length),
+                rest_of_u32s.each_mut().map(|rest| take_front(rest, length)),
+                rest_of_u8s.each_mut().map(|rest| take_front(rest, length)),
             )
         };
         let parts = records(
@@ -42,7 +49,7 @@ impl Nodes {
             claim,
             |(first, sizes, [names, degrees], [kinds, states]), mut numbers: Numbers| {
                 let (mut record, mut ids, mut large) =
-                    ([0; MOST_FIELDS], Vec::with_capacity(sizes.len()), LargeSizes::default());
+                    ([0; MAX_FIELDS], Vec::with_capacity(sizes.len()), LargeSizes::default());
                 for index in 0..sizes.len() {
                     numbers.fill(&mut record[..fields])?;
                     ensure!(
@@ -76,15 +83,18 @@ impl Nodes {
     }
 }
 
-pub struct Edges {
+/// The fields of the snapshot's edges.
+pub struct EdgeColumns {
+    /// Each edge's target.
     pub targets: Vec<u32>,
-    /// At first each edge's name and kind.
+    /// Each edge's name and kind, until `labels::assign` replaces them with its label.
     pub labels: Vec<u32>,
-    /// By string: a bit for each kind of edge that has it for a name.
+    /// For each string, a bit for each kind of edge that has it for a name.
     pub used: Vec<u8>,
 }
 
-impl Edges {
+impl EdgeColumns {
+    /// Parses the array that `scanner` stands at.
     pub fn read(scanner: &mut Scanner, meta: &Meta) -> Result<Self> {
         let ([count, fields], [kind, name, target]) = (meta.edges, meta.edge_fields);
         let (mut targets, mut labels) = (raw::zeroed(count), raw::zeroed(count));
@@ -94,7 +104,7 @@ impl Edges {
         let claim = |length| rest.each_mut().map(|rest| take_front(rest, length));
         let [nodes, stride] = meta.nodes.map(|number| number as u64);
         let lasts = records(scanner, meta.edges, claim, |[targets, labels], mut numbers: Numbers| {
-            let (mut record, mut last) = ([0; MOST_FIELDS], 0);
+            let (mut record, mut last) = ([0; MAX_FIELDS], 0);
             for (to, label) in targets.iter_mut().zip(labels) {
                 // With a constant length the loop is unrolled.
                 if fields == 3 {

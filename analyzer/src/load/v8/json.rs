@@ -4,23 +4,29 @@ use crate::input::Input;
 use anyhow::{Result, bail, ensure};
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-/// The header is a few hundred bytes.
-const LARGEST_VALUE: usize = 1 << 20;
+/// The most bytes of a key, or of a value that is built in memory. The header has a few hundred.
+const MAX_VALUE_BYTES: usize = 1 << 20;
 
+/// A position in the outer object of a JSON file.
 pub struct Scanner<'a> {
+    /// The whole file.
     pub input: &'a Input,
+    /// The file from the position on.
     pub rest: &'a [u8],
 }
 
 impl<'a> Scanner<'a> {
+    /// A scanner that must be [restarted](Self::restart) before it is used.
     pub fn new(input: &'a Input) -> Self {
         Self { input, rest: &[] }
     }
 
+    /// Goes to the start of the file.
     pub fn restart(&mut self) {
         self.rest = self.input;
     }
 
+    /// Takes the next byte that is not white space.
     fn take(&mut self) -> Result<u8> {
         self.rest = self.rest.trim_ascii_start();
         match self.rest.split_off_first() {
@@ -33,7 +39,7 @@ impl<'a> Scanner<'a> {
         anyhow::anyhow!("unexpected text at byte {}", self.input.len() - self.rest.len())
     }
 
-    /// Stops before the key's value.
+    /// Returns the next key of the outer object and stops before its value, or returns nothing at the end.
     pub fn next_key(&mut self) -> Result<Option<String>> {
         match self.take()? {
             b'{' if self.rest.trim_ascii_start().starts_with(b"}") => return Ok(None),
@@ -44,7 +50,7 @@ impl<'a> Scanner<'a> {
             }
             _ => return Err(self.unexpected()),
         }
-        let key = self.parse(LARGEST_VALUE)?;
+        let key = self.parse(MAX_VALUE_BYTES)?;
         ensure!(self.take()? == b':', self.unexpected());
         self.rest = self.rest.trim_ascii_start();
         Ok(Some(key))
@@ -57,6 +63,7 @@ impl<'a> Scanner<'a> {
         Ok(value)
     }
 
+    /// Skips `length` bytes, and gives back the memory behind them if they are many.
     pub fn advance(&mut self, length: usize) {
         if length > 1 << 16 {
             self.input.release(&self.rest[..length]);
@@ -64,10 +71,12 @@ impl<'a> Scanner<'a> {
         self.rest = &self.rest[length..];
     }
 
+    /// Parses a small value.
     pub fn value(&mut self) -> Result<serde_json::Value> {
-        self.parse(LARGEST_VALUE)
+        self.parse(MAX_VALUE_BYTES)
     }
 
+    /// Skips a value of any size.
     pub fn skip(&mut self) -> Result<()> {
         let inside = self.rest.strip_prefix(b"[").unwrap_or_default();
         match memchr::memchr3(b']', b'[', b'"', inside) {
@@ -77,7 +86,7 @@ impl<'a> Scanner<'a> {
         Ok(())
     }
 
-    /// Finds where each string of an array starts.
+    /// Skips an array of strings, and notes where each starts.
     pub fn strings(&mut self) -> Result<Strings<'a>> {
         let (text, mut starts, mut released) = (self.rest, Vec::new(), 0);
         ensure!(self.take()? == b'[', self.unexpected());
@@ -103,23 +112,25 @@ impl<'a> Scanner<'a> {
     }
 }
 
-/// Up to the closing quote.
+/// The length of the JSON string that `inside` starts within, up to its closing quote.
 fn string_length(inside: &[u8]) -> Option<usize> {
     memchr::memchr_iter(b'"', inside)
         .find(|&at| inside[..at].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 0)
 }
 
-/// Decoded only on demand: most are the program's own data.
+/// The snapshot's table of strings. They are decoded only on demand, because most are the program's own data.
 pub struct Strings<'a> {
     text: &'a [u8],
     starts: Vec<usize>,
 }
 
 impl Strings<'_> {
+    /// The number of strings.
     pub fn len(&self) -> usize {
         self.starts.len()
     }
 
+    /// Decodes the string at `index`.
     pub fn get(&self, index: u32) -> String {
         let quoted = &self.text[self.starts[index as usize]..];
         let quoted = &quoted[..string_length(&quoted[1..]).unwrap_or(0) + 2];

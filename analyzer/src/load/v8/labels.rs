@@ -1,34 +1,42 @@
-//! Edges' names as labels. Only property and variable names are kept: indexes and the contents of strings are not.
+//! EdgeColumns' names as labels. Only property and variable names are kept: indexes and the contents of strings are not.
 
-use super::columns::{Edges, KIND_BITS};
+use super::columns::{EdgeColumns, KIND_BITS};
 use super::json::Strings;
 use super::meta::EdgeKind::{self, *};
-use crate::graph::{Bits, Ids, edge_batches, raw};
+use crate::graph::{BitSet, Ids, edge_batches, raw};
 use anyhow::{Result, ensure};
 use heapstats_format::{Label, Strength};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-/// Labels that every snapshot has. The first is for an edge that would hold, were it not a debugger's or garbage's.
+/// The label of an edge that would hold, if it did not come from a debugger or from garbage.
 pub const IGNORED: u32 = 0;
+/// The label of the edge from a root to its node, which paths leave out.
 pub const FROM_ROOT: u32 = 1;
+/// The label of an edge without a name.
 pub const UNNAMED: u32 = 2;
+/// The labels of the edges to a `WeakMap`'s value: from its table, which does not hold it, and from its key, which
+/// does.
 const FROM_TABLE: u32 = 3;
-/// The label after an `Internal` or `Hidden` one is the same for a target that is a part of the source.
 const FROM_KEY: u32 = 4;
 
-/// How a native context refers to its global object, which paths leave out.
+/// The names by which a native context refers to its global object, which paths leave out.
 const TO_GLOBAL: [&str; 4] = ["security_token", "global_object", "global_proxy_object", "extension"];
 
+/// The kinds of edge that a file can have, in the order of their numbers.
 const IN_FILE: [EdgeKind; 7] = [Context, Element, Property, Internal, Hidden, Shortcut, Weak];
 
+/// The labels while they are made, and the kind of each.
 #[derive(Default)]
-struct Table {
+struct LabelTable {
     labels: Vec<Label>,
     kinds: Vec<EdgeKind>,
 }
 
-impl Table {
+impl LabelTable {
+    /// Adds a label, and returns its id.
+    ///
+    /// An `Internal` or `Hidden` one is followed by a twin, for targets that are a part of their source.
     fn add(&mut self, name: String, kind: EdgeKind) -> u32 {
         let id = self.labels.len() as u32;
         let label =
@@ -40,22 +48,22 @@ impl Table {
     }
 }
 
-/// The id of the table, if the name is that of a `WeakMap`'s pair.
+/// The id of a `WeakMap`'s table, if `name` is that of an edge to one of its values.
 fn table_of_pair(name: &str) -> Option<u64> {
     let (front, id) = name.strip_suffix(')')?.rsplit_once(" pair in WeakMap (table @")?;
     id.parse().ok().filter(|_| front.contains(" / part of key ("))
 }
 
-/// Replaces the edges' names by labels. Returns those, and the kind of each.
+/// Replaces the name and kind of each of the `edges` by a label. Returns the labels, and the kind of each.
 pub fn assign(
-    edges: &mut Edges,
+    edges: &mut EdgeColumns,
     offsets: &[u32],
     ids: &Ids,
-    is_part: &Bits,
+    is_part: &BitSet,
     strings: &Strings,
 ) -> Result<(Vec<Label>, Vec<EdgeKind>)> {
     ensure!(edges.used.len() <= strings.len().max(1) && strings.len() > 0, "an edge's name is missing");
-    let mut table = Table::default();
+    let mut table = LabelTable::default();
     table.add("(not retaining)".into(), Weak);
     table.add(String::new(), Element);
     table.labels[FROM_ROOT as usize].internal = true;
@@ -64,17 +72,17 @@ pub fn assign(
     table.add("[WeakMap value]".into(), Internal);
     // By string: where its labels start in `listed`, which has one for each kind that it is used with.
     let (mut starts, mut listed) = (raw::zeroed::<u32>(edges.used.len()), Vec::new());
-    let (mut general, mut pairs) = (FxHashMap::default(), FxHashMap::default());
+    let (mut merged, mut pairs) = (FxHashMap::default(), FxHashMap::default());
     for (string, &used) in (0..).zip(&edges.used).filter(|(_, used)| **used != 0) {
         starts[string as usize] = listed.len() as u32;
         let name = strings.get(string);
         for kind in IN_FILE.into_iter().filter(|&kind| used >> kind as u8 & 1 != 0) {
-            let mut shared = |name: &str| {
-                *general.entry((name.to_owned(), kind as u8)).or_insert_with(|| table.add(name.into(), kind))
+            let mut merge = |name: &str| {
+                *merged.entry((name.to_owned(), kind as u8)).or_insert_with(|| table.add(name.into(), kind))
             };
             listed.push(match (kind, table_of_pair(&name)) {
                 (Context | Property, _) => table.add(format!(".{name}"), kind),
-                (Hidden, _) => shared(""),
+                (Hidden, _) => merge(""),
                 (Internal, _) if TO_GLOBAL.contains(&&*name) => FROM_ROOT,
                 (Internal, Some(id)) => {
                     pairs.insert(string, id);
@@ -84,9 +92,9 @@ pub fn assign(
                     || name.starts_with(|c: char| c.is_ascii_digit())
                     || name.contains("part of key") =>
                 {
-                    shared("[items]")
+                    merge("[items]")
                 }
-                _ => shared(&format!("({name})")),
+                _ => merge(&format!("({name})")),
             });
         }
     }

@@ -4,8 +4,10 @@ use anyhow::{Context, Result, ensure};
 use heapstats_format::{MAX_EDGES, MAX_OBJECTS};
 use serde_json::Value;
 
-pub const MOST_FIELDS: usize = 32;
+/// The most numbers that a node or an edge may have.
+pub const MAX_FIELDS: usize = 32;
 
+/// V8's types of node, as far as they are treated differently.
 #[derive(Clone, Copy, PartialEq)]
 pub enum NodeKind {
     Hidden,
@@ -16,6 +18,7 @@ pub enum NodeKind {
     Other,
 }
 
+/// V8's types of edge.
 #[derive(Clone, Copy, PartialEq)]
 pub enum EdgeKind {
     Context,
@@ -29,17 +32,21 @@ pub enum EdgeKind {
     Pair,
 }
 
+/// The layout of a snapshot's arrays.
 pub struct Meta {
-    /// How many records there are, and how many numbers each has.
+    /// The number of nodes, and of the numbers that each has.
     pub nodes: [usize; 2],
+    /// The number of edges, and of the numbers that each has.
     pub edges: [usize; 2],
-    /// The positions of the type, name, id, size and number of edges; and of the DOM state.
+    /// The positions, among a node's numbers, of its type, name, id, size and number of edges.
     pub node_fields: [usize; 5],
+    /// The position of a node's state in the DOM, which older versions lack.
     pub detachedness: Option<usize>,
-    /// The positions of the type, name and target.
+    /// The positions, among an edge's numbers, of its type, name and target.
     pub edge_fields: [usize; 3],
-    /// Each with the class of its nodes, unless they have their own.
+    /// What each type of node is, and the class of such nodes unless they have their own.
     pub node_kinds: Vec<(NodeKind, String)>,
+    /// What each type of edge is.
     pub edge_kinds: Vec<EdgeKind>,
 }
 
@@ -47,10 +54,11 @@ fn texts(list: &Value) -> Vec<&str> {
     list.as_array().into_iter().flatten().map(|text| text.as_str().unwrap_or_default()).collect()
 }
 
+/// The position of each of the `wanted` names among `fields`.
 fn positions<const N: usize>(fields: &[&str], wanted: [&str; N]) -> Result<[usize; N]> {
     let mut found = [0; N];
     for (slot, name) in found.iter_mut().zip(wanted) {
-        let position = fields.iter().position(|&field| field == name).filter(|_| fields.len() <= MOST_FIELDS);
+        let position = fields.iter().position(|&field| field == name).filter(|_| fields.len() <= MAX_FIELDS);
         *slot = position
             .with_context(|| format!("the V8 snapshot has no field `{name}`; take it with Node 12 or later"))?;
     }
@@ -58,6 +66,7 @@ fn positions<const N: usize>(fields: &[&str], wanted: [&str; N]) -> Result<[usiz
 }
 
 impl Meta {
+    /// Reads the `header` of a snapshot, and checks its counts against the file's length.
     pub fn new(header: &Value, file_length: usize) -> Result<Self> {
         let meta = &header["meta"];
         let (node_names, edge_names) = (texts(&meta["node_fields"]), texts(&meta["edge_fields"]));

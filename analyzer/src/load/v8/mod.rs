@@ -12,23 +12,26 @@ mod numbers;
 mod owners;
 mod retention;
 
-use crate::graph::{Bits, Column, Graph, Node};
+use crate::graph::{BitSet, Column, Edges, Graph, Node};
 use crate::input::Input;
 use anyhow::{Context, Result, bail, ensure};
-use columns::{Edges, Nodes};
+use columns::{EdgeColumns, NodeColumns};
 use heapstats_format::Catalog;
+use heapstats_format::facts::Language;
 use json::{Scanner, Strings};
 use meta::{Meta, NodeKind};
 
 const DAMAGED: &str = "the V8 snapshot is truncated or corrupt (copy it again, or take another)";
 
-/// What the nodes are called.
+/// What the snapshot says about each node's kind and name.
 struct Names<'a> {
     meta: Meta,
     strings: Strings<'a>,
-    /// By node: positions in the meta's kinds and in the strings, and DOM states.
+    /// Each node's position in the meta's kinds.
     kinds: Vec<u8>,
+    /// Each node's position in the strings.
     names: Vec<u32>,
+    /// Each node's state in the DOM, or 0 if it is unknown.
     states: Vec<u8>,
 }
 
@@ -42,35 +45,40 @@ impl Names<'_> {
         self.strings.get(self.names[node as usize])
     }
 
+    /// Whether `node` is the one of V8's made-up nodes that is called `name`.
     fn is_synthetic(&self, node: Node, name: &str) -> bool {
         self.kind(node) == NodeKind::Synthetic && self.name(node) == name
     }
 }
 
+/// Reads the snapshot in `input`, which is in UTF-8.
 pub fn load(input: &Input) -> Result<Graph> {
     let (meta, nodes, mut edges, strings) = read(input)?;
     ensure!(nodes.offsets.last() == Some(&(edges.targets.len() as u32)), "{DAMAGED}: its edges do not add up");
     ensure!(nodes.names.iter().all(|&name| (name as usize) < strings.len()), "{DAMAGED}: a name is missing");
     let names = Names { meta, strings, kinds: nodes.kinds, names: nodes.names, states: nodes.states };
     let objects = nodes.objects;
-    let classes = classes::Table::new(&names);
-    let is_part = Bits::from_fn(names.kinds.len(), |node| classes.is_part(&names, node));
+    let classes = classes::ClassTable::new(&names);
+    let is_part = BitSet::from_fn(names.kinds.len(), |node| classes.is_part(&names, node));
     let (labels, kinds) =
         labels::assign(&mut edges, &nodes.offsets, &objects.ids, &is_part, &names.strings).context(DAMAGED)?;
     let info = super::collected_info("v8", "JavaScript", 0);
     let catalog = Catalog { info, labels, ..Catalog::default() };
-    let mut graph = Graph::new(catalog, objects, nodes.offsets, edges.targets, Column::Words(edges.labels));
-    let (page, (moves, types)) = rayon::join(
-        || retention::Page::find(&graph, &kinds, &names),
+    let facts = super::collected_facts(Language::JavaScript, names.kinds.len());
+    let mut graph =
+        Graph::new(catalog, facts, objects, Edges::new(nodes.offsets, edges.targets, Column::U32(edges.labels)));
+    let (user_objects, (moves, types)) = rayon::join(
+        || retention::UserObjects::find(&graph, &kinds, &names),
         || rayon::join(|| owners::find(&graph, &kinds, &names, &classes), || classes.assign(&graph, &kinds, &names)),
     );
-    (graph.catalog.types, graph.objects.types) = types;
+    (graph.nodes.catalog.types, graph.nodes.objects.types) = types;
     owners::move_sizes(&mut graph, moves);
-    page.settle(&mut graph, &kinds, &names);
+    user_objects.add_roots(&mut graph, &kinds, &names);
     Ok(graph)
 }
 
-fn read(input: &Input) -> Result<(Meta, Nodes, Edges, Strings<'_>)> {
+/// Finds and parses the four parts of the snapshot that are needed, in whatever order they come.
+fn read(input: &Input) -> Result<(Meta, NodeColumns, EdgeColumns, Strings<'_>)> {
     let mut scanner = Scanner::new(input);
     let (mut meta, mut nodes, mut edges, mut strings) = (None, None, None, None);
     // The arrays cannot be read before their layout is known, so if it comes later they take a second round.
@@ -80,10 +88,10 @@ fn read(input: &Input) -> Result<(Meta, Nodes, Edges, Strings<'_>)> {
             match (&*key, &meta) {
                 ("snapshot", None) => meta = Some(Meta::new(&scanner.value().context(DAMAGED)?, input.len())?),
                 ("nodes", Some(meta)) if nodes.is_none() => {
-                    nodes = Some(Nodes::read(&mut scanner, meta).context(DAMAGED)?)
+                    nodes = Some(NodeColumns::read(&mut scanner, meta).context(DAMAGED)?)
                 }
                 ("edges", Some(meta)) if edges.is_none() => {
-                    edges = Some(Edges::read(&mut scanner, meta).context(DAMAGED)?)
+                    edges = Some(EdgeColumns::read(&mut scanner, meta).context(DAMAGED)?)
                 }
                 ("strings", Some(_)) if strings.is_none() => strings = Some(scanner.strings().context(DAMAGED)?),
                 ("head", None) => {

@@ -4,15 +4,21 @@ use super::json::Scanner;
 use anyhow::{Result, bail, ensure};
 use rayon::prelude::*;
 
+/// The bytes that one task parses.
 const PIECE: usize = 1 << 19;
-/// A window of the file is counted, parsed and released while it is still in the cache.
+/// The bytes that are counted, parsed and released together, while they are still in the cache.
 const WINDOW: usize = 32 * PIECE;
 
+/// The unread rest of an array of numbers.
 pub struct Numbers<'a> {
     rest: &'a [u8],
 }
 
-/// `claim` gets the number of records in each piece, in order. `parse` reads that many into what `claim` returned.
+/// Parses the array at `scanner` as `count` records of so many `fields`, in pieces, and returns the result of each
+/// piece.
+///
+/// `claim` is called in order with the number of records in each piece. `parse` then reads that many, in parallel, into
+/// what `claim` returned.
 pub fn records<T: Send, R: Send>(
     scanner: &mut Scanner,
     [count, fields]: [usize; 2],
@@ -28,13 +34,13 @@ pub fn records<T: Send, R: Send>(
     loop {
         let text = scanner.rest;
         ensure!(!text.is_empty(), "it ends early");
-        let survey = |piece: &[u8]| {
+        let scan = |piece: &[u8]| {
             let end = memchr::memchr(b']', piece);
             (memchr::memchr_iter(b',', &piece[..end.unwrap_or(piece.len())]).count(), end)
         };
-        let surveys: Vec<_> = text[..text.len().min(WINDOW)].par_chunks(PIECE).map(survey).collect();
+        let scans: Vec<_> = text[..text.len().min(WINDOW)].par_chunks(PIECE).map(scan).collect();
         let (mut tasks, mut end) = (Vec::new(), None);
-        for (start, (found, bracket)) in (0..).step_by(PIECE).zip(surveys) {
+        for (start, (found, bracket)) in (0..).step_by(PIECE).zip(scans) {
             let before = commas;
             commas += found + usize::from(std::mem::take(&mut is_first));
             ensure!(commas <= count * fields, "it has more numbers than its header says");
@@ -61,14 +67,15 @@ pub fn records<T: Send, R: Send>(
 }
 
 impl Numbers<'_> {
+    /// Reads as many numbers as `record` has room for.
     #[inline(always)]
     pub fn fill(&mut self, record: &mut [u64]) -> Result<()> {
         for slot in record {
-            *slot = match self.quickly() {
+            *slot = match self.parse_fast() {
                 Some(number) => number,
                 None => {
                     let number;
-                    (number, self.rest) = slowly(self.rest)?;
+                    (number, self.rest) = parse_slow(self.rest)?;
                     number
                 }
             };
@@ -76,9 +83,9 @@ impl Numbers<'_> {
         Ok(())
     }
 
-    /// Up to eight digits, perhaps a line feed, and a comma: all eight at once.
+    /// Reads a number of up to eight digits, all at once, if a comma follows it directly or after a line feed.
     #[inline(always)]
-    fn quickly(&mut self) -> Option<u64> {
+    fn parse_fast(&mut self) -> Option<u64> {
         const EACH: u64 = u64::MAX / 255;
         let chunk: &[u8; 16] = self.rest.first_chunk()?;
         let digits = u64::from_le_bytes(*chunk.first_chunk()?) ^ (0x30 * EACH);
@@ -98,8 +105,9 @@ impl Numbers<'_> {
     }
 }
 
+/// Reads a number in any spacing, and the comma or bracket after it. Returns the rest too.
 #[inline(never)]
-fn slowly(text: &[u8]) -> Result<(u64, &[u8])> {
+fn parse_slow(text: &[u8]) -> Result<(u64, &[u8])> {
     let text = text.trim_ascii_start();
     // Some versions print a number past 2³¹ as a negative one.
     let (is_negative, text) = text.strip_prefix(b"-").map_or((false, text), |rest| (true, rest));

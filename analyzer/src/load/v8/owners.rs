@@ -2,34 +2,34 @@
 //! its bytes count as that object's.
 
 use super::Names;
-use super::classes::Table;
+use super::classes::ClassTable;
 use super::meta::{EdgeKind, NodeKind};
-use crate::graph::{Bits, Graph, Node, batches, raw};
+use crate::graph::{BitSet, Graph, Node, batches, raw};
 use rayon::prelude::*;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// Other values are an owner, plus one.
+/// What an array's slot holds while no owner is known, and once it has several. Any other value is its owner plus one.
 const NONE: u32 = 0;
 const SEVERAL: u32 = u32::MAX;
 
-/// Each array whose bytes move, and its owner.
-pub fn find(graph: &Graph, kinds: &[EdgeKind], names: &Names, classes: &Table) -> Vec<(Node, Node)> {
-    let count = graph.object_count();
+/// Returns each array whose bytes count as those of an object, with that object.
+pub fn find(graph: &Graph, kinds: &[EdgeKind], names: &Names, classes: &ClassTable) -> Vec<(Node, Node)> {
+    let count = graph.nodes.object_count();
     // A snapshot with nothing but V8's own roots was taken to look at V8's own objects.
-    if graph.edges(0).all(|edge| names.kind(graph.target(edge)) == NodeKind::Synthetic) {
+    if graph.edges.of(0).all(|edge| names.kind(graph.edges.target(edge)) == NodeKind::Synthetic) {
         return Vec::new();
     }
-    let (is_storage, mut owners) = (Bits::from_fn(count, |node| classes.is_storage(names, node)), raw::zeroed(count));
+    let (is_storage, mut owners) = (BitSet::from_fn(count, |node| classes.is_storage(names, node)), raw::zeroed(count));
     let slots = raw::atomic_u32(&mut owners);
     // Passes an owner on to the node's arrays, and collects those for which that is news.
     let pass_on = |node: Node, owner: u32, changed: &mut Vec<Node>| {
-        for edge in graph.edges(node).filter(|&edge| is_storage.contains(graph.targets[edge])) {
+        for edge in graph.edges.of(node).filter(|&edge| is_storage.contains(graph.edges.targets[edge])) {
             let merged =
                 |known| (known != owner && known != SEVERAL).then_some(if known == NONE { owner } else { SEVERAL });
-            if kinds[graph.labels.get(edge) as usize] != EdgeKind::Weak
-                && slots[graph.targets[edge] as usize].fetch_update(Relaxed, Relaxed, merged).is_ok()
+            if kinds[graph.edges.labels.get(edge) as usize] != EdgeKind::Weak
+                && slots[graph.edges.targets[edge] as usize].fetch_update(Relaxed, Relaxed, merged).is_ok()
             {
-                changed.push(graph.targets[edge]);
+                changed.push(graph.edges.targets[edge]);
             }
         }
     };
@@ -51,10 +51,11 @@ pub fn find(graph: &Graph, kinds: &[EdgeKind], names: &Names, classes: &Table) -
     owned.filter(|&(_, owner)| owner != 0 && names.kind(owner) != NodeKind::Synthetic).collect()
 }
 
+/// Adds each array's size to its owner's, and leaves the array with none.
 pub fn move_sizes(graph: &mut Graph, moves: Vec<(Node, Node)>) {
     for (array, owner) in moves {
-        let sum = graph.size(array) + graph.size(owner);
-        graph.objects.sizes.set(array, 0);
-        graph.objects.sizes.set(owner, sum);
+        let sum = graph.nodes.size(array) + graph.nodes.size(owner);
+        graph.nodes.objects.sizes.set(array, 0);
+        graph.nodes.objects.sizes.set(owner, sum);
     }
 }

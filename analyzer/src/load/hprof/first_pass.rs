@@ -1,8 +1,8 @@
 //! The first pass over the heap: its classes and roots, and where each object is.
 
+use super::id_index::{self, IdIndex, IdWord};
 use super::layout::{Gaps, Shape};
-use super::lookup::{self, Line, Lookup};
-use super::records::{Class, File, Id, Record, Root};
+use super::records::{Class, Damage, File, Id, Record, Root};
 use crate::graph::Node;
 use crate::input::Input;
 use rayon::prelude::*;
@@ -10,53 +10,61 @@ use rustc_hash::FxHashMap;
 
 const PIECE_BYTES: usize = 1 << 20;
 
-/// Whole records, as many as are worth a task.
+/// A run of whole records that is worth a task.
 pub struct Piece<'a> {
+    /// The records.
     pub bytes: &'a [u8],
+    /// The node of the first object in them.
     pub first: Node,
 }
 
+/// What one pass over the heap dump finds.
 #[derive(Default)]
-pub struct Survey<'a> {
+pub struct FirstPass<'a> {
+    /// The heap dump in pieces, for the second pass.
     pub pieces: Vec<Piece<'a>>,
+    /// The number of objects, classes included.
     pub objects: usize,
+    /// The classes.
     pub classes: Vec<Class>,
+    /// The roots.
     pub roots: Vec<Root>,
+    /// The gaps between the objects' addresses.
     pub gaps: Gaps,
-    pub lookup: Lookup,
-    /// Why some of the heap could not be read.
-    pub fault: Option<String>,
-    lines: Vec<Line>,
+    /// The node of each object, by id.
+    pub id_index: IdIndex,
+    /// The first place where a segment could not be read on.
+    pub damage: Option<Damage>,
+    /// What `id_index` is made from at the end.
+    words: Vec<IdWord>,
 }
 
-impl<'a> Survey<'a> {
+impl<'a> FirstPass<'a> {
+    /// Reads the segments of `file` in parallel.
     pub fn new(file: &File<'a>, input: &Input) -> Self {
-        let add_segment = |mut survey: Self, segment: &&'a [u8]| {
+        let add_segment = |mut first_pass: Self, segment: &&'a [u8]| {
             let mut rest = *segment;
             while !rest.is_empty() {
-                let (length, is_sound) = survey.add_piece(file, rest);
+                let (length, is_sound) = first_pass.add_piece(file, rest);
                 input.release(&rest[..length]);
                 rest = &rest[length..];
                 if !is_sound {
-                    let (at, is_last) = (
-                        rest.as_ptr() as usize - input.as_ptr() as usize,
-                        rest.as_ptr_range().end == input.as_ptr_range().end,
-                    );
-                    let fault = if is_last && file.fault.is_some() { "is truncated" } else { "is corrupt" };
-                    survey.fault.get_or_insert(format!("the file {fault} at byte {at}"));
+                    let offset = (rest.as_ptr() as usize - input.as_ptr() as usize) as u64;
+                    let is_last = rest.as_ptr_range().end == input.as_ptr_range().end;
+                    first_pass.damage.get_or_insert(Damage { is_truncated: is_last && file.is_truncated, offset });
                     break;
                 }
             }
-            survey
+            first_pass
         };
         // In fixed groups, so that the samples do not depend on the number of threads.
         let groups = file.segments.par_chunks(16).map(|segments| segments.iter().fold(Self::default(), add_segment));
         let mut all = groups.collect::<Vec<_>>().into_iter().fold(Self::default(), Self::followed_by);
-        all.lookup = Lookup::new(std::mem::take(&mut all.lines));
+        all.id_index = IdIndex::new(std::mem::take(&mut all.words));
         all
     }
 
-    /// Returns how many bytes it took, and whether the next record can be read.
+    /// Reads one piece from the start of `bytes`. Returns its length, and whether the record after it can be read.
     fn add_piece(&mut self, file: &File<'a>, bytes: &'a [u8]) -> (usize, bool) {
         let (mut from, first, mut length) = (file.cursor(bytes), self.objects as Node, 0);
         let (mut previous, mut is_sound) = (None, true);
@@ -67,10 +75,10 @@ impl<'a> Survey<'a> {
             };
             length = bytes.len() - from.rest.len();
             if let Some(id) = record.id() {
-                lookup::note(&mut self.lines, id, self.objects as Node);
+                id_index::push(&mut self.words, id, self.objects as Node);
                 self.objects += 1;
                 if let Some((before, shape)) = previous.take() {
-                    self.gaps.note(shape, id.wrapping_sub(before));
+                    self.gaps.record(shape, id.wrapping_sub(before));
                 }
             }
             match record {
@@ -84,37 +92,39 @@ impl<'a> Survey<'a> {
                 Record::Other => {}
             }
         }
-        previous.into_iter().for_each(|(_, shape)| self.gaps.note(shape, u64::MAX));
+        previous.into_iter().for_each(|(_, shape)| self.gaps.record(shape, u64::MAX));
         self.pieces.push(Piece { bytes: &bytes[..length], first });
         (length, is_sound)
     }
 
+    /// Joins the results for two consecutive parts of the file.
     fn followed_by(mut self, mut later: Self) -> Self {
         let firsts = later
             .pieces
             .iter_mut()
             .map(|piece| &mut piece.first)
-            .chain(later.lines.iter_mut().map(|line| &mut line.first));
+            .chain(later.words.iter_mut().map(|word| &mut word.first));
         firsts.for_each(|first| *first = first.wrapping_add(self.objects as Node));
         self.objects += later.objects;
         self.pieces.extend(later.pieces);
-        self.lines.extend(later.lines);
+        self.words.extend(later.words);
         self.classes.extend(later.classes);
         self.roots.extend(later.roots);
         self.gaps.merge(later.gaps);
-        self.fault = self.fault.or(later.fault);
+        self.damage = self.damage.or(later.damage);
         self
     }
 
+    /// The classes, by id.
     pub fn classes_by_id(&self) -> FxHashMap<Id, &Class> {
         self.classes.iter().map(|class| (class.id, class)).collect()
     }
 
-    /// The records of a few objects.
+    /// Reads the records of the few objects with these `ids` again.
     pub fn records(&self, file: &File<'a>, ids: impl Iterator<Item = Id>) -> FxHashMap<Id, Record<'a>> {
         let wanted: rustc_hash::FxHashSet<Id> = ids.collect();
         let piece_of =
-            |&id: &Id| self.lookup.find(id).map(|node| self.pieces.partition_point(|piece| piece.first <= node) - 1);
+            |&id: &Id| self.id_index.find(id).map(|node| self.pieces.partition_point(|piece| piece.first <= node) - 1);
         let pieces: std::collections::BTreeSet<usize> = wanted.iter().filter_map(piece_of).collect();
         let records = |piece: usize| {
             let mut from = file.cursor(self.pieces[piece].bytes);

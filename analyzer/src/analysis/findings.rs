@@ -1,0 +1,131 @@
+//! Finds the few places in a heap that deserve the first lines of a report.
+
+use super::Analysis;
+use super::holders::HolderKind;
+use super::paths::{FrameId, Paths, Subject};
+use super::steps::StepId;
+use crate::graph::OrderedMap;
+use std::cmp::Reverse;
+
+const MAX_SUSPECTS: usize = 3;
+/// Nothing smaller is anyone's memory problem.
+const MIN_BYTES: u64 = 1 << 20;
+/// The share of the heap, in percent, from which held memory stands out.
+const HELD_PERCENT: u64 = 20;
+/// Leaked and spare bytes do no work, so they stand out sooner.
+const LEAKED_PERCENT: u64 = 5;
+const SPARE_PERCENT: u64 = 10;
+/// From this many objects on, a type that is spread over the heap may be a finding.
+const MANY_OBJECTS: u64 = 1000;
+
+/// Why a [`Finding`](crate::Finding) stands out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FindingKind {
+    /// Much retained memory flows down one path, and there it stops or fans out.
+    Accumulation,
+    /// The many objects of one type, at paths all over the heap, add up to much.
+    ManySmall,
+    /// Much memory is unreachable, and no collector will free it.
+    Leak,
+    /// Much memory is unreachable, and most of that is in reference cycles.
+    LeakedCycles,
+    /// The containers at one path have much unused capacity.
+    SpareCapacity,
+}
+
+/// A frame that stands out. The summary puts it into words.
+pub struct Suspect {
+    /// Why it stands out.
+    pub kind: FindingKind,
+    /// The frame, or of several the one that has the most.
+    pub frame: FrameId,
+    /// The bytes in question.
+    pub bytes: u64,
+    /// The number of objects in question.
+    pub count: u64,
+}
+
+/// The frames that stand out most, largest first.
+pub fn find(analysis: &Analysis) -> Vec<Suspect> {
+    let threshold = |percent: u64| (analysis.bytes() / 100 * percent).max(MIN_BYTES);
+    let mut suspects = Vec::new();
+    for &top in analysis.paths.tops() {
+        match analysis.paths[top].subject {
+            Subject::Holder(id) if analysis.holders[id].kind == HolderKind::Unreachable => {
+                suspects.extend(leak(analysis, top).filter(|leak| leak.bytes >= threshold(LEAKED_PERCENT)));
+            }
+            _ => suspects.extend(accumulations(&analysis.paths, top, threshold(HELD_PERCENT))),
+        }
+    }
+    suspects.extend(many_small(analysis, &suspects).filter(|many| many.bytes >= threshold(HELD_PERCENT)));
+    suspects.extend(spare_capacity(&analysis.paths).filter(|spare| spare.bytes >= threshold(SPARE_PERCENT)));
+    suspects.sort_by_key(|suspect| Reverse(suspect.bytes));
+    suspects.truncate(MAX_SUSPECTS);
+    suspects
+}
+
+/// The frames below `top`, each of at least `min_bytes`, in which retained size stops flowing into a few children.
+fn accumulations(paths: &Paths, top: FrameId, min_bytes: u64) -> Vec<Suspect> {
+    let mut found = Vec::new();
+    let mut pending = Vec::from_iter((paths[top].bytes >= min_bytes).then_some(top));
+    while let Some(id) = pending.pop() {
+        let frame = &paths[id];
+        // The fields of one object are separate questions. Among many objects, only a field that explains them is.
+        let enough = if frame.count <= 1 { min_bytes } else { frame.bytes / 3 * 2 };
+        let large = frame.children.iter().copied().filter(|&child| paths[child].bytes >= enough);
+        if large.clone().map(|child| paths[child].bytes).sum::<u64>() < frame.bytes / 2 {
+            found.push(Suspect { kind: FindingKind::Accumulation, frame: id, bytes: frame.bytes, count: frame.count });
+        } else {
+            pending.extend(large);
+        }
+    }
+    found
+}
+
+/// The unreachable memory that no collector will free, at the frame below `top` that has the most of it.
+fn leak(analysis: &Analysis, top: FrameId) -> Option<Suspect> {
+    let Analysis { nodes, tree, paths, .. } = analysis;
+    let (frame, bytes) = if nodes.facts.collected.is_empty() {
+        (*paths[top].children.first()?, paths[top].bytes)
+    } else {
+        let mut by_frame = OrderedMap::<FrameId, u64>::default();
+        for entry in tree.children(tree.unreachable()).filter(|&entry| !nodes.is_collected(tree.node(entry))) {
+            *by_frame.entry(analysis.frame_of(entry)).or_default() += tree.retained(entry);
+        }
+        (*by_frame.iter().max_by_key(|(_, bytes)| **bytes)?.0, by_frame.values().sum())
+    };
+    let is_cycle = paths[frame].transition().is_some_and(|transition| transition.step == StepId::CYCLE);
+    let kind = if is_cycle { FindingKind::LeakedCycles } else { FindingKind::Leak };
+    Some(Suspect { kind, frame, bytes, count: paths[frame].count })
+}
+
+/// The type with many objects that has the most bytes outside the frames that are `explained` already.
+fn many_small(analysis: &Analysis, explained: &[Suspect]) -> Option<Suspect> {
+    let paths = &analysis.paths;
+    let mut is_explained = vec![false; paths.iter().len()];
+    explained.iter().for_each(|suspect| is_explained[suspect.frame.index()] = true);
+    let mut by_type: Vec<Option<Suspect>> = analysis.types.ids().map(|_| None).collect();
+    for (id, frame) in paths.iter() {
+        let Some(transition) = frame.transition() else { continue };
+        is_explained[id.index()] |= is_explained[transition.parent.index()];
+        if is_explained[id.index()] {
+            continue;
+        }
+        let empty = Suspect { kind: FindingKind::ManySmall, frame: id, bytes: 0, count: 0 };
+        let total = by_type[transition.type_id.index()].get_or_insert(empty);
+        total.bytes += frame.own_bytes;
+        total.count += frame.count;
+        if paths[total.frame].own_bytes < frame.own_bytes {
+            total.frame = id;
+        }
+    }
+    let numerous = by_type.into_iter().flatten().filter(|total| total.count >= MANY_OBJECTS);
+    numerous.max_by_key(|total| (total.bytes, total.count, total.frame))
+}
+
+/// The frame with the most unused capacity.
+fn spare_capacity(paths: &Paths) -> Option<Suspect> {
+    let (id, frame) = paths.iter().max_by_key(|(_, frame)| frame.spare_bytes)?;
+    Some(Suspect { kind: FindingKind::SpareCapacity, frame: id, bytes: frame.spare_bytes, count: frame.count })
+}

@@ -1,0 +1,94 @@
+//! The options that several commands have in common.
+
+use super::progress::Progress;
+use crate::output::Outputs;
+use crate::{Filter, OpenOptions};
+use anyhow::{Context, Result};
+use heapstats_notation::units::parse_size;
+use std::num::NonZeroU16;
+use std::path::{Path, PathBuf};
+
+/// The options that narrow a report.
+#[derive(clap::Args)]
+#[command(next_help_heading = "What to show")]
+pub struct FilterOptions {
+    /// Rows in each table, bands in each plot, holders in the flamegraph
+    #[arg(long, value_name = "N")]
+    top: Option<usize>,
+    /// Only roots, types and paths that match
+    #[arg(long, value_name = "REGEX")]
+    focus: Option<regex::Regex>,
+    /// Nothing smaller than this, such as 512KiB or 10MB
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, default_value = "0", hide_default_value = true)]
+    min_size: u64,
+}
+
+impl FilterOptions {
+    /// The filter that these options describe.
+    pub fn filter(&self) -> Result<Filter> {
+        let mut filter = Filter::default().min_size(self.min_size);
+        if let Some(count) = self.top {
+            filter = filter.top(count);
+        }
+        if let Some(pattern) = &self.focus {
+            filter = filter.focus(pattern.as_str())?;
+        }
+        Ok(filter)
+    }
+}
+
+/// The options for reading and analysing dumps.
+#[derive(clap::Args)]
+#[command(next_help_heading = "How to work")]
+pub struct AnalysisOptions {
+    /// Threads to use [default: all]. The output is the same for any number
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroU16>,
+    /// Compute reachable bytes for every root, however many there are
+    #[arg(long)]
+    all_roots: bool,
+    /// Name generated code from a perf map or a .spatch
+    #[arg(long, value_name = "FILE")]
+    symbols: Option<PathBuf>,
+    /// The .wasm file of a dump from Emscripten [default: the one of its name beside the dump]
+    #[arg(long, value_name = "FILE")]
+    exe: Option<PathBuf>,
+    /// Print how long each stage takes
+    #[arg(long)]
+    timings: bool,
+}
+
+impl AnalysisOptions {
+    /// The outputs of a command that reads `dumps` with these options.
+    pub fn outputs(&self, dumps: &[impl AsRef<Path>]) -> Outputs {
+        Outputs::new(dumps.iter().map(AsRef::as_ref).chain(self.symbols.as_deref()).chain(self.exe.as_deref()))
+    }
+
+    /// Prepares this process for working on so many `dumps`. It must be called only once.
+    pub fn start(&self, dumps: usize) -> Result<(OpenOptions, Progress)> {
+        return_freed_memory_eagerly();
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(self.threads.map_or(0, |count| count.get().into()));
+        pool.use_current_thread().build_global().context("cannot start threads; try --threads 1")?;
+        let progress = Progress::new(dumps, self.timings);
+        let mut options = OpenOptions::new().all_roots(self.all_roots).on_stage(progress.listener());
+        if let Some(path) = &self.symbols {
+            options = options.symbols(path);
+        }
+        if let Some(path) = &self.exe {
+            options = options.wasm_module(path);
+        }
+        Ok((options, progress))
+    }
+}
+
+/// Makes freed arrays go back to the system at once, which glibc stops doing once it has seen a few.
+///
+/// That includes what each task builds for its batch, which adds up to much.
+fn return_freed_memory_eagerly() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: sets a tunable of malloc; touches no memory of ours.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 256 << 10);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 1 << 20);
+    }
+}

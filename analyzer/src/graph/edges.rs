@@ -1,0 +1,147 @@
+//! A graph's references, in compressed sparse row form.
+
+use super::{BitSet, Column, Frontier, Node, Nodes, raw};
+use heapstats_format::{Edge, Label};
+use std::ops::Range;
+
+/// The bit that is set in [`Edges::targets`] on an edge that refers to its target without keeping it alive.
+pub const NON_HOLDING: u32 = 1 << 31;
+
+/// The references of all nodes, in order of their source. An edge is its index in `targets` and `labels`.
+///
+/// `Edges<()>` has had its labels freed, so that nothing can ask for one.
+pub struct Edges<Labels = Column> {
+    /// The edges of node `n` are `offsets[n]..offsets[n + 1]`.
+    offsets: Vec<u32>,
+    /// Each edge's target, perhaps with [`NON_HOLDING`] set.
+    pub targets: Vec<u32>,
+    /// Each edge's position in the catalog's labels.
+    pub labels: Labels,
+}
+
+impl Edges {
+    /// Makes the edges in which those of node `n` are `offsets[n]..offsets[n + 1]` of `targets` and `labels`.
+    pub fn new(offsets: Vec<u32>, targets: Vec<u32>, labels: Column) -> Self {
+        Self { offsets, targets, labels }
+    }
+
+    /// Replaces the labels by what `convert` makes of them. `drop` frees them.
+    pub fn map_labels<Labels>(self, convert: impl FnOnce(Column) -> Labels) -> Edges<Labels> {
+        Edges { offsets: self.offsets, targets: self.targets, labels: convert(self.labels) }
+    }
+
+    /// The name and strength of `edge`, from the catalog of the graph's `nodes`.
+    #[inline]
+    pub fn label<'a>(&self, nodes: &'a Nodes, edge: usize) -> &'a Label {
+        &nodes.catalog.labels[self.labels.get(edge) as usize]
+    }
+
+    /// The offsets, the targets and the labels, for a pass that rewrites the targets.
+    pub fn parts_mut(&mut self) -> (&[u32], &mut [u32], &Column) {
+        (&self.offsets, &mut self.targets, &self.labels)
+    }
+
+    /// Adds to `seen` the `seeds`, and all that they lead to over the edges that `passes` accepts.
+    pub fn mark_reachable(
+        &self,
+        seen: &mut BitSet,
+        seeds: impl IntoIterator<Item = Node>,
+        mut passes: impl FnMut(usize) -> bool,
+    ) {
+        let mut frontier = Frontier::new(self.node_count());
+        let mut batch = Vec::new();
+        seeds.into_iter().filter(|&seed| seen.insert(seed)).for_each(|seed| frontier.push(seed));
+        while self.take_batch(&mut frontier, &mut batch) {
+            batch.iter().flat_map(|&node| self.of(node)).for_each(|edge| {
+                if !seen.contains(self.target(edge)) && passes(edge) {
+                    seen.insert(self.target(edge));
+                    frontier.push(self.target(edge));
+                }
+            });
+        }
+    }
+
+    /// Moves the frontier's next nodes into `batch`, and prefetches their edges. Returns whether there are any.
+    #[inline]
+    pub fn take_batch(&self, frontier: &mut Frontier, batch: &mut Vec<Node>) -> bool {
+        frontier.take(batch);
+        batch.iter().for_each(|&node| self.prefetch_offset(node));
+        for &node in &*batch {
+            self.prefetch_edges(node);
+            self.labels.prefetch(self.of(node).start);
+        }
+        !batch.is_empty()
+    }
+
+    pub(super) fn reserve_exact(&mut self, nodes: usize, edges: usize) {
+        self.offsets.reserve_exact(nodes);
+        self.targets.reserve_exact(edges);
+    }
+
+    pub(super) fn push_node(&mut self, edges: &[Edge]) {
+        for edge in edges {
+            self.targets.push(edge.target.0);
+            self.labels.push(edge.label.0);
+        }
+        self.offsets.push(self.targets.len() as u32);
+    }
+
+    /// Inserts `count` nodes without edges at `first`. No edge may lead to a later node.
+    pub(super) fn insert_leaves(&mut self, first: Node, count: usize) {
+        let first = first as usize;
+        self.offsets.splice(first..first, vec![self.offsets[first]; count]);
+    }
+}
+
+impl<Labels> Edges<Labels> {
+    /// The number of edges.
+    pub fn count(&self) -> usize {
+        self.targets.len()
+    }
+
+    /// The number of nodes, with or without edges.
+    pub fn node_count(&self) -> usize {
+        self.offsets.len() - 1
+    }
+
+    /// The edges that start at `node`.
+    #[inline]
+    pub fn of(&self, node: Node) -> Range<usize> {
+        self.offsets[node as usize] as usize..self.offsets[node as usize + 1] as usize
+    }
+
+    /// The node that `edge` starts at. This takes a binary search.
+    pub fn source(&self, edge: usize) -> Node {
+        self.offsets.partition_point(|&offset| offset as usize <= edge) as Node - 1
+    }
+
+    /// The object that `edge` leads to, whether it holds it or not.
+    #[inline]
+    pub fn target(&self, edge: usize) -> Node {
+        self.targets[edge] & !NON_HOLDING
+    }
+
+    /// Whether `edge` keeps its target alive. Every edge does until `analysis::holding` has run.
+    #[inline]
+    pub fn holds(&self, edge: usize) -> bool {
+        self.targets[edge] & NON_HOLDING == 0
+    }
+
+    /// The targets of those edges of `node` that hold.
+    #[inline]
+    pub fn held_by(&self, node: Node) -> impl Iterator<Item = Node> {
+        self.targets[self.of(node)].iter().copied().filter(|target| target & NON_HOLDING == 0)
+    }
+
+    /// Starts loading the place of the edges of `node` into the cache. [`Self::prefetch_edges`] follows a little later.
+    #[inline]
+    pub fn prefetch_offset(&self, node: Node) {
+        raw::prefetch(&self.offsets, node as usize);
+    }
+
+    /// Starts loading the targets of the edges of `node` into the cache.
+    #[inline]
+    pub fn prefetch_edges(&self, node: Node) {
+        raw::prefetch(&self.targets, self.offsets[node as usize] as usize);
+    }
+}

@@ -1,0 +1,182 @@
+//! The library's view of one dump: a [`Heap`], and the handles to its parts.
+//!
+//! `open` runs the stages from a file to a heap or to a summary. `handles` has the objects, roots, types and references.
+
+mod handles;
+mod open;
+
+pub use handles::{Dominator, Holder, Object, ObjectId, Reference, Retainer, Root, RootId, Type};
+pub use open::{Dump, OpenOptions};
+
+use crate::analysis::Analysis;
+use crate::analysis::holders::HolderId;
+use crate::analysis::retention_paths::Retention;
+use crate::analysis::types::TypeId;
+use crate::error::{Error, ErrorKind, Result};
+use crate::graph::{Edges, Node, Retainers};
+use crate::notes::{self, Note};
+use crate::summary::{Filter, Finding, Summary};
+use crate::words;
+use heapstats_format::{Facts, Info};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+/// The objects, references and roots of one dump, with its dominator tree.
+///
+/// A heap never changes, and any number of threads may ask it questions at once. Its handles, such as [`Object`], are
+/// cheap to copy and borrow it.
+///
+/// # Panics
+///
+/// A method that takes an id panics if the heap has no such id, which can happen only to an id of another heap.
+pub struct Heap {
+    pub(crate) analysis: Analysis,
+    pub(crate) edges: Edges,
+    path: PathBuf,
+    notes: Vec<Note>,
+    /// These two are made when they are first asked for.
+    retainers: OnceLock<Retainers>,
+    summary: OnceLock<Summary>,
+}
+
+/// The paths from the roots that keep some objects alive. [`Heap::why`] finds them, and it is a
+/// [`Report`](crate::Report).
+pub struct RetentionPaths<'h> {
+    /// What the objects are: their types, or one's type and id.
+    pub(crate) subject: String,
+    pub(crate) retention: Retention<'h>,
+    pub(crate) notes: &'h [Note],
+}
+
+impl Heap {
+    /// Reads and analyses the dump at `path`: a heapstats image, a V8 snapshot, a Java dump or one from Emscripten.
+    ///
+    /// The file may be compressed, and `-` is standard input. [`OpenOptions`] has more choices.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        OpenOptions::new().open(path)
+    }
+
+    fn new(analysis: Analysis, edges: Edges, path: &Path) -> Self {
+        let notes = notes::of(&analysis.nodes.facts);
+        Self { analysis, edges, path: path.into(), notes, retainers: OnceLock::new(), summary: OnceLock::new() }
+    }
+
+    /// The program, the process and the time that the dump is of.
+    pub fn info(&self) -> &Info {
+        &self.analysis.nodes.catalog.info
+    }
+
+    /// What the dump says about its program: mappings, modules, threads and more.
+    pub fn facts(&self) -> &Facts {
+        &self.analysis.nodes.facts
+    }
+
+    /// What the dump missed, and what else its reader should know.
+    pub fn notes(&self) -> &[Note] {
+        &self.notes
+    }
+
+    /// The bytes of all objects.
+    pub fn bytes(&self) -> u64 {
+        self.analysis.bytes()
+    }
+
+    /// What stands out in the heap, largest first. It is empty if nothing does.
+    pub fn findings(&self) -> &[Finding] {
+        self.summary().findings()
+    }
+
+    /// The heap's totals, findings and paths, for a comparison with other heaps or with budgets.
+    pub fn summary(&self) -> &Summary {
+        self.summary.get_or_init(|| Summary::new(&self.analysis, &self.path, &Filter::default()))
+    }
+
+    /// The holders, largest first. Every byte of the heap belongs to exactly one.
+    pub fn holders(&self) -> impl ExactSizeIterator<Item = Holder<'_>> {
+        (0..self.analysis.holders.list().len() as u32).map(|id| Holder::new(self, HolderId(id)))
+    }
+
+    /// Every root, in the order of the dump, whether it holds anything or not.
+    pub fn roots(&self) -> impl ExactSizeIterator<Item = Root<'_>> {
+        (0..self.analysis.nodes.roots().len() as u32).map(|index| self.root(RootId(index)))
+    }
+
+    /// The root that has this `id`.
+    pub fn root(&self, id: RootId) -> Root<'_> {
+        Root::new(self, id)
+    }
+
+    /// Every object, in the order of the dump.
+    pub fn objects(&self) -> impl ExactSizeIterator<Item = Object<'_>> {
+        (0..self.analysis.nodes.object_count() as Node).map(|node| self.object(ObjectId(node)))
+    }
+
+    /// The object that has this `id`.
+    pub fn object(&self, id: ObjectId) -> Object<'_> {
+        Object::new(self, id)
+    }
+
+    /// The object with that [`address`](Object::address). In a heap without a collector, one inside the object will do.
+    ///
+    /// This looks at every object.
+    pub fn object_at(&self, address: u64) -> Option<Object<'_>> {
+        self.analysis.find_object(address).map(|node| self.object(ObjectId(node)))
+    }
+
+    /// The types that have objects, those with the most shallow bytes first.
+    pub fn types(&self) -> impl ExactSizeIterator<Item = Type<'_>> {
+        self.analysis.largest_types().into_iter().map(|id| self.type_by_id(id))
+    }
+
+    /// The type that has this `id`.
+    pub fn type_by_id(&self, id: TypeId) -> Type<'_> {
+        Type::new(self, id)
+    }
+
+    /// The type called `name`, or else all whose names lack only their modules: `Session` finds `chat::Session`.
+    ///
+    /// If there is none, the error suggests similar names.
+    pub fn find_types(&self, name: &str) -> Result<Vec<Type<'_>>> {
+        let types: Vec<Type> = self.types().collect();
+        let names = words::matching_names(name, types.iter().map(Type::name), "type")?;
+        Ok(types.into_iter().filter(|found| names.contains(&found.name())).collect())
+    }
+
+    /// Finds the shortest paths from the roots to some objects.
+    ///
+    /// `subject` is a type, as for [`Self::find_types`], or an object's address as `0x1f40`, `@8000` or `8000`.
+    pub fn why(&self, subject: &str) -> Result<RetentionPaths<'_>> {
+        let address = match subject.strip_prefix("0x") {
+            Some(digits) => u64::from_str_radix(digits, 16),
+            None => subject.strip_prefix('@').unwrap_or(subject).parse(),
+        };
+        Error::catch_out_of_memory(|| match address {
+            Ok(address) => self.object_at(address).map(|object| self.why_object(object)).ok_or_else(|| {
+                let advice = "ids change between dumps, so take one from this dump's report";
+                Error::new(ErrorKind::NotFound, format!("no object has the id {subject}; {advice}"))
+            }),
+            Err(_) => self.find_types(subject).map(|types| self.why_types(&types)),
+        })
+    }
+
+    fn why_object(&self, object: Object) -> RetentionPaths<'_> {
+        let name = self.analysis.name_of(object.id().0);
+        let subject = format!("{name} {}", words::object_id(self.info(), object.address()));
+        let retention = Retention::new(&self.analysis, &self.edges, |position| position == object.position());
+        RetentionPaths { subject, retention, notes: &self.notes }
+    }
+
+    fn why_types(&self, types: &[Type]) -> RetentionPaths<'_> {
+        let mut is_wanted = vec![false; self.analysis.types.ids().len()];
+        types.iter().for_each(|wanted| is_wanted[wanted.id().index()] = true);
+        let has_wanted_type = |position| self.analysis.types.of(position).is_some_and(|id| is_wanted[id.index()]);
+        let retention = Retention::new(&self.analysis, &self.edges, has_wanted_type);
+        let subject = types.iter().map(Type::name).collect::<Vec<_>>().join(", ");
+        RetentionPaths { subject, retention, notes: &self.notes }
+    }
+
+    /// The edges by their target, which are indexed at the first call.
+    pub(crate) fn retainers(&self) -> &Retainers {
+        self.retainers.get_or_init(|| Retainers::new(&self.edges))
+    }
+}

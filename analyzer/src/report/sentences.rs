@@ -1,0 +1,61 @@
+//! The sentences that the text report, the pictures and the explorer have in common.
+
+use crate::compare::diff::Diff;
+use crate::compare::timeline::Timeline;
+use crate::summary::{Filter, Summary};
+use crate::words::{self, bytes};
+
+/// A diff names at most so many places in sentences.
+const MAX_GROWTH_SENTENCES: usize = 3;
+
+/// The first line of a report: `85 MiB in 138,936 objects, 99% typed  (resident 99 MiB: …)`.
+pub fn headline(summary: &Summary) -> String {
+    let objects = words::plural(summary.objects, "object");
+    let line =
+        format!("{} in {objects}, {} typed", bytes(summary.bytes), words::percent(summary.typed_bytes, summary.bytes));
+    let Some(resident) = &summary.resident else { return line };
+    let parts = resident.parts.iter().filter(|&&(_, size)| size > resident.total / 100);
+    let parts: Vec<_> = parts.map(|&(name, size)| format!("{} {name}", bytes(size))).collect();
+    let what = if summary.info.is_wasm() { "memory" } else { "resident" };
+    format!("{line}  ({what} {}: {})", bytes(resident.total), parts.join(", "))
+}
+
+/// The totals of a diff: `31 MiB → 35 MiB (+4.2 MiB, +4,000 objects)`.
+pub fn diff_headline(diff: &Diff) -> String {
+    let (old, new) = (diff.old, diff.new);
+    let objects = words::signed_count(new.objects as i64 - old.objects as i64);
+    let change = words::signed_bytes(diff.bytes());
+    format!("{} → {} ({change}, {objects} objects){}", bytes(old.bytes), bytes(new.bytes), allocation_rate(old, new))
+}
+
+/// A sentence for each of the few places that grew most in `diff`.
+pub fn growth(diff: &Diff, filter: &Filter) -> Vec<String> {
+    let large = diff.growth().iter().filter(|growth| growth.bytes >= filter.min_size);
+    large.map(ToString::to_string).filter(|sentence| filter.matches(sentence)).take(MAX_GROWTH_SENTENCES).collect()
+}
+
+/// A sentence about the series as a whole, and then one for each place that grows steadily.
+pub fn trends(timeline: &Timeline, filter: &Filter) -> Vec<String> {
+    let dumps = timeline.dumps.len();
+    let trends: Vec<_> =
+        timeline.trends().iter().map(ToString::to_string).filter(|trend| filter.matches(trend)).collect();
+    let verdict = match (trends.is_empty(), dumps) {
+        (true, _) => "Nothing grows steadily.",
+        (false, 2) => "Growing:",
+        (false, _) => "Growing steadily:",
+    };
+    let (first, last) = (&timeline.dumps[0], timeline.last());
+    let span = words::duration(timeline.seconds()[dumps - 1]);
+    let totals = format!("{} → {}", bytes(first.bytes), bytes(last.bytes));
+    [vec![format!("{totals} over {dumps} dumps in {span}{}. {verdict}", allocation_rate(first, last))], trends].concat()
+}
+
+/// `headline` as the subtitle of a picture of `dumps`. A picture travels without its notes, so it says if one is incomplete.
+pub fn subtitle(headline: String, dumps: &[&Summary]) -> String {
+    if dumps.iter().any(|dump| dump.is_incomplete()) { format!("Incomplete dump. {headline}") } else { headline }
+}
+
+/// `, allocating 5.5 MiB per second`, or nothing if that is unknown.
+fn allocation_rate(earlier: &Summary, later: &Summary) -> String {
+    later.allocation_rate(earlier).map(|rate| format!(", allocating {} per second", bytes(rate))).unwrap_or_default()
+}

@@ -1,0 +1,82 @@
+//! The tables of the text report.
+
+use super::table;
+use crate::summary::resident::arena_rows;
+use crate::summary::rows::{HolderRow, Role};
+use crate::summary::{Filter, Summary};
+use crate::words::{self, bytes, cell, count};
+use std::io::{self, Write};
+
+/// The rows of the two main tables, and of the others, unless the filter says how many.
+const ROWS: usize = 10;
+const FEW_ROWS: usize = 5;
+/// Roots' names are padded to one width, up to this one.
+const MAX_PADDED_WIDTH: usize = 44;
+
+/// Writes each table that has any rows.
+pub fn write(out: &mut dyn Write, summary: &Summary, filter: &Filter) -> io::Result<()> {
+    table::write(out, ["retained", "reachable", "root"], holders(summary, filter))?;
+    table::write(out, ["shallow", "retained", "count", "type"], types(summary, filter))?;
+    table::write(out, ["retained", "id", "biggest objects"], biggest_objects(summary, filter))?;
+    table::write(out, ["spare", "of", "unused capacity"], spare_capacity(summary, filter))?;
+    table::write(out, ["free", "in blocks", "kept by malloc"], arenas(summary, filter))?;
+    table::write(out, ["allocated", "live", "allocations", "thread"], threads(summary, filter))
+}
+
+fn holders(summary: &Summary, filter: &Filter) -> Vec<[String; 3]> {
+    let shown = filter.rows(&summary.holders, ROWS, |holder| (&holder.name, holder.retained));
+    let roots = shown.iter().filter(|holder| matches!(holder.role, Role::Root { .. }));
+    let width = roots.map(|holder| holder.name.chars().count()).max().unwrap_or(0).min(MAX_PADDED_WIDTH);
+    let row = |holder: &&HolderRow| {
+        let name = cell(&holder.name);
+        let Role::Root { kind, type_name, location, reachable } = &holder.role else {
+            return [bytes(holder.retained), String::new(), name];
+        };
+        let what = format!("{kind} {}", words::shorten(&words::without_modules(type_name), 60, "…"));
+        let description = format!("{name:width$}  {}  {}", what.trim_end(), words::without_folder(location));
+        [bytes(holder.retained), reachable.map_or("?".into(), bytes), description]
+    };
+    let mut rows: Vec<_> = shown.iter().map(row).collect();
+    let hidden = summary.holders.len() - shown.len();
+    if hidden > 0 && filter.focus.is_none() {
+        let rest = summary.bytes - shown.iter().map(|holder| holder.retained).sum::<u64>();
+        rows.push([bytes(rest), String::new(), format!("{} more", count(hidden as u64))]);
+    }
+    rows
+}
+
+fn types(summary: &Summary, filter: &Filter) -> Vec<[String; 4]> {
+    let shown = filter.rows(&summary.types, ROWS, |row| (&row.name, row.totals.retained)).into_iter();
+    shown
+        .map(|row| [bytes(row.totals.shallow), bytes(row.totals.retained), count(row.totals.count), cell(&row.name)])
+        .collect()
+}
+
+fn biggest_objects(summary: &Summary, filter: &Filter) -> Vec<[String; 3]> {
+    let large = summary.biggest.iter().filter(|object| object.retained >= filter.min_size);
+    let rows = large.take(filter.top.unwrap_or(FEW_ROWS)).map(|object| {
+        let description = format!("{}  at {}", cell(&object.type_name), cell(&object.path));
+        [bytes(object.retained), words::object_id(&summary.info, object.id), description]
+    });
+    rows.collect()
+}
+
+fn spare_capacity(summary: &Summary, filter: &Filter) -> Vec<[String; 3]> {
+    let shown = filter.rows(&summary.spare, FEW_ROWS, |row| (&row.path, row.bytes)).into_iter();
+    let large = shown.filter(|row| row.bytes >= summary.bytes / 200);
+    large.map(|row| [bytes(row.bytes), bytes(row.capacity_bytes), cell(&row.path)]).collect()
+}
+
+fn arenas(summary: &Summary, filter: &Filter) -> Vec<[String; 3]> {
+    let large = arena_rows(&summary.facts).into_iter().filter(|arena| arena.free >= (summary.bytes / 50).max(1 << 20));
+    large.take(filter.top.unwrap_or(FEW_ROWS)).map(|arena| [bytes(arena.free), bytes(arena.used), arena.name]).collect()
+}
+
+fn threads(summary: &Summary, filter: &Filter) -> Vec<[String; 4]> {
+    let shown = filter.rows(&summary.threads, FEW_ROWS, |thread| (&thread.name, thread.allocated)).into_iter();
+    let rows = shown.map(|thread| {
+        let live = words::signed_bytes(thread.allocated.wrapping_sub(thread.freed) as i64);
+        [bytes(thread.allocated), live.trim_start_matches('+').into(), count(thread.allocations), cell(&thread.name)]
+    });
+    rows.collect()
+}

@@ -1,0 +1,64 @@
+//! The main report: on the last dump of a timeline, and on what grows if it has several.
+
+use super::{Picture, Report, chart, flamegraph, hp, json, notes, sentences, tables};
+use crate::compare::timeline::Timeline;
+use crate::summary::Filter;
+use crate::words;
+use std::io::{self, Write};
+
+impl super::sealed::Sealed for Timeline {}
+
+impl Report for Timeline {
+    fn write_text(&self, out: &mut dyn Write, filter: &Filter) -> io::Result<()> {
+        let last = self.last();
+        writeln!(out, "{}\n", sentences::headline(last))?;
+        let (warnings, others): (Vec<_>, Vec<_>) = last.notes.iter().partition(|note| note.is_warning());
+        for warning in warnings {
+            writeln!(out, "warning: {warning}\n")?;
+        }
+        for finding in last.findings.iter().filter(|finding| filter.matches(&finding.sentence)) {
+            writeln!(out, "{}", words::line(&finding.sentence))?;
+        }
+        if last.findings.is_empty() {
+            writeln!(out, "Nothing stands out.")?;
+        }
+        if self.dumps.len() > 1 {
+            writeln!(out)?;
+            sentences::trends(self, filter)
+                .iter()
+                .try_for_each(|sentence| writeln!(out, "{}", words::line(sentence)))?;
+        }
+        for note in others.iter().map(ToString::to_string).chain(notes::of_earlier_dumps(self)) {
+            writeln!(out, "\nnote: {}", words::printable(&note))?;
+        }
+        tables::write(out, last, filter)
+    }
+
+    fn write_json(&self, out: &mut dyn Write, filter: &Filter) -> io::Result<()> {
+        writeln!(out, "{:#}", json::of_timeline(self, filter))
+    }
+
+    fn pictures(&self, filter: &Filter) -> io::Result<Vec<Picture>> {
+        let last = self.last();
+        let program = &last.info.program;
+        let title = format!("What holds the memory of {program}");
+        let subtitle = sentences::subtitle(sentences::headline(last), &[last]);
+        let start = jiff::Timestamp::from_millisecond(self.dumps[0].file.time_ms as i64).unwrap_or_default();
+        let date = start.strftime("%Y-%m-%d %H:%M UTC").to_string();
+        let profile =
+            |name, series, unit| Picture::new(last, name, "hp", |out| hp::write(out, series, program, &date, unit));
+        let (types, blocks, roots) = (self.by_type(filter), self.blocks_by_type(filter), self.by_root(filter));
+        let mut pictures = vec![
+            Picture::new(last, "retained", "svg", |out| {
+                flamegraph::write(out, &last.paths.filtered(filter), &title, &subtitle)
+            })?,
+            profile("sizes_per_type", &types, "bytes")?,
+            profile("blocks_per_type", &blocks, "blocks")?,
+        ];
+        if self.dumps.len() > 1 {
+            pictures.push(profile("sizes_per_root", &roots, "bytes")?);
+            pictures.push(Picture::new(last, "timeline", "svg", |out| chart::write(out, &roots, &types))?);
+        }
+        Ok(pictures)
+    }
+}

@@ -1,0 +1,231 @@
+//! The tree of names that flamegraphs draw and diffs match: holder, step, type, step, type.
+
+use super::Filter;
+use crate::analysis::Analysis;
+use crate::analysis::holders::HolderKind;
+use crate::analysis::paths::Subject;
+use crate::words;
+use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
+
+/// The branch that stands above the holders.
+pub const TOP: usize = 0;
+
+/// What a [`Branch`] names.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum BranchKind {
+    /// A root, or a heading that stands for several.
+    #[default]
+    Root,
+    /// A set of roots that share what is below.
+    Shared,
+    /// What no root reaches.
+    Unreachable,
+    /// The half of a differential picture that has what was freed.
+    Freed,
+    /// A field, or a container's elements.
+    Step,
+    /// The type of some objects.
+    Type,
+}
+
+impl BranchKind {
+    /// Whether paths start at a branch of this kind.
+    pub fn is_holder(self) -> bool {
+        !matches!(self, Self::Step | Self::Type)
+    }
+}
+
+/// One node of a [`PathTree`].
+#[derive(Clone, Default)]
+pub struct Branch {
+    /// The name of a holder, a step or a type.
+    pub name: String,
+    /// Which of those it is.
+    pub kind: BranchKind,
+    /// The index of the branch above. That of the top is the top.
+    pub parent: usize,
+    /// The indexes of the branches below, largest first.
+    pub children: Vec<usize>,
+    /// The number of objects of this type here.
+    pub count: u64,
+    /// The bytes here, without those below.
+    pub own_bytes: u64,
+    /// The bytes here and below.
+    pub bytes: u64,
+}
+
+/// A heap's bytes by path. The children of a branch have distinct names.
+#[derive(Clone)]
+pub struct PathTree {
+    /// The branches, each after its parent. The first is [`TOP`].
+    pub branches: Vec<Branch>,
+}
+
+/// Builds a [`PathTree`].
+pub struct Builder<'a> {
+    branches: Vec<Branch>,
+    by_name: FxHashMap<(usize, &'a str), usize>,
+}
+
+impl<'a> Builder<'a> {
+    /// Starts a tree that has only its top.
+    pub fn new() -> Self {
+        Self { branches: vec![Branch { name: "all".into(), ..Branch::default() }], by_name: FxHashMap::default() }
+    }
+
+    /// Returns the child of `parent` that is called `name`, and adds it first if there is none.
+    pub fn child(&mut self, parent: usize, name: &'a str, kind: BranchKind) -> usize {
+        *self.by_name.entry((parent, name)).or_insert_with(|| {
+            let id = self.branches.len();
+            self.branches[parent].children.push(id);
+            self.branches.push(Branch { name: name.into(), kind, parent, ..Branch::default() });
+            id
+        })
+    }
+
+    /// Adds `count` objects and their `bytes` to the branch `id`.
+    pub fn add(&mut self, id: usize, count: u64, bytes: u64) {
+        self.branches[id].count += count;
+        self.branches[id].own_bytes += bytes;
+    }
+
+    /// Adds up the bytes below each branch, and sorts its children.
+    pub fn finish(self) -> PathTree {
+        let mut branches = self.branches;
+        for id in (0..branches.len()).rev() {
+            let mut children = std::mem::take(&mut branches[id].children);
+            children.sort_by_key(|&child| Reverse(branches[child].bytes));
+            branches[id].bytes =
+                branches[id].own_bytes + children.iter().map(|&child| branches[child].bytes).sum::<u64>();
+            branches[id].children = children;
+        }
+        PathTree { branches }
+    }
+}
+
+impl PathTree {
+    /// The frames of `analysis` by their names.
+    pub fn new(analysis: &Analysis) -> Self {
+        let mut builder = Builder::new();
+        let mut branch_of_frame = Vec::new();
+        for (id, frame) in analysis.paths.iter() {
+            let [step, name] = analysis.frame_names(id);
+            let branch = match frame.subject {
+                Subject::Holder(holder) => {
+                    let kind = match analysis.holders[holder].kind {
+                        HolderKind::Root { .. } => BranchKind::Root,
+                        HolderKind::Shared(_) => BranchKind::Shared,
+                        HolderKind::Unreachable => BranchKind::Unreachable,
+                    };
+                    builder.child(TOP, name, kind)
+                }
+                Subject::Objects(transition) => {
+                    let above = branch_of_frame[transition.parent.index()];
+                    let above = if step.is_empty() { above } else { builder.child(above, step, BranchKind::Step) };
+                    builder.child(above, name, BranchKind::Type)
+                }
+            };
+            builder.add(branch, frame.count, frame.own_bytes);
+            branch_of_frame.push(branch);
+        }
+        builder.finish()
+    }
+
+    /// The bytes of the whole tree.
+    pub fn bytes(&self) -> u64 {
+        self.branches[TOP].bytes
+    }
+
+    /// The tree with only the paths through a name in focus. What is too small counts towards the branch above it.
+    pub fn filtered(&self, filter: &Filter) -> Self {
+        let count = self.branches.len();
+        let below_top = || self.branches.iter().enumerate().skip(1);
+        let mut in_focus = vec![filter.focus.is_none(); count];
+        for (id, branch) in below_top() {
+            in_focus[id] = in_focus[branch.parent] || filter.matches(&branch.name);
+        }
+        let mut bytes_in_focus = vec![0; count];
+        for (id, branch) in below_top().rev() {
+            bytes_in_focus[id] += if in_focus[id] { branch.own_bytes } else { 0 };
+            bytes_in_focus[branch.parent] += bytes_in_focus[id];
+        }
+        let mut holders = self.branches[TOP].children.clone();
+        holders.sort_by_key(|&id| Reverse(bytes_in_focus[id]));
+        let mut is_shown = vec![true; count];
+        holders.iter().skip(filter.top.unwrap_or(usize::MAX)).for_each(|&id| is_shown[id] = false);
+
+        let mut builder = Builder::new();
+        let mut new_id = vec![TOP; count];
+        for (id, branch) in below_top().filter(|&(id, _)| bytes_in_focus[id] > 0) {
+            is_shown[id] &= is_shown[branch.parent] && bytes_in_focus[id] >= filter.min_size;
+            new_id[id] = match (is_shown[id], branch.parent) {
+                (true, parent) => builder.child(new_id[parent], &branch.name, branch.kind),
+                (false, TOP) => builder.child(TOP, "(smaller holders)", BranchKind::Root),
+                (false, parent) => new_id[parent],
+            };
+            if in_focus[id] {
+                builder.add(new_id[id], if is_shown[id] { branch.count } else { 0 }, branch.own_bytes);
+            }
+        }
+        builder.finish()
+    }
+
+    /// The tree without the branches that are too narrow to see, even after zooming in a long way.
+    pub fn drawable(&self) -> Self {
+        const NARROWEST_SHARE: u64 = 20_000;
+        self.filtered(&Filter::default().min_size(self.bytes() / NARROWEST_SHARE))
+    }
+
+    /// The indexes of the branches from a holder down to `id`.
+    pub fn ancestry(&self, id: usize) -> Vec<usize> {
+        way_down(id, |id| self.branches[id].parent)
+    }
+
+    /// The branches from a holder down to `id`.
+    pub fn path(&self, id: usize) -> Vec<&Branch> {
+        self.ancestry(id).into_iter().map(|id| &self.branches[id]).collect()
+    }
+
+    /// Whether the text of a path has the name of `branch`. It leaves out the type that follows a step.
+    pub fn is_named_in_paths(&self, branch: &Branch) -> bool {
+        self.branches[branch.parent].kind != BranchKind::Step
+    }
+
+    /// The path of the branch `id`, and its objects: `SESSIONS → [values] → .inbox: 15,000 × Vec<u8>`.
+    pub fn describe(&self, id: usize) -> String {
+        let named = self.path(id).into_iter().filter(|branch| self.is_named_in_paths(branch));
+        let text = named.map(|branch| &*branch.name).collect::<Vec<_>>().join(" → ");
+        let branch = &self.branches[id];
+        match branch.kind {
+            BranchKind::Type => format!("{text}: {} × {}", words::count(branch.count), branch.name),
+            _ => text,
+        }
+    }
+
+    /// The branch where the bytes of `id` end up: down the largest branches, as long as those have at least half.
+    pub fn heaviest_below(&self, id: usize) -> usize {
+        let next = |&id: &usize| {
+            let branch = &self.branches[id];
+            let has_half = |&child: &usize| 2 * self.branches[child].bytes >= branch.bytes;
+            branch.children.first().copied().filter(|child| branch.kind != BranchKind::Type || has_half(child))
+        };
+        std::iter::successors(Some(id), next).last().unwrap_or(id)
+    }
+
+    /// The index of every branch but the top, each before its children, and the larger siblings first.
+    pub fn preorder(&self) -> impl Iterator<Item = usize> {
+        let mut stack = vec![TOP];
+        let all = std::iter::from_fn(move || {
+            stack.pop().inspect(|&id| stack.extend(self.branches[id].children.iter().rev()))
+        });
+        all.skip(1)
+    }
+}
+
+/// The indexes on the way from [`TOP`], which is left out, down to `id`, in a tree with the given `parent` function.
+pub fn way_down(id: usize, parent: impl Fn(usize) -> usize) -> Vec<usize> {
+    let mut ids: Vec<_> = std::iter::successors(Some(id), |&id| Some(parent(id))).take_while(|&id| id != TOP).collect();
+    ids.reverse();
+    ids
+}
