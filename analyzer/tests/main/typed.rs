@@ -54,7 +54,8 @@ fn cpp_standard_library() {
 #[test]
 fn c_with_its_debug_info_anywhere() {
     let folder = Folder::new();
-    let split = "objcopy --only-keep-debug program kept; strip program; mkdir -p far";
+    std::fs::create_dir(folder.join("far")).unwrap();
+    let split = "objcopy --only-keep-debug program kept; strip program";
     let scripts = [
         "true".into(),
         "objcopy --compress-debug-sections=zlib program".into(),
