@@ -93,6 +93,7 @@ fn sentence(note: &facts::Note, facts: &Facts) -> String {
         Note::TypingFailed => {
             "Reading the debug info failed, so objects have no types. Please report this to heapstats.".into()
         }
+        Note::HintUnused { file, line, reason } => format!("The hint at {file}:{line} was not used: {reason}."),
         Note::FilesMissing { files } => format!(
             "These files are missing, or are of another build, so names and types are too: {}; pass a copy of that \
              machine's files with --sysroot.",

@@ -118,6 +118,13 @@ pub struct Root {
     pub edges: Vec<Edge>,
 }
 
+impl Root {
+    /// Whether the root is a variable that each thread has for as long as it runs.
+    pub fn is_thread_local(&self) -> bool {
+        self.kind == "thread-local"
+    }
+}
+
 /// Where and when the heap was seen.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Info {

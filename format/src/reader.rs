@@ -58,8 +58,9 @@ impl<'a> Image<'a> {
         for chunk in &mut chunks {
             chunk.bounds = Bounds { objects, types: types.len(), labels: labels.len() };
         }
-        let facts = crate::facts::sections::read(&tables, objects, roots.len())?;
-        Ok(Self { catalog: Catalog { info, types, labels, roots, code, threads }, facts, chunks, objects, edges })
+        let catalog = Catalog { info, types, labels, roots, code, threads };
+        let facts = crate::facts::sections::read(&tables, objects, &catalog)?;
+        Ok(Self { catalog, facts, chunks, objects, edges })
     }
 }
 

@@ -90,6 +90,39 @@ fn facts_read_and_change_nothing_else() {
     assert_eq!(Image::parse(VERSION_1).unwrap().facts, Facts::default());
 }
 
+/// Whether `facts` come back whole from an image of the golden contents.
+fn read_back(facts: &Facts) -> bool {
+    let (catalog, objects) = contents();
+    let mut writer = Writer::new(Vec::new()).unwrap();
+    objects.iter().for_each(|(object, edges)| writer.object(*object, edges.iter().copied()).unwrap());
+    Image::parse(&writer.finish_with_facts(&catalog, facts).unwrap()).is_ok_and(|image| image.facts == *facts)
+}
+
+#[test]
+fn authorship_reads_back_and_stays_within_its_tables() {
+    let facts = |type_id, root, label| {
+        let mut facts = Facts::default();
+        facts.authorship.types.push(UserType::new(TypeId(type_id), true));
+        facts.authorship.roots.push(root);
+        facts.authorship.labels.push(FoldedLabel::new(LabelId(label), ".jobs", "app::App"));
+        facts
+    };
+    assert!(read_back(&facts(3, 0, 6)));
+    assert!(![facts(4, 0, 6), facts(3, 1, 6), facts(3, 0, 7)].iter().any(read_back));
+}
+
+#[test]
+fn facts_of_types_read_back_and_stay_within_their_table() {
+    let mut facts = Facts::default();
+    facts.types = (1..4).map(|id| TypeFacts::new(TypeId(id))).collect();
+    facts.types[0].is_inferred = true;
+    facts.types[1].is_lower_bound = true;
+    facts.types[2].aliases = vec!["robj".into(), "Größe".into()];
+    assert!(read_back(&facts));
+    facts.types.push(TypeFacts::new(TypeId(4)));
+    assert!(!read_back(&facts));
+}
+
 #[test]
 fn the_paths_of_the_first_release_still_work() {
     assert_eq!(units::parse_size(&units::bytes(3 << 20)), Ok(3 << 20));

@@ -198,6 +198,10 @@ pub fn check(image: &[u8]) -> Vec<String> {
             "TIDS" => from.entries(|from| _ = (from.fields("nt"), from.list(|from| _ = from.below(roots)))),
             "FRGN" | "LANG" => from.entries(|from| from.fields("t")),
             "COLL" => from.entries(|from| assert!(from.number() + from.number() <= objects)),
+            "UTYP" => from.entries(|from| _ = (from.below(types), from.below(2))),
+            "UROT" => from.entries(|from| _ = from.below(roots)),
+            "ULBL" => from.entries(|from| _ = (from.below(labels), from.fields("tt"))),
+            "TFCT" => from.entries(|from| _ = (from.below(types), from.below(4), from.list(|from| from.fields("t")))),
             "END." => assert_eq!((from.number(), from.number()), seen),
             other => panic!("the section {other} is not documented"),
         });

@@ -16,14 +16,18 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod authorship;
 mod keywords;
 mod notes;
 mod record;
 pub(crate) mod sections;
+mod types;
 
+pub use authorship::{Authorship, FoldedLabel, UserType};
 pub use keywords::{ForeignHeap, Language, MappingUse};
 pub use notes::Note;
 pub use record::{Record, Value};
+pub use types::TypeFacts;
 
 use crate::ObjectId;
 use std::ops::Range;
@@ -51,6 +55,10 @@ pub struct Facts {
     /// The objects that a collector frees once they are unreachable, as sorted ranges that do not overlap.
     /// Any other unreachable object is leaked.
     pub collected: Vec<Range<ObjectId>>,
+    /// Which types, roots and fields are the user's.
+    pub authorship: Authorship,
+    /// The types that are inferred, are counted only in part, or have other names.
+    pub types: Vec<TypeFacts>,
 }
 
 impl Facts {
@@ -90,6 +98,11 @@ impl Thread {
     /// A thread with the given number and name.
     pub fn new(id: u64, name: impl Into<String>) -> Self {
         Self { id, name: name.into() }
+    }
+
+    /// Whether it is the thread that the program started on, which every writer calls `main`.
+    pub fn is_main(&self) -> bool {
+        self.name == "main"
     }
 }
 

@@ -120,6 +120,15 @@ notes! {
     };
     /// Reading the debug info failed, and the dump was taken again without it.
     TypingFailed = "typing-failed", incomplete: false;
+    /// A line of the `--hints` file matched nothing in the program.
+    HintUnused = "hint-unused", incomplete: false, {
+        /// The path of the file of hints.
+        file: String,
+        /// The number of the line, from 1.
+        line: u64,
+        /// What the program lacks: `there is no type "robj"`.
+        reason: String,
+    };
     /// Some files that a core's process had mapped are missing, or are of another build.
     FilesMissing = "files-missing", incomplete: false, {
         /// The names of the files.

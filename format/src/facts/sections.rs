@@ -4,9 +4,10 @@
 //! an entry.
 
 use super::{Arena, Facts, ForeignHeap, Language, Mapping, MappingUse, Module, Note, Record, Thread, ThreadId, Value};
+use super::{Authorship, FoldedLabel, TypeFacts, UserType};
 use crate::section::Tag;
 use crate::wire::{Cursor, put, put_bytes, put_list, put_text};
-use crate::{Error, ObjectId};
+use crate::{Catalog, Error, LabelId, ObjectId, TypeId};
 use std::ops::Range;
 
 const NOTES: Tag = *b"NOTE";
@@ -17,6 +18,10 @@ const THREADS: Tag = *b"TIDS";
 const FOREIGN_HEAPS: Tag = *b"FRGN";
 const LANGUAGES: Tag = *b"LANG";
 const COLLECTED: Tag = *b"COLL";
+const USER_TYPES: Tag = *b"UTYP";
+const USER_ROOTS: Tag = *b"UROT";
+const FOLDED_LABELS: Tag = *b"ULBL";
+const TYPE_FACTS: Tag = *b"TFCT";
 
 /// The tag and payload of each section that has any entry.
 pub fn write(facts: &Facts) -> Vec<(Tag, Vec<u8>)> {
@@ -29,12 +34,22 @@ pub fn write(facts: &Facts) -> Vec<(Tag, Vec<u8>)> {
         section(FOREIGN_HEAPS, &facts.foreign_heaps, |out, heap| put_text(out, heap.keyword())),
         section(LANGUAGES, &facts.languages, |out, language| put_text(out, language.keyword())),
         section(COLLECTED, &facts.collected, |out, range| write_range(out, range.start.0.into()..range.end.0.into())),
+        section(USER_TYPES, &facts.authorship.types, write_user_type),
+        section(USER_ROOTS, &facts.authorship.roots, |out, &root| put(out, root.into())),
+        section(FOLDED_LABELS, &facts.authorship.labels, write_folded_label),
+        section(TYPE_FACTS, &facts.types, write_type_facts),
     ];
     sections.into_iter().flatten().collect()
 }
 
-/// Reads the facts among `sections`, which belong to an image with so many objects and roots.
-pub fn read(sections: &[(Tag, &[u8])], objects: usize, roots: usize) -> Result<Facts, Error> {
+/// Reads the facts among `sections`, which belong to an image with so many `objects` and that `catalog`.
+pub fn read(sections: &[(Tag, &[u8])], objects: usize, catalog: &Catalog) -> Result<Facts, Error> {
+    let roots = catalog.roots.len();
+    let authorship = Authorship {
+        types: entries(sections, USER_TYPES, |from| read_user_type(from, catalog.types.len()))?,
+        roots: entries(sections, USER_ROOTS, |from| from.index(roots))?,
+        labels: entries(sections, FOLDED_LABELS, |from| read_folded_label(from, catalog.labels.len()))?,
+    };
     let mut facts = Facts {
         notes: entries(sections, NOTES, read_note)?,
         mappings: entries(sections, MAPPINGS, read_mapping)?,
@@ -43,6 +58,8 @@ pub fn read(sections: &[(Tag, &[u8])], objects: usize, roots: usize) -> Result<F
         foreign_heaps: entries(sections, FOREIGN_HEAPS, |from| Ok(ForeignHeap::from_keyword(&from.text()?)))?,
         languages: entries(sections, LANGUAGES, |from| Ok(Language::from_keyword(&from.text()?)))?,
         collected: entries(sections, COLLECTED, |from| read_objects(from, objects))?,
+        authorship,
+        types: entries(sections, TYPE_FACTS, |from| read_type_facts(from, catalog.types.len()))?,
         ..Facts::default()
     };
     if facts.collected.windows(2).any(|pair| pair[0].end > pair[1].start) {
@@ -177,6 +194,38 @@ fn write_module(out: &mut Vec<u8>, module: &Module) {
 
 fn read_module(from: &mut Cursor) -> Result<Module, Error> {
     Ok(Module { name: from.text()?, addresses: read_range(from)?, build_id: from.bytes()?.to_vec() })
+}
+
+fn write_user_type(out: &mut Vec<u8>, entry: &UserType) {
+    put(out, entry.id.0.into());
+    put(out, entry.is_task.into());
+}
+
+fn read_user_type(from: &mut Cursor, types: usize) -> Result<UserType, Error> {
+    Ok(UserType { id: TypeId(from.index(types)?), is_task: from.number()? & 1 != 0 })
+}
+
+fn write_folded_label(out: &mut Vec<u8>, label: &FoldedLabel) {
+    put(out, label.id.0.into());
+    put_text(out, &label.name);
+    put_text(out, &label.declarer);
+}
+
+fn read_folded_label(from: &mut Cursor, labels: usize) -> Result<FoldedLabel, Error> {
+    Ok(FoldedLabel { id: LabelId(from.index(labels)?), name: from.text()?, declarer: from.text()? })
+}
+
+fn write_type_facts(out: &mut Vec<u8>, facts: &TypeFacts) {
+    put(out, facts.id.0.into());
+    put(out, u64::from(facts.is_inferred) | u64::from(facts.is_lower_bound) << 1);
+    put_list(out, &facts.aliases, |out, alias| put_text(out, alias));
+}
+
+fn read_type_facts(from: &mut Cursor, types: usize) -> Result<TypeFacts, Error> {
+    let id = TypeId(from.index(types)?);
+    let flags = from.number()?;
+    let aliases = from.list(Cursor::text)?;
+    Ok(TypeFacts { id, is_inferred: flags & 1 != 0, is_lower_bound: flags & 2 != 0, aliases })
 }
 
 /// Each thread with the positions of its roots.
