@@ -42,6 +42,8 @@ mod input;
 mod notes;
 mod words;
 
+mod refusals;
+
 mod graph;
 
 mod load;
@@ -60,7 +62,6 @@ mod export;
 
 // The command. It reaches the modules from `graph` on only through the names that this file exports.
 mod arguments;
-#[cfg(captures)]
 mod capture;
 mod cli;
 #[cfg(captures)]

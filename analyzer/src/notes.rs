@@ -70,6 +70,10 @@ fn sentence(note: &facts::Note, facts: &Facts) -> String {
         Note::InconsistentFreeLists { address } => {
             corrupt_heap(&format!("malloc's lists of free chunks disagree with the header at {address:#x}"))
         }
+        Note::BrokenFreeList { address } => corrupt_heap(&format!(
+            "malloc's list of free chunks is broken at {address:#x}, so some free ones count as leaked"
+        )),
+        Note::InsideRealloc => corrupt_heap("a thread was inside realloc, so one block is missing"),
         Note::InconsistentSlabs { slabs, address } => corrupt_heap(&format!(
             "jemalloc's bitmaps of {slabs} slabs, the first at {address:#x}, disagree with their counts"
         )),
@@ -99,6 +103,9 @@ fn sentence(note: &facts::Note, facts: &Facts) -> String {
              machine's files with --sysroot.",
             files.join(", ")
         ),
+        Note::FileNotMapped { file } => {
+            format!("There was no room to map {file}, so some names and types are missing. Raise `ulimit -v`.")
+        }
         Note::MemoryOutsideHeap { bytes } => format!(
             "{}: {} MiB is in mappings that no known allocator made. {}",
             Info::OUTSIDE,
@@ -152,7 +159,7 @@ pub fn file_damage(is_truncated: bool, offset: u64) -> String {
 }
 
 /// What will work for memory that no known allocator made.
-fn foreign_heap_advice(facts: &Facts) -> &'static str {
+pub fn foreign_heap_advice(facts: &Facts) -> &'static str {
     match facts.foreign_heaps.first() {
         Some(ForeignHeap::Go) => "Go has a heap of its own: use its runtime/pprof package, or goref.",
         Some(ForeignHeap::Jvm) => {

@@ -2,7 +2,7 @@
 
 pub use crate::arena::Arena;
 pub use crate::config::install_from_environment;
-pub use crate::outside::{Captured, Files, attach, core_file, wasm, wasm_dump};
+pub use crate::outside::attach;
 pub use crate::runtime::code::{code_at, replace_code};
 pub use crate::runtime::counters::Measurement;
 pub use crate::snapshot::schedule::Pause;

@@ -29,23 +29,21 @@ pub use error::{Error, ErrorKind};
 
 cfg_if::cfg_if! {
     if #[cfg(all(target_os = "linux", target_env = "gnu", target_pointer_width = "64", any(target_arch = "x86_64", target_arch = "aarch64")))] {
+        mod arch;
         mod arena;
-        mod capture;
         mod config;
-        mod debuginfo;
         mod environment;
         #[doc(hidden)]
         pub mod internal;
         mod outside;
         mod preloadable;
-        mod process;
+        mod procfs;
         mod runtime;
         mod signal;
         mod snapshot;
         mod stop;
         mod sys;
         mod tracker;
-        mod walkers;
 
         pub use runtime::arenas::{add_root, declare_block, forget_blocks, name_type, remove_root};
         pub use runtime::code::{move_code, publish_code_to_perf, register_code, unload_code};

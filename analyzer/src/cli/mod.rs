@@ -25,7 +25,7 @@ use std::process::ExitCode;
 
 #[cfg(not(captures))]
 const CANNOT_CAPTURE: &str =
-    "that needs Linux with glibc, on x86-64 or aarch64; here heapstats reads images, V8 snapshots and Java dumps";
+    "that needs Linux with glibc, on x86-64 or aarch64; here heapstats reads dumps and cores that were taken elsewhere";
 const EXAMPLES: &str = "\
 Examples:
   heapstats run -- ./server &          start a program, ready to dump
@@ -97,14 +97,13 @@ fn dispatch(cli: Cli) -> Result<ExitCode> {
         None => report::run(cli.report),
         #[cfg(captures)]
         Some(Command::Run(arguments)) => crate::launch::exec(&arguments).map(|never| match never {}),
-        #[cfg(captures)]
         Some(Command::Dump(arguments)) => crate::capture::dump(arguments).map(|()| ExitCode::SUCCESS),
         #[cfg(captures)]
         Some(Command::Emscripten(arguments)) => {
             crate::launch::emscripten::print_option(&arguments.emcc).map(|()| ExitCode::SUCCESS)
         }
         #[cfg(not(captures))]
-        Some(Command::Run(_) | Command::Dump(_) | Command::Emscripten(_)) => Err(anyhow::anyhow!(CANNOT_CAPTURE)),
+        Some(Command::Run(_) | Command::Emscripten(_)) => Err(anyhow::anyhow!(CANNOT_CAPTURE)),
         Some(Command::Completions(arguments)) => manual::completions(arguments, Cli::command()),
         Some(Command::Man(arguments)) => manual::man(arguments, Cli::command()),
         Some(Command::Diff(arguments)) => diff::run(arguments),

@@ -41,7 +41,6 @@ impl Input {
     }
 
     /// Opens a copy of a program's memory, which may start with anything.
-    #[cfg(captures)]
     pub fn open_memory(path: &Path) -> Result<Self> {
         Self::open_if(path, |_| true)
     }
@@ -59,6 +58,11 @@ impl Input {
             Some(damage) => bail!("its compression is truncated or corrupt ({damage}); copy it again"),
             None => Ok(self),
         }
+    }
+
+    /// The contents, for a reader that keeps parts of them.
+    pub fn into_bytes(self) -> heapstats_inspect::Bytes {
+        heapstats_inspect::Bytes::from_owner(self.map)
     }
 
     /// The contents as text.

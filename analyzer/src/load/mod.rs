@@ -8,7 +8,6 @@ mod image;
 mod legacy;
 pub mod symbols;
 mod v8;
-#[cfg(captures)]
 pub mod wasm;
 
 use crate::graph::Graph;
@@ -26,7 +25,7 @@ pub fn load(path: &Path, wasm_module: Option<&Path>) -> Result<Graph> {
     Ok(graph)
 }
 
-fn read(path: &Path, _wasm_module: Option<&Path>) -> Result<Graph> {
+fn read(path: &Path, wasm_module: Option<&Path>) -> Result<Graph> {
     let input = Input::open(path)?;
     let kind = FileKind::of(&input);
     log::debug!("{} is {kind:?}, of {} bytes", path.display(), input.len());
@@ -36,10 +35,7 @@ fn read(path: &Path, _wasm_module: Option<&Path>) -> Result<Graph> {
         FileKind::Image => image::load(&input),
         FileKind::Hprof => hprof::load(&input),
         FileKind::V8Snapshot | FileKind::Json => v8::load(&input.into_utf8()?),
-        #[cfg(captures)]
-        FileKind::WasmDump => image::load(&wasm::to_image(&input, path, _wasm_module)?),
-        #[cfg(not(captures))]
-        FileKind::WasmDump => bail!("a dump from Emscripten can be read only on Linux; convert it there"),
+        FileKind::WasmDump => image::load(&wasm::to_image(input, path, wasm_module)?),
         FileKind::Empty => bail!("it is empty; copy it again, or take another dump"),
         FileKind::Core => bail!("it is a core file; make a dump of it with `heapstats dump --core`"),
         FileKind::Program => bail!("it is a program, not a dump; start it with `heapstats run`"),

@@ -31,7 +31,6 @@ impl Outputs {
     }
 
     /// Makes every output private, whatever the inputs are.
-    #[cfg(captures)]
     pub fn private(self) -> Self {
         Self { is_private: true, ..self }
     }

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 /// The crates whose modules are checked.
-const CRATES: [&str; 3] = ["analyzer", "format", "notation"];
+const CRATES: [&str; 5] = ["analyzer", "dumper", "format", "inspect", "notation"];
 
 fn rust_files(folder: &Path) -> Vec<PathBuf> {
     let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());

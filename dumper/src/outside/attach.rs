@@ -3,13 +3,13 @@
 
 use super::copy::{self, Copy};
 use super::job_control::NotSuspended;
-use super::{Captured, Files};
-use crate::Error;
-use crate::capture::Subject;
-use crate::process::{Locator, Mapping, Memory, Stopped, Thread, procfs};
+use super::shared;
+use crate::procfs::{self, ProcessMemory};
 use crate::stop::{self, Hold, Method, State, Threads};
 use crate::sys;
-use heapstats_format::figure;
+use crate::{Error, arch};
+use heapstats_format::{CodeRegion, figure};
+use heapstats_inspect::{Bytes, FileLocator, Inspection, Mapping, Memory, Snapshot, Thread, module_files};
 use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
@@ -21,8 +21,9 @@ const SPARE_SLOTS: usize = 1024;
 /// Copies to make of a heap that is in the middle of a change.
 const TRIES: usize = 3;
 
-/// `spill` is a folder for the copy, for when memory is short.
-pub fn capture(pid: i32, files: &Files, spill: &Path) -> Result<Captured<'static>, Error> {
+/// Copies process `pid`, and finds its heap. `files` and `code` are what the user knows of its files and its generated
+/// code. `spill` is a folder for the copy, for when memory is short.
+pub fn inspect(pid: i32, files: &FileLocator, code: &[CodeRegion], spill: &Path) -> Result<Inspection, Error> {
     check(pid)?;
     // If memory runs out, the kernel should take this process and spare the program.
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
@@ -30,16 +31,20 @@ pub fn capture(pid: i32, files: &Files, spill: &Path) -> Result<Captured<'static
     for tries in 1.. {
         // On a thread of its own: when that ends, the kernel also lets go of a thread that never stopped.
         let not_suspended = NotSuspended::begin();
-        let taken = std::thread::scope(|scope| scope.spawn(|| snapshot(pid, files, spill)).join());
+        let taken = std::thread::scope(|scope| {
+            let files = files.clone();
+            let thread = std::thread::Builder::new().spawn_scoped(scope, move || snapshot(pid, files, spill))?;
+            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        });
         drop(not_suspended);
-        let (stopped, copy) =
-            taken.unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map_err(|error| explain(pid, &error))?;
-        let subject = Subject::new(stopped, None, &files.code);
-        if subject.heap.faults.is_empty() || subject.heap.faults == earlier_faults || tries == TRIES {
-            return Captured::new(subject);
+        let mut snapshot = taken.map_err(|error| explain(pid, &error))?;
+        snapshot.code = code.into();
+        let inspection = Inspection::new(snapshot);
+        let faults = inspection.faults();
+        if faults.is_empty() || faults == earlier_faults || tries == TRIES {
+            return Ok(inspection);
         }
-        earlier_faults = subject.heap.faults;
-        copy.into_iter().for_each(copy::discard);
+        earlier_faults = faults;
     }
     unreachable!()
 }
@@ -89,6 +94,12 @@ fn explain(pid: i32, error: &io::Error) -> Error {
             "ptrace is denied: the process is not dumpable, or a sandbox forbids it; use sudo, give the container the \
              capability (--cap-add SYS_PTRACE), {instead}"
         ),
+        (io::ErrorKind::OutOfMemory | io::ErrorKind::WouldBlock, ..) => {
+            format!("out of memory, or of threads, for a copy of it: {error}; raise the limits (ulimit -v, -d, -u)")
+        }
+        (io::ErrorKind::FileTooLarge, ..) => {
+            format!("memory is short, and its copy is past the limit on file size: {error}; raise `ulimit -f`")
+        }
         _ => format!("cannot copy its memory: {error}; free some memory, or choose a folder with room for -o"),
     })
 }
@@ -112,8 +123,8 @@ fn available_bytes() -> u64 {
     groups.chain(old_group).chain(machine).min().unwrap_or(u64::MAX)
 }
 
-/// Also returns the memory of the copy.
-fn snapshot(pid: i32, files: &Files, spill: &Path) -> io::Result<(Stopped<'static>, Vec<&'static [u8]>)> {
+/// Stops the process, copies it, and lets it go on.
+fn snapshot(pid: i32, files: FileLocator, spill: &Path) -> io::Result<Snapshot> {
     let (process, mut info) = (pid.to_string(), procfs::info(pid));
     let mappings = procfs::mappings(&process)?;
     let is_short = 2 * mappings.iter().map(|mapping| mapping.resident).sum::<u64>() > available_bytes();
@@ -145,31 +156,36 @@ fn snapshot(pid: i32, files: &Files, spill: &Path) -> io::Result<(Stopped<'stati
         .collect();
     info.figures.push((figure::PAUSE_MICROSECONDS.into(), pause.as_micros() as u64));
     info.time_ms = heapstats_format::units::milliseconds(time);
+
+    let mut copied = copy.finish();
+    shared::add_to(&mut copied, pid, &mappings)?;
+    let mut snapshot = Snapshot::new(arch::NATIVE, Memory::new(copied.regions, copied.blank.into_iter().collect()));
+    (snapshot.info, snapshot.mappings, snapshot.threads) = (info, mappings, threads);
+    (snapshot.page_size, snapshot.unreadable) = (sys::page_size() as u64, copied.unreadable);
+    snapshot.files = procfs::locate_files(&process, files);
+    add_modules(&mut snapshot, pid);
     if procfs::status(pid, "VmRSS").is_none() {
         return Err(io::ErrorKind::NotFound.into());
     }
+    Ok(snapshot)
+}
 
-    let (files, mut regions) = (files.apply(Locator::of_process(&process, "".as_ref())), copy.into_regions());
-    let copied = regions.iter().map(|&(_, bytes)| bytes).collect();
+/// Adds the code and the constants of the modules: from their files, or else from the running process `pid`.
+fn add_modules(snapshot: &mut Snapshot, pid: i32) {
+    let memory = ProcessMemory::open(pid);
     let read = |mapping: &Mapping, length: u64| {
-        let bytes = vec![0; length as usize].leak();
-        sys::read_process(pid, mapping.start, bytes).then_some((mapping.start, &*bytes))
+        let mut bytes = vec![0; length as usize];
+        let lost = memory.read(mapping.start, &mut bytes);
+        bytes.truncate(lost.first().map_or(length, |hole| hole.start - mapping.start) as usize);
+        (mapping.start, Bytes::from(bytes))
     };
-    // The headers of modules, which say which files they are; then whatever no file has.
-    let has_code = |first: &Mapping| mappings.iter().any(|other| other.executable && other.path == first.path);
-    let firsts = mappings
-        .iter()
-        .filter(|mapping| mapping.offset == 0 && mapping.path.is_absolute() && mapping.is_plain_memory());
-    regions.extend(
-        firsts
-            .filter(|first| !copy::is_needed(first) && has_code(first))
-            .filter_map(|first| read(first, sys::page_size() as u64)),
-    );
-    for mapping in super::add_from_files(&mut regions, &mappings, &files) {
-        regions.retain(|&(start, _)| start != mapping.start);
-        regions.extend(read(mapping, mapping.end - mapping.start));
-    }
-    Ok((Stopped { info, memory: Memory::new(regions), mappings, threads, ours: Vec::new(), files }, copied))
+    // The headers say which files the modules are.
+    let has_headers =
+        |first: &&Mapping| first.offset == 0 && first.readable && !first.is_device() && !copy::is_needed(first);
+    let firsts = procfs::module_mappings(&snapshot.mappings).filter(has_headers);
+    snapshot.memory.extend(firsts.map(|first| read(first, snapshot.page_size)));
+    let missing = module_files::add_to(snapshot);
+    snapshot.memory.extend(missing.iter().map(|mapping| read(mapping, mapping.end - mapping.start)));
 }
 
 /// Whether borrowing a socket of `pid` leaves it as it was. Old control groups give it the borrower's traffic class.

@@ -1,11 +1,12 @@
 //! The insides of arenas and pools, and names for what debug info cannot name. Each holds until it is taken back.
 
-use super::registry::{self, Entry, Kind, checked_name, range};
+use super::registry::{self, checked_name, range};
 use crate::Error;
+use heapstats_inspect::{Declaration, DeclarationKind as Kind};
 
 fn declare(kind: Kind, start: usize, size: usize, name: &str) -> Result<(), Error> {
     registry::with(|registry| {
-        registry.insert(Entry { kind, range: range(start, size)?, text: checked_name(name)?.into() })
+        registry.insert(Declaration { kind, range: range(start, size)?, text: checked_name(name)?.into() })
     })
 }
 

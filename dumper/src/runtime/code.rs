@@ -1,9 +1,10 @@
 //! Names for generated code.
 
 use super::perf::Perf;
-use super::registry::{self, Entry, Kind, Registry, checked_name, range};
+use super::registry::{self, Registry, checked_name, range};
 use crate::Error;
 use heapstats_format::{CodeRegion, Line};
+use heapstats_inspect::{Declaration, DeclarationKind as Kind};
 use std::path::Path;
 
 /// Names a range of generated code. In dumps it is an object that holds what it points at, and names its frames.
@@ -63,7 +64,9 @@ pub fn replace_code(
 
 /// The region that an address is in.
 pub fn code_at(address: usize) -> Result<Option<CodeRegion>, Error> {
-    registry::with(|registry| Ok(registry.overlapping(Kind::Code, range(address, 1)?).first().map(Entry::to_code)))
+    registry::with(|registry| {
+        Ok(registry.overlapping(Kind::Code, range(address, 1)?).first().map(Declaration::to_code))
+    })
 }
 
 fn region(start: usize, size: usize, name: &str, lines: &[(usize, &str, u32)]) -> Result<CodeRegion, Error> {
@@ -82,7 +85,7 @@ fn insert(registry: &mut Registry, region: &CodeRegion, bytes_at: usize) -> Resu
     if let Some(inherited) = registry.perf.take_if(|perf| !perf.is_of_this_process()) {
         let _ = start_perf(registry, &inherited.folder);
     }
-    registry.insert(Entry::of_code(region))?;
+    registry.insert(Declaration::of_code(region))?;
     registry.perf.iter_mut().for_each(|perf| _ = perf.add(region, bytes_at as u64));
     Ok(())
 }

@@ -2,20 +2,53 @@
 
 use crate::tracker::threads::{self, Mode};
 use crate::{Error, ErrorKind};
-use heapstats_format::{
-    Catalog, Edge, Info, Label, LabelId, Object, ObjectId, Root, Strength, Type, TypeId, Writer, figure, units,
-};
-use rustc_hash::FxHashMap;
+use heapstats_format::{Edge, Info, LabelId, Object, ObjectId, Root, Strength, TypeId, figure, units};
+use heapstats_inspect::{GraphBuilder, RootId};
 use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-/// The kinds of step in the spool. Each has a number and an index into a table.
-const OBJECT: u8 = 0;
-const ROOT: u8 = 1;
-const EDGE: u8 = 2;
+/// One call of a [`GraphWriter`], as it waits in the spool.
+#[derive(Clone, Copy)]
+enum Step {
+    Object { size: u64, type_id: TypeId },
+    Root,
+    Edge { target: u64, label: LabelId },
+}
+
+impl Step {
+    /// A number of 8 bytes, an index of 4, and the kind.
+    const BYTES: usize = 13;
+
+    fn write(self, out: &mut impl Write) -> io::Result<()> {
+        let (kind, index, number) = match self {
+            Self::Object { size, type_id } => (0, type_id.0, size),
+            Self::Root => (1, 0, 0),
+            Self::Edge { target, label } => (2, label.0, target),
+        };
+        out.write_all(&(kind << 96 | u128::from(index) << 64 | u128::from(number)).to_le_bytes()[..Self::BYTES])
+    }
+
+    fn read(from: &mut impl Read) -> io::Result<Self> {
+        let mut bytes = [0; 16];
+        from.read_exact(&mut bytes[..Self::BYTES])?;
+        let packed = u128::from_le_bytes(bytes);
+        let (index, number) = ((packed >> 64) as u32, packed as u64);
+        Ok(match packed >> 96 {
+            0 => Self::Object { size: number, type_id: TypeId(index) },
+            1 => Self::Root,
+            _ => Self::Edge { target: number, label: LabelId(index) },
+        })
+    }
+}
+
+/// What the edges that follow in the spool start from.
+enum Source {
+    Object(Object),
+    Root(RootId),
+}
 
 /// Writes the objects, references and roots of a garbage-collected heap, in any order, as an image.
 ///
@@ -38,10 +71,8 @@ pub struct GraphWriter {
     spool: BufWriter<File>,
     /// Each object's id and position.
     ids: Vec<(u64, u32)>,
-    catalog: Catalog,
-    types: FxHashMap<String, u32>,
-    /// Those of edges that hold, and of weak ones.
-    labels: [FxHashMap<String, u32>; 2],
+    roots: Vec<RootId>,
+    graph: GraphBuilder,
 }
 
 fn new_file(path: &Path) -> io::Result<File> {
@@ -57,13 +88,6 @@ fn cannot_write(path: &Path, error: io::Error) -> Error {
     Error::failed(format!("cannot write {}: {error}; choose another place", path.display()))
 }
 
-fn intern<T>(table: &mut Vec<T>, known: &mut FxHashMap<String, u32>, name: &str, new: impl FnOnce() -> T) -> u32 {
-    known.get(name).copied().unwrap_or_else(|| {
-        table.push(new());
-        *known.entry(name.into()).or_insert(table.len() as u32 - 1)
-    })
-}
-
 impl GraphWriter {
     /// `program` is the name that reports show.
     pub fn create(path: impl AsRef<Path>, program: &str) -> Result<Self, Error> {
@@ -74,15 +98,8 @@ impl GraphWriter {
         let time_ms = units::milliseconds(SystemTime::now());
         let (pid, figures) = (std::process::id().into(), vec![(figure::COLLECTED.into(), 1)]);
         let info = Info { source: "runtime".into(), program: program.into(), pid, time_ms, figures, ..Info::default() };
-        let catalog = Catalog { info, ..Catalog::default() };
-        Ok(Self {
-            path: path.into(),
-            spool: BufWriter::new(spool),
-            ids: Vec::new(),
-            catalog,
-            types: <_>::default(),
-            labels: <_>::default(),
-        })
+        let graph = GraphBuilder::new(info);
+        Ok(Self { path: path.into(), spool: BufWriter::new(spool), ids: Vec::new(), roots: Vec::new(), graph })
     }
 
     /// Adds an object, whose edges follow. `id` is any number that no other object has, such as its address.
@@ -90,19 +107,16 @@ impl GraphWriter {
         if size >= 1 << 48 || self.ids.len() as u64 >= heapstats_format::MAX_OBJECTS / 2 {
             return Err(Error::invalid(format!("object {id:#x} is too large, or one too many")));
         }
-        let type_id = intern(&mut self.catalog.types, &mut self.types, type_name, || Type::named(type_name));
+        let type_id = self.graph.type_id(type_name);
         self.ids.push((id, self.ids.len() as u32));
-        self.step(OBJECT, size, type_id)
+        self.step(Step::Object { size, type_id })
     }
 
     /// Adds a root, whose edges follow.
     pub fn root(&mut self, name: &str) -> Result<&mut Self, Error> {
-        self.catalog.roots.push(Root {
-            name: super::registry::checked_name(name)?.into(),
-            kind: "root".into(),
-            ..Root::default()
-        });
-        self.step(ROOT, 0, self.catalog.roots.len() as u32 - 1)
+        let name = super::registry::checked_name(name)?.into();
+        self.roots.push(self.graph.add_root(Root { name, kind: "root".into(), ..Root::default() }));
+        self.step(Step::Root)
     }
 
     /// Adds a reference from the last object or root. `label` says where it sits: `.next`, `[items]`, or nothing.
@@ -116,24 +130,22 @@ impl GraphWriter {
     }
 
     fn add_edge(&mut self, target: u64, name: &str, strength: Strength) -> Result<&mut Self, Error> {
-        if self.ids.is_empty() && self.catalog.roots.is_empty() {
+        if self.ids.is_empty() && self.roots.is_empty() {
             return Err(Error::invalid("an edge must follow its object or root"));
         }
-        let known = &mut self.labels[usize::from(strength == Strength::Weak)];
-        let label = intern(&mut self.catalog.labels, known, name, || Label::new(name, strength));
-        self.step(EDGE, target, label)
+        let label = self.graph.label(name, strength);
+        self.step(Step::Edge { target, label })
     }
 
-    fn step(&mut self, kind: u8, number: u64, index: u32) -> Result<&mut Self, Error> {
-        let packed = u128::from(kind) << 96 | u128::from(index) << 64 | u128::from(number);
-        match self.spool.write_all(&packed.to_le_bytes()[..13]) {
+    fn step(&mut self, step: Step) -> Result<&mut Self, Error> {
+        match step.write(&mut self.spool) {
             Ok(()) => Ok(self),
             Err(error) => Err(cannot_write(&self.path, error)),
         }
     }
 
     /// Checks that ids are distinct and that every edge leads to an object, and writes the image.
-    pub fn finish(mut self) -> Result<(), Error> {
+    pub fn finish(self) -> Result<(), Error> {
         let (path, temporary) = (self.path.clone(), temporary_name(&self.path));
         let written =
             threads::in_mode(Mode::Ours, || self.write(&temporary)).and_then(|()| fs::rename(&temporary, &path));
@@ -143,43 +155,44 @@ impl GraphWriter {
         })
     }
 
-    fn write(&mut self, path: &Path) -> io::Result<()> {
+    fn write(mut self, path: &Path) -> io::Result<()> {
         let mut by_id = self.ids.clone();
         by_id.sort_unstable();
         if let Some(pair) = by_id.windows(2).find(|pair| pair[0].0 == pair[1].0) {
             return Err(io::Error::other(Error::invalid(format!("object {:#x} was written twice", pair[0].0))));
         }
-        let steps = self.spool.stream_position()? / 13;
-        self.spool.rewind()?;
-        let (mut spool, mut writer) = (BufReader::new(self.spool.get_ref()), Writer::new(new_file(path)?)?);
-        let (mut ids, mut edges, mut source) = (self.ids.iter(), Vec::new(), None::<Result<Object, usize>>);
-        for step in 0..=steps {
-            let mut bytes = [0; 16];
-            spool.read_exact(&mut bytes[..if step < steps { 13 } else { 0 }])?;
-            let packed = u128::from_le_bytes(bytes);
-            let (kind, index, number) = ((packed >> 96) as u8, (packed >> 64) as u32, packed as u64);
-            if kind == EDGE {
-                let missing = |_| {
-                    Error::new(
-                        ErrorKind::NotFound,
-                        format!("an edge leads to object {number:#x}, which was never written"),
-                    )
-                };
-                let found =
-                    by_id.binary_search_by_key(&number, |&(id, _)| id).map_err(missing).map_err(io::Error::other)?;
-                edges.push(Edge { target: ObjectId(by_id[found].1), label: LabelId(index) });
-                continue;
+        let position = |id: u64| match by_id.binary_search_by_key(&id, |&(id, _)| id) {
+            Ok(found) => Ok(ObjectId(by_id[found].1)),
+            Err(_) => {
+                let message = format!("an edge leads to object {id:#x}, which was never written");
+                Err(io::Error::other(Error::new(ErrorKind::NotFound, message)))
             }
-            match source {
-                Some(Ok(object)) => writer.object(object, edges.drain(..))?,
-                Some(Err(root)) => self.catalog.roots[root].edges = std::mem::take(&mut edges),
+        };
+        let steps = self.spool.stream_position()? / Step::BYTES as u64;
+        self.spool.rewind()?;
+        let (mut spool, mut image) = (BufReader::new(self.spool.get_ref()), self.graph.into_writer(new_file(path)?)?);
+        let (mut ids, mut roots, mut edges, mut source) = (self.ids.iter(), self.roots.iter(), Vec::new(), None);
+        for step in 0..=steps {
+            // A root that was never added ends the last source.
+            let next = match if step < steps { Step::read(&mut spool)? } else { Step::Root } {
+                Step::Edge { target, label } => {
+                    edges.push(Edge { target: position(target)?, label });
+                    continue;
+                }
+                Step::Object { size, type_id } => {
+                    ids.next().map(|&(id, _)| Source::Object(Object { id, size, type_id, fill: None }))
+                }
+                Step::Root => roots.next().copied().map(Source::Root),
+            };
+            match std::mem::replace(&mut source, next) {
+                Some(Source::Object(object)) => image.object(object, &edges, true)?,
+                Some(Source::Root(root)) => {
+                    edges.iter().for_each(|edge| image.graph.add_root_edge(root, edge.target, edge.label))
+                }
                 None => {}
             }
-            source = match kind {
-                ROOT => Some(Err(index as usize)),
-                _ => ids.next().map(|&(id, _)| Ok(Object { id, size: number, type_id: TypeId(index), fill: None })),
-            };
+            edges.clear();
         }
-        writer.finish(&self.catalog).map(drop)
+        image.finish().map(drop)
     }
 }

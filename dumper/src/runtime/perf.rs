@@ -1,8 +1,8 @@
 //! The two files in which `perf` looks for generated code: a map of names, and a jitdump.
 
-use crate::process::Address;
 use crate::sys;
 use heapstats_format::CodeRegion;
+use heapstats_inspect::Address;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -67,7 +67,7 @@ impl Perf {
         jitdump.set_len(0)?;
         jitdump.write_all(&words(&[
             halves(MAGIC, 1),
-            halves(40, crate::process::arch::MACHINE.into()),
+            halves(40, crate::sys::cpu::ELF_MACHINE.into()),
             halves(0, pid as u32),
             now(),
             0,

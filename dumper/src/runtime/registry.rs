@@ -3,78 +3,19 @@
 
 use super::perf::Perf;
 use crate::Error;
-use crate::process::{Address, Memory};
 use crate::sys;
-use crate::tracker::BEACON;
 use crate::tracker::threads::{self, Mode};
-use heapstats_format::{CodeRegion, Line};
+use crate::tracker::{BEACON, DeclarationPage as Page, DeclarationRecord as Record};
+use heapstats_inspect::tracker_layout::declarations::DISGUISE;
+use heapstats_inspect::{Address, Declaration, DeclarationKind as Kind};
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::mem::{ManuallyDrop, offset_of};
+use std::mem::ManuallyDrop;
 use std::ops::Range;
-use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::*};
+use std::sync::atomic::{AtomicPtr, Ordering::*};
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 
-/// Addresses are kept with this bit flipped, so that a scan does not take them for pointers.
-const DISGUISE: u64 = 1 << 63;
-const RECORDS: usize = 4096;
-const MOST_PAGES: usize = 1 << 20;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
-    Code = 1,
-    Block,
-    /// Of the whole block at one address.
-    TypeName,
-    Root,
-}
-
-/// The kind, or 0 if it is unused; the start; the length; the address and length of the text.
-type Record = [AtomicU64; 5];
-
-#[repr(C)]
-pub struct Page {
-    records: [Record; RECORDS],
-    next: AtomicPtr<Page>,
-}
-
-/// A declaration. The text is a name; for code, followed by each line's offset, number and file, all separated by NULs.
-#[derive(Clone)]
-pub struct Entry {
-    pub kind: Kind,
-    pub range: Range<Address>,
-    pub text: Arc<str>,
-}
-
-impl Entry {
-    pub fn of_code(region: &CodeRegion) -> Self {
-        let lines = region.lines.iter().map(|line| format!("\0{}\0{}\0{}", line.offset, line.line, line.file));
-        let text = region.name.clone() + &lines.collect::<String>();
-        Self { kind: Kind::Code, range: region.start..region.start.saturating_add(region.size), text: text.into() }
-    }
-
-    pub fn name(&self) -> &str {
-        self.text.split('\0').next().unwrap_or_default()
-    }
-
-    pub fn to_code(&self) -> CodeRegion {
-        let (fields, size) = (Vec::from_iter(self.text.split('\0').skip(1)), self.range.end - self.range.start);
-        let line = |[offset, line, file]: &[&str; 3]| {
-            Some(Line {
-                offset: offset.parse().ok().filter(|&offset| offset < size)?,
-                file: (*file).into(),
-                line: line.parse().ok()?,
-            })
-        };
-        CodeRegion {
-            name: self.name().into(),
-            start: self.range.start,
-            size,
-            lines: fields.as_chunks().0.iter().filter_map(line).collect(),
-        }
-    }
-}
-
+/// What the program has declared, by kind and start.
 pub struct Registry {
     entries: BTreeMap<(Kind, u64), (u64, Arc<str>, &'static Record)>,
     /// Many blocks have one type.
@@ -134,9 +75,9 @@ pub fn checked_name(name: &str) -> Result<&str, Error> {
 
 impl Registry {
     /// Those of one kind that overlap `range`, in order.
-    pub fn overlapping(&self, kind: Kind, range: Range<Address>) -> Vec<Entry> {
+    pub fn overlapping(&self, kind: Kind, range: Range<Address>) -> Vec<Declaration> {
         let earlier = self.entries.range((kind, DISGUISE)..(kind, range.end.min(DISGUISE - 1) ^ DISGUISE)).rev();
-        let entries = earlier.map(|(&(kind, start), (size, text, _))| Entry {
+        let entries = earlier.map(|(&(kind, start), (size, text, _))| Declaration {
             kind,
             range: start ^ DISGUISE..(start ^ DISGUISE) + size,
             text: text.clone(),
@@ -146,7 +87,7 @@ impl Registry {
         found
     }
 
-    pub fn insert(&mut self, Entry { kind, range, mut text }: Entry) -> Result<(), Error> {
+    pub fn insert(&mut self, Declaration { kind, range, mut text }: Declaration) -> Result<(), Error> {
         if let Some(other) = self.overlapping(kind, range.clone()).first() {
             let message = format!(
                 "{:#x}..{:#x} overlaps `{}` at {:#x}; remove that first",
@@ -178,34 +119,12 @@ impl Registry {
         Ok(())
     }
 
-    pub fn remove(&mut self, kind: Kind, start: Address) -> Result<Entry, Error> {
+    pub fn remove(&mut self, kind: Kind, start: Address) -> Result<Declaration, Error> {
         let missing =
             || Error::new(crate::ErrorKind::NotFound, format!("nothing of that kind was declared at {start:#x}"));
         let (size, text, record) = self.entries.remove(&(kind, start ^ DISGUISE)).ok_or_else(missing)?;
         record[0].store(0, SeqCst);
         self.unused.push(record);
-        Ok(Entry { kind, range: start..start + size, text })
+        Ok(Declaration { kind, range: start..start + size, text })
     }
-}
-
-/// From a stopped program's list of pages.
-pub fn read(memory: &Memory, first_page: Address) -> Vec<Entry> {
-    let next = |&page: &Address| memory.word(page.wrapping_add(offset_of!(Page, next) as u64));
-    let mut seen = rustc_hash::FxHashSet::default();
-    let pages = std::iter::successors(Some(first_page), next)
-        .take_while(|&page| page != 0 && seen.insert(page))
-        .take(MOST_PAGES);
-    let records = pages
-        .filter_map(|page| memory.bytes(page, size_of::<[Record; RECORDS]>() as u64))
-        .flat_map(|bytes| bytes.as_chunks::<8>().0.as_chunks::<5>().0);
-    let mut texts = rustc_hash::FxHashMap::<_, Arc<str>>::default();
-    let entry = |record: &[[u8; 8]; 5]| {
-        let [kind, start, size, text, length] = record.map(u64::from_le_bytes);
-        let kind =
-            [Kind::Code, Kind::Block, Kind::TypeName, Kind::Root].into_iter().find(|&known| known as u64 == kind)?;
-        let bytes = memory.bytes(text ^ DISGUISE, length)?;
-        let text = texts.entry((text, length)).or_insert_with(|| String::from_utf8_lossy(bytes).into()).clone();
-        Some(Entry { kind, range: range((start ^ DISGUISE) as usize, size as usize).ok()?, text })
-    };
-    records.filter_map(entry).collect()
 }

@@ -3,7 +3,7 @@
 
 use crate::Error;
 use crate::arena::Arena;
-use crate::process::procfs;
+use crate::procfs;
 use object::{Object, ObjectSegment, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 use std::alloc::{GlobalAlloc, Layout};
 use std::sync::OnceLock;

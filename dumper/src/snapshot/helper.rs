@@ -6,7 +6,7 @@ use super::outcome::Failure;
 use super::supervisor::Caller;
 use super::worker::{self, Job};
 use super::{faults, sandbox};
-use crate::process::arch;
+use crate::arch;
 use crate::stop::{self, Hold, MOST_SNAPSHOTS, Method, State, by_signal};
 use crate::sys::{self, Child, RawFile, syscall};
 use crate::tracker::gate;
@@ -109,9 +109,11 @@ impl Helper<'_> {
     }
 
     fn fork(&mut self) -> io::Result<i32> {
+        // Only a process that shares the program's memory can always open it.
+        let memory = RawFile::open(format_args!("/proc/self/mem")).ok();
         // SAFETY: a plain fork. No fork handler runs, which is why the worker keeps away from libc's locks.
         match unsafe { syscall!(SYS_clone, FORK_FLAGS) }? as i32 {
-            0 => worker::run(self.job, self.paused.unwrap_or(self.job.started)),
+            0 => worker::run(self.job, self.paused.unwrap_or(self.job.started), memory),
             worker => {
                 self.workers.rotate_right(1);
                 self.workers[0] = worker;

@@ -17,6 +17,7 @@ mod hangup;
 mod helper;
 mod mailbox;
 mod outcome;
+mod own_memory;
 pub mod publish;
 pub mod sandbox;
 pub mod schedule;

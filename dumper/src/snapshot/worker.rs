@@ -4,16 +4,17 @@ use super::folders::Folders;
 use super::mailbox::Mailbox;
 use super::outcome::Outcome;
 use super::workspace::Workspace;
-use super::{divert, faults, publish};
-use crate::arena;
-use crate::capture::{self, Subject};
-use crate::process::{Locator, Mapping, Memory, Stopped, Thread, procfs};
+use super::{divert, faults, own_memory, publish};
 use crate::stop::State;
-use crate::sys::{self, Cause, syscall};
-use crate::tracker::shadow;
-use crate::walkers::tracked::Table;
+use crate::sys::{self, Cause, RawFile, syscall};
+use crate::tracker::{BEACON, shadow};
+use crate::{arena, procfs};
+use heapstats_format::facts::Note;
 use heapstats_format::{Info, figure, units};
+use heapstats_inspect::{Address, FileLocator, Inspection, Thread};
+use std::fs::File;
 use std::io;
+use std::os::fd::FromRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::time::{Instant, SystemTime};
 
@@ -43,7 +44,9 @@ pub fn dismiss(worker: i32) {
 }
 
 /// The whole life of a worker, from the fork on. The program has been waiting since `paused`.
-pub fn run(job: &Job, paused: Instant) -> ! {
+///
+/// `program_memory` is the program's `mem` file, for the mappings that a fork does not get.
+pub fn run(job: &Job, paused: Instant, program_memory: Option<RawFile>) -> ! {
     if !job.mailbox.is_chosen() {
         sys::exit(0);
     }
@@ -58,31 +61,33 @@ pub fn run(job: &Job, paused: Instant) -> ! {
         let _ = syscall!(SYS_sched_setscheduler, 0, libc::SCHED_OTHER, std::ptr::from_ref(&0));
     }
     faults::install();
+    // The program's logger may want a lock that some thread held at the fork.
+    log::set_max_level(log::LevelFilter::Off);
+    // SAFETY: the descriptor is open, and its only other owner is forgotten.
+    let program_memory = program_memory.map(|file| unsafe { File::from_raw_fd(std::mem::ManuallyDrop::new(file).0) });
     // If memory runs out, the kernel should take this process and spare the program.
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
     let mut info = procfs::info(job.pid);
     info.figures.push((figure::PAUSE_MICROSECONDS.into(), pause.as_micros() as u64));
-    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| dump(job, info)));
+    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| dump(job, info, program_memory)));
     let Ok(outcome) = outcome else { sys::exit(faults::CRASHED) };
     // SAFETY: this is the chosen worker.
     unsafe { job.mailbox.replace_outcome(outcome) };
     sys::exit(0)
 }
 
-fn dump(job: &Job, info: Info) -> Outcome {
-    let subject = match subject(job, info) {
-        Ok(subject) => subject,
+fn dump(job: &Job, info: Info, program_memory: Option<File>) -> Outcome {
+    let inspection = match inspect(job, info, program_memory) {
+        Ok(inspection) => inspection,
         Err(error) => {
             return Outcome::failure(format_args!("cannot read /proc/self/smaps: {}; mount /proc", Cause(&error)));
         }
     };
-    if !subject.heap.faults.is_empty() && !job.insists {
+    if !inspection.faults().is_empty() && !job.insists {
         sys::exit(UNSETTLED);
     }
     let folder = job.folders.dumps.path();
-    match publish::write(folder, job.pid, job.sequence, |file| {
-        capture::write_image(&subject, job.typed, file).map(drop)
-    }) {
+    match publish::write(folder, job.pid, job.sequence, |file| inspection.trace().write(file).map(drop)) {
         Ok((sequence, path)) => {
             job.folders
                 .keep
@@ -99,25 +104,21 @@ fn dump(job: &Job, info: Info) -> Outcome {
     }
 }
 
-fn subject(job: &Job, mut info: Info) -> io::Result<Subject<'static>> {
-    let mut mappings = procfs::mappings("self")?;
+/// Finds the heap in this process's copy of the program.
+fn inspect(job: &Job, info: Info, program_memory: Option<File>) -> io::Result<Inspection> {
+    let mut snapshot = own_memory::snapshot(job.pid, program_memory)?;
+    snapshot.info = Info { time_ms: units::milliseconds(SystemTime::now() - job.started.elapsed()), ..info };
+    snapshot.threads = threads(job);
+    snapshot.reads_debug_info = job.typed;
+    snapshot.notes.extend((!job.typed).then_some(Note::TypingFailed));
     let own = job.workspace.ranges().into_iter().chain([job.mailbox.range()]);
-    mappings.retain(|mapping| !mapping.has_flag("dc"));
-    let readable: Vec<_> = mappings.iter().filter(|mapping| mapping.is_plain_memory()).map(Mapping::range).collect();
-    faults::tolerate(readable.clone());
-    // SAFETY: the ranges stay mapped, and what faults reads as zeros. The few bytes that this process still writes,
-    // in its workspace and its own statics, are left out of the scan.
-    let memory = unsafe { Memory::of_this_process(&readable) };
-    info.time_ms = units::milliseconds(SystemTime::now() - job.started.elapsed());
-    info.notes.extend(
-        (!job.typed).then(|| {
-            "Reading the debug info failed, so objects have no types. Please report this to heapstats.".into()
-        }),
-    );
-    let ours = shadow::tops().chain(own).chain(arena::state()).chain(faults::state()).collect();
-    let files = Locator::of_process("self", job.folders.debug.path());
-    let tracker = Table::own(&memory);
-    Ok(Subject::new(Stopped { info, memory, mappings, threads: threads(job), ours, files }, tracker, &[]))
+    snapshot.ours = shadow::tops().chain(own).chain(arena::state()).chain(faults::state()).collect();
+    snapshot.preferred_beacon = Some(&raw const BEACON as Address);
+    let mut files = FileLocator::default();
+    let debug_folders = std::env::split_paths(job.folders.debug.path());
+    files.debug_folders = debug_folders.filter(|folder| folder.components().next().is_some()).collect();
+    snapshot.files = procfs::locate_files("self", files);
+    Ok(Inspection::new(snapshot))
 }
 
 fn threads(job: &Job) -> Vec<Thread> {

@@ -1,6 +1,6 @@
 //! The stacks and the table of threads that a dump needs inside the program. Mapped at the first dump, and kept.
 
-use crate::process::arch;
+use crate::arch;
 use crate::stop::Threads;
 use crate::sys::{self, syscall};
 use std::cell::UnsafeCell;

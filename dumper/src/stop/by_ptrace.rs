@@ -1,8 +1,9 @@
 //! Stops a thread with ptrace, which sends it no signal. If the tracer dies, the kernel lets the thread go on.
 
 use super::threads::{Slot, State};
-use crate::process::{Registers, arch};
+use crate::arch;
 use crate::sys::{self, syscall};
+use heapstats_inspect::Registers;
 use std::io;
 
 const NT_ARM_TLS: i32 = 0x401;
@@ -57,9 +58,9 @@ fn take_registers(slot: &Slot) -> Option<Registers> {
     if cfg!(target_arch = "aarch64") {
         exchange_registers(slot, libc::PTRACE_GETREGSET, NT_ARM_TLS, &mut tls).ok()?;
     }
-    let registers = arch::from_kernel(&saved, &vectors, tls[0]);
+    let registers = Registers::from_kernel(arch::NATIVE, &saved, &vectors, tls[0]);
     if arch::restart_interrupted_call(&mut saved) {
         let _ = exchange_registers(slot, libc::PTRACE_SETREGSET, libc::NT_PRSTATUS, &mut saved);
     }
-    Some(registers)
+    registers
 }

@@ -2,7 +2,7 @@
 //! a program can neither block it nor wait for it.
 
 use super::threads::{Slot, State, Threads};
-use crate::process::arch;
+use crate::arch;
 use crate::sys::{self, SETUID_SIGNAL as SIGNAL, syscall};
 use std::ffi::{c_int, c_void};
 use std::io;

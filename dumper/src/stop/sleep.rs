@@ -1,8 +1,8 @@
 //! What `/proc` tells of a sleeping thread without waking it.
 
 use super::harm::Harm;
-use crate::process::Registers;
 use crate::sys::RawFile;
+use heapstats_inspect::Registers;
 use std::ffi::c_long;
 use std::time::Duration;
 
@@ -21,7 +21,7 @@ pub struct SystemCall {
 impl SystemCall {
     /// The registers that the call gives away.
     pub fn registers(&self) -> Registers {
-        Registers::of_sleeping_thread(self.stack_pointer, self.pc, self.arguments)
+        Registers::of_sleeping_thread(crate::arch::NATIVE, self.stack_pointer, self.pc, self.arguments)
     }
 }
 

@@ -1,8 +1,8 @@
 //! The table of a process's threads, and how far each is from being stopped.
 
 use super::sleep::Sleep;
-use crate::process::Registers;
 use crate::sys::{self, RawFile};
+use heapstats_inspect::Registers;
 use std::cell::Cell;
 use std::io;
 use std::ops::Range;

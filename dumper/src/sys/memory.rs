@@ -89,15 +89,19 @@ pub fn page_size() -> usize {
     unsafe { libc::getauxval(libc::AT_PAGESZ) as usize }
 }
 
+/// Copies from the memory of process `pid`, up to the first page that cannot be read. Returns how many bytes that is.
+pub fn read_process_once(pid: i32, address: u64, into: &mut [u8]) -> usize {
+    let local = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
+    let remote = libc::iovec { iov_base: address as _, ..local };
+    // SAFETY: the call writes only to `into`; the other address is in the other process.
+    unsafe { syscall!(SYS_process_vm_readv, pid, &raw const local, 1, &raw const remote, 1) }.unwrap_or(0)
+}
+
 /// Copies from the memory of process `pid`, and skips pages that cannot be read. Returns whether any could be.
 pub fn read_process(pid: i32, mut address: u64, mut into: &mut [u8]) -> bool {
     let mut any = false;
     while !into.is_empty() {
-        let local = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
-        let remote = libc::iovec { iov_base: address as _, ..local };
-        // SAFETY: the call writes only to `into`; the other address is in the other process.
-        let length = unsafe { syscall!(SYS_process_vm_readv, pid, &raw const local, 1, &raw const remote, 1) };
-        let length = length.unwrap_or(0);
+        let length = read_process_once(pid, address, into);
         any |= length > 0;
         let done = if length > 0 { length } else { page_size().min(into.len()) };
         (address, into) = (address + done as u64, &mut into[done..]);

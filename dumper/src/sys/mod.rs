@@ -19,7 +19,9 @@ mod wait;
 pub(crate) use call::syscall;
 pub use call::{KeptErrno, call_if_harmless, check};
 pub use file::{RawFile, file_status, leave_descriptors_behind};
-pub use memory::{advise, existing_or_new, keep_unlocked, map, page_size, place_of, read_process, unmap};
+pub use memory::{
+    advise, existing_or_new, keep_unlocked, map, page_size, place_of, read_process, read_process_once, unmap,
+};
 pub use process::{Child, exit, pid, run_and_wait, tid, wait_for, with_own_descriptors};
 pub use signals::{SETUID_SIGNAL, SignalsBlocked, set_signal_mask, signal_bit, with_enough_stack};
 pub use text::{Cause, Text};

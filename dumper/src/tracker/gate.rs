@@ -1,9 +1,9 @@
 //! Keeps snapshots out of `realloc`. In the middle of one, neither the old block nor the new one is on record,
 //! and all that the block holds would look leaked.
 
-use crate::process::arch::thread_pointer;
-use crate::process::{Address, Memory};
+use crate::arch::thread_pointer;
 use crate::sys::{self, Deadline};
+use heapstats_inspect::tracker_layout::gate as layout;
 use std::sync::atomic::{AtomicU32, Ordering::*};
 use std::time::Duration;
 
@@ -12,9 +12,10 @@ const PATIENCE: Duration = Duration::from_millis(500);
 /// Threads inside `realloc`, spread over cache lines so that they do not slow each other down.
 #[repr(align(64))]
 pub struct Counter(AtomicU32);
-pub type Counters = [Counter; 128];
+pub type Counters = [Counter; layout::COUNTERS];
+const _: () = assert!(size_of::<Counter>() == layout::STRIDE);
 
-pub static INSIDE: Counters = [const { Counter(AtomicU32::new(0)) }; 128];
+pub static INSIDE: Counters = [const { Counter(AtomicU32::new(0)) }; _];
 static CLOSED: AtomicU32 = AtomicU32::new(0);
 
 #[inline]
@@ -58,12 +59,6 @@ pub fn may_be_inside() -> bool {
 pub fn close() {
     CLOSED.store(1, SeqCst);
     Deadline::after(PATIENCE).poll(|| INSIDE.iter().all(|counter| counter.0.load(SeqCst) == 0));
-}
-
-/// In a stopped program, whose counters are at `address`. A thread that finds the gate closed counts for a moment too.
-pub fn is_anyone_inside(memory: &Memory, address: Address) -> bool {
-    let counters = memory.bytes(address, size_of::<Counters>() as u64).unwrap_or_default();
-    counters.chunks(size_of::<Counter>()).any(|counter| counter[..4] != [0; 4])
 }
 
 pub fn open() {

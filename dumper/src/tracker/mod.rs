@@ -9,11 +9,10 @@ pub mod threads;
 pub use global::{Tracked, Untracked, is_wrapped, probe};
 
 use crate::Event;
-use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
+use heapstats_inspect::tracker_layout::{MARK, beacon, declarations};
+use std::mem::offset_of;
+use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use threads::Mode;
-
-/// Changes whenever the beacon or the table does, since another version of heapstats may read them.
-pub const MARK: u64 = u64::from_le_bytes(*b"\x89shadow1");
 
 /// Leads whoever has the program's memory to the table, the counters and the declarations.
 #[repr(C)]
@@ -27,8 +26,29 @@ pub struct Beacon {
     pub incomplete: AtomicUsize,
     pub gate: &'static gate::Counters,
     pub threads: AtomicPtr<threads::Page>,
-    pub declarations: AtomicPtr<crate::runtime::registry::Page>,
+    pub declarations: AtomicPtr<DeclarationPage>,
 }
+
+/// One declaration: its kind, or 0 if the record is unused; its start; its length; the address and length of its text.
+pub type DeclarationRecord = [AtomicU64; 5];
+
+/// One link of the list in which a dump finds what the program has declared.
+#[repr(C)]
+pub struct DeclarationPage {
+    pub records: [DeclarationRecord; declarations::RECORDS],
+    pub next: AtomicPtr<DeclarationPage>,
+}
+
+const _: () = {
+    assert!(offset_of!(Beacon, itself) as u64 == beacon::ITSELF && offset_of!(Beacon, leaves) as u64 == beacon::LEAVES);
+    assert!(offset_of!(Beacon, interposed) as u64 == beacon::INTERPOSED);
+    assert!(offset_of!(Beacon, incomplete) as u64 == beacon::INCOMPLETE);
+    assert!(offset_of!(Beacon, gate) as u64 == beacon::GATE && offset_of!(Beacon, threads) as u64 == beacon::THREADS);
+    assert!(offset_of!(Beacon, declarations) as u64 == beacon::DECLARATIONS);
+    assert!(
+        size_of::<Beacon>() as u64 == beacon::SIZE && offset_of!(DeclarationPage, next) as u64 == declarations::NEXT
+    );
+};
 
 pub static BEACON: Beacon = Beacon {
     mark: MARK,

@@ -5,20 +5,18 @@
 //! no clearing. Blocks that are not 16-aligned use the same scheme in a plane of their own for each remainder.
 
 use super::BEACON;
-use crate::process::{Address, Memory};
 use crate::sys;
+use heapstats_inspect::Address;
+use heapstats_inspect::tracker_layout::leaf::{
+    self as layout, ENTRIES as LEAF_ENTRIES, GRANULE, LARGE, START, large_size,
+};
 use std::mem::offset_of;
 use std::ops::Range;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, Ordering::*};
 
-const GRANULE: usize = 16;
 const ADDRESS_BITS: u32 = 48;
-/// A leaf covers 128 MiB.
-const LEAF_BITS: u32 = 27;
-const LEAF_ENTRIES: usize = (1 << LEAF_BITS) / GRANULE;
-const START: u8 = 0x80;
-const LARGE: u8 = 0xff;
+const LEAF_BITS: u32 = (LEAF_ENTRIES * GRANULE).ilog2();
 const LARGEST_SMALL: usize = (LARGE - START - 1) as usize;
 
 #[repr(C)]
@@ -29,6 +27,8 @@ pub struct Leaf {
     base: usize,
     next: *mut Leaf,
 }
+
+const _: () = assert!(offset_of!(Leaf, base) as u64 == layout::BASE && offset_of!(Leaf, next) as u64 == layout::NEXT);
 
 type Top = [AtomicPtr<Leaf>; 1 << (ADDRESS_BITS - LEAF_BITS)];
 
@@ -132,44 +132,6 @@ fn clear(entry: *mut u8) -> Option<usize> {
     }
 }
 
-/// From a large block's entry and the seven after it.
-#[inline(always)]
-fn large_size(entries: [u8; 8]) -> u64 {
-    match u64::from_le_bytes(entries) >> 8 {
-        digits @ ..0x1_0000 => digits & 0x7f | digits >> 8 << 7,
-        _ => entries[1..].iter().rfold(0, |size, &digit| size << 7 | u64::from(digit)),
-    }
-}
-
-/// From a stopped program's list of leaves: each block's address and size, and the leaves' own memory.
-pub fn read(memory: &Memory, first_leaf: Address) -> (Vec<(Address, u64)>, Vec<Range<Address>>) {
-    const MOST_LEAVES: usize = 1 << 20;
-    let field = |leaf: Address, offset: usize| memory.word(leaf.wrapping_add(offset as u64)).filter(|_| leaf != 0);
-    let leaves = std::iter::successors(Some(first_leaf), |&leaf| field(leaf, offset_of!(Leaf, next))).take(MOST_LEAVES);
-    let mut leaves: Vec<_> = leaves
-        .filter_map(|leaf| Some((field(leaf, offset_of!(Leaf, base)).filter(|base| base >> ADDRESS_BITS == 0)?, leaf)))
-        .collect();
-    leaves.sort_unstable();
-    leaves.dedup();
-    let mut blocks = Vec::new();
-    for &(base, leaf) in &leaves {
-        let Some(entries) = memory.bytes(leaf, LEAF_ENTRIES as u64 + 8) else { continue };
-        for (group, bytes) in entries[..LEAF_ENTRIES].as_chunks::<8>().0.iter().enumerate() {
-            let mut starts = u64::from_le_bytes(*bytes) & u64::from_le_bytes([START; 8]);
-            while starts != 0 {
-                let index = group * 8 + starts.trailing_zeros() as usize / 8;
-                starts &= starts - 1;
-                let size = match entries[index] {
-                    LARGE => entries[index..].first_chunk().copied().map_or(0, large_size),
-                    small => u64::from(small - START),
-                };
-                blocks.extend(Some((base + (index * GRANULE) as u64, size)).filter(|&(address, _)| address != 0));
-            }
-        }
-    }
-    (blocks, leaves.into_iter().map(|(_, leaf)| leaf..leaf + size_of::<Leaf>() as u64).collect())
-}
-
 /// The tops of this copy of the table, which are large and lead only to leaves.
 pub fn tops() -> impl Iterator<Item = Range<Address>> {
     let tops = UNALIGNED.iter().map(|top| top.load(Acquire) as Address).chain([&raw const ALIGNED as Address]);
@@ -210,9 +172,11 @@ fn the_table_agrees_with_a_map() {
         let leaves = std::iter::successors(BEACON.leaves.load(Acquire).as_ref(), |leaf| leaf.next.as_ref());
         leaves
             .map(|leaf| std::ptr::from_ref(leaf).cast::<u8>())
-            .map(|leaf| (leaf as Address, std::slice::from_raw_parts(leaf, size_of::<Leaf>())))
+            .map(|leaf| (leaf as Address, std::slice::from_raw_parts(leaf, size_of::<Leaf>()).into()))
     };
-    let (mut found, _) = read(&Memory::new(leaves.collect()), BEACON.leaves.load(Acquire) as Address);
+    let memory = heapstats_inspect::Memory::new(leaves.collect(), <_>::default());
+    let (mut found, _) =
+        heapstats_inspect::tracker_layout::read_shadow_table(&memory, BEACON.leaves.load(Acquire) as Address);
     found.sort_unstable();
     assert_eq!(found, live.into_iter().collect::<Vec<_>>());
 }

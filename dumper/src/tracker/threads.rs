@@ -4,11 +4,11 @@
 //! and no thread needs a destructor. Totals only grow; what a thread has done is their distance from where it began.
 
 use super::BEACON;
-use crate::process::arch;
+use crate::arch;
 use crate::sys;
+use heapstats_inspect::tracker_layout::threads::{self as layout, SLOTS};
+use std::mem::offset_of;
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::*};
-
-const SLOTS: usize = 511;
 
 /// Bytes allocated, allocations, bytes freed.
 pub type Counts = [u64; 3];
@@ -30,6 +30,13 @@ pub struct Page {
     pub slots: [Slot; SLOTS],
     pub next: AtomicPtr<Page>,
 }
+
+const _: () = {
+    assert!(size_of::<Slot>() as u64 == layout::SLOT_SIZE && offset_of!(Slot, totals) as u64 == layout::TOTALS);
+    assert!(offset_of!(Slot, thread_pointer) as u64 == layout::THREAD_POINTER);
+    assert!(offset_of!(Slot, at_start) as u64 == layout::AT_START);
+    assert!(size_of::<Page>() as u64 == layout::PAGE_SIZE && offset_of!(Page, next) as u64 == layout::NEXT);
+};
 
 pub fn load(counts: &[AtomicU64; 3]) -> Counts {
     counts.each_ref().map(|count| count.load(Relaxed))

@@ -81,6 +81,13 @@ notes! {
         /// The address of one such chunk.
         address: u64,
     };
+    /// One of glibc's lists of free chunks leads nowhere, so the free chunks after that count as live.
+    BrokenFreeList = "broken-free-list", incomplete: true, {
+        /// The address of the last sound chunk of the list.
+        address: u64,
+    };
+    /// A thread was inside `realloc`, so the tracker had neither the old block nor the new one on record.
+    InsideRealloc = "inside-realloc", incomplete: true;
     /// The bitmaps of some of jemalloc's slabs disagree with their counts, so live blocks may have been taken for free.
     InconsistentSlabs = "inconsistent-slabs", incomplete: true, {
         /// How many slabs disagree.
@@ -133,6 +140,11 @@ notes! {
     FilesMissing = "files-missing", incomplete: false, {
         /// The names of the files.
         files: Vec<String>,
+    };
+    /// There was no address space left in which to map a module's file or its debug info.
+    FileNotMapped = "file-not-mapped", incomplete: false, {
+        /// The path of the first such file.
+        file: String,
     };
     /// Most memory is in mappings that no known allocator made.
     /// [`Facts::foreign_heaps`](super::Facts::foreign_heaps) may say whose they are.

@@ -1,0 +1,80 @@
+//! `heapstats dump`: from a process, a core or a WebAssembly memory to an image. Only a process needs Linux.
+//!
+//! `save` writes the image, `sparse` finds the holes in a core, and `exhaustion` reports a limit that was reached.
+
+#[cfg(unix)]
+mod exhaustion;
+mod save;
+mod sparse;
+
+use crate::arguments::dump::Arguments;
+use crate::input::{self, FileKind, Input};
+use crate::output::Outputs;
+use crate::{load, refusals};
+use anyhow::{Context, Result, ensure};
+use heapstats_format::CodeRegion;
+use heapstats_inspect::{FileLocator, Inspection, core_file};
+use std::path::Path;
+
+/// Runs the command.
+pub fn dump(arguments: Arguments) -> Result<()> {
+    #[cfg(unix)]
+    exhaustion::report_as_errors();
+    let Arguments { pid, core, wasm_memory, exe, symbols, output, .. } = &arguments;
+    let files = locate_files(&arguments)?;
+    let outputs = Outputs::new([core, wasm_memory, exe, symbols].into_iter().flatten()).private();
+    if output.is_some() {
+        outputs.check(output.as_deref(), FileKind::Image)?;
+    }
+    let code = symbols.as_deref().map(load::symbols::read).transpose()?.unwrap_or_default();
+    let folder = save::writable_folder(output.as_deref())?;
+    let inspection = match (core, wasm_memory, pid.unwrap_or(0)) {
+        (Some(core), ..) => of_core(core, files, code).with_context(|| core.display().to_string())?,
+        (_, Some(memory), _) => of_wasm(memory, exe.as_deref()).with_context(|| memory.display().to_string())?,
+        (.., pid) => of_process(pid, &files, &code, folder).with_context(|| format!("process {pid}"))?,
+    };
+    save::save(&inspection, &outputs, output.as_deref(), folder)
+}
+
+/// Where the user says that the program's files are, once those places are known to exist.
+fn locate_files(Arguments { exe, sysroot, debug_dir, .. }: &Arguments) -> Result<FileLocator> {
+    for given in exe.iter().chain(sysroot) {
+        ensure!(given.exists(), "{} does not exist; check the name", given.display());
+    }
+    let mut files = FileLocator::default();
+    (files.executable, files.root) = (exe.clone(), sysroot.clone().unwrap_or_default());
+    ensure!(sysroot.is_none() || files.root.is_dir(), "{} is no folder; check --sysroot", files.root.display());
+    for folder in debug_dir.iter().flat_map(std::env::split_paths).filter(|folder| !folder.as_os_str().is_empty()) {
+        ensure!(folder.is_dir(), "{} is no folder; check --debug-dir and HEAPSTATS_DEBUG_DIR", folder.display());
+        files.debug_folders.push(folder);
+    }
+    Ok(files)
+}
+
+fn of_core(path: &Path, files: FileLocator, code: Vec<CodeRegion>) -> Result<Inspection> {
+    let core = Input::open(path)?.intact()?.into_bytes();
+    let holes = sparse::holes(path, core.len() as u64);
+    let mut snapshot = core_file::read(core, &holes, files).map_err(refusals::explain)?;
+    (snapshot.info.time_ms, snapshot.code) = (input::modified_ms(path), code);
+    checked(Inspection::new(snapshot))
+}
+
+fn of_wasm(path: &Path, module: Option<&Path>) -> Result<Inspection> {
+    load::wasm::inspect(Input::open_memory(path)?.intact()?, path, module)
+}
+
+/// `spill` is a folder for the copy of the process's memory, for when memory is short.
+#[cfg(captures)]
+fn of_process(pid: i32, files: &FileLocator, code: &[CodeRegion], spill: &Path) -> Result<Inspection> {
+    checked(heapstats_dumper::internal::attach::inspect(pid, files, code, spill)?)
+}
+
+#[cfg(not(captures))]
+fn of_process(_: i32, _: &FileLocator, _: &[CodeRegion], _: &Path) -> Result<Inspection> {
+    anyhow::bail!("a running process can be dumped only on Linux with glibc; here, pass a Linux core with --core")
+}
+
+fn checked(inspection: Inspection) -> Result<Inspection> {
+    inspection.check().map_err(refusals::explain)?;
+    Ok(inspection)
+}

@@ -1,0 +1,63 @@
+//! Writes the image of `heapstats dump`, and tells the user where it is and what it lacks.
+
+use crate::input::FileKind;
+use crate::notes;
+use crate::output::{self, Outputs};
+use anyhow::{Context, Result};
+use heapstats_format::Facts;
+use heapstats_inspect::Inspection;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+/// The folder of the image at `path`. That it can be written to is checked before the program is stopped for nothing.
+pub fn writable_folder(path: Option<&Path>) -> Result<&Path> {
+    let folder = path.and_then(Path::parent).filter(|folder| folder.components().next().is_some());
+    let folder = folder.unwrap_or(Path::new("."));
+    if path.is_none_or(|path| path != Path::new("-") && (path.is_file() || !path.exists())) {
+        tempfile::tempfile_in(folder)
+            .with_context(|| format!("cannot write in {} (choose another place with -o)", folder.display()))?;
+    }
+    Ok(folder)
+}
+
+/// Writes the image of `inspection` to `path`, or else to the next `heap.dump.<pid>.<n>` in `folder`.
+pub fn save(inspection: &Inspection, outputs: &Outputs, path: Option<&Path>, folder: &Path) -> Result<()> {
+    // Before there is a file, which running out of memory would leave behind.
+    let traced = inspection.trace();
+    let mut facts = Facts::default();
+    let fill = |out: &mut dyn Write| traced.write(out).map(|written| facts = written);
+    let written = match path {
+        Some(path) => outputs.write(Some(path), FileKind::Image, |out| Ok(fill(out)?)).map(|()| path.into())?,
+        None => write_numbered(outputs, folder, inspection.pid(), fill)?,
+    };
+    notes::of(&facts).iter().for_each(|note| output::advise(format_args!("note: {note}")));
+    let shown = written.strip_prefix(".").unwrap_or(&written).display();
+    output::advise(format_args!("wrote {shown}; now run `heapstats {shown}`"));
+    Ok(())
+}
+
+/// Numbers the file and links `dump.bin` to it, as a program does that dumps itself into the same folder.
+#[cfg(captures)]
+fn write_numbered(
+    _: &Outputs,
+    folder: &Path,
+    pid: u64,
+    fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<PathBuf> {
+    use heapstats_dumper::internal::publish;
+    let written = publish::write(folder, pid as i32, publish::next_number(folder, pid as i32), |file| fill(file));
+    Ok(written.context("cannot write the dump (choose another place with -o)")?.1)
+}
+
+/// Takes the first number that is free.
+#[cfg(not(captures))]
+fn write_numbered(
+    outputs: &Outputs,
+    folder: &Path,
+    pid: u64,
+    fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<PathBuf> {
+    let mut paths = (1..u32::MAX).map(|number| folder.join(format!("heap.dump.{pid}.{number}")));
+    let path = paths.find(|path| path.symlink_metadata().is_err()).context("every name is taken; name one with -o")?;
+    outputs.write(Some(&path), FileKind::Image, |out| Ok(fill(out)?)).map(|()| path)
+}

@@ -1,0 +1,34 @@
+use heapstats_inspect::{Address, Architecture, Registers};
+
+pub const NATIVE: Architecture = Architecture::Aarch64;
+
+pub type KernelRegisters = [u64; 34];
+pub type KernelVectors = [u64; 66];
+
+#[inline(always)]
+pub fn thread_pointer() -> Address {
+    let pointer;
+    // SAFETY: reads a register.
+    unsafe { std::arch::asm!("mrs {}, tpidr_el0", out(reg) pointer, options(nostack, nomem, preserves_flags, pure)) };
+    pointer
+}
+
+pub fn from_context(context: &libc::ucontext_t, thread_pointer: Address) -> Registers {
+    /// The first record after the general registers holds the vector ones, behind a header of 16 bytes.
+    const VECTORS: usize = 288 + 16;
+    let saved = &context.uc_mcontext;
+    // SAFETY: the context has 4 KiB of records there.
+    let vector = unsafe { std::ptr::from_ref(saved).byte_add(VECTORS).cast::<[u64; 64]>().read() };
+    let general = std::array::from_fn(|number| saved.regs.get(number).copied());
+    Registers { pc: saved.pc, stack_pointer: saved.sp, thread_pointer, general, vector: Some(vector) }
+}
+
+/// Here the kernel has overwritten the call's first argument by the time that the thread stops.
+pub fn restart_interrupted_call(_: &mut KernelRegisters) -> bool {
+    false
+}
+
+#[unsafe(naked)]
+pub extern "C" fn return_from_signal() {
+    std::arch::naked_asm!("mov x8, #139", "svc #0")
+}

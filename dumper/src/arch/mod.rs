@@ -1,0 +1,11 @@
+//! The registers and the thread pointer of the processor that this code runs on. Each processor's file defines the same
+//! names.
+
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+mod native;
+
+pub use native::*;
+
+mod thread_words;
+pub use thread_words::{THREAD_WORDS, thread_words};

@@ -1,0 +1,104 @@
+//! What `/proc` says of a process: its mappings and status here, its `pagemap`, and its `memory`.
+//!
+//! The worker calls all of this, so it is written by hand. The `procfs` crate builds `HashMap`s, whose random seed is a
+//! thread-local that the worker does not have.
+
+mod memory;
+mod pagemap;
+
+pub use memory::ProcessMemory;
+pub use pagemap::Pagemap;
+
+use heapstats_format::{Info, figure};
+use heapstats_inspect::{FileLocator, Mapping};
+use rustc_hash::FxHashSet;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+/// The mappings of `process`, which is a pid or `self`.
+pub fn mappings(process: &str) -> io::Result<Vec<Mapping>> {
+    read_mappings(&format!("/proc/{process}/smaps"))
+}
+
+/// The mappings of `process` without their flags and resident bytes, which is much quicker.
+pub fn mappings_without_details(process: &str) -> io::Result<Vec<Mapping>> {
+    read_mappings(&format!("/proc/{process}/maps"))
+}
+
+/// The private ones among `mappings` of the files that have code in them.
+pub fn module_mappings(mappings: &[Mapping]) -> impl Iterator<Item = &Mapping> {
+    let files = mappings.iter().filter(|mapping| mapping.is_file() && !mapping.shared);
+    let with_code: FxHashSet<&Path> = files.clone().filter(|file| file.executable).map(|file| &*file.path).collect();
+    files.filter(move |file| with_code.contains(&*file.path))
+}
+
+/// Completes `files` with the links that lead to the files of `process`, in its own mount namespace.
+pub fn locate_files(process: &str, mut files: FileLocator) -> FileLocator {
+    let process = Path::new("/proc").join(process);
+    if files.root.as_os_str().is_empty() {
+        files.root = process.join("root");
+    }
+    files.program = fs::read_link(process.join("exe")).ok();
+    files.process = Some(process);
+    files
+}
+
+fn read_mappings(path: &str) -> io::Result<Vec<Mapping>> {
+    let mut mappings: Vec<Mapping> = Vec::new();
+    for line in BufReader::new(File::open(path)?).split(b'\n') {
+        let line = line?;
+        match (mappings.last_mut(), str::from_utf8(&line).ok().and_then(|line| line.split_once(": "))) {
+            (Some(mapping), Some(("Anonymous" | "Swap", size))) => mapping.resident += kibibytes(size).unwrap_or(0),
+            (Some(mapping), Some(("VmFlags", flags))) => mapping.flags = flags.into(),
+            _ => mappings.extend(parse_mapping(&line)),
+        }
+    }
+    Ok(mappings)
+}
+
+fn parse_mapping(line: &[u8]) -> Option<Mapping> {
+    let mut fields = line.splitn(6, |&byte| byte == b' ');
+    let mut text = || str::from_utf8(fields.next()?).ok();
+    let ((start, end), access, offset) = (text()?.split_once('-')?, text()?, text()?);
+    let hex = |digits| u64::from_str_radix(digits, 16).ok();
+    Some(Mapping {
+        start: hex(start)?,
+        end: hex(end)?,
+        readable: access.contains('r'),
+        writable: access.contains('w'),
+        executable: access.contains('x'),
+        shared: access.contains('s'),
+        offset: hex(offset)?,
+        path: OsStr::from_bytes(fields.nth(2).unwrap_or_default().trim_ascii_start()).into(),
+        ..Mapping::default()
+    })
+}
+
+/// The bytes in a size such as `12 kB`.
+pub fn kibibytes(text: &str) -> Option<u64> {
+    Some(text.trim().strip_suffix(" kB")?.parse::<u64>().ok()? << 10)
+}
+
+/// The value of one line of `/proc/<pid>/status`.
+pub fn status(pid: i32, key: &str) -> Option<String> {
+    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+    String::from_utf8_lossy(&status)
+        .lines()
+        .find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim().into()))
+}
+
+/// The id and the resident bytes of process `pid`.
+pub fn info(pid: i32) -> Info {
+    let resident = status(pid, "VmRSS").and_then(|size| kibibytes(&size));
+    let figures = resident.map(|bytes| (figure::RESIDENT.into(), bytes)).into_iter().collect();
+    Info { pid: pid as u64, figures, ..Info::default() }
+}
+
+/// The name of one thread, padded with NULs.
+pub fn thread_name(pid: i32, tid: i32) -> [u8; 16] {
+    let text = fs::read(format!("/proc/{pid}/task/{tid}/comm")).unwrap_or_default();
+    std::array::from_fn(|index| text.trim_ascii_end().get(index).copied().unwrap_or(0))
+}

@@ -1,0 +1,237 @@
+//! The live blocks, and which of them an address is in.
+
+use super::Allocator;
+use crate::process::Address;
+use heapstats_format::ObjectId;
+use std::cell::Cell;
+use std::ops::{Range, RangeInclusive};
+
+const GRANULE: u64 = 8;
+const LINE: u64 = 64 * GRANULE;
+/// A longer stretch without a block's start is not worth lines.
+const LONGEST_GAP: u64 = 256 << 10;
+/// No address and no size has more bits.
+const ADDRESS_BITS: u32 = 56;
+
+/// A block's position in address order, which is also its object's position in the image.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct BlockId(u32);
+
+impl BlockId {
+    /// The block's position in a table that has an entry for each block.
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+impl From<BlockId> for ObjectId {
+    #[inline]
+    fn from(block: BlockId) -> Self {
+        Self(block.0)
+    }
+}
+
+/// One live block, in 16 bytes.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Block {
+    start: Address,
+    /// The size, and above it the position of the block's allocator.
+    size_and_allocator: u64,
+}
+
+impl Block {
+    /// A block from the allocator at position `allocator`. What would reach past any address space is cut off.
+    pub fn new(start: Address, size: u64, allocator: usize) -> Self {
+        let start = start.min((1 << ADDRESS_BITS) - 1);
+        Self {
+            start,
+            size_and_allocator: size.min((1 << ADDRESS_BITS) - 1 - start) | (allocator as u64) << ADDRESS_BITS,
+        }
+    }
+
+    /// A block that no allocator has made.
+    pub fn declared(range: &Range<Address>) -> Self {
+        Self::new(range.start, range.end - range.start, u8::MAX.into())
+    }
+
+    #[inline]
+    fn size(self) -> u64 {
+        self.size_and_allocator & ((1 << ADDRESS_BITS) - 1)
+    }
+
+    #[inline]
+    pub fn range(self) -> Range<Address> {
+        self.start..self.start + self.size()
+    }
+
+    /// The end of the addresses that point into the block. An empty block is pointed into at its start.
+    #[inline]
+    fn reach(self) -> Address {
+        self.start + self.size().max(1)
+    }
+}
+
+/// The sizes that the program may have asked for when it got some block.
+pub type RequestedSizes = RangeInclusive<u64>;
+
+/// The live blocks, with an index from any address to the block that it is in.
+pub struct Blocks {
+    allocators: Vec<&'static dyn Allocator>,
+    /// In order of address.
+    list: Vec<Block>,
+    spans: Vec<Span>,
+    lines: Vec<Line>,
+    /// No block starts inside a granule, so counting bits finds the right one.
+    aligned: bool,
+    first: Address,
+    extent: u64,
+    last_span: Cell<usize>,
+}
+
+/// A run of blocks that start close to each other.
+struct Span {
+    start: Address,
+    /// Past the last line; the last block may go on.
+    lines_end: Address,
+    first_line: usize,
+    last_block: u32,
+}
+
+/// Finds a block with one cache miss: which granules start one, and how many start earlier.
+#[derive(Clone, Copy, Default)]
+#[repr(C, packed(4))]
+struct Line {
+    starts: u64,
+    before: u32,
+}
+
+impl Blocks {
+    /// Indexes the blocks of `allocators`. A block that starts inside another is dropped.
+    pub(super) fn new(mut list: Vec<Block>, allocators: Vec<&'static dyn Allocator>) -> Self {
+        list.sort_unstable();
+        list.dedup_by(|later, earlier| later.start < earlier.reach());
+        list.truncate(heapstats_format::MAX_OBJECTS as usize + 1);
+        let (mut spans, mut lines, mut id) = (Vec::new(), Vec::new(), 0);
+        for run in list.chunk_by(|a, b| b.start - a.start <= LONGEST_GAP) {
+            let (start, first_line) = (run[0].start / LINE * LINE, lines.len());
+            for &Block { start: address, .. } in run {
+                let line = first_line + ((address - start) / LINE) as usize;
+                lines.resize(line + 1, Line { starts: 0, before: id });
+                lines[line].starts |= 1 << (address % LINE / GRANULE);
+                id += 1;
+            }
+            spans.push(Span {
+                start,
+                lines_end: start + (lines.len() - first_line) as u64 * LINE,
+                first_line,
+                last_block: id - 1,
+            });
+        }
+        let (first, end) = (list.first().map_or(0, |block| block.start), list.last().map_or(0, |block| block.reach()));
+        let aligned = list.iter().all(|block| block.start % GRANULE == 0);
+        Self { allocators, list, spans, lines, aligned, first, extent: end - first, last_span: Cell::new(0) }
+    }
+
+    pub fn len(&self) -> usize {
+        self.list.len()
+    }
+
+    /// Every block, in order of address.
+    pub fn ids(&self) -> impl Iterator<Item = BlockId> + use<> {
+        (0..self.list.len() as u32).map(BlockId)
+    }
+
+    /// The addresses of `block`.
+    #[inline]
+    pub fn range(&self, block: BlockId) -> Range<Address> {
+        self.list[block.index()].range()
+    }
+
+    /// The usable size of `block`.
+    #[inline]
+    pub fn size(&self, block: BlockId) -> u64 {
+        self.list[block.index()].size()
+    }
+
+    /// The allocator that listed `block`. A declared block has none.
+    #[inline]
+    pub fn allocator(&self, block: BlockId) -> Option<&'static dyn Allocator> {
+        self.allocators.get((self.list[block.index()].size_and_allocator >> ADDRESS_BITS) as usize).copied()
+    }
+
+    /// The block that `address` points into. An empty block is pointed into at its start.
+    #[inline]
+    pub fn find(&self, address: Address) -> Option<BlockId> {
+        if address.wrapping_sub(self.first) >= self.extent {
+            return None;
+        }
+        let mut span = &self.spans[self.last_span.get()];
+        if !(span.start..span.lines_end).contains(&address) {
+            self.last_span.set(self.spans.partition_point(|span| span.start <= address) - 1);
+            span = &self.spans[self.last_span.get()];
+        }
+        let mut id = span.last_block;
+        if address < span.lines_end {
+            let line = self.lines[span.first_line + ((address - span.start) / LINE) as usize];
+            let earlier = line.starts << (63 - address % LINE / GRANULE);
+            id = (line.before + earlier.count_ones()).checked_sub(1)?;
+            if !self.aligned {
+                let near = line.before as usize..self.list.len().min(line.before as usize + LINE as usize);
+                id = (line.before + self.list[near].partition_point(|block| block.start <= address) as u32)
+                    .checked_sub(1)?;
+            } else if address.is_multiple_of(GRANULE) && earlier >> 63 != 0 {
+                return Some(BlockId(id));
+            }
+        }
+        (address < self.list[id as usize].reach()).then_some(BlockId(id))
+    }
+
+    /// The sizes that the program may have asked for when it got `block`.
+    pub fn requested_sizes(&self, block: BlockId) -> RequestedSizes {
+        self.size(block).saturating_sub(self.rounding(block))..=self.size(block)
+    }
+
+    /// Whether the program may have asked for `request` bytes when it got `block`.
+    #[inline]
+    pub fn fits(&self, block: BlockId, request: u64) -> bool {
+        self.size(block).checked_sub(request).is_some_and(|spare| spare == 0 || spare <= self.rounding(block))
+    }
+
+    #[inline]
+    fn rounding(&self, block: BlockId) -> u64 {
+        self.allocator(block).map_or(0, |allocator| allocator.rounding(self.size(block)))
+    }
+
+    /// The blocks that overlap `range`, in order of address.
+    pub fn within(&self, range: Range<Address>) -> impl DoubleEndedIterator<Item = BlockId> + use<> {
+        let first = self.list.partition_point(|block| block.reach() <= range.start);
+        (first as u32..self.list.partition_point(|block| block.start < range.end) as u32).map(BlockId)
+    }
+}
+
+#[test]
+fn lookup_agrees_with_a_linear_search() {
+    for seed in 0..40 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (alignment, mut next) = ([1, 8, 16][seed as usize % 3], 0x10_0000u64);
+        let length =
+            |random: &mut fastrand::Rng| if random.u8(..) < 5 { random.u64(..1 << 20) } else { random.u64(..60) };
+        let list: Vec<_> = (0..random.usize(..300))
+            .map(|_| {
+                let block = ((next + length(&mut random) / 4).next_multiple_of(alignment), length(&mut random));
+                next = block.0 + block.1.max(1);
+                block
+            })
+            .collect();
+        let blocks = Blocks::new(list.iter().map(|&(start, size)| Block::new(start, size, 0)).collect(), Vec::new());
+        for address in list
+            .iter()
+            .flat_map(|&(start, size)| [start - 1, start, start + size / 2, start + size])
+            .chain([0, u64::MAX])
+        {
+            let expected = list.iter().position(|&(start, size)| (start..start + size.max(1)).contains(&address));
+            assert_eq!(blocks.find(address), expected.map(|id| BlockId(id as u32)), "seed {seed}, {address:#x}");
+        }
+    }
+}

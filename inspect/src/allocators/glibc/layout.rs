@@ -1,0 +1,38 @@
+//! How glibc lays out its chunks and heaps.
+
+use crate::process::{Address, Mapping, Memory};
+use std::ops::Range;
+
+/// From a chunk to its block.
+pub const HEADER: u64 = 16;
+pub const LEAST_CHUNK: u64 = 32;
+pub const PREVIOUS_IN_USE: u64 = 1;
+pub const IS_MAPPED: u64 = 2;
+pub const FLAGS: u64 = 7;
+/// A thread arena's heaps are aligned to their greatest size.
+pub const HEAP_SPAN: u64 = 64 << 20;
+
+/// The size of a block's chunk.
+pub fn chunk_size(memory: &Memory, block: Address) -> u64 {
+    memory.word(block.wrapping_sub(8)).unwrap_or(0) & !FLAGS
+}
+
+/// The chunk of `block`, if glibc mapped one for this block alone.
+pub fn mapped_chunk(memory: &Memory, block: Address) -> Option<Range<Address>> {
+    let chunk = block.checked_sub(HEADER)?;
+    let (padding, size) = (memory.word(chunk)?, memory.word(chunk + 8)?);
+    let whole_pages =
+        chunk.wrapping_sub(padding) % 4096 == 0 && (size & !FLAGS).wrapping_add(padding).wrapping_add(16) % 4096 <= 16;
+    (size & FLAGS == IS_MAPPED && whole_pages && size < 1 << 48).then(|| chunk..chunk + (size & !FLAGS))
+}
+
+/// The address of the thread arena that has a heap in `mapping`, if one has.
+///
+/// A `heap_info` starts such a heap: the arena, the previous heap, and the size in use.
+pub fn thread_arena(memory: &Memory, mapping: &Mapping) -> Option<Address> {
+    // A page with other permissions splits a heap into several mappings.
+    let heap = mapping.start / HEAP_SPAN * HEAP_SPAN;
+    let [arena, previous, size] = [0, 8, 16].map(|offset| memory.word(heap + offset).unwrap_or(0));
+    let is_heap = (1..256).contains(&(arena % HEAP_SPAN)) && previous % HEAP_SPAN == 0 && size <= HEAP_SPAN;
+    (is_heap && mapping.start < heap + size).then_some(arena)
+}

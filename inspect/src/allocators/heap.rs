@@ -1,0 +1,103 @@
+//! The whole heap: the parts of all allocators, joined.
+
+use super::blocks::Block;
+use super::declared::{Declaration, Declared};
+use super::{Allocator, BlockId, Blocks, EarlierParts, Listing, Part, tracker};
+use crate::process::{Address, Mapping, Memory, ModuleId, Process, Ranges};
+use heapstats_format::facts::Note;
+use std::ops::Range;
+
+/// The live blocks of a program, and what their allocators say of the rest of its memory.
+pub struct Heap {
+    pub blocks: Blocks,
+    pub declared: Declared,
+    /// Each allocator that was found, with its part. The blocks of the parts have moved into [`Self::blocks`].
+    parts: Vec<(&'static dyn Allocator, Part)>,
+}
+
+impl Heap {
+    /// Asks each of `allocators` for its part of the heap of `process`.
+    pub fn find(process: &Process, allocators: &[&'static dyn Allocator]) -> Self {
+        let (mut found, mut parts) = (Vec::new(), Vec::new());
+        for &allocator in allocators {
+            match allocator.find(process, EarlierParts(&parts)) {
+                Ok(part) => {
+                    match part.listing {
+                        Listing::LeftToTracker => log::info!("allocator {}: left to the tracker", allocator.name()),
+                        _ => log::info!("allocator {}: {} blocks", allocator.name(), part.blocks.len()),
+                    }
+                    found.push(allocator);
+                    parts.push(part);
+                }
+                Err(reason) => log::info!("allocator {}: not used, because {reason}", allocator.name()),
+            }
+        }
+        let mut blocks = Vec::new();
+        for (position, part) in parts.iter_mut().enumerate() {
+            let own = std::mem::take(&mut part.blocks).into_iter();
+            let mut more: Vec<Block> = own.map(|(start, size)| Block::new(start, size, position)).collect();
+            // Copy the shorter list.
+            if blocks.len() < more.len() {
+                std::mem::swap(&mut blocks, &mut more);
+            }
+            blocks.extend(more);
+        }
+        let mut declarations = tracker::declarations(process);
+        declarations.extend(process.code.iter().map(Declaration::of_code));
+        let declared = Declared::cut_out(declarations, &mut blocks);
+        Self { blocks: Blocks::new(blocks, found.clone()), declared, parts: found.into_iter().zip(parts).collect() }
+    }
+
+    pub fn parts(&self) -> impl Iterator<Item = &Part> {
+        self.parts.iter().map(|(_, part)| part)
+    }
+
+    /// The names of the allocators whose blocks were listed.
+    pub fn sources(&self) -> Vec<&'static str> {
+        let listed = self.parts.iter().filter(|(_, part)| part.listing != Listing::LeftToTracker);
+        listed.map(|(allocator, _)| allocator.name()).collect()
+    }
+
+    /// What made no sense to the allocators.
+    pub fn faults(&self) -> impl Iterator<Item = &Note> {
+        self.parts().flat_map(|part| &part.faults)
+    }
+
+    /// The shared library that is the program's malloc and nothing else.
+    pub fn malloc_library(&self) -> Option<ModuleId> {
+        self.parts().find_map(|part| part.library)
+    }
+
+    /// The memory of all allocators, used or free.
+    pub fn territory(&self) -> Ranges {
+        self.parts().flat_map(|part| part.territory.iter()).collect()
+    }
+
+    /// The allocator that has all of the anonymous `mapping`.
+    pub fn owner(&self, process: &Process, mapping: &Mapping) -> Option<&'static dyn Allocator> {
+        let owner = self.parts.iter().find(|(allocator, part)| allocator.owns(process, part, mapping));
+        owner.map(|&(allocator, _)| allocator)
+    }
+
+    /// The memory that an allocator has mapped for `block` alone, if one has.
+    pub fn dedicated_memory(&self, memory: &Memory, block: BlockId) -> Option<Range<Address>> {
+        let start = self.blocks.range(block).start;
+        self.parts.iter().find_map(|(allocator, _)| allocator.dedicated_memory(memory, start))
+    }
+
+    /// The bytes that `block` takes up, with its header and rounding. `owner` is the allocator that has its mapping.
+    pub fn footprint(&self, memory: &Memory, block: BlockId, owner: Option<&dyn Allocator>) -> u64 {
+        let (range, length) = (self.blocks.range(block), |range: Range<Address>| range.end - range.start);
+        if self.declared.ranges.contains(range.start) {
+            return length(range);
+        }
+        // A tracker knows what was asked for, and only the allocator behind it knows what that became.
+        match (owner, self.blocks.allocator(block)) {
+            (Some(owner), _) => owner.footprint(memory, range),
+            (None, Some(own)) => {
+                self.dedicated_memory(memory, block).map_or_else(|| own.footprint(memory, range), length)
+            }
+            (None, None) => length(range),
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! Reads the tracker's shadow table.
+
+use super::layout::leaf::{self, GRANULE, LARGE, START};
+use crate::process::{Address, Memory};
+use std::ops::Range;
+
+const ADDRESS_BITS: u32 = 48;
+
+/// Each block's start and size, and the memory of the leaves themselves, from the list that starts at `first_leaf`.
+pub fn read(memory: &Memory, first_leaf: Address) -> (Vec<(Address, u64)>, Vec<Range<Address>>) {
+    let base = |leaf: Address| memory.word(leaf + leaf::BASE).filter(|base| base >> ADDRESS_BITS == 0);
+    let leaves = super::linked_pages(memory, first_leaf, leaf::NEXT);
+    let mut leaves: Vec<_> = leaves.filter_map(|leaf| Some((base(leaf)?, leaf))).collect();
+    leaves.sort_unstable();
+    let mut blocks = Vec::new();
+    for &(base, leaf) in &leaves {
+        let Some(entries) = memory.bytes(leaf, leaf::BASE) else { continue };
+        for (offset, written) in memory.written_values(&entries[..leaf::ENTRIES], 8) {
+            for (group, bytes) in written.as_chunks::<8>().0.iter().enumerate() {
+                let mut starts = u64::from_le_bytes(*bytes) & u64::from_le_bytes([START; 8]);
+                while starts != 0 {
+                    let index = offset as usize + group * 8 + starts.trailing_zeros() as usize / 8;
+                    starts &= starts - 1;
+                    let size = match entries[index] {
+                        LARGE => entries[index..].first_chunk().copied().map_or(0, leaf::large_size),
+                        small => u64::from(small & !START),
+                    };
+                    blocks.extend(Some((base + (index * GRANULE) as u64, size)).filter(|&(start, _)| start != 0));
+                }
+            }
+        }
+    }
+    (blocks, leaves.into_iter().map(|(_, leaf)| leaf..leaf + leaf::SIZE).collect())
+}

@@ -1,0 +1,163 @@
+//! Names without what nobody writes: standard-library paths, default parameters, and the compiler's own scopes.
+
+use std::borrow::Cow;
+
+const STANDARD: [&str; 5] = ["alloc::", "core::", "std::", "hashbrown::", "__gnu_cxx::"];
+const DEFAULT_ARGUMENTS: [&str; 14] = [
+    "hashbrown::raw::alloc::",
+    "foldhash::fast::RandomState",
+    "alloc::alloc::Global",
+    "allocator_api2::",
+    "std::hash::random::RandomState",
+    "std::collections::hash::map::RandomState",
+    "hashbrown::hasher::DefaultHashBuilder",
+    "std::allocator<",
+    "std::char_traits<",
+    "std::less<",
+    "std::hash<",
+    "std::equal_to<",
+    "std::default_delete<",
+    "(__gnu_cxx::_Lock_policy)",
+];
+/// Types that only carry another, which is what their block holds.
+const CARRIERS: [&str; 5] = [
+    "std::__shared_ptr_emplace<",
+    "alloc::rc::RcInner<",
+    "alloc::rc::RcBox<",
+    "alloc::sync::ArcInner<",
+    "std::_Sp_counted_ptr_inplace<",
+];
+const TASK: &str = "tokio::runtime::task::core::Cell<";
+const LONGEST: usize = 400;
+const DEEPEST: usize = 12;
+
+/// Splits at each `separator` that no bracket encloses.
+pub fn split_outside_brackets<'a>(text: &'a str, separator: &'a str) -> impl Iterator<Item = &'a str> {
+    let mut rest = Some(text);
+    std::iter::from_fn(move || {
+        let text = rest?;
+        let end = find_outside_brackets(text, |at| text.as_bytes()[at..].starts_with(separator.as_bytes()));
+        rest = end.map(|end| &text[end + separator.len()..]);
+        Some(&text[..end.unwrap_or(text.len())])
+    })
+}
+
+/// The first position in `text` that is `wanted` and that no bracket encloses.
+pub fn find_outside_brackets(text: &str, wanted: impl Fn(usize) -> bool) -> Option<usize> {
+    let (bytes, mut depth) = (text.as_bytes(), 0);
+    (0..bytes.len()).find(|&at| {
+        let is_arrow = bytes[at] == b'>' && at > 0 && bytes[at - 1] == b'-';
+        let found = depth == 0 && !is_arrow && wanted(at);
+        depth += i32::from(b"<([".contains(&bytes[at])) - i32::from(b">)]".contains(&bytes[at]) && !is_arrow);
+        found
+    })
+}
+
+/// `name` without the namespace that libc++ has for the version of its ABI; and that namespace.
+pub fn without_abi(name: &str) -> (Cow<'_, str>, Option<&'static str>) {
+    match ["std::__1::", "std::__2::", "std::__ndk1::"].into_iter().find(|abi| name.contains(abi)) {
+        Some(abi) => (name.replace(abi, "std::").into(), Some(abi).filter(|abi| name.starts_with(abi))),
+        None => (name.into(), None),
+    }
+}
+
+/// The qualified `name` of a type or a function, as people write it.
+pub fn simplify(name: &str) -> String {
+    let name = &*without_abi(name).0;
+    let first_argument =
+        |prefix: &str| split_outside_brackets(name.strip_prefix(prefix)?.strip_suffix('>')?, ",").next();
+    if let Some(future) = first_argument(TASK) {
+        let future = simplify(future);
+        return format!("task {}", future.trim_start_matches("async fn "));
+    }
+    // `module::<impl path::Type>::method` is `path::Type::method`.
+    if let Some((inside, rest)) =
+        name.split_once("::<impl ").filter(|(module, _)| !module.contains('<')).and_then(|(_, rest)| {
+            let end = find_outside_brackets(rest, |at| rest.as_bytes()[at] == b'>')?;
+            Some((&rest[..end], &rest[end + 1..]))
+        })
+    {
+        return simplify(&format!("{}{rest}", split_outside_brackets(inside, " for ").last().unwrap_or(inside)));
+    }
+    let mut out = String::new();
+    write(&mut out, CARRIERS.into_iter().find_map(first_argument).unwrap_or(name).trim(), DEEPEST);
+    if let Some((cut, _)) = out.char_indices().nth(LONGEST) {
+        out.replace_range(cut.., "…");
+    }
+    out.replace("basic_string<char>", "string")
+        .replace("basic_string_view<char>", "string_view")
+        .replace("(anonymous namespace)::", "")
+}
+
+fn write(out: &mut String, mut text: &str, depth: usize) {
+    let in_path = |c: char| c.is_alphanumeric() || "_:{}#".contains(c);
+    while let Some(first) = text.chars().next() {
+        if in_path(first) {
+            let (path, rest) = text.split_at(text.find(|c| !in_path(c)).unwrap_or(text.len()));
+            write_path(out, path);
+            text = rest;
+        } else if let Some(end) =
+            text.strip_prefix('<').and_then(|inside| find_outside_brackets(inside, |at| inside.as_bytes()[at] == b'>'))
+        {
+            out.push('<');
+            let arguments = split_outside_brackets(&text[1..=end], ",").map(str::trim).enumerate();
+            let is_default = |argument: &str| DEFAULT_ARGUMENTS.iter().any(|default| argument.starts_with(default));
+            for (position, argument) in arguments.filter(|&(position, argument)| position == 0 || !is_default(argument))
+            {
+                out.push_str(if position > 0 { ", " } else { "" });
+                if depth > 0 { write(out, argument, depth - 1) } else { out.push('…') }
+            }
+            out.push('>');
+            text = &text[end + 2..];
+        } else {
+            out.push(first);
+            text = &text[first.len_utf8()..];
+        }
+    }
+}
+
+fn write_path(out: &mut String, path: &str) {
+    // What `thread_local!` wraps around the user's name.
+    let path = path.split("::{constant#").next().unwrap_or(path);
+    let is_standard = STANDARD.iter().any(|prefix| path.starts_with(prefix));
+    let mut parts: Vec<&str> = path.split("::").filter(|part| !part.starts_with("{impl#")).collect();
+    let mut suffix = "";
+    if let Some(last) = parts.pop_if(|last| last.starts_with('{') && last.contains("_env#")) {
+        match last {
+            _ if last.starts_with("{async_fn") => out.push_str("async fn "),
+            _ if last.starts_with("{async") => suffix = "::{async block}",
+            _ => suffix = "::{closure}",
+        }
+        parts.retain(|part| !part.starts_with('{'));
+    }
+    parts
+        .iter_mut()
+        .filter(|part| part.starts_with("{closure#") || **part == "{{closure}}")
+        .for_each(|part| *part = "{closure}");
+    out.push_str(&parts[if is_standard { parts.len().saturating_sub(1) } else { 0 }..].join("::"));
+    out.push_str(suffix);
+}
+
+#[test]
+fn names_are_as_people_write_them() {
+    let cases = [
+        (
+            "std::collections::hash::map::HashMap<u64, alloc::boxed::Box<zoo::Session, alloc::alloc::Global>, std::hash::random::RandomState>",
+            "HashMap<u64, Box<zoo::Session>>",
+        ),
+        (
+            "std::vector<std::__cxx11::basic_string<char, std::char_traits<char>, std::allocator<char> >, std::allocator<int> >",
+            "vector<string>",
+        ),
+        (
+            "alloc::boxed::Box<dyn core::ops::function::Fn(&str, u8) -> u8, alloc::alloc::Global>",
+            "Box<dyn Fn(&str, u8) -> u8>",
+        ),
+        ("tokio::runtime::task::core::Cell<app::{impl#2}::serve::{async_fn_env#0}, S>", "task app::serve"),
+        ("app::main::{closure_env#1}", "app::main::{closure}"),
+        ("(anonymous namespace)::Cache", "Cache"),
+        ("a::b::<impl c::Trait for d::Type<u8>>::run::host", "d::Type<u8>::run::host"),
+        ("operator<", "operator<"),
+    ];
+    cases.into_iter().for_each(|(name, shown)| assert_eq!(simplify(name), shown));
+}

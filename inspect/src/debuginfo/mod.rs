@@ -1,0 +1,110 @@
+//! DWARF, as questions about variables, types and functions. One quick pass builds an `index`; a unit is parsed
+//! for good only when something in it is needed. Whatever cannot be read is simply absent.
+
+pub mod display;
+mod entry;
+mod index;
+mod load;
+mod locals;
+mod location;
+mod scopes;
+mod shape;
+
+pub use entry::Entry;
+pub use index::{Definition, name_key};
+pub use location::{Context, UNKNOWN};
+pub use shape::Member;
+
+use crate::process::{Address, Module, ModuleId, Process, Width};
+use bytes::Bytes;
+use heapstats_format::facts::Note;
+use index::Index;
+use std::cell::OnceCell;
+use typed_arena::Arena;
+
+type Reader<'a> = gimli::EndianSlice<'a, gimli::LittleEndian>;
+type Dwarf<'a> = gimli::Dwarf<Reader<'a>>;
+
+/// Where a debugging information entry is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Die {
+    unit: u32,
+    offset: u32,
+}
+
+/// The language of a unit. Any that is neither C nor Rust is treated as C++.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Language {
+    C,
+    Cpp,
+    Rust,
+}
+
+/// A compilation unit or a type unit.
+struct Unit<'a> {
+    dwarf: &'a Dwarf<'a>,
+    header: gimli::UnitHeader<Reader<'a>>,
+    /// The unit in the program's file that a split one stands for.
+    skeleton: Option<(&'a Dwarf<'a>, gimli::UnitHeader<Reader<'a>>)>,
+    /// What to add to an address in the unit.
+    bias: Address,
+    language: Language,
+    /// The positions of the units in the same section, and in the supplementary file's.
+    siblings: std::ops::Range<u32>,
+    supplement: std::ops::Range<u32>,
+    parsed: OnceCell<Option<gimli::Unit<Reader<'a>>>>,
+    /// Each named entry's offset and its parent's, in order.
+    parents: OnceCell<Vec<(u32, u32)>>,
+}
+
+/// Owns what a [`DebugInfo`] borrows beside the modules' own files: more files, and unpacked sections.
+#[derive(Default)]
+pub struct Storage<'a> {
+    bytes: Arena<Bytes>,
+    sections: Arena<Dwarf<'a>>,
+}
+
+/// The debug info of all of a program's modules.
+pub struct DebugInfo<'a> {
+    storage: &'a Storage<'a>,
+    units: Vec<Unit<'a>>,
+    pub index: Index<'a>,
+    pub width: Width,
+    /// What kept some debug info from being read.
+    pub problems: Vec<Note>,
+}
+
+impl<'a> DebugInfo<'a> {
+    /// Loads and indexes the debug info of the `wanted` modules of `process`.
+    pub fn new(process: &'a Process, storage: &'a Storage<'a>, wanted: impl Fn(ModuleId, &Module) -> bool) -> Self {
+        let width = process.memory.width;
+        let mut info = Self { storage, units: Vec::new(), index: Index::default(), width, problems: Vec::new() };
+        for (id, module) in process.modules.with_ids().filter(|&(id, module)| wanted(id, module)) {
+            let first = info.units.len();
+            info.load(module, &process.files);
+            info.index_units(first, id, module);
+        }
+        info.index.finish();
+        info
+    }
+
+    fn unit(&self, die: Die) -> Option<gimli::UnitRef<'_, Reader<'a>>> {
+        let unit = self.units.get(die.unit as usize)?;
+        Some(gimli::UnitRef::new(unit.dwarf, unit.parsed.get_or_init(|| unit.parse()).as_ref()?))
+    }
+
+    /// The language of the unit that `die` is in.
+    pub fn language(&self, die: Die) -> Language {
+        self.units[die.unit as usize].language
+    }
+}
+
+impl<'a> Unit<'a> {
+    fn parse(&self) -> Option<gimli::Unit<Reader<'a>>> {
+        let mut unit = self.dwarf.unit(self.header).ok()?;
+        if let Some((dwarf, header)) = self.skeleton {
+            unit.copy_relocated_attributes(&dwarf.unit(header).ok()?);
+        }
+        Some(unit)
+    }
+}

@@ -1,0 +1,200 @@
+//! The one way to build an image's graph. Knows no program, allocator or runtime.
+//!
+//! A [`GraphBuilder`] collects the types, labels, roots and facts, each name once. It then becomes an [`ImageWriter`],
+//! through which the objects stream to the file, so that they are never all in memory.
+
+use heapstats_format::facts::{Facts, Note, ThreadId};
+use heapstats_format::{
+    Catalog, CodeRegion, Edge, Info, Label, LabelId, Object, ObjectId, Root, Strength, ThreadCounters, Type, TypeId,
+    Writer,
+};
+use rustc_hash::FxBuildHasher;
+use std::hash::Hash;
+use std::io::{self, Write};
+
+/// Gives each distinct value a number, in the order in which they are first seen.
+pub(crate) type Interner<T> = indexmap::IndexSet<T, FxBuildHasher>;
+
+/// The number of the `value` in `interner`, which is copied only if it is new.
+pub(crate) fn intern<T: ToOwned<Owned: Hash + Eq> + Hash + Eq + ?Sized>(
+    interner: &mut Interner<T::Owned>,
+    value: &T,
+) -> u32 {
+    interner.get_index_of(value).unwrap_or_else(|| interner.insert_full(value.to_owned()).0) as u32
+}
+
+/// A root of a [`GraphBuilder`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RootId(u32);
+
+/// A root that is still getting edges.
+#[derive(Debug)]
+struct PendingRoot {
+    root: Root,
+    thread: Option<ThreadId>,
+    /// Whether a scan found the root. Then it is dropped if it holds nothing, and its edges are made distinct.
+    is_scanned: bool,
+}
+
+/// Everything in an image but its objects, while it grows.
+#[derive(Debug)]
+pub struct GraphBuilder {
+    /// Where and when the heap was seen.
+    pub info: Info,
+    /// The facts about the program. The builder fills in the threads of roots, and which objects are collected.
+    pub facts: Facts,
+    /// The regions of generated code, in order of address.
+    pub code: Vec<CodeRegion>,
+    /// What each thread has allocated.
+    pub counters: Vec<ThreadCounters>,
+    types: Interner<String>,
+    /// The names of labels, and the labels themselves: a name's number, a strength, and whether it is internal.
+    label_names: Interner<String>,
+    labels: Interner<(u32, Strength, bool)>,
+    roots: Vec<PendingRoot>,
+    /// The roots that scans have found, by name, kind and location.
+    scanned_roots: rustc_hash::FxHashMap<[String; 3], RootId>,
+}
+
+impl GraphBuilder {
+    /// The type of an object that has none.
+    pub const UNKNOWN_TYPE: TypeId = TypeId(0);
+
+    /// A graph with no roots yet.
+    pub fn new(info: Info) -> Self {
+        Self {
+            info,
+            facts: Facts::default(),
+            code: Vec::new(),
+            counters: Vec::new(),
+            types: Interner::from_iter([String::new()]),
+            label_names: Interner::default(),
+            labels: Interner::default(),
+            roots: Vec::new(),
+            scanned_roots: <_>::default(),
+        }
+    }
+
+    /// The id of the type called `name`.
+    pub fn type_id(&mut self, name: &str) -> TypeId {
+        TypeId(intern(&mut self.types, name))
+    }
+
+    /// The name of a type that [`Self::type_id`] gave.
+    pub fn type_name(&self, id: TypeId) -> &str {
+        &self.types[id.0 as usize]
+    }
+
+    /// The id of a label that paths show.
+    pub fn label(&mut self, name: &str, strength: Strength) -> LabelId {
+        self.label_with(name, strength, false)
+    }
+
+    /// The id of a label. The target of an `internal` one is a part of its source, and paths do not show it.
+    pub fn label_with(&mut self, name: &str, strength: Strength, internal: bool) -> LabelId {
+        let name = intern(&mut self.label_names, name);
+        LabelId(intern(&mut self.labels, &(name, strength, internal)))
+    }
+
+    /// The name of a label that [`Self::label`] gave.
+    pub fn label_name(&self, id: LabelId) -> &str {
+        &self.label_names[self.labels[id.0 as usize].0 as usize]
+    }
+
+    /// How firmly the edges that have a label hold.
+    pub fn strength(&self, id: LabelId) -> Strength {
+        self.labels[id.0 as usize].1
+    }
+
+    /// The root that has this name, kind and location, which is added if it is new. It belongs to `thread`.
+    ///
+    /// This is for scans: the pieces of a split variable become one root, and a root that holds nothing is left out.
+    pub fn root(&mut self, name: String, kind: &str, location: &str, thread: Option<ThreadId>) -> RootId {
+        *self.scanned_roots.entry([name, kind.into(), location.into()]).or_insert_with_key(|key| {
+            let [name, kind, location] = key.clone();
+            self.roots.push(PendingRoot {
+                root: Root { name, kind, location, ..Root::default() },
+                thread,
+                is_scanned: true,
+            });
+            RootId(self.roots.len() as u32 - 1)
+        })
+    }
+
+    /// Adds a root that stays as it is given, even if it is empty or has the name of another.
+    pub fn add_root(&mut self, root: Root) -> RootId {
+        self.roots.push(PendingRoot { root, thread: None, is_scanned: false });
+        RootId(self.roots.len() as u32 - 1)
+    }
+
+    /// Says what the type of the variable behind `root` is.
+    pub fn set_root_type(&mut self, root: RootId, type_name: String) {
+        self.roots[root.0 as usize].root.type_name = type_name;
+    }
+
+    /// Adds an edge from `root` to the object that will be written at position `target`.
+    #[inline]
+    pub fn add_root_edge(&mut self, root: RootId, target: impl Into<ObjectId>, label: LabelId) {
+        self.roots[root.0 as usize].root.edges.push(Edge { target: target.into(), label });
+    }
+
+    /// Records something that the reader of a report must know.
+    pub fn note(&mut self, note: Note) {
+        self.facts.notes.push(note);
+    }
+
+    /// Starts the image in `out`.
+    pub fn into_writer<W: Write>(self, out: W) -> io::Result<ImageWriter<W>> {
+        Ok(ImageWriter { graph: self, writer: Writer::new(out)?, objects: 0 })
+    }
+
+    fn finish(self) -> (Catalog, Facts) {
+        let Self { info, mut facts, code, counters, types, label_names, labels, mut roots, .. } = self;
+        roots.retain(|pending| !pending.is_scanned || !pending.root.edges.is_empty());
+        for pending in roots.iter_mut().filter(|pending| pending.is_scanned) {
+            pending.root.edges.sort_unstable();
+            pending.root.edges.dedup();
+        }
+        facts.root_threads = roots.iter().map(|pending| pending.thread).collect();
+        let label = |(name, strength, internal)| Label { name: label_names[name as usize].clone(), strength, internal };
+        let catalog = Catalog {
+            info,
+            types: types.into_iter().map(Type::named).collect(),
+            labels: labels.into_iter().map(label).collect(),
+            roots: roots.into_iter().map(|pending| pending.root).collect(),
+            code,
+            threads: counters,
+        };
+        (catalog, facts)
+    }
+}
+
+/// Streams the objects of a graph into an image.
+pub struct ImageWriter<W> {
+    /// The rest of the graph, which may still grow.
+    pub graph: GraphBuilder,
+    writer: Writer<W>,
+    objects: u32,
+}
+
+impl<W: Write> ImageWriter<W> {
+    /// Adds the next object. If a collector frees it once it is unreachable, it `is_collected`; otherwise it can leak.
+    #[inline]
+    pub fn object(&mut self, object: Object, edges: &[Edge], is_collected: bool) -> io::Result<()> {
+        let (own, next) = (ObjectId(self.objects), ObjectId(self.objects + 1));
+        if is_collected {
+            match self.graph.facts.collected.last_mut() {
+                Some(last) if last.end == own => last.end = next,
+                _ => self.graph.facts.collected.push(own..next),
+            }
+        }
+        self.objects = next.0;
+        self.writer.object(object, edges.iter().copied())
+    }
+
+    /// Ends the image, and returns the facts that it has.
+    pub fn finish(self) -> io::Result<Facts> {
+        let (catalog, facts) = self.graph.finish();
+        self.writer.finish_with_facts(&catalog, &facts).map(|_| facts)
+    }
+}

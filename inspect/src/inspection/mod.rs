@@ -1,0 +1,131 @@
+//! The steps from a snapshot to an image.
+
+use crate::allocators::{ALLOCATORS, Heap};
+use crate::graph::GraphBuilder;
+use crate::process::{Process, Snapshot, files};
+use crate::program::{Program, Regions, Stack};
+use crate::runtimes::{self, Description, Objects, RUNTIMES, Runtime};
+use crate::{Error, facts};
+use heapstats_format::Object;
+use heapstats_format::facts::{Facts, Note};
+use std::io::{self, Write};
+
+#[cfg(test)]
+mod tests;
+
+/// A stopped program whose modules, blocks and stacks have been found.
+pub struct Inspection {
+    process: Process,
+    heap: Heap,
+    stacks: Vec<Stack>,
+    regions: Regions,
+}
+
+impl Inspection {
+    /// Finds the modules, the live blocks and the stacks of a native program.
+    pub fn new(snapshot: Snapshot) -> Self {
+        let process = Process::new(snapshot);
+        let heap = Heap::find(&process, ALLOCATORS);
+        let stacks = Stack::find_all(&process, &heap.blocks);
+        Self::from_parts(process, heap, stacks)
+    }
+
+    pub(crate) fn from_parts(process: Process, heap: Heap, stacks: Vec<Stack>) -> Self {
+        Self { regions: Regions::new(&process, &heap, &stacks), process, heap, stacks }
+    }
+
+    /// The process's id, or 0 if it is unknown.
+    pub fn pid(&self) -> u64 {
+        self.process.info.pid
+    }
+
+    /// What made no sense to the allocators. If the heap was only caught in a change, a later snapshot has none.
+    pub fn faults(&self) -> Vec<Note> {
+        self.heap.faults().cloned().collect()
+    }
+
+    /// Fails if the image would mislead or be empty: the executable is the wrong one, or there is no heap.
+    pub fn check(&self) -> Result<(), Error> {
+        let Process { modules, .. } = &self.process;
+        let locator = &self.process.files;
+        if let Some(path) = locator.unmapped.get() {
+            return Err(Error::FileNotMapped(path.clone()));
+        }
+        if let Some(program) = modules.program() {
+            let wanted = files::hex(&program.build_id);
+            if let Some(path) = locator.executable.clone() {
+                let found = files::hex(locator.open(&path).ok_or(Error::NotAnExecutable(path.clone()))?.build_id());
+                if !wanted.is_empty() && found != wanted {
+                    return Err(Error::WrongExecutable { path, found, wanted });
+                }
+            } else if program.file.is_none() && locator.process.is_none() {
+                let is_replaced = locator.in_root(&program.path).exists();
+                return Err(Error::ExecutableNotFound { path: program.path.clone(), is_replaced, build_id: wanted });
+            }
+        }
+        if self.heap.sources().is_empty() {
+            let foreign_heaps = facts::signs::foreign_heaps(&self.process, &self.heap);
+            return Err(Error::NoHeap { foreign_heaps, languages: facts::signs::languages(&self.process) });
+        }
+        Ok(())
+    }
+
+    /// Has the runtimes find the roots, the types and the edges. This takes most of a dump's time and memory.
+    pub fn trace(&self) -> TracedHeap<'_> {
+        self.trace_with(RUNTIMES)
+    }
+
+    fn trace_with(&self, runtimes: &[&dyn Runtime]) -> TracedHeap<'_> {
+        let program = Program::new(&self.process, &self.heap, &self.stacks, &self.regions);
+        let mut graph = GraphBuilder::new(self.process.info.clone());
+        facts::add_before_tracing(&program, &mut graph);
+        let objects = runtimes::trace(program, runtimes, &mut graph);
+        facts::add_after_tracing(&program, &mut graph);
+        TracedHeap { program, graph, objects }
+    }
+
+    /// Runs only the allocators, on other bytes for the same program. Returns how many blocks they find.
+    #[cfg(fuzzing)]
+    pub fn walk_again(self, memory: crate::Memory) -> (Self, usize) {
+        let (mut snapshot, modules) = self.process.into_parts();
+        let intact = std::mem::replace(&mut snapshot.memory, memory);
+        let constants = modules.iter().flat_map(|module| &module.constants);
+        snapshot.memory.extend(constants.filter_map(|range| intact.region_at(range.start)));
+        let changed = Process::with_modules(snapshot, modules);
+        let blocks = Heap::find(&changed, ALLOCATORS).blocks.len();
+        let (mut snapshot, modules) = changed.into_parts();
+        snapshot.memory = intact;
+        (Self { process: Process::with_modules(snapshot, modules), ..self }, blocks)
+    }
+}
+
+/// A heap whose roots, types and edges are known, and which can be written.
+pub struct TracedHeap<'a> {
+    program: Program<'a>,
+    graph: GraphBuilder,
+    /// What each runtime that is present knows of the objects, in the order of the runtimes.
+    objects: Vec<Box<dyn Objects + 'a>>,
+}
+
+impl TracedHeap<'_> {
+    /// Writes the image, and returns the facts in it.
+    pub fn write(mut self, out: impl Write) -> io::Result<Facts> {
+        let (mut image, mut description) = (self.graph.into_writer(out)?, Description::default());
+        for block in self.program.blocks.ids() {
+            description.clear();
+            self.objects.iter_mut().for_each(|objects| objects.describe(block, &mut description));
+            let Description { type_id, fill, ref mut edges, is_collected, .. } = description;
+            // One edge to each other object: the one that holds most firmly.
+            edges.retain(|edge| edge.target != block.into());
+            edges.sort_unstable_by_key(|edge| (edge.target, image.graph.strength(edge.label), edge.label));
+            edges.dedup_by_key(|edge| edge.target);
+            let (range, type_id) = (self.program.blocks.range(block), type_id.unwrap_or(GraphBuilder::UNKNOWN_TYPE));
+            image.object(
+                Object { id: range.start, size: range.end - range.start, type_id, fill },
+                edges,
+                is_collected,
+            )?;
+        }
+        image.finish()
+    }
+}

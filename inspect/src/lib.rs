@@ -1,0 +1,44 @@
+//! Turns a stopped program's memory into a heapstats image.
+//!
+//! ```no_run
+//! use heapstats_inspect::{FileLocator, Inspection, core_file};
+//! use std::fs::{self, File};
+//!
+//! let snapshot = core_file::read(fs::read("core.4211")?.into(), &[], FileLocator::default())?;
+//! let inspection = Inspection::new(snapshot);
+//! inspection.check()?;
+//! let facts = inspection.trace().write(File::create("server.heap")?)?;
+//! println!("{} notes", facts.notes.len());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! A [`Snapshot`] is the program's memory, mappings and threads. An [`Inspection`] asks each of the `allocators` for its
+//! blocks, and then each of the `runtimes` for their types, edges and roots, which go into one [`GraphBuilder`].
+//!
+//! The crate does not know how the program was stopped, and gives no advice: what it misses is a typed note. It runs on
+//! any system, and frees all that it maps or allocates. It also runs in a forked copy of the profiled program, so it
+//! starts no thread, takes no lock and has no thread-local; that rules out the standard `HashMap`'s random seed. Its
+//! decisions go to [`log`] at the `info` and `debug` levels.
+//!
+//! This crate is for the other heapstats crates, which are released together. It is not a stable interface.
+#![deny(unsafe_code)]
+
+mod allocators;
+mod debuginfo;
+mod error;
+mod facts;
+mod graph;
+mod inspection;
+mod process;
+mod program;
+mod runtimes;
+mod sources;
+
+pub use allocators::declared::{Declaration, DeclarationKind};
+pub use allocators::tracker::layout as tracker_layout;
+pub use bytes::Bytes;
+pub use error::Error;
+pub use graph::{GraphBuilder, ImageWriter, RootId};
+pub use inspection::{Inspection, TracedHeap};
+pub use process::{Address, Architecture, FileLocator, Mapping, Memory, Ranges, Registers, Snapshot, Thread};
+pub use sources::{core_file, module_files, wasm, wasm_dump};

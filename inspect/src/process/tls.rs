@@ -1,0 +1,63 @@
+//! Where each thread keeps each module's thread-locals, from glibc's tables.
+
+use super::{Address, Memory, Module, ModuleId, Modules, Snapshot};
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+const DT_DEBUG: u64 = 21;
+const MOST_MODULES: usize = 100_000;
+/// A larger size or alignment of a module's thread-locals is damage.
+const LARGEST_BLOCK: u64 = 1 << 30;
+
+/// Each module's slot in a thread's table of blocks, which glibc calls the DTV.
+pub struct Slots(BTreeMap<ModuleId, u64>);
+
+impl Slots {
+    pub fn new(memory: &Memory, modules: &Modules) -> Self {
+        // glibc tells debuggers where the number is. Without that: modules are numbered in the order of loading.
+        let descriptor = modules.lookup(Module::is_glibc, "_thread_db_link_map_l_tls_modid");
+        let offset = descriptor.and_then(|descriptor| Some(memory.word(descriptor + 4)? >> 32));
+        let (mut slots, mut counted) = (BTreeMap::new(), 0);
+        for link in loaded(memory, modules) {
+            let module = memory.word(link.wrapping_add(16)).and_then(|dynamic| modules.id_at(dynamic));
+            if let Some(id) = module.filter(|&id| modules[id].tls.is_some()) {
+                counted += 1;
+                let slot = offset.map_or(Some(counted), |offset| memory.word(link.wrapping_add(offset)));
+                slots.extend(slot.map(|slot| (id, slot)));
+            }
+        }
+        Self(slots)
+    }
+
+    /// One module's thread-locals in one thread, if the thread has any yet.
+    pub fn block(
+        &self,
+        snapshot: &Snapshot,
+        modules: &Modules,
+        module: ModuleId,
+        thread_pointer: Address,
+    ) -> Option<Range<Address>> {
+        let (memory, abi) = (&snapshot.memory, snapshot.abi());
+        let (size, alignment) =
+            modules[module].tls.filter(|&(size, alignment)| size.max(alignment) <= LARGEST_BLOCK)?;
+        let start = if modules[module].is_program {
+            (abi.main_tls)(thread_pointer, size, alignment)
+        } else {
+            let (table, &slot) = (memory.word(thread_pointer.wrapping_add(abi.dtv_offset))?, self.0.get(&module)?);
+            let is_within = slot <= memory.word(table.wrapping_sub(16))?;
+            let start = memory.word(table.wrapping_add(slot.wrapping_mul(16)));
+            start.filter(|&start| is_within && start != 0 && start != u64::MAX)?
+        };
+        Some(start..start.saturating_add(size))
+    }
+}
+
+/// The loader's `link_map` of each module.
+fn loaded<'a>(memory: &'a Memory, modules: &Modules) -> impl Iterator<Item = Address> + 'a {
+    let dynamic = modules.program().and_then(|program| program.dynamic);
+    let entries = dynamic.into_iter().flat_map(|start| (start..).step_by(16));
+    let mut entries = entries.map_while(|at| Some((memory.word(at).filter(|&tag| tag != 0)?, memory.word(at + 8)?)));
+    let first = entries.find(|&(tag, _)| tag == DT_DEBUG).and_then(|(_, debug)| memory.word(debug.wrapping_add(8)));
+    std::iter::successors(first, |&link| memory.word(link.wrapping_add(24)).filter(|&next| next != 0))
+        .take(MOST_MODULES)
+}

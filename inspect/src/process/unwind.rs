@@ -1,0 +1,209 @@
+//! A thread's frames, from the call frame information that is loaded with each module.
+
+use super::arch::Call;
+use super::{Abi, Address, Memory, Modules, Process, Registers};
+use gimli::{CfaRule, EhFrame, EndianSlice, LittleEndian, RegisterRule, UnwindSection};
+use std::ops::Range;
+
+const MOST_FRAMES: usize = 4096;
+/// How many bytes of the stack are searched for a frame pointer.
+const LONGEST_SEARCH: u64 = 256 << 10;
+
+/// One call in progress.
+#[derive(Clone)]
+pub struct Frame {
+    /// An address inside the instruction that is running. For a caller, that is its call.
+    pub pc: Address,
+    /// The frame's part of the stack, from its stack pointer to its caller's.
+    pub stack: Range<Address>,
+    /// Whether the function keeps values in registers that could not be read.
+    pub lost_registers: bool,
+    general: [Option<u64>; 32],
+    /// The number of the first vector register, and the words of all. Only the innermost frame has any.
+    vector: Option<(usize, Box<[u64; 64]>)>,
+}
+
+impl Frame {
+    pub fn without_registers(pc: Address, stack: Range<Address>) -> Self {
+        Self { pc, stack, lost_registers: false, general: [None; 32], vector: None }
+    }
+
+    /// The low word of the register with this DWARF number, if it is known.
+    pub fn register(&self, number: u16) -> Option<u64> {
+        self.wide_register(number).map(|[low, _]| low)
+    }
+
+    /// Both words of the register with this DWARF number. The high one of a general register has every bit set.
+    pub fn wide_register(&self, number: u16) -> Option<[u64; 2]> {
+        let number = usize::from(number);
+        match &self.vector {
+            Some((first, words)) if number >= *first => words.as_chunks().0.get(number - first).copied(),
+            _ => Some([(*self.general.get(number)?)?, u64::MAX]),
+        }
+    }
+}
+
+/// The frames of the thread that has `registers`, innermost first.
+pub fn frames(process: &Process, registers: &Registers) -> Vec<Frame> {
+    let (abi, pointer) = (process.abi(), registers.stack_pointer);
+    let mut general = registers.general;
+    general[abi.stack_pointer] = Some(pointer);
+    let vector = registers.vector.map(|words| (abi.first_vector, Box::new(words)));
+    let innermost = Frame { pc: registers.pc, stack: pointer..pointer, general, vector, lost_registers: false };
+    Unwinder { abi, memory: &process.memory, modules: &process.modules, may_search: true }.unwind(innermost).0
+}
+
+#[derive(Clone, Copy)]
+struct Unwinder<'a> {
+    abi: &'static Abi,
+    memory: &'a Memory,
+    modules: &'a Modules,
+    /// Whether an unknown frame pointer is searched for on the stack.
+    may_search: bool,
+}
+
+/// What the call frame information says about one instruction.
+struct Rules<'a> {
+    section: EhFrame<EndianSlice<'a, LittleEndian>>,
+    function: gimli::FrameDescriptionEntry<EndianSlice<'a, LittleEndian>>,
+    row: gimli::UnwindTableRow<usize>,
+}
+
+impl<'a> Unwinder<'a> {
+    /// The frames from `innermost` outwards, and whether the last of them is the thread's outermost.
+    fn unwind(self, innermost: Frame) -> (Vec<Frame>, bool) {
+        let mut frames = vec![innermost];
+        while let Some(frame) = frames.last_mut().filter(|frame| frame.pc > 0) {
+            let Some(caller) = self.by_tables(frame).or_else(|| by_frame_pointer(self.abi, self.memory, frame)) else {
+                break;
+            };
+            frame.stack.end = caller.stack.start;
+            if frames.len() == MOST_FRAMES || caller.pc == u64::MAX {
+                return (frames, true);
+            }
+            frames.push(caller);
+        }
+        (frames, false)
+    }
+
+    fn rules_at(self, pc: Address) -> Option<Rules<'a>> {
+        let header_at = self.modules.at(pc)?.eh_frame_header?;
+        let bases = gimli::BaseAddresses::default().set_eh_frame_hdr(header_at);
+        let header = gimli::EhFrameHdr::new(self.memory.bytes_from(header_at), LittleEndian).parse(&bases, 8).ok()?;
+        let section_at = header.eh_frame_ptr().direct().ok()?;
+        let section = EhFrame::new(self.memory.bytes_from(section_at), LittleEndian);
+        let bases = bases.set_eh_frame(section_at);
+        let function = header.table()?.fde_for_address(&section, &bases, pc, EhFrame::cie_from_offset).ok()?;
+        let mut scratch = gimli::UnwindContext::new();
+        let row = function.unwind_info_for_address(&section, &bases, &mut scratch, pc).ok()?.clone();
+        Some(Rules { section, function, row })
+    }
+
+    /// The caller of `frame`. Fills in the frame's own frame pointer if that had to be searched for.
+    fn by_tables(self, frame: &mut Frame) -> Option<Frame> {
+        let rules = self.rules_at(frame.pc)?;
+        if let CfaRule::RegisterAndOffset { register, offset } = *rules.row.cfa()
+            && usize::from(register.0) == self.abi.frame_pointer
+            && frame.general[self.abi.frame_pointer].is_none()
+            && self.may_search
+        {
+            frame.general[self.abi.frame_pointer] = self.find_frame_pointer(frame, &rules, offset);
+        }
+        // A function saves the registers that it uses, so its own values were in those.
+        frame.lost_registers = self.abi.callee_saved.iter().any(|&number| {
+            let is_saved = matches!(rules.row.register(gimli::Register(number as u16)), RegisterRule::Offset(_));
+            is_saved && frame.general[number].is_none()
+        });
+        self.caller(frame, &rules)
+    }
+
+    fn caller(self, frame: &Frame, Rules { section, function, row }: &Rules) -> Option<Frame> {
+        let memory = self.memory;
+        let evaluate = |expression: &gimli::UnwindExpression<usize>, initial| {
+            evaluate(expression.get(section).ok()?.evaluation(function.cie().encoding()), initial, memory, frame)
+        };
+        let base = match row.cfa() {
+            CfaRule::RegisterAndOffset { register, offset } => frame.register(register.0)?.wrapping_add_signed(*offset),
+            CfaRule::Expression(expression) => evaluate(expression, None)?,
+        };
+        let restored = |number: u16, preserved: bool| match row.register(gimli::Register(number)) {
+            RegisterRule::Offset(offset) => memory.word(base.wrapping_add_signed(offset)),
+            RegisterRule::ValOffset(offset) => Some(base.wrapping_add_signed(offset)),
+            RegisterRule::Register(other) => frame.register(other.0),
+            RegisterRule::Expression(expression) => memory.word(evaluate(&expression, Some(base))?),
+            RegisterRule::ValExpression(expression) => evaluate(&expression, Some(base)),
+            _ => frame.register(number).filter(|_| preserved),
+        };
+        let mut general: [Option<u64>; 32] =
+            std::array::from_fn(|number| restored(number as u16, self.abi.callee_saved.contains(&number)));
+        general[self.abi.stack_pointer] = Some(base);
+        let in_link_register = self.abi.has_link_register && frame.vector.is_some();
+        // The outermost frame has none. The high bits may hold a signature.
+        let returns_to = restored(function.cie().return_address_register().0, in_link_register)
+            .map_or(0, |address| address & u64::MAX >> 16);
+        let pc = returns_to.wrapping_sub((!function.is_signal_trampoline() || returns_to == 0).into());
+        Some(Frame { general, ..Frame::without_registers(pc, base..base) })
+    }
+
+    /// Searches the stack for the frame pointer of `frame`, which lies `offset` bytes below the frame's top.
+    ///
+    /// A frame may still hold the return addresses of earlier, deeper calls. So the search starts above what the
+    /// function's prologue reserves, and believes a place only if the call before its return address bears it out.
+    fn find_frame_pointer(self, frame: &Frame, rules: &Rules, offset: i64) -> Option<Address> {
+        let function = rules.function.initial_address();
+        let saved = rules.row.registers().filter_map(|(_, rule)| match rule {
+            RegisterRule::Offset(offset) => Some(offset.unsigned_abs()),
+            _ => None,
+        });
+        let least_size = saved.max()?.checked_add((self.abi.reserved_by_prologue)(self.memory.bytes_from(function)))?;
+        let first = frame.stack.start.checked_add(least_size)?.wrapping_add_signed(-offset);
+        let is_frame_pointer = |candidate: Address| {
+            let mut trial = frame.clone();
+            trial.general[self.abi.frame_pointer] = Some(candidate);
+            let caller = self.caller(&trial, rules)?;
+            self.modules.at(caller.pc)?;
+            let code = self.memory.bytes_from(caller.pc.checked_sub(7)?).first_chunk()?;
+            Some(match (self.abi.call_ending_at)(code, caller.pc + 1)? {
+                Call::Direct(target) if target == function => true,
+                // That function may have jumped to this one, as a stub does.
+                Call::Direct(_) if candidate != first => false,
+                _ => Self { may_search: false, ..self }.unwind(caller).1,
+            })
+        };
+        let candidates = (first..first.saturating_add(LONGEST_SEARCH)).step_by(8);
+        let mut readable = candidates.take_while(|&candidate| self.memory.word(candidate).is_some());
+        readable.find(|&candidate| is_frame_pointer(candidate) == Some(true))
+    }
+}
+
+/// The address that an expression of the call frame information gives.
+fn evaluate(
+    mut evaluation: gimli::Evaluation<EndianSlice<LittleEndian>>,
+    initial: Option<u64>,
+    memory: &Memory,
+    frame: &Frame,
+) -> Option<u64> {
+    use gimli::{EvaluationResult as Needs, Value::Generic};
+    initial.into_iter().for_each(|value| evaluation.set_initial_value(value));
+    evaluation.set_max_iterations(1000);
+    let mut state = evaluation.evaluate();
+    loop {
+        state = match state.ok()? {
+            Needs::RequiresMemory { address, .. } => evaluation.resume_with_memory(Generic(memory.word(address)?)),
+            Needs::RequiresRegister { register, .. } => {
+                evaluation.resume_with_register(Generic(frame.register(register.0)?))
+            }
+            Needs::Complete => break,
+            _ => return None,
+        };
+    }
+    if let gimli::Location::Address { address } = evaluation.result().first()?.location { Some(address) } else { None }
+}
+
+/// The caller of a frame that has no call frame information, as in the kernel's vDSO and in generated code.
+fn by_frame_pointer(abi: &Abi, memory: &Memory, frame: &Frame) -> Option<Frame> {
+    let record = frame.general[abi.frame_pointer].filter(|record| record.wrapping_sub(frame.stack.start) < 1 << 16)?;
+    let (mut general, base) = ([None; 32], record.checked_add(16)?);
+    (general[abi.frame_pointer], general[abi.stack_pointer]) = (memory.word(record), Some(base));
+    Some(Frame { general, ..Frame::without_registers(memory.word(record + 8)?.wrapping_sub(1), base..base) })
+}

@@ -1,0 +1,54 @@
+//! The last runtime, which needs to know nothing: every word that points into a block is taken for a reference.
+//!
+//! It scans the blocks that no other runtime has given edges, and the `roots` that none has claimed.
+
+mod roots;
+
+use super::{Absent, Description, Objects, Runtime, Tracing};
+use crate::allocators::BlockId;
+use crate::process::Width;
+use crate::program::Program;
+use heapstats_format::{Edge, LabelId, Strength};
+use rustc_hash::FxHashSet;
+
+/// A packed struct may have a pointer at any offset. That is so rare, and most bytes are in buffers, that only blocks
+/// up to this size are searched for one.
+const LARGEST_PACKED: u64 = 256;
+
+pub struct Conservative;
+
+struct Untyped<'a> {
+    program: Program<'a>,
+    /// The blocks that hold thread-locals, whose words belong to roots.
+    scanned_as_roots: FxHashSet<BlockId>,
+    guessed: LabelId,
+}
+
+impl Runtime for Conservative {
+    fn name(&self) -> &'static str {
+        "conservative scan"
+    }
+
+    fn trace<'a>(&self, tracing: &mut Tracing<'a, '_>) -> Result<Box<dyn Objects + 'a>, Absent> {
+        let scanned_as_roots = roots::add_all(&tracing.program, &mut tracing.claimed, tracing.graph);
+        let guessed = tracing.graph.label("", Strength::Guessed);
+        Ok(Box::new(Untyped { program: tracing.program, scanned_as_roots, guessed }))
+    }
+}
+
+impl Objects for Untyped<'_> {
+    fn describe(&mut self, block: BlockId, description: &mut Description) {
+        let (program, range) = (&self.program, self.program.blocks.range(block));
+        if self.scanned_as_roots.contains(&block) {
+            description.edges.clear();
+        } else if !description.has_edges {
+            let mut add = |target: BlockId| description.edges.push(Edge { target: target.into(), label: self.guessed });
+            program.guess_in_block(range.clone(), &mut add);
+            if range.end - range.start <= LARGEST_PACKED && program.memory.width == Width::Wide {
+                let starts =
+                    program.guess_unaligned(range).filter(|&(word, target)| program.blocks.range(target).start == word);
+                starts.for_each(|(_, target)| add(target));
+            }
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Roots found without debug info: data by symbol, thread-locals, stacks, registers, and mappings nobody explains.
+
+use crate::allocators::BlockId;
+use crate::debuginfo::display::simplify;
+use crate::graph::{GraphBuilder, RootId};
+use crate::process::{Address, Mapping, Module, Ranges, demangle};
+use crate::program::{Program, Stack};
+use heapstats_format::{CodeRegion, Strength};
+use rustc_hash::FxHashSet;
+use std::ops::Range;
+
+/// How many pointers in a module's unnamed data get their address as a label.
+const MOST_OFFSETS: usize = 500;
+
+struct Scan<'a> {
+    program: &'a Program<'a>,
+    claimed: &'a mut Ranges,
+    graph: &'a mut GraphBuilder,
+}
+
+/// Scans all that is not `claimed`. Returns the blocks that hold thread-locals, whose words now belong to roots.
+pub fn add_all(program: &Program, claimed: &mut Ranges, graph: &mut GraphBuilder) -> FxHashSet<BlockId> {
+    let mut scan = Scan { program, claimed, graph };
+    program.modules.iter().for_each(|module| scan.module_data(module));
+    let mut tls_blocks = FxHashSet::default();
+    for stack in program.stacks {
+        for (id, module) in program.modules.with_ids() {
+            let Some(range) = program.process.thread_locals(id, stack.registers.thread_pointer) else { continue };
+            let home = program.blocks.find(range.start);
+            tls_blocks.extend(home.filter(|&block| program.blocks.range(block).end <= range.end + 4096));
+            if program.heap.malloc_library() == Some(id) {
+                scan.claimed.insert(range.clone());
+            }
+            scan.thread_locals(module, range, stack);
+        }
+        scan.stack(stack);
+    }
+    // Only now, because the kernel may have merged several stacks into one mapping.
+    program.stacks.iter().for_each(|stack| scan.claimed.insert(stack.dead.clone()));
+    for (range, mapping) in program.regions.outside_heap(program.process, program.heap) {
+        let root = scan.graph.root(mapping_name(mapping), "mapping", "", None);
+        scan.add_edges(root, range, Strength::Stray);
+    }
+    tls_blocks
+}
+
+/// The name of the root for the pointers in `mapping`.
+fn mapping_name(mapping: &Mapping) -> String {
+    match &*mapping.path.to_string_lossy() {
+        "" => "anonymous mappings".into(),
+        "/dev/zero (deleted)" => "shared anonymous mappings".into(),
+        name => format!("mapping {name}"),
+    }
+}
+
+impl Scan<'_> {
+    /// The pointers in the unclaimed parts of `range`: the address, value and target of each. Claims the range.
+    fn take(&mut self, range: Range<Address>) -> Vec<(Address, u64, BlockId)> {
+        let mut found = Vec::new();
+        for part in self.claimed.claim(range) {
+            self.program.guess(part, |address, word, block| found.push((address, word, block)));
+        }
+        found
+    }
+
+    /// Gives `root` an edge for each pointer in the unclaimed parts of `range`. Claims the range.
+    fn add_edges(&mut self, root: RootId, range: Range<Address>, strength: Strength) {
+        let label = self.graph.label("", strength);
+        // Reading an untouched page of shared memory would allocate it.
+        for part in self.claimed.claim(range).into_iter().flat_map(|part| self.program.memory.written(part)) {
+            self.program.guess(part, |_, _, block| self.graph.add_root_edge(root, block, label));
+        }
+    }
+
+    /// Adds a root for each variable of `module` that has a symbol, and one for the rest of its data.
+    fn module_data(&mut self, module: &Module) {
+        let (mut offsets, mut last) = (0, None);
+        let guessed = self.graph.label("", Strength::Guessed);
+        let pointers: Vec<_> = module.writable.iter().flat_map(|range| self.take(range.clone())).collect();
+        for (address, word, block) in pointers {
+            // glibc's bins point at chunk headers, which overlap the last bytes of the block before.
+            let range = self.program.blocks.range(block);
+            if module.is_libc() && word % 16 == 0 && word > range.start && word + 8 >= range.end {
+                continue;
+            }
+            let symbol = module.symbol_at(address);
+            let key = symbol.map(|symbol| symbol.range.start);
+            let root = match last {
+                Some((last_key, root)) if last_key == key => root,
+                _ => {
+                    let name =
+                        symbol.map_or_else(|| format!("data of {}", module.name), |symbol| demangle(symbol.name));
+                    self.graph.root(name, "static", &module.name, None)
+                }
+            };
+            last = Some((key, root));
+            offsets += usize::from(symbol.is_none());
+            let label = match symbol {
+                _ if self.program.guessed(word).is_none() => self.graph.label("", Strength::Stray),
+                None if offsets <= MOST_OFFSETS => {
+                    self.graph.label(&format!("+{:#x}", address - module.bias), Strength::Guessed)
+                }
+                _ => guessed,
+            };
+            self.graph.add_root_edge(root, block, label);
+        }
+    }
+
+    /// Adds a root for each of the thread-locals of `module`, which the thread of `stack` has in `range`.
+    fn thread_locals(&mut self, module: &Module, range: Range<Address>, stack: &Stack) {
+        let guessed = self.graph.label("", Strength::Guessed);
+        for (address, _, block) in self.take(range.clone()) {
+            let symbol = module.symbols().thread_local_at(address - range.start);
+            let name =
+                symbol.map_or_else(|| format!("thread-locals of {}", module.name), |symbol| demangle(symbol.name));
+            let root = self.graph.root(stack.root_name(&name), "thread-local", &module.name, Some(stack.id));
+            self.graph.add_root_edge(root, block, guessed);
+        }
+    }
+
+    /// The label of the edges from a frame that runs at `pc`, such as `in main`.
+    fn frame_label(&self, pc: Address) -> Option<String> {
+        match (CodeRegion::at(&self.graph.code, pc), self.program.modules.at(pc)) {
+            (Some(region), _) => Some(format!("in {}", region.name)),
+            (None, Some(module)) => Some(format!("in {}", simplify(&demangle(module.symbol_at(pc)?.name)))),
+            (None, None) => Some(format!("{}{pc:x}", CodeRegion::UNNAMED_FRAME)),
+        }
+    }
+
+    /// Adds the roots of one thread: its descriptor, its frames, the rest of its stack, and its registers.
+    fn stack(&mut self, stack: &Stack) {
+        let descriptor = (self.program.process.abi().thread_descriptor)(stack.registers.thread_pointer);
+        let root = self.graph.root(stack.root_name("pthread data"), "thread-local", "", Some(stack.id));
+        self.add_edges(root, descriptor, Strength::Guessed);
+        let root = self.graph.root(format!("stack of thread {}", stack.thread.name), "stack", "", Some(stack.id));
+        for frame in &stack.frames {
+            let found = self.take(frame.stack.start.max(stack.live.start)..frame.stack.end.min(stack.live.end));
+            let function = found.first().and_then(|_| self.frame_label(frame.pc));
+            let label = self.graph.label(&function.unwrap_or_default(), Strength::Stray);
+            found.into_iter().for_each(|(_, _, block)| self.graph.add_root_edge(root, block, label));
+        }
+        self.add_edges(root, stack.live.clone(), Strength::Stray);
+        let label = self.graph.label("in registers", Strength::Stray);
+        let registers = stack.registers.general.iter().flatten().chain(stack.registers.vector.iter().flatten());
+        for block in registers.filter_map(|&word| self.program.blocks.find(word)) {
+            self.graph.add_root_edge(root, block, label);
+        }
+    }
+}

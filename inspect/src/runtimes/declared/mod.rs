@@ -1,0 +1,93 @@
+//! What the program has declared itself: names for blocks, roots, and generated code.
+
+use super::{Absent, Description, Objects, Runtime, Tracing};
+use crate::allocators::BlockId;
+use crate::allocators::declared::{Declaration, DeclarationKind as Kind};
+use crate::graph::GraphBuilder;
+use crate::process::Address;
+use crate::program::Program;
+use heapstats_format::{CodeRegion, Edge, LabelId, Strength, TypeId};
+use rustc_hash::FxHashMap;
+
+/// The type of what is left of a block around the declared ones, if the program has not named it.
+const REST: &str = "(rest of an arena's chunk)";
+
+pub struct Declarations;
+
+/// The blocks that the program has named.
+struct Named<'a> {
+    program: Program<'a>,
+    /// The type of each, and whether it is code.
+    blocks: FxHashMap<BlockId, (TypeId, bool)>,
+    guessed: LabelId,
+}
+
+impl Runtime for Declarations {
+    fn name(&self) -> &'static str {
+        "declarations"
+    }
+
+    fn trace<'a>(&self, tracing: &mut Tracing<'a, '_>) -> Result<Box<dyn Objects + 'a>, Absent> {
+        let Tracing { program, graph, claimed, .. } = tracing;
+        let (declared, mut blocks) = (&program.heap.declared, FxHashMap::default());
+        if declared.entries.is_empty() {
+            return Err("the program has declared nothing");
+        }
+        let chunk_names: FxHashMap<Address, &str> =
+            declared.of_kind(Kind::TypeName).map(|entry| (entry.range.start, entry.name())).collect();
+        for (chunk, pieces) in &declared.rests {
+            for block in pieces.iter().filter_map(|&piece| program.blocks.find(piece)) {
+                blocks.insert(block, (graph.type_id(chunk_names.get(chunk).unwrap_or(&REST)), false));
+                // Nothing need point at a gap between two blocks.
+                hold(graph, "unused parts of arenas", "arena", block, Strength::Stray);
+            }
+        }
+        for entry in &declared.entries {
+            match (entry.kind, program.blocks.find(entry.range.start)) {
+                (Kind::Root, Some(block)) => hold(graph, entry.name(), "declared", block, Strength::Owning),
+                (Kind::Root, None) => {
+                    claimed.insert(entry.range.clone());
+                    program.guess(entry.range.clone(), |_, _, block| {
+                        hold(graph, entry.name(), "declared", block, Strength::Owning)
+                    });
+                }
+                (Kind::TypeName, Some(block)) => {
+                    _ = blocks.entry(block).or_insert((graph.type_id(entry.name()), false))
+                }
+                (Kind::Block | Kind::Code, Some(block)) => {
+                    blocks.insert(block, (graph.type_id(entry.name()), entry.kind == Kind::Code));
+                    // A buffer in the program's data is no root as well.
+                    claimed.insert(entry.range.clone());
+                    if entry.kind == Kind::Code {
+                        hold(graph, CodeRegion::ROOT, "code", block, Strength::Owning);
+                    }
+                }
+                (_, None) => {}
+            }
+        }
+        graph.code = declared.of_kind(Kind::Code).map(Declaration::to_code).collect();
+        Ok(Box::new(Named { program: *program, blocks, guessed: graph.label("", Strength::Guessed) }))
+    }
+}
+
+/// Makes the root with this `name` and `kind` hold `block`.
+fn hold(graph: &mut GraphBuilder, name: &str, kind: &str, block: BlockId, strength: Strength) {
+    let (root, label) = (graph.root(name.into(), kind, "", None), graph.label("", strength));
+    graph.add_root_edge(root, block, label);
+}
+
+impl Objects for Named<'_> {
+    fn describe(&mut self, block: BlockId, description: &mut Description) {
+        let Some(&(type_id, is_code)) = self.blocks.get(&block) else { return };
+        description.set_type(type_id);
+        if is_code {
+            // An address in an instruction may be at any offset.
+            let targets = self.program.guess_unaligned(self.program.blocks.range(block));
+            description.set_edges(targets.map(|(_, target)| Edge { target: target.into(), label: self.guessed }));
+        }
+    }
+
+    fn has_type(&self, block: BlockId) -> bool {
+        self.blocks.contains_key(&block)
+    }
+}

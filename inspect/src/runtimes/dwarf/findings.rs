@@ -1,0 +1,61 @@
+//! What the typed walk has found, by block.
+
+use crate::allocators::BlockId;
+use crate::graph::GraphBuilder;
+use crate::runtimes::{Description, Objects};
+use heapstats_format::{Edge, Fill, LabelId, ObjectId, TypeId};
+
+/// The types, edges and fills of the blocks that the walk has reached.
+pub struct Findings {
+    types: Vec<TypeId>,
+    /// Whether a type has led to each block, so that `edges` has all of its own.
+    scanned: Vec<bool>,
+    /// Where each block's edges start.
+    starts: Vec<u32>,
+    edges: Vec<Edge>,
+    /// In reverse order of block, so that the next one is last.
+    fills: Vec<(BlockId, Fill)>,
+}
+
+impl Findings {
+    pub fn new(
+        types: Vec<TypeId>,
+        scanned: Vec<bool>,
+        found: Vec<(BlockId, Edge)>,
+        mut fills: Vec<(BlockId, Fill)>,
+    ) -> Self {
+        let mut starts = vec![0u32; types.len() + 2];
+        found.iter().for_each(|&(source, _)| starts[source.index() + 2] += 1);
+        (2..starts.len()).for_each(|index| starts[index] += starts[index - 1]);
+        let mut edges = vec![Edge { target: ObjectId(0), label: LabelId(0) }; found.len()];
+        for (source, edge) in found {
+            edges[starts[source.index() + 1] as usize] = edge;
+            starts[source.index() + 1] += 1;
+        }
+        fills.reverse();
+        Self { types, scanned, starts, edges, fills }
+    }
+
+    /// The type of `block`, if it has one.
+    pub fn type_of(&self, block: BlockId) -> Option<TypeId> {
+        self.types.get(block.index()).copied().filter(|&type_id| type_id != GraphBuilder::UNKNOWN_TYPE)
+    }
+
+    /// All of a block's edges, unless no type has led to it.
+    pub fn edges(&self, block: BlockId) -> Option<&[Edge]> {
+        let index = block.index();
+        self.scanned.get(index)?.then(|| &self.edges[self.starts[index] as usize..self.starts[index + 1] as usize])
+    }
+}
+
+impl Objects for Findings {
+    fn describe(&mut self, block: BlockId, description: &mut Description) {
+        self.type_of(block).inspect(|&type_id| description.set_type(type_id));
+        self.edges(block).inspect(|edges| description.set_edges(edges.iter().copied()));
+        description.fill = self.fills.pop_if(|(filled, _)| *filled == block).map(|(_, fill)| fill);
+    }
+
+    fn has_type(&self, block: BlockId) -> bool {
+        self.type_of(block).is_some()
+    }
+}

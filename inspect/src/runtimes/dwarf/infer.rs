@@ -1,0 +1,235 @@
+//! The real type of a block that is pointed at as something less: a base class, a task's header, a list's link.
+//! And of blocks that no typed pointer leads to.
+
+use super::plan::{Action, Step, Ty};
+use super::tracers;
+use super::walk::Walk;
+use crate::allocators::{BlockId, RequestedSizes};
+use crate::debuginfo::{Definition, Entry, Language, name_key};
+use crate::process::Address;
+use crate::program::Program;
+use crate::runtimes::vtables;
+use rustc_hash::FxHashMap;
+
+/// How far into a block a pointer to a table of functions is looked for.
+const HEADER_WORDS: u64 = 4;
+const TABLE_WORDS: u64 = 8;
+/// Through how many pointers evidence is sought. Types that look alike often differ in what their pointers' targets
+/// point at.
+const LOOKAHEAD: u32 = 2;
+const LARGEST_EMBEDDER: u64 = 1 << 16;
+
+/// Answers that have been worked out before.
+#[derive(Default)]
+pub struct Inferred<'a> {
+    classes: FxHashMap<Address, Option<Ty>>,
+    traits: FxHashMap<Address, Option<Ty>>,
+    erased: FxHashMap<(Address, RequestedSizes), Option<Ty>>,
+    embedders: FxHashMap<(Ty, u64, RequestedSizes), &'a [Ty]>,
+    counted: FxHashMap<RequestedSizes, &'a [Ty]>,
+    /// Rust's generic structs, by their arguments.
+    by_arguments: Option<FxHashMap<&'a str, Vec<Definition<'a>>>>,
+}
+
+/// Looks a key up in one of the tables of [`Inferred`], and computes its answer if it is new.
+macro_rules! remembered {
+    ($walk:ident.$table:ident[$key:expr], $compute:expr) => {
+        match $walk.inferred.$table.get(&$key) {
+            Some(&known) => known,
+            None => {
+                let found = $compute;
+                *$walk.inferred.$table.entry($key).or_insert(found)
+            }
+        }
+    };
+}
+
+/// The `<T, U>` of a generic name.
+fn arguments(name: &str) -> Option<&str> {
+    name.find('<').filter(|&start| start > 0).map(|start| &name[start..])
+}
+
+impl<'a> Walk<'a> {
+    /// The complete C++ object that the polymorphic one at `address` is a part of.
+    pub fn dynamic_class(&mut self, address: Address) -> Option<(Ty, Address)> {
+        let (program, info) = (self.program, self.plans.info);
+        let vtable = program.memory.word(address).filter(|&vtable| program.modules.id_at(vtable).is_some())?;
+        let find = || {
+            let name = vtables::class_name(&program, vtable)?;
+            let by_name = info.index.named(name_key(&name)).first().map(|definition| definition.die);
+            // Local classes are spelled differently. Their virtual functions know them.
+            let base_name = crate::debuginfo::display::split_outside_brackets(&name, "::").last()?.split('<').next()?;
+            by_name.or_else(|| {
+                Some(
+                    self.functions_in(vtable)
+                        .filter_map(|function| info.parent(&function))
+                        .find(|class| class.base_name() == base_name)?
+                        .die,
+                )
+            })
+        };
+        let class = remembered!(self.classes[vtable], find().map(|die| self.plans.ty(die)))?;
+        Some((class, program.memory.width.add(address, program.memory.word(vtable - 2 * self.word_size())?)))
+    }
+
+    /// The functions that the first slots of `table` point at.
+    pub fn functions_in(&self, table: Address) -> impl Iterator<Item = Entry<'a>> + use<'a> {
+        let (Program { memory, modules, .. }, info) = (self.program, self.plans.info);
+        let slots = (0..TABLE_WORDS)
+            .filter_map(move |slot| modules.function(memory.word(table.wrapping_add(slot * memory.width.bytes()))?));
+        slots.flat_map(|address| info.index.functions_at(address)).filter_map(|function| info.entry(function))
+    }
+
+    /// The type behind a Rust `dyn`.
+    pub fn concrete_type(&mut self, vtable: Address) -> Option<Ty> {
+        let info = self.plans.info;
+        let find =
+            || info.index.statics_at(vtable).find_map(|variable| info.entry(info.entry(variable)?.type_die?)?.related);
+        remembered!(self.traits[vtable], find().map(|die| self.plans.ty(die)))
+    }
+
+    /// The type of `block`, if it is a Rust struct that erases its type by hand: one that starts with
+    /// a table of functions that have its type arguments.
+    pub fn erased_type(&mut self, block: BlockId) -> Option<Ty> {
+        let (program, range) = (self.program, self.program.blocks.range(block));
+        let (size, word) = (range.end - range.start, self.word_size());
+        let header =
+            (0..HEADER_WORDS.min(size / word)).filter_map(|index| program.memory.word(range.start + index * word));
+        let mut tables = header.filter(|&table| table % word == 0 && program.modules.id_at(table).is_some());
+        let sizes = || program.blocks.requested_sizes(block);
+        tables.find_map(|table| remembered!(self.erased[(table, sizes())], self.find_erased(table, block)))
+    }
+
+    fn find_erased(&mut self, table: Address, block: BlockId) -> Option<Ty> {
+        let (info, blocks) = (self.plans.info, self.program.blocks);
+        let functions: Vec<Entry> =
+            self.functions_in(table).filter(|function| info.language(function.die) == Language::Rust).collect();
+        functions.first()?;
+        let by_arguments = self.inferred.by_arguments.get_or_insert_with(|| {
+            let mut map = FxHashMap::<_, Vec<_>>::default();
+            let rust =
+                info.index.definitions.iter().filter(|definition| info.language(definition.die) == Language::Rust);
+            rust.filter_map(|&definition| Some((arguments(definition.name)?, definition)))
+                .for_each(|(key, definition)| map.entry(key).or_default().push(definition));
+            map
+        });
+        let home = |entry: &Entry| info.qualified_name(entry).split("::").next().map(String::from);
+        let found = functions.iter().find_map(|function| {
+            let candidates = by_arguments
+                .get(arguments(function.name)?)?
+                .iter()
+                .rev()
+                .filter(|definition| blocks.fits(block, definition.size));
+            let is_standard = ["core", "alloc", "std"].contains(&&*home(function)?);
+            candidates
+                .filter_map(|definition| info.entry(definition.die))
+                .find(|record| !is_standard && home(record) == home(function))
+        })?;
+        Some(self.plans.ty(found.die))
+    }
+
+    /// The struct that fills `block` and has a `link` at `address`, if one fits its contents better than any other.
+    pub fn embedder(&mut self, link: Ty, block: BlockId, address: Address) -> Option<Ty> {
+        let (info, blocks) = (self.plans.info, self.program.blocks);
+        let sizes = Some(blocks.requested_sizes(block)).filter(|sizes| *sizes.end() <= LARGEST_EMBEDDER)?;
+        let offset = address - blocks.range(block).start;
+        let candidates = remembered!(self.embedders[(link, offset, sizes.clone())], {
+            let link = info.resolve(self.plans.die(link)).filter(|link| link.is_record() && !link.name.is_empty());
+            let is_link = |die| {
+                info.resolve(die)
+                    .zip(link)
+                    .is_some_and(|(found, link)| (found.name, found.size) == (link.name, link.size))
+            };
+            let sized = info.index.sized(sizes.clone()).iter().filter(|_| link.is_some());
+            let records =
+                sized.filter_map(|definition| info.entry(definition.die)).filter(|record| !is_link(record.die));
+            let embeds = |record: &Entry| {
+                info.find_member(record, |member| member.offset == offset && is_link(member.type_die)).is_some()
+            };
+            self.plans.list_of(records.filter(embeds).map(|record| record.die))
+        });
+        self.best_of(candidates, block, 0)
+    }
+
+    /// The one candidate that fits best.
+    fn best_of(&mut self, candidates: &[Ty], block: BlockId, least: u32) -> Option<Ty> {
+        <[Ty; 1]>::try_from(self.fittest(candidates, block, least)).ok().map(|[only]| only)
+    }
+
+    /// The candidates with the most pointers that lead where their type says, if those are at least `least`.
+    pub fn fittest(&mut self, candidates: &[Ty], block: BlockId, least: u32) -> Vec<Ty> {
+        let range = self.program.blocks.range(block);
+        let Some(bytes) = self.program.memory.bytes(range.start, range.end - range.start) else { return Vec::new() };
+        let (mut best, mut most) = (Vec::new(), least);
+        for &ty in candidates {
+            let (steps, lookahead) = (self.plans.plan(ty).steps, std::mem::replace(&mut self.lookahead, LOOKAHEAD));
+            if let Some(evidence) = self.evidence(steps, bytes).filter(|&evidence| evidence >= most) {
+                best.retain(|_| evidence == most);
+                best.push(ty);
+                most = evidence;
+            }
+            self.lookahead = lookahead;
+        }
+        best
+    }
+
+    /// How many of a value's references are borne out by their targets. Nothing if any is impossible.
+    pub fn evidence(&mut self, steps: &[Step], value: &[u8]) -> Option<u32> {
+        steps.iter().try_fold(0, |sum, step| {
+            let bytes = value.get(step.offset as usize..)?.get(..step.size as usize)?;
+            let more = match step.action {
+                Action::Trace(tracer) => tracer.evidence(self, bytes)?,
+                Action::Choose { tag, variants } => {
+                    self.evidence(super::walk::variant(variants, tag, bytes)?, bytes)?
+                }
+                Action::Repeat { stride, steps } => self.evidence(steps, bytes.get(..stride as usize)?)?,
+                Action::Opaque | Action::Perhaps(_) => 0,
+            };
+            Some(sum + more)
+        })
+    }
+
+    /// The `Rc` or `Arc` that an unreached block looks like: its counts are small, and its pointers fit.
+    fn counted_type(&mut self, block: BlockId) -> Option<Ty> {
+        let (range, info) = (self.program.blocks.range(block), self.plans.info);
+        let (size, counts) = (range.end - range.start, self.program.memory.bytes(range.start, 2 * self.word_size())?);
+        if size <= 2 * self.word_size()
+            || [0, self.word_size()].into_iter().any(|at| !(1..1 << 20).contains(&self.word(counts, at)))
+        {
+            return None;
+        }
+        let sizes = self.program.blocks.requested_sizes(block);
+        let candidates = remembered!(self.counted[sizes.clone()], {
+            let sized = info.index.sized(sizes.clone()).iter();
+            let counted = sized.filter(|definition| {
+                ["RcInner<", "RcBox<", "ArcInner<"].iter().any(|prefix| definition.name.starts_with(prefix))
+            });
+            self.plans.list_of(counted.map(|definition| definition.die))
+        });
+        self.best_of(candidates, block, 1)
+    }
+}
+
+/// Types the blocks that say what they are, though only guesses or nothing at all leads to them.
+pub fn type_the_rest(walk: &mut Walk) {
+    let (blocks, info) = (walk.program.blocks, walk.plans.info);
+    let speaks = |language| info.index.definitions.iter().any(|definition| info.language(definition.die) == language);
+    let (cpp, rust) = (speaks(Language::Cpp), speaks(Language::Rust));
+    for block in blocks.ids().filter(|_| cpp || rust) {
+        if !walk.coverage.is_untouched(block) {
+            continue;
+        }
+        let range = blocks.range(block);
+        let class =
+            if cpp && range.end - range.start >= walk.word_size() { walk.dynamic_class(range.start) } else { None };
+        let class =
+            class.filter(|&(class, start)| start == range.start && blocks.fits(block, walk.plans.plan(class).size));
+        let found = class
+            .map(|(class, _)| class)
+            .or_else(|| if rust { walk.erased_type(block).or_else(|| walk.counted_type(block)) } else { None });
+        if let Some(ty) = found {
+            tracers::scan_inferred(walk, block, ty);
+            walk.run();
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! The types that refer to blocks: pointers, and the standard libraries' containers. Each is recognised by its name
+//! and fields, and checks what it finds in memory. Other people's containers are made of these.
+
+mod btree;
+mod function;
+mod hashbrown;
+mod headed;
+mod linked;
+mod node;
+mod pointer;
+mod red_black;
+mod segmented;
+mod shared_ptr;
+mod sum;
+mod values;
+mod vector;
+
+use super::plan::{Action, Plans, Step};
+use super::walk::{Job, Site, Walk};
+use crate::allocators::BlockId;
+use crate::debuginfo::{Entry, Language, display};
+use crate::process::Address;
+pub use pointer::counted_pointer;
+pub use values::scan_inferred;
+
+/// Knows how one kind of pointer or container refers to blocks.
+pub trait Tracer {
+    /// Records what the value at `step.offset` in `outer` refers to. Returns false if it makes no sense,
+    /// and then its words are guessed at.
+    fn follow<'a>(&'a self, walk: &mut Walk<'a>, outer: &[u8], step: &Step, site: Site) -> bool;
+
+    /// Does a job that `follow` has scheduled.
+    fn scan(&self, _walk: &mut Walk, _job: &Job) {}
+
+    /// How many of the targets of `value` bear its type out: 0 if there is no telling, and `None` if it is impossible.
+    fn evidence(&self, _walk: &mut Walk, _value: &[u8]) -> Option<u32> {
+        Some(0)
+    }
+}
+
+fn boxed(tracer: impl Tracer + 'static) -> Option<Box<dyn Tracer>> {
+    Some(Box::new(tracer))
+}
+
+/// The action for a pointer, a standard container or a standard sum type, whose qualified name is `name`.
+///
+/// There is none for a type whose fields say it all, or whose layout is not the one expected.
+pub fn recognise<'a>(plans: &mut Plans<'a>, entry: &Entry, name: &str) -> Option<Action<'a>> {
+    sum::recognise(plans, entry, name).or_else(|| tracer(plans, entry, name).map(|tracer| plans.keep_tracer(tracer)))
+}
+
+fn tracer(plans: &mut Plans, entry: &Entry, name: &str) -> Option<Box<dyn Tracer>> {
+    if entry.is_pointer() {
+        return pointer::thin(plans, entry);
+    }
+    if let (name, Some(abi)) = display::without_abi(name.split('<').next()?) {
+        return of_libcxx(plans, entry, name.strip_prefix("std::")?, abi);
+    }
+    let language = plans.info.language(entry.die);
+    match (language, name.split('<').next()?.replace("__cxx11::", "").as_str()) {
+        (Language::Rust, "alloc::vec::Vec") => vector::rust_vec(plans, entry),
+        (Language::Rust, "alloc::collections::vec_deque::VecDeque") => vector::rust_deque(plans, entry),
+        (Language::Rust, "hashbrown::raw::RawTable" | "hashbrown::raw::inner::RawTable") => {
+            hashbrown::table(plans, entry)
+        }
+        (Language::Rust, "alloc::collections::btree::map::BTreeMap") => btree::map(plans, entry),
+        (Language::Rust, "alloc::collections::linked_list::LinkedList") => linked::rust_list(plans, entry),
+        (Language::Rust, "alloc::rc::Rc" | "alloc::sync::Arc") => pointer::reference_counted(plans, entry, true),
+        (Language::Rust, "alloc::rc::Weak" | "alloc::sync::Weak") => pointer::reference_counted(plans, entry, false),
+        (Language::Rust, "core::task::wake::Waker") => pointer::borrowed(plans, entry, "data"),
+        (Language::Rust, _) if entry.is_record() => {
+            pointer::fat(plans, entry).or_else(|| pointer::disguised(plans, entry, name))
+        }
+        (Language::Cpp, "std::_Vector_base") => vector::cpp_vector(plans, entry),
+        (Language::Cpp, "std::basic_string") if name.contains("__cxx11::") => vector::cpp_string(entry),
+        (Language::Cpp, "std::basic_string_view") => pointer::borrowed(plans, entry, "_M_str"),
+        (Language::Cpp, "std::span") => pointer::borrowed(plans, entry, "_M_ptr"),
+        (Language::Cpp, "std::_Deque_base") => segmented::deque(plans, entry),
+        (Language::Cpp, "std::_List_base" | "std::_Fwd_list_base") => linked::cpp_list(plans, entry),
+        (Language::Cpp, "std::_Hashtable") => linked::cpp_hash_table(plans, entry),
+        (Language::Cpp, "std::_Rb_tree") => red_black::tree(plans, entry),
+        (Language::Cpp, "std::unique_ptr") => pointer::unique(plans, entry),
+        (Language::Cpp, "std::__shared_ptr") => shared_ptr::recognise(plans, entry, true),
+        (Language::Cpp, "std::__weak_ptr") => shared_ptr::recognise(plans, entry, false),
+        (Language::Cpp, "std::_Function_base") => function::recognise(plans, entry),
+        _ => None,
+    }
+}
+
+/// The names of libc++'s fields change from version to version, but its ABI fixes their places.
+fn of_libcxx(plans: &mut Plans, entry: &Entry, name: &str, abi: &str) -> Option<Box<dyn Tracer>> {
+    match name {
+        "vector" => vector::libcxx_vector(plans, entry),
+        "basic_string" => vector::libcxx_string(plans, entry, abi),
+        "basic_string_view" | "span" => {
+            ["__data_", "__data"].iter().find_map(|name| pointer::borrowed(plans, entry, name))
+        }
+        "deque" => segmented::libcxx_deque(plans, entry),
+        "list" => linked::libcxx_list(plans, entry, 2),
+        "forward_list" => linked::libcxx_list(plans, entry, 1),
+        "unordered_map" | "unordered_multimap" | "unordered_set" | "unordered_multiset" => {
+            linked::libcxx_hash_table(plans, entry)
+        }
+        "map" | "multimap" | "set" | "multiset" => red_black::libcxx_tree(plans, entry),
+        "unique_ptr" => pointer::libcxx_unique(plans, entry),
+        "shared_ptr" | "weak_ptr" => shared_ptr::of_libcxx(plans, entry, name == "shared_ptr"),
+        "__function::__policy_func" => function::of_libcxx(plans, entry),
+        _ => None,
+    }
+}
+
+impl<'a> Walk<'a> {
+    /// The block that starts at `address` and was allocated for `size` bytes.
+    #[inline]
+    fn block_of(&self, address: Address, size: u64) -> Option<BlockId> {
+        let blocks = self.program.blocks;
+        blocks.find(address).filter(|&block| blocks.range(block).start == address && blocks.fits(block, size))
+    }
+}

@@ -1,0 +1,209 @@
+//! What a pointer in memory says of the block that it points at.
+
+use super::inexact::{name_part, scan_inexact};
+use super::{COUNTS, Kind, Pointer, Target};
+use crate::allocators::BlockId;
+use crate::debuginfo::Language;
+use crate::process::Address;
+use crate::runtimes::dwarf::plan::{Step, Ty};
+use crate::runtimes::dwarf::tracers::Tracer;
+use crate::runtimes::dwarf::tracers::values::{Extent, Values};
+use crate::runtimes::dwarf::walk::{Claim, Fit, Form, Priority, Site, Source, Trust, Walk, number};
+use heapstats_format::Strength;
+
+impl Tracer for Pointer {
+    #[inline]
+    fn follow<'a>(&'a self, walk: &mut Walk<'a>, outer: &[u8], step: &Step, site: Site) -> bool {
+        let length =
+            self.length.map(|(distance, width)| number(outer, (step.offset.wrapping_add_signed(distance), width)));
+        let value = &outer[step.offset as usize..];
+        let target = self.table.and_then(|distance| {
+            let range = walk.program.blocks.range(walk.program.blocks.find(walk.word(value, 0))?);
+            walk.type_by_table(walk.word(outer, step.offset.wrapping_add_signed(distance)), range.end - range.start)
+                .filter(|_| range.start == walk.word(value, 0))
+        });
+        match target {
+            Some(ty) => Self { target: Target::One(ty), ..*self }.follow_from(walk, value, step.shown_as, length, site),
+            None => self.follow_from(walk, value, step.shown_as, length, site),
+        }
+    }
+
+    fn evidence(&self, walk: &mut Walk, value: &[u8]) -> Option<u32> {
+        let address = walk.word(value, self.offset) & self.mask;
+        let expected = self.expected(walk, value);
+        let exact = expected.filter(|&(.., size)| walk.block_of(address, size).is_some());
+        let is_dangling = address < 1 << 16 || address == u64::MAX;
+        if let Some((ty, None, header, size)) = exact.filter(|_| walk.lookahead > 0) {
+            walk.lookahead -= 1;
+            let steps = walk.plans.plan(ty).steps;
+            let further = walk
+                .program
+                .memory
+                .bytes(address + header, size - header)
+                .and_then(|target| walk.evidence(steps, target));
+            walk.lookahead += 1;
+            return Some(further.map_or(0, |further| 1 + further));
+        }
+        if let Some((ty, None, 0, _)) = expected.filter(|_| walk.lookahead > 0)
+            && let Some(evidence) = tail_evidence(walk, address, ty)
+        {
+            return Some(evidence);
+        }
+        match self.kind {
+            _ if exact.is_some() => Some(1),
+            Kind::Unique | Kind::Counted if matches!(self.target, Target::One(ty) if walk.plans.plan(ty).language == Language::Rust) => {
+                (address == 0 && self.kind == Kind::Unique || is_dangling && address > 0).then_some(0)
+            }
+            _ => (is_dangling || !walk.program.memory.bytes_from(address).is_empty()).then_some(0),
+        }
+    }
+}
+
+/// The evidence for a block that is a `ty` and then whole elements of its open array, the first of which make sense.
+fn tail_evidence(walk: &mut Walk, address: Address, ty: Ty) -> Option<u32> {
+    let (plan, blocks) = (walk.plans.plan(ty), walk.program.blocks);
+    let ((offset, element, _), block) = (plan.tail?, blocks.find(address)?);
+    let range = blocks.range(block);
+    let (element, room) = (walk.plans.plan(element), (range.end - range.start).checked_sub(offset)?);
+    let is_whole = range.start == address
+        && room >= element.size
+        && blocks.fits(block, room - room.checked_rem(element.size)? + offset);
+    let elements =
+        walk.program.memory.bytes(address + offset, room).filter(|_| is_whole)?.chunks_exact(element.size as usize);
+    // Any block can pass for bytes, so those count only inside something else that fits.
+    if element.steps.is_empty() {
+        return (walk.lookahead == 1).then_some(1);
+    }
+    walk.lookahead -= 1;
+    let further: Option<u32> = elements.take(2).map(|value| walk.evidence(element.steps, value)).sum();
+    walk.lookahead += 1;
+    Some(1 + further?)
+}
+
+impl Pointer {
+    /// The type pointed at, how many there are if it is a slice, their offset in the block, and the block's size.
+    #[inline]
+    fn expected(&self, walk: &mut Walk, value: &[u8]) -> Option<(Ty, Option<u64>, u64, u64)> {
+        let (ty, count) = match self.target {
+            Target::Unknown => return None,
+            Target::One(ty) => (ty, None),
+            Target::Slice(ty, length) => (ty, Some(walk.word(value, length))),
+            Target::Dynamic(vtable) => (walk.concrete_type(walk.word(value, vtable))?, None),
+        };
+        let size = walk.plans.plan(ty).size.checked_mul(count.unwrap_or(1))?;
+        if !matches!(self.kind, Kind::Counted | Kind::Weak) {
+            return Some((ty, count, 0, size));
+        }
+        let alignment = walk.plans.alignment(ty).max(walk.word_size());
+        let header = (COUNTS * walk.word_size()).next_multiple_of(alignment);
+        Some((ty, count, header, header.checked_add(size)?.checked_next_multiple_of(alignment)?))
+    }
+
+    /// Records what the pointer `value` refers to, and schedules the scan of its target. `length` is that of the array
+    /// which it may lead to. Returns false if the pointer makes no sense.
+    #[inline]
+    pub fn follow_from(&self, walk: &mut Walk, value: &[u8], shown_as: Ty, length: Option<u64>, site: Site) -> bool {
+        let (mut address, blocks) = (walk.word(value, self.offset) & self.mask, walk.program.blocks);
+        let Some(block) = blocks.find(address) else {
+            if let (Source::Local(_), Target::One(ty), Kind::Plain(_)) = (site.source, self.target, self.kind)
+                && walk.program.stacks.iter().any(|stack| stack.live.contains(&address))
+            {
+                walk.on_stacks.push((site, ty, address));
+            }
+            return true;
+        };
+        let range = blocks.range(block);
+        let mut expected = self.expected(walk, value);
+        if let Some((ty, None, _, size)) = &mut expected
+            && walk.plans.plan(*ty).polymorphic
+            && let Some((class, start)) = walk.dynamic_class(address).filter(|(_, start)| range.contains(start))
+        {
+            (*ty, *size, address) = (class, walk.plans.plan(class).size, start);
+        }
+        let is_exact = address == range.start && expected.is_some_and(|(.., size)| blocks.fits(block, size));
+        let owners = if matches!(self.kind, Kind::Counted | Kind::Weak) {
+            walk.program.memory.word(address).unwrap_or(0)
+        } else {
+            1
+        };
+        let claim = match self.kind {
+            Kind::Plain(strength) => Claim::Pointer(strength),
+            // What may be stale must fit to be believed.
+            _ if !is_exact
+                && expected.is_some()
+                && site.trust != Trust::Certain
+                && matches!(self.kind, Kind::Counted | Kind::Weak) =>
+            {
+                return false;
+            }
+            _ if address != range.start && site.trust >= Trust::Stale => return false,
+            Kind::Weak => Claim::Pointer(Strength::Borrowed),
+            Kind::Unique
+                if !is_exact
+                    && site.trust >= Trust::Stale
+                    && expected.is_some_and(|(ty, ..)| walk.plans.plan(ty).language == Language::Rust) =>
+            {
+                return false;
+            }
+            Kind::Unique | Kind::Counted => Claim::Owner(owners),
+        };
+        walk.refer(site, block, claim, false);
+        let is_erased = expected.is_none_or(|(_, count, _, size)| size == 0 && count.is_none());
+        if is_erased && self.kind == Kind::Plain(Strength::Raw) && address == range.start && site.trust != Trust::Spare
+        {
+            walk.erased.waiting.push(block);
+        }
+        let Some((ty, count, header, _)) = expected else { return true };
+        if !is_exact {
+            if count.is_none() && header == 0 {
+                scan_inexact(walk, block, address, ty, length);
+            } else if let Some(count) = count.filter(|&count| header == 0 && count > 0) {
+                name_part(walk, block, ty);
+                Values { block, address, ty, extent: Extent::Exactly(count) }
+                    .schedule_if_pointers(walk, Priority::Interior);
+            }
+            return true;
+        }
+        let (priority, trust) = match claim {
+            Claim::Owner(_) => walk.judge(site),
+            Claim::Pointer(Strength::Borrowed) => (Priority::Interior, Trust::Doubtful),
+            Claim::Pointer(_) if count.is_none() && is_borne_out(walk, block, ty) => {
+                (Priority::Pointed, Trust::Certain)
+            }
+            Claim::Pointer(_) => (Priority::Pointed, Trust::Doubtful),
+        };
+        let fit = match claim {
+            _ if trust == Trust::Certain => Fit::Exact,
+            Claim::Owner(_) => Fit::Likely,
+            _ if walk.plans.plan(ty).is_byte => Fit::Bytes,
+            Claim::Pointer(Strength::Borrowed) => Fit::Interior,
+            Claim::Pointer(_) => Fit::Start,
+        };
+        match count {
+            Some(_) if matches!(self.kind, Kind::Plain(_)) => walk.name(block, ty, Form::Array, fit),
+            Some(_) => walk.name(block, shown_as, Form::Plain, fit),
+            None => walk.name(block, ty, Form::Plain, fit),
+        }
+        let values =
+            Values { block, address: address + header, ty, extent: count.map_or(Extent::Whole, Extent::Exactly) };
+        // With no owner left the value has been dropped.
+        if owners == 0 {
+            walk.coverage.add_whole(block);
+        } else if matches!(claim, Claim::Owner(_)) || trust == Trust::Certain {
+            values.schedule(walk, priority, trust);
+        } else {
+            values.schedule_if_pointers(walk, priority);
+        }
+        true
+    }
+}
+
+/// Whether the pointers in `block` confirm that it is a `ty`.
+///
+/// Rust copies padding along with a value, so a large one is full of stale words unless its type is believed.
+fn is_borne_out(walk: &mut Walk, block: BlockId, ty: Ty) -> bool {
+    let plan = walk.plans.plan(ty);
+    let is_worth_it = plan.language == Language::Rust && plan.size >= 128 && walk.coverage.is_untouched(block);
+    let value = walk.program.memory.bytes(walk.program.blocks.range(block).start, plan.size).filter(|_| is_worth_it);
+    value.and_then(|value| walk.evidence(plan.steps, value)).is_some_and(|pointers| pointers > 0)
+}

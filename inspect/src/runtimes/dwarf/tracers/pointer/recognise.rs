@@ -1,0 +1,173 @@
+//! Which types are pointers, and of what kind.
+
+use super::{Kind, Pointer, Target};
+use crate::debuginfo::{Die, Entry, Language, Member};
+use crate::runtimes::dwarf::plan::{Plans, Ty};
+use crate::runtimes::dwarf::tracers::{Tracer, boxed, headed};
+use gimli::constants::*;
+use heapstats_format::Strength;
+
+/// What a field is called that says how many elements of the array beside it are in use, most telling first.
+const LENGTHS: [&str; 9] = ["len", "length", "count", "used", "nelts", "n", "size", "size_", "Size"];
+
+/// What a pointer to `pointee` is known to lead to.
+fn target_of(plans: &mut Plans, pointee: Option<Die>) -> Target {
+    let described = pointee
+        .filter(|&die| plans.info.resolve(die).is_some_and(|entry| entry.name != "()" && entry.name != "c_void"));
+    described.map_or(Target::Unknown, |die| Target::One(plans.ty(die)))
+}
+
+/// How firmly a `pointer` holds, by its language and name.
+fn kind_of(plans: &Plans, pointer: &Entry) -> Kind {
+    match plans.info.language(pointer.die) {
+        Language::Rust if pointer.name.starts_with("alloc::boxed::Box<") => Kind::Unique,
+        Language::Rust if pointer.name.starts_with('&') => Kind::Plain(Strength::Borrowed),
+        Language::C => Kind::Plain(Strength::Owning),
+        _ if pointer.tag != DW_TAG_pointer_type && pointer.is_pointer() => Kind::Plain(Strength::Borrowed),
+        _ => Kind::Plain(Strength::Raw),
+    }
+}
+
+fn thin_pointer(plans: &mut Plans, pointer: &Entry) -> Option<Pointer> {
+    let is_function = pointer
+        .type_die
+        .and_then(|die| plans.info.resolve(die))
+        .is_some_and(|entry| entry.tag == DW_TAG_subroutine_type);
+    (!is_function).then(|| Pointer::new(kind_of(plans, pointer), target_of(plans, pointer.type_die), 0))
+}
+
+/// A pointer or a reference of one word, unless it is to a function.
+pub fn thin(plans: &mut Plans, pointer: &Entry) -> Option<Box<dyn Tracer>> {
+    boxed(thin_pointer(plans, pointer)?)
+}
+
+/// A raw pointer that has its length or its table of functions beside it, among `siblings`.
+pub fn counted_pointer(plans: &mut Plans, member: &Member, siblings: &[Member]) -> Option<Box<dyn Tracer>> {
+    let info = plans.info;
+    let is_number =
+        |sibling: &&Member| info.resolve(sibling.type_die).is_some_and(|entry| entry.tag == DW_TAG_base_type);
+    let length =
+        LENGTHS.iter().find_map(|&name| siblings.iter().find(|sibling| sibling.name == name).filter(is_number));
+    let table = siblings
+        .iter()
+        .find(|sibling| sibling.name.ends_with("vtable") && info.language(sibling.type_die) == Language::Rust);
+    length.or(table)?;
+    let entry = info.resolve(member.type_die)?;
+    let entry =
+        if entry.base_name() == "NonNull" { info.resolve(info.field(&entry, &["pointer"])?.type_die)? } else { entry };
+    let pointer = thin_pointer(plans, Some(&entry).filter(|entry| entry.is_pointer())?)?;
+    let distance = |sibling: &Member| sibling.offset as i64 - member.offset as i64;
+    let length = length.and_then(|length| Some((distance(length), info.size_of(length.type_die)?.min(8))));
+    boxed(Pointer {
+        length,
+        table: table.filter(|_| matches!(pointer.target, Target::Unknown)).map(distance),
+        ..pointer
+    })
+}
+
+/// The address and the metadata of a Rust pointer to a slice or a `dyn`.
+fn fat_parts<'a>(plans: &Plans<'a>, record: &Entry) -> Option<[Member<'a>; 2]> {
+    let is_pointer = record.name.starts_with(['&', '*']) || record.name.starts_with("alloc::boxed::Box<");
+    let members: [Member; 2] = plans.info.members(Some(record).filter(|_| is_pointer)?).try_into().ok()?;
+    matches!(members.map(|member| member.name), ["data_ptr", "length"] | ["pointer", "vtable"]).then_some(members)
+}
+
+/// A Rust pointer to a slice or a `dyn`.
+pub fn fat(plans: &mut Plans, record: &Entry) -> Option<Box<dyn Tracer>> {
+    let [address, metadata] = fat_parts(plans, record)?;
+    let target = match plans.info.pointee(address.type_die) {
+        _ if metadata.name == "vtable" => Target::Dynamic(metadata.offset),
+        Some(element) => Target::Slice(slice_element(plans, record.name, element), metadata.offset),
+        None => Target::Unknown,
+    };
+    boxed(Pointer::new(kind_of(plans, record), target, address.offset))
+}
+
+/// The type of a slice's elements. `Path`, `CStr` and their like are a slice in a struct.
+fn slice_element(plans: &mut Plans, pointer_name: &str, pointee: Die) -> Ty {
+    let info = plans.info;
+    let only_member = |&die: &Die| {
+        Some(<[Member; 1]>::try_from(info.members(&info.resolve(die).filter(Entry::is_record)?)).ok()?[0].type_die)
+    };
+    let inner =
+        std::iter::successors(Some(pointee), only_member).take(8).last().filter(|_| !pointer_name.contains('['));
+    plans.ty(inner.unwrap_or(pointee))
+}
+
+/// `Rc`, `Arc` and their `Weak`s.
+pub fn reference_counted(plans: &mut Plans, record: &Entry, strong: bool) -> Option<Box<dyn Tracer>> {
+    let info = plans.info;
+    let pointer = info.field(record, &["ptr", "pointer"])?;
+    let entry = info.resolve(pointer.type_die)?;
+    let value = |inner: Die| {
+        let value = info.resolve(
+            info.members(&info.resolve(inner)?)
+                .into_iter()
+                .find(|member| ["value", "data"].contains(&member.name))?
+                .type_die,
+        )?;
+        if value.tag == DW_TAG_array_type && info.length_of(&value).is_none() {
+            value.type_die
+        } else {
+            Some(value.die)
+        }
+    };
+    let (target, offset) = match fat_parts(plans, &entry) {
+        None => (Target::One(plans.ty(value(entry.type_die?)?)), 0),
+        Some([address, vtable]) if vtable.name == "vtable" => {
+            (Target::Dynamic(pointer.offset + vtable.offset), address.offset)
+        }
+        Some([address, length]) => {
+            let element = slice_element(plans, entry.name, value(info.pointee(address.type_die)?)?);
+            (Target::Slice(element, pointer.offset + length.offset), address.offset)
+        }
+    };
+    boxed(Pointer::new(if strong { Kind::Counted } else { Kind::Weak }, target, pointer.offset + offset))
+}
+
+/// A view whose field `name` is a raw pointer that owns nothing.
+pub fn borrowed(plans: &mut Plans, record: &Entry, name: &str) -> Option<Box<dyn Tracer>> {
+    boxed(Pointer::new(Kind::Plain(Strength::Borrowed), Target::Unknown, plans.info.field(record, &[name])?.offset))
+}
+
+/// libstdc++'s `unique_ptr`.
+pub fn unique(plans: &mut Plans, record: &Entry) -> Option<Box<dyn Tracer>> {
+    let info = plans.info;
+    // With a deleter that has state, the fields say more.
+    let is_pointer = |member: &Member| {
+        member.name == "_M_head_impl" && info.resolve(member.type_die).is_some_and(|entry| entry.is_pointer())
+    };
+    let pointer = info.find_member(record, is_pointer).filter(|_| record.size == Some(plans.word_size()))?;
+    boxed(Pointer::new(Kind::Unique, target_of(plans, info.pointee(pointer.type_die)), pointer.offset))
+}
+
+/// libc++'s `unique_ptr`, which has the pointer first, whatever it wraps it in.
+pub fn libcxx_unique(plans: &mut Plans, record: &Entry) -> Option<Box<dyn Tracer>> {
+    let info = plans.info;
+    let held = *info.parameters(record).first().filter(|_| record.size == Some(plans.word_size()))?;
+    let array = info.resolve(held).filter(|entry| entry.tag == DW_TAG_array_type);
+    boxed(Pointer::new(Kind::Unique, target_of(plans, array.map_or(Some(held), |array| array.type_die)), 0))
+}
+
+/// A generic struct that is one integer or one untyped pointer, with a `PhantomData`: a tagged or atomic pointer.
+pub fn disguised(plans: &mut Plans, record: &Entry, name: &str) -> Option<Box<dyn Tracer>> {
+    let info = plans.info;
+    let members = info
+        .members(Some(record).filter(|record| record.size == Some(plans.word_size()) && !name.starts_with("core::"))?);
+    members
+        .iter()
+        .find(|member| info.resolve(member.type_die).is_some_and(|entry| entry.base_name() == "PhantomData"))?;
+    let pointee = *info.parameters(record).first()?;
+    if let Some(tracer) = headed::recognise(plans, record, pointee) {
+        return Some(tracer);
+    }
+    let is_erased = |member: &Member| {
+        info.resolve(member.type_die).is_some_and(|entry| ["usize", "*mut ()", "*const ()"].contains(&entry.name))
+    };
+    info.find_member(record, is_erased)?;
+    let target = target_of(plans, Some(pointee));
+    boxed(Pointer {
+        mask: !(info.alignment_of(pointee).min(plans.word_size()) - 1),
+        ..Pointer::new(Kind::Plain(Strength::Raw), target, 0)
+    })
+}

@@ -1,0 +1,141 @@
+//! Scans what a pointer leads to: one value, an array, or a struct with a flexible tail.
+
+use super::Tracer;
+use crate::allocators::BlockId;
+use crate::process::Address;
+use crate::runtimes::dwarf::paths::Path;
+use crate::runtimes::dwarf::plan::{Step, Ty};
+use crate::runtimes::dwarf::walk::{Fit, Form, Job, Priority, Site, Source, Trust, Walk};
+
+/// So many values of one type in a block.
+#[derive(Clone, Copy)]
+pub struct Values {
+    pub block: BlockId,
+    pub address: Address,
+    pub ty: Ty,
+    pub extent: Extent,
+}
+
+/// How many values there are.
+#[derive(Clone, Copy)]
+pub enum Extent {
+    One,
+    /// One, and whatever else is in the block has no pointers of interest.
+    Whole,
+    Exactly(u64),
+    /// As many as fit and make sense. Those beyond the length, if it is known, are probably stale.
+    Filling(Option<u64>),
+}
+
+/// Does the jobs of [`Values`]. No plan has it.
+struct Scanner;
+
+impl Values {
+    /// Has the values scanned, unless they have been.
+    #[inline]
+    pub fn schedule(self, walk: &mut Walk, priority: Priority, trust: Trust) {
+        let size = walk.plans.plan(self.ty).size;
+        let [kind, count] = match self.extent {
+            Extent::One => [0, 1],
+            Extent::Whole => [1, 1],
+            Extent::Exactly(count) => [2, count],
+            Extent::Filling(length) => [3, length.unwrap_or(u64::MAX)],
+        };
+        let end = if kind == 3 {
+            walk.program.blocks.range(self.block).end
+        } else {
+            self.address.saturating_add(size.saturating_mul(count))
+        };
+        if !walk.coverage.contains(self.block, self.address..end) {
+            walk.schedule(
+                priority,
+                Job {
+                    tracer: &Scanner,
+                    block: self.block,
+                    shown_as: self.ty,
+                    trust,
+                    words: [self.address, kind, count, 0],
+                },
+            );
+        }
+    }
+}
+
+impl Tracer for Scanner {
+    fn follow<'a>(&'a self, _: &mut Walk<'a>, _: &[u8], _: &Step, _: Site) -> bool {
+        false
+    }
+
+    fn scan(&self, walk: &mut Walk, job: &Job) {
+        let ([address, kind, count, _], plan) = (job.words, walk.plans.plan(job.shown_as));
+        let whole = walk.program.blocks.range(job.block);
+        let Some(room) = walk.program.memory.bytes(address, whole.end - address) else { return };
+        let site = Site { source: Source::Block(job.block), path: Path::EMPTY, trust: job.trust };
+        match (kind, room.get(..plan.size as usize)) {
+            (0 | 1, Some(value))
+                if walk
+                    .coverage
+                    .add(job.block, if kind == 1 { whole.clone() } else { address..address + plan.size }) =>
+            {
+                walk.scan(plan.steps, value, site);
+                if let Some((offset, element, path)) = plan.tail {
+                    scan_array(walk, element, address + offset.max(plan.size), None, Site { path, ..site });
+                }
+            }
+            (2, _)
+                if walk.coverage.add(job.block, address..address.saturating_add(plan.size.saturating_mul(count))) =>
+            {
+                let values = &room[..room.len().min(plan.size.saturating_mul(count) as usize)];
+                walk.scan_each(plan.steps, values, plan.size, Site { path: Path::ITEMS, ..site });
+            }
+            (3, _) => scan_array(walk, job.shown_as, address, Some(count).filter(|&count| count != u64::MAX), site),
+            _ => {}
+        }
+    }
+}
+
+/// Scans the array from `start` to the end of its block. Elements that make no sense are left to the conservative scan.
+fn scan_array(walk: &mut Walk, element: Ty, start: Address, length: Option<u64>, site: Site) {
+    let (Source::Block(block), plan) = (site.source, walk.plans.plan(element)) else { return };
+    let room = walk.program.blocks.range(block).end.saturating_sub(start);
+    let Some(bytes) = walk.program.memory.bytes(start, room).filter(|_| !plan.steps.is_empty()) else { return };
+    let values = bytes.chunks_exact(plan.size as usize);
+    // A hash table's count is not a length: its empty slots give it away.
+    let length = length.filter(|&length| {
+        length <= values.len() as u64
+            && values.clone().take(length as usize).all(|value| value.iter().any(|&byte| byte != 0))
+    });
+    let site = Site { path: walk.plans.paths.join(site.path, Path::ITEMS), ..site };
+    // Rust leaves values behind when it moves them, and a raw pointer does not say which.
+    let is_unsure = plan.language != crate::debuginfo::Language::C && length.is_none();
+    let runs = walk.program.memory.written_values(bytes, plan.size);
+    for (index, value) in
+        runs.flat_map(|(offset, run)| (offset / plan.size..).zip(run.chunks_exact(plan.size as usize)))
+    {
+        let (address, is_spare) = (start + index * plan.size, length.is_some_and(|length| index >= length));
+        if value.iter().all(|&byte| byte == 0) || walk.evidence(plan.steps, value).is_none() {
+            continue;
+        }
+        if walk.coverage.add(block, address..address + plan.size) {
+            let trust = if is_spare {
+                Trust::Spare
+            } else if is_unsure {
+                Trust::Stale
+            } else {
+                Trust::Doubtful
+            };
+            walk.scan(plan.steps, value, Site { trust, ..site });
+            if trust != Trust::Doubtful {
+                walk.guess(value, site);
+            }
+        }
+    }
+    walk.coverage.add(block, start..start + 1.min(room));
+}
+
+/// Names and scans a `block` that no pointer has typed, and that looks like a `ty`.
+pub fn scan_inferred(walk: &mut Walk, block: BlockId, ty: Ty) {
+    walk.name(block, ty, Form::Plain, Fit::Likely);
+    let address = walk.program.blocks.range(block).start;
+    Values { block, address, ty, extent: Extent::One }.schedule(walk, Priority::Interior, Trust::Doubtful);
+}

@@ -1,0 +1,178 @@
+//! Containers that are one run of elements: `Vec`, `VecDeque`, `std::vector`, `std::string`.
+
+use super::values::{Extent, Values};
+use super::{Tracer, boxed};
+use crate::allocators::BlockId;
+use crate::debuginfo::{Entry, UNKNOWN};
+use crate::runtimes::dwarf::paths::Path;
+use crate::runtimes::dwarf::plan::{Plans, Step, Ty};
+use crate::runtimes::dwarf::walk::{Fit, Form, Job, Priority, Site, Source, Trust, Walk};
+
+/// How a vector keeps its length and capacity, with the offsets of those fields.
+enum Layout {
+    /// Rust's. A `VecDeque` also has the index of its first element.
+    Counts { length: u64, capacity: u64, head: Option<u64> },
+    /// C++'s, with pointers to the end of the elements and of the storage.
+    Pointers { finish: u64, end: u64 },
+    /// libstdc++'s string. A short one is kept in place, and then points at itself.
+    String,
+    /// libc++'s string, where a bit of the capacity says that the characters are not in place.
+    FlaggedString { capacity: u64, is_long: u64 },
+}
+
+struct Vector {
+    pointer: u64,
+    layout: Layout,
+    /// Missing for text, which holds no pointers.
+    element: Option<Ty>,
+    stride: u64,
+}
+
+fn rust(plans: &mut Plans, record: &Entry, head: Option<u64>) -> Option<Box<dyn Tracer>> {
+    let (info, element) = (plans.info, *plans.info.parameters(record).first()?);
+    let offset = |path| Some(info.field(record, path)?.offset);
+    let layout = Layout::Counts { length: offset(&["len"])?, capacity: offset(&["buf", "cap"])?, head };
+    boxed(Vector {
+        pointer: offset(&["buf", "ptr"])?,
+        layout,
+        element: Some(plans.ty(element)),
+        stride: info.size_of(element)?,
+    })
+}
+
+pub fn rust_vec(plans: &mut Plans, record: &Entry) -> Option<Box<dyn Tracer>> {
+    rust(plans, record, None)
+}
+
+pub fn rust_deque(plans: &mut Plans, record: &Entry) -> Option<Box<dyn Tracer>> {
+    rust(plans, record, Some(plans.info.field(record, &["head"])?.offset))
+}
+
+pub fn cpp_vector(plans: &mut Plans, record: &Entry) -> Option<Box<dyn Tracer>> {
+    let info = plans.info;
+    let [start, finish, end] = ["_M_start", "_M_finish", "_M_end_of_storage"].map(|name| info.field(record, &[name]));
+    let (element, layout) =
+        (info.pointee(start?.type_die)?, Layout::Pointers { finish: finish?.offset, end: end?.offset });
+    boxed(Vector { pointer: start?.offset, layout, element: Some(plans.ty(element)), stride: info.size_of(element)? })
+}
+
+pub fn libcxx_vector(plans: &mut Plans, record: &Entry) -> Option<Box<dyn Tracer>> {
+    let (info, word) = (plans.info, plans.word_size());
+    let element = *info.parameters(record).first().filter(|_| !record.name.starts_with("vector<bool,"))?;
+    let layout = Layout::Pointers { finish: word, end: 2 * word };
+    boxed(Vector { pointer: 0, layout, element: Some(plans.ty(element)), stride: info.size_of(element)? })
+}
+
+pub fn cpp_string(record: &Entry) -> Option<Box<dyn Tracer>> {
+    string(record, 0, Layout::String)
+}
+
+/// libc++'s string. Version 2 of the ABI, which Emscripten uses, has the fields the other way round.
+pub fn libcxx_string(plans: &Plans, record: &Entry, abi: &str) -> Option<Box<dyn Tracer>> {
+    let word = plans.word_size();
+    match abi.contains("__2") {
+        true => string(record, 0, Layout::FlaggedString { capacity: 2 * word, is_long: 1 << (8 * word - 1) }),
+        false => string(record, 2 * word, Layout::FlaggedString { capacity: 0, is_long: 1 }),
+    }
+}
+
+/// A string's layout is fixed by the ABI, and often not described.
+fn string(record: &Entry, pointer: u64, layout: Layout) -> Option<Box<dyn Tracer>> {
+    let stride = [("<char,", 1), ("<char8_t", 1), ("<char16_t", 2)]
+        .into_iter()
+        .find(|(name, _)| record.name.contains(name))
+        .map_or(4, |(_, size)| size);
+    boxed(Vector { pointer, layout, element: None, stride })
+}
+
+impl Vector {
+    /// Whether it is a string that has its characters in place.
+    #[inline]
+    fn is_short(&self, walk: &Walk, value: &[u8]) -> bool {
+        match self.layout {
+            Layout::String => walk.word(value, walk.word_size()) < 16,
+            Layout::FlaggedString { capacity, is_long } => walk.word(value, capacity) & is_long == 0,
+            _ => false,
+        }
+    }
+
+    /// The storage of the vector `value`: its block, its capacity, the length, and the index of the first element.
+    #[inline]
+    fn locate(&self, walk: &Walk, value: &[u8]) -> Option<(BlockId, [u64; 3])> {
+        let (start, stride) = (walk.word(value, self.pointer), self.stride.max(1));
+        let elements_until = |offset| {
+            Some(walk.word(value, offset))
+                .filter(|&end| end != UNKNOWN)
+                .map_or(UNKNOWN, |end| end.wrapping_sub(start) / stride)
+        };
+        let (length, mut capacity, head) = match self.layout {
+            Layout::Counts { length, capacity, head } => {
+                (walk.word(value, length), walk.word(value, capacity), head.map_or(0, |head| walk.word(value, head)))
+            }
+            Layout::Pointers { finish, end } => (elements_until(finish), elements_until(end), 0),
+            Layout::FlaggedString { .. } if self.is_short(walk, value) => return None,
+            Layout::FlaggedString { capacity, is_long } => {
+                (walk.word(value, walk.word_size()).saturating_add(1), walk.word(value, capacity) & !is_long, 0)
+            }
+            Layout::String => (
+                walk.word(value, walk.word_size()).saturating_add(1),
+                walk.word(value, 2 * walk.word_size()).saturating_add(1),
+                0,
+            ),
+        };
+        if capacity == UNKNOWN {
+            capacity = walk.program.blocks.range(walk.program.blocks.find(start)?).end.checked_sub(start)? / stride;
+        }
+        let block = walk.block_of(start, capacity.checked_mul(self.stride)?)?;
+        (length <= capacity && head < capacity.max(1) || length == UNKNOWN).then_some((block, [capacity, length, head]))
+    }
+}
+
+impl Tracer for Vector {
+    fn follow<'a>(&'a self, walk: &mut Walk<'a>, outer: &[u8], step: &Step, site: Site) -> bool {
+        let value = &outer[step.offset as usize..];
+        match self.locate(walk, value) {
+            Some((block, [capacity, length, head])) => {
+                walk.hold(site, self, block, step.shown_as, [capacity, length, head, 0])
+            }
+            None => self.is_short(walk, value),
+        }
+    }
+
+    fn scan(&self, walk: &mut Walk, job: &Job) {
+        let ([capacity, length, head, _], whole) = (job.words, walk.program.blocks.range(job.block));
+        let is_certain = job.trust == Trust::Certain;
+        walk.name(job.block, job.shown_as, Form::Plain, if is_certain { Fit::Exact } else { Fit::Likely });
+        let site = Site { source: Source::Block(job.block), path: Path::ITEMS, trust: job.trust };
+        if length == UNKNOWN {
+            let values = self.element.map(|ty| Values {
+                block: job.block,
+                address: whole.start,
+                ty,
+                extent: Extent::Filling(None),
+            });
+            return values.into_iter().for_each(|values| values.schedule(walk, Priority::Pointed, Trust::Doubtful));
+        }
+        // A stale length must not explain away what lies beyond it.
+        let explained =
+            if is_certain || head > 0 { whole.clone() } else { whole.start..whole.start + length * self.stride };
+        let Some(bytes) = walk.program.memory.bytes(whole.start, capacity * self.stride) else { return };
+        if explained.is_empty() || walk.coverage.add(job.block, explained) {
+            walk.record_fill(job.block, length, capacity);
+            let until_end = length.min(capacity - head);
+            for run in [head..head + until_end, 0..length - until_end].into_iter().filter(|run| !run.is_empty()) {
+                let values = &bytes[(run.start * self.stride) as usize..(run.end * self.stride) as usize];
+                match self.element.map(|element| walk.plans.plan(element)) {
+                    // Bytes are what arenas are made of.
+                    Some(plan) if plan.is_byte && !walk.plans.plan(job.shown_as).is_text => walk.guess(values, site),
+                    plan => walk.scan_each(plan.map_or(&[], |plan| plan.steps), values, self.stride, site),
+                }
+            }
+        }
+    }
+
+    fn evidence(&self, walk: &mut Walk, value: &[u8]) -> Option<u32> {
+        let is_unallocated = walk.word(value, self.pointer) < 1 << 16 || self.is_short(walk, value);
+        self.locate(walk, value).map(|_| 1).or(is_unallocated.then_some(0))
+    }
+}

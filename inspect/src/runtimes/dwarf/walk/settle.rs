@@ -1,0 +1,89 @@
+//! Once every value has been scanned: who owns the blocks that are in dispute, and what no type has explained.
+
+use super::{Claim, Dispute, Site, Source, Trust, Walk};
+use crate::runtimes::dwarf::Findings;
+use crate::runtimes::dwarf::paths::Path;
+use heapstats_format::Strength;
+use rustc_hash::FxHashSet;
+
+impl<'a> Walk<'a> {
+    /// Gives each block's free owner's places to the stale values that claim them, the heap's before the locals'.
+    /// Of locals that merely point, the outermost holds, if nothing else does.
+    fn settle_disputes(&mut self) {
+        let mut disputes = std::mem::take(&mut self.disputes);
+        disputes.sort_by_key(|dispute| {
+            (matches!(dispute.claim, Claim::Pointer(_)), matches!(dispute.site.source, Source::Local(_)))
+        });
+        let pointers = disputes.partition_point(|dispute| matches!(dispute.claim, Claim::Owner(_)));
+        // Locals were scanned from the innermost frame out, and from the last thread to the first.
+        disputes[pointers..].reverse();
+        let (mut counted, mut held_by_local) = (FxHashSet::default(), FxHashSet::default());
+        for Dispute { site, target, claim, is_storage } in disputes {
+            let state = &mut self.states[target.index()];
+            let strength = match claim {
+                Claim::Owner(2..) if !counted.insert((site.source, target)) => continue,
+                Claim::Owner(most) if u64::from(state.owners) < most => {
+                    state.owners = state.owners.saturating_add(1);
+                    if is_storage {
+                        self.coverage.add_whole(target);
+                    }
+                    Strength::Owning
+                }
+                Claim::Owner(_) => Strength::Stray,
+                Claim::Pointer(_) if !held_by_local.insert(target) => Strength::Stray,
+                Claim::Pointer(_) if state.is_pointed_at => Strength::Borrowed,
+                Claim::Pointer(strength) => strength.max(Strength::Raw),
+            };
+            self.add_edge(site, target, strength, is_storage);
+        }
+    }
+
+    /// `retain`, `drain` and `extend` keep a vector's length short while they work. A thread that points beyond the
+    /// length may be in the middle of one, and then the elements there are alive.
+    fn rescue_vectors_in_use(&mut self) {
+        let program = self.program;
+        let mut pointed = Vec::new();
+        for stack in program.stacks {
+            program.guess(stack.live.clone(), |_, word, block| pointed.push((block, word)));
+            pointed.extend(
+                stack.registers.general.iter().flatten().filter_map(|&word| Some((program.blocks.find(word)?, word))),
+            );
+        }
+        pointed.sort_unstable_by_key(|&(block, word)| (block, std::cmp::Reverse(word)));
+        pointed.dedup_by_key(|(block, _)| *block);
+        for (block, word) in pointed {
+            let Ok(index) = self.fills.binary_search_by_key(&block, |&(block, _)| block) else { continue };
+            let (range, fill) = (program.blocks.range(block), self.fills[index].1);
+            let spare = range.start + (range.end - range.start) / fill.capacity.max(1) * fill.length..range.end;
+            if spare.contains(&word) {
+                let site = Site { source: Source::Block(block), path: Path::ITEMS, trust: Trust::Spare };
+                program.guess(spare, |_, _, target| self.add_edge(site, target, Strength::Stray, false));
+            }
+        }
+    }
+
+    /// Settles what is in dispute, and guesses at the words that no type has explained.
+    pub fn finish(mut self) -> Findings {
+        self.settle_disputes();
+        self.fills.sort_by_key(|&(block, _)| block);
+        self.fills.dedup_by_key(|(block, _)| *block);
+        self.rescue_vectors_in_use();
+        let mut gaps = Vec::new();
+        for block in self.program.blocks.ids().filter(|&block| !self.coverage.is_untouched(block)) {
+            self.coverage
+                .for_each_gap(block, |gap| self.program.guess_in_block(gap, |target| gaps.push((block, target))));
+        }
+        for (source, target) in gaps {
+            self.add_edge(
+                Site { source: Source::Block(source), path: Path::EMPTY, trust: Trust::Doubtful },
+                target,
+                Strength::Guessed,
+                false,
+            );
+        }
+        let scanned = self.program.blocks.ids().map(|block| !self.coverage.is_untouched(block)).collect();
+        drop(self.coverage);
+        let types = self.states.into_iter().map(|state| state.type_id).collect();
+        Findings::new(types, scanned, self.edges, self.fills)
+    }
+}

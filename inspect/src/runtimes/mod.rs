@@ -1,0 +1,106 @@
+//! The types, edges and roots of a heap's blocks. Knows no allocator's layout, and nothing of how the memory was got.
+//!
+//! Each [`Runtime`] in [`RUNTIMES`] looks for itself, adds its roots to the one graph, and then describes the
+//! [`Objects`] that it understands. The surest come first, and the conservative scan takes whatever is left.
+
+mod conservative;
+mod declared;
+mod dwarf;
+mod vtables;
+
+use crate::allocators::BlockId;
+use crate::graph::GraphBuilder;
+use crate::process::Ranges;
+use crate::program::Program;
+use heapstats_format::{Edge, Fill, TypeId};
+
+/// Every runtime, in the order in which they are asked. What an earlier one says of a block stands.
+pub const RUNTIMES: &[&dyn Runtime] =
+    &[&declared::Declarations, &dwarf::Dwarf, &vtables::Vtables, &conservative::Conservative];
+
+/// Why a runtime has nothing to say about a program. It goes to the log.
+pub type Absent = &'static str;
+
+/// One way of knowing what a program's blocks are, and what refers to them.
+pub trait Runtime {
+    /// The runtime's name in the log.
+    fn name(&self) -> &'static str;
+
+    /// Recognises the runtime in the program, adds its roots to the graph, and gives the objects that it understands.
+    fn trace<'a>(&self, tracing: &mut Tracing<'a, '_>) -> Result<Box<dyn Objects + 'a>, Absent>;
+}
+
+/// What one runtime knows of the blocks.
+pub trait Objects {
+    /// Adds what is known of `block` to its `description`. It is called once for each block, in order of address.
+    fn describe(&mut self, block: BlockId, description: &mut Description);
+
+    /// Whether [`Self::describe`] will give `block` a type. A later runtime need not look at such a block.
+    fn has_type(&self, _block: BlockId) -> bool {
+        false
+    }
+}
+
+/// What the runtimes share while they trace.
+pub struct Tracing<'a, 'g> {
+    pub program: Program<'a>,
+    pub graph: &'g mut GraphBuilder,
+    /// The memory outside blocks that a root explains already, or that must not be one. A runtime adds its roots' own.
+    pub claimed: Ranges,
+    /// The objects of the runtimes that came earlier.
+    pub earlier: Vec<Box<dyn Objects + 'a>>,
+}
+
+/// What the runtimes have said of one block so far.
+#[derive(Default)]
+pub struct Description {
+    pub type_id: Option<TypeId>,
+    /// How full the block is, if it is a container's storage.
+    pub fill: Option<Fill>,
+    pub edges: Vec<Edge>,
+    /// Whether a collector frees the block once it is unreachable. If not, an unreachable block is leaked.
+    pub is_collected: bool,
+    has_edges: bool,
+}
+
+impl Description {
+    /// Forgets the last block, and keeps the room for edges.
+    #[inline]
+    pub fn clear(&mut self) {
+        self.edges.clear();
+        (self.type_id, self.fill, self.is_collected, self.has_edges) = (None, None, false, false);
+    }
+
+    /// Gives the block a type, unless it has one.
+    #[inline]
+    pub fn set_type(&mut self, type_id: TypeId) {
+        self.type_id.get_or_insert(type_id);
+    }
+
+    /// Gives the block all of its edges, unless it has them.
+    #[inline]
+    pub fn set_edges(&mut self, edges: impl IntoIterator<Item = Edge>) {
+        if !std::mem::replace(&mut self.has_edges, true) {
+            self.edges.extend(edges);
+        }
+    }
+}
+
+/// Asks each of `runtimes` in turn, and returns the objects of those that are present.
+pub fn trace<'a>(
+    program: Program<'a>,
+    runtimes: &[&dyn Runtime],
+    graph: &mut GraphBuilder,
+) -> Vec<Box<dyn Objects + 'a>> {
+    let mut tracing = Tracing { program, graph, claimed: program.regions.no_roots.clone(), earlier: Vec::new() };
+    for runtime in runtimes {
+        match runtime.trace(&mut tracing) {
+            Ok(objects) => {
+                log::info!("runtime {}: used", runtime.name());
+                tracing.earlier.push(objects);
+            }
+            Err(reason) => log::info!("runtime {}: not used, because {reason}", runtime.name()),
+        }
+    }
+    tracing.earlier
+}
