@@ -61,6 +61,12 @@ pub fn without_abi(name: &str) -> (Cow<'_, str>, Option<&'static str>) {
     }
 }
 
+/// Whether the type with this qualified `name` only carries a value, after which its block is named.
+pub fn is_carrier(name: &str) -> bool {
+    let name = without_abi(name).0;
+    CARRIERS.iter().chain([&TASK]).any(|prefix| name.starts_with(prefix))
+}
+
 /// The qualified `name` of a type or a function, as people write it.
 pub fn simplify(name: &str) -> String {
     let name = &*without_abi(name).0;

@@ -8,6 +8,9 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::hash::BuildHasher;
 use std::ops::Range;
 
+/// How many functions of each crate are kept, to tell whose it is.
+const FUNCTIONS_OF_CRATE: usize = 16;
+
 /// A struct, class or union that is not just declared.
 #[derive(Clone, Copy)]
 pub struct Definition<'a> {
@@ -29,6 +32,8 @@ pub struct Index<'a> {
     /// One definition for each name and size, sorted by size.
     pub definitions: Vec<Definition<'a>>,
     by_key: FxHashMap<u64, Vec<Definition<'a>>>,
+    /// Some functions of each Rust crate, by the key of its name.
+    crates: FxHashMap<u64, Vec<Die>>,
     pub(super) signatures: FxHashMap<u64, Die>,
     /// The modules that describe types of their own, not only lines or the standard library.
     pub modules_with_types: Vec<ModuleId>,
@@ -52,6 +57,11 @@ impl<'a> Index<'a> {
     pub fn functions_at(&self, address: Address) -> impl Iterator<Item = Die> {
         let earlier = &self.functions[..self.functions.partition_point(|(range, _)| range.start <= address)];
         earlier.iter().rev().take_while(move |(range, _)| range.contains(&address)).map(|&(_, die)| die)
+    }
+
+    /// Some functions of the Rust crate whose name has this [`name_key`].
+    pub fn functions_of_crate(&self, key: u64) -> &[Die] {
+        self.crates.get(&key).map_or(&[], |list| list)
     }
 
     /// The statics that start at `address`.
@@ -222,6 +232,11 @@ impl<'a> Pass<'_, 'a> {
             let is_record = matches!(tag, DW_TAG_structure_type | DW_TAG_class_type | DW_TAG_union_type);
             self.has_types |= is_record || tag == DW_TAG_base_type;
             let mut key = scopes.get(depth).copied().unwrap_or(0);
+            if tag == DW_TAG_subprogram && depth >= 2 && self.language == Some(Language::Rust) && has(DW_AT_decl_file) {
+                let known = self.index.crates.entry(scopes.get(2).copied().unwrap_or(0)).or_default();
+                let die = Die { unit: self.number, offset: offset as u32 };
+                known.extend((known.len() < FUNCTIONS_OF_CRATE).then_some(die));
+            }
             let wanted = match tag {
                 DW_TAG_variable => has(DW_AT_location),
                 DW_TAG_subprogram => has(DW_AT_low_pc) || has(DW_AT_ranges),

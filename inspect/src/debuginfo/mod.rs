@@ -1,6 +1,7 @@
 //! DWARF, as questions about variables, types and functions. One quick pass builds an `index`; a unit is parsed
 //! for good only when something in it is needed. Whatever cannot be read is simply absent.
 
+mod authors;
 pub mod display;
 mod entry;
 mod index;

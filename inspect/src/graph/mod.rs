@@ -3,12 +3,13 @@
 //! A [`GraphBuilder`] collects the types, labels, roots and facts, each name once. It then becomes an [`ImageWriter`],
 //! through which the objects stream to the file, so that they are never all in memory.
 
-use heapstats_format::facts::{Facts, Note, ThreadId};
+use heapstats_format::facts::{Facts, FoldedLabel, Note, ThreadId, UserType};
 use heapstats_format::{
     Catalog, CodeRegion, Edge, Info, Label, LabelId, Object, ObjectId, Root, Strength, ThreadCounters, Type, TypeId,
     Writer,
 };
 use rustc_hash::FxBuildHasher;
+use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::io::{self, Write};
 
@@ -34,6 +35,18 @@ struct PendingRoot {
     thread: Option<ThreadId>,
     /// Whether a scan found the root. Then it is dropped if it holds nothing, and its edges are made distinct.
     is_scanned: bool,
+    /// Whether the user's source declares the variable.
+    is_users: bool,
+}
+
+/// What tells one label from another. Its texts are numbers among the names of labels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct LabelKey {
+    name: u32,
+    strength: Strength,
+    internal: bool,
+    /// The name without the libraries' fields, and the type that declares the first of the user's.
+    fold: Option<[u32; 2]>,
 }
 
 /// Everything in an image but its objects, while it grows.
@@ -48,9 +61,10 @@ pub struct GraphBuilder {
     /// What each thread has allocated.
     pub counters: Vec<ThreadCounters>,
     types: Interner<String>,
-    /// The names of labels, and the labels themselves: a name's number, a strength, and whether it is internal.
+    /// The user's types, and whether each is a task.
+    users_types: BTreeMap<TypeId, bool>,
     label_names: Interner<String>,
-    labels: Interner<(u32, Strength, bool)>,
+    labels: Interner<LabelKey>,
     roots: Vec<PendingRoot>,
     /// The roots that scans have found, by name, kind and location.
     scanned_roots: rustc_hash::FxHashMap<[String; 3], RootId>,
@@ -68,6 +82,7 @@ impl GraphBuilder {
             code: Vec::new(),
             counters: Vec::new(),
             types: Interner::from_iter([String::new()]),
+            users_types: BTreeMap::new(),
             label_names: Interner::default(),
             labels: Interner::default(),
             roots: Vec::new(),
@@ -85,6 +100,11 @@ impl GraphBuilder {
         &self.types[id.0 as usize]
     }
 
+    /// Records that the user's source declares the type `id`, which may be the state of a task.
+    pub fn mark_users_type(&mut self, id: TypeId, is_task: bool) {
+        self.users_types.insert(id, is_task);
+    }
+
     /// The id of a label that paths show.
     pub fn label(&mut self, name: &str, strength: Strength) -> LabelId {
         self.label_with(name, strength, false)
@@ -92,18 +112,30 @@ impl GraphBuilder {
 
     /// The id of a label. The target of an `internal` one is a part of its source, and paths do not show it.
     pub fn label_with(&mut self, name: &str, strength: Strength, internal: bool) -> LabelId {
+        self.label_with_fold(name, strength, internal, None)
+    }
+
+    /// The id of a label that may have fields in it. Then `fold` has the texts of its [`FoldedLabel`].
+    pub(crate) fn label_with_fold(
+        &mut self,
+        name: &str,
+        strength: Strength,
+        internal: bool,
+        fold: Option<[String; 2]>,
+    ) -> LabelId {
         let name = intern(&mut self.label_names, name);
-        LabelId(intern(&mut self.labels, &(name, strength, internal)))
+        let fold = fold.map(|texts| texts.map(|text| intern(&mut self.label_names, text.as_str())));
+        LabelId(intern(&mut self.labels, &LabelKey { name, strength, internal, fold }))
     }
 
     /// The name of a label that [`Self::label`] gave.
     pub fn label_name(&self, id: LabelId) -> &str {
-        &self.label_names[self.labels[id.0 as usize].0 as usize]
+        &self.label_names[self.labels[id.0 as usize].name as usize]
     }
 
     /// How firmly the edges that have a label hold.
     pub fn strength(&self, id: LabelId) -> Strength {
-        self.labels[id.0 as usize].1
+        self.labels[id.0 as usize].strength
     }
 
     /// The root that has this name, kind and location, which is added if it is new. It belongs to `thread`.
@@ -116,6 +148,7 @@ impl GraphBuilder {
                 root: Root { name, kind, location, ..Root::default() },
                 thread,
                 is_scanned: true,
+                is_users: false,
             });
             RootId(self.roots.len() as u32 - 1)
         })
@@ -123,13 +156,18 @@ impl GraphBuilder {
 
     /// Adds a root that stays as it is given, even if it is empty or has the name of another.
     pub fn add_root(&mut self, root: Root) -> RootId {
-        self.roots.push(PendingRoot { root, thread: None, is_scanned: false });
+        self.roots.push(PendingRoot { root, thread: None, is_scanned: false, is_users: false });
         RootId(self.roots.len() as u32 - 1)
     }
 
     /// Says what the type of the variable behind `root` is.
     pub fn set_root_type(&mut self, root: RootId, type_name: String) {
         self.roots[root.0 as usize].root.type_name = type_name;
+    }
+
+    /// Records that the user's source declares the variable behind `root`.
+    pub fn mark_users_root(&mut self, root: RootId) {
+        self.roots[root.0 as usize].is_users = true;
     }
 
     /// Adds an edge from `root` to the object that will be written at position `target`.
@@ -149,14 +187,21 @@ impl GraphBuilder {
     }
 
     fn finish(self) -> (Catalog, Facts) {
-        let Self { info, mut facts, code, counters, types, label_names, labels, mut roots, .. } = self;
+        let Self { info, mut facts, code, counters, types, users_types, label_names, labels, mut roots, .. } = self;
         roots.retain(|pending| !pending.is_scanned || !pending.root.edges.is_empty());
         for pending in roots.iter_mut().filter(|pending| pending.is_scanned) {
             pending.root.edges.sort_unstable();
             pending.root.edges.dedup();
         }
         facts.root_threads = roots.iter().map(|pending| pending.thread).collect();
-        let label = |(name, strength, internal)| Label { name: label_names[name as usize].clone(), strength, internal };
+        let text = |number: u32| label_names[number as usize].clone();
+        let folded = |(id, key): (u32, &LabelKey)| {
+            key.fold.map(|[name, declarer]| FoldedLabel::new(LabelId(id), text(name), text(declarer)))
+        };
+        facts.authorship.labels = (0..).zip(&labels).filter_map(folded).collect();
+        facts.authorship.types = users_types.into_iter().map(|(id, is_task)| UserType::new(id, is_task)).collect();
+        facts.authorship.roots = (0..).zip(&roots).filter(|(_, root)| root.is_users).map(|(id, _)| id).collect();
+        let label = |LabelKey { name, strength, internal, .. }| Label { name: text(name), strength, internal };
         let catalog = Catalog {
             info,
             types: types.into_iter().map(Type::named).collect(),

@@ -1,5 +1,6 @@
 //! Where in its block a pointer sits, such as `[values].inbox`, as a number.
 
+use crate::debuginfo::{DebugInfo, Die};
 use crate::graph::{GraphBuilder, Interner, intern};
 use heapstats_format::{LabelId, Strength};
 use rustc_hash::FxHashMap;
@@ -15,26 +16,40 @@ impl Path {
     pub const VALUES: Self = Self(3);
 }
 
-/// The text of each path, and what has been made of paths so far.
-pub struct Paths {
-    texts: Interner<String>,
+/// One part of a path.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Segment<'a> {
+    /// A container's elements, in brackets.
+    Elements(&'static str),
+    /// A field, and the type that declares it.
+    Field(&'a str, Die),
+}
+
+/// The segments of each path, and what has been made of paths so far.
+pub struct Paths<'a> {
+    segments: Interner<Vec<Segment<'a>>>,
     /// Each path's labels, by strength and by whether they are internal.
     labels: Vec<[[Option<LabelId>; 2]; Strength::ALL.len()]>,
     joined: FxHashMap<(Path, Path), Path>,
 }
 
-impl Paths {
+impl<'a> Paths<'a> {
     pub fn new() -> Self {
-        let mut paths = Self { texts: <_>::default(), labels: Vec::new(), joined: <_>::default() };
-        ["", "[items]", "[keys]", "[values]"].into_iter().for_each(|text| _ = paths.intern(text));
+        let mut paths = Self { segments: <_>::default(), labels: Vec::new(), joined: <_>::default() };
+        paths.intern(&[]);
+        ["[items]", "[keys]", "[values]"].into_iter().for_each(|text| _ = paths.intern(&[Segment::Elements(text)]));
         paths
     }
 
-    /// The path that reads `text`.
-    pub fn intern(&mut self, text: &str) -> Path {
-        let path = Path(intern(&mut self.texts, text));
-        self.labels.resize(self.texts.len(), <_>::default());
+    fn intern(&mut self, segments: &[Segment<'a>]) -> Path {
+        let path = Path(intern(&mut self.segments, segments));
+        self.labels.resize(self.segments.len(), <_>::default());
         path
+    }
+
+    /// The path of the field `name`, which the type at `record` declares.
+    pub fn field(&mut self, name: &'a str, record: Die) -> Path {
+        self.intern(&[Segment::Field(name, record)])
     }
 
     /// The path that goes along `outer`, and then along `inner`.
@@ -47,17 +62,58 @@ impl Paths {
     }
 
     fn join_anew(&mut self, outer: Path, inner: Path) -> Path {
-        let (front, back) = (&self.texts[outer.0 as usize], &self.texts[inner.0 as usize]);
+        let (front, back) = (&self.segments[outer.0 as usize], &self.segments[inner.0 as usize]);
         // A future that awaits one that awaits another is still one wait.
-        let back = back.strip_prefix(".await").filter(|_| front.ends_with(".await")).unwrap_or(back);
-        let path = self.intern(&format!("{front}{back}"));
+        let is_await = |segment: Option<&Segment>| matches!(segment, Some(Segment::Field("await", _)));
+        let skipped = usize::from(is_await(front.last()) && is_await(back.first()));
+        let path = self.intern(&[front, &back[skipped..]].concat());
         *self.joined.entry((outer, inner)).or_insert(path)
     }
 
     /// The label in `graph` of an edge at `path`.
     #[inline]
-    pub fn label(&mut self, path: Path, strength: Strength, internal: bool, graph: &mut GraphBuilder) -> LabelId {
-        *self.labels[path.0 as usize][strength as usize][usize::from(internal)]
-            .get_or_insert_with(|| graph.label_with(&self.texts[path.0 as usize], strength, internal))
+    pub fn label(
+        &mut self,
+        path: Path,
+        strength: Strength,
+        internal: bool,
+        info: &DebugInfo,
+        graph: &mut GraphBuilder,
+    ) -> LabelId {
+        *self.labels[path.0 as usize][strength as usize][usize::from(internal)].get_or_insert_with(|| {
+            let segments = &self.segments[path.0 as usize];
+            graph.label_with_fold(&text(segments), strength, internal, fold(segments, info))
+        })
     }
+}
+
+fn text(segments: &[Segment]) -> String {
+    let parts = segments.iter().flat_map(|segment| match *segment {
+        Segment::Elements(text) => ["", text],
+        Segment::Field(name, _) => [".", name],
+    });
+    parts.collect()
+}
+
+/// The text of `segments` without the libraries' fields, and the type that declares the first of the user's.
+fn fold(segments: &[Segment], info: &DebugInfo) -> Option<[String; 2]> {
+    let (mut kept, mut declarer, mut has_field) = (Vec::new(), None, false);
+    // The elements of a library's own container count only if the user's fields are in them.
+    let (mut is_in_library, mut elements) = (false, None);
+    for &segment in segments {
+        match segment {
+            Segment::Elements(_) if is_in_library => elements = Some(segment),
+            Segment::Elements(_) => kept.push(segment),
+            Segment::Field("await", _) => has_field = true,
+            Segment::Field(_, record) => {
+                has_field = true;
+                is_in_library = !info.entry(record).is_some_and(|record| info.is_users(&record));
+                if !is_in_library {
+                    kept.extend(elements.take().into_iter().chain([segment]));
+                    declarer.get_or_insert(record);
+                }
+            }
+        }
+    }
+    has_field.then(|| [text(&kept), declarer.map(|die| info.type_name(die)).unwrap_or_default()])
 }

@@ -55,6 +55,9 @@ fn scan_static(walk: &mut Walk, die: Die, context: Context, stack: Option<&Stack
         (Some(stack), name) => add_root(walk, stack.root_name(&name), "thread-local", &variable, Some(stack)),
         (None, name) => add_root(walk, name, "static", &variable, None),
     };
+    if info.is_users(&variable) {
+        walk.graph.mark_users_root(root);
+    }
     walk.scan(
         plan.steps,
         &found.bytes,
@@ -118,12 +121,13 @@ fn scan_local(
     }
     found.ranges.into_iter().for_each(|range| explained.insert(range));
     let own_name = if variable.name.is_empty() { "_" } else { variable.name };
-    let name = stack.root_name(&format!("{}::{own_name}", info.shown_name(&info.entry(function)?)));
-    let site = Site {
-        source: Source::Local(add_root(walk, name, "local", &variable, Some(stack))),
-        path: Path::EMPTY,
-        trust: Trust::Stale,
-    };
+    let function = info.entry(function)?;
+    let name = stack.root_name(&format!("{}::{own_name}", info.shown_name(&function)));
+    let root = add_root(walk, name, "local", &variable, Some(stack));
+    if info.is_users(&function) {
+        walk.graph.mark_users_root(root);
+    }
+    let site = Site { source: Source::Local(root), path: Path::EMPTY, trust: Trust::Stale };
     let steps = walk.plans.plan_of(variable.type_die?).steps;
     walk.scan(steps, &found.bytes, site);
     Some(())

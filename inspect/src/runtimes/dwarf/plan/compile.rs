@@ -108,20 +108,20 @@ impl<'a> Plans<'a> {
     }
 
     /// The steps of a member, in its place, and under its name unless that is `hidden`.
-    pub fn member(&mut self, member: &Member, hidden: bool) -> Vec<Step<'a>> {
+    pub fn member(&mut self, member: &Member<'a>, hidden: bool) -> Vec<Step<'a>> {
         let steps = self.plan_of(member.type_die).steps;
         let path = if hidden || steps.is_empty() { Path::EMPTY } else { self.field_path(member.name) };
         self.prefixed(steps, member.offset, path)
     }
 
     /// The path of a field, as the source spells it.
-    fn field_path(&mut self, name: &str) -> Path {
+    fn field_path(&mut self, name: &'a str) -> Path {
         let name = match name.strip_prefix("__") {
             Some("awaitee") => "await",
             Some(index) if index.starts_with(|c: char| c.is_ascii_digit()) => index,
             _ => name.trim_start_matches("_ref__"),
         };
-        if name.is_empty() { Path::EMPTY } else { self.paths.intern(&format!(".{name}")) }
+        self.compiling.filter(|_| !name.is_empty()).map_or(Path::EMPTY, |record| self.paths.field(name, record))
     }
 
     /// The steps of a struct or a class. Also fills in what else `plan` says of one.
@@ -186,7 +186,7 @@ impl<'a> Plans<'a> {
     }
 
     /// The array that goes on past the end of a struct whose last member this is.
-    fn tail(&mut self, last: &Member, language: Language) -> Option<(u64, Ty, Path)> {
+    fn tail(&mut self, last: &Member<'a>, language: Language) -> Option<(u64, Ty, Path)> {
         let (entry, path) = (self.info.resolve(last.type_die)?, self.field_path(last.name));
         if entry.is_record() {
             let (offset, element, inner) = self.plan_of(last.type_die).tail?;
@@ -225,7 +225,7 @@ impl<'a> Plans<'a> {
             action: Action::Opaque,
         };
         let width = tag.and_then(|tag| self.info.size_of(tag.type_die)).unwrap_or(0).min(8);
-        let compile = |(value, variant): (Option<u64>, Member)| {
+        let compile = |(value, variant): (Option<u64>, Member<'a>)| {
             let fields = self.info.resolve(variant.type_die).map(|entry| self.info.members(&entry)).unwrap_or_default();
             let hidden = is_library(name) && !is_future;
             let steps: Vec<Step> = fields

@@ -87,13 +87,15 @@ impl<'a> PlanArena<'a> {
 pub struct Plans<'a> {
     pub info: &'a DebugInfo<'a>,
     pub arena: &'a PlanArena<'a>,
-    pub paths: Paths,
+    pub paths: Paths<'a>,
     /// A [`Ty`] is a position in this.
     types: IndexMap<Die, Option<&'a Plan<'a>>, FxBuildHasher>,
     elements: FxHashMap<(Ty, bool), &'a [Step<'a>]>,
     alignments: FxHashMap<Ty, u64>,
     /// How many plans are being compiled, each for the one before.
     depth: usize,
+    /// The type whose plan is being compiled.
+    compiling: Option<Die>,
 }
 
 const UNKNOWN: Plan =
@@ -102,7 +104,7 @@ const UNKNOWN: Plan =
 impl<'a> Plans<'a> {
     pub fn new(info: &'a DebugInfo<'a>, arena: &'a PlanArena<'a>) -> Self {
         let (types, elements, alignments) = Default::default();
-        Self { info, arena, paths: Paths::new(), types, elements, alignments, depth: 0 }
+        Self { info, arena, paths: Paths::new(), types, elements, alignments, depth: 0, compiling: None }
     }
 
     /// The type at `die`.
@@ -156,7 +158,12 @@ impl<'a> Plans<'a> {
         self.depth += 1;
         let plan = match self.info.resolve(self.die(ty)).filter(|_| self.depth < DEEPEST) {
             Some(entry) if entry.die != self.die(ty) => self.plan_of(entry.die),
-            Some(entry) => self.arena.plans.alloc(self.compile(ty, &entry)),
+            Some(entry) => {
+                let outer = self.compiling.replace(entry.die);
+                let plan = self.compile(ty, &entry);
+                self.compiling = outer;
+                self.arena.plans.alloc(plan)
+            }
             None => &UNKNOWN,
         };
         self.depth -= 1;

@@ -15,7 +15,7 @@ pub fn recognise<'a>(plans: &mut Plans<'a>, record: &Entry, name: &str) -> Optio
 }
 
 /// A choice among `alternatives`, which the values of `tag` from `first` on select.
-fn choose<'a>(plans: &mut Plans<'a>, tag: Member, first: u64, alternatives: Vec<Member>) -> Option<Action<'a>> {
+fn choose<'a>(plans: &mut Plans<'a>, tag: Member, first: u64, alternatives: Vec<Member<'a>>) -> Option<Action<'a>> {
     let arena = plans.arena;
     let variants =
         (first..).zip(alternatives).map(|(value, member)| (Some(value), arena.steps(plans.member(&member, true))));

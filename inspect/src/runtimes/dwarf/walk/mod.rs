@@ -263,7 +263,8 @@ impl<'a> Walk<'a> {
     #[inline]
     fn add_edge(&mut self, site: Site, target: BlockId, strength: Strength, is_storage: bool) {
         // A container that has no name of its own is all that its holder is.
-        let label = self.plans.paths.label(site.path, strength, is_storage && site.path == Path::EMPTY, self.graph);
+        let is_internal = is_storage && site.path == Path::EMPTY;
+        let label = self.plans.paths.label(site.path, strength, is_internal, self.plans.info, self.graph);
         match site.source {
             Source::Block(source) if source == target => {}
             Source::Block(source) => self.edges.push((source, Edge { target: target.into(), label })),
@@ -357,7 +358,11 @@ impl<'a> Walk<'a> {
             (Form::Part, _) => format!("{name} and more"),
         };
         self.type_ids.resize(self.type_ids.len().max(ty.0 as usize + 1), [None; 4]);
-        *self.type_ids[ty.0 as usize][form as usize].insert(self.graph.type_id(&name))
+        let type_id = self.graph.type_id(&name);
+        if let Some(value) = self.plans.info.users_type(self.plans.die(ty)) {
+            self.graph.mark_users_type(type_id, value.is_future());
+        }
+        *self.type_ids[ty.0 as usize][form as usize].insert(type_id)
     }
 
     /// Records how full a container's `block` is.
