@@ -40,6 +40,7 @@
 mod error;
 mod input;
 mod notes;
+mod sentence;
 mod words;
 
 mod refusals;
@@ -72,6 +73,7 @@ mod output;
 #[doc(hidden)]
 pub mod fuzzing;
 
+pub use analysis::certainty::Certainty;
 pub use analysis::findings::FindingKind;
 pub use analysis::types::TypeId;
 pub use cli::main;

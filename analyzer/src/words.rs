@@ -4,6 +4,7 @@ pub use heapstats_notation::units::bytes;
 
 use crate::error::{Error, ErrorKind, Result};
 use heapstats_format::Info;
+use rustc_hash::FxHashSet;
 use std::borrow::Cow;
 
 /// The most characters in a name in a table, and in a line of text.
@@ -36,6 +37,11 @@ pub fn count(count: u64) -> String {
     let digits = count.to_string();
     let groups = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy);
     groups.collect::<Vec<_>>().join(",")
+}
+
+/// A count that may be only a lower bound: `499`, or `at least 499`.
+pub fn count_at_least(number: u64, is_lower_bound: bool) -> String {
+    format!("{}{}", if is_lower_bound { "at least " } else { "" }, count(number))
 }
 
 /// A count and its noun: `1 object`, `2,000 objects`.
@@ -130,6 +136,17 @@ pub fn matching_names<'a>(
         return Err(Error::new(ErrorKind::NotFound, format!("no {noun} is called `{wanted}`; {advice}")));
     }
     Ok(found)
+}
+
+/// Like [`matching_names`], for `types` that each have a name and some aliases. It returns only their names.
+pub fn matching_types<'a>(
+    wanted: &str,
+    types: impl Iterator<Item = (&'a str, &'a [String])> + Clone,
+) -> Result<Vec<&'a str>> {
+    let all_names = |(name, aliases): (&'a str, &'a [String])| aliases.iter().map(String::as_str).chain([name]);
+    let found = matching_names(wanted, types.clone().flat_map(all_names), "type")?;
+    let found: FxHashSet<&str> = found.into_iter().collect();
+    Ok(types.filter(|&entry| all_names(entry).any(|name| found.contains(name))).map(|(name, _)| name).collect())
 }
 
 #[test]

@@ -1,8 +1,9 @@
 //! Finds the few places in a heap that deserve the first lines of a report.
 
 use super::Analysis;
+use super::certainty::Certainty;
 use super::holders::HolderKind;
-use super::paths::{FrameId, Paths, Subject};
+use super::paths::{FrameId, Subject};
 use super::steps::StepId;
 use crate::graph::OrderedMap;
 use std::cmp::Reverse;
@@ -44,6 +45,16 @@ pub struct Suspect {
     pub bytes: u64,
     /// The number of objects in question.
     pub count: u64,
+    /// How the type of those objects is known.
+    pub certainty: Certainty,
+}
+
+impl Suspect {
+    /// A suspect that is about the objects of one `frame`.
+    fn at(analysis: &Analysis, kind: FindingKind, frame: FrameId, bytes: u64) -> Self {
+        let objects = &analysis.paths[frame];
+        Self { kind, frame, bytes, count: objects.count, certainty: analysis.frame_certainty(objects) }
+    }
 }
 
 /// The frames that stand out most, largest first.
@@ -55,19 +66,19 @@ pub fn find(analysis: &Analysis) -> Vec<Suspect> {
             Subject::Holder(id) if analysis.holders[id].kind == HolderKind::Unreachable => {
                 suspects.extend(leak(analysis, top).filter(|leak| leak.bytes >= threshold(LEAKED_PERCENT)));
             }
-            _ => suspects.extend(accumulations(&analysis.paths, top, threshold(HELD_PERCENT))),
+            _ => suspects.extend(accumulations(analysis, top, threshold(HELD_PERCENT))),
         }
     }
     suspects.extend(many_small(analysis, &suspects).filter(|many| many.bytes >= threshold(HELD_PERCENT)));
-    suspects.extend(spare_capacity(&analysis.paths).filter(|spare| spare.bytes >= threshold(SPARE_PERCENT)));
+    suspects.extend(spare_capacity(analysis).filter(|spare| spare.bytes >= threshold(SPARE_PERCENT)));
     suspects.sort_by_key(|suspect| Reverse(suspect.bytes));
     suspects.truncate(MAX_SUSPECTS);
     suspects
 }
 
 /// The frames below `top`, each of at least `min_bytes`, in which retained size stops flowing into a few children.
-fn accumulations(paths: &Paths, top: FrameId, min_bytes: u64) -> Vec<Suspect> {
-    let mut found = Vec::new();
+fn accumulations(analysis: &Analysis, top: FrameId, min_bytes: u64) -> Vec<Suspect> {
+    let (paths, mut found) = (&analysis.paths, Vec::new());
     let mut pending = Vec::from_iter((paths[top].bytes >= min_bytes).then_some(top));
     while let Some(id) = pending.pop() {
         let frame = &paths[id];
@@ -75,7 +86,7 @@ fn accumulations(paths: &Paths, top: FrameId, min_bytes: u64) -> Vec<Suspect> {
         let enough = if frame.count <= 1 { min_bytes } else { frame.bytes / 3 * 2 };
         let large = frame.children.iter().copied().filter(|&child| paths[child].bytes >= enough);
         if large.clone().map(|child| paths[child].bytes).sum::<u64>() < frame.bytes / 2 {
-            found.push(Suspect { kind: FindingKind::Accumulation, frame: id, bytes: frame.bytes, count: frame.count });
+            found.push(Suspect::at(analysis, FindingKind::Accumulation, id, frame.bytes));
         } else {
             pending.extend(large);
         }
@@ -86,18 +97,22 @@ fn accumulations(paths: &Paths, top: FrameId, min_bytes: u64) -> Vec<Suspect> {
 /// The unreachable memory that no collector will free, at the frame below `top` that has the most of it.
 fn leak(analysis: &Analysis, top: FrameId) -> Option<Suspect> {
     let Analysis { nodes, tree, paths, .. } = analysis;
-    let (frame, bytes) = if nodes.facts.collected.is_empty() {
-        (*paths[top].children.first()?, paths[top].bytes)
+    let mut by_frame = OrderedMap::<FrameId, u64>::default();
+    if nodes.facts.collected.is_empty() {
+        by_frame.extend(paths[top].children.iter().map(|&child| (child, paths[child].bytes)));
     } else {
-        let mut by_frame = OrderedMap::<FrameId, u64>::default();
         for entry in tree.children(tree.unreachable()).filter(|&entry| !nodes.is_collected(tree.node(entry))) {
-            *by_frame.entry(analysis.frame_of(entry)).or_default() += tree.retained(entry);
+            *by_frame.entry(paths.frame_of(entry)).or_default() += tree.retained(entry);
         }
-        (*by_frame.iter().max_by_key(|(_, bytes)| **bytes)?.0, by_frame.values().sum())
-    };
-    let is_cycle = paths[frame].transition().is_some_and(|transition| transition.step == StepId::CYCLE);
-    let kind = if is_cycle { FindingKind::LeakedCycles } else { FindingKind::Leak };
-    Some(Suspect { kind, frame, bytes, count: paths[frame].count })
+    }
+    let bytes = if nodes.facts.collected.is_empty() { paths[top].bytes } else { by_frame.values().sum() };
+    let is_cycle = |frame: FrameId| paths[frame].transition().is_some_and(|it| it.step == StepId::CYCLE);
+    // Cycles of several types may be most of the leak, though none of them is its largest part.
+    let cycle_bytes: u64 = by_frame.iter().filter(|&(&frame, _)| is_cycle(frame)).map(|(_, bytes)| bytes).sum();
+    by_frame.retain(|&frame, _| is_cycle(frame) || 2 * cycle_bytes <= bytes);
+    let (&frame, _) = by_frame.iter().min_by_key(|&(_, &bytes)| Reverse(bytes))?;
+    let kind = if is_cycle(frame) { FindingKind::LeakedCycles } else { FindingKind::Leak };
+    Some(Suspect::at(analysis, kind, frame, bytes))
 }
 
 /// The type with many objects that has the most bytes outside the frames that are `explained` already.
@@ -107,15 +122,14 @@ fn many_small(analysis: &Analysis, explained: &[Suspect]) -> Option<Suspect> {
     explained.iter().for_each(|suspect| is_explained[suspect.frame.index()] = true);
     let mut by_type: Vec<Option<Suspect>> = analysis.types.ids().map(|_| None).collect();
     for (id, frame) in paths.iter() {
-        let Some(transition) = frame.transition() else { continue };
-        is_explained[id.index()] |= is_explained[transition.parent.index()];
-        if is_explained[id.index()] {
-            continue;
-        }
-        let empty = Suspect { kind: FindingKind::ManySmall, frame: id, bytes: 0, count: 0 };
-        let total = by_type[transition.type_id.index()].get_or_insert(empty);
+        is_explained[id.index()] |= frame.parent().is_some_and(|parent| is_explained[parent.index()]);
+        let Some(type_id) = frame.type_id().filter(|_| !is_explained[id.index()]) else { continue };
+        let empty =
+            Suspect { kind: FindingKind::ManySmall, frame: id, bytes: 0, count: 0, certainty: Certainty::Unknown };
+        let total = by_type[type_id.index()].get_or_insert(empty);
         total.bytes += frame.own_bytes;
         total.count += frame.count;
+        total.certainty = total.certainty.and(analysis.frame_certainty(frame));
         if paths[total.frame].own_bytes < frame.own_bytes {
             total.frame = id;
         }
@@ -125,7 +139,7 @@ fn many_small(analysis: &Analysis, explained: &[Suspect]) -> Option<Suspect> {
 }
 
 /// The frame with the most unused capacity.
-fn spare_capacity(paths: &Paths) -> Option<Suspect> {
-    let (id, frame) = paths.iter().max_by_key(|(_, frame)| frame.spare_bytes)?;
-    Some(Suspect { kind: FindingKind::SpareCapacity, frame: id, bytes: frame.spare_bytes, count: frame.count })
+fn spare_capacity(analysis: &Analysis) -> Option<Suspect> {
+    let (id, frame) = analysis.paths.iter().max_by_key(|(_, frame)| frame.spare_bytes)?;
+    Some(Suspect::at(analysis, FindingKind::SpareCapacity, id, frame.spare_bytes))
 }

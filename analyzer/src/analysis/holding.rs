@@ -4,7 +4,7 @@
 //! the edge that reached it, and the uncertainty of the search by then, which rises when it has to follow a guessed
 //! edge. An edge holds if it is at least as strong as its target's rank, and its source is no more uncertain.
 
-use crate::graph::{BitSet, Frontier, Graph, NON_HOLDING, Node, batches, edge_batches, raw};
+use crate::graph::{BitSet, Frontier, Graph, NON_HOLDING, Node, Nodes, batches, edge_batches, raw};
 use heapstats_format::Strength;
 use rayon::prelude::*;
 use std::sync::atomic::Ordering::Relaxed;
@@ -54,6 +54,19 @@ pub fn resolve_unreached(graph: &mut Graph, settled: &BitSet) -> UnreachableEntr
 /// The strength of each label, as a number. 0 is the strongest.
 fn strengths(graph: &Graph) -> Vec<u8> {
     graph.nodes.catalog.labels.iter().map(|label| label.strength as u8).collect()
+}
+
+/// A number for each type of the catalog. A leaked cycle is entered at the member whose type has the least.
+///
+/// The user's types come first, and by name. So alike cycles get one path, in every dump.
+fn entry_preference(nodes: &Nodes) -> Vec<u32> {
+    let name = |index: usize| nodes.catalog.types[index].name.as_str();
+    let mut users: Vec<&str> = nodes.facts.authorship.types.iter().map(|entry| name(entry.id.0 as usize)).collect();
+    users.sort_unstable();
+    users.dedup();
+    (0..nodes.catalog.types.len())
+        .map(|index| users.binary_search(&name(index)).map_or(u32::MAX, |at| at as u32))
+        .collect()
 }
 
 const WEAK: u8 = Strength::Weak as u8;
@@ -159,7 +172,8 @@ impl<'a> RankSearch<'a> {
         left.retain(|&node| !self.reached.contains(node));
         // What is only borrowed is the top of a leaked structure, not a member of a cycle: try it first.
         let borrowed = |ranks: &[u8], node: Node| ranks[node as usize] == Strength::Borrowed as u8;
-        left.sort_by_key(|&node| !borrowed(&self.ranks, node));
+        let (preference, types) = (entry_preference(&self.graph.nodes), &self.graph.nodes.objects.types);
+        left.sort_by_key(|&node| (!borrowed(&self.ranks, node), preference[types.get(node as usize) as usize]));
         // No start is reached from an earlier one, so in reverse only those on a cycle at the top are needed.
         for node in self.search_starts(&left).into_iter().rev() {
             if !self.reached.contains(node) {

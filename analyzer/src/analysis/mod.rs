@@ -3,16 +3,22 @@
 //! 1. `holding` picks the edges that keep their target alive.
 //! 2. `dominators` and `tree` build the dominator tree over those edges.
 //! 3. `sharing` and `holders` divide the tree among the roots.
-//! 4. `steps`, `types` and `paths` give its parts names.
+//! 4. `steps` and `types` give its parts names, and `cycles` traces what is leaked in a cycle.
+//! 5. `joins` and `homes` choose one path for each shared object, and `path_builder` merges the `paths`.
 //!
 //! `findings` and `retention_paths` answer questions about the result.
 
+pub mod certainty;
 mod components;
+mod cycles;
 mod dominators;
 pub mod findings;
 mod giant_component;
 pub mod holders;
 mod holding;
+mod homes;
+mod joins;
+mod path_builder;
 pub mod paths;
 pub mod retention_paths;
 mod sharing;
@@ -24,16 +30,22 @@ pub mod tree;
 pub mod types;
 
 use crate::graph::{BitSet, Column, Edges, Graph, Node, Nodes};
+use crate::sentence::{self, PathItem};
+use certainty::Certainty;
 use components::HeadGraph;
+use cycles::Cycle;
 use holders::Holders;
-use paths::{FrameId, Paths, Sources, Subject};
+use joins::Joins;
+use path_builder::{PathBuilder, Sources};
+use paths::{Frame, FrameId, Paths, Subject};
 use rayon::prelude::*;
+use rustc_hash::FxHashSet;
 use sharing::Sharing;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use steps::Steps;
+use steps::{StepId, Steps};
 use tree::{Position, Preorder, Tree};
-use types::{TypeId, TypeTotals, Types};
+use types::{Role, TypeId, TypeTotals, Types};
 
 /// Who holds what in one heap. It has no edges, so it takes far less memory than its graph did.
 pub struct Analysis {
@@ -49,8 +61,9 @@ pub struct Analysis {
     pub types: Types,
     /// The step from each object's dominator to it.
     pub steps: Steps,
-    /// The objects merged by path.
+    /// The objects merged by the path to their home, as reports show them.
     pub paths: Paths,
+    cycles: Vec<Cycle>,
     type_totals: Vec<TypeTotals>,
     wide_nodes: BitSet,
 }
@@ -100,12 +113,14 @@ impl Analysis {
 
         on_stage("labels");
         let steps = Steps::new(&graph, &tree, &entries);
+        let joins = Joins::new(&graph, &tree, &steps);
+        let cycles = cycles::find(&graph, &tree, &steps, &entries);
 
         on_stage("sharing");
         let Graph { nodes, edges } = graph;
         let edges = edges.map_labels(after_labels);
         let head_graph = HeadGraph::new(&nodes, &edges, &tree, &giant);
-        let (edge_count, wide_nodes) = (edges.count(), paths::find_wide_nodes(&edges));
+        let (edge_count, wide_nodes) = (edges.count(), path_builder::find_wide_nodes(&edges));
         let kept = after_edges(edges);
         let components = head_graph.condense(&nodes, &tree);
         let tree = tree.measure(&nodes);
@@ -113,17 +128,19 @@ impl Analysis {
 
         on_stage("sizes");
         let types = Types::new(&nodes, &tree, &holders);
+        let type_totals = types.totals(&tree);
         let sources = Sources {
             nodes: &nodes,
             tree: &tree,
             holders: &holders,
             types: &types,
+            type_totals: &type_totals,
             steps: &steps,
             wide_nodes: &wide_nodes,
         };
-        let (paths, type_totals) = rayon::join(|| Paths::new(sources), || types.totals(&tree));
+        let paths = homes::find(sources, &joins);
         log::debug!("{} holders, {} types, {} paths", holders.list().len(), type_totals.len(), paths.iter().len());
-        (Self { nodes, edge_count, tree, holders, types, steps, paths, type_totals, wide_nodes }, kept)
+        (Self { nodes, edge_count, tree, holders, types, steps, paths, cycles, type_totals, wide_nodes }, kept)
     }
 
     /// The bytes of all objects.
@@ -134,6 +151,27 @@ impl Analysis {
     /// The bytes of the objects whose type is known.
     pub fn typed_bytes(&self) -> u64 {
         self.types.ids().filter(|&id| self.types[id].is_known).map(|id| self.totals(id).shallow).sum()
+    }
+
+    /// The bytes of the objects whose type is inferred. They are among the typed bytes.
+    pub fn inferred_bytes(&self) -> u64 {
+        self.type_totals.iter().map(|totals| totals.inferred_bytes).sum()
+    }
+
+    /// How the type `id` is known, over all its objects.
+    pub fn type_certainty(&self, id: TypeId) -> Certainty {
+        Certainty::of(self.types[id].is_known, self.totals(id).inferred_count, self.totals(id).count)
+    }
+
+    /// How the type of the object at `position` is known.
+    pub fn object_certainty(&self, position: Position) -> Certainty {
+        let is_known = self.types.of(position).is_some_and(|id| self.types[id].is_known);
+        Certainty::of(is_known, self.types.is_inferred(position).into(), 1)
+    }
+
+    /// How the type of the objects of `frame` is known.
+    pub fn frame_certainty(&self, frame: &Frame) -> Certainty {
+        Certainty::of(frame.type_id().is_some_and(|id| self.types[id].is_known), frame.inferred_count, frame.count)
     }
 
     /// The objects of one type, added up.
@@ -185,29 +223,58 @@ impl Analysis {
         }
     }
 
-    /// The frame that the object at `position` counts towards.
-    pub fn frame_of(&self, position: Position) -> FrameId {
-        let Self { nodes, tree, holders, types, steps, paths, wide_nodes, .. } = self;
-        paths.frame_of(Sources { nodes, tree, holders, types, steps, wide_nodes }, position)
+    /// The dominator tree merged by path, with every step. Unlike in [`Self::paths`], each root has what it retains.
+    pub fn dominator_paths(&self) -> Paths {
+        let Self { nodes, tree, holders, types, type_totals, steps, wide_nodes, .. } = self;
+        PathBuilder::of_dominators(Sources { nodes, tree, holders, types, type_totals, steps, wide_nodes })
     }
 
-    /// The two names that a frame adds to its path: a step, which may be empty, and a type or a holder.
-    pub fn frame_names(&self, id: FrameId) -> [&str; 2] {
-        match self.paths[id].subject {
+    /// The two names that `frame` adds to its path: a step, which may be empty, and a type or a holder.
+    pub fn frame_names(&self, frame: &Frame) -> [&str; 2] {
+        match frame.subject {
             Subject::Holder(holder) => ["", &self.holders[holder].name],
+            Subject::Type(type_id) => ["", &self.types[type_id].short_name],
+            Subject::Declarer(name) => ["", self.steps.name(name)],
             Subject::Objects(to) => [self.steps.name(to.step), &self.types[to.type_id].short_name],
         }
     }
 
-    /// The path of a frame: `SESSIONS → [values] → .inbox`. A type stands in for a step that has no name.
-    pub fn path_text(&self, id: FrameId) -> String {
-        let name = |id| match self.frame_names(id) {
-            ["", subject] => subject,
-            [step, _] => step,
+    /// The path of a frame of [`Self::paths`]. A type stands in for a step that has no name.
+    pub fn path(&self, id: FrameId) -> Vec<PathItem> {
+        let item = |id| match self.frame_names(&self.paths[id]) {
+            ["", subject] => PathItem::Name(subject.into()),
+            [step, _] => PathItem::Step(step.into()),
         };
-        let mut names: Vec<&str> = self.paths.ancestry(id).map(name).collect();
-        names.reverse();
-        names.join(" → ")
+        let mut items: Vec<_> = self.paths.ancestry(id).map(item).collect();
+        items.reverse();
+        items
+    }
+
+    /// The way around one of the leaked cycles that start at the frame `id`: `Node → .next → Node`.
+    ///
+    /// There is none if the cycle has no field that could be named.
+    pub fn cycle_path(&self, id: FrameId) -> Option<Vec<PathItem>> {
+        let cycle = self.cycles.iter().find(|cycle| self.paths.frame_of(cycle.entry) == id)?;
+        let name = |position| PathItem::Name(self.name_of(self.tree.node(position)).into());
+        let (mut items, mut seen) = (vec![name(cycle.entry)], FxHashSet::default());
+        // A long ring of one type says no more than its first link does.
+        for &(step, target) in cycle.links.iter().filter(|&&(step, target)| seen.insert((step, self.types.of(target))))
+        {
+            let step = self.steps.folded(step);
+            if step != StepId::LIBRARY && !self.steps.name(step).is_empty() {
+                items.push(PathItem::Step(self.steps.name(step).into()));
+            }
+            let is_users = self.types.of(target).is_some_and(|id| self.types[id].role != Role::Library);
+            if is_users || target == cycle.entry {
+                items.push(name(target));
+            }
+        }
+        items.iter().any(|item| matches!(item, PathItem::Step(_))).then_some(items)
+    }
+
+    /// The path of the object at `position`: `SESSIONS → [values] → .inbox`.
+    pub fn path_text(&self, position: Position) -> String {
+        sentence::path_text(&self.path(self.paths.frame_of(position)))
     }
 
     /// The `count` objects that retain most, largest first. Of a list or a tree only the first node is among them.

@@ -1,20 +1,11 @@
-//! The dominator tree merged by name: all objects that are held in the same way share one frame.
+//! Objects merged by path: all objects that are held in the same way share one frame.
 //!
-//! Findings, flamegraphs and diffs are made from the frames.
+//! Findings, flamegraphs and diffs are made from the frames. `path_builder` makes them.
 
-use super::holders::{HolderId, Holders};
-use super::steps::{StepId, Steps};
-use super::tree::{Position, Tree};
-use super::types::{TypeId, Types};
-use crate::graph::{BitSet, Edges, Nodes};
-use rustc_hash::FxHashMap;
-
-/// Objects deeper than this count towards the frame above them.
-const MAX_DEPTH: u32 = 48;
-/// Past this many frames only large objects get new ones. Small ones count towards the frame above them.
-const ENOUGH_FRAMES: usize = 200_000;
-/// An object of a generic type with more edges than this is taken for a dictionary.
-const DICTIONARY_EDGES: usize = 128;
+use super::holders::HolderId;
+use super::steps::StepId;
+use super::tree::Position;
+use super::types::TypeId;
 
 /// Identifies a [`Frame`] within its [`Paths`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -28,10 +19,15 @@ impl FrameId {
 }
 
 /// What a frame stands for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Subject {
     /// A holder, where paths start.
     Holder(HolderId),
+    /// The objects of one of the user's types, where paths start because nothing above them is worth a name.
+    Type(TypeId),
+    /// The user's values that lie inside a library's variables or objects. Paths start at their type, which is named
+    /// by this step.
+    Declarer(StepId),
     /// The objects of one type that one step leads to from the objects of the parent frame.
     Objects(Transition),
 }
@@ -39,23 +35,56 @@ pub enum Subject {
 /// The way from a frame to objects below it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Transition {
-    /// The frame of the objects' dominators.
+    /// The frame of what holds the objects.
     pub parent: FrameId,
-    /// The step from those to the objects.
+    /// The step from there to the objects.
     pub step: StepId,
     /// The type of the objects.
     pub type_id: TypeId,
+}
+
+/// How long the start of a path is likely to hold what is below it, the longest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tenure {
+    /// A global variable.
+    Global,
+    /// A thread-local, a local variable of the main thread, or the only object of one of the user's types.
+    Lasting,
+    /// A task.
+    Task,
+    /// Anything else, such as a worker thread's local variable.
+    Passing,
+}
+
+/// What the path of a frame says about its claim to shared objects.
+#[derive(Clone, Copy, Debug)]
+pub struct Standing {
+    /// How long the path is likely to last.
+    pub tenure: Tenure,
+    /// Whether the path starts at something in the user's source. If that is unknown, every root's does.
+    pub is_users: bool,
+    /// Whether the path has one of the user's fields or global variables.
+    pub has_field: bool,
 }
 
 /// All the objects at one path.
 pub struct Frame {
     /// What the frame stands for.
     pub subject: Subject,
+    /// How good a home it is.
+    pub standing: Standing,
     /// The frames below this one, largest first.
     pub children: Vec<FrameId>,
-    depth: u32,
+    /// The number of frames above this one.
+    pub depth: u32,
     /// The number of objects of the frame's type, without their internal parts.
     pub count: u64,
+    /// How many of those are also held along other paths.
+    pub shared_count: u64,
+    /// How many of them have the type only by inference.
+    pub inferred_count: u64,
+    /// The start of another of the user's paths that holds some of the objects.
+    pub sharer: Option<FrameId>,
     /// The bytes of the frame's objects and of their internal parts.
     pub own_bytes: u64,
     /// The unused capacity within `own_bytes`.
@@ -67,144 +96,68 @@ pub struct Frame {
 }
 
 impl Frame {
-    /// The way to this frame from its parent. A holder's frame has none.
+    /// The way to this frame from its parent. A frame where paths start has none.
     #[inline]
     pub fn transition(&self) -> Option<Transition> {
-        match self.subject {
-            Subject::Holder(_) => None,
-            Subject::Objects(transition) => Some(transition),
-        }
+        if let Subject::Objects(transition) = self.subject { Some(transition) } else { None }
     }
 
-    /// The frame above this one. A holder's frame has none.
+    /// The frame above this one. A frame where paths start has none.
     pub fn parent(&self) -> Option<FrameId> {
         self.transition().map(|transition| transition.parent)
     }
 
-    /// The type of the frame's objects. A holder's frame has none.
+    /// The type of the frame's objects, if it has objects.
     #[inline]
     pub fn type_id(&self) -> Option<TypeId> {
-        self.transition().map(|transition| transition.type_id)
+        match self.subject {
+            Subject::Type(type_id) | Subject::Objects(Transition { type_id, .. }) => Some(type_id),
+            Subject::Holder(_) | Subject::Declarer(_) => None,
+        }
+    }
+
+    /// Whether the frame's objects are somewhere inside a library's structure. Such a frame has no children.
+    pub fn is_in_library(&self) -> bool {
+        self.transition().is_some_and(|transition| transition.step == StepId::LIBRARY)
     }
 }
 
-/// The frames of a heap, as a forest with a tree for each holder.
+/// The frames of a heap, as a forest.
 pub struct Paths {
     /// A frame comes after its parent.
     frames: Vec<Frame>,
-    /// The holders' frames, largest first.
+    /// The frames where paths start, largest first.
     tops: Vec<FrameId>,
-    /// The frame that each transition leads to. Recursion leads back to an earlier frame.
-    targets: FxHashMap<Transition, FrameId>,
-    /// The frame of each holder. Holders of one name share a frame.
-    top_of_holder: Vec<FrameId>,
-}
-
-/// The results of the earlier passes, which paths are made from.
-#[derive(Clone, Copy)]
-pub struct Sources<'a> {
-    /// The objects and roots.
-    pub nodes: &'a Nodes,
-    /// Their dominator tree.
-    pub tree: &'a Tree,
-    /// The holder of each object.
-    pub holders: &'a Holders,
-    /// The type of each object.
-    pub types: &'a Types,
-    /// The step to each object.
-    pub steps: &'a Steps,
-    /// The result of [`find_wide_nodes`].
-    pub wide_nodes: &'a BitSet,
-}
-
-/// The nodes that have enough edges to be a dictionary.
-pub fn find_wide_nodes<Labels: Sync>(edges: &Edges<Labels>) -> BitSet {
-    BitSet::from_fn(edges.node_count(), |node| edges.of(node).len() > DICTIONARY_EDGES)
-}
-
-impl Sources<'_> {
-    /// The step to `position`, with the keys of a dictionary, which are many and mean little, merged into one.
-    #[inline]
-    fn step(&self, position: Position) -> StepId {
-        let tree = self.tree;
-        let (step, parent) = (self.steps.to(position), tree.parent(position));
-        let is_key = step > StepId::ANY_KEY
-            && tree.descendant_count(parent) >= DICTIONARY_EDGES
-            && self.types.of(parent).is_some_and(|id| self.types[id].is_generic)
-            && self.wide_nodes.contains(tree.node(parent))
-            && self.steps.is_field(step)
-            && tree.retained(position) < tree.retained(parent) / 32;
-        if is_key { StepId::ANY_KEY } else { step }
-    }
-
-    /// The unused capacity of each container that has any, in preorder.
-    fn spare_bytes(&self) -> Vec<(Position, u64)> {
-        let fills = self.nodes.objects.fills.iter().filter(|fill| fill.length < fill.capacity);
-        let mut spares: Vec<_> =
-            fills.map(|&fill| (self.tree.position(fill.node), self.nodes.spare_bytes(fill))).collect();
-        spares.sort_unstable();
-        spares
-    }
+    /// The frame of each position of the dominator tree.
+    by_position: Vec<u32>,
 }
 
 impl Paths {
-    /// Sorts every object into a frame, in one sweep over the dominator tree.
-    pub fn new(from: Sources) -> Self {
-        let tree = from.tree;
-        let mut paths = Self { frames: vec![], tops: vec![], targets: FxHashMap::default(), top_of_holder: vec![] };
-        let mut by_name = FxHashMap::default();
-        for (id, holder) in (0..).zip(from.holders.list()) {
-            let top = *by_name.entry(&holder.name).or_insert_with(|| paths.add(Subject::Holder(HolderId(id))));
-            paths.top_of_holder.push(top);
-        }
-        let mut spares = from.spare_bytes().into_iter().peekable();
-        let large = tree.retained(Position::TOP) / 10_000;
-        // The frames of the current object's dominators, each with the end of its subtree. A list takes one entry.
-        let mut open: Vec<(Position, FrameId)> = Vec::new();
-        for &(head, holder) in from.holders.heads() {
-            open.clear();
-            for position in tree.subtree(head) {
-                let Some(type_id) = from.types.of(position) else { continue };
-                while open.pop_if(|(end, _)| *end <= position).is_some() {}
-                let parent = open.last().map_or(paths.top_of_holder[holder.0 as usize], |&(_, frame)| frame);
-                let transition = Transition { parent, step: from.step(position), type_id };
-                let is_part = transition.step == StepId::INTERNAL;
-                let id = match paths.targets.get(&transition) {
-                    _ if is_part => parent,
-                    Some(&known) => known,
-                    None if paths.targets.len() >= ENOUGH_FRAMES && tree.retained(position) <= large => parent,
-                    None => paths.add_transition(transition, from.types),
-                };
-                if id != parent && tree.descendant_count(position) > 0 {
-                    open.push((tree.end(position), id));
-                }
-                let frame = &mut paths.frames[id.index()];
-                frame.count += u64::from(!is_part && frame.type_id() == Some(type_id));
-                frame.objects += 1;
-                frame.own_bytes += tree.shallow(position);
-                frame.spare_bytes += spares.next_if(|&(at, _)| at == position).map_or(0, |(_, bytes)| bytes);
-            }
-        }
-        paths.sum_up();
-        paths
+    /// Makes paths without any frames, for a dominator tree with so many `positions`.
+    pub(super) fn empty(positions: usize) -> Self {
+        Self { frames: Vec::new(), tops: Vec::new(), by_position: crate::graph::raw::zeroed(positions) }
     }
 
-    fn add(&mut self, subject: Subject) -> FrameId {
+    /// Adds a frame that has no objects yet.
+    pub(super) fn add(&mut self, subject: Subject, standing: Standing) -> FrameId {
         let id = FrameId(self.frames.len() as u32);
         let (siblings, depth) = match subject {
-            Subject::Holder(_) => (&mut self.tops, 0),
             Subject::Objects(Transition { parent, .. }) => {
                 let parent = &mut self.frames[parent.index()];
                 (&mut parent.children, parent.depth + 1)
             }
+            _ => (&mut self.tops, 0),
         };
         siblings.push(id);
-        let children = Vec::new();
         self.frames.push(Frame {
             subject,
-            children,
+            standing,
+            children: Vec::new(),
             depth,
             count: 0,
+            shared_count: 0,
+            inferred_count: 0,
+            sharer: None,
             own_bytes: 0,
             spare_bytes: 0,
             objects: 0,
@@ -213,31 +166,21 @@ impl Paths {
         id
     }
 
-    /// Decides where a new transition leads. Recursion folds back into the frame where it began.
-    fn add_transition(&mut self, transition: Transition, types: &Types) -> FrameId {
-        let Transition { parent, step, type_id } = transition;
-        let is_same = |&id: &FrameId| {
-            self[id]
-                .transition()
-                .is_some_and(|it| it.type_id == type_id && (!types[type_id].is_generic || it.step == step))
-        };
-        let is_unnamed_part = step == StepId::UNNAMED && self[parent].type_id() == Some(type_id);
-        let is_too_deep = self[parent].depth >= MAX_DEPTH;
-        let folded = if is_too_deep || is_unnamed_part { Some(parent) } else { self.ancestry(parent).find(is_same) };
-        let id = folded.unwrap_or_else(|| self.add(Subject::Objects(transition)));
-        self.targets.insert(transition, id);
-        id
+    /// Records that the node at `position` belongs to `frame`.
+    #[inline]
+    pub(super) fn assign(&mut self, position: Position, frame: FrameId) {
+        self.by_position[position.index()] = frame.0;
     }
 
     /// Adds each frame's bytes and objects to those of its ancestors, and sorts the children.
-    fn sum_up(&mut self) {
+    pub(super) fn sum_up(&mut self) {
         for index in (0..self.frames.len()).rev() {
             let frame = &mut self.frames[index];
             frame.bytes += frame.own_bytes;
             let (bytes, objects) = (frame.bytes, frame.objects);
             if let Some(parent) = frame.parent() {
-                self.frames[parent.index()].bytes += bytes;
-                self.frames[parent.index()].objects += objects;
+                self[parent].bytes += bytes;
+                self[parent].objects += objects;
             }
         }
         let bytes: Vec<u64> = self.frames.iter().map(|frame| frame.bytes).collect();
@@ -251,32 +194,40 @@ impl Paths {
         self.frames.iter().enumerate().map(|(index, frame)| (FrameId(index as u32), frame))
     }
 
-    /// The holders' frames, largest first.
+    /// The frames where paths start, largest first.
     pub fn tops(&self) -> &[FrameId] {
         &self.tops
     }
 
-    /// The frame `id`, and then those above it, up to its holder's.
+    /// The frame `id`, and then those above it.
     pub fn ancestry(&self, id: FrameId) -> impl Iterator<Item = FrameId> {
         std::iter::successors(Some(id), |&id| self[id].parent())
     }
 
+    /// The frame where the path of `id` starts.
+    pub fn top_of(&self, id: FrameId) -> FrameId {
+        self.ancestry(id).last().unwrap_or(id)
+    }
+
     /// The frame that the object at `position` counts towards.
-    pub fn frame_of(&self, from: Sources, position: Position) -> FrameId {
-        let ancestry: Vec<Position> = from.tree.ancestry(position).collect();
-        let top = self.top_of_holder[from.holders.of(position).0 as usize];
-        ancestry.into_iter().rev().fold(top, |parent, position| {
-            let transition =
-                from.types.of(position).map(|type_id| Transition { parent, step: from.step(position), type_id });
-            transition.and_then(|transition| self.targets.get(&transition).copied()).unwrap_or(parent)
-        })
+    #[inline]
+    pub fn frame_of(&self, position: Position) -> FrameId {
+        FrameId(self.by_position[position.index()])
     }
 }
 
 impl std::ops::Index<FrameId> for Paths {
     type Output = Frame;
 
+    #[inline]
     fn index(&self, id: FrameId) -> &Frame {
         &self.frames[id.index()]
+    }
+}
+
+impl std::ops::IndexMut<FrameId> for Paths {
+    #[inline]
+    fn index_mut(&mut self, id: FrameId) -> &mut Frame {
+        &mut self.frames[id.index()]
     }
 }

@@ -140,6 +140,32 @@ fn totals_are_conserved_and_strengths_lose_nothing() {
 }
 
 #[test]
+fn every_object_has_one_home_below_something_that_holds_it() {
+    let mut moved = 0;
+    for seed in 0..1000 {
+        let sample = Sample::random(seed, 60, if seed % 2 == 0 { &[Owning] } else { &Strength::ALL });
+        let mut graph = sample.graph();
+        // With a type for each object no two share a frame, so the frames are a tree of objects.
+        graph.nodes.catalog.types = (0..sample.objects.len()).map(|node| Type::named(node.to_string())).collect();
+        (0..sample.objects.len()).for_each(|node| graph.nodes.objects.types.set(node, node as u32));
+        graph.nodes.facts.authorship.roots.extend(0..sample.roots.len() as u32);
+        let (analysis, edges) = Analysis::with_edges(graph, OPTIONS);
+        let Analysis { tree, paths, .. } = &analysis;
+        let frame_of = |node: Node| paths.frame_of(tree.position(node));
+        assert_eq!(paths.tops().iter().map(|&top| paths[top].bytes).sum::<u64>(), analysis.bytes(), "seed {seed}");
+        for node in reached(&sample, |_| true, None) {
+            let frame = &paths[frame_of(node)];
+            assert_eq!((frame.count, frame.own_bytes), (1, sample.objects[node as usize].0), "seed {seed}");
+            let mut holders = (0..edges.node_count() as Node).filter(|&from| edges.held_by(from).any(|to| to == node));
+            assert!(holders.any(|holder| Some(frame_of(holder)) == frame.parent()), "seed {seed}, object {node}");
+            assert!(frame.bytes >= retained(&analysis, node), "seed {seed}, object {node}");
+            moved += frame.shared_count;
+        }
+    }
+    assert!(moved > 5000, "the samples are trivial: {moved}");
+}
+
+#[test]
 fn sizes_of_every_width_add_up() {
     let sizes = [0, 8, 0xfffe, 0xffff, 0x1_0000, 0xffff_fffe, 0xffff_ffff, 1 << 32, 9 << 32];
     let mut huge_subtrees = 0;
@@ -217,7 +243,7 @@ fn freeing_the_edges_early_changes_no_result() {
         let (whole, edges) = Analysis::with_edges(sample.graph(), OPTIONS);
         let frames = |analysis: &Analysis| -> Vec<_> {
             let frames = analysis.paths.iter();
-            frames.map(|(id, frame)| (analysis.frame_names(id).join(";"), frame.own_bytes)).collect()
+            frames.map(|(_, frame)| (analysis.frame_names(frame).join(";"), frame.own_bytes)).collect()
         };
         assert_eq!((by_holder(&lean), frames(&lean)), (by_holder(&whole), frames(&whole)), "seed {seed}");
         assert_eq!(lean.edge_count, edges.count());
@@ -246,7 +272,10 @@ fn without_roots_everything_is_unreachable() {
 fn a_leaked_cycle_is_entered_on_the_cycle() {
     let objects = vec![(100, 0, vec![]), (8, 1, vec![(2, Owning), (0, Owning)]), (8, 1, vec![(1, Owning)])];
     let analysis = analyse(&Sample { objects, roots: vec![] });
-    assert_eq!(analysis.frame_names(analysis.paths[analysis.paths.tops()[0]].children[0]), ["(cycle)", "Type1"]);
+    assert_eq!(
+        analysis.frame_names(&analysis.paths[analysis.paths[analysis.paths.tops()[0]].children[0]]),
+        ["(cycle)", "Type1"]
+    );
     assert_eq!(retained(&analysis, 1), 116);
 }
 

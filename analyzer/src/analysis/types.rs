@@ -2,7 +2,7 @@
 
 use super::holders::{HolderKind, Holders};
 use super::tree::{Position, Tree};
-use crate::graph::{Column, Nodes, OrderedMap};
+use crate::graph::{BitSet, Column, Nodes, OrderedMap};
 use crate::words;
 use rustc_hash::FxHashMap;
 
@@ -23,6 +23,7 @@ const UNNAMED: u32 = 1;
 const BIAS: u32 = 2;
 
 /// How a type is shown and treated.
+#[derive(Default)]
 pub struct TypeInfo {
     /// The name without the holder of an untyped block. Paths use it, because they name the holder anyway.
     pub short_name: String,
@@ -30,6 +31,24 @@ pub struct TypeInfo {
     pub is_known: bool,
     /// Whether the name covers unrelated uses, so that meeting it twice on a path is not recursion.
     pub is_generic: bool,
+    /// Whose it is.
+    pub role: Role,
+    /// Whether there may be more objects of the type among the untyped blocks.
+    pub is_lower_bound: bool,
+    /// The names that typedefs give the type.
+    pub aliases: Vec<String>,
+}
+
+/// Who declares a type.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Role {
+    /// A library; or the dump does not say.
+    #[default]
+    Library,
+    /// The user.
+    Data,
+    /// The user, as an async function or block.
+    Task,
 }
 
 /// The objects of one type, added up.
@@ -41,28 +60,39 @@ pub struct TypeTotals {
     pub shallow: u64,
     /// The bytes that the objects retain. An object below another of its type counts once.
     pub retained: u64,
+    /// How many of the objects have the type only by inference.
+    pub inferred_count: u64,
+    /// The own bytes of those objects.
+    pub inferred_bytes: u64,
 }
 
 /// The types of a heap, which have distinct names, and the type of each object. A type may have no objects.
 pub struct Types {
     by_name: OrderedMap<String, TypeInfo>,
     by_position: Column,
+    /// The positions whose type is inferred. Most kinds of dump have none, and then need no set.
+    inferred: Option<BitSet>,
 }
 
 impl Types {
     /// Gives each object the type that the dump names, or else one for its size and holder.
     pub fn new(nodes: &Nodes, tree: &Tree, holders: &Holders) -> Self {
-        let mut types = Self { by_name: OrderedMap::default(), by_position: Column::default() };
+        let mut types = Self { by_name: OrderedMap::default(), by_position: Column::default(), inferred: None };
         let stored_for: Vec<u32> = (nodes.catalog.types.iter())
             .map(|entry| match &*entry.name {
                 "" => UNNAMED,
                 name => {
-                    let info =
-                        TypeInfo { short_name: name.into(), is_known: !entry.shape_only, is_generic: entry.generic };
+                    let info = TypeInfo {
+                        short_name: name.into(),
+                        is_known: !entry.shape_only,
+                        is_generic: entry.generic,
+                        ..TypeInfo::default()
+                    };
                     types.intern(name.into(), info)
                 }
             })
             .collect();
+        types.apply_facts(nodes, tree, &stored_for);
         types.by_position = Column::of_each(tree.nodes(), stored_for.len() + BIAS as usize, |node| {
             let is_object = (node as usize) < nodes.object_count();
             if is_object { stored_for[nodes.objects.types.get(node as usize) as usize] } else { NO_OBJECT }
@@ -71,6 +101,32 @@ impl Types {
             types.name_untyped_blocks(tree, holders);
         }
         types
+    }
+
+    /// Records what the dump's facts say of the types. `stored_for` is what the column holds for each of its types.
+    fn apply_facts(&mut self, nodes: &Nodes, tree: &Tree, stored_for: &[u32]) {
+        let index_of = |id: heapstats_format::TypeId| Some(stored_for[id.0 as usize].checked_sub(BIAS)? as usize);
+        for entry in &nodes.facts.authorship.types {
+            let Some(index) = index_of(entry.id) else { continue };
+            self.by_name[index].role = if entry.is_task { Role::Task } else { Role::Data };
+        }
+        let mut is_inferred = vec![false; stored_for.len()];
+        for entry in &nodes.facts.types {
+            let Some(index) = index_of(entry.id) else { continue };
+            let info = &mut self.by_name[index];
+            info.is_lower_bound |= entry.is_lower_bound;
+            info.aliases.extend_from_slice(&entry.aliases);
+            is_inferred[entry.id.0 as usize] |= entry.is_inferred && info.is_known;
+        }
+        for info in self.by_name.values_mut() {
+            info.aliases.sort_unstable();
+            info.aliases.dedup();
+        }
+        let has_inferred_type = |position: u32| {
+            let node = tree.node(Position(position)) as usize;
+            node < nodes.object_count() && is_inferred[nodes.objects.types.get(node) as usize]
+        };
+        self.inferred = is_inferred.contains(&true).then(|| BitSet::from_fn(tree.len(), has_inferred_type));
     }
 
     /// Returns what the column holds for the type called `name`.
@@ -92,7 +148,7 @@ impl Types {
                 let stored = *by_class.entry((holder, class)).or_insert_with(|| {
                     let holder = &holders[holder];
                     let holder = if matches!(holder.kind, HolderKind::Shared(_)) { "shared" } else { &holder.name };
-                    let info = TypeInfo { short_name: class.to_string(), is_known: false, is_generic: true };
+                    let info = TypeInfo { short_name: class.to_string(), is_generic: true, ..TypeInfo::default() };
                     self.intern(format!("{class} ({holder})"), info)
                 });
                 self.by_position.widen(stored as usize + 1);
@@ -105,6 +161,12 @@ impl Types {
     #[inline]
     pub fn of(&self, position: Position) -> Option<TypeId> {
         self.by_position.get(position.index()).checked_sub(BIAS).map(TypeId)
+    }
+
+    /// Whether the object at `position` has its type only by inference.
+    #[inline]
+    pub fn is_inferred(&self, position: Position) -> bool {
+        self.inferred.as_ref().is_some_and(|inferred| inferred.contains(position.0))
     }
 
     /// Every type, with or without objects.
@@ -126,6 +188,10 @@ impl Types {
             let totals = &mut totals[id.index()];
             totals.count += 1;
             totals.shallow += tree.shallow(position);
+            if self.is_inferred(position) {
+                totals.inferred_count += 1;
+                totals.inferred_bytes += tree.shallow(position);
+            }
             if position >= counted_until[id.index()] {
                 totals.retained += tree.retained(position);
                 counted_until[id.index()] = tree.end(position);

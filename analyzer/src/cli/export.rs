@@ -21,6 +21,9 @@ pub struct Arguments {
     /// Where to write [default: standard output]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// With --format objects: add a column that says whether each type is proved, inferred or unknown
+    #[arg(long)]
+    certainty: bool,
     #[command(flatten)]
     filter: FilterOptions,
     #[command(flatten)]
@@ -48,7 +51,8 @@ enum Format {
 }
 
 /// Writes the export, and prints the dump's notes.
-pub fn run(Arguments { format, dump, output, filter, analysis }: Arguments) -> Result<ExitCode> {
+pub fn run(Arguments { format, dump, output, certainty, filter, analysis }: Arguments) -> Result<ExitCode> {
+    ensure!(!certainty || matches!(format, Format::Objects), "--certainty needs --format objects");
     let is_text = !matches!(format, Format::Pprof | Format::Elf);
     ensure!(
         is_text || output.is_some() || !std::io::stdout().is_terminal(),
@@ -56,6 +60,7 @@ pub fn run(Arguments { format, dump, output, filter, analysis }: Arguments) -> R
     );
     let (format, kind) = match format {
         Format::Folded => (ExportFormat::Folded, FileKind::Unknown),
+        Format::Objects if certainty => (ExportFormat::ObjectsWithCertainty, FileKind::Unknown),
         Format::Objects => (ExportFormat::Objects, FileKind::Unknown),
         Format::Pprof => (ExportFormat::Pprof, FileKind::Unknown),
         Format::Heapsnapshot => (ExportFormat::HeapSnapshot, FileKind::V8Snapshot),

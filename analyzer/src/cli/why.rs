@@ -13,7 +13,7 @@ use std::process::ExitCode;
 pub struct Arguments {
     /// The dump to read
     dump: PathBuf,
-    /// A type, with or without its modules; or an object's id, as 0x1f40, @8000 or 8000
+    /// A type or a typedef, with or without its modules; or an object's id, as 0x1f40, @8000 or 8000
     #[arg(value_name = "TYPE-OR-ID")]
     subject: String,
     /// Print every path as JSON

@@ -116,8 +116,8 @@ fn judge(dumps: &[&Summary], quantity: &Quantity, budget: u64) -> Result<Verdict
             worst(&format!("root {wanted}"), &|dump| measure_roots(dump, &names))
         }
         Quantity::Type(wanted) => {
-            let all = dumps.iter().flat_map(|dump| &dump.types).map(|row| &*row.name);
-            let names = words::matching_names(wanted, all, "type")?;
+            let all = dumps.iter().flat_map(|dump| &dump.types).map(|row| (&*row.name, &*row.aliases));
+            let names = words::matching_types(wanted, all)?;
             worst(&format!("type {wanted}"), &|dump| measure_types(dump, &names))
         }
         Quantity::Unreachable => worst("unreachable", &|dump| {

@@ -2,6 +2,8 @@
 
 use super::growth::{self, Growth};
 use super::merged::{Merged, change};
+use super::moves;
+use crate::analysis::certainty::Certainty;
 use crate::summary::Summary;
 use crate::summary::path_tree::{BranchKind, Builder, PathTree};
 use rustc_hash::FxHashMap;
@@ -18,6 +20,8 @@ pub struct Change {
     pub new: u64,
     /// The change in the number of objects. A root has none.
     pub objects: Option<i64>,
+    /// How a type is known, over both dumps. A root and a path have none.
+    pub certainty: Option<Certainty>,
 }
 
 impl Change {
@@ -28,6 +32,8 @@ impl Change {
 }
 
 /// What changed from one dump to another. They may be of two runs, or of two builds.
+///
+/// Bytes that only changed their holder are no growth: they count as having been at their new path all along.
 ///
 /// ```no_run
 /// use heapstats_analyzer::{Diff, Summary};
@@ -41,6 +47,8 @@ impl Change {
 pub struct Diff<'a> {
     pub(crate) old: &'a Summary,
     pub(crate) new: &'a Summary,
+    /// The paths of the old dump, with what has moved since at its new place.
+    old_paths: PathTree,
     growth: Vec<Growth>,
     roots: Vec<Change>,
     paths: Vec<Change>,
@@ -50,25 +58,22 @@ pub struct Diff<'a> {
 impl<'a> Diff<'a> {
     /// Compares the `old` dump with the `new` one.
     pub fn new(old: &'a Summary, new: &'a Summary) -> Self {
-        let merged = Merged::new(&[&old.paths, &new.paths]);
+        let old_paths = moves::apply(old, new);
+        let merged = Merged::new(&[&old_paths, &new.paths]);
         let paths = merged.paths.iter().enumerate().filter(|(_, path)| change(&path.own_bytes) != 0);
         let paths = paths.map(|(id, path)| Change {
             name: merged.text(id),
             old: path.own_bytes[0],
             new: path.own_bytes[1],
-            objects: Some(path.types.iter().map(|(_, counts)| change(counts)).sum()),
+            objects: Some(path.types.iter().map(|objects| change(&objects.counts)).sum()),
+            certainty: None,
         });
         let roots = [old, new].map(|dump| dump.holders.iter().map(|row| (&*row.name, row.retained, None)));
-        let types = [old, new]
-            .map(|dump| dump.types.iter().map(|row| (&*row.name, row.totals.shallow, Some(row.totals.count))));
-        Self {
-            old,
-            new,
-            growth: growth::find(&merged),
-            roots: by_name(roots),
-            paths: sorted(paths),
-            types: by_name(types),
-        }
+        let types = [old, new].map(|dump| {
+            dump.types.iter().map(|row| (&*row.name, row.totals.shallow, Some((row.totals.count, row.certainty))))
+        });
+        let (growth, paths) = (growth::find(&merged), sorted(paths));
+        Self { old, new, old_paths, growth, roots: by_name(roots), paths, types: by_name(types) }
     }
 
     /// The change in the bytes of the whole heap.
@@ -100,10 +105,8 @@ impl<'a> Diff<'a> {
     /// What grew, beside what was freed. Widths are changes, so a large heap that stays as it is takes no room.
     pub(crate) fn picture(&self) -> PathTree {
         let mut builder = Builder::new();
-        for (half, more, less) in
-            [(("grew", BranchKind::Root), self.new, self.old), (("freed", BranchKind::Freed), self.old, self.new)]
-        {
-            let (more, less) = (&more.paths.branches, &less.paths.branches);
+        let (old, new) = (&self.old_paths.branches, &self.new.paths.branches);
+        for (half, more, less) in [(("grew", BranchKind::Root), new, old), (("freed", BranchKind::Freed), old, new)] {
             let by_name: FxHashMap<_, _> =
                 less.iter().enumerate().skip(1).map(|(id, branch)| ((branch.parent, &*branch.name), id)).collect();
             // By branch: its twin in the other dump, and its place in the picture.
@@ -121,14 +124,18 @@ impl<'a> Diff<'a> {
     }
 }
 
-fn by_name<'a>(dumps: [impl Iterator<Item = (&'a str, u64, Option<u64>)>; 2]) -> Vec<Change> {
+/// Matches the rows of two `dumps`. Each has a name and bytes, and that of a type also a count and a certainty.
+fn by_name<'a>(dumps: [impl Iterator<Item = (&'a str, u64, Option<(u64, Certainty)>)>; 2]) -> Vec<Change> {
     let mut changes = FxHashMap::default();
     for (is_new, rows) in [false, true].into_iter().zip(dumps) {
-        for (name, bytes, count) in rows {
-            let row =
-                changes.entry(name).or_insert_with(|| Change { name: name.into(), old: 0, new: 0, objects: None });
+        for (name, bytes, objects) in rows {
+            let empty = || Change { name: name.into(), old: 0, new: 0, objects: None, certainty: None };
+            let row = changes.entry(name).or_insert_with(empty);
             *(if is_new { &mut row.new } else { &mut row.old }) += bytes;
-            row.objects = count.map(|count| row.objects.unwrap_or(0) + count as i64 * if is_new { 1 } else { -1 });
+            if let Some((count, certainty)) = objects {
+                *row.objects.get_or_insert(0) += if is_new { count as i64 } else { -(count as i64) };
+                row.certainty = Some(row.certainty.map_or(certainty, |earlier| earlier.and(certainty)));
+            }
         }
     }
     sorted(changes.into_values().filter(|row| row.old != row.new))

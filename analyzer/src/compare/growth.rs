@@ -1,112 +1,95 @@
 //! Where a heap grew: the places at which more objects explain the more bytes.
 
-use super::merged::{Merged, Path, change};
-use crate::summary::path_tree::BranchKind;
+use super::merged::{Merged, Objects, Path, change};
+use crate::sentence::Sentence;
+use crate::summary::path_tree::{BranchKind, TOP};
 use crate::words;
-use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
 
-/// A place must have this share of all growth to be named.
-const MIN_SHARE: f64 = 0.03;
+/// A place must have this share of all growth, in percent, to be named.
+const MIN_PERCENT: i64 = 3;
+/// A sentence follows the growth for at most so many steps below its place.
+const MAX_INNER_STEPS: usize = 6;
 
-/// One place where a heap grew. It is displayed as a sentence.
+/// One place where a heap grew. It is displayed as a sentence of at most 200 characters.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Growth {
-    /// The place: a root, and the fields that lead on from it.
+    /// The place: a root or one of the user's types, and the fields that lead on from it.
     pub path: String,
-    /// By how many bytes it grew.
+    /// By how many bytes it grew. Bytes that came from another place do not count.
     pub bytes: u64,
+    /// The place's index among the merged paths.
     pub(super) id: usize,
     /// The sentence after its amount: `in SESSIONS → [values]: 2,000 more Session, mostly in .inbox`.
-    pub(super) predicate: String,
+    predicate: Sentence,
+}
+
+impl Growth {
+    /// Writes the sentence, with `amount` as its first words.
+    pub(super) fn write(&self, out: &mut std::fmt::Formatter<'_>, amount: &str) -> std::fmt::Result {
+        out.write_str(&words::printable(&self.predicate.text(amount)))
+    }
 }
 
 impl std::fmt::Display for Growth {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(out, "+{} {}", words::bytes(self.bytes), words::printable(&self.predicate))
+        self.write(out, &format!("+{} ", words::bytes(self.bytes)))
     }
 }
 
-/// From the first dump to the last, largest first.
+/// The places that grew from the first of the `merged` dumps to the last, largest first. None is below another.
 pub fn find(merged: &Merged) -> Vec<Growth> {
-    let (paths, gains) = (&merged.paths, gains(merged));
-    let least = (paths[0].children.iter().map(|&id| gains[id].max(0.0)).sum::<f64>() * MIN_SHARE).max(1.0);
-    let grown =
-        |id: usize| paths[id].children.iter().copied().filter(|&child| gains[child] >= least).collect::<Vec<_>>();
-    let (mut pending, mut found) = (grown(0), Vec::new());
+    let paths = &merged.paths;
+    let gain = |id: usize| change(&paths[id].bytes);
+    // What has grown at or below each path, which a loss beside it must not hide.
+    let mut gross = vec![0; paths.len()];
+    for id in (1..paths.len()).rev() {
+        gross[id] = gain(id).max(gross[id]);
+        gross[paths[id].parent] += gross[id];
+    }
+    let least = (gross[TOP] / 100 * MIN_PERCENT).max(1);
+    let grown = |id: usize| paths[id].children.iter().copied().filter(|&child| gross[child] >= least);
+    let (mut pending, mut found) = (Vec::from_iter(grown(TOP)), Vec::new());
     while let Some(id) = pending.pop() {
-        let below = grown(id);
-        if has_multiplied(&paths[id], gains[id])
-            || below.iter().map(|&child| gains[child]).sum::<f64>() < gains[id] / 2.0
-        {
+        let is_explained_here = has_multiplied(&paths[id]) && 2 * gain(id) >= gross[id];
+        if is_explained_here || 2 * grown(id).map(|child| gross[child]).sum::<i64>() < gain(id) {
             found.push(id);
         } else {
-            pending.extend(below);
+            pending.extend(grown(id));
         }
     }
-    found.sort_by(|&a, &b| gains[b].total_cmp(&gains[a]).then(a.cmp(&b)));
-    let describe = |id: usize| Growth {
-        id,
-        path: merged.text(id),
-        bytes: change(&paths[id].bytes).max(0) as u64,
-        predicate: {
-            let is_shared = paths[merged.ancestry(id)[0]].kind == BranchKind::Shared;
-            format!("{}{}{}", if is_shared { "" } else { "in " }, merged.text(id), detail(merged, &gains, id))
-        },
-    };
-    found.into_iter().map(describe).filter(|growth| growth.bytes > 0).collect()
+    found.sort_by_key(|&id| (Reverse(gain(id)), id));
+    let describe = |id| Growth { id, path: merged.text(id), bytes: gain(id) as u64, predicate: predicate(merged, id) };
+    found.into_iter().map(describe).collect()
 }
 
-/// Whether the new objects, at the average size, make half of the gain.
-fn has_multiplied(path: &Path, gain: f64) -> bool {
+/// Whether the new objects at `path`, at the average size, make half of its gain.
+fn has_multiplied(path: &Path) -> bool {
     let last = path.bytes.len() - 1;
-    let [old, new] = [0, last].map(|dump| path.types.iter().map(|(_, counts)| counts[dump]).sum::<u64>() as f64);
-    new >= old + 2.0 && (new - old) / new * path.bytes[last] as f64 >= gain / 2.0
+    let [old, new] = [0, last].map(|dump| path.types.iter().map(|objects| objects.counts[dump]).sum::<u64>() as f64);
+    new >= old + 2.0 && (new - old) / new * path.bytes[last] as f64 >= change(&path.bytes) as f64 / 2.0
 }
 
-fn detail(merged: &Merged, gains: &[f64], id: usize) -> String {
-    let main_child = |&id: &usize| {
-        let largest = merged.paths[id].children.iter().copied().max_by(|&a, &b| gains[a].total_cmp(&gains[b]));
-        largest.filter(|&child| gains[child] >= gains[id] * 2.0 / 3.0)
+/// Says where the path `id` is, which objects it has gained, and where below it most of the new bytes are.
+fn predicate(merged: &Merged, id: usize) -> Sentence {
+    let (paths, ancestry) = (&merged.paths, merged.ancestry(id));
+    let start = Sentence::default().words(if paths[ancestry[0]].kind == BranchKind::Shared { "" } else { "in " });
+    let place = start.clone().path(merged.items(&ancestry));
+    let more = |count: i64| format!("{} more ", words::count(count as u64));
+    let most = paths[id].types.iter().max_by_key(|objects| change(&objects.bytes));
+    let named = |before: Sentence, objects: &Objects| before.name(objects.name).words(objects.certainty.suffix());
+    let sentence = match most.map(|objects| (change(&objects.counts), objects)) {
+        Some((count @ 1.., objects)) if ancestry.len() == 1 => named(start.words(more(count)), objects),
+        Some((count @ 1.., objects)) => named(place.words(": ").words(more(count)), objects),
+        Some((_, objects)) if objects.name != paths[id].name => named(place.words(": larger "), objects),
+        _ => place,
     };
-    let chain: Vec<usize> = std::iter::successors(Some(id), main_child).skip(1).take(6).collect();
-    let most = merged.paths[id].types.iter().map(|(name, counts)| (change(counts), *name)).max();
-    let objects = most.map(|(more, name)| match more {
-        1.. => format!(": {} more {name}", words::count(more as u64)),
-        _ if merged.paths[id].name == name => String::new(),
-        _ => format!(": larger {name}"),
-    });
-    let inside = (!chain.is_empty()).then(|| format!(", mostly in {}", merged.join(&chain)));
-    objects.into_iter().chain(inside).collect()
-}
-
-/// Each path's change, without what only moved. A structure moves to or from a shared holder whenever one more or one
-/// fewer variable happens to point into it, and then its paths end as they did before.
-fn gains(merged: &Merged) -> Vec<f64> {
-    let paths = &merged.paths;
-    let mut is_shared = vec![false; paths.len()];
-    for (id, path) in paths.iter().enumerate().skip(1) {
-        is_shared[id] = is_shared[path.parent] || path.kind == BranchKind::Shared;
-    }
-    let ending = |path: &Path<'_>| (path.name.to_owned(), path.types.first().map(|(name, _)| name.to_string()));
-    let changed = || paths.iter().enumerate().filter(|(_, path)| change(&path.own_bytes) != 0);
-    // By ending, and by whether shared: the bytes that came, and those that went.
-    let mut flows = FxHashMap::<_, [[f64; 2]; 2]>::default();
-    for (id, path) in changed() {
-        let change = change(&path.own_bytes);
-        flows.entry(ending(path)).or_default()[usize::from(is_shared[id])][usize::from(change < 0)] +=
-            change.abs() as f64;
-    }
-    let mut gains = vec![0.0; paths.len()];
-    for (id, path) in changed() {
-        let ([alone, shared], change) = (flows[&ending(path)], change(&path.own_bytes) as f64);
-        let (this, opposite) = (usize::from(change < 0.0), usize::from(change > 0.0));
-        let moved = match is_shared[id] {
-            true => (shared[opposite] + alone[opposite]) / shared[this],
-            false => (shared[opposite] - shared[this]).max(0.0) / alone[this],
-        };
-        gains[id] = change * (1.0 - moved.min(1.0));
-    }
-    (1..paths.len()).rev().for_each(|id| gains[paths[id].parent] += gains[id]);
-    gains
+    let gain = |id: usize| change(&paths[id].bytes);
+    let main_child = |&id: &usize| {
+        let largest = paths[id].children.iter().copied().max_by_key(|&child| gain(child));
+        largest.filter(|&child| 3 * gain(child) >= 2 * gain(id))
+    };
+    let inner: Vec<usize> = std::iter::successors(Some(id), main_child).skip(1).take(MAX_INNER_STEPS).collect();
+    if inner.is_empty() { sentence } else { sentence.words(", mostly in ").path(merged.items(&inner)) }
 }

@@ -1,33 +1,53 @@
 //! The paths of several dumps as one tree.
 
+use crate::analysis::certainty::Certainty;
+use crate::sentence::{self, PathItem};
 use crate::summary::path_tree::{BranchKind, PathTree, way_down};
 use rustc_hash::FxHashMap;
 
-/// Figures are by dump.
+/// One path in all the dumps. Each figure is a list with an entry for each dump.
 pub struct Path<'a> {
     /// A holder, a step, or the type that stands in for a step without a name.
     pub name: &'a str,
+    /// Which of those it is.
     pub kind: BranchKind,
+    /// The index of the path that this one extends.
     pub parent: usize,
+    /// The indexes of the paths that extend this one.
     pub children: Vec<usize>,
-    /// The types of the objects that are here, each with its counts.
-    pub types: Vec<(&'a str, Vec<u64>)>,
+    /// The objects that are here, by type.
+    pub types: Vec<Objects<'a>>,
+    /// The bytes here, without those below.
     pub own_bytes: Vec<u64>,
-    /// With everything below.
+    /// The bytes here and below.
     pub bytes: Vec<u64>,
 }
 
-/// Path 0 stands above the holders. A path comes after its parent.
+/// The objects of one type at one [`Path`].
+pub struct Objects<'a> {
+    /// The name of the type.
+    pub name: &'a str,
+    /// How that type is known, over all the dumps.
+    pub certainty: Certainty,
+    /// How many there are.
+    pub counts: Vec<u64>,
+    /// Their bytes, with all below them.
+    pub bytes: Vec<u64>,
+}
+
+/// The paths that any of several dumps has.
 pub struct Merged<'a> {
+    /// Each path comes after its parent. The first stands above the holders.
     pub paths: Vec<Path<'a>>,
 }
 
-/// From the first dump to the last.
+/// The last of `values`, less the first.
 pub fn change(values: &[u64]) -> i64 {
     values[values.len() - 1] as i64 - values[0] as i64
 }
 
 impl<'a> Merged<'a> {
+    /// Merges `trees` by name.
     pub fn new(trees: &[&'a PathTree]) -> Self {
         let zeros = || vec![0; trees.len()];
         let new = |name, kind, parent| Path {
@@ -57,10 +77,18 @@ impl<'a> Merged<'a> {
                 path.own_bytes[dump] += branch.own_bytes;
                 if branch.kind == BranchKind::Type {
                     let position = *by_type.entry((id, &*branch.name)).or_insert_with(|| {
-                        path.types.push((&branch.name, zeros()));
+                        path.types.push(Objects {
+                            name: &branch.name,
+                            certainty: Certainty::Unknown,
+                            counts: zeros(),
+                            bytes: zeros(),
+                        });
                         path.types.len() - 1
                     });
-                    path.types[position].1[dump] += branch.count;
+                    let objects = &mut path.types[position];
+                    objects.certainty = branch.certainty.into_iter().fold(objects.certainty, Certainty::and);
+                    objects.counts[dump] += branch.count;
+                    objects.bytes[dump] += branch.bytes;
                 }
                 path_of.push(id);
             }
@@ -73,16 +101,22 @@ impl<'a> Merged<'a> {
         Self { paths }
     }
 
-    /// From a holder down to `id`.
+    /// The indexes of the paths from a holder down to `id`.
     pub fn ancestry(&self, id: usize) -> Vec<usize> {
         way_down(id, |id| self.paths[id].parent)
     }
 
-    pub fn join(&self, ids: &[usize]) -> String {
-        ids.iter().map(|&id| self.paths[id].name).collect::<Vec<_>>().join(" → ")
+    /// The last item of each of the paths `ids`.
+    pub fn items(&self, ids: &[usize]) -> Vec<PathItem> {
+        let item = |path: &Path| match path.kind {
+            BranchKind::Step => PathItem::Step(path.name.into()),
+            _ => PathItem::Name(path.name.into()),
+        };
+        ids.iter().map(|&id| item(&self.paths[id])).collect()
     }
 
+    /// The whole text of the path `id`.
     pub fn text(&self, id: usize) -> String {
-        self.join(&self.ancestry(id))
+        sentence::path_text(&self.items(&self.ancestry(id)))
     }
 }

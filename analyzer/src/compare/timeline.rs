@@ -2,6 +2,7 @@
 
 use super::growth::{self, Growth};
 use super::merged::Merged;
+use super::moves;
 use crate::error::{Error, ErrorKind, Result};
 use crate::summary::Filter;
 use crate::summary::Summary;
@@ -40,7 +41,7 @@ impl std::fmt::Display for Trend {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let Some(rate) = self.bytes_per_minute else { return self.growth.fmt(out) };
         let (rate, total) = (words::signed_bytes(rate as i64), words::bytes(self.growth.bytes));
-        write!(out, "{rate} per minute (+{total} so far) {}", words::printable(&self.growth.predicate))
+        self.growth.write(out, &format!("{rate} per minute (+{total} so far) "))
     }
 }
 
@@ -84,7 +85,10 @@ impl Timeline {
     /// The few places that grow steadily, largest first: in at least two intervals of three, and without giving much
     /// back.
     pub fn trends(&self) -> Vec<Trend> {
-        let (merged, times) = (Merged::new(&Vec::from_iter(self.dumps.iter().map(|dump| &dump.paths))), self.seconds());
+        let earlier = &self.dumps[..self.dumps.len() - 1];
+        let earlier: Vec<_> = earlier.iter().map(|dump| moves::apply(dump, self.last())).collect();
+        let (merged, times) =
+            (Merged::new(&Vec::from_iter(earlier.iter().chain([&self.last().paths]))), self.seconds());
         let trend = |growth: Growth| {
             let bytes = &merged.paths[growth.id].bytes;
             let steps = || bytes.windows(2).map(|pair| pair[1] as i64 - pair[0] as i64);

@@ -115,7 +115,12 @@ fn types(summary: &Summary, queries: &Queries) -> impl ExactSizeIterator<Item = 
     let (keys, mut rows) = (queries.type_keys(), Vec::from_iter(&summary.types));
     rows.sort_by_key(|row| std::cmp::Reverse(row.totals.retained));
     rows.into_iter().map(move |row| {
-        json!({"key": keys[&*row.name], "name": shown(&row.name), "count": row.totals.count, "shallow": row.totals.shallow, "retained": row.totals.retained})
+        let remarks = [row.certainty.warning(), row.is_lower_bound.then_some("at least so many")];
+        json!({
+            "key": keys[&*row.name], "name": shown(&row.name), "count": row.totals.count,
+            "shallow": row.totals.shallow, "retained": row.totals.retained,
+            "note": remarks.into_iter().flatten().collect::<Vec<_>>().join(", "),
+        })
     })
 }
 

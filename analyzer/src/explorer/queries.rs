@@ -174,6 +174,7 @@ impl Queries {
             "step": shown(analysis.steps.name(analysis.steps.to(object))),
             "name": shown(analysis.name_of(tree.node(object))),
             "id": words::object_id(self.heap.info(), analysis.nodes.objects.ids.get(tree.node(object))),
+            "note": analysis.object_certainty(object).warning().unwrap_or_default(),
             "shallow": tree.shallow(object),
             "retained": tree.retained(object),
             "opens": tree.descendant_count(object) > 0,
@@ -200,7 +201,12 @@ impl Queries {
         row["step"] = shown(&label.name).into();
         if !holds || label.strength > Strength::Raw {
             let strength = format!("{:?}", label.strength).to_lowercase();
-            row["note"] = if holds { strength } else { format!("{strength}, holds nothing") }.into();
+            let remarks = [
+                row["note"].as_str().filter(|note| !note.is_empty()),
+                Some(&strength),
+                (!holds).then_some("holds nothing"),
+            ];
+            row["note"] = remarks.into_iter().flatten().collect::<Vec<_>>().join(", ").into();
         }
         row
     }

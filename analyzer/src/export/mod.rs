@@ -36,6 +36,8 @@ pub enum ExportFormat {
     Spatch,
     /// The program's generated code, as symbols and line tables for nm, addr2line and gdb.
     Elf,
+    /// Like `Objects`, with a last column `certainty`: `proved`, `inferred` or `unknown`.
+    ObjectsWithCertainty,
 }
 
 impl Heap {
@@ -43,10 +45,11 @@ impl Heap {
     ///
     /// It makes many small writes, so `out` should be buffered.
     pub fn export(&self, out: &mut dyn Write, format: ExportFormat, filter: &Filter) -> Result<()> {
-        let paths = || PathTree::new(&self.analysis).filtered(filter);
+        let paths = || PathTree::of_dominators(&self.analysis).filtered(filter);
         let written = match format {
             ExportFormat::Folded => flamegraph::folded(&paths()).try_for_each(|line| writeln!(out, "{line}")),
-            ExportFormat::Objects => objects::write(out, self, filter),
+            ExportFormat::Objects => objects::write(out, self, filter, false),
+            ExportFormat::ObjectsWithCertainty => objects::write(out, self, filter, true),
             ExportFormat::Pprof => pprof::write(out, &paths(), self.info()),
             ExportFormat::HeapSnapshot => return heapsnapshot::write(out, self),
             ExportFormat::Dot => dot::write(out, &paths(), filter.top),

@@ -1,6 +1,7 @@
 //! The ids that objects have in their program. Only exports read them all, so they stay packed.
 
 use super::Node;
+use rayon::prelude::*;
 
 /// The number of consecutive objects whose ids are packed together.
 const RUN: usize = 256;
@@ -12,6 +13,7 @@ pub struct Ids(Vec<Run>);
 /// The ids of consecutive objects, each as `base + (offset << shift)` with an offset of `width` bytes.
 struct Run {
     first: Node,
+    length: u16,
     shift: u8,
     width: u8,
     base: u64,
@@ -30,7 +32,14 @@ impl Ids {
             for (index, id) in ids.iter().enumerate() {
                 offsets[index * width..][..8].copy_from_slice(&((id - base) >> shift).to_le_bytes());
             }
-            Run { first, shift: shift as u8, width: width as u8, base, offsets: offsets[..ids.len() * width].into() }
+            Run {
+                first,
+                length: ids.len() as u16,
+                shift: shift as u8,
+                width: width as u8,
+                base,
+                offsets: offsets[..ids.len() * width].into(),
+            }
         });
         Self(runs.collect())
     }
@@ -42,9 +51,20 @@ impl Ids {
 
     /// The id of the object `node`.
     pub fn get(&self, node: Node) -> u64 {
-        let run = &self.0[self.0.partition_point(|run| run.first <= node) - 1];
-        let (width, mut bytes) = (run.width as usize, [0; 8]);
-        bytes[..width].copy_from_slice(&run.offsets[(node - run.first) as usize * width..][..width]);
-        run.base + (u64::from_le_bytes(bytes) << run.shift)
+        self.0[self.0.partition_point(|run| run.first <= node) - 1].get(node)
+    }
+
+    /// Every object, with its id.
+    pub fn par_iter(&self) -> impl ParallelIterator<Item = (Node, u64)> {
+        let runs = self.0.par_iter();
+        runs.flat_map_iter(|run| (run.first..run.first + Node::from(run.length)).map(|node| (node, run.get(node))))
+    }
+}
+
+impl Run {
+    #[inline]
+    fn get(&self, node: Node) -> u64 {
+        let packed = &self.offsets[(node - self.first) as usize * self.width as usize..][..self.width as usize];
+        self.base + (packed.iter().rfold(0, |offset, &byte| offset << 8 | u64::from(byte)) << self.shift)
     }
 }

@@ -1,6 +1,7 @@
 //! The parts of a [`Heap`]. Each handle is a reference to the heap and an index, so it is cheap to copy.
 
 use super::Heap;
+use crate::analysis::certainty::Certainty;
 use crate::analysis::holders::{HolderId, HolderKind};
 use crate::analysis::tree::Position;
 use crate::analysis::types::TypeId;
@@ -98,6 +99,11 @@ impl<'h> Object<'h> {
         Type::new(self.heap, self.heap.analysis.type_of(self.id.0))
     }
 
+    /// How the object's type is known. For one object that is never [`Certainty::Mixed`].
+    pub fn certainty(&self) -> Certainty {
+        self.heap.analysis.object_certainty(self.position())
+    }
+
     /// The object's own bytes.
     pub fn shallow_bytes(&self) -> u64 {
         self.heap.analysis.nodes.size(self.id.0)
@@ -143,7 +149,7 @@ impl<'h> Object<'h> {
 
     /// The path that reports show for the object: `SESSIONS → [values] → .inbox`.
     pub fn path(&self) -> String {
-        self.heap.analysis.path_text(self.heap.analysis.frame_of(self.position()))
+        self.heap.analysis.path_text(self.position())
     }
 }
 
@@ -222,6 +228,26 @@ impl<'h> Type<'h> {
     /// Whether it is a type of the program, and not a group of untyped blocks.
     pub fn is_known(&self) -> bool {
         self.heap.analysis.types[self.id].is_known
+    }
+
+    /// The other names that typedefs give the type: `robj` for `redisObject`.
+    pub fn aliases(&self) -> &'h [String] {
+        &self.heap.analysis.types[self.id].aliases
+    }
+
+    /// How the type is known, over all its objects.
+    pub fn certainty(&self) -> Certainty {
+        self.heap.analysis.type_certainty(self.id)
+    }
+
+    /// The own bytes of the objects that have this type only by inference.
+    pub fn inferred_bytes(&self) -> u64 {
+        self.heap.analysis.totals(self.id).inferred_bytes
+    }
+
+    /// Whether there may be more objects of this type among the untyped blocks, so that its totals are lower bounds.
+    pub fn is_lower_bound(&self) -> bool {
+        self.heap.analysis.types[self.id].is_lower_bound
     }
 
     /// The number of objects of this type.

@@ -9,6 +9,7 @@ pub use handles::{Dominator, Holder, Object, ObjectId, Reference, Retainer, Root
 pub use open::{Dump, OpenOptions};
 
 use crate::analysis::Analysis;
+use crate::analysis::certainty::Certainty;
 use crate::analysis::holders::HolderId;
 use crate::analysis::retention_paths::Retention;
 use crate::analysis::types::TypeId;
@@ -44,6 +45,9 @@ pub struct Heap {
 pub struct RetentionPaths<'h> {
     /// What the objects are: their types, or one's type and id.
     pub(crate) subject: String,
+    pub(crate) certainty: Certainty,
+    /// Whether there may be more such objects among the untyped blocks.
+    pub(crate) is_lower_bound: bool,
     pub(crate) retention: Retention<'h>,
     pub(crate) notes: &'h [Note],
 }
@@ -135,10 +139,10 @@ impl Heap {
 
     /// The type called `name`, or else all whose names lack only their modules: `Session` finds `chat::Session`.
     ///
-    /// If there is none, the error suggests similar names.
+    /// An [alias](Type::aliases) will do too. If there is no such type, the error suggests similar names.
     pub fn find_types(&self, name: &str) -> Result<Vec<Type<'_>>> {
         let types: Vec<Type> = self.types().collect();
-        let names = words::matching_names(name, types.iter().map(Type::name), "type")?;
+        let names = words::matching_types(name, types.iter().map(|known| (known.name(), known.aliases())))?;
         Ok(types.into_iter().filter(|found| names.contains(&found.name())).collect())
     }
 
@@ -163,7 +167,7 @@ impl Heap {
         let name = self.analysis.name_of(object.id().0);
         let subject = format!("{name} {}", words::object_id(self.info(), object.address()));
         let retention = Retention::new(&self.analysis, &self.edges, |position| position == object.position());
-        RetentionPaths { subject, retention, notes: &self.notes }
+        RetentionPaths { subject, certainty: object.certainty(), is_lower_bound: false, retention, notes: &self.notes }
     }
 
     fn why_types(&self, types: &[Type]) -> RetentionPaths<'_> {
@@ -172,7 +176,9 @@ impl Heap {
         let has_wanted_type = |position| self.analysis.types.of(position).is_some_and(|id| is_wanted[id.index()]);
         let retention = Retention::new(&self.analysis, &self.edges, has_wanted_type);
         let subject = types.iter().map(Type::name).collect::<Vec<_>>().join(", ");
-        RetentionPaths { subject, retention, notes: &self.notes }
+        let certainty = types.iter().map(Type::certainty).fold(Certainty::Unknown, Certainty::and);
+        let is_lower_bound = types.iter().any(Type::is_lower_bound);
+        RetentionPaths { subject, certainty, is_lower_bound, retention, notes: &self.notes }
     }
 
     /// The edges by their target, which are indexed at the first call.

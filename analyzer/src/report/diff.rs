@@ -1,6 +1,7 @@
 //! The report of `heapstats diff`. Its first line names what grew.
 
 use super::{Picture, Report, flamegraph, notes, sentences, table};
+use crate::analysis::certainty::Certainty;
 use crate::compare::diff::{Change, Diff};
 use crate::summary::Filter;
 use crate::words::{self, bytes, signed_bytes};
@@ -30,12 +31,12 @@ impl Report for Diff<'_> {
     fn write_json(&self, out: &mut dyn Write, filter: &Filter) -> io::Result<()> {
         let rows = |rows: &[Change]| -> Value {
             let rows = passing(rows, filter).take(filter.top.unwrap_or(usize::MAX));
-            rows.map(|row| json!({"name": row.name, "old": row.old, "new": row.new, "objects": row.objects})).collect()
+            rows.map(json_row).collect()
         };
         let growth = self
             .growth()
             .iter()
-            .map(|growth| json!({"path": growth.path, "bytes": growth.bytes, "sentence": growth.to_string()}));
+            .map(|growth| json!({"kind": "growth", "path": growth.path, "bytes": growth.bytes, "sentence": growth.to_string()}));
         let report = json!({
             "bytes": self.bytes(),
             "old_bytes": self.old.bytes,
@@ -63,6 +64,14 @@ impl Report for Diff<'_> {
     }
 }
 
+fn json_row(change: &Change) -> Value {
+    let mut row = json!({"name": change.name, "old": change.old, "new": change.new, "objects": change.objects});
+    if let Some(certainty) = change.certainty {
+        row["certainty"] = certainty.keyword().into();
+    }
+    row
+}
+
 fn passing<'a>(rows: &'a [Change], filter: &Filter) -> impl DoubleEndedIterator<Item = &'a Change> {
     rows.iter().filter(|row| filter.passes(&row.name, row.bytes().unsigned_abs()))
 }
@@ -73,7 +82,8 @@ fn table_rows(rows: &[Change], filter: &Filter) -> Vec<[String; 5]> {
     let shrunk = passing(rows, filter).rev().filter(|row| row.bytes() < 0).take(filter.top.unwrap_or(SHRUNK_ROWS));
     let cells = |row: &Change| {
         let objects = row.objects.map(words::signed_count).unwrap_or_default();
-        [signed_bytes(row.bytes()), bytes(row.old), bytes(row.new), objects, words::cell(&row.name)]
+        let name = words::cell(&row.name) + &row.certainty.map(Certainty::suffix).unwrap_or_default();
+        [signed_bytes(row.bytes()), bytes(row.old), bytes(row.new), objects, name]
     };
     grown.chain(shrunk).map(cells).collect()
 }

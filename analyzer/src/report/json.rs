@@ -42,7 +42,10 @@ fn of_dump(summary: &Summary, filter: &Filter) -> Value {
     );
     let findings = summary.findings.iter().map(|row| {
         let kind = keyword(row.kind);
-        json!({"kind": kind, "sentence": row.sentence, "path": row.path, "bytes": row.bytes, "count": row.count})
+        json!({
+            "kind": kind, "sentence": row.sentence, "path": row.path, "bytes": row.bytes, "count": row.count,
+            "certainty": row.certainty.keyword(),
+        })
     });
     let (mut roots, mut shared) = (Vec::new(), Vec::new());
     for holder in summary.holders.iter().filter(|row| filter.passes(&row.name, row.retained)) {
@@ -61,11 +64,17 @@ fn of_dump(summary: &Summary, filter: &Filter) -> Value {
     shared.truncate(limit);
     let types = filter.rows(&summary.types, limit, |row| (&row.name, row.totals.retained)).into_iter().map(|row| {
         let totals = row.totals;
-        json!({"name": row.name, "count": totals.count, "shallow": totals.shallow, "retained": totals.retained})
+        json!({
+            "name": row.name, "count": totals.count, "shallow": totals.shallow, "retained": totals.retained,
+            "certainty": row.certainty.keyword(), "inferred_bytes": totals.inferred_bytes,
+            "lower_bound": row.is_lower_bound, "aliases": row.aliases,
+        })
     });
     let biggest = summary.biggest.iter().filter(|row| row.retained >= filter.min_size).take(limit);
-    let biggest =
-        biggest.map(|row| json!({"id": row.id, "type": row.type_name, "retained": row.retained, "path": row.path}));
+    let biggest = biggest.map(|row| {
+        let certainty = row.certainty.keyword();
+        json!({"id": row.id, "type": row.type_name, "certainty": certainty, "retained": row.retained, "path": row.path})
+    });
     let spare = filter.rows(&summary.spare, limit, |row| (&row.path, row.bytes)).into_iter();
     json!({
         "objects": summary.objects,
@@ -75,6 +84,7 @@ fn of_dump(summary: &Summary, filter: &Filter) -> Value {
         "shared_bytes": summary.shared_bytes,
         "unreachable_bytes": summary.unreachable_bytes,
         "typed_bytes": summary.typed_bytes,
+        "inferred_bytes": summary.inferred_bytes,
         "source": info.source,
         "program": info.program,
         "pid": info.pid,

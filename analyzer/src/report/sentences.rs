@@ -11,8 +11,11 @@ const MAX_GROWTH_SENTENCES: usize = 3;
 /// The first line of a report: `85 MiB in 138,936 objects, 99% typed  (resident 99 MiB: …)`.
 pub fn headline(summary: &Summary) -> String {
     let objects = words::plural(summary.objects, "object");
-    let line =
-        format!("{} in {objects}, {} typed", bytes(summary.bytes), words::percent(summary.typed_bytes, summary.bytes));
+    let share = |part| words::percent(part, summary.bytes);
+    let mut line = format!("{} in {objects}, {} typed", bytes(summary.bytes), share(summary.typed_bytes));
+    if summary.inferred_bytes > summary.bytes / 100 {
+        line += &format!(", {} by inference", share(summary.inferred_bytes));
+    }
     let Some(resident) = &summary.resident else { return line };
     let parts = resident.parts.iter().filter(|&&(_, size)| size > resident.total / 100);
     let parts: Vec<_> = parts.map(|&(name, size)| format!("{} {name}", bytes(size))).collect();

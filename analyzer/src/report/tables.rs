@@ -47,15 +47,18 @@ fn holders(summary: &Summary, filter: &Filter) -> Vec<[String; 3]> {
 
 fn types(summary: &Summary, filter: &Filter) -> Vec<[String; 4]> {
     let shown = filter.rows(&summary.types, ROWS, |row| (&row.name, row.totals.retained)).into_iter();
-    shown
-        .map(|row| [bytes(row.totals.shallow), bytes(row.totals.retained), count(row.totals.count), cell(&row.name)])
-        .collect()
+    let rows = shown.map(|row| {
+        let count = words::count_at_least(row.totals.count, row.is_lower_bound);
+        [bytes(row.totals.shallow), bytes(row.totals.retained), count, cell(&row.name) + &row.certainty.suffix()]
+    });
+    rows.collect()
 }
 
 fn biggest_objects(summary: &Summary, filter: &Filter) -> Vec<[String; 3]> {
     let large = summary.biggest.iter().filter(|object| object.retained >= filter.min_size);
     let rows = large.take(filter.top.unwrap_or(FEW_ROWS)).map(|object| {
-        let description = format!("{}  at {}", cell(&object.type_name), cell(&object.path));
+        let description =
+            format!("{}{}  at {}", cell(&object.type_name), object.certainty.suffix(), cell(&object.path));
         [bytes(object.retained), words::object_id(&summary.info, object.id), description]
     });
     rows.collect()

@@ -22,8 +22,10 @@ impl super::sealed::Sealed for RetentionPaths<'_> {}
 impl Report for RetentionPaths<'_> {
     fn write_text(&self, out: &mut dyn Write, filter: &Filter) -> io::Result<()> {
         let (retention, total) = (&self.retention, self.retention.hops[0].total);
-        let objects = words::plural(total.count, "object");
-        writeln!(out, "{}", words::line(&format!("{}: {objects}, retaining {}", self.subject, bytes(total.bytes))))?;
+        let (subject, objects) =
+            (self.subject.clone() + &self.certainty.suffix(), words::plural(total.count, "object"));
+        let bound = if self.is_lower_bound { "at least " } else { "" };
+        writeln!(out, "{}", words::line(&format!("{subject}: {bound}{objects}, retaining {}", bytes(total.bytes))))?;
         table::write(out, ["count", "retained", "shortest paths"], tree_rows(&retention.hops, filter.top))?;
         if retention.shared.count > 0 {
             write_sharers(out, retention, filter.top.unwrap_or(0).max(SHARERS))?;
@@ -41,6 +43,8 @@ impl Report for RetentionPaths<'_> {
         let report = json!({
             "count": hops[0].total.count,
             "retained": hops[0].total.bytes,
+            "certainty": self.certainty.keyword(),
+            "lower_bound": self.is_lower_bound,
             "paths": json_paths(hops),
             "shared": {"count": shared.count, "retained": shared.bytes},
             "sharers": sharers.collect::<Value>(),

@@ -1,10 +1,12 @@
 //! What reports say about one dump, by name. A summary is small, so a series of dumps keeps only these.
 //!
 //! `findings` words the first lines, `rows` and `resident` fill the tables, and `path_tree` is what pictures draw.
+//! Its `landmarks` let a diff follow objects from one dump to the next.
 
 mod dump_file;
 mod filter;
 mod findings;
+mod landmarks;
 pub mod path_tree;
 pub mod resident;
 pub mod rows;
@@ -37,6 +39,7 @@ pub struct Summary {
     pub(crate) shared_bytes: u64,
     pub(crate) unreachable_bytes: u64,
     pub(crate) typed_bytes: u64,
+    pub(crate) inferred_bytes: u64,
     pub(crate) resident: Option<Resident>,
     pub(crate) notes: Vec<Note>,
     /// Like every list here, largest first.
@@ -66,6 +69,7 @@ impl Summary {
             shared_bytes: analysis.holders.bytes(|kind| matches!(kind, HolderKind::Shared(_))),
             unreachable_bytes: analysis.holders.bytes(|kind| *kind == HolderKind::Unreachable),
             typed_bytes: analysis.typed_bytes(),
+            inferred_bytes: analysis.inferred_bytes(),
             resident: Resident::new(&catalog.info, analysis.bytes()),
             notes: notes::of(facts),
             findings: suspects.iter().map(|suspect| Finding::new(analysis, suspect)).collect(),
@@ -74,7 +78,7 @@ impl Summary {
             biggest: rows::biggest_objects(analysis, filter),
             spare: rows::spare_capacity(analysis),
             threads,
-            paths: PathTree::new(analysis),
+            paths: PathTree::of_homes(analysis),
         }
     }
 

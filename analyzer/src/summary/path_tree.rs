@@ -1,9 +1,12 @@
 //! The tree of names that flamegraphs draw and diffs match: holder, step, type, step, type.
 
 use super::Filter;
+use super::landmarks::Landmarks;
 use crate::analysis::Analysis;
+use crate::analysis::certainty::Certainty;
 use crate::analysis::holders::HolderKind;
-use crate::analysis::paths::Subject;
+use crate::analysis::paths::{Frame, Paths, Subject, Tenure};
+use crate::analysis::types::Role;
 use crate::words;
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
@@ -53,6 +56,23 @@ pub struct Branch {
     pub own_bytes: u64,
     /// The bytes here and below.
     pub bytes: u64,
+    /// Whether the path from here on says what the objects are, whatever leads here. That is so at one of the user's
+    /// types, at what is shared, and at the first object below a holder that is no global variable.
+    pub is_anchor: bool,
+    /// How the type of the objects here is known, if this is a branch of objects.
+    pub certainty: Option<Certainty>,
+}
+
+impl Branch {
+    /// Whether the objects here are known only by their size.
+    pub fn is_untyped(&self) -> bool {
+        self.certainty == Some(Certainty::Unknown)
+    }
+
+    /// Records that some of the objects here have that `certainty`.
+    fn add_certainty(&mut self, certainty: Option<Certainty>) {
+        self.certainty = self.certainty.into_iter().chain(certainty).reduce(Certainty::and);
+    }
 }
 
 /// A heap's bytes by path. The children of a branch have distinct names.
@@ -60,6 +80,8 @@ pub struct Branch {
 pub struct PathTree {
     /// The branches, each after its parent. The first is [`TOP`].
     pub branches: Vec<Branch>,
+    /// Some of the objects, each with its branch.
+    pub landmarks: Landmarks,
 }
 
 /// Builds a [`PathTree`].
@@ -84,6 +106,26 @@ impl<'a> Builder<'a> {
         })
     }
 
+    /// Like [`Self::child`], for a branch like `original`, which is of another tree.
+    pub fn child_like(&mut self, parent: usize, original: &'a Branch) -> usize {
+        let id = self.child(parent, &original.name, original.kind);
+        self.branches[id].is_anchor |= original.is_anchor;
+        self.branches[id].add_certainty(original.certainty);
+        id
+    }
+
+    /// Adds the branches of `tree`, without their objects, and returns the index that each has here.
+    pub fn add_branches(&mut self, tree: &'a PathTree) -> Vec<usize> {
+        let mut ids = vec![TOP];
+        tree.branches[1..].iter().for_each(|branch| ids.push(self.child_like(ids[branch.parent], branch)));
+        ids
+    }
+
+    /// The branches so far.
+    pub fn branches(&self) -> &[Branch] {
+        &self.branches
+    }
+
     /// Adds `count` objects and their `bytes` to the branch `id`.
     pub fn add(&mut self, id: usize, count: u64, bytes: u64) {
         self.branches[id].count += count;
@@ -100,18 +142,29 @@ impl<'a> Builder<'a> {
                 branches[id].own_bytes + children.iter().map(|&child| branches[child].bytes).sum::<u64>();
             branches[id].children = children;
         }
-        PathTree { branches }
+        PathTree { branches, landmarks: Landmarks::default() }
     }
 }
 
 impl PathTree {
-    /// The frames of `analysis` by their names.
-    pub fn new(analysis: &Analysis) -> Self {
+    /// The paths that reports show: from the user's source on, and with each shared object at its home.
+    pub fn of_homes(analysis: &Analysis) -> Self {
+        let (tree, branch_of_frame) = Self::new(analysis, &analysis.paths);
+        Self { landmarks: Landmarks::new(analysis, |frame| branch_of_frame[frame.index()]), ..tree }
+    }
+
+    /// The paths of the dominator tree, in which each holder has exactly what it retains.
+    pub fn of_dominators(analysis: &Analysis) -> Self {
+        Self::new(analysis, &analysis.dominator_paths()).0
+    }
+
+    /// The frames of `paths` by their names, and the branch of each frame.
+    fn new(analysis: &Analysis, paths: &Paths) -> (Self, Vec<usize>) {
         let mut builder = Builder::new();
         let mut branch_of_frame = Vec::new();
-        for (id, frame) in analysis.paths.iter() {
-            let [step, name] = analysis.frame_names(id);
-            let branch = match frame.subject {
+        for (_, frame) in paths.iter() {
+            let [step, name] = analysis.frame_names(frame);
+            let id = match frame.subject {
                 Subject::Holder(holder) => {
                     let kind = match analysis.holders[holder].kind {
                         HolderKind::Root { .. } => BranchKind::Root,
@@ -120,16 +173,19 @@ impl PathTree {
                     };
                     builder.child(TOP, name, kind)
                 }
+                Subject::Type(_) | Subject::Declarer(_) => builder.child(TOP, name, BranchKind::Type),
                 Subject::Objects(transition) => {
                     let above = branch_of_frame[transition.parent.index()];
                     let above = if step.is_empty() { above } else { builder.child(above, step, BranchKind::Step) };
                     builder.child(above, name, BranchKind::Type)
                 }
             };
-            builder.add(branch, frame.count, frame.own_bytes);
-            branch_of_frame.push(branch);
+            builder.add(id, frame.count, frame.own_bytes);
+            builder.branches[id].is_anchor |= is_anchor(analysis, paths, frame);
+            builder.branches[id].add_certainty(frame.type_id().map(|_| analysis.frame_certainty(frame)));
+            branch_of_frame.push(id);
         }
-        builder.finish()
+        (builder.finish(), branch_of_frame)
     }
 
     /// The bytes of the whole tree.
@@ -160,7 +216,7 @@ impl PathTree {
         for (id, branch) in below_top().filter(|&(id, _)| bytes_in_focus[id] > 0) {
             is_shown[id] &= is_shown[branch.parent] && bytes_in_focus[id] >= filter.min_size;
             new_id[id] = match (is_shown[id], branch.parent) {
-                (true, parent) => builder.child(new_id[parent], &branch.name, branch.kind),
+                (true, parent) => builder.child_like(new_id[parent], branch),
                 (false, TOP) => builder.child(TOP, "(smaller holders)", BranchKind::Root),
                 (false, parent) => new_id[parent],
             };
@@ -168,7 +224,9 @@ impl PathTree {
                 builder.add(new_id[id], if is_shown[id] { branch.count } else { 0 }, branch.own_bytes);
             }
         }
-        builder.finish()
+        let mut landmarks = self.landmarks.clone();
+        landmarks.list.iter_mut().for_each(|landmark| landmark.branch = new_id[landmark.branch]);
+        Self { landmarks, ..builder.finish() }
     }
 
     /// The tree without the branches that are too narrow to see, even after zooming in a long way.
@@ -198,7 +256,10 @@ impl PathTree {
         let text = named.map(|branch| &*branch.name).collect::<Vec<_>>().join(" → ");
         let branch = &self.branches[id];
         match branch.kind {
-            BranchKind::Type => format!("{text}: {} × {}", words::count(branch.count), branch.name),
+            BranchKind::Type => {
+                let suffix = branch.certainty.map(Certainty::suffix).unwrap_or_default();
+                format!("{text}: {} × {}{suffix}", words::count(branch.count), branch.name)
+            }
             _ => text,
         }
     }
@@ -221,6 +282,14 @@ impl PathTree {
         });
         all.skip(1)
     }
+}
+
+/// What [`Branch::is_anchor`] is for `frame`, which is one of `paths`.
+fn is_anchor(analysis: &Analysis, paths: &Paths, frame: &Frame) -> bool {
+    let is_loose_holder = |above: &Frame| above.type_id().is_none() && above.standing.tenure != Tenure::Global;
+    frame.shared_count > 0
+        || frame.type_id().is_some_and(|id| analysis.types[id].role != Role::Library)
+        || frame.parent().is_some_and(|parent| is_loose_holder(&paths[parent]))
 }
 
 /// The indexes on the way from [`TOP`], which is left out, down to `id`, in a tree with the given `parent` function.

@@ -2,8 +2,10 @@
 
 use super::Filter;
 use crate::analysis::Analysis;
+use crate::analysis::certainty::Certainty;
 use crate::analysis::holders::HolderKind;
 use crate::analysis::types::TypeTotals;
+use crate::sentence;
 use std::cmp::Reverse;
 
 /// How many of the biggest objects are kept, unless more are asked for.
@@ -43,6 +45,12 @@ pub struct TypeRow {
     pub short_name: String,
     /// The objects, added up.
     pub totals: TypeTotals,
+    /// How the type of the objects is known.
+    pub certainty: Certainty,
+    /// Whether there may be more objects of the type among the untyped blocks.
+    pub is_lower_bound: bool,
+    /// The names that typedefs give the type.
+    pub aliases: Vec<String>,
 }
 
 /// One of the objects that retain most.
@@ -52,6 +60,8 @@ pub struct ObjectRow {
     pub id: u64,
     /// The name of its type.
     pub type_name: String,
+    /// How that type is known.
+    pub certainty: Certainty,
     /// The bytes that it retains.
     pub retained: u64,
     /// The path that leads to it.
@@ -93,6 +103,9 @@ pub fn types(analysis: &Analysis) -> Vec<TypeRow> {
         name: analysis.types.name(id).into(),
         short_name: analysis.types[id].short_name.clone(),
         totals: analysis.totals(id),
+        certainty: analysis.type_certainty(id),
+        is_lower_bound: analysis.types[id].is_lower_bound,
+        aliases: analysis.types[id].aliases.clone(),
     };
     analysis.largest_types().into_iter().map(row).collect()
 }
@@ -106,8 +119,9 @@ pub fn biggest_objects(analysis: &Analysis, filter: &Filter) -> Vec<ObjectRow> {
         ObjectRow {
             id: analysis.nodes.objects.ids.get(node),
             type_name: analysis.types.name(analysis.type_of(node)).into(),
+            certainty: analysis.object_certainty(position),
             retained: analysis.tree.retained(position),
-            path: analysis.path_text(analysis.frame_of(position)),
+            path: analysis.path_text(position),
         }
     });
     rows.filter(|object| filter.matches(&object.path) || filter.matches(&object.type_name)).take(wanted).collect()
@@ -119,7 +133,7 @@ pub fn spare_capacity(analysis: &Analysis) -> Vec<SpareRow> {
     frames.sort_by_key(|(_, frame)| Reverse(frame.spare_bytes));
     let rows = frames.into_iter().take(MAX_SPARE_ROWS);
     rows.map(|(id, frame)| SpareRow {
-        path: analysis.path_text(id),
+        path: sentence::path_text(&analysis.path(id)),
         bytes: frame.spare_bytes,
         capacity_bytes: frame.own_bytes,
     })

@@ -32,6 +32,11 @@ fn each_planted_leak_is_on_the_first_line_of_the_diff() {
         let text = folder.heapstats(&["diff", first, second]);
         assert!(text.lines().next().unwrap().contains(culprit), "{leak}: {text}");
 
+        if leak == "cycle" {
+            let report = folder.heapstats(&[third]);
+            assert!(report.contains("; one is leaks::Connection → .peer → leaks::Connection\n"), "{report}");
+        }
+
         let (diff, back) = (folder.json(&["diff", first, second]), folder.json(&["diff", second, first]));
         let grown = number(&folder.report(second)["bytes"]) as i64 - number(&folder.report(first)["bytes"]) as i64;
         assert_eq!([diff["bytes"].as_i64().unwrap(), -back["bytes"].as_i64().unwrap()], [grown; 2]);

@@ -56,6 +56,7 @@ const typesTable = () =>
     { field: "shallow", title: "Shallow", format: bytes },
     { field: "count", title: "Count", format: count },
     { field: "name", title: "Type" },
+    { field: "note", title: "Remarks" },
   ]);
 
 const rootsTable = () =>

@@ -1,0 +1,145 @@
+//! The text of a finding, which must fit into [`MAX_WIDTH`] characters whatever its names are.
+
+use crate::words;
+
+/// The most characters in a finding.
+pub const MAX_WIDTH: usize = 200;
+/// How short a name may get before a path loses its middle, and after that.
+const NAME_WIDTHS: [usize; 2] = [60, 30];
+
+/// One element of a path.
+#[derive(Clone, Debug)]
+pub enum PathItem {
+    /// A root or a type, which may do without its modules.
+    Name(String),
+    /// A field, or a container's elements.
+    Step(String),
+}
+
+#[derive(Clone, Debug)]
+enum Part {
+    Words(String),
+    /// A single name is a path of one item.
+    Path(Vec<PathItem>),
+}
+
+/// Words, names and paths, followed by remarks that may be left out.
+#[derive(Clone, Debug, Default)]
+pub struct Sentence {
+    parts: Vec<Part>,
+    /// The number of parts before the first remark.
+    essential: Option<usize>,
+}
+
+/// What a sentence does without, in order to fit.
+#[derive(Clone, Copy)]
+struct Cuts {
+    modules: bool,
+    remarks: bool,
+    name_width: usize,
+    /// The most items of a path that are shown.
+    path_items: usize,
+}
+
+impl Sentence {
+    /// Adds words that are always shown whole.
+    pub fn words(mut self, text: impl Into<String>) -> Self {
+        self.parts.push(Part::Words(text.into()));
+        self
+    }
+
+    /// Adds the name of a root or a type.
+    pub fn name(self, name: &str) -> Self {
+        self.path(vec![PathItem::Name(name.into())])
+    }
+
+    /// Adds a path.
+    pub fn path(mut self, items: Vec<PathItem>) -> Self {
+        self.parts.push(Part::Path(items));
+        self
+    }
+
+    /// Marks all that is added from now on as a remark.
+    pub fn remark(mut self) -> Self {
+        self.essential.get_or_insert(self.parts.len());
+        self
+    }
+
+    /// The sentence after `lead`. If it is too long it loses, in this order and only as far as it must: the modules of its
+    /// names, its remarks, the middle of long names, and the middle of its path.
+    pub fn text(&self, lead: &str) -> String {
+        let whole = Cuts { modules: false, remarks: false, name_width: usize::MAX, path_items: usize::MAX };
+        let bare = Cuts { modules: true, remarks: true, ..whole };
+        let longest_path =
+            self.parts.iter().map(|part| if let Part::Path(items) = part { items.len() } else { 0 }).max();
+        let lengths = (3..=longest_path.unwrap_or(0).max(3)).rev();
+        let shorter = lengths.map(|path_items| Cuts { name_width: NAME_WIDTHS[0], path_items, ..bare });
+        let shortest = Cuts { name_width: NAME_WIDTHS[1], path_items: 3, ..bare };
+        let attempts = [whole, Cuts { modules: true, ..whole }, bare].into_iter().chain(shorter);
+        let fitting = attempts.map(|cuts| self.render(lead, cuts)).find(|text| text.chars().count() <= MAX_WIDTH);
+        fitting.unwrap_or_else(|| words::shorten(&self.render(lead, shortest), MAX_WIDTH, "…").into())
+    }
+
+    fn render(&self, lead: &str, cuts: Cuts) -> String {
+        let shown = &self.parts[..self.essential.filter(|_| cuts.remarks).unwrap_or(self.parts.len())];
+        shown.iter().fold(lead.to_owned(), |text, part| match part {
+            Part::Words(words) => text + words,
+            Part::Path(items) => text + &render_path(items, cuts),
+        })
+    }
+}
+
+/// The whole text of a path: `SESSIONS → [values] → .inbox`.
+pub fn path_text(items: &[PathItem]) -> String {
+    render_path(items, Cuts { modules: false, remarks: false, name_width: usize::MAX, path_items: usize::MAX })
+}
+
+fn render_path(items: &[PathItem], cuts: Cuts) -> String {
+    let render = |item: &PathItem| match item {
+        PathItem::Name(name) if cuts.modules => {
+            words::shorten(&words::without_modules(name), cuts.name_width, "…").into()
+        }
+        PathItem::Name(text) | PathItem::Step(text) => words::shorten(text, cuts.name_width, "…").into(),
+    };
+    let mut texts: Vec<String> = items.iter().map(render).collect();
+    if texts.len() > cuts.path_items {
+        let (front, back) = (cuts.path_items.div_ceil(2), cuts.path_items / 2);
+        texts.splice(front..texts.len() - back, ["…".into()]);
+    }
+    texts.join(" → ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sentence(root: &str, steps: usize, type_name: &str) -> String {
+        let steps = (1..=steps).map(|number| PathItem::Step(format!(".field.part{number}")));
+        let path = [PathItem::Name(root.into())].into_iter().chain(steps).collect();
+        let sentence = Sentence::default().path(path).words(": 9 × ").name(type_name);
+        sentence.remark().words("; shared with ").name("app::OTHER").text("1 MiB in ")
+    }
+
+    #[test]
+    fn what_matters_least_is_cut_first() {
+        let expected = "1 MiB in app::ROOT → .field.part1: 9 × app::Job; shared with app::OTHER";
+        assert_eq!(sentence("app::ROOT", 1, "app::Job"), expected);
+        let expected = "1 MiB in ROOT → .field.part1: 9 × Job; shared with OTHER";
+        assert_eq!(sentence("app::ROOT", 1, &format!("{}Job", "module::".repeat(30))), expected);
+        assert!(sentence("app::ROOT", 11, "Job").ends_with(".field.part10 → .field.part11: 9 × Job"));
+        let long = sentence("app::ROOT", 40, "Job");
+        assert!(
+            long.starts_with("1 MiB in ROOT → .field.part1 → ") && long.ends_with(" → .field.part40: 9 × Job"),
+            "{long}"
+        );
+    }
+
+    #[test]
+    fn every_sentence_fits() {
+        for (width, steps) in [0, 50, 199, 5000].into_iter().flat_map(|width| [0, 1, 3, 48].map(|steps| (width, steps)))
+        {
+            let text = sentence(&"Ä".repeat(width), steps, &"語".repeat(width));
+            assert!(text.chars().count() <= MAX_WIDTH && text.contains(": 9 × "), "{text}");
+        }
+    }
+}

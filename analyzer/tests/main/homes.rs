@@ -1,0 +1,158 @@
+//! Findings start in the user's source, and give shared memory the owner that its programmer would name.
+
+use crate::sketch::Sketch;
+use crate::support::*;
+use heapstats_format::ObjectId;
+
+const MIB: u64 = 1 << 20;
+
+fn first_finding(sketch: &Sketch) -> String {
+    sketch.save(&Folder::new(), "heap").findings()[0].to_string()
+}
+
+/// A scheduler that a thread-local holds.
+fn scheduler(sketch: &mut Sketch) -> ObjectId {
+    let context = sketch.root("runtime::CONTEXT", "thread-local");
+    sketch.hang(context, "|.handle", "runtime::Scheduler", 64)
+}
+
+/// A channel with 8 MiB of jobs in a list of blocks.
+fn channel(sketch: &mut Sketch) -> ObjectId {
+    let channel = sketch.object("runtime::Chan<app::Job>", 64);
+    let mut last = (channel, "|.rx_fields.list.head");
+    for _ in 0..4 {
+        last = (sketch.hang(last.0, last.1, "runtime::Block<app::Job>", 64), "|.header.next");
+        (0..2).for_each(|_| _ = sketch.hang(last.0, "[items].payload", "Vec<u8>", MIB));
+    }
+    sketch.link(channel, "|.tx.block_tail", last.0);
+    channel
+}
+
+#[test]
+fn a_backlog_has_one_path_whichever_tasks_hold_the_state() {
+    for requests in 0..4 {
+        let mut sketch = Sketch::new(7, 0);
+        let (scheduler, channel, state) = (scheduler(&mut sketch), channel(&mut sketch), sketch.object("app::App", 64));
+        sketch.link(state, ".jobs|.chan.inner", channel);
+        let receiver = sketch.hang(scheduler, "|.owned", "task app::work", 64);
+        sketch.link(receiver, ".backlog|.chan", channel);
+        let acceptor = sketch.hang(scheduler, "|.owned", "task app::accept", 64);
+        sketch.link(acceptor, ".app", state);
+        for _ in 0..requests {
+            let request = sketch.hang(scheduler, "|.owned", "task app::handle", 64);
+            sketch.link(request, ".app", state);
+            let running = sketch.root("runtime::poll::task", "local");
+            sketch.link(running, "", request);
+        }
+        let expected =
+            "8.0 MiB (99%) is held by app::App → .jobs → [items].payload: 8 × Vec<u8>; shared with task app::work";
+        assert_eq!(first_finding(&sketch), expected, "{requests} requests");
+    }
+}
+
+#[test]
+fn without_a_field_for_its_sender_a_backlog_is_at_its_receiver() {
+    let mut sketch = Sketch::new(7, 0);
+    let (scheduler, channel) = (scheduler(&mut sketch), channel(&mut sketch));
+    for (task, label) in
+        [("task app::handle", ".sender|.chan"); 3].into_iter().chain([("task app::work", ".backlog|.chan")])
+    {
+        let task = sketch.hang(scheduler, "|.owned", task, 64);
+        sketch.link(task, label, channel);
+    }
+    assert!(first_finding(&sketch).contains("is held by task app::work → .backlog → [items].payload: 8 ×"));
+}
+
+#[test]
+fn a_socket_does_not_own_the_tasks_of_its_scheduler() {
+    let mut sketch = Sketch::new(7, 0);
+    let scheduler = scheduler(&mut sketch);
+    let server = sketch.root("app::SERVER", "static");
+    sketch.link(server, ".listener|.registration.handle", scheduler);
+    (0..8).for_each(|_| _ = sketch.hang(scheduler, "|.owned", "task app::wait", MIB));
+    assert_eq!(first_finding(&sketch), "8.0 MiB (99%) is in 8 × task app::wait");
+}
+
+#[test]
+fn a_timer_does_not_own_the_tasks_that_it_is_linked_to() {
+    for waiting in ["task app::wait", "runtime::Connection"] {
+        let mut sketch = Sketch::new(7, 0);
+        let scheduler = scheduler(&mut sketch);
+        let mut last = sketch.hang(scheduler, "|.owned", "task app::tick", 64);
+        for index in 0..8 {
+            let task = sketch.hang(scheduler, "|.owned", waiting, MIB);
+            sketch.point(last, if index == 0 { ".sleep|.entry.next" } else { "|.entry.next" }, task);
+            last = task;
+        }
+        let finding = first_finding(&sketch);
+        assert!(finding.ends_with(&format!("8 × {waiting}")) && !finding.contains("tick"), "{finding}");
+    }
+}
+
+#[test]
+fn a_borrower_is_a_remark_and_changes_no_retained_size() {
+    for order in [["app::APP", "app::IN_FLIGHT"], ["app::IN_FLIGHT", "app::APP"]] {
+        let mut sketch = Sketch::new(7, 0);
+        let (owner, cache) = (sketch.object("app::App", 16), sketch.object("app::Cache", 16));
+        sketch.hang(cache, ".pages", "Vec<u8>", 8 * MIB);
+        let request = sketch.object("app::Request", 16);
+        for name in order {
+            let (root, object) = (sketch.root(name, "static"), if name == "app::APP" { owner } else { request });
+            sketch.link(root, "", object);
+            sketch.link(object, ".cache", cache);
+        }
+        let folder = Folder::new();
+        let expected = "is held by app::APP → app::App → .cache → .pages: 1 × Vec<u8>; shared with app::IN_FLIGHT";
+        assert!(sketch.save(&folder, "heap").findings()[0].to_string().ends_with(expected));
+        let report = folder.report("heap");
+        assert_eq!([sum(&report["roots"], "retained"), number(&report["shared_bytes"])], [32, 8 * MIB + 16]);
+        assert!(!folder.read("plots/retained.7.svg").contains("shared by"));
+        assert!(folder.heapstats(&["export", "--format", "folded", "heap"]).starts_with("shared by app::"));
+    }
+}
+
+#[test]
+fn the_inside_of_a_library_is_one_step_that_why_unfolds() {
+    let mut sketch = Sketch::new(7, 0);
+    let frame = sketch.root("runtime::block_on::future", "local");
+    let inner = sketch.hang(frame, ".thumbnails|.base.inner", "cache::Inner", 64);
+    let table = sketch.hang(inner, "|.segments[items].buckets", "[cache::Bucket]", 64);
+    for _ in 0..8 {
+        let entry = sketch.hang(table, "[items]", "cache::Entry", 64);
+        sketch.hang(entry, "|.value", "Vec<u8>", MIB);
+    }
+    let folder = Folder::new();
+    let finding = sketch.save(&folder, "heap").findings()[0].to_string();
+    assert_eq!(finding, "8.0 MiB (99%) is held by app::Declarer → .thumbnails → (library): 8 × Vec<u8>");
+    let whole = "runtime::block_on::future → .thumbnails.base.inner → .segments[items].buckets → [items] → .value";
+    assert_eq!(folder.json(&["why", "heap", "Vec<u8>"])["paths"][0]["path"], whole);
+}
+
+#[test]
+fn leaked_cycles_have_one_path_whichever_member_comes_first() {
+    let mut sketch = Sketch::new(7, 0);
+    for first in 0..9 {
+        let mut members = ["app::Window", "Vec<Rc<app::Button>>", "app::Button"].map(|name| (name, ObjectId(0)));
+        (first..first + 3).for_each(|index| members[index % 3].1 = sketch.object(members[index % 3].0, 64));
+        let [window, list, button] = members.map(|(_, object)| object);
+        sketch.link(window, ".buttons|.value", list);
+        sketch.link(list, "[items]", button);
+        sketch.link(button, ".window", window);
+        sketch.hang(window, ".pixels", "Vec<u8>", MIB);
+    }
+    let expected = "9.0 MiB (100%) is unreachable, the most in leaked cycles: 9 × app::Button, 36 objects in all; \
+                    one is app::Button → .window → app::Window → .buttons → [items] → app::Button";
+    assert_eq!(first_finding(&sketch), expected);
+}
+
+#[test]
+fn a_leak_that_is_mostly_cycles_is_called_so() {
+    let mut sketch = Sketch::new(7, 0);
+    sketch.object("Vec<u8>", 3 * MIB);
+    for name in ["app::Left", "app::Right"] {
+        let ring = Vec::from_iter((0..512).map(|_| sketch.object(name, 4096)));
+        (0..512).for_each(|index| sketch.link(ring[index], ".next", ring[(index + 1) % 512]));
+    }
+    let finding = first_finding(&sketch);
+    assert!(finding.ends_with("leaked cycles: 512 × app::Left; one is app::Left → .next → app::Left"), "{finding}");
+}

@@ -1,0 +1,123 @@
+//! Images that a test draws object by object, with the facts that capture would give them.
+
+use crate::support::Folder;
+use heapstats_analyzer::Summary;
+use heapstats_format::facts::{FoldedLabel, Thread, ThreadId, TypeFacts, UserType};
+use heapstats_format::*;
+use std::collections::HashMap;
+
+/// An object or a root of a [`Sketch`].
+#[derive(Clone, Copy)]
+pub enum Source {
+    Object(ObjectId),
+    Root(usize),
+}
+
+impl From<ObjectId> for Source {
+    fn from(object: ObjectId) -> Self {
+        Self::Object(object)
+    }
+}
+
+/// A heap in the making. A name that starts with `app::` or `task app::` is the user's. An empty one is unknown.
+///
+/// A type whose name ends in `?` is inferred.
+#[derive(Default)]
+pub struct Sketch {
+    catalog: Catalog,
+    facts: Facts,
+    type_ids: HashMap<String, TypeId>,
+    objects: Vec<(Object, Vec<Edge>)>,
+    /// The address of the next object.
+    pub address: u64,
+}
+
+impl Sketch {
+    pub fn new(pid: u64, time_ms: u64) -> Self {
+        let mut sketch = Self::default();
+        sketch.catalog.info = Info { pid, time_ms, ..Info::default() };
+        sketch.facts.threads = vec![Thread::new(1, "main"), Thread::new(2, "worker")];
+        sketch
+    }
+
+    pub fn object(&mut self, type_name: &str, size: u64) -> ObjectId {
+        let type_id = self.type_id(type_name);
+        self.objects.push((Object { id: self.address, size, type_id, fill: None }, vec![]));
+        self.address += size.next_multiple_of(16);
+        ObjectId(self.objects.len() as u32 - 1)
+    }
+
+    fn type_id(&mut self, name: &str) -> TypeId {
+        *self.type_ids.entry(name.into()).or_insert_with(|| {
+            let id = TypeId(self.catalog.types.len() as u32);
+            self.catalog.types.push(Type::named(name.trim_end_matches('?')));
+            let is_task = name.starts_with("task app::");
+            if is_task || name.starts_with("app::") {
+                self.facts.authorship.types.push(UserType::new(id, is_task));
+            }
+            let mut facts = TypeFacts::new(id);
+            facts.is_inferred = name.ends_with('?');
+            self.facts.types.push(facts);
+            id
+        })
+    }
+
+    pub fn facts_of(&mut self, type_name: &str) -> &mut TypeFacts {
+        let id = self.type_id(type_name);
+        &mut self.facts.types[id.0 as usize]
+    }
+
+    /// Adds a root of the `kind` `static`, or else one of the worker thread.
+    pub fn root(&mut self, name: &str, kind: &str) -> Source {
+        let index = self.catalog.roots.len();
+        self.catalog.roots.push(Root { name: name.into(), kind: kind.into(), ..Root::default() });
+        self.facts.root_threads.push((kind != "static").then_some(ThreadId(1)));
+        self.facts.authorship.roots.extend(name.starts_with("app::").then_some(index as u32));
+        Source::Root(index)
+    }
+
+    /// Adds a reference. In a `label` with fields, a library's come after a `|`: `.jobs|.chan.inner`.
+    pub fn link(&mut self, source: impl Into<Source>, label: &str, target: ObjectId) {
+        self.add_edge(source.into(), label, Strength::Owning, target);
+    }
+
+    /// Adds a raw pointer. So that it holds, all other references to `target` become raw too.
+    pub fn point(&mut self, source: ObjectId, label: &str, target: ObjectId) {
+        self.add_edge(source.into(), label, Strength::Raw, target);
+        for edge in self.objects.iter().flat_map(|(_, edges)| edges).filter(|edge| edge.target == target) {
+            self.catalog.labels[edge.label.0 as usize].strength = Strength::Raw;
+        }
+    }
+
+    fn add_edge(&mut self, source: Source, label: &str, strength: Strength, target: ObjectId) {
+        let (labels, name) = (&mut self.catalog.labels, label.replace('|', ""));
+        let index = labels.iter().position(|known| known.name == name).unwrap_or_else(|| {
+            let folded = label.split('|').next().unwrap();
+            let declarer = if folded.contains('.') { "app::Declarer" } else { "" };
+            let fold = FoldedLabel::new(LabelId(labels.len() as u32), folded, declarer);
+            self.facts.authorship.labels.extend(label.contains('.').then_some(fold));
+            labels.push(Label::new(&name, strength));
+            labels.len() - 1
+        });
+        let edges = match source {
+            Source::Object(object) => &mut self.objects[object.0 as usize].1,
+            Source::Root(root) => &mut self.catalog.roots[root].edges,
+        };
+        edges.push(Edge { target, label: LabelId(index as u32) });
+    }
+
+    /// Adds an object, and a reference to it.
+    pub fn hang(&mut self, source: impl Into<Source>, label: &str, type_name: &str, size: u64) -> ObjectId {
+        let object = self.object(type_name, size);
+        self.link(source, label, object);
+        object
+    }
+
+    /// Writes the image into `folder`, and reads it.
+    pub fn save(&self, folder: &Folder, name: &str) -> Summary {
+        let mut writer = Writer::new(Vec::new()).unwrap();
+        self.objects.iter().for_each(|(object, edges)| writer.object(*object, edges.iter().copied()).unwrap());
+        folder.write(name, writer.finish_with_facts(&self.catalog, &self.facts).unwrap());
+        Summary::open(folder.join(name)).unwrap()
+    }
+}
