@@ -5,41 +5,49 @@ use std::alloc::{GlobalAlloc, Layout};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::Relaxed};
 
-/// Anything larger is a mapping of its own.
+/// The largest size class, in bytes. A larger block is a mapping of its own.
 const LARGEST_CLASS: usize = 1 << 16;
+/// How many bytes are mapped at a time for small blocks.
 const CHUNK: usize = 1 << 20;
 /// The worker's exit status when memory runs out.
 pub const OUT_OF_MEMORY: i32 = 3;
 
 static ACTIVE: AtomicBool = AtomicBool::new(false);
+/// The first free block of each size class, by the logarithm of its size.
 static FREE: [AtomicPtr<u8>; 17] = [const { AtomicPtr::new(null_mut()) }; _];
+/// The unused part of the newest chunk is from here to [`END`].
 static NEXT: AtomicUsize = AtomicUsize::new(0);
 static END: AtomicUsize = AtomicUsize::new(0);
 
+/// Whether this process is a worker, whose allocations must come from the [`Arena`].
 #[inline(always)]
 pub fn is_active() -> bool {
     ACTIVE.load(Relaxed)
 }
 
+/// Sends all further allocations of this process to the [`Arena`].
+///
 /// # Safety
 /// The process must have one thread, and never again free what it has allocated so far.
 pub unsafe fn activate() {
     ACTIVE.store(true, Relaxed);
 }
 
-/// The variables that hold addresses, which may happen to lie in a block that the fork did not copy.
+/// The arena's variables. A dump must not scan them: their addresses may lie in a block that the fork did not copy.
 pub fn state() -> [std::ops::Range<u64>; 3] {
     [sys::place_of(&FREE), sys::place_of(&NEXT), sys::place_of(&END)]
 }
 
-/// Power-of-two free lists. Fails every allocation outside a worker.
+/// The worker's allocator, with a free list for each power of two. Outside a worker every allocation fails.
 pub struct Arena;
 
+/// The size of the class for `layout`, unless that is too large for one.
 fn class(layout: Layout) -> Option<usize> {
     let size = layout.size().max(layout.align()).max(16);
     (size <= LARGEST_CLASS).then(|| size.next_power_of_two())
 }
 
+/// Maps `length` bytes for the worker, or ends it.
 fn map(length: usize) -> *mut u8 {
     let Ok(address) = sys::map(length, libc::MAP_PRIVATE) else { sys::exit(OUT_OF_MEMORY) };
     // No mapping that came through the fork has this flag, so it tells ours from the program's.

@@ -4,7 +4,7 @@ use crate::snapshot::folders::{FixedPath, Folders};
 use crate::snapshot::schedule::{self, Schedule};
 use crate::snapshot::{self, handler, sandbox};
 use crate::{Error, Signal, environment};
-use heapstats_format::units::{parse_duration, parse_size};
+use heapstats_notation::units::{parse_duration, parse_size};
 use std::num::NonZeroU32;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -87,7 +87,7 @@ impl Config {
     }
 
     fn folders(&self) -> Result<Folders, Error> {
-        snapshot::divert::prepare()?;
+        snapshot::malloc_redirect::prepare()?;
         let mut folders = Folders::installed().cloned().unwrap_or(Folders::EMPTY);
         if let Some(keep) = parsed("HEAPSTATS_KEEP", parse_count)?.or(self.keep) {
             folders.keep = Some((keep, folders.keep.map_or_else(SystemTime::now, |(_, since)| since)));

@@ -1,3 +1,5 @@
+//! The error of every function of this crate that can fail.
+
 use std::fmt;
 
 /// What went wrong. Its text says what to do about it.
@@ -24,7 +26,7 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    /// Its kind.
+    /// The kind of this error.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
@@ -33,11 +35,13 @@ impl Error {
         Self { kind, message: message.into() }
     }
 
+    /// An error of the kind [`ErrorKind::Invalid`].
     #[doc(hidden)]
     pub fn invalid(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Invalid, message)
     }
 
+    /// An error of the kind [`ErrorKind::Failed`].
     #[doc(hidden)]
     pub fn failed(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Failed, message)

@@ -1,14 +1,14 @@
 //! For the other crates of this workspace, which are released together. Not a stable interface.
 
+pub use crate::api::code::{code_at, replace_code};
+pub use crate::api::counters::Measurement;
 pub use crate::arena::Arena;
 pub use crate::config::install_from_environment;
 pub use crate::outside::attach;
-pub use crate::runtime::code::{code_at, replace_code};
-pub use crate::runtime::counters::Measurement;
 pub use crate::snapshot::schedule::Pause;
 pub use crate::snapshot::{handler, is_owner, publish, sandbox, stderr};
 pub use crate::tracker::threads::{Mode, in_mode};
-pub use crate::tracker::{forget, is_tracking, moving, record, set_interposed};
+pub use crate::tracker::{forget, is_tracking, record, set_interposed, track_realloc};
 
 /// In the name of a preload library that stands in front of no allocator.
 pub const PASSIVE: &str = "passive-";

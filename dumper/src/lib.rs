@@ -29,6 +29,7 @@ pub use error::{Error, ErrorKind};
 
 cfg_if::cfg_if! {
     if #[cfg(all(target_os = "linux", target_env = "gnu", target_pointer_width = "64", any(target_arch = "x86_64", target_arch = "aarch64")))] {
+        mod api;
         mod arch;
         mod arena;
         mod config;
@@ -38,17 +39,16 @@ cfg_if::cfg_if! {
         mod outside;
         mod preloadable;
         mod procfs;
-        mod runtime;
         mod signal;
         mod snapshot;
         mod stop;
         mod sys;
         mod tracker;
 
-        pub use runtime::arenas::{add_root, declare_block, forget_blocks, name_type, remove_root};
-        pub use runtime::code::{move_code, publish_code_to_perf, register_code, unload_code};
-        pub use runtime::counters::{is_counting, measure, measure_future};
-        pub use runtime::graph::GraphWriter;
+        pub use api::arenas::{add_root, declare_block, forget_blocks, name_type, remove_root};
+        pub use api::code::{move_code, publish_code_to_perf, register_code, unload_code};
+        pub use api::counters::{is_counting, measure, measure_future};
+        pub use api::graph::GraphWriter;
         pub use config::Config;
         pub use signal::Signal;
         pub use tracker::hooks::{clear_hook, set_hook};

@@ -1,3 +1,5 @@
+//! The signals that can ask for a dump, and their names.
+
 use crate::Error;
 use std::ffi::c_int;
 
@@ -5,7 +7,7 @@ use std::ffi::c_int;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Signal(pub(crate) c_int);
 
-/// Those that can be caught, and that no fault or child raises.
+/// The signals that can be caught, and that no fault or child raises.
 const NAMES: [(&str, c_int); 14] = [
     ("HUP", libc::SIGHUP),
     ("INT", libc::SIGINT),
@@ -31,12 +33,12 @@ impl Signal {
     /// SIGUSR2.
     pub const USR2: Self = Self(libc::SIGUSR2);
 
-    /// Its number.
+    /// The signal's number, as `kill` takes it.
     pub fn number(self) -> i32 {
         self.0
     }
 
-    /// Allocates nothing: the preload library calls it inside the program.
+    /// Parses a signal's name or number. It allocates nothing, because the preload library calls it inside the program.
     pub(crate) fn parse(text: &str) -> Option<Self> {
         let after = |text: &'_ str, prefix: &str| {
             text.get(..prefix.len()).is_some_and(|head| head.eq_ignore_ascii_case(prefix))

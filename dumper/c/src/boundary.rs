@@ -11,7 +11,7 @@ use std::path::Path;
 // Without a destructor, so that it still works while a thread ends.
 thread_local!(static MESSAGE: RefCell<[u8; 512]> = const { RefCell::new([0; 512]) });
 
-/// What `work` allocates is no part of the program's heap.
+/// Runs `work`, and returns its status for C. What it allocates is no part of the program's heap.
 pub fn status<T>(work: impl FnOnce() -> Result<T, Error>) -> c_int {
     in_mode(Mode::Ours, || {
         let bug = |_| Err(Error::failed("heapstats has a bug; please report this"));
@@ -26,11 +26,12 @@ pub fn status<T>(work: impl FnOnce() -> Result<T, Error>) -> c_int {
     })
 }
 
+/// The text of the calling thread's last error.
 pub fn message() -> *const c_char {
     MESSAGE.with(|buffer| buffer.as_ptr().cast())
 }
 
-/// As much as fits, and a NUL.
+/// Copies as much of `text` as fits `into` a buffer, and a NUL.
 pub fn copy_text(text: &[u8], into: &mut [u8]) {
     if let Some(room) = into.len().checked_sub(1) {
         let length = text.len().min(room);
@@ -39,6 +40,7 @@ pub fn copy_text(text: &[u8], into: &mut [u8]) {
     }
 }
 
+/// The value behind a pointer argument. Fails if that was null.
 pub fn given<T>(pointer: Option<T>) -> Result<T, Error> {
     pointer.ok_or_else(|| Error::invalid("an argument is NULL that must not be"))
 }
@@ -54,15 +56,18 @@ impl<'a> Text<'a> {
         (!self.0.is_null()).then(|| unsafe { CStr::from_ptr(self.0) }.to_bytes())
     }
 
+    /// The text as a path, unless it is null.
     pub fn path(self) -> Option<&'a Path> {
         self.bytes().map(|bytes| OsStr::from_bytes(bytes).as_ref())
     }
 
+    /// The text as UTF-8. Fails if it is null or is not that.
     pub fn name(self) -> Result<&'a str, Error> {
         let bytes = given(self.bytes())?;
         str::from_utf8(bytes).map_err(|_| Error::invalid(format!("the name \"{}\" is not UTF-8", bytes.escape_ascii())))
     }
 
+    /// Like [`Self::name`], but null is the empty name.
     pub fn name_or_empty(self) -> Result<&'a str, Error> {
         if self.0.is_null() { Ok("") } else { self.name() }
     }

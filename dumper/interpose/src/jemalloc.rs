@@ -3,7 +3,7 @@
 
 use crate::malloc;
 use crate::next;
-use heapstats_dumper::internal::{forget, moving, record};
+use heapstats_dumper::internal::{forget, record, track_realloc};
 use std::ffi::c_int;
 
 const ALIGNMENT_BITS: c_int = 0x3f;
@@ -44,9 +44,9 @@ unsafe extern "C" fn rallocx(block: *mut u8, size: usize, flags: c_int) -> *mut 
     // SAFETY: this is the function's C signature, and the caller's promises are passed on.
     unsafe {
         match jemalloc!(rallocx: fn(*mut u8, usize, c_int) -> *mut u8) {
-            Some(real) => {
-                moving(block, || Some((real(block, size, flags), size)).filter(|(new, _)| !new.is_null()).ok_or(false))
-            }
+            Some(real) => track_realloc(block, || {
+                Some((real(block, size, flags), size)).filter(|(new, _)| !new.is_null()).ok_or(false)
+            }),
             None if flags == 0 => malloc::realloc(block, size),
             None => std::ptr::null_mut(),
         }
@@ -61,7 +61,7 @@ unsafe extern "C" fn xallocx(block: *mut u8, size: usize, extra: usize, flags: c
             return libc::malloc_usable_size(block.cast());
         };
         let mut usable = 0;
-        moving(block, || {
+        track_realloc(block, || {
             usable = real(block, size, extra, flags);
             if usable >= size { Ok((block, usable)) } else { Err(false) }
         });

@@ -1,7 +1,7 @@
 //! The C allocation functions. glibc's own `reallocarray` and `strdup` come back through these.
 
 use crate::next;
-use heapstats_dumper::internal::{forget, moving, record, set_interposed};
+use heapstats_dumper::internal::{forget, record, set_interposed, track_realloc};
 use std::ffi::c_int;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
@@ -46,6 +46,7 @@ pub fn start() {
     set_interposed(real_malloc_address());
 }
 
+/// The address of the `malloc` that ours stands in front of.
 pub fn real_malloc_address() -> usize {
     MALLOC.load(Relaxed) as usize
 }
@@ -77,7 +78,7 @@ pub unsafe extern "C" fn realloc(block: *mut u8, size: usize) -> *mut u8 {
     if block.is_null() {
         return record(reallocate(), size);
     }
-    moving(block, || Some((reallocate(), size)).filter(|(new, _)| !new.is_null()).ok_or(size == 0))
+    track_realloc(block, || Some((reallocate(), size)).filter(|(new, _)| !new.is_null()).ok_or(size == 0))
 }
 
 #[unsafe(no_mangle)]

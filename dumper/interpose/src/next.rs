@@ -10,13 +10,13 @@ pub struct Next {
 }
 
 impl Next {
-    /// `name` ends in NUL.
+    /// A function called `name`, which must end in NUL.
     pub const fn new(name: &'static str) -> Self {
         let Ok(name) = CStr::from_bytes_with_nul(name.as_bytes()) else { panic!("no NUL") };
         Self { name, address: AtomicUsize::new(0) }
     }
 
-    /// 0 if there is none.
+    /// The address of the next definition, or 0 if there is none.
     #[inline(always)]
     pub fn address(&self) -> usize {
         match self.address.load(Relaxed) {
@@ -26,6 +26,8 @@ impl Next {
         }
     }
 
+    /// Looks the function up in `scope`, and remembers its address.
+    ///
     /// # Safety
     /// `scope` is a handle that `dlsym` takes.
     #[cold]
@@ -43,7 +45,7 @@ impl Next {
     }
 }
 
-/// All null if the address is in no module.
+/// The module that `address` is in. All fields are null if it is in none.
 pub fn module_of(address: usize) -> libc::Dl_info {
     // SAFETY: zeros are a valid `Dl_info`, and the address is only compared.
     unsafe {

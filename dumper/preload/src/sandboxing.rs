@@ -17,6 +17,7 @@ const LINGERING: Duration = Duration::from_millis(100);
 /// The next `syscall`, or 0. Allocators call it as they start, when `dlsym` would call them back.
 static SYSCALL: AtomicUsize = AtomicUsize::new(0);
 
+/// Looks up the functions that this module wraps. The library's constructor calls it.
 pub fn start() {
     SYSCALL.store(next::Next::new("syscall\0").address(), Relaxed);
     // SAFETY: no such option exists. Looking the function up now keeps `dlsym` out of the children of forks.

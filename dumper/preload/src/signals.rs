@@ -17,6 +17,7 @@ static PRETENDING: AtomicBool = AtomicBool::new(false);
 static AWAITED: AtomicBool = AtomicBool::new(false);
 static SIGNAL_DESCRIPTOR: AtomicI32 = AtomicI32::new(-1);
 
+/// Prepares the wrappers of the signal functions, and installs the dump signal. The library's constructor calls it.
 pub fn start() {
     extern "C" fn become_main_thread() {
         if MAIN_THREAD.swap(this_thread(), SeqCst) != this_thread() {

@@ -1,10 +1,16 @@
+//! The registers of aarch64, as the kernel saves them for a signal handler and for ptrace.
+
 use heapstats_inspect::{Address, Architecture, Registers};
 
+/// The processor that this code runs on.
 pub const NATIVE: Architecture = Architecture::Aarch64;
 
+/// The words of `NT_PRSTATUS`'s register set.
 pub type KernelRegisters = [u64; 34];
+/// The words of `NT_PRFPREG`.
 pub type KernelVectors = [u64; 66];
 
+/// The address from which the calling thread's thread-locals are found.
 #[inline(always)]
 pub fn thread_pointer() -> Address {
     let pointer;
@@ -13,6 +19,7 @@ pub fn thread_pointer() -> Address {
     pointer
 }
 
+/// The registers of the thread that a signal interrupted.
 pub fn from_context(context: &libc::ucontext_t, thread_pointer: Address) -> Registers {
     /// The first record after the general registers holds the vector ones, behind a header of 16 bytes.
     const VECTORS: usize = 288 + 16;
@@ -23,11 +30,12 @@ pub fn from_context(context: &libc::ucontext_t, thread_pointer: Address) -> Regi
     Registers { pc: saved.pc, stack_pointer: saved.sp, thread_pointer, general, vector: Some(vector) }
 }
 
-/// Here the kernel has overwritten the call's first argument by the time that the thread stops.
+/// Restarts no call, and returns false: the kernel has overwritten its first argument by the time that the thread stops.
 pub fn restart_interrupted_call(_: &mut KernelRegisters) -> bool {
     false
 }
 
+/// What a handler returns to when libc did not install it.
 #[unsafe(naked)]
 pub extern "C" fn return_from_signal() {
     std::arch::naked_asm!("mov x8, #139", "svc #0")

@@ -1,7 +1,7 @@
 //! A few zeroed words for each thread, at a fixed distance from its thread pointer. Rust's own thread-locals cost a
 //! call in a shared library, and that call may allocate.
 
-/// How many there are.
+/// How many words each thread has.
 pub const THREAD_WORDS: usize = 3;
 
 // Weak and hidden: each module has its own, and two versions of this crate in one module share them.
@@ -16,6 +16,7 @@ std::arch::global_asm!(
     bytes = const 8 * THREAD_WORDS,
 );
 
+/// The first of the calling thread's words.
 #[inline(always)]
 pub fn thread_words() -> *mut u64 {
     let offset: u64;

@@ -1,6 +1,9 @@
+//! The registers of x86-64, as the kernel saves them for a signal handler and for ptrace.
+
 use heapstats_inspect::{Address, Architecture, Registers};
 use std::ops::Range;
 
+/// The processor that this code runs on.
 pub const NATIVE: Architecture = Architecture::X86_64;
 
 /// The words of `NT_PRSTATUS`'s register set.
@@ -8,6 +11,7 @@ pub type KernelRegisters = [u64; 27];
 /// The words of `NT_PRFPREG`.
 pub type KernelVectors = [u64; 64];
 
+/// The address from which the calling thread's thread-locals are found.
 #[inline(always)]
 pub fn thread_pointer() -> Address {
     let pointer;

@@ -155,7 +155,7 @@ fn snapshot(pid: i32, files: FileLocator, spill: &Path) -> io::Result<Snapshot> 
         .map(|slot| Thread { tid: slot.tid, name: procfs::thread_name(pid, slot.tid), registers: slot.registers() })
         .collect();
     info.figures.push((figure::PAUSE_MICROSECONDS.into(), pause.as_micros() as u64));
-    info.time_ms = heapstats_format::units::milliseconds(time);
+    info.time_ms = heapstats_notation::units::milliseconds(time);
 
     let mut copied = copy.finish();
     shared::add_to(&mut copied, pid, &mappings)?;

@@ -18,6 +18,7 @@ pub struct NotSuspended {
 }
 
 impl NotSuspended {
+    /// Puts off the terminal's signals, and arranges to be resumed after a `SIGSTOP`.
     pub fn begin() -> Self {
         extern "C" fn put_off(signal: c_int) {
             if signal != libc::SIGCONT {

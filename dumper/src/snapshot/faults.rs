@@ -14,17 +14,19 @@ const SIGNALS: [c_int; 6] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGABRT, libc::S
 static PROGRAM_MEMORY: OnceLock<Vec<Range<u64>>> = OnceLock::new();
 static LAST_FAULT: AtomicU64 = AtomicU64::new(0);
 
-/// The variables that hold addresses.
+/// This module's variables, which hold addresses. A dump must not scan them.
 pub fn state() -> [Range<u64>; 2] {
     [sys::place_of(&PROGRAM_MEMORY), sys::place_of(&LAST_FAULT)]
 }
 
+/// Keeps this process from writing a core, which would have all of the program's secrets in it.
 pub fn forbid_core_files() {
     let none = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: the limit outlives the call.
     let _ = unsafe { syscall!(SYS_prlimit64, 0, libc::RLIMIT_CORE, &raw const none) };
 }
 
+/// Installs the worker's handler for faults, on a stack of its own.
 pub fn install() {
     let stack = vec![0u8; 128 << 10].leak();
     // SAFETY: zeros are a valid `sigaction`, the stack is never freed, and the handler has the `SA_SIGINFO` form.
@@ -38,6 +40,7 @@ pub fn install() {
     sys::set_signal_mask(libc::SIG_UNBLOCK, SIGNALS.into_iter().map(sys::signal_bit).sum());
 }
 
+/// Names the program's memory. A page that faults in one of these `ranges` reads as zeros from then on.
 pub fn tolerate(ranges: Vec<Range<u64>>) {
     let _ = PROGRAM_MEMORY.set(ranges);
 }

@@ -60,6 +60,7 @@ impl Mailbox {
 pub struct MappedMailbox(*mut Mailbox);
 
 impl MappedMailbox {
+    /// Maps an empty mailbox, which forks of this process share with it.
     pub fn new() -> io::Result<Self> {
         sys::map(size_of::<Mailbox>(), libc::MAP_SHARED).map(|address| Self(address.cast()))
     }

@@ -9,13 +9,13 @@
 //!
 //! Helper and worker send no signal when they end, and a plain `wait` does not see them.
 
-pub mod divert;
 mod faults;
 pub mod folders;
 pub mod handler;
 mod hangup;
 mod helper;
 mod mailbox;
+pub mod malloc_redirect;
 mod outcome;
 mod own_memory;
 pub mod publish;

@@ -14,6 +14,7 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    /// The outcome of a dump that has failed, with `message` as its cause.
     pub fn failure(message: fmt::Arguments) -> Self {
         Self { succeeded: false, sequence: 0, text: Text::new(message) }
     }

@@ -1,4 +1,6 @@
-//! A dump appears whole or not at all, and replaces nothing.
+//! Gives a dump its numbered name. It appears whole or not at all, and replaces nothing.
+//!
+//! The worker calls this, so it cannot use the `tempfile` crate, whose random names come from a thread-local.
 
 use crate::sys::{self, Text, syscall};
 use std::ffi::CString;
@@ -25,7 +27,7 @@ pub fn remove_leftover(folder: &Path, pid: i32) {
     let _ = unsafe { syscall!(SYS_unlinkat, libc::AT_FDCWD, path.c_str().as_ptr()) };
 }
 
-/// One more than that of any dump of `pid` in `folder`.
+/// The number for the next dump of `pid` in `folder`: one more than the highest there.
 pub fn next_number(folder: &Path, pid: i32) -> u32 {
     let number = |entry: fs::DirEntry| {
         entry.file_name().to_str()?.strip_prefix(&format!("heap.dump.{pid}."))?.parse::<u32>().ok()
@@ -73,6 +75,7 @@ pub fn prune(folder: &Path, pid: i32, last: u32, since: SystemTime) {
     }
 }
 
+/// Links `file` as the first dump of `pid` from number `first` on whose name is free. Returns the number and the path.
 fn name(file: &File, temporary: &Path, folder: &Path, pid: i32, first: u32) -> io::Result<(u32, PathBuf)> {
     let descriptor = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
     for sequence in first.. {

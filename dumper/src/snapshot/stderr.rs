@@ -13,6 +13,7 @@ pub fn identity() -> std::io::Result<u64> {
     sys::file_status(2, c"").map(|status| status.st_ino ^ status.st_dev.rotate_left(40))
 }
 
+/// Notes which file standard error is now, so that nothing is later printed into another.
 pub(super) fn remember() {
     ORIGINAL.store(identity().unwrap_or(0), Relaxed);
 }

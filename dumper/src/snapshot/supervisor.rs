@@ -49,6 +49,7 @@ pub struct Caller<'a> {
 }
 
 impl<'a> Caller<'a> {
+    /// Describes the calling thread. `wants` has its folders and the place for the outcome, if it waits for the file.
     pub fn new(context: Option<&'a libc::ucontext_t>, wants: Option<(&'a Folders, *mut Outcome)>) -> Self {
         Self { tid: sys::tid(), thread_pointer: arch::thread_pointer(), context, wants, waiting: AtomicU32::new(1) }
     }

@@ -4,14 +4,15 @@ use super::folders::Folders;
 use super::mailbox::Mailbox;
 use super::outcome::Outcome;
 use super::workspace::Workspace;
-use super::{divert, faults, own_memory, publish};
+use super::{faults, malloc_redirect, own_memory, publish};
 use crate::stop::State;
 use crate::sys::{self, Cause, RawFile, syscall};
 use crate::tracker::{BEACON, shadow};
 use crate::{arena, procfs};
 use heapstats_format::facts::Note;
-use heapstats_format::{Info, figure, units};
+use heapstats_format::{Info, figure};
 use heapstats_inspect::{Address, FileLocator, Inspection, Thread};
+use heapstats_notation::units;
 use std::fs::File;
 use std::io;
 use std::os::fd::FromRawFd;
@@ -55,7 +56,7 @@ pub fn run(job: &Job, paused: Instant, program_memory: Option<RawFile>) -> ! {
     // do not outlive them.
     unsafe {
         arena::activate();
-        divert::activate();
+        malloc_redirect::activate();
         let _ = syscall!(SYS_prctl, libc::PR_SET_NAME, c"heapstats".as_ptr());
         // A real-time program must not hand its priority to seconds of our work.
         let _ = syscall!(SYS_sched_setscheduler, 0, libc::SCHED_OTHER, std::ptr::from_ref(&0));
@@ -112,7 +113,7 @@ fn inspect(job: &Job, info: Info, program_memory: Option<File>) -> io::Result<In
     snapshot.reads_debug_info = job.typed;
     snapshot.notes.extend((!job.typed).then_some(Note::TypingFailed));
     let own = job.workspace.ranges().into_iter().chain([job.mailbox.range()]);
-    snapshot.ours = shadow::tops().chain(own).chain(arena::state()).chain(faults::state()).collect();
+    snapshot.ours = shadow::directories().chain(own).chain(arena::state()).chain(faults::state()).collect();
     snapshot.preferred_beacon = Some(&raw const BEACON as Address);
     let mut files = FileLocator::default();
     let debug_folders = std::env::split_paths(job.folders.debug.path());

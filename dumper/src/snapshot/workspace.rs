@@ -69,10 +69,12 @@ impl Workspace {
         (self.start() + size_of::<Self>() + self.tls_reach) as *mut u8
     }
 
+    /// The end of the helper's stack, from which it grows down.
     pub(super) fn helper_stack_top(&self) -> *mut u8 {
         (self.start() + GUARD + HELPER_STACK) as *mut u8
     }
 
+    /// The end of the supervisor's stack, from which it grows down.
     pub(super) fn supervisor_stack_top(&self) -> *mut u8 {
         self.helper_stack_top().wrapping_add(SUPERVISOR_STACK)
     }

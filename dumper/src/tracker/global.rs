@@ -1,11 +1,14 @@
+//! [`Tracked`] and [`Untracked`], the wrappers for a Rust program's global allocator.
+
 use super::threads::{self, Mode};
-use super::{forget, moving, record};
+use super::{forget, record, track_realloc};
 use crate::arena::{self, Arena};
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-/// Nothing else asks for this.
+/// The layout of the block by which a wrapper is detected. Its size is one that programs are unlikely to ask for.
 const PROBE: Layout = Layout::new::<[u8; 1237]>();
+/// Whether [`Untracked`] has seen a block of the layout [`PROBE`].
 static PROBED: AtomicBool = AtomicBool::new(false);
 
 /// Passes a block through the global allocator. It is not counted, so that it disturbs no measurement.
@@ -13,7 +16,7 @@ pub fn probe() {
     threads::in_mode(Mode::InHook, || drop(std::hint::black_box(Vec::<u8>::with_capacity(PROBE.size()))));
 }
 
-/// Whether the global allocator is one of these two, so that the dumping process can allocate from its own arena.
+/// Whether the global allocator is [`Tracked`] or [`Untracked`]. Either lets the worker allocate from its own arena.
 pub fn is_wrapped() -> bool {
     probe();
     PROBED.load(Relaxed) || super::is_tracking()
@@ -58,7 +61,7 @@ unless_dumping!(Tracked(inner) {
     fn alloc_zeroed(layout: Layout) -> *mut u8 { record(inner.alloc_zeroed(layout), layout.size()) }
     fn dealloc(block: *mut u8, layout: Layout) { inner.dealloc(forget(block), layout) }
     fn realloc(block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        moving(block, || {
+        track_realloc(block, || {
             let new = inner.realloc(block, layout, size);
             if new.is_null() { Err(false) } else { Ok((new, size)) }
         })

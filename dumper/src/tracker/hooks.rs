@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicPtr, Ordering::*};
 
 type Hook = Box<dyn Fn(Event) + Send + Sync>;
 
+/// The installed hook, or null.
 static HOOK: AtomicPtr<Hook> = AtomicPtr::new(std::ptr::null_mut());
 
 /// Calls `hook` for each block that passes through [`Tracked`](crate::Tracked), on the thread that allocates or frees it.
@@ -22,11 +23,13 @@ pub fn clear_hook() {
     HOOK.store(std::ptr::null_mut(), Release);
 }
 
+/// Whether a hook is installed.
 #[inline(always)]
 pub fn is_set() -> bool {
     !HOOK.load(Relaxed).is_null()
 }
 
+/// Passes `event` to the hook, if there is one. `errno` stays as it was.
 #[inline(always)]
 pub fn call(event: Event) {
     /// Being `extern "C"`, it cannot unwind.

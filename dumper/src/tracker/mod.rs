@@ -1,4 +1,7 @@
-//! Knows the live blocks and their exact sizes, at the cost of one store per call: no lock, no backtrace, no hash.
+//! Records the live blocks and their exact sizes, with no lock, backtrace or hash table.
+//!
+//! The `shadow` table has the blocks, `threads` the counters, and `hooks` the program's callback. The `gate` keeps a
+//! snapshot out of the middle of a `realloc`. `global` puts all that in front of Rust's allocator.
 
 pub mod gate;
 mod global;
@@ -14,18 +17,26 @@ use std::mem::offset_of;
 use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use threads::Mode;
 
-/// Leads whoever has the program's memory to the table, the counters and the declarations.
+/// The static from which a dump finds the shadow table, the counters and the declarations.
+///
+/// A dump searches the modules' data for it, so it needs no symbol. `heapstats_inspect::tracker_layout` has its layout.
 #[repr(C)]
 pub struct Beacon {
+    /// The constant that a dump searches for.
     mark: u64,
+    /// The beacon's own address, which tells it from a stray copy of the mark.
     pub itself: &'static Beacon,
+    /// The first in the list of the shadow table's leaves.
     pub leaves: AtomicPtr<shadow::Leaf>,
     /// The address of the `malloc` that the preload library stands in front of.
     pub interposed: AtomicUsize,
     /// 1 if some block could not be recorded.
     pub incomplete: AtomicUsize,
+    /// The counts of the threads that are inside `realloc`.
     pub gate: &'static gate::Counters,
+    /// The first in the list of the pages with the threads' counters.
     pub threads: AtomicPtr<threads::Page>,
+    /// The first in the list of the pages with the program's declarations.
     pub declarations: AtomicPtr<DeclarationPage>,
 }
 
@@ -50,6 +61,7 @@ const _: () = {
     );
 };
 
+/// The beacon of this copy of the crate. A process has several if several of its modules link the crate.
 pub static BEACON: Beacon = Beacon {
     mark: MARK,
     itself: &BEACON,
@@ -61,7 +73,7 @@ pub static BEACON: Beacon = Beacon {
     declarations: AtomicPtr::new(std::ptr::null_mut()),
 };
 
-/// Says that all of malloc is tracked, and which one it is.
+/// Records that every call of `malloc` is tracked. `malloc` is the address of the real function.
 pub fn set_interposed(malloc: usize) {
     BEACON.interposed.store(malloc, Relaxed);
 }
@@ -73,18 +85,18 @@ pub fn is_tracking() -> bool {
 
 /// The memory that this copy of the tracker takes up.
 pub fn own_mappings() -> impl Iterator<Item = std::ops::Range<u64>> {
-    shadow::tops().chain(shadow::leaves()).chain(threads::pages(false).map(crate::sys::place_of))
+    shadow::directories().chain(shadow::leaves()).chain(threads::pages(false).map(crate::sys::place_of))
 }
 
-/// Notes a block that an allocator has just returned, unless it is null, and passes it on.
+/// Records a block that an allocator has just returned, unless it is null. Returns `block`.
 #[inline(always)]
 pub fn record(block: *mut u8, size: usize) -> *mut u8 {
     #[cold]
     #[inline(never)]
-    extern "C" fn slowly(block: *mut u8, size: usize) -> *mut u8 {
+    extern "C" fn record_slow_path(block: *mut u8, size: usize) -> *mut u8 {
         if !block.is_null() && threads::mode() != Mode::Ours {
             shadow::record(block, size);
-            announce(Event::Allocated { address: block as usize, size });
+            count_and_notify(Event::Allocated { address: block as usize, size });
         }
         block
     }
@@ -93,29 +105,29 @@ pub fn record(block: *mut u8, size: usize) -> *mut u8 {
             slot.count_allocation(size);
             shadow::record(block, size)
         }
-        _ => slowly(block, size),
+        _ => record_slow_path(block, size),
     }
 }
 
-/// Forgets a block that is about to be freed, and passes it on.
+/// Forgets a block that is about to be freed. Returns `block`.
 #[inline(always)]
 pub fn forget(block: *mut u8) -> *mut u8 {
     #[cold]
     #[inline(never)]
-    extern "C" fn slowly(block: *mut u8) -> *mut u8 {
-        shadow::forget(block).inspect(|&size| announce(Event::Freed { address: block as usize, size }));
+    extern "C" fn forget_slow_path(block: *mut u8) -> *mut u8 {
+        shadow::forget(block).inspect(|&size| count_and_notify(Event::Freed { address: block as usize, size }));
         block
     }
     match threads::counting().filter(|_| !hooks::is_set()).and_then(|slot| Some((slot, shadow::forget_quickly(block)?)))
     {
         Some((slot, size)) => slot.count_free(size),
-        None => return slowly(block),
+        None => return forget_slow_path(block),
     }
     block
 }
 
-/// Counts it and tells the hook, if it is the program's own doing.
-fn announce(event: Event) {
+/// Adds `event` to the thread's counters and tells the hook, unless heapstats or the hook has caused it.
+fn count_and_notify(event: Event) {
     if threads::mode() == Mode::Program {
         match (threads::own_slot(), event) {
             (Some(slot), Event::Allocated { size, .. }) => slot.count_allocation(size),
@@ -126,10 +138,11 @@ fn announce(event: Event) {
     }
 }
 
-/// Tracks a reallocation, as a free and then an allocation.
-/// `reallocate` returns the new block and its size; or whether the old one is gone all the same.
+/// Calls `reallocate`, and tracks that as a free of `old` and then an allocation. Returns the new block, or null.
+///
+/// `reallocate` returns the new block and its size. If it fails, it returns whether it has freed `old` all the same.
 #[inline(always)]
-pub fn moving(old: *mut u8, reallocate: impl FnOnce() -> Result<(*mut u8, usize), bool>) -> *mut u8 {
+pub fn track_realloc(old: *mut u8, reallocate: impl FnOnce() -> Result<(*mut u8, usize), bool>) -> *mut u8 {
     let inside = gate::enter();
     // First, because the allocator may hand the address to another thread before it returns.
     let (old_size, moved) = (shadow::forget(old), reallocate());
@@ -139,8 +152,10 @@ pub fn moving(old: *mut u8, reallocate: impl FnOnce() -> Result<(*mut u8, usize)
         _ => {}
     }
     drop(inside);
-    old_size.filter(|_| moved != Err(false)).inspect(|&size| announce(Event::Freed { address: old as usize, size }));
+    old_size
+        .filter(|_| moved != Err(false))
+        .inspect(|&size| count_and_notify(Event::Freed { address: old as usize, size }));
     moved
-        .inspect(|&(new, size)| announce(Event::Allocated { address: new as usize, size }))
+        .inspect(|&(new, size)| count_and_notify(Event::Allocated { address: new as usize, size }))
         .map_or(std::ptr::null_mut(), |(new, _)| new)
 }

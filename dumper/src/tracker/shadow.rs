@@ -15,13 +15,17 @@ use std::ops::Range;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, Ordering::*};
 
+/// The table covers the addresses that have at most this many bits.
 const ADDRESS_BITS: u32 = 48;
+/// The low bits of an address, which select an entry within one leaf.
 const LEAF_BITS: u32 = (LEAF_ENTRIES * GRANULE).ilog2();
+/// The largest size that fits into a block's first entry.
 const LARGEST_SMALL: usize = (LARGE - START - 1) as usize;
 
+/// The entries for one aligned stretch of address space. All leaves are in a list that starts at the beacon.
 #[repr(C)]
 pub struct Leaf {
-    /// With room for the size of a block that starts at the very end.
+    /// One byte for each granule, and room for the size of a block that starts in the last.
     entries: [u8; LEAF_ENTRIES + 8],
     /// The address that the first entry stands for.
     base: usize,
@@ -30,10 +34,13 @@ pub struct Leaf {
 
 const _: () = assert!(offset_of!(Leaf, base) as u64 == layout::BASE && offset_of!(Leaf, next) as u64 == layout::NEXT);
 
-type Top = [AtomicPtr<Leaf>; 1 << (ADDRESS_BITS - LEAF_BITS)];
+/// The leaf for each stretch of address space, or null where there has been no block.
+type Directory = [AtomicPtr<Leaf>; 1 << (ADDRESS_BITS - LEAF_BITS)];
 
-static ALIGNED: Top = [const { AtomicPtr::new(null_mut()) }; _];
-static UNALIGNED: [AtomicPtr<Top>; GRANULE] = [const { AtomicPtr::new(null_mut()) }; _];
+/// The directory for blocks that are aligned to a granule.
+static ALIGNED: Directory = [const { AtomicPtr::new(null_mut()) }; _];
+/// A directory for each other remainder of an address. It is mapped when it is first needed.
+static UNALIGNED: [AtomicPtr<Directory>; GRANULE] = [const { AtomicPtr::new(null_mut()) }; _];
 
 /// The entry of an aligned address whose leaf exists. Null has none, since no leaf is made for it.
 #[inline(always)]
@@ -45,13 +52,14 @@ fn quick_entry(address: usize) -> Option<*mut u8> {
     (!leaf.is_null()).then(|| leaf.cast::<u8>().wrapping_add(address / GRANULE % LEAF_ENTRIES))
 }
 
+/// The entry of any address. With `create` its leaf is mapped if need be, and only a lack of memory gives `None`.
 fn entry(address: usize, create: bool) -> Option<*mut u8> {
-    let top = match address % GRANULE {
+    let directory = match address % GRANULE {
         0 => &ALIGNED,
-        // SAFETY: a top is zeroed when it is mapped, and never unmapped once it is published.
+        // SAFETY: a directory is zeroed when it is mapped, and never unmapped once it is published.
         plane => unsafe { &*sys::existing_or_new(&UNALIGNED[plane], create, |_| {})? },
     };
-    let leaf = sys::existing_or_new(top.get(address >> LEAF_BITS)?, create, |leaf| {
+    let leaf = sys::existing_or_new(directory.get(address >> LEAF_BITS)?, create, |leaf| {
         // SAFETY: only the thread that published the leaf writes these fields, before the list leads to them.
         unsafe {
             (*leaf).base = (address >> LEAF_BITS << LEAF_BITS) + address % GRANULE;
@@ -65,6 +73,7 @@ fn entry(address: usize, create: bool) -> Option<*mut u8> {
     Some(leaf.cast::<u8>().wrapping_add(address / GRANULE % LEAF_ENTRIES))
 }
 
+/// Marks `entry` as the start of a block of `size` bytes.
 #[inline(always)]
 fn write(entry: *mut u8, size: usize) {
     // SAFETY: the entry is inside a leaf, and belongs to a block that only the calling thread has. So do the seven
@@ -73,24 +82,25 @@ fn write(entry: *mut u8, size: usize) {
         if size <= LARGEST_SMALL {
             entry.write(START | size as u8);
         } else if size < 1 << 14 {
-            entry.cast::<u64>().write_unaligned((u64::from(LARGE) | spread(size & 0x3fff, 2)).to_le());
+            entry.cast::<u64>().write_unaligned((u64::from(LARGE) | size_digits(size & 0x3fff, 2)).to_le());
         } else {
-            entry.cast::<u64>().write_unaligned((u64::from(LARGE) | spread(size, 7)).to_le());
+            entry.cast::<u64>().write_unaligned((u64::from(LARGE) | size_digits(size, 7)).to_le());
         }
     }
 }
 
+/// The low `digits` digits of `size` in base 128, one to a byte, from the second byte on.
 #[inline(always)]
-fn spread(size: usize, digits: u32) -> u64 {
+fn size_digits(size: usize, digits: u32) -> u64 {
     (0..digits).fold(0, |word, digit| word | (size as u64 >> (7 * digit) & 0x7f) << (8 * digit + 8))
 }
 
-/// Notes a block that an allocator has just returned, unless it is null, and passes it on.
+/// Records a block of `size` bytes, unless it is null. Returns `block`.
 #[inline(always)]
 pub fn record(block: *mut u8, size: usize) -> *mut u8 {
     #[cold]
     #[inline(never)]
-    extern "C" fn slowly(block: *mut u8, size: usize) -> *mut u8 {
+    extern "C" fn slow_path(block: *mut u8, size: usize) -> *mut u8 {
         match entry(block as usize, !block.is_null()) {
             Some(entry) => write(entry, size),
             None if block.is_null() => {}
@@ -101,7 +111,7 @@ pub fn record(block: *mut u8, size: usize) -> *mut u8 {
     // The leaf at 0 exists in a program that is not position-independent. Its first entry is never read.
     match quick_entry(block as usize) {
         Some(entry) if size < 1 << 14 => write(entry, size),
-        _ => return slowly(block, size),
+        _ => return slow_path(block, size),
     }
     block
 }
@@ -112,12 +122,15 @@ pub fn forget(block: *mut u8) -> Option<usize> {
     clear(quick_entry(block as usize).or_else(|| entry(block as usize, false))?)
 }
 
-/// Like `forget`, but it calls nothing, and so may give up. An unknown block has 0 bytes.
+/// Forgets an aligned block whose leaf exists, and returns its size, or 0 if it was not known.
+///
+/// For any other block it returns `None`, and the caller must use [`forget`]. It makes no call, so it inlines well.
 #[inline(always)]
 pub fn forget_quickly(block: *mut u8) -> Option<usize> {
     quick_entry(block as usize).map(|entry| clear(entry).unwrap_or(0))
 }
 
+/// Clears `entry`, and returns the size that it had, if it was the start of a block.
 #[inline(always)]
 fn clear(entry: *mut u8) -> Option<usize> {
     // SAFETY: as in `write`.
@@ -132,13 +145,16 @@ fn clear(entry: *mut u8) -> Option<usize> {
     }
 }
 
-/// The tops of this copy of the table, which are large and lead only to leaves.
-pub fn tops() -> impl Iterator<Item = Range<Address>> {
-    let tops = UNALIGNED.iter().map(|top| top.load(Acquire) as Address).chain([&raw const ALIGNED as Address]);
-    tops.filter(|&top| top != 0).map(|top| top..top + size_of::<Top>() as u64)
+/// The memory of this table's directories. They are large and point only at leaves, so a dump does not scan them.
+pub fn directories() -> impl Iterator<Item = Range<Address>> {
+    let directories =
+        UNALIGNED.iter().map(|directory| directory.load(Acquire) as Address).chain([&raw const ALIGNED as Address]);
+    directories
+        .filter(|&directory| directory != 0)
+        .map(|directory| directory..directory + size_of::<Directory>() as u64)
 }
 
-/// The leaves of this copy of the table.
+/// The memory of this table's leaves.
 pub fn leaves() -> impl Iterator<Item = Range<Address>> {
     // SAFETY: a leaf is never unmapped, and its link is written before the list leads to it.
     let next = |&leaf: &*mut Leaf| (!leaf.is_null()).then(|| unsafe { (*leaf).next });

@@ -10,21 +10,25 @@ use heapstats_inspect::tracker_layout::threads::{self as layout, SLOTS};
 use std::mem::offset_of;
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::*};
 
-/// Bytes allocated, allocations, bytes freed.
+/// Three counts, in this order: the bytes allocated, the allocations, and the bytes freed.
 pub type Counts = [u64; 3];
 
-/// Only its own thread writes to one, so plain loads and stores will do.
+/// The counters of one thread. Only that thread writes to them, so plain loads and stores will do.
 #[repr(C, align(128))]
 pub struct Slot {
+    /// The [`Counts`] of all the threads that have had this slot.
     pub totals: [AtomicU64; 3],
     /// The most that `allocated - freed` has been, since a measurement set it.
     pub peak: AtomicU64,
+    /// The thread pointer that owns the slot, or 0 if it is free.
     pub thread_pointer: AtomicU64,
-    /// The totals when the thread began, and when it last reset them.
+    /// The totals when the present thread began.
     pub at_start: [AtomicU64; 3],
+    /// The totals when the present thread last reset its counters.
     pub at_reset: [AtomicU64; 3],
 }
 
+/// One link of the list of slots, which starts at the beacon.
 #[repr(C)]
 pub struct Page {
     pub slots: [Slot; SLOTS],
@@ -38,14 +42,17 @@ const _: () = {
     assert!(size_of::<Page>() as u64 == layout::PAGE_SIZE && offset_of!(Page, next) as u64 == layout::NEXT);
 };
 
+/// Reads `counts`.
 pub fn load(counts: &[AtomicU64; 3]) -> Counts {
     counts.each_ref().map(|count| count.load(Relaxed))
 }
 
+/// Sets `counts` to `values`.
 pub fn store(counts: &[AtomicU64; 3], values: Counts) {
     counts.iter().zip(values).for_each(|(count, value)| count.store(value, Relaxed));
 }
 
+/// Adds to a count that only this thread writes, without the cost of an atomic addition. Returns the sum.
 #[inline(always)]
 fn add(count: &AtomicU64, more: u64) -> u64 {
     let sum = count.load(Relaxed).wrapping_add(more);
@@ -54,6 +61,7 @@ fn add(count: &AtomicU64, more: u64) -> u64 {
 }
 
 impl Slot {
+    /// Counts an allocation of `size` bytes, and raises the peak if this is a new one.
     #[inline(always)]
     pub fn count_allocation(&self, size: usize) {
         add(&self.totals[1], 1);
@@ -63,6 +71,7 @@ impl Slot {
         }
     }
 
+    /// Counts a free of `size` bytes.
     #[inline(always)]
     pub fn count_free(&self, size: usize) {
         add(&self.totals[2], size as u64);
@@ -75,16 +84,16 @@ impl Slot {
 pub enum Mode {
     /// The program's own work.
     Program,
-    /// Its blocks are recorded, but not counted or passed to a hook.
+    /// The program's hook. Its blocks are recorded, but not counted or passed to the hook.
     InHook,
     /// Our own work, whose blocks are no part of the program's heap.
     Ours,
 }
 
-/// Zeros are a valid one.
+/// The tracker's state for one thread. It lives in [`arch::thread_words`], and starts as zeros, which are valid.
 #[repr(C)]
 struct Local {
-    /// `slot`, while the mode is `Program`.
+    /// The same as `slot` while the mode is [`Mode::Program`], and otherwise `None`. The fast path tests only this.
     counting: Option<&'static Slot>,
     slot: Option<&'static Slot>,
     mode: Mode,
@@ -103,6 +112,7 @@ pub fn counting() -> Option<&'static Slot> {
     unsafe { (*local()).counting }
 }
 
+/// What the calling thread is doing.
 pub fn mode() -> Mode {
     // SAFETY: as in `counting`.
     unsafe { (*local()).mode }
@@ -132,7 +142,7 @@ fn set_mode(mode: Mode) {
     }
 }
 
-/// Missing only if no memory could be mapped.
+/// The calling thread's slot, which it claims on the first call. It is `None` only if no memory could be mapped.
 pub fn own_slot() -> Option<&'static Slot> {
     // SAFETY: as in `counting`.
     if let Some(slot) = unsafe { (*local()).slot } {
@@ -151,7 +161,7 @@ pub fn own_slot() -> Option<&'static Slot> {
     Some(slot)
 }
 
-/// With `grow`, the list has no end.
+/// The pages of slots. With `grow`, a new page is mapped whenever the iterator is past the last.
 pub fn pages(grow: bool) -> impl Iterator<Item = &'static Page> {
     let mut link = &BEACON.threads;
     std::iter::from_fn(move || {

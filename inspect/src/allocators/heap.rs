@@ -48,6 +48,7 @@ impl Heap {
         Self { blocks: Blocks::new(blocks, found.clone()), declared, parts: found.into_iter().zip(parts).collect() }
     }
 
+    /// The part of each allocator that was found.
     pub fn parts(&self) -> impl Iterator<Item = &Part> {
         self.parts.iter().map(|(_, part)| part)
     }

@@ -21,6 +21,7 @@ self_cell::self_cell!(
 );
 
 impl ElfFile {
+    /// The parsed file.
     pub fn elf(&self) -> &Elf<'_> {
         self.borrow_dependent()
     }
@@ -40,6 +41,7 @@ impl ElfFile {
         build_id.is_empty() || self.build_id() == build_id
     }
 
+    /// Whether the file has DWARF in it, and not only an empty section of that name.
     pub fn has_debug_info(&self) -> bool {
         self.elf().section_by_name(".debug_info").is_some_and(|section| section.file_range().is_some())
     }

@@ -14,6 +14,7 @@ const LONGEST_PRELOAD: usize = 2048;
 /// They are copied, since servers write their titles over the originals.
 static SETTINGS: OnceLock<sys::Text<6144>> = OnceLock::new();
 
+/// Keeps a copy of the `HEAPSTATS_` variables, if this is the process that `heapstats run` started.
 pub fn remember(is_first_process: bool) {
     if is_first_process {
         SETTINGS.get_or_init(|| {

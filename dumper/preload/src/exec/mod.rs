@@ -24,6 +24,7 @@ static FIRST_STDERR: AtomicU64 = AtomicU64::new(0);
 static HAS_WARNED: AtomicPtr<AtomicBool> = AtomicPtr::new(std::ptr::null_mut());
 static HAS_WARNED_ALONE: AtomicBool = AtomicBool::new(false);
 
+/// Prepares the wrappers of `exec` and its relatives. The library's constructor calls it.
 pub fn start() {
     extern "C" fn share_the_warning() {
         if HAS_WARNED.load(SeqCst).is_null()

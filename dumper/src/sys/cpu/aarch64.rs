@@ -1,3 +1,5 @@
+//! System calls and the switch of stacks, on aarch64.
+
 use std::arch::{asm, naked_asm};
 use std::ffi::{c_long, c_void};
 

@@ -18,6 +18,7 @@ const FLAGS: u64 = 7;
 /// The header that ends a segment.
 const FENCE: u64 = WORD | PREVIOUS_IN_USE | IN_USE;
 
+/// The walker of dlmalloc, which is Emscripten's default.
 pub struct Dlmalloc;
 
 impl Allocator for Dlmalloc {

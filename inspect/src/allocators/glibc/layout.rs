@@ -3,11 +3,15 @@
 use crate::process::{Address, Mapping, Memory};
 use std::ops::Range;
 
-/// From a chunk to its block.
+/// The bytes from a chunk's start to its block.
 pub const HEADER: u64 = 16;
+/// The size of the smallest chunk.
 pub const LEAST_CHUNK: u64 = 32;
+/// The flag in a chunk's size which says that the chunk before it is in use.
 pub const PREVIOUS_IN_USE: u64 = 1;
+/// The flag which says that a chunk is a mapping of its own.
 pub const IS_MAPPED: u64 = 2;
+/// All the bits of a chunk's size that are flags.
 pub const FLAGS: u64 = 7;
 /// A thread arena's heaps are aligned to their greatest size.
 pub const HEAP_SPAN: u64 = 64 << 20;

@@ -17,6 +17,7 @@ const MMAP_THRESHOLD: u64 = 128 << 10;
 /// A mapping is still a heap if it has foreign pieces that are smaller than this.
 const SMALL_GAP: u64 = 64 << 10;
 
+/// The walker of glibc's malloc.
 pub struct Glibc;
 
 impl Allocator for Glibc {

@@ -54,6 +54,7 @@ fn class_size(class: u64, quantum: u64) -> u64 {
     }
 }
 
+/// The walker of jemalloc.
 pub struct Jemalloc;
 
 impl Allocator for Jemalloc {

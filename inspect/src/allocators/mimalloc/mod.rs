@@ -162,6 +162,7 @@ fn has_mimalloc(process: &Process, module: &Module) -> bool {
     constants.any(|bytes| memchr::memmem::find(bytes, prefix.as_bytes()).is_some())
 }
 
+/// The walker of mimalloc.
 pub struct Mimalloc;
 
 impl Allocator for Mimalloc {

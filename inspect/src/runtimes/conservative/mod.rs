@@ -15,6 +15,7 @@ use rustc_hash::FxHashSet;
 /// up to this size are searched for one.
 const LARGEST_PACKED: u64 = 256;
 
+/// The conservative scan, as a runtime. It is present in every program.
 pub struct Conservative;
 
 struct Untyped<'a> {

@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 /// The type of what is left of a block around the declared ones, if the program has not named it.
 const REST: &str = "(rest of an arena's chunk)";
 
+/// What the program has declared of itself, as a runtime.
 pub struct Declarations;
 
 /// The blocks that the program has named.

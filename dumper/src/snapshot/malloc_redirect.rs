@@ -11,7 +11,7 @@ use std::sync::OnceLock;
 /// Each slot of the module's table of imports, and what to put there.
 static SLOTS: OnceLock<Vec<(usize, usize)>> = OnceLock::new();
 
-/// Call outside a signal handler, before the first dump.
+/// Finds the imports to redirect, if the program needs that. Call it outside a signal handler, before the first dump.
 pub fn prepare() -> Result<(), Error> {
     if crate::tracker::is_wrapped() || SLOTS.get().is_some() {
         return Ok(());
@@ -24,7 +24,7 @@ pub fn prepare() -> Result<(), Error> {
     Ok(())
 }
 
-/// Every malloc hands out the block that the thread has just freed.
+/// Whether Rust's global allocator is malloc. If so, malloc hands out the block that Rust has just freed.
 fn rust_uses_malloc() -> bool {
     (1..20).any(|words| {
         let ours = std::hint::black_box(Vec::<u64>::with_capacity(words));
@@ -39,6 +39,7 @@ fn rust_uses_malloc() -> bool {
     })
 }
 
+/// The address of each import of the malloc family in the modules with Rust in them, with our replacement for it.
 fn slots() -> Option<Vec<(usize, usize)>> {
     let mappings = procfs::mappings("self").ok()?;
     let own = mappings.iter().find(|mapping| mapping.range().contains(&(slots as *const () as u64)))?;
@@ -75,6 +76,8 @@ fn slots() -> Option<Vec<(usize, usize)>> {
     (!found.is_empty()).then_some(found)
 }
 
+/// Points the imports at the arena.
+///
 /// # Safety
 /// Only for the worker, once its arena is active.
 pub unsafe fn activate() {
@@ -88,7 +91,7 @@ pub unsafe fn activate() {
     }
 }
 
-/// The layout is kept just before the block.
+/// Allocates from the arena. The layout is kept just before the block, because `free` is not told it.
 fn allocate(size: usize, alignment: usize, zeroed: bool) -> *mut u8 {
     let lead = alignment.max(size_of::<Layout>());
     let Ok(layout) = Layout::from_size_align(size.saturating_add(lead), lead) else { return std::ptr::null_mut() };

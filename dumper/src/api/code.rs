@@ -1,7 +1,7 @@
 //! Names for generated code.
 
-use super::perf::Perf;
-use super::registry::{self, Registry, checked_name, range};
+use super::perf::PerfFiles;
+use super::registry::{self, Registry, checked_name, checked_range};
 use crate::Error;
 use heapstats_format::{CodeRegion, Line};
 use heapstats_inspect::{Declaration, DeclarationKind as Kind};
@@ -25,7 +25,7 @@ pub fn register_code(start: usize, size: usize, name: &str, lines: &[(usize, &st
 pub fn move_code(from: usize, to: usize) -> Result<(), Error> {
     registry::with(|registry| {
         let old = registry.remove(Kind::Code, from as u64)?;
-        let moved = range(to, (old.range.end - old.range.start) as usize)
+        let moved = checked_range(to, (old.range.end - old.range.start) as usize)
             .and_then(|_| insert(registry, &CodeRegion { start: to as u64, ..old.to_code() }, to));
         moved.or_else(|error| registry.insert(old).and(Err(error)))
     })
@@ -41,11 +41,17 @@ pub fn unload_code(start: usize) -> Result<(), Error> {
 pub fn publish_code_to_perf(folder: impl AsRef<Path>) -> Result<(), Error> {
     let folder = folder.as_ref();
     registry::with(|registry| {
-        if registry.perf.as_ref().is_some_and(Perf::is_of_this_process) { Ok(()) } else { start_perf(registry, folder) }
+        if registry.perf.as_ref().is_some_and(PerfFiles::is_of_this_process) {
+            Ok(())
+        } else {
+            start_perf(registry, folder)
+        }
     })
 }
 
-/// For an agent whose caller may use an address again without unloading, and may keep the code somewhere else.
+/// Like [`register_code`], but first unloads every region that overlaps the new one, as an oprofile agent must.
+///
+/// `bytes_at` is where the code can be read now, which need not be where it will run.
 pub fn replace_code(
     start: usize,
     size: usize,
@@ -55,31 +61,35 @@ pub fn replace_code(
 ) -> Result<(), Error> {
     registry::with(|registry| {
         let region = region(start, size, name, lines)?;
-        for old in registry.overlapping(Kind::Code, range(start, size)?) {
+        for old in registry.overlapping(Kind::Code, checked_range(start, size)?) {
             registry.remove(Kind::Code, old.range.start)?;
         }
         insert(registry, &region, bytes_at)
     })
 }
 
-/// The region that an address is in.
+/// The registered region of code that `address` is in.
 pub fn code_at(address: usize) -> Result<Option<CodeRegion>, Error> {
     registry::with(|registry| {
-        Ok(registry.overlapping(Kind::Code, range(address, 1)?).first().map(Declaration::to_code))
+        Ok(registry.overlapping(Kind::Code, checked_range(address, 1)?).first().map(Declaration::to_code))
     })
 }
 
+/// Checks the arguments of [`register_code`], and makes a region of them.
 fn region(start: usize, size: usize, name: &str, lines: &[(usize, &str, u32)]) -> Result<CodeRegion, Error> {
     let line = |&(offset, file, line): &(usize, &str, u32)| match offset < size {
         true => Ok(Line { offset: offset as u64, file: checked_name(file)?.into(), line }),
         false => Err(Error::invalid(format!("a line at offset {offset} is outside the {size} bytes of `{name}`"))),
     };
-    let (start, mut lines) = (range(start, size)?.start, lines.iter().map(line).collect::<Result<Vec<_>, _>>()?);
+    let (start, mut lines) =
+        (checked_range(start, size)?.start, lines.iter().map(line).collect::<Result<Vec<_>, _>>()?);
     lines.sort_by_key(|line| line.offset);
     Ok(CodeRegion { name: checked_name(name)?.into(), start, size: size as u64, lines })
 }
 
-/// A profile that cannot be written must not stop the program from compiling, so only opening it can fail.
+/// Registers `region`, and tells perf if that is wanted.
+///
+/// A failed write to perf's files is ignored: it must not stop the program from compiling.
 fn insert(registry: &mut Registry, region: &CodeRegion, bytes_at: usize) -> Result<(), Error> {
     // The child of a fork needs files of its own.
     if let Some(inherited) = registry.perf.take_if(|perf| !perf.is_of_this_process()) {
@@ -90,10 +100,11 @@ fn insert(registry: &mut Registry, region: &CodeRegion, bytes_at: usize) -> Resu
     Ok(())
 }
 
+/// Opens perf's files, and writes the regions that are registered already.
 fn start_perf(registry: &mut Registry, folder: &Path) -> Result<(), Error> {
     let failed =
         |error| Error::failed(format!("cannot write the files for perf in /tmp and {}: {error}", folder.display()));
-    let mut perf = Perf::open(folder).map_err(failed)?;
+    let mut perf = PerfFiles::open(folder).map_err(failed)?;
     for entry in registry.overlapping(Kind::Code, 0..u64::MAX) {
         perf.add(&entry.to_code(), entry.range.start).map_err(failed)?;
     }

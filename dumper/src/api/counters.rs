@@ -1,12 +1,14 @@
-//! How much has been allocated, garbage included.
+//! Reads the tracker's counters: how much a thread, the process or a piece of code has allocated and freed.
 
 use crate::tracker::threads::{self, Counts, Slot};
 use crate::{Counters, Usage, tracker};
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+/// The process's totals at the last [`Counters::reset_process`].
 static PROCESS_AT_RESET: [AtomicU64; 3] = [const { AtomicU64::new(0) }; 3];
 
+/// What has been counted between `earlier` and `now`.
 fn since(now: Counts, earlier: Counts) -> Counters {
     let [allocated, allocations, freed] = [0, 1, 2].map(|index| now[index].saturating_sub(earlier[index]));
     Counters { allocated, allocations, freed }
@@ -21,28 +23,30 @@ pub fn is_counting() -> bool {
     }
 }
 
+/// The calling thread's counters. Panics unless [`is_counting`].
 #[track_caller]
 fn slot() -> &'static Slot {
     assert!(is_counting(), "nothing is counted; make heapstats_dumper::Tracked the #[global_allocator]");
     threads::own_slot().expect("no memory is left for this thread's counters")
 }
 
+/// The sums over all threads, including those that have ended.
 fn process_totals() -> Counts {
     let slots = threads::pages(false).flat_map(|page| &page.slots).map(|slot| threads::load(&slot.totals));
     slots.fold([0; 3], |sums, counts| [0, 1, 2].map(|index| sums[index] + counts[index]))
 }
 
 impl Counters {
-    /// The calling thread's, since it started or last reset them.
+    /// The calling thread's counters, since it started or last reset them.
     ///
     /// # Panics
-    /// Like everything that counts, unless [`is_counting`].
+    /// Unless [`is_counting`], as does every function that reads the counters.
     #[track_caller]
     pub fn of_thread() -> Self {
         since(threads::load(&slot().totals), threads::load(&slot().at_reset))
     }
 
-    /// Those of all threads, including those that have ended, since the start or the last reset.
+    /// The counters of all threads, including those that have ended, since the start or the last reset.
     #[track_caller]
     pub fn of_process() -> Self {
         slot();
@@ -65,12 +69,13 @@ impl Counters {
 #[repr(C)]
 pub struct Measurement {
     at_start: Counts,
+    /// The peak of the enclosing measurement, which is put back at the end.
     outer_peak: u64,
     stays_on_its_thread: PhantomData<*const ()>,
 }
 
 impl Measurement {
-    /// From now on.
+    /// Starts to measure what the calling thread allocates.
     #[track_caller]
     pub fn start() -> Self {
         let at_start = threads::load(&slot().totals);
@@ -78,7 +83,7 @@ impl Measurement {
         Self { at_start, outer_peak, stays_on_its_thread: PhantomData }
     }
 
-    /// Up to now.
+    /// Ends the measurement, and returns what the thread has allocated since its start.
     pub fn finish(self) -> Usage {
         let Counters { allocated, allocations, freed } = since(threads::load(&slot().totals), self.at_start);
         let peak = slot().peak.load(Relaxed).wrapping_sub(self.at_start[0].wrapping_sub(self.at_start[2]));

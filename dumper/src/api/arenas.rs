@@ -1,12 +1,13 @@
 //! The insides of arenas and pools, and names for what debug info cannot name. Each holds until it is taken back.
 
-use super::registry::{self, checked_name, range};
+use super::registry::{self, checked_name, checked_range};
 use crate::Error;
 use heapstats_inspect::{Declaration, DeclarationKind as Kind};
 
+/// Checks the range and the name, and adds a declaration of `kind` to the registry.
 fn declare(kind: Kind, start: usize, size: usize, name: &str) -> Result<(), Error> {
     registry::with(|registry| {
-        registry.insert(Declaration { kind, range: range(start, size)?, text: checked_name(name)?.into() })
+        registry.insert(Declaration { kind, range: checked_range(start, size)?, text: checked_name(name)?.into() })
     })
 }
 
@@ -31,7 +32,7 @@ pub fn name_type(address: usize, type_name: &str) -> Result<(), Error> {
 /// Call it before the memory is freed or used for something else.
 pub fn forget_blocks(start: usize, size: usize) -> Result<usize, Error> {
     registry::with(|registry| {
-        let range = range(start, size)?;
+        let range = checked_range(start, size)?;
         let entries = [Kind::Block, Kind::TypeName].map(|kind| registry.overlapping(kind, range.clone())).concat();
         entries
             .iter()

@@ -2,11 +2,11 @@
 
 use crate::tracker::threads::{self, Mode};
 use crate::{Error, ErrorKind};
-use heapstats_format::{Edge, Info, LabelId, Object, ObjectId, Root, Strength, TypeId, figure, units};
+use heapstats_format::{Edge, Info, LabelId, Object, ObjectId, Root, Strength, TypeId, figure};
 use heapstats_inspect::{GraphBuilder, RootId};
-use std::fs::{self, File};
+use heapstats_notation::units;
+use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -75,13 +75,9 @@ pub struct GraphWriter {
     graph: GraphBuilder,
 }
 
-fn new_file(path: &Path) -> io::Result<File> {
-    File::options().read(true).write(true).create_new(true).mode(0o600).open(path)
-}
-
-fn temporary_name(path: &Path) -> PathBuf {
-    let random = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), path);
-    path.with_file_name(format!(".heapstats.{random:x}.tmp"))
+/// The folder that `path` is in. A temporary file must be there too, so that it can be renamed.
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 fn cannot_write(path: &Path, error: io::Error) -> Error {
@@ -89,12 +85,10 @@ fn cannot_write(path: &Path, error: io::Error) -> Error {
 }
 
 impl GraphWriter {
-    /// `program` is the name that reports show.
+    /// Starts an image that will be at `path`. `program` is the name that reports show.
     pub fn create(path: impl AsRef<Path>, program: &str) -> Result<Self, Error> {
-        let (path, temporary) = (path.as_ref(), temporary_name(path.as_ref()));
-        let spool = new_file(&temporary)
-            .and_then(|file| fs::remove_file(&temporary).map(|()| file))
-            .map_err(|error| cannot_write(path, error))?;
+        let path = path.as_ref();
+        let spool = tempfile::tempfile_in(folder_of(path)).map_err(|error| cannot_write(path, error))?;
         let time_ms = units::milliseconds(SystemTime::now());
         let (pid, figures) = (std::process::id().into(), vec![(figure::COLLECTED.into(), 1)]);
         let info = Info { source: "runtime".into(), program: program.into(), pid, time_ms, figures, ..Info::default() };
@@ -137,6 +131,7 @@ impl GraphWriter {
         self.step(Step::Edge { target, label })
     }
 
+    /// Appends `step` to the spool.
     fn step(&mut self, step: Step) -> Result<&mut Self, Error> {
         match step.write(&mut self.spool) {
             Ok(()) => Ok(self),
@@ -146,16 +141,17 @@ impl GraphWriter {
 
     /// Checks that ids are distinct and that every edge leads to an object, and writes the image.
     pub fn finish(self) -> Result<(), Error> {
-        let (path, temporary) = (self.path.clone(), temporary_name(&self.path));
-        let written =
-            threads::in_mode(Mode::Ours, || self.write(&temporary)).and_then(|()| fs::rename(&temporary, &path));
-        written.map_err(|error| {
-            let _ = fs::remove_file(&temporary);
-            error.downcast().unwrap_or_else(|error| cannot_write(&path, error))
-        })
+        let path = self.path.clone();
+        let written = threads::in_mode(Mode::Ours, || {
+            let file = tempfile::Builder::new().prefix(".heapstats.").tempfile_in(folder_of(&path))?;
+            self.write(file.as_file())?;
+            file.persist(&path).map(drop).map_err(io::Error::from)
+        });
+        written.map_err(|error| error.downcast().unwrap_or_else(|error| cannot_write(&path, error)))
     }
 
-    fn write(mut self, path: &Path) -> io::Result<()> {
+    /// Replays the spool into an image in `file`.
+    fn write(mut self, file: &File) -> io::Result<()> {
         let mut by_id = self.ids.clone();
         by_id.sort_unstable();
         if let Some(pair) = by_id.windows(2).find(|pair| pair[0].0 == pair[1].0) {
@@ -170,7 +166,7 @@ impl GraphWriter {
         };
         let steps = self.spool.stream_position()? / Step::BYTES as u64;
         self.spool.rewind()?;
-        let (mut spool, mut image) = (BufReader::new(self.spool.get_ref()), self.graph.into_writer(new_file(path)?)?);
+        let (mut spool, mut image) = (BufReader::new(self.spool.get_ref()), self.graph.into_writer(file)?);
         let (mut ids, mut roots, mut edges, mut source) = (self.ids.iter(), self.roots.iter(), Vec::new(), None);
         for step in 0..=steps {
             // A root that was never added ends the last source.

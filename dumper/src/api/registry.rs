@@ -1,7 +1,7 @@
 //! The ranges that a program has declared. A dump may stop a thread anywhere in here, so what it reads is a list of
 //! records that each become valid by one store. All else is behind a lock, and outside the tracked heap.
 
-use super::perf::Perf;
+use super::perf::PerfFiles;
 use crate::Error;
 use crate::sys;
 use crate::tracker::threads::{self, Mode};
@@ -17,12 +17,16 @@ use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 
 /// What the program has declared, by kind and start.
 pub struct Registry {
+    /// The size, the text and the record of each declaration. A key's start is disguised, so that it holds no block.
     entries: BTreeMap<(Kind, u64), (u64, Arc<str>, &'static Record)>,
-    /// Many blocks have one type.
+    /// Each type's name, once: many blocks have the same.
     type_names: BTreeSet<Arc<str>>,
+    /// The records that are mapped and free.
     unused: Vec<&'static Record>,
+    /// Where the next page of records is linked in.
     last_link: &'static AtomicPtr<Page>,
-    pub perf: Option<Perf>,
+    /// The files for perf, once the program has asked for them.
+    pub perf: Option<PerfFiles>,
 }
 
 static REGISTRY: Mutex<Registry> = Mutex::new(Registry {
@@ -37,7 +41,7 @@ fn lock() -> MutexGuard<'static, Registry> {
     REGISTRY.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Whatever `work` allocates is outside the tracked heap.
+/// Runs `work` on the locked registry. Whatever it allocates is outside the tracked heap.
 pub fn with<T>(work: impl FnOnce(&mut Registry) -> Result<T, Error>) -> Result<T, Error> {
     thread_local!(static HELD: Cell<Option<ManuallyDrop<MutexGuard<'static, Registry>>>> = const { Cell::new(None) });
     extern "C" fn before_fork() {
@@ -56,8 +60,8 @@ pub fn with<T>(work: impl FnOnce(&mut Registry) -> Result<T, Error>) -> Result<T
     })
 }
 
-/// The range, if it can be one.
-pub fn range(start: usize, size: usize) -> Result<Range<Address>, Error> {
+/// The `size` bytes at `start` as a range. Fails if that is null, empty or past the address space.
+pub fn checked_range(start: usize, size: usize) -> Result<Range<Address>, Error> {
     match start.checked_add(size).filter(|&end| end as u64 <= 1 << 56) {
         Some(end) if start != 0 && size != 0 => Ok(start as Address..end as Address),
         _ => Err(Error::invalid(format!(
@@ -66,6 +70,7 @@ pub fn range(start: usize, size: usize) -> Result<Range<Address>, Error> {
     }
 }
 
+/// Returns `name`, unless an image could not hold it.
 pub fn checked_name(name: &str) -> Result<&str, Error> {
     match name.contains('\0') || name.is_empty() || name.len() > heapstats_format::MAX_NAME {
         true => Err(Error::invalid("a name must not be empty, have a NUL in it, or be longer than 64 KiB")),
@@ -74,7 +79,7 @@ pub fn checked_name(name: &str) -> Result<&str, Error> {
 }
 
 impl Registry {
-    /// Those of one kind that overlap `range`, in order.
+    /// The declarations of `kind` that overlap `range`, in order of address.
     pub fn overlapping(&self, kind: Kind, range: Range<Address>) -> Vec<Declaration> {
         let earlier = self.entries.range((kind, DISGUISE)..(kind, range.end.min(DISGUISE - 1) ^ DISGUISE)).rev();
         let entries = earlier.map(|(&(kind, start), (size, text, _))| Declaration {
@@ -87,6 +92,7 @@ impl Registry {
         found
     }
 
+    /// Adds a declaration, unless it overlaps another of its kind.
     pub fn insert(&mut self, Declaration { kind, range, mut text }: Declaration) -> Result<(), Error> {
         if let Some(other) = self.overlapping(kind, range.clone()).first() {
             let message = format!(
@@ -119,6 +125,7 @@ impl Registry {
         Ok(())
     }
 
+    /// Removes and returns the declaration of `kind` that begins at `start`.
     pub fn remove(&mut self, kind: Kind, start: Address) -> Result<Declaration, Error> {
         let missing =
             || Error::new(crate::ErrorKind::NotFound, format!("nothing of that kind was declared at {start:#x}"));

@@ -3,28 +3,34 @@
 use crate::sys;
 use heapstats_format::CodeRegion;
 use heapstats_inspect::Address;
+use heapstats_notation::perf_map::perf_map_line;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+/// The first word of a jitdump.
 const MAGIC: u32 = 0x4a69_5444;
+/// The kinds of record in a jitdump: a piece of code, and the lines of the one that follows.
 const CODE_LOAD: u32 = 0;
 const DEBUG_INFO: u32 = 2;
-/// A record's length has 32 bits.
+/// Code is cut to this many bytes, because a record's length has 32 bits.
 const LARGEST_CODE: u64 = 1 << 30;
 
-pub struct Perf {
+/// The open map and jitdump of one process.
+pub struct PerfFiles {
+    /// The folder of the jitdump.
     pub folder: PathBuf,
     pid: i32,
     map: File,
     jitdump: File,
     /// `perf record` learns of the jitdump by seeing it mapped as code.
     _marker: memmap2::Mmap,
+    /// How many pieces of code have been written. It numbers them.
     loads: u64,
 }
 
-/// The names can be guessed and /tmp is shared, so only a plain file of our own will do.
+/// Opens or creates `path` for appending, if it is a plain file of this user's. Its name can be guessed, and /tmp is shared.
 fn open_own(path: &Path) -> io::Result<File> {
     let file = File::options()
         .read(true)
@@ -39,7 +45,7 @@ fn open_own(path: &Path) -> io::Result<File> {
     if is_own { Ok(file) } else { Err(io::Error::other(format!("{} is somebody else's", path.display()))) }
 }
 
-/// On the clock of `perf record -k mono`.
+/// The time in nanoseconds, on the clock of `perf record -k mono`.
 fn now() -> u64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `time` outlives the call.
@@ -47,15 +53,18 @@ fn now() -> u64 {
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
+/// Two fields of 32 bits as one little-endian word.
 fn halves(first: u32, second: u32) -> u64 {
     u64::from(first) | u64::from(second) << 32
 }
 
+/// The little-endian bytes of `words`.
 fn words(words: &[u64]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_le_bytes()).collect()
 }
 
-impl Perf {
+impl PerfFiles {
+    /// Opens `/tmp/perf-<pid>.map`, and starts `jit-<pid>.dump` in `folder`.
     pub fn open(folder: &Path) -> io::Result<Self> {
         let (pid, folder) = (sys::pid(), std::path::absolute(folder)?);
         let (map, mut jitdump) =
@@ -77,13 +86,14 @@ impl Perf {
         Ok(Self { folder, pid, map, jitdump, _marker, loads: 0 })
     }
 
+    /// Whether the calling process opened these files. The child of a fork has its parent's.
     pub fn is_of_this_process(&self) -> bool {
         self.pid == sys::pid()
     }
 
-    /// The code is read from `bytes_at`. What cannot be read there is zeros.
+    /// Writes `region` to both files. Its code is read from `bytes_at`, with zeros for what cannot be read.
     pub fn add(&mut self, region: &CodeRegion, bytes_at: Address) -> io::Result<()> {
-        self.map.write_all(heapstats_format::symbols::perf_map_line(region).as_bytes())?;
+        self.map.write_all(perf_map_line(&region.name, region.start, region.size).as_bytes())?;
         let record = |kind: u32, body: Vec<u8>| [words(&[halves(kind, 16 + body.len() as u32), now()]), body].concat();
         let mut records = Vec::new();
         if let Some(last) = region.lines.last() {
