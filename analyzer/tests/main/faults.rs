@@ -116,3 +116,38 @@ fn links_planted_at_our_names_are_not_followed() {
     assert!(folder.read("victim") == "mine" && !folder.join("absent").exists());
     program.finish();
 }
+
+#[test]
+fn dump_by_pid_names_the_limit_that_it_meets() {
+    let folder = Folder::with_traps();
+    folder.write("meminfo", "MemAvailable: 1000 kB\n");
+    let script = "mkdir disk; mount -t tmpfs -o size=16k none disk; head -c 16384 /dev/zero > disk/filler; \
+                  exec ./traps large";
+    let program = folder.start_command(&mut folder.command("unshare", &["-rm", "sh", "-ec", script]));
+    let pid = program.child.id().to_string();
+    let beside_program = |script: &str| {
+        let arguments = ["-t", &pid, "-U", "-m", "-w", "--preserve-credentials", "sh", "-ec", script, HEAPSTATS, &pid];
+        folder.command("nsenter", &arguments).output().unwrap()
+    };
+    let assert_refused = |limit: &str, options: &str, cause: &str| {
+        let output = beside_program(&format!("{limit}\nexec \"$0\" dump $1 {options}"));
+        let message = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(2) && message.contains(cause), "{limit} {options}: {output:?}");
+        assert_eq!(beside_program("ls -A . disk").stdout, b".:\ndisk\nmeminfo\ntraps\n\ndisk:\nfiller\n");
+    };
+    assert_refused("", "-o disk/heap", "No space left");
+    assert_refused("ulimit -f 1", "", "File too large");
+    assert_refused("ulimit -f 1", "-o heap", "File too large");
+    // Too little for the copy, and then too little for what is made of it.
+    assert_refused("ulimit -v 100000", "", "out of memory");
+    assert_refused("ulimit -d 140000", "", "out of memory");
+    assert_refused("", "--debug-dir traps", "traps is no folder");
+
+    // When memory is short, the copy goes into a mapped file beside the dump.
+    assert!(beside_program("mount --bind meminfo /proc/meminfo").status.success());
+    assert_refused("", "-o disk/heap", "cannot copy its memory: No space left");
+    assert_refused("ulimit -f 1", "", "its copy is past the limit on file size");
+    assert!(beside_program("\"$0\" dump $1 -o heap").status.success());
+    assert!(number(&folder.report("heap")["objects"]) > 3_000_000);
+    program.finish();
+}

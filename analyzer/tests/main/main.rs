@@ -12,6 +12,7 @@ mod exports;
 mod faults;
 mod files;
 mod growth;
+mod holes;
 mod homes;
 mod java;
 mod job_control;

@@ -88,6 +88,35 @@ fn no_modules_import_each_other() {
     }
 }
 
+/// The modules that `docs/architecture.md` lists in its first table for a crate, in order.
+fn documented_parts(name: &str) -> Vec<String> {
+    let text = std::fs::read_to_string(fixture("../docs/architecture.md")).unwrap();
+    let section = text.split_once(&format!("\n## `{name}/`\n")).unwrap().1;
+    let rows = section.lines().skip_while(|line| !line.starts_with("| `")).map_while(|line| line.strip_prefix("| `"));
+    rows.map(|row| row.split(['/', '.']).next().unwrap().into()).collect()
+}
+
+#[test]
+fn a_part_imports_only_those_above_it_in_the_manual() {
+    for name in ["dumper", "inspect"] {
+        let source = fixture("..").join(name).join("src");
+        let (parts, imports, reexports) = (documented_parts(name), imports(&source), reexports(&source));
+        assert!(parts.len() > 5, "{parts:?}");
+        for (position, part) in parts.iter().enumerate() {
+            let mut imported = imports[part].iter().map(|name| reexports.get(name).unwrap_or(name));
+            assert_eq!(imported.find(|module| parts[position + 1..].contains(module)), None, "in {name}/{part}");
+        }
+    }
+}
+
+#[test]
+fn the_engine_does_not_use_libc_and_the_dumper_reads_no_dwarf() {
+    for (name, dependency) in [("inspect", "libc"), ("inspect", "heapstats-dumper"), ("dumper", "gimli")] {
+        let manifest = std::fs::read_to_string(fixture("..").join(name).join("Cargo.toml")).unwrap();
+        assert!(!manifest.lines().any(|line| line.starts_with(dependency)), "{name} depends on {dependency}");
+    }
+}
+
 #[test]
 fn a_cycle_is_found_however_it_is_written() {
     for import in ["use crate::b::B;", "use crate::{c::{D, E}, b};", "use super::super::b::B;", "fn f(_: crate::B) {}"]

@@ -234,3 +234,29 @@ fn a_heap_that_cannot_be_seen_is_named() {
         "{report}"
     );
 }
+
+#[test]
+fn verbose_says_what_was_found_and_where_typing_stopped() {
+    let folder = Folder::new();
+    let source = "#include <stdio.h>\n#include <stdlib.h>\nstruct box { long hidden; } *box;\n\
+                  int main() { (box = malloc(8))->hidden = (long)calloc(1, 70001); puts(\"ready\"); fflush(0); getchar(); }";
+    folder.write("box.c", source);
+    let split =
+        "gcc -g box.c -o box; objcopy --only-keep-debug box box.debug; objcopy -g --add-gnu-debuglink=box.debug box";
+    folder.run("sh", &["-ec", split]);
+    let program = folder.start_command(&mut folder.command("./box", &[]));
+    let log = |options: &[&str]| {
+        let output = folder.output(&[options, &["dump", &program.child.id().to_string()]].concat());
+        String::from_utf8(output.stderr).unwrap()
+    };
+    let (verbose, quiet) = (log(&["-v"]), log(&[]));
+    for line in [
+        r"/box: debug info is in .*/box\.debug",
+        r"allocator glibc: \d+ blocks",
+        "allocator jemalloc: not used, because ",
+        r"typing stops at box\.hidden, which points at 700\d\d untyped bytes: ",
+    ] {
+        let line = regex::Regex::new(line).unwrap();
+        assert!(line.is_match(&verbose) && !line.is_match(&quiet), "{line}: {verbose}");
+    }
+}
