@@ -14,6 +14,8 @@ pub enum PathItem {
     Name(String),
     /// A field, or a container's elements.
     Step(String),
+    /// A block that has no type. It says little, so it is the first to be left out.
+    Untyped(String),
 }
 
 #[derive(Clone, Debug)]
@@ -35,10 +37,17 @@ pub struct Sentence {
 #[derive(Clone, Copy)]
 struct Cuts {
     modules: bool,
+    /// Whether the untyped blocks on a path are left out.
+    untyped: bool,
     remarks: bool,
     name_width: usize,
     /// The most items of a path that are shown.
     path_items: usize,
+}
+
+impl Cuts {
+    const NONE: Self =
+        Self { modules: false, untyped: false, remarks: false, name_width: usize::MAX, path_items: usize::MAX };
 }
 
 impl Sentence {
@@ -66,16 +75,17 @@ impl Sentence {
     }
 
     /// The sentence after `lead`. If it is too long it loses, in this order and only as far as it must: the modules of its
-    /// names, its remarks, the middle of long names, and the middle of its path.
+    /// names, the untyped blocks on its path, its remarks, the middle of long names, and the middle of its path.
     pub fn text(&self, lead: &str) -> String {
-        let whole = Cuts { modules: false, remarks: false, name_width: usize::MAX, path_items: usize::MAX };
-        let bare = Cuts { modules: true, remarks: true, ..whole };
+        let plain = Cuts { modules: true, ..Cuts::NONE };
+        let typed = Cuts { untyped: true, ..plain };
+        let bare = Cuts { remarks: true, ..typed };
         let longest_path =
             self.parts.iter().map(|part| if let Part::Path(items) = part { items.len() } else { 0 }).max();
         let lengths = (3..=longest_path.unwrap_or(0).max(3)).rev();
         let shorter = lengths.map(|path_items| Cuts { name_width: NAME_WIDTHS[0], path_items, ..bare });
         let shortest = Cuts { name_width: NAME_WIDTHS[1], path_items: 3, ..bare };
-        let attempts = [whole, Cuts { modules: true, ..whole }, bare].into_iter().chain(shorter);
+        let attempts = [Cuts::NONE, plain, typed, bare].into_iter().chain(shorter);
         let fitting = attempts.map(|cuts| self.render(lead, cuts)).find(|text| text.chars().count() <= MAX_WIDTH);
         fitting.unwrap_or_else(|| words::shorten(&self.render(lead, shortest), MAX_WIDTH, "…").into())
     }
@@ -91,7 +101,7 @@ impl Sentence {
 
 /// The whole text of a path: `SESSIONS → [values] → .inbox`.
 pub fn path_text(items: &[PathItem]) -> String {
-    render_path(items, Cuts { modules: false, remarks: false, name_width: usize::MAX, path_items: usize::MAX })
+    render_path(items, Cuts::NONE)
 }
 
 fn render_path(items: &[PathItem], cuts: Cuts) -> String {
@@ -99,9 +109,13 @@ fn render_path(items: &[PathItem], cuts: Cuts) -> String {
         PathItem::Name(name) if cuts.modules => {
             words::shorten(&words::without_modules(name), cuts.name_width, "…").into()
         }
-        PathItem::Name(text) | PathItem::Step(text) => words::shorten(text, cuts.name_width, "…").into(),
+        PathItem::Untyped(_) if cuts.untyped => "…".into(),
+        PathItem::Name(text) | PathItem::Step(text) | PathItem::Untyped(text) => {
+            words::shorten(text, cuts.name_width, "…").into()
+        }
     };
     let mut texts: Vec<String> = items.iter().map(render).collect();
+    texts.dedup_by(|one, other| one == "…" && other == "…");
     if texts.len() > cuts.path_items {
         let (front, back) = (cuts.path_items.div_ceil(2), cuts.path_items / 2);
         texts.splice(front..texts.len() - back, ["…".into()]);
@@ -132,6 +146,14 @@ mod tests {
             long.starts_with("1 MiB in ROOT → .field.part1 → ") && long.ends_with(" → .field.part40: 9 × Job"),
             "{long}"
         );
+    }
+
+    #[test]
+    fn untyped_blocks_are_cut_before_any_field() {
+        let blocks = || (1..9).map(|words| PathItem::Untyped(format!("{}-byte block", 8 * words)));
+        let field = |name: &str| [PathItem::Step(name.into())];
+        let path = field(".first").into_iter().chain(blocks()).chain(field(".middle")).chain(blocks());
+        assert_eq!(Sentence::default().path(path.collect()).text(""), ".first → … → .middle → …");
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use super::Analysis;
 use super::certainty::Certainty;
 use super::holders::HolderKind;
-use super::paths::{FrameId, Subject};
+use super::paths::{Frame, FrameId, Subject};
 use super::steps::StepId;
 use crate::graph::OrderedMap;
 use std::cmp::Reverse;
@@ -84,7 +84,13 @@ fn accumulations(analysis: &Analysis, top: FrameId, min_bytes: u64) -> Vec<Suspe
         let frame = &paths[id];
         // The fields of one object are separate questions. Among many objects, only a field that explains them is.
         let enough = if frame.count <= 1 { min_bytes } else { frame.bytes / 3 * 2 };
-        let large = frame.children.iter().copied().filter(|&child| paths[child].bytes >= enough);
+        // One of the user's fields is a better name than the size of an untyped block that has only a part of it.
+        let is_vague = |child: &Frame| {
+            let is_unnamed = analysis.is_untyped(child) && analysis.frame_names(child)[0].is_empty();
+            is_unnamed && child.bytes < frame.bytes / 10 * 9 && analysis.is_below_users_field(id)
+        };
+        let is_large = |&child: &FrameId| paths[child].bytes >= enough && !is_vague(&paths[child]);
+        let large = frame.children.iter().copied().filter(is_large);
         if large.clone().map(|child| paths[child].bytes).sum::<u64>() < frame.bytes / 2 {
             found.push(Suspect::at(analysis, FindingKind::Accumulation, id, frame.bytes));
         } else {

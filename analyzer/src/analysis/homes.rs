@@ -54,8 +54,13 @@ enum Rank {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Claim {
     rank: Rank,
+    /// Whether the reference is a single pointer into a list or a tree. It may be only a cursor, so it waits until the
+    /// structure's own links have had their turn.
+    is_into_structure: bool,
     /// Whether the source is one of many of its type, like a request.
     is_from_many: bool,
+    /// For a pointer into a structure, how many kinds of link lead to its target. The ends of a list have the fewest.
+    link_kinds: usize,
     /// For the only object of its type, how far its id is from the source's. An owner is made along with what it owns,
     /// and a borrower at any time.
     distance: u64,
@@ -174,13 +179,22 @@ impl Search<'_> {
         let [source_type, target_type] = [reference.source, reference.target].map(|position| types.of(position));
         let id = |position| nodes.objects.ids.get(tree.node(position));
         let has_distance = source_type.is_some() && target_type.is_some_and(|type_id| self.from.is_sole(type_id));
+        let (rank, link_kinds) = (self.rank_of(reference), self.link_kinds(reference));
         Claim {
-            rank: self.rank_of(reference),
+            rank: if link_kinds > 0 { rank.max(Rank::GlobalField) } else { rank },
+            is_into_structure: link_kinds > 0,
+            link_kinds,
             is_from_many: source_type.is_some_and(|type_id| !self.from.is_sole(type_id)),
             distance: if has_distance { id(reference.source).abs_diff(id(reference.target)) } else { 0 },
             depth: self.builder.paths()[frame].depth,
             frame: Some(frame),
         }
+    }
+
+    /// How many kinds of link lead to the target of `reference`, if that is a single pointer into a list or a tree.
+    fn link_kinds(&self, Reference { target, step, is_recursive, .. }: Reference) -> usize {
+        let is_single_pointer = !is_recursive && !self.from.steps.has_elements(step);
+        if is_single_pointer { self.joins.link_kinds(target) } else { 0 }
     }
 
     /// Whether the user would call `reference` by a name: it is a variable, a field, or an element of their container.
@@ -249,7 +263,15 @@ impl Search<'_> {
             // Of objects that refer to each other, the one with the lowest id is likely to have been made first.
             let id = || self.from.nodes.objects.ids.get(tree.node(position));
             let distance = if rank == Rank::HeldSoleObject { id() } else { 0 };
-            let claim = Claim { rank, is_from_many: false, distance, depth: 0, frame: None };
+            let claim = Claim {
+                rank,
+                is_into_structure: false,
+                is_from_many: false,
+                link_kinds: 0,
+                distance,
+                depth: 0,
+                frame: None,
+            };
             self.claims.entry(claim).or_default().push(Home::Start(position, type_id));
         }
     }

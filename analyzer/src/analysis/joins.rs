@@ -5,8 +5,8 @@
 
 use super::steps::{StepId, Steps};
 use super::tree::{Position, Tree};
-use crate::graph::{BitSet, Graph, Node, RankIndex, batches, raw};
-use heapstats_format::Strength;
+use crate::graph::{BitSet, Graph, Node, Nodes, RankIndex, batches, raw};
+use heapstats_format::{Strength, Type};
 use rayon::prelude::*;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -28,6 +28,8 @@ pub struct Reference {
     pub step: StepId,
     /// Whether it is a library's pointer that need not own its target, such as a link in an intrusive list.
     pub is_link: bool,
+    /// Whether it leads from one node of a list or a tree to another.
+    pub is_recursive: bool,
 }
 
 /// The reachable objects that their dominator holds only through others.
@@ -37,6 +39,9 @@ pub struct Joins {
     sources: BitSet,
     /// In order of source.
     references: Vec<Reference>,
+    /// The joins that are in the midst of a list or a tree, each with every step by which another node refers to it.
+    /// It is sorted.
+    linked_nodes: Vec<(Position, StepId)>,
 }
 
 impl Joins {
@@ -49,8 +54,12 @@ impl Joins {
             let reachable = (1..tree.unreachable().0).map(Position);
             (reachable.filter(|&at| steps.is_indirect(at)).filter(is_object).collect(), MAX_REFERENCES_WITH_AUTHORSHIP)
         };
-        let mut joins =
-            Self { positions: BitSet::new(tree.len()), sources: BitSet::new(tree.len()), references: vec![] };
+        let mut joins = Self {
+            positions: BitSet::new(tree.len()),
+            sources: BitSet::new(tree.len()),
+            references: vec![],
+            linked_nodes: vec![],
+        };
         if candidates.is_empty() {
             return joins;
         }
@@ -58,12 +67,21 @@ impl Joins {
         chosen.iter().for_each(|position| _ = joins.positions.insert(position.0));
         let reference = |(node, edge): (Node, usize)| {
             let (source, target) = (tree.position(node), tree.position(graph.edges.target(edge)));
-            let is_from_outside = source < tree.unreachable() && source != target && !tree.is_below(source, target);
             let step = steps.of_label(graph.edges.labels.get(edge));
             let is_link = graph.label(edge).strength != Strength::Owning && steps.folded(step) != step;
-            is_from_outside.then_some(Reference { source, target, step, is_link })
+            let is_recursive = is_recursive(&graph.nodes, node, graph.edges.target(edge));
+            (source < tree.unreachable() && source != target).then_some(Reference {
+                source,
+                target,
+                step,
+                is_link,
+                is_recursive,
+            })
         };
         joins.references = edges_into(graph, &nodes_at(tree, &chosen)).filter_map(reference).collect();
+        let is_from_outside = |reference: &Reference| !tree.is_below(reference.source, reference.target);
+        joins.linked_nodes = linked_nodes(&joins.references, tree, is_from_outside);
+        joins.references.retain(is_from_outside);
         joins.references.par_sort_unstable_by_key(|reference| {
             (reference.source, reference.target, reference.step, reference.is_link)
         });
@@ -83,6 +101,14 @@ impl Joins {
         &self.references
     }
 
+    /// How many kinds of link lead to the join at `position` from other nodes of its list or tree.
+    ///
+    /// That is 0 if it is no such node, or if it dominates all those that refer to it.
+    pub fn link_kinds(&self, position: Position) -> usize {
+        let first = self.linked_nodes.partition_point(|&(node, _)| node < position);
+        self.linked_nodes[first..].iter().take_while(|&&(node, _)| node == position).count()
+    }
+
     /// The indexes among [`Self::references`] of those that start at `source`.
     #[inline]
     pub fn references_from(&self, source: Position) -> std::ops::Range<usize> {
@@ -92,6 +118,29 @@ impl Joins {
         let first = self.references.partition_point(|reference| reference.source < source);
         first..first + self.references[first..].iter().take_while(|reference| reference.source == source).count()
     }
+}
+
+/// Whether `source` and `target` are objects of one type, whose name means the same wherever it is met.
+fn is_recursive(nodes: &Nodes, source: Node, target: Node) -> bool {
+    let type_of = |node: Node| &nodes.catalog.types[nodes.objects.types.get(node as usize) as usize];
+    let Type { name, generic, .. } = type_of(target);
+    (source as usize) < nodes.object_count() && !generic && !name.is_empty() && type_of(source).name == *name
+}
+
+/// The target and step of each recursive reference, for the targets that have one that `is_from_outside`.
+fn linked_nodes(
+    references: &[Reference],
+    tree: &Tree<()>,
+    is_from_outside: impl Fn(&Reference) -> bool,
+) -> Vec<(Position, StepId)> {
+    let links = references.iter().filter(|reference| reference.is_recursive);
+    let mut wanted = BitSet::new(tree.len());
+    links.clone().for_each(|link| wanted.insert_if(link.target.0, is_from_outside(link)));
+    let mut nodes: Vec<_> =
+        links.filter(|link| wanted.contains(link.target.0)).map(|it| (it.target, it.step)).collect();
+    nodes.par_sort_unstable();
+    nodes.dedup();
+    nodes
 }
 
 fn nodes_at(tree: &Tree<()>, positions: &[Position]) -> BitSet {

@@ -174,6 +174,17 @@ impl Analysis {
         Certainty::of(frame.type_id().is_some_and(|id| self.types[id].is_known), frame.inferred_count, frame.count)
     }
 
+    /// Whether `frame` has objects that are known only by their size or shape.
+    pub fn is_untyped(&self, frame: &Frame) -> bool {
+        frame.type_id().is_some_and(|id| !self.types[id].is_known)
+    }
+
+    /// Whether the path of the frame `id` has a field that the user's source declares.
+    pub fn is_below_users_field(&self, id: FrameId) -> bool {
+        let mut transitions = self.paths.ancestry(id).filter_map(|id| self.paths[id].transition());
+        transitions.any(|transition| self.steps.declarer(transition.step).is_some())
+    }
+
     /// The objects of one type, added up.
     pub fn totals(&self, id: TypeId) -> TypeTotals {
         self.type_totals[id.index()]
@@ -242,6 +253,7 @@ impl Analysis {
     /// The path of a frame of [`Self::paths`]. A type stands in for a step that has no name.
     pub fn path(&self, id: FrameId) -> Vec<PathItem> {
         let item = |id| match self.frame_names(&self.paths[id]) {
+            ["", subject] if self.is_untyped(&self.paths[id]) => PathItem::Untyped(subject.into()),
             ["", subject] => PathItem::Name(subject.into()),
             [step, _] => PathItem::Step(step.into()),
         };

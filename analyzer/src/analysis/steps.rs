@@ -135,6 +135,11 @@ impl Steps {
     pub fn is_field(&self, step: StepId) -> bool {
         self.name(step).starts_with('.')
     }
+
+    /// Whether `step` leads to the elements of a container. By the format's rule, those are in brackets.
+    pub fn has_elements(&self, step: StepId) -> bool {
+        self.name(step).contains('[')
+    }
 }
 
 /// Raises the step of each edge's target to what the edge says of it.

@@ -52,7 +52,8 @@ pub fn find(merged: &Merged) -> Vec<Growth> {
     let grown = |id: usize| paths[id].children.iter().copied().filter(|&child| gross[child] >= least);
     let (mut pending, mut found) = (Vec::from_iter(grown(TOP)), Vec::new());
     while let Some(id) = pending.pop() {
-        let is_explained_here = has_multiplied(&paths[id]) && 2 * gain(id) >= gross[id];
+        let is_explained_here = (has_multiplied(&paths[id]) || is_spread_over_untyped_blocks(merged, id, &gross))
+            && 2 * gain(id) >= gross[id];
         if is_explained_here || 2 * grown(id).map(|child| gross[child]).sum::<i64>() < gain(id) {
             found.push(id);
         } else {
@@ -62,6 +63,16 @@ pub fn find(merged: &Merged) -> Vec<Growth> {
     found.sort_by_key(|&id| (Reverse(gain(id)), id));
     let describe = |id| Growth { id, path: merged.text(id), bytes: gain(id) as u64, predicate: predicate(merged, id) };
     found.into_iter().map(describe).collect()
+}
+
+/// Whether the growth below a field goes on into several kinds of untyped block. Their sizes are no names to report it by.
+fn is_spread_over_untyped_blocks(merged: &Merged, id: usize, gross: &[i64]) -> bool {
+    let paths = &merged.paths;
+    let untyped =
+        paths[id].children.iter().filter(|&&child| paths[child].is_untyped_block()).map(|&child| gross[child]);
+    let (all, most) = (untyped.clone().sum::<i64>(), untyped.max().unwrap_or(0));
+    let is_below_field = || merged.ancestry(id).into_iter().any(|above| paths[above].kind == BranchKind::Step);
+    all > gross[id] / 2 && most < all / 10 * 9 && is_below_field()
 }
 
 /// Whether the new objects at `path`, at the average size, make half of its gain.

@@ -23,6 +23,13 @@ pub struct Path<'a> {
     pub bytes: Vec<u64>,
 }
 
+impl Path<'_> {
+    /// Whether the path ends in a block that has neither a type nor a step to name it.
+    pub fn is_untyped_block(&self) -> bool {
+        self.kind == BranchKind::Type && self.types.iter().all(|objects| objects.certainty == Certainty::Unknown)
+    }
+}
+
 /// The objects of one type at one [`Path`].
 pub struct Objects<'a> {
     /// The name of the type.
@@ -110,6 +117,7 @@ impl<'a> Merged<'a> {
     pub fn items(&self, ids: &[usize]) -> Vec<PathItem> {
         let item = |path: &Path| match path.kind {
             BranchKind::Step => PathItem::Step(path.name.into()),
+            _ if path.is_untyped_block() => PathItem::Untyped(path.name.into()),
             _ => PathItem::Name(path.name.into()),
         };
         ids.iter().map(|&id| item(&self.paths[id])).collect()

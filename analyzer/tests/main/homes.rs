@@ -156,3 +156,41 @@ fn a_leak_that_is_mostly_cycles_is_called_so() {
     let finding = first_finding(&sketch);
     assert!(finding.ends_with("leaked cycles: 512 × app::Left; one is app::Left → .next → app::Left"), "{finding}");
 }
+
+#[test]
+fn a_cursor_does_not_own_the_list_that_it_points_into() {
+    for (links, roots) in [&[".next"][..], &[".next", ".prev"]]
+        .into_iter()
+        .flat_map(|links| [["app::cursor", "app::head"], ["app::head", "app::cursor"]].map(|roots| (links, roots)))
+    {
+        let mut sketch = Sketch::new(7, 0);
+        let nodes = Vec::from_iter((0..8).map(|_| sketch.object("app::Node", MIB)));
+        for pair in nodes.windows(2) {
+            links.iter().zip([(0, 1), (1, 0)]).for_each(|(label, (from, to))| sketch.link(pair[from], label, pair[to]));
+        }
+        for name in roots {
+            let root = sketch.root(name, "static");
+            sketch.link(root, "", nodes[if name == "app::head" { 0 } else { 2 }]);
+        }
+        let finding = first_finding(&sketch);
+        assert!(finding.starts_with("8.0 MiB (100%) is held by app::head: 8 × app::Node"), "{links:?}: {finding}");
+    }
+}
+
+#[test]
+fn a_field_is_not_split_by_the_sizes_of_its_untyped_blocks() {
+    let folder = Folder::new();
+    let [old, new] = [1, 3].map(|count| {
+        let mut sketch = Sketch::new(count, count);
+        let root = sketch.root("app::SERVER", "static");
+        let table = sketch.hang(root, ".sessions", "", 64);
+        for size in [24, 40] {
+            let node = sketch.hang(table, "", "", size);
+            (0..count).for_each(|_| _ = sketch.hang(node, "", "", MIB));
+        }
+        sketch.save(&folder, "heap")
+    });
+    let (finding, diff) = (&new.findings()[0], heapstats_analyzer::Diff::new(&old, &new));
+    assert_eq!((&*finding.path, finding.bytes), ("app::SERVER → .sessions", new.bytes()));
+    assert_eq!((&*diff.growth()[0].path, diff.growth()[0].bytes), ("app::SERVER → .sessions", 4 * MIB));
+}

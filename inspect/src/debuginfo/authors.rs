@@ -18,7 +18,7 @@ const LIBRARY_PREFIXES: [&str; 8] = [
 ];
 /// The same, as folders anywhere in a path.
 const LIBRARY_FOLDERS: [&str; 14] = [
-    "/registry/src/",
+    CARGO_REGISTRY,
     "/git/checkouts/",
     "/rustlib/",
     "/include/c++/",
@@ -33,6 +33,8 @@ const LIBRARY_FOLDERS: [&str; 14] = [
     "/.conan2/",
     "/vcpkg_installed/",
 ];
+/// The folder in which Cargo unpacks packages.
+const CARGO_REGISTRY: &str = "/registry/src/";
 /// Real scopes nest less deeply; damaged ones may nest for ever.
 const MAX_SCOPES: usize = 64;
 
@@ -75,8 +77,14 @@ impl<'a> DebugInfo<'a> {
     /// Whether the file of `entry` is the user's, if it has one.
     fn is_in_users_file(&self, entry: &Entry) -> Option<bool> {
         let location = Some(self.source_location(entry)).filter(|location| !location.is_empty())?;
+        let unit = self.unit(entry.origin)?;
+        // Cargo gives rustc a relative path only for the package that it was asked to build. After `cargo install`,
+        // that package lies in the registry like any other.
+        let is_main_package = self.language(entry.origin) == Language::Rust
+            && unit.name.is_some_and(|name| !name.starts_with(b"/"))
+            && unit.comp_dir.is_some_and(|folder| folder.to_string_lossy().contains(CARGO_REGISTRY));
         // A relative path starts at the folder that the compiler ran in.
-        let folder = self.unit(entry.origin)?.comp_dir.filter(|_| !location.starts_with('/'));
+        let folder = unit.comp_dir.filter(|_| !location.starts_with('/') && !is_main_package);
         Some(match folder {
             Some(folder) => is_users_file(&format!("{}/{location}", folder.to_string_lossy())),
             None => is_users_file(&location),
