@@ -82,15 +82,14 @@ unsafe fn confine(number: c_long, arguments: [usize; 3], real: &dyn Fn() -> c_lo
         || number == libc::SYS_seccomp && first as u32 == libc::SECCOMP_SET_MODE_STRICT && second == 0;
     match number {
         _ if is_strict => add_filter(Filter::make_strict, real),
-        // SAFETY: the caller's promise. A null program only asks whether the kernel has seccomp.
         _ if is_filter => {
-            match unsafe { (third as *const libc::sock_fprog).as_ref() }.filter(|it| !it.filter.is_null()) {
-                // SAFETY: as above.
-                Some(it) => {
-                    add_filter(|copy| copy.copy(unsafe { std::slice::from_raw_parts(it.filter, it.len.into()) }), real)
-                }
-                None => real(),
-            }
+            // SAFETY: the caller's promise.
+            let program = unsafe { (third as *const libc::sock_fprog).as_ref() };
+            // A null program only asks whether the kernel has seccomp.
+            let Some(program) = program.filter(|program| !program.filter.is_null()) else { return real() };
+            // SAFETY: as above.
+            let instructions = unsafe { std::slice::from_raw_parts(program.filter, program.len.into()) };
+            add_filter(|copy| copy.copy(instructions), real)
         }
         libc::SYS_unshare if first as c_int & NEEDS_ONE_THREAD != 0 => without_our_threads(real),
         libc::SYS_setns | libc::SYS_capset => without_our_threads(real),
