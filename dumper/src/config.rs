@@ -12,7 +12,7 @@ use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 
 /// Settings other than the defaults. A variable overrides each: `HEAPSTATS_SIGNAL`, `HEAPSTATS_DIR`,
-/// `HEAPSTATS_DEBUG_DIR`, `HEAPSTATS_EVERY`, `HEAPSTATS_ABOVE`, `HEAPSTATS_KEEP`.
+/// `HEAPSTATS_DEBUG_DIR`, `HEAPSTATS_EVERY`, `HEAPSTATS_ABOVE`, `HEAPSTATS_KEEP`. `HEAPSTATS_HINTS` names a file of hints.
 ///
 /// ```
 /// use heapstats_dumper::{Config, Signal};
@@ -97,10 +97,13 @@ impl Config {
         };
         let dumps = chosen("HEAPSTATS_DIR", &self.dir).or(Folders::installed().is_none().then(|| ".".into()));
         // Absolute, because services change their working directory.
-        let dumps = dumps.map(|dir| std::path::absolute(&dir).unwrap_or(dir));
-        for (slot, path) in
-            [(&mut folders.dumps, dumps), (&mut folders.debug, chosen("HEAPSTATS_DEBUG_DIR", &self.debug_dir))]
-        {
+        let absolute = |path: PathBuf| std::path::absolute(&path).unwrap_or(path);
+        let dumps = dumps.map(absolute);
+        for (slot, path) in [
+            (&mut folders.dumps, dumps),
+            (&mut folders.debug, chosen("HEAPSTATS_DEBUG_DIR", &self.debug_dir)),
+            (&mut folders.hints, chosen("HEAPSTATS_HINTS", &None).map(absolute)),
+        ] {
             if let Some(path) = path {
                 *slot =
                     FixedPath::new(path.as_os_str().as_bytes()).ok_or(Error::failed("a folder's name is too long"))?;

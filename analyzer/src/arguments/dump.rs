@@ -29,6 +29,12 @@ pub struct Arguments {
     /// More folders with debug info, separated by colons
     #[arg(long, value_name = "DIR", env = "HEAPSTATS_DEBUG_DIR")]
     pub debug_dir: Option<OsString>,
+    /// A file that says what the debug info cannot, such as the type behind a `void *`
+    #[arg(long, value_name = "FILE", env = "HEAPSTATS_HINTS")]
+    pub hints: Option<PathBuf>,
+    /// Write no image; hide the roots, infer types, and print as JSON how many bytes of them are right
+    #[arg(long, hide = true, conflicts_with = "output")]
+    pub audit_inference: bool,
     /// Name generated code from a perf map or a .spatch
     #[arg(long, value_name = "FILE")]
     pub symbols: Option<PathBuf>,

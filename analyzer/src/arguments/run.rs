@@ -24,6 +24,9 @@ pub struct Arguments {
     /// More folders with debug info, separated by colons
     #[arg(long, value_name = "DIR", env = "HEAPSTATS_DEBUG_DIR")]
     pub debug_dir: Option<OsString>,
+    /// A file that says what the debug info cannot, such as the type behind a `void *`
+    #[arg(long, value_name = "FILE", env = "HEAPSTATS_HINTS")]
+    pub hints: Option<PathBuf>,
     /// Also dump at this interval, such as 30s or 5m
     #[arg(long, value_name = "TIME", env = "HEAPSTATS_EVERY", value_parser = parse_duration)]
     pub every: Option<Duration>,

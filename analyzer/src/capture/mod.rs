@@ -13,27 +13,34 @@ use crate::output::Outputs;
 use crate::{load, refusals};
 use anyhow::{Context, Result, ensure};
 use heapstats_format::CodeRegion;
-use heapstats_inspect::{FileLocator, Inspection, core_file};
+use heapstats_inspect::{Audit, FileLocator, Inspection, core_file};
+use std::io::Write;
 use std::path::Path;
 
 /// Runs the command.
 pub fn dump(arguments: Arguments) -> Result<()> {
     #[cfg(unix)]
     exhaustion::report_as_errors();
-    let Arguments { pid, core, wasm_memory, exe, symbols, output, .. } = &arguments;
+    let Arguments { pid, core, wasm_memory, exe, symbols, hints, output, .. } = &arguments;
     let files = locate_files(&arguments)?;
-    let outputs = Outputs::new([core, wasm_memory, exe, symbols].into_iter().flatten()).private();
+    let outputs = Outputs::new([core, wasm_memory, exe, symbols, hints].into_iter().flatten()).private();
     if output.is_some() {
         outputs.check(output.as_deref(), FileKind::Image)?;
     }
     let code = symbols.as_deref().map(load::symbols::read).transpose()?.unwrap_or_default();
+    let hints = hints.as_deref().map(load::hints::read).transpose()?.unwrap_or_default();
     let folder = save::writable_folder(output.as_deref())?;
     let inspection = match (core, wasm_memory, pid.unwrap_or(0)) {
         (Some(core), ..) => of_core(core, files, code).with_context(|| core.display().to_string())?,
         (_, Some(memory), _) => of_wasm(memory, exe.as_deref()).with_context(|| memory.display().to_string())?,
         (.., pid) => of_process(pid, &files, &code, folder).with_context(|| format!("process {pid}"))?,
     };
-    save::save(&inspection, &outputs, output.as_deref(), folder)
+    if arguments.audit_inference {
+        let Audit { inferred_bytes, checked_bytes, right_bytes, .. } = inspection.audit_inference();
+        let audit = serde_json::json!({"inferred_bytes": inferred_bytes, "checked_bytes": checked_bytes, "right_bytes": right_bytes});
+        return Ok(writeln!(std::io::stdout(), "{audit}")?);
+    }
+    save::save(&inspection.with_hints(hints), &outputs, output.as_deref(), folder)
 }
 
 /// Where the user says that the program's files are, once those places are known to exist.

@@ -7,7 +7,7 @@ mod library;
 mod program;
 
 use crate::arguments::run::Arguments;
-use crate::output;
+use crate::{load, output};
 use anyhow::{Context, Result, ensure};
 use heapstats_dumper::Signal;
 use std::convert::Infallible;
@@ -20,6 +20,7 @@ pub fn exec(arguments: &Arguments) -> Result<Infallible> {
     let name = &arguments.command[0];
     program::check_preloadable(name)?;
     let debug_folders = arguments.debug_dir.as_deref().map(absolute_debug_folders).transpose()?;
+    arguments.hints.as_deref().map(load::hints::read).transpose()?;
     // Absolute, because services change their working directory.
     let folder = std::path::absolute(arguments.dir.as_deref().unwrap_or(".".as_ref()))?;
     if let Err(error) = output::create_folder(&folder) {
@@ -43,6 +44,8 @@ pub fn exec(arguments: &Arguments) -> Result<Infallible> {
     command.envs(arguments.every.map(|every| ("HEAPSTATS_EVERY", format!("{}ms", every.as_millis()))));
     command.envs(arguments.above.map(|bytes| ("HEAPSTATS_ABOVE", bytes.to_string())));
     command.envs(arguments.keep.map(|dumps| ("HEAPSTATS_KEEP", dumps.to_string())));
+    command
+        .envs(arguments.hints.as_deref().map(std::path::absolute).transpose()?.map(|path| ("HEAPSTATS_HINTS", path)));
     if let Some(folders) = debug_folders {
         command.env("HEAPSTATS_DEBUG_DIR", folders);
     }

@@ -14,6 +14,7 @@ mod files;
 mod growth;
 mod holes;
 mod homes;
+mod inference;
 mod java;
 mod job_control;
 mod leaks;

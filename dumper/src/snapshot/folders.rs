@@ -13,6 +13,8 @@ use std::time::SystemTime;
 pub struct Folders {
     pub dumps: FixedPath,
     pub debug: FixedPath,
+    /// The file of hints, which is read anew for each dump. It is empty if there is none.
+    pub hints: FixedPath,
     /// How many dumps stay, and since when they have been this process's: an earlier one may have had its id.
     pub keep: Option<(NonZeroU32, SystemTime)>,
 }
@@ -20,13 +22,19 @@ pub struct Folders {
 static INSTALLED: AtomicPtr<Folders> = AtomicPtr::new(std::ptr::null_mut());
 
 impl Folders {
-    pub const EMPTY: Self = Self { dumps: FixedPath::EMPTY, debug: FixedPath::EMPTY, keep: None };
+    pub const EMPTY: Self =
+        Self { dumps: FixedPath::EMPTY, debug: FixedPath::EMPTY, hints: FixedPath::EMPTY, keep: None };
 
     /// The folders that `heapstats run` has named in the environment.
     pub fn from_environment() -> Self {
         let path = |name| environment::variable(name).and_then(FixedPath::new).unwrap_or(FixedPath::EMPTY);
         let keep = environment::parsed(c"HEAPSTATS_KEEP", str::parse).map(|keep| (keep, SystemTime::now()));
-        Self { dumps: path(c"HEAPSTATS_DIR"), debug: path(c"HEAPSTATS_DEBUG_DIR"), keep }
+        Self {
+            dumps: path(c"HEAPSTATS_DIR"),
+            debug: path(c"HEAPSTATS_DEBUG_DIR"),
+            hints: path(c"HEAPSTATS_HINTS"),
+            keep,
+        }
     }
 
     /// Makes these the folders of dumps by signal and by schedule.

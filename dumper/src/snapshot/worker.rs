@@ -11,12 +11,13 @@ use crate::tracker::{BEACON, shadow};
 use crate::{arena, procfs};
 use heapstats_format::facts::Note;
 use heapstats_format::{Info, figure};
-use heapstats_inspect::{Address, FileLocator, Inspection, Thread};
+use heapstats_inspect::{Address, FileLocator, HintError, Hints, Inspection, Thread};
 use heapstats_notation::units;
 use std::fs::File;
 use std::io;
 use std::os::fd::FromRawFd;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::time::{Instant, SystemTime};
 
 /// The worker's exit status if a later snapshot is likely to be better.
@@ -119,7 +120,26 @@ fn inspect(job: &Job, info: Info, program_memory: Option<File>) -> io::Result<In
     let debug_folders = std::env::split_paths(job.folders.debug.path());
     files.debug_folders = debug_folders.filter(|folder| folder.components().next().is_some()).collect();
     snapshot.files = procfs::locate_files("self", files);
-    Ok(Inspection::new(snapshot))
+    let hints = read_hints(job.folders.hints.path(), &mut snapshot.notes);
+    Ok(Inspection::new(snapshot).with_hints(hints))
+}
+
+/// The hints at `path`. The file may have been changed for the worse since the start, and that must not cost the dump.
+fn read_hints(path: &Path, notes: &mut Vec<Note>) -> Hints {
+    let hints = if path.as_os_str().is_empty() { Ok(Hints::default()) } else { Hints::read(path) };
+    hints.unwrap_or_else(|error| {
+        let (line, cause) = match &error {
+            HintError::Syntax { line, expected } => (*line, format!("expected {expected}")),
+            HintError::Unreadable(error) => (1, Cause(error).to_string()),
+            _ => (1, error.to_string()),
+        };
+        notes.push(Note::HintUnused {
+            file: path.display().to_string(),
+            line,
+            reason: format!("{cause}, so no hint of the file is used"),
+        });
+        Hints::default()
+    })
 }
 
 fn threads(job: &Job) -> Vec<Thread> {

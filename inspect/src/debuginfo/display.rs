@@ -3,7 +3,10 @@
 use std::borrow::Cow;
 
 const STANDARD: [&str; 5] = ["alloc::", "core::", "std::", "hashbrown::", "__gnu_cxx::"];
-const DEFAULT_ARGUMENTS: [&str; 14] = [
+const DEFAULT_ARGUMENTS: [&str; 17] = [
+    "std::pmr::polymorphic_allocator<",
+    "boost::hash<",
+    "boost::container::new_allocator<",
     "hashbrown::raw::alloc::",
     "foldhash::fast::RandomState",
     "alloc::alloc::Global",
@@ -19,6 +22,18 @@ const DEFAULT_ARGUMENTS: [&str; 14] = [
     "std::default_delete<",
     "(__gnu_cxx::_Lock_policy)",
 ];
+/// Abseil's default arguments, past the namespace of its version.
+const ABSEIL_DEFAULTS: [&str; 4] = [
+    "hash_internal::Hash<",
+    "container_internal::String",
+    "container_internal::HashEq<",
+    "container_internal::BasicString",
+];
+/// How the namespaces start in which libraries keep one version apart from another.
+const VERSIONS: [&str; 3] = ["lts_", "debian", "json_abi"];
+/// Templates of which only the first argument says what they hold.
+const ONE_ARGUMENT: [&str; 2] = ["::multi_index_container", "container::small_vector"];
+const JSON: &str = "nlohmann::basic_json";
 /// Types that only carry another, which is what their block holds.
 const CARRIERS: [&str; 5] = [
     "std::__shared_ptr_emplace<",
@@ -105,9 +120,15 @@ fn write(out: &mut String, mut text: &str, depth: usize) {
         } else if let Some(end) =
             text.strip_prefix('<').and_then(|inside| find_outside_brackets(inside, |at| inside.as_bytes()[at] == b'>'))
         {
+            // Nobody writes the dozen arguments that make nlohmann's type.
+            if out.ends_with(JSON) && text.starts_with("<std::map,") {
+                out.replace_range(out.len() - JSON.len().., "nlohmann::json");
+                text = &text[end + 2..];
+                continue;
+            }
+            let shown = if ONE_ARGUMENT.iter().any(|name| out.ends_with(name)) { 1 } else { usize::MAX };
             out.push('<');
-            let arguments = split_outside_brackets(&text[1..=end], ",").map(str::trim).enumerate();
-            let is_default = |argument: &str| DEFAULT_ARGUMENTS.iter().any(|default| argument.starts_with(default));
+            let arguments = split_outside_brackets(&text[1..=end], ",").map(str::trim).take(shown).enumerate();
             for (position, argument) in arguments.filter(|&(position, argument)| position == 0 || !is_default(argument))
             {
                 out.push_str(if position > 0 { ", " } else { "" });
@@ -122,11 +143,23 @@ fn write(out: &mut String, mut text: &str, depth: usize) {
     }
 }
 
+/// Whether a template's `argument` is one that it has unless told otherwise.
+fn is_default(argument: &str) -> bool {
+    let base_name = argument.split_inclusive('<').next().unwrap_or_default();
+    DEFAULT_ARGUMENTS.iter().any(|default| argument.starts_with(default))
+        || argument.starts_with("absl::") && ABSEIL_DEFAULTS.iter().any(|default| base_name.contains(default))
+}
+
 fn write_path(out: &mut String, path: &str) {
     // What `thread_local!` wraps around the user's name.
     let path = path.split("::{constant#").next().unwrap_or(path);
     let is_standard = STANDARD.iter().any(|prefix| path.starts_with(prefix));
     let mut parts: Vec<&str> = path.split("::").filter(|part| !part.starts_with("{impl#")).collect();
+    if let ["absl" | "nlohmann", version, _, ..] = parts[..]
+        && VERSIONS.iter().any(|prefix| version.starts_with(prefix))
+    {
+        parts.remove(1);
+    }
     let mut suffix = "";
     if let Some(last) = parts.pop_if(|last| last.starts_with('{') && last.contains("_env#")) {
         match last {
@@ -163,7 +196,12 @@ fn names_are_as_people_write_them() {
         ("app::main::{closure_env#1}", "app::main::{closure}"),
         ("(anonymous namespace)::Cache", "Cache"),
         ("a::b::<impl c::Trait for d::Type<u8>>::run::host", "d::Type<u8>::run::host"),
+        ("std::vector<nlohmann::json_abi_v3_11_2::basic_json<std::map, std::vector, bool> >", "vector<nlohmann::json>"),
         ("operator<", "operator<"),
+        (
+            "absl::lts_20240722::flat_hash_set<int, absl::lts_20240722::hash_internal::Hash<int> >",
+            "absl::flat_hash_set<int>",
+        ),
     ];
     cases.into_iter().for_each(|(name, shown)| assert_eq!(simplify(name), shown));
 }

@@ -15,12 +15,17 @@ pub struct Entry<'a> {
     pub alignment: Option<u64>,
     /// A member's offset. Missing for a virtual base, whose offset varies.
     pub offset: Option<u64>,
-    /// A subrange's length, or the value that selects a variant.
+    /// A subrange's length, an enumerator's value, or the value that selects a variant.
     pub number: Option<u64>,
     /// A variant part's discriminant, or the type that a Rust vtable is for.
     pub related: Option<Die>,
     pub is_declaration: bool,
-    pub is_bit_field: bool,
+    /// What kind of number a base type is.
+    pub encoding: Option<DwAte>,
+    /// The bits in a bit field, and where they are: from the record's start, or from the top of the field's number.
+    pub bit_size: Option<u64>,
+    pub(super) first_bit: Option<u64>,
+    pub(super) bits_above: Option<u64>,
     /// Where it is declared, which is where its scope is.
     pub origin: Die,
     file: Option<(Die, u64)>,
@@ -46,7 +51,10 @@ impl<'a> DebugInfo<'a> {
             number: None,
             related: None,
             is_declaration: false,
-            is_bit_field: false,
+            encoding: None,
+            bit_size: None,
+            first_bit: None,
+            bits_above: None,
             origin: die,
             file: None,
             line: None,
@@ -70,13 +78,16 @@ impl<'a> DebugInfo<'a> {
                     DW_AT_data_member_location => entry.offset = number,
                     DW_AT_count => entry.number = number,
                     DW_AT_upper_bound => entry.number = number.map(|last| last.wrapping_add(1)),
-                    DW_AT_discr_value => {
+                    DW_AT_discr_value | DW_AT_const_value => {
                         entry.number =
                             number.or(attribute.sdata_value().map(|signed| signed as u64)).or_else(|| wide_value(value))
                     }
                     DW_AT_discr | DW_AT_containing_type => entry.related = self.reference(at, value),
                     DW_AT_declaration => entry.is_declaration |= at == die,
-                    DW_AT_bit_size => entry.is_bit_field = true,
+                    DW_AT_encoding => entry.encoding = number.map(|encoding| DwAte(encoding as u8)),
+                    DW_AT_bit_size => entry.bit_size = number,
+                    DW_AT_data_bit_offset => entry.first_bit = number,
+                    DW_AT_bit_offset => entry.bits_above = number,
                     DW_AT_decl_file => entry.file = entry.file.or(number.map(|file| (at, file))),
                     DW_AT_decl_line => entry.line = entry.line.or(number),
                     DW_AT_abstract_origin | DW_AT_specification => next = self.reference(at, value),
@@ -94,7 +105,7 @@ impl<'a> DebugInfo<'a> {
     }
 
     /// The entry that an attribute's `value` in the entry `from` refers to.
-    fn reference(&self, from: Die, value: Value<Reader<'a>>) -> Option<Die> {
+    pub(super) fn reference(&self, from: Die, value: Value<Reader<'a>>) -> Option<Die> {
         let own = &self.units[from.unit as usize];
         let (among, offset) = match value {
             Value::UnitRef(offset) => return Some(Die { unit: from.unit, offset: offset.0 as u32 }),

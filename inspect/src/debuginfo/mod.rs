@@ -5,21 +5,28 @@ mod authors;
 pub mod display;
 mod entry;
 mod index;
+mod indexing;
 mod load;
 mod locals;
 mod location;
+mod lookup;
+mod numbers;
 mod scopes;
 mod shape;
+mod usage;
 
 pub use entry::Entry;
 pub use index::{Definition, name_key};
 pub use location::{Context, UNKNOWN};
+pub use numbers::{NumberField, low_bits, read_bits};
 pub use shape::Member;
+pub use usage::Usage;
 
 use crate::process::{Address, Module, ModuleId, Process, Width};
 use bytes::Bytes;
 use heapstats_format::facts::Note;
 use index::Index;
+use rustc_hash::FxHashMap;
 use std::cell::OnceCell;
 use typed_arena::Arena;
 
@@ -70,6 +77,8 @@ pub struct DebugInfo<'a> {
     storage: &'a Storage<'a>,
     units: Vec<Unit<'a>>,
     pub index: Index<'a>,
+    /// The records that are not generic, by their names without a scope.
+    by_plain_name: OnceCell<FxHashMap<&'a str, Vec<Die>>>,
     pub width: Width,
     /// What kept some debug info from being read.
     pub problems: Vec<Note>,
@@ -79,7 +88,8 @@ impl<'a> DebugInfo<'a> {
     /// Loads and indexes the debug info of the `wanted` modules of `process`.
     pub fn new(process: &'a Process, storage: &'a Storage<'a>, wanted: impl Fn(ModuleId, &Module) -> bool) -> Self {
         let width = process.memory.width;
-        let mut info = Self { storage, units: Vec::new(), index: Index::default(), width, problems: Vec::new() };
+        let (units, index, by_plain_name, problems) = Default::default();
+        let mut info = Self { storage, units, index, by_plain_name, width, problems };
         for (id, module) in process.modules.with_ids().filter(|&(id, module)| wanted(id, module)) {
             let first = info.units.len();
             info.load(module, &process.files);
@@ -92,6 +102,11 @@ impl<'a> DebugInfo<'a> {
     fn unit(&self, die: Die) -> Option<gimli::UnitRef<'_, Reader<'a>>> {
         let unit = self.units.get(die.unit as usize)?;
         Some(gimli::UnitRef::new(unit.dwarf, unit.parsed.get_or_init(|| unit.parse()).as_ref()?))
+    }
+
+    /// Whether any record is defined in `language`.
+    pub fn speaks(&self, language: Language) -> bool {
+        self.index.definitions.iter().any(|definition| self.language(definition.die) == language)
     }
 
     /// The language of the unit that `die` is in.

@@ -31,6 +31,11 @@ impl<'a> Entry<'a> {
         [DW_TAG_pointer_type, DW_TAG_reference_type, DW_TAG_rvalue_reference_type].contains(&self.tag)
     }
 
+    /// Whether this is a typedef or a qualifier such as `const`.
+    pub fn is_alias(&self) -> bool {
+        QUALIFIERS.contains(&self.tag)
+    }
+
     /// The name without template arguments.
     pub fn base_name(&self) -> &'a str {
         self.name.split('<').next().unwrap_or_default()
@@ -41,7 +46,7 @@ impl<'a> DebugInfo<'a> {
     /// The type behind `die`, past typedefs and qualifiers, and its definition if there is one. `void` has none.
     pub fn resolve(&self, die: Die) -> Option<Entry<'a>> {
         let chain = std::iter::successors(self.entry(die), |entry| self.entry(entry.type_die?));
-        let entry = chain.take(DEEPEST).find(|entry| !QUALIFIERS.contains(&entry.tag))?;
+        let entry = chain.take(DEEPEST).find(|entry| !entry.is_alias())?;
         if !entry.is_record() || !entry.is_declaration {
             return Some(entry);
         }
@@ -94,7 +99,7 @@ impl<'a> DebugInfo<'a> {
     /// The fields and bases that have a fixed place, in order of it.
     pub fn members(&self, record: &Entry) -> Vec<Member<'a>> {
         let children = self.children(record.die, &[DW_TAG_member, DW_TAG_inheritance]).into_iter();
-        let placed = children.filter(|child| !child.is_declaration && !child.is_bit_field);
+        let placed = children.filter(|child| !child.is_declaration && child.bit_size.is_none());
         let member =
             |child: Entry<'a>| Some(Member { name: child.name, offset: child.offset?, type_die: child.type_die? });
         let mut members: Vec<Member<'a>> = placed.filter_map(member).collect();
@@ -147,6 +152,11 @@ impl<'a> DebugInfo<'a> {
             .collect()
     }
 
+    /// The typedef called `name` that `record` declares.
+    pub fn nested_type(&self, record: &Entry, name: &str) -> Option<Die> {
+        self.children(record.die, &[DW_TAG_typedef]).iter().find(|typedef| typedef.name == name)?.type_die
+    }
+
     /// What a pointer type points at.
     pub fn pointee(&self, pointer: Die) -> Option<Die> {
         self.resolve(pointer).filter(Entry::is_pointer)?.type_die
@@ -190,6 +200,7 @@ impl<'a> DebugInfo<'a> {
     /// which is rarely installed.
     fn known_size(&self, entry: &Entry) -> Option<u64> {
         let words = || if display::without_abi(&self.qualified_name(entry)).1.is_some() { 3 } else { 4 };
-        (entry.base_name() == "basic_string").then(|| words() * self.width.bytes())
+        let allocator = u64::from(entry.name.contains("polymorphic_allocator"));
+        (entry.base_name() == "basic_string").then(|| (words() + allocator) * self.width.bytes())
     }
 }

@@ -3,7 +3,7 @@
 //! A [`GraphBuilder`] collects the types, labels, roots and facts, each name once. It then becomes an [`ImageWriter`],
 //! through which the objects stream to the file, so that they are never all in memory.
 
-use heapstats_format::facts::{Facts, FoldedLabel, Note, ThreadId, UserType};
+use heapstats_format::facts::{Facts, FoldedLabel, Note, ThreadId, TypeFacts, UserType};
 use heapstats_format::{
     Catalog, CodeRegion, Edge, Info, Label, LabelId, Object, ObjectId, Root, Strength, ThreadCounters, Type, TypeId,
     Writer,
@@ -60,7 +60,11 @@ pub struct GraphBuilder {
     pub code: Vec<CodeRegion>,
     /// What each thread has allocated.
     pub counters: Vec<ThreadCounters>,
-    types: Interner<String>,
+    type_names: Interner<String>,
+    /// The number of each type's name, and whether the type is inferred.
+    types: Interner<(u32, bool)>,
+    /// The facts of the types that have any.
+    type_facts: BTreeMap<TypeId, TypeFacts>,
     /// The user's types, and whether each is a task.
     users_types: BTreeMap<TypeId, bool>,
     label_names: Interner<String>,
@@ -81,7 +85,9 @@ impl GraphBuilder {
             facts: Facts::default(),
             code: Vec::new(),
             counters: Vec::new(),
-            types: Interner::from_iter([String::new()]),
+            type_names: Interner::from_iter([String::new()]),
+            types: Interner::from_iter([(0, false)]),
+            type_facts: BTreeMap::new(),
             users_types: BTreeMap::new(),
             label_names: Interner::default(),
             labels: Interner::default(),
@@ -92,12 +98,29 @@ impl GraphBuilder {
 
     /// The id of the type called `name`.
     pub fn type_id(&mut self, name: &str) -> TypeId {
-        TypeId(intern(&mut self.types, name))
+        TypeId(intern(&mut self.types, &(intern(&mut self.type_names, name), false)))
+    }
+
+    /// The id of the type called `name`, for the objects that only look like one.
+    pub fn inferred_type_id(&mut self, name: &str) -> TypeId {
+        let id = TypeId(intern(&mut self.types, &(intern(&mut self.type_names, name), true)));
+        self.type_facts(id).is_inferred = true;
+        id
+    }
+
+    /// Whether [`Self::inferred_type_id`] gave `id`.
+    pub fn is_inferred(&self, id: TypeId) -> bool {
+        self.types[id.0 as usize].1
+    }
+
+    /// What else the image says of the type `id`.
+    pub fn type_facts(&mut self, id: TypeId) -> &mut TypeFacts {
+        self.type_facts.entry(id).or_insert_with(|| TypeFacts::new(id))
     }
 
     /// The name of a type that [`Self::type_id`] gave.
     pub fn type_name(&self, id: TypeId) -> &str {
-        &self.types[id.0 as usize]
+        &self.type_names[self.types[id.0 as usize].0 as usize]
     }
 
     /// Records that the user's source declares the type `id`, which may be the state of a task.
@@ -187,7 +210,8 @@ impl GraphBuilder {
     }
 
     fn finish(self) -> (Catalog, Facts) {
-        let Self { info, mut facts, code, counters, types, users_types, label_names, labels, mut roots, .. } = self;
+        let Self { info, mut facts, code, counters, types, type_names, label_names, labels, mut roots, .. } = self;
+        facts.types = self.type_facts.into_values().collect();
         roots.retain(|pending| !pending.is_scanned || !pending.root.edges.is_empty());
         for pending in roots.iter_mut().filter(|pending| pending.is_scanned) {
             pending.root.edges.sort_unstable();
@@ -199,12 +223,12 @@ impl GraphBuilder {
             key.fold.map(|[name, declarer]| FoldedLabel::new(LabelId(id), text(name), text(declarer)))
         };
         facts.authorship.labels = (0..).zip(&labels).filter_map(folded).collect();
-        facts.authorship.types = users_types.into_iter().map(|(id, is_task)| UserType::new(id, is_task)).collect();
+        facts.authorship.types = self.users_types.into_iter().map(|(id, is_task)| UserType::new(id, is_task)).collect();
         facts.authorship.roots = (0..).zip(&roots).filter(|(_, root)| root.is_users).map(|(id, _)| id).collect();
         let label = |LabelKey { name, strength, internal, .. }| Label { name: text(name), strength, internal };
         let catalog = Catalog {
             info,
-            types: types.into_iter().map(Type::named).collect(),
+            types: types.into_iter().map(|(name, _)| Type::named(&type_names[name as usize])).collect(),
             labels: labels.into_iter().map(label).collect(),
             roots: roots.into_iter().map(|pending| pending.root).collect(),
             code,

@@ -1,13 +1,15 @@
 //! The steps from a snapshot to an image.
 
-use crate::allocators::{ALLOCATORS, Heap};
+use crate::allocators::{ALLOCATORS, Blocks, Heap};
 use crate::graph::GraphBuilder;
+use crate::hints::Hints;
 use crate::process::{Process, Snapshot, files};
 use crate::program::{Program, Regions, Stack};
-use crate::runtimes::{self, Description, Objects, RUNTIMES, Runtime};
+use crate::runtimes::{self, Audit, Description, Objects, RUNTIMES, Runtime};
 use crate::{Error, facts};
 use heapstats_format::Object;
 use heapstats_format::facts::{Facts, Note};
+use std::cell::OnceCell;
 use std::io::{self, Write};
 
 #[cfg(test)]
@@ -19,6 +21,9 @@ pub struct Inspection {
     heap: Heap,
     stacks: Vec<Stack>,
     regions: Regions,
+    hints: Hints,
+    /// The blocks with the parts of arenas carved out, once a runtime has found any.
+    carved: OnceCell<Blocks>,
 }
 
 impl Inspection {
@@ -31,7 +36,19 @@ impl Inspection {
     }
 
     pub(crate) fn from_parts(process: Process, heap: Heap, stacks: Vec<Stack>) -> Self {
-        Self { regions: Regions::new(&process, &heap, &stacks), process, heap, stacks }
+        Self {
+            regions: Regions::new(&process, &heap, &stacks),
+            process,
+            heap,
+            stacks,
+            hints: Hints::default(),
+            carved: OnceCell::new(),
+        }
+    }
+
+    /// Has the types follow `hints`, where the debug info falls short.
+    pub fn with_hints(self, hints: Hints) -> Self {
+        Self { hints, ..self }
     }
 
     /// The process's id, or 0 if it is unknown.
@@ -76,12 +93,32 @@ impl Inspection {
     }
 
     fn trace_with(&self, runtimes: &[&dyn Runtime]) -> TracedHeap<'_> {
-        let program = Program::new(&self.process, &self.heap, &self.stacks, &self.regions);
+        let (whole, program) = self.programs();
         let mut graph = GraphBuilder::new(self.process.info.clone());
-        facts::add_before_tracing(&program, &mut graph);
-        let objects = runtimes::trace(program, runtimes, &mut graph);
-        facts::add_after_tracing(&program, &mut graph);
-        TracedHeap { program, graph, objects }
+        facts::add_before_tracing(&whole, &mut graph);
+        match runtimes::trace(program, runtimes, &mut graph) {
+            Ok(objects) => {
+                facts::add_after_tracing(&whole, &mut graph);
+                TracedHeap { program, graph, objects }
+            }
+            Err(parts) => {
+                log::info!("{} objects have been found inside blocks, so the heap is traced again", parts.len());
+                self.carved.get_or_init(|| self.heap.blocks.carve(&parts));
+                drop((graph, parts));
+                self.trace_with(runtimes)
+            }
+        }
+    }
+
+    /// The program with its allocators' blocks, and with those that the runtimes trace.
+    fn programs(&self) -> (Program<'_>, Program<'_>) {
+        let whole = Program::new(&self.process, &self.heap, &self.stacks, &self.regions, &self.hints);
+        (whole, Program { blocks: self.carved.get().unwrap_or(whole.blocks), ..whole })
+    }
+
+    /// Measures how right inference is on this heap, by hiding its roots.
+    pub fn audit_inference(&self) -> Audit {
+        runtimes::audit(self.programs().1)
     }
 
     /// Runs only the allocators, on other bytes for the same program. Returns how many blocks they find.
@@ -121,7 +158,7 @@ impl TracedHeap<'_> {
             edges.dedup_by_key(|edge| edge.target);
             let (range, type_id) = (self.program.blocks.range(block), type_id.unwrap_or(GraphBuilder::UNKNOWN_TYPE));
             image.object(
-                Object { id: range.start, size: range.end - range.start, type_id, fill },
+                Object { id: range.start, size: self.program.blocks.object_size(block), type_id, fill },
                 edges,
                 is_collected,
             )?;

@@ -7,8 +7,12 @@ pub use regions::{Regions, Use};
 pub use stacks::Stack;
 
 use crate::allocators::{BlockId, Blocks, Heap};
+use crate::hints::Hints;
 use crate::process::{Address, Memory, Modules, Process, Width};
 use std::ops::Range;
+
+/// The bits of a word that are an address. A tag may be in the others.
+const ADDRESS_BITS: u32 = 48;
 
 /// All that is known of a program before its objects have types. Runtimes read it, and cannot change it.
 #[derive(Clone, Copy)]
@@ -17,19 +21,27 @@ pub struct Program<'a> {
     pub heap: &'a Heap,
     pub stacks: &'a [Stack],
     pub regions: &'a Regions,
-    /// Shortcuts into `process` and `heap`.
+    pub hints: &'a Hints,
+    /// Shortcuts into `process` and `heap`. The blocks may have been carved since, and then are not the heap's own.
     pub memory: &'a Memory,
     pub modules: &'a Modules,
     pub blocks: &'a Blocks,
 }
 
 impl<'a> Program<'a> {
-    pub fn new(process: &'a Process, heap: &'a Heap, stacks: &'a [Stack], regions: &'a Regions) -> Self {
+    pub fn new(
+        process: &'a Process,
+        heap: &'a Heap,
+        stacks: &'a [Stack],
+        regions: &'a Regions,
+        hints: &'a Hints,
+    ) -> Self {
         Self {
             process,
             heap,
             stacks,
             regions,
+            hints,
             memory: &process.memory,
             modules: &process.modules,
             blocks: &heap.blocks,
@@ -41,9 +53,22 @@ impl<'a> Program<'a> {
     /// Of 32 bits, most text and many numbers are an address in the heap, so there only the start of a block counts.
     #[inline]
     pub fn guessed(&self, word: u64) -> Option<BlockId> {
-        self.blocks
-            .find(word)
-            .filter(|&block| self.memory.width == Width::Wide || self.blocks.range(block).start == word)
+        let found = self.blocks.find_untyped(word).or_else(|| Some(self.behind_high_tag(word)?.0));
+        found.filter(|&block| self.memory.width == Width::Wide || self.blocks.range(block).start == word)
+    }
+
+    /// The block that a pointer leads to, and the address in it, which is the `word` without a tag in its high bits.
+    #[inline]
+    pub fn untagged(&self, word: u64) -> Option<(BlockId, Address)> {
+        self.blocks.find(word).map(|block| (block, word)).or_else(|| self.behind_high_tag(word))
+    }
+
+    /// Below 4 GiB, or inside a block, too many numbers would pass for a tagged pointer.
+    #[inline]
+    fn behind_high_tag(&self, word: u64) -> Option<(BlockId, Address)> {
+        let address = Some(word % (1 << ADDRESS_BITS)).filter(|&address| address != word && address >> 32 != 0)?;
+        let block = self.blocks.find(address)?;
+        (address - self.blocks.range(block).start < 8).then_some((block, address))
     }
 
     /// Visits the block that each aligned word of `range`, which is in a block, is taken to refer to.
@@ -64,7 +89,7 @@ impl<'a> Program<'a> {
     #[inline]
     pub fn guess(&self, range: Range<Address>, mut visit: impl FnMut(Address, u64, BlockId)) {
         self.memory.for_each_word(range, |address, word| {
-            if let Some(block) = self.blocks.find(word) {
+            if let Some(block) = self.blocks.find_untyped(word).or_else(|| Some(self.behind_high_tag(word)?.0)) {
                 visit(address, word, block);
             }
         });

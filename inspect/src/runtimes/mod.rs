@@ -3,20 +3,24 @@
 //! Each [`Runtime`] in [`RUNTIMES`] looks for itself, adds its roots to the one graph, and then describes the
 //! [`Objects`] that it understands. The surest come first, and the conservative scan takes whatever is left.
 
+mod arenas;
 mod conservative;
 mod declared;
 mod dwarf;
 mod vtables;
 
+pub use dwarf::{Audit, audit};
+
 use crate::allocators::BlockId;
 use crate::graph::GraphBuilder;
-use crate::process::Ranges;
+use crate::process::{Address, Ranges};
 use crate::program::Program;
 use heapstats_format::{Edge, Fill, TypeId};
+use std::ops::Range;
 
 /// Every runtime, in the order in which they are asked. What an earlier one says of a block stands.
 pub const RUNTIMES: &[&dyn Runtime] =
-    &[&declared::Declarations, &dwarf::Dwarf, &vtables::Vtables, &conservative::Conservative];
+    &[&declared::Declarations, &dwarf::Dwarf, &arenas::Arenas, &vtables::Vtables, &conservative::Conservative];
 
 /// Why a runtime has nothing to say about a program. It goes to the log.
 pub type Absent = &'static str;
@@ -49,6 +53,8 @@ pub struct Tracing<'a, 'g> {
     pub claimed: Ranges,
     /// The objects of the runtimes that came earlier.
     pub earlier: Vec<Box<dyn Objects + 'a>>,
+    /// The objects that a runtime has found inside blocks, in order of address. They must become blocks first.
+    pub parts: Vec<Range<Address>>,
 }
 
 /// What the runtimes have said of one block so far.
@@ -87,12 +93,15 @@ impl Description {
 }
 
 /// Asks each of `runtimes` in turn, and returns the objects of those that are present.
+///
+/// Stops if one finds objects inside blocks, and returns those. Once they are carved, the heap can be traced anew.
 pub fn trace<'a>(
     program: Program<'a>,
     runtimes: &[&dyn Runtime],
     graph: &mut GraphBuilder,
-) -> Vec<Box<dyn Objects + 'a>> {
-    let mut tracing = Tracing { program, graph, claimed: program.regions.no_roots.clone(), earlier: Vec::new() };
+) -> Result<Vec<Box<dyn Objects + 'a>>, Vec<Range<Address>>> {
+    let mut tracing =
+        Tracing { program, graph, claimed: program.regions.no_roots.clone(), earlier: Vec::new(), parts: Vec::new() };
     for runtime in runtimes {
         match runtime.trace(&mut tracing) {
             Ok(objects) => {
@@ -101,6 +110,9 @@ pub fn trace<'a>(
             }
             Err(reason) => log::info!("runtime {}: not used, because {reason}", runtime.name()),
         }
+        if !tracing.parts.is_empty() {
+            return Err(tracing.parts);
+        }
     }
-    tracing.earlier
+    Ok(tracing.earlier)
 }

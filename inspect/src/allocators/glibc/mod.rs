@@ -56,7 +56,12 @@ impl Allocator for Glibc {
 
     /// To 16 bytes and at least 24, by a small rest of a free chunk, or to whole pages.
     fn rounding(&self, size: u64) -> u64 {
-        if size.is_multiple_of(16) || size >= MMAP_THRESHOLD { 4096 + 16 } else { 31 }
+        match size {
+            _ if size.is_multiple_of(16) || size >= MMAP_THRESHOLD => 4096 + 16,
+            // A free chunk is not split if less than the smallest would be left, so even one byte may get this.
+            ..=40 => 39,
+            _ => 31,
+        }
     }
 
     fn footprint(&self, memory: &Memory, block: Range<Address>) -> u64 {

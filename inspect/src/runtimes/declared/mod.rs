@@ -1,5 +1,6 @@
 //! What the program has declared itself: names for blocks, roots, and generated code.
 
+use super::arenas::{REST, UNUSED};
 use super::{Absent, Description, Objects, Runtime, Tracing};
 use crate::allocators::BlockId;
 use crate::allocators::declared::{Declaration, DeclarationKind as Kind};
@@ -8,9 +9,6 @@ use crate::process::Address;
 use crate::program::Program;
 use heapstats_format::{CodeRegion, Edge, LabelId, Strength, TypeId};
 use rustc_hash::FxHashMap;
-
-/// The type of what is left of a block around the declared ones, if the program has not named it.
-const REST: &str = "(rest of an arena's chunk)";
 
 /// What the program has declared of itself, as a runtime.
 pub struct Declarations;
@@ -40,7 +38,7 @@ impl Runtime for Declarations {
             for block in pieces.iter().filter_map(|&piece| program.blocks.find(piece)) {
                 blocks.insert(block, (graph.type_id(chunk_names.get(chunk).unwrap_or(&REST)), false));
                 // Nothing need point at a gap between two blocks.
-                hold(graph, "unused parts of arenas", "arena", block, Strength::Stray);
+                hold(graph, UNUSED.0, UNUSED.1, block, Strength::Stray);
             }
         }
         for entry in &declared.entries {

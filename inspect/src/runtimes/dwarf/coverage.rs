@@ -57,6 +57,11 @@ impl<'a> Coverage<'a> {
         }
     }
 
+    /// Makes room for one more block.
+    pub fn add_block(&mut self) {
+        self.masks.push(0);
+    }
+
     /// Whether no word of `block` is explained.
     pub fn is_untouched(&self, block: BlockId) -> bool {
         self.masks[block.index()] == 0

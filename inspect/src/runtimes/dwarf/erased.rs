@@ -98,21 +98,25 @@ impl<'a> Walk<'a> {
             {
                 continue;
             }
-            let mut found = Vec::from_iter(self.erased_type(block));
-            if found.is_empty() {
-                let candidates = self.boxed_types(self.program.blocks.requested_sizes(block));
-                self.erased.trials += candidates.len();
-                found = self.fittest(candidates, block, LEAST_EVIDENCE);
+            if let Some(ty) = self.erased_type(block) {
+                tracers::scan_as(self, block, 0, ty, Fit::Likely);
+                self.run();
+                continue;
             }
+            let candidates = self.boxed_types(self.program.blocks.requested_sizes(block));
+            self.erased.trials += candidates.len();
+            let found = self.fittest(candidates, block, LEAST_EVIDENCE);
             // Several uses of one generic type may be alike as far as anyone can see. Then any will do for scanning.
             let base_name = |ty: &Ty| self.plans.info.resolve(self.plans.die(*ty)).map(|entry| entry.base_name());
             if let Some(&ty) =
                 found.first().filter(|&first| found.iter().all(|other| base_name(other) == base_name(first)))
             {
-                if found.len() > 1 {
-                    self.name(block, ty, Form::Generic, Fit::Likely);
-                }
-                tracers::scan_inferred(self, block, ty);
+                self.inferring(|walk| {
+                    if found.len() > 1 {
+                        walk.name(block, ty, Form::Generic, Fit::Likely);
+                    }
+                    tracers::scan_as(walk, block, 0, ty, Fit::Likely);
+                });
                 self.run();
             }
         }

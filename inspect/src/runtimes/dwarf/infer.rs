@@ -3,9 +3,9 @@
 
 use super::plan::{Action, Step, Ty};
 use super::tracers;
-use super::walk::Walk;
+use super::walk::{Fit, Walk};
 use crate::allocators::{BlockId, RequestedSizes};
-use crate::debuginfo::{Definition, Entry, Language, name_key};
+use crate::debuginfo::{Definition, Die, Entry, Language, Member, name_key};
 use crate::process::Address;
 use crate::program::Program;
 use crate::runtimes::vtables;
@@ -141,12 +141,11 @@ impl<'a> Walk<'a> {
                     .is_some_and(|(found, link)| (found.name, found.size) == (link.name, link.size))
             };
             let sized = info.index.sized(sizes.clone()).iter().filter(|_| link.is_some());
-            let records =
-                sized.filter_map(|definition| info.entry(definition.die)).filter(|record| !is_link(record.die));
-            let embeds = |record: &Entry| {
-                info.find_member(record, |member| member.offset == offset && is_link(member.type_die)).is_some()
-            };
-            self.plans.list_of(records.filter(embeds).map(|record| record.die))
+            let records = sized.map(|definition| definition.die).filter(|&die| !is_link(die));
+            let is_there = |member: &Member| member.offset == offset && is_link(member.type_die);
+            let embeds =
+                |&die: &Die| info.resolve(die).is_some_and(|record| info.find_member(&record, is_there).is_some());
+            self.plans.list_of(records.filter(embeds))
         });
         self.best_of(candidates, block, 0)
     }
@@ -176,28 +175,35 @@ impl<'a> Walk<'a> {
     /// How many of a value's references are borne out by their targets. Nothing if any is impossible.
     pub fn evidence(&mut self, steps: &[Step], value: &[u8]) -> Option<u32> {
         steps.iter().try_fold(0, |sum, step| {
-            let bytes = value.get(step.offset as usize..)?.get(..step.size as usize)?;
+            let bytes = step.bytes_in(value)?;
             let more = match step.action {
                 Action::Trace(tracer) => tracer.evidence(self, bytes)?,
                 Action::Choose { tag, variants } => {
                     self.evidence(super::walk::variant(variants, tag, bytes)?, bytes)?
                 }
-                Action::Repeat { stride, steps } => self.evidence(steps, bytes.get(..stride as usize)?)?,
-                Action::Opaque | Action::Perhaps(_) => 0,
+                Action::Repeat { stride, steps, length: None } => {
+                    self.evidence(steps, bytes.get(..stride as usize)?)?
+                }
+                Action::Opaque
+                | Action::Repeat { .. }
+                | Action::Cases(_)
+                | Action::OneOf(_)
+                | Action::Perhaps { .. } => 0,
             };
             Some(sum + more)
         })
     }
 
-    /// The `Rc` or `Arc` that an unreached block looks like: its counts are small, and its pointers fit.
-    fn counted_type(&mut self, block: BlockId) -> Option<Ty> {
-        let (range, info) = (self.program.blocks.range(block), self.plans.info);
-        let (size, counts) = (range.end - range.start, self.program.memory.bytes(range.start, 2 * self.word_size())?);
-        if size <= 2 * self.word_size()
-            || [0, self.word_size()].into_iter().any(|at| !(1..1 << 20).contains(&self.word(counts, at)))
-        {
-            return None;
-        }
+    /// Whether `block` starts with two small counts, as that of an `Rc` or an `Arc` does.
+    fn has_counts(&self, block: BlockId) -> bool {
+        let (range, word) = (self.program.blocks.range(block), self.word_size());
+        let is_count = |address| self.program.memory.word(address).is_some_and(|count| (1..1 << 20).contains(&count));
+        range.end - range.start > 2 * word && is_count(range.start) && is_count(range.start + word)
+    }
+
+    /// The `Rc` or `Arc` that `block` looks like, by at least so many pointers that own what they lead to.
+    fn counted_type(&mut self, block: BlockId, least: u32) -> Option<Ty> {
+        let info = self.plans.info;
         let sizes = self.program.blocks.requested_sizes(block);
         let candidates = remembered!(self.counted[sizes.clone()], {
             let sized = info.index.sized(sizes.clone()).iter();
@@ -206,15 +212,17 @@ impl<'a> Walk<'a> {
             });
             self.plans.list_of(counted.map(|definition| definition.die))
         });
-        self.best_of(candidates, block, 1)
+        self.weighs_only_owners = true;
+        let found = self.best_of(candidates, block, least);
+        self.weighs_only_owners = false;
+        found
     }
 }
 
-/// Types the blocks that say what they are, though only guesses or nothing at all leads to them.
-pub fn type_the_rest(walk: &mut Walk) {
+/// Types the blocks that say what they are by a table of functions, though no typed pointer leads to them.
+pub fn type_by_tables(walk: &mut Walk) {
     let (blocks, info) = (walk.program.blocks, walk.plans.info);
-    let speaks = |language| info.index.definitions.iter().any(|definition| info.language(definition.die) == language);
-    let (cpp, rust) = (speaks(Language::Cpp), speaks(Language::Rust));
+    let (cpp, rust) = (info.speaks(Language::Cpp), info.speaks(Language::Rust));
     for block in blocks.ids().filter(|_| cpp || rust) {
         if !walk.coverage.is_untouched(block) {
             continue;
@@ -224,12 +232,31 @@ pub fn type_the_rest(walk: &mut Walk) {
             if cpp && range.end - range.start >= walk.word_size() { walk.dynamic_class(range.start) } else { None };
         let class =
             class.filter(|&(class, start)| start == range.start && blocks.fits(block, walk.plans.plan(class).size));
-        let found = class
-            .map(|(class, _)| class)
-            .or_else(|| if rust { walk.erased_type(block).or_else(|| walk.counted_type(block)) } else { None });
-        if let Some(ty) = found {
-            tracers::scan_inferred(walk, block, ty);
+        if let Some(ty) = class.map(|(class, _)| class).or_else(|| rust.then(|| walk.erased_type(block))?) {
+            tracers::scan_as(walk, block, 0, ty, Fit::Likely);
             walk.run();
         }
+    }
+}
+
+/// Infers the types of the `Rc`s and `Arc`s that no typed pointer leads to, such as those of a leaked cycle.
+///
+/// The clearest come first, and their pointers type the others. A raw pointer fits too many blocks to count.
+pub fn type_counted_blocks(walk: &mut Walk) {
+    if !walk.plans.info.speaks(Language::Rust) {
+        return;
+    }
+    let mut blocks = Vec::from_iter(
+        walk.program.blocks.ids().filter(|&block| walk.coverage.is_untouched(block) && walk.has_counts(block)),
+    );
+    for least in [2, 1] {
+        blocks.retain(|&block| {
+            let found = walk.coverage.is_untouched(block).then(|| walk.counted_type(block, least));
+            if let Some(Some(ty)) = found {
+                walk.inferring(|walk| tracers::scan_as(walk, block, 0, ty, Fit::Likely));
+                walk.run();
+            }
+            found == Some(None)
+        });
     }
 }

@@ -1,26 +1,35 @@
 //! Types and ownership. Starts at the variables that the debug info describes, and follows their types through memory.
 //!
 //! `plan` compiles each type once into the steps that find its pointers. `tracers` know the pointers and containers
-//! that those steps meet. `walk` runs them, from the `variables` first, then from what `infer` can type by itself.
+//! that those steps meet. `walk` runs them, from the `variables` first. Then come the blocks that say what they are
+//! (`infer`, `erased`), and those that only have a `likeness` to a type. `arenas` finds objects inside large blocks.
 //! No word is explained away on a guess: whatever is in doubt is also scanned conservatively.
 
+mod arenas;
+mod audit;
 mod coverage;
 mod erased;
 mod findings;
 mod frontier;
 mod infer;
+mod likeness;
 mod paths;
 mod plan;
 mod tracers;
 mod variables;
 mod walk;
 
+pub use audit::Audit;
+
 use super::{Absent, Objects, Runtime, Tracing};
-use crate::debuginfo::{DebugInfo, Storage};
-use crate::process::{Architecture, Module};
+use crate::debuginfo::{DebugInfo, Language, Storage};
+use crate::graph::GraphBuilder;
+use crate::process::{Architecture, Module, Ranges};
 use crate::program::Program;
 use findings::Findings;
+use heapstats_format::Info;
 use heapstats_format::facts::Note;
+use likeness::Judge;
 use plan::{PlanArena, Plans};
 use walk::Walk;
 
@@ -37,26 +46,71 @@ impl Runtime for Dwarf {
         if !program.process.reads_debug_info {
             return Err("debug info is not to be read");
         }
-        // The allocator's own variables would only lead into its free memory.
-        let malloc_library = program.heap.malloc_library();
-        let wanted = |id, module: &Module| !module.is_glibc() && !module.is_ours() && malloc_library != Some(id);
-        let (storage, arena) = (Storage::default(), PlanArena::default());
-        let info = DebugInfo::new(program.process, &storage, wanted);
+        let (storage, mut scratch, arena) =
+            (Storage::default(), GraphBuilder::new(Info::default()), PlanArena::default());
+        let info = load(program, &storage);
         tracing.graph.facts.notes.extend(info.problems.iter().cloned().chain(missing_types(&program, &info)));
+        let mut plans = Plans::new(&info, &arena);
+        for (hint, reason) in plans.accept_hints(&program.hints.list) {
+            tracing.graph.note(Note::HintUnused { file: program.hints.file.clone(), line: hint.line, reason });
+        }
         if info.index.modules_with_types.is_empty() && info.index.statics.is_empty() {
             return Err("no module's debug info describes a type or a variable");
         }
-        let mut walk = Walk::new(program, Plans::new(&info, &arena), tracing.graph);
-        variables::scan_statics(&mut walk, &mut tracing.claimed);
-        walk.run_certain();
-        variables::scan_locals(&mut walk);
-        walk.run();
-        walk.type_erased_blocks();
-        infer::type_the_rest(&mut walk);
+        let mut walk = Walk::new(program, plans, tracing.graph);
+        walk_from_roots(&mut walk, &mut tracing.claimed);
+        infer_all(&mut walk);
+        tracing.parts = arenas::find_parts(&mut walk, &mut scratch);
+        if !tracing.parts.is_empty() {
+            return Err("it has found objects inside blocks");
+        }
         let findings = walk.finish();
         frontier::log(&findings, program.blocks, tracing.graph);
         Ok(Box::new(findings))
     }
+}
+
+/// Measures how right inference is on the heap of `program`.
+pub fn audit(program: Program) -> Audit {
+    let [mut graph, mut blind] = [(); 2].map(|()| GraphBuilder::new(Info::default()));
+    let (storage, arena) = (Storage::default(), PlanArena::default());
+    let info = load(program, &storage);
+    let mut truth = Walk::new(program, Plans::new(&info, &arena), &mut graph);
+    walk_from_roots(&mut truth, &mut program.regions.no_roots.clone());
+    infer::type_by_tables(&mut truth);
+    audit::compare(&truth, Walk::new(program, Plans::new(&info, &arena), &mut blind))
+}
+
+fn load<'a>(program: Program<'a>, storage: &'a Storage<'a>) -> DebugInfo<'a> {
+    // The allocator's own variables would only lead into its free memory.
+    let malloc_library = program.heap.malloc_library();
+    let is_system = |module: &Module| module.is_glibc() || module.name.starts_with("libm.so");
+    let wanted = |id, module: &Module| !is_system(module) && !module.is_ours() && malloc_library != Some(id);
+    DebugInfo::new(program.process, storage, wanted)
+}
+
+/// Makes roots of the variables, claims their memory, and types all that they lead to.
+fn walk_from_roots(walk: &mut Walk, claimed: &mut Ranges) {
+    variables::scan_statics(walk, claimed);
+    walk.run_certain();
+    variables::scan_locals(walk);
+    walk.run();
+}
+
+/// Types what it can of the blocks that no typed pointer leads to, the surest first.
+fn infer_all(walk: &mut Walk) {
+    let mut judge = Judge::default();
+    walk.type_erased_blocks();
+    infer::type_by_tables(walk);
+    judge.decide(walk);
+    infer::type_counted_blocks(walk);
+    let info = walk.plans.info;
+    if info.speaks(Language::C) || info.speaks(Language::Cpp) {
+        judge.decide_the_rest(walk);
+    }
+    walk.type_erased_blocks();
+    // What has been typed since may have unions, which hold nothing until they have been judged.
+    judge.decide(walk);
 }
 
 /// A note if the executable describes no types of its own, and no other note says why.

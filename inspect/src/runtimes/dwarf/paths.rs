@@ -52,6 +52,16 @@ impl<'a> Paths<'a> {
         self.intern(&[Segment::Field(name, record)])
     }
 
+    /// Whether `path` leads into the elements of an array or a container.
+    pub fn has_elements(&self, path: Path) -> bool {
+        self.segments[path.0 as usize].iter().any(|segment| matches!(segment, Segment::Elements(_)))
+    }
+
+    /// The path as a label spells it.
+    pub fn text(&self, path: Path) -> String {
+        text(&self.segments[path.0 as usize])
+    }
+
     /// The path that goes along `outer`, and then along `inner`.
     #[inline]
     pub fn join(&mut self, outer: Path, inner: Path) -> Path {
@@ -68,6 +78,11 @@ impl<'a> Paths<'a> {
         let skipped = usize::from(is_await(front.last()) && is_await(back.first()));
         let path = self.intern(&[front, &back[skipped..]].concat());
         *self.joined.entry((outer, inner)).or_insert(path)
+    }
+
+    /// Forgets which labels the paths have, since they may be those of another graph.
+    pub fn forget_labels(&mut self) {
+        self.labels.fill(<_>::default());
     }
 
     /// The label in `graph` of an edge at `path`.

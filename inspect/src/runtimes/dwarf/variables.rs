@@ -46,10 +46,10 @@ fn scan_static(walk: &mut Walk, die: Die, context: Context, stack: Option<&Stack
     let info = walk.plans.info;
     let variable = info.entry(die)?;
     let plan = walk.plans.plan_of(variable.type_die?);
+    let steps = walk.plans.hinted_variable(&variable).unwrap_or(plan.steps);
     // Numbers of 32 bits too often look like addresses to be worth a guess.
-    let found = info
-        .read_variable(die, plan.size, context)
-        .filter(|_| !plan.steps.is_empty() || info.width == Width::Narrow)?;
+    let found =
+        info.read_variable(die, plan.size, context).filter(|_| !steps.is_empty() || info.width == Width::Narrow)?;
     found.ranges.into_iter().for_each(|range| claimed.insert(range));
     let root = match (stack, info.shown_name(&variable)) {
         (Some(stack), name) => add_root(walk, stack.root_name(&name), "thread-local", &variable, Some(stack)),
@@ -58,11 +58,7 @@ fn scan_static(walk: &mut Walk, die: Die, context: Context, stack: Option<&Stack
     if info.is_users(&variable) {
         walk.graph.mark_users_root(root);
     }
-    walk.scan(
-        plan.steps,
-        &found.bytes,
-        Site { source: Source::Static(root), path: Path::EMPTY, trust: Trust::Certain },
-    );
+    walk.scan(steps, &found.bytes, Site { source: Source::Static(root), path: Path::EMPTY, trust: Trust::Certain });
     Some(())
 }
 

@@ -1,6 +1,6 @@
 //! From a type's debug info to its steps: arrays, records, unions and enums.
 
-use super::{Action, Plan, Plans, Step, Ty, UNKNOWN};
+use super::{Action, Plan, Plans, Sibling, Step, Ty, UNKNOWN};
 use crate::debuginfo::{Entry, Language, Member};
 use crate::process::Width;
 use crate::runtimes::dwarf::paths::Path;
@@ -8,7 +8,7 @@ use crate::runtimes::dwarf::tracers;
 use gimli::constants::*;
 
 /// Standard types whose block is better called by their name than by that of the container inside them.
-const WRAPPERS: [&str; 22] = [
+const WRAPPERS: [&str; 33] = [
     "String",
     "PathBuf",
     "OsString",
@@ -31,9 +31,20 @@ const WRAPPERS: [&str; 22] = [
     "unordered_set",
     "unordered_multiset",
     "priority_queue",
+    "flat_hash_map",
+    "flat_hash_set",
+    "node_hash_map",
+    "node_hash_set",
+    "btree_map",
+    "btree_multimap",
+    "btree_set",
+    "btree_multiset",
+    "InlinedVector",
+    "unordered_flat_map",
+    "unordered_flat_set",
 ];
 /// Nobody wants to read the names of the fields of the types in these.
-const LIBRARIES: [&str; 9] = [
+const LIBRARIES: [&str; 15] = [
     "core::",
     "alloc::",
     "std::",
@@ -43,7 +54,16 @@ const LIBRARIES: [&str; 9] = [
     "once_cell::",
     "tokio::runtime::task::",
     "tokio::loom::",
+    "absl::",
+    "boost::container::",
+    "boost::intrusive::",
+    "boost::multi_index::",
+    "boost::unordered::",
+    "google::protobuf::internal::",
 ];
+
+/// The bits that an address needs.
+const POINTER_BITS: u32 = 47;
 
 impl<'a> Plans<'a> {
     /// The plan of `ty`, which `entry` describes.
@@ -52,11 +72,12 @@ impl<'a> Plans<'a> {
         let mut plan = Plan { size, language, is_byte: size == 1 && entry.tag == DW_TAG_base_type, ..UNKNOWN };
         let name = if entry.is_record() { self.info.qualified_name(entry) } else { String::new() };
         plan.is_text = is_library(&name) && WRAPPERS[..4].contains(&entry.name);
-        let whole = |action| vec![Step { offset: 0, size, path: Path::EMPTY, shown_as: ty, action }];
+        let opaque = Step { offset: 0, size, path: Path::EMPTY, shown_as: ty, action: Action::Opaque };
+        let whole = |action| vec![Step { action, ..opaque }];
         let mut steps = match tracers::recognise(self, entry, &name) {
             Some(action) => whole(action),
             None if entry.tag == DW_TAG_array_type => self.array(entry, size).map(whole).unwrap_or_default(),
-            None if entry.tag == DW_TAG_union_type => self.union(entry, &name, size),
+            None if entry.tag == DW_TAG_union_type => self.union(entry, opaque, is_library(&name)),
             None if entry.is_record() => match self.enumeration(entry, &name) {
                 Some(action) => action.map(whole).unwrap_or_default(),
                 None => self.record(entry, &name, &mut plan),
@@ -91,6 +112,7 @@ impl<'a> Plans<'a> {
             steps => Some(Action::Repeat {
                 stride: element.size,
                 steps: self.arena.steps(self.prefixed(steps, 0, Path::ITEMS)),
+                length: None,
             }),
         }
     }
@@ -141,14 +163,31 @@ impl<'a> Plans<'a> {
             action: Action::Opaque,
         };
         let (mut steps, mut end) = (Vec::new(), 0);
+        let is_c_like = plan.language != Language::Rust && !is_library(name);
+        let numbers = if is_c_like { info.number_fields_with_header(record) } else { Vec::new() };
+        let is_array =
+            |member: &&Member| info.resolve(member.type_die).is_some_and(|entry| entry.tag == DW_TAG_array_type);
+        let arrays =
+            members.iter().filter(is_array).filter(|member| self.plan_of(member.type_die).steps.iter().any(is_repeat));
+        // With two arrays there is no telling which one a count is of.
+        let has_one_array = arrays.count() == 1;
         plan.polymorphic = plan.language == Language::Cpp && record.is_declaration;
         for (index, member) in members.iter().enumerate() {
             let inner = self.plan_of(member.type_die);
             plan.polymorphic |=
                 member.offset == 0 && (member.name.starts_with("_vptr") || member.name.is_empty() && inner.polymorphic);
-            let counted = tracers::counted_pointer(self, member, &members).map(|tracer| self.keep_tracer(tracer));
             let mut own = self.member(member, hidden);
-            own.iter_mut().zip(counted).for_each(|(step, action)| step.action = action);
+            if let ([step], Some(entry)) = (&mut own[..], info.resolve(member.type_die)) {
+                if let Some(tracer) = tracers::pointer_among(self, member, &members, &numbers) {
+                    step.action = self.keep_tracer(tracer);
+                } else if entry.tag == DW_TAG_union_type && is_c_like {
+                    self.tag_union(member, &entry, step, &numbers);
+                } else if let (Action::Repeat { length, .. }, true) =
+                    (&mut step.action, has_one_array && is_array(&member))
+                {
+                    *length = Sibling::count(&numbers, member.offset);
+                }
+            }
             if info.size_of(member.type_die).is_none() {
                 let until = members.get(index + 1).map_or(plan.size, |next| next.offset);
                 own.push(Step {
@@ -172,6 +211,12 @@ impl<'a> Plans<'a> {
                 (virtual_bases || members.iter().any(|base| base.name.is_empty())).then(|| opaque(end, plan.size)),
             );
         }
+        // A pointer may be packed into a bit field, beside a tag.
+        let packed = numbers.iter().filter(|field| (POINTER_BITS..64).contains(&field.bits));
+        steps.extend(
+            packed.map(|field| field.first_bit / 64 * 8).map(|offset| opaque(offset, offset.saturating_add(8))),
+        );
+        self.apply_hints(record, &mut steps);
         steps.sort_by_key(|step| step.offset);
         let may_be_gone = ["core::mem::manually_drop::ManuallyDrop<", "__gnu_cxx::__aligned_"]
             .iter()
@@ -179,7 +224,7 @@ impl<'a> Plans<'a> {
         match info.parameters(record).first().filter(|_| may_be_gone) {
             Some(&inner) => {
                 let steps = self.plan_of(inner).steps.to_vec();
-                self.perhaps(steps, opaque(0, plan.size))
+                self.perhaps(steps, opaque(0, plan.size), false)
             }
             None => steps,
         }
@@ -197,19 +242,6 @@ impl<'a> Plans<'a> {
         let is_open =
             entry.tag == DW_TAG_array_type && self.info.length_of(&entry).is_none_or(|length| length <= longest);
         Some((last.offset, self.ty(entry.type_die.filter(|_| is_open)?), path))
-    }
-
-    /// The steps of a union: those of all its members, any of which may be the one in use.
-    fn union(&mut self, union: &Entry, name: &str, size: u64) -> Vec<Step<'a>> {
-        let members = self.info.members(union);
-        let steps: Vec<Step> = members.iter().flat_map(|member| self.member(member, is_library(name))).collect();
-        let has_room =
-            members.iter().any(|member| self.plan_of(member.type_die).is_byte) || union.base_name() != "MaybeUninit";
-        let whole = Step { offset: 0, size, path: Path::EMPTY, shown_as: self.ty(union.die), action: Action::Opaque };
-        match steps[..] {
-            [] if has_room && size >= self.word_size() => vec![whole],
-            _ => self.perhaps(steps, whole),
-        }
     }
 
     /// The action for a Rust enum. It is `None` if the record is no enum, and `Some(None)` if no variant has a pointer.
@@ -236,7 +268,7 @@ impl<'a> Plans<'a> {
                 if hidden || is_future || steps.is_empty() { Path::EMPTY } else { self.field_path(variant.name) };
             let steps = self.prefixed(&steps, variant.offset, path);
             let value = value.map(|value| value & u64::MAX.checked_shr(64 - 8 * width as u32).unwrap_or(0));
-            (value, self.arena.steps(if is_future { self.perhaps(steps, whole) } else { steps }))
+            (value, self.arena.steps(if is_future { self.perhaps(steps, whole, false) } else { steps }))
         };
         let variants: Vec<_> = variants.into_iter().map(compile).collect();
         let has_pointers = variants.iter().any(|(_, steps)| !steps.is_empty());
@@ -247,12 +279,14 @@ impl<'a> Plans<'a> {
     }
 
     /// One step, as large as `whole`, that tries `steps`.
-    fn perhaps(&self, mut steps: Vec<Step<'a>>, whole: Step<'a>) -> Vec<Step<'a>> {
-        steps.retain(|step| step.offset.saturating_add(step.size) <= whole.size);
-        match steps[..] {
-            [] | [Step { action: Action::Perhaps(_), .. }] => steps,
-            _ => vec![Step { action: Action::Perhaps(self.arena.steps(steps)), ..whole }],
+    pub(super) fn perhaps(&self, mut steps: Vec<Step<'a>>, whole: Step<'a>, is_slot: bool) -> Vec<Step<'a>> {
+        steps.retain(|step| step.end() <= whole.size);
+        match &mut steps[..] {
+            [] => {}
+            [Step { action: Action::Perhaps { is_slot: inner, .. }, .. }] => *inner |= is_slot,
+            _ => steps = vec![Step { action: Action::Perhaps { steps: self.arena.steps(steps), is_slot }, ..whole }],
         }
+        steps
     }
 
     /// Whether programs keep addresses in this kind of number, which is as large as one.
@@ -262,6 +296,10 @@ impl<'a> Plans<'a> {
             Width::Narrow => number.contains("long") || number.ends_with("size"),
         }
     }
+}
+
+fn is_repeat(step: &Step) -> bool {
+    matches!(step.action, Action::Repeat { .. })
 }
 
 fn is_library(name: &str) -> bool {

@@ -1,10 +1,17 @@
 //! Each type, compiled once into the flat list of steps that finds its pointers. Scanning never touches DWARF.
 
 mod compile;
+mod hinted;
+mod sibling;
+mod unions;
+
+pub use sibling::{Sibling, Tags, read_tags};
+pub use unions::{Alternative, Union, has_pointers};
 
 use super::paths::{Path, Paths};
 use super::tracers::Tracer;
 use crate::debuginfo::{DebugInfo, Die, Language, Member};
+use crate::hints::Hint;
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use typed_arena::Arena;
@@ -44,6 +51,19 @@ pub struct Step<'a> {
     pub action: Action<'a>,
 }
 
+impl Step<'_> {
+    /// The offset just past the step.
+    pub fn end(&self) -> u64 {
+        self.offset.saturating_add(self.size)
+    }
+
+    /// The step's part of `value`.
+    #[inline]
+    pub fn bytes_in<'v>(&self, value: &'v [u8]) -> Option<&'v [u8]> {
+        value.get(self.offset as usize..)?.get(..self.size as usize)
+    }
+}
+
 /// What to do with the bytes of a [`Step`].
 #[derive(Clone, Copy)]
 pub enum Action<'a> {
@@ -51,13 +71,32 @@ pub enum Action<'a> {
     Opaque,
     /// Follow a pointer or a container.
     Trace(&'a dyn Tracer),
-    /// Take the steps for each element of an array.
-    Repeat { stride: u64, steps: &'a [Step<'a>] },
+    /// Take the steps for each element of an array. Those beyond its `length` are probably stale.
+    Repeat { stride: u64, steps: &'a [Step<'a>], length: Option<Sibling> },
     /// Take the steps of the variant that the tag selects, or else of the one without a value. The tag is an offset and
     /// a width.
     Choose { tag: (u64, u64), variants: &'a [Variant<'a>] },
-    /// Take the steps for a value that may be gone or never have been there: a union's member, a `MaybeUninit`.
-    Perhaps(&'a [Step<'a>]),
+    /// Take the steps of the first case whose conditions hold.
+    Cases(&'a [Case<'a>]),
+    /// Take the steps of the member that memory bears out.
+    OneOf(&'a Union<'a>),
+    /// Take the steps for a value that may be gone or never have been there: a union's member, a `MaybeUninit`. The
+    /// latter `is_slot`: in an array, it keeps the bytes of a value that has been taken out.
+    Perhaps { steps: &'a [Step<'a>], is_slot: bool },
+}
+
+/// The steps that apply while the fields beside them have certain values.
+pub struct Case<'a> {
+    pub conditions: Vec<(Sibling, u64)>,
+    pub steps: &'a [Step<'a>],
+}
+
+impl Case<'_> {
+    /// Whether the conditions hold for the step at `offset` in `value`.
+    #[inline]
+    pub fn holds(&self, value: &[u8], offset: u64) -> bool {
+        self.conditions.iter().all(|&(tag, wanted)| tag.read(value, offset) == Some(wanted))
+    }
 }
 
 /// One variant of an enum: the value of the tag that selects it, and its steps.
@@ -69,6 +108,9 @@ pub struct PlanArena<'a> {
     plans: Arena<Plan<'a>>,
     steps: Arena<Step<'a>>,
     variants: Arena<Variant<'a>>,
+    cases: Arena<Case<'a>>,
+    unions: Arena<Union<'a>>,
+    alternatives: Arena<Alternative<'a>>,
     tracers: Arena<Box<dyn Tracer>>,
     types: Arena<Ty>,
 }
@@ -96,6 +138,9 @@ pub struct Plans<'a> {
     depth: usize,
     /// The type whose plan is being compiled.
     compiling: Option<Die>,
+    /// The hints for fields, each with the name of its struct; and those for static variables.
+    field_hints: Vec<(String, &'a Hint)>,
+    variable_hints: Vec<&'a Hint>,
 }
 
 const UNKNOWN: Plan =
@@ -103,8 +148,19 @@ const UNKNOWN: Plan =
 
 impl<'a> Plans<'a> {
     pub fn new(info: &'a DebugInfo<'a>, arena: &'a PlanArena<'a>) -> Self {
-        let (types, elements, alignments) = Default::default();
-        Self { info, arena, paths: Paths::new(), types, elements, alignments, depth: 0, compiling: None }
+        let (types, elements, alignments, field_hints, variable_hints) = Default::default();
+        Self {
+            info,
+            arena,
+            paths: Paths::new(),
+            types,
+            elements,
+            alignments,
+            depth: 0,
+            compiling: None,
+            field_hints,
+            variable_hints,
+        }
     }
 
     /// The type at `die`.

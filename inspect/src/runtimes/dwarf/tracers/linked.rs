@@ -3,9 +3,8 @@
 use super::node::Node;
 use super::{Tracer, boxed};
 use crate::debuginfo::Entry;
-use crate::runtimes::dwarf::paths::Path;
 use crate::runtimes::dwarf::plan::{Plans, Step};
-use crate::runtimes::dwarf::walk::{Job, Site, Source, Walk};
+use crate::runtimes::dwarf::walk::{Job, Site, Walk};
 
 /// A container whose nodes are a singly linked list.
 struct Chain {
@@ -66,9 +65,10 @@ impl Tracer for Chain {
     fn follow<'a>(&'a self, walk: &mut Walk<'a>, outer: &[u8], step: &Step, site: Site) -> bool {
         let field = |offset| walk.word(outer, step.offset + offset);
         let (first, length) = (field(self.first), self.length.map_or(u64::MAX, field));
-        let buckets = self.buckets.and_then(|(pointer, count)| {
-            walk.block_of(field(pointer), field(count).checked_mul(walk.word_size())?).filter(|_| field(count) > 1)
-        });
+        let buckets =
+            self.buckets.map(|(pointer, count)| (field(pointer), field(count))).filter(|&(_, count)| count > 1);
+        let buckets =
+            buckets.and_then(|(pointer, count)| walk.storage_at(pointer, count.checked_mul(walk.word_size())?));
         match buckets.or(self.node.at(walk, first).filter(|_| length > 0)) {
             Some(block) => walk.hold(site, self, block, step.shown_as, [first, length, buckets.is_some().into(), 0]),
             None => length == 0,
@@ -87,9 +87,13 @@ impl Tracer for Chain {
             };
             next = walk.word(bytes, self.next);
         }
-        let site = Site { source: Source::Block(job.block), path: Path::EMPTY, trust: job.trust };
         if self.node.at(walk, next).is_none_or(|block| walk.coverage.is_untouched(block)) {
-            walk.guess(&next.to_le_bytes()[..walk.word_size() as usize], site);
+            walk.guess_for(job, next);
         }
+    }
+
+    fn evidence(&self, walk: &mut Walk, value: &[u8]) -> Option<u32> {
+        let is_empty = self.length.is_some_and(|length| walk.word(value, length) == 0);
+        Some((!is_empty && self.node.at(walk, walk.word(value, self.first)).is_some()).into())
     }
 }

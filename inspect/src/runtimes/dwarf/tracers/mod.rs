@@ -1,27 +1,36 @@
-//! The types that refer to blocks: pointers, and the standard libraries' containers. Each is recognised by its name
-//! and fields, and checks what it finds in memory. Other people's containers are made of these.
+//! The types that refer to blocks: pointers, and the containers of the standard libraries, Abseil, Boost and Protocol
+//! Buffers. Each is recognised by its name and fields, and checks what it finds in memory. Others are made of these.
 
+mod absl_btree;
 mod btree;
 mod function;
 mod hashbrown;
 mod headed;
+mod hinted;
+mod intrusive;
 mod linked;
 mod node;
 mod pointer;
+mod protobuf;
 mod red_black;
 mod segmented;
 mod shared_ptr;
+mod small;
 mod sum;
+mod swiss;
 mod values;
 mod vector;
+mod web;
 
+use super::paths::Path;
 use super::plan::{Action, Plans, Step};
-use super::walk::{Job, Site, Walk};
+use super::walk::{Job, Site, Source, Walk};
 use crate::allocators::BlockId;
-use crate::debuginfo::{Entry, Language, display};
+use crate::debuginfo::{Die, Entry, Language, display};
 use crate::process::Address;
-pub use pointer::counted_pointer;
-pub use values::scan_inferred;
+pub use hinted::{hinted_array, hinted_pointer};
+pub use pointer::{follow_lead, follow_untyped, pointer_among};
+pub use values::scan_as;
 
 /// Knows how one kind of pointer or container refers to blocks.
 pub trait Tracer {
@@ -72,7 +81,7 @@ fn tracer(plans: &mut Plans, entry: &Entry, name: &str) -> Option<Box<dyn Tracer
             pointer::fat(plans, entry).or_else(|| pointer::disguised(plans, entry, name))
         }
         (Language::Cpp, "std::_Vector_base") => vector::cpp_vector(plans, entry),
-        (Language::Cpp, "std::basic_string") if name.contains("__cxx11::") => vector::cpp_string(entry),
+        (Language::Cpp, "std::basic_string") if name.contains("__cxx11::") => vector::cpp_string(plans, entry),
         (Language::Cpp, "std::basic_string_view") => pointer::borrowed(plans, entry, "_M_str"),
         (Language::Cpp, "std::span") => pointer::borrowed(plans, entry, "_M_ptr"),
         (Language::Cpp, "std::_Deque_base") => segmented::deque(plans, entry),
@@ -83,8 +92,39 @@ fn tracer(plans: &mut Plans, entry: &Entry, name: &str) -> Option<Box<dyn Tracer
         (Language::Cpp, "std::__shared_ptr") => shared_ptr::recognise(plans, entry, true),
         (Language::Cpp, "std::__weak_ptr") => shared_ptr::recognise(plans, entry, false),
         (Language::Cpp, "std::_Function_base") => function::recognise(plans, entry),
+        (Language::Cpp, base) if entry.is_record() => {
+            of_library(plans, entry, base).or_else(|| pointer::tagged(plans, entry, name))
+        }
         _ => None,
     }
+}
+
+/// The containers of other C++ libraries. `name` is qualified, but ends at the first template's arguments.
+fn of_library(plans: &mut Plans, entry: &Entry, name: &str) -> Option<Box<dyn Tracer>> {
+    // A type inside a template has that template's `name`.
+    let (library, own_name) =
+        (name.split("::").next()?, name.rsplit("::").next().filter(|&own| own == entry.base_name())?);
+    match (library, own_name) {
+        ("absl", "raw_hash_set") => swiss::table(plans, entry),
+        ("absl", "btree") => absl_btree::tree(plans, entry),
+        ("absl", "Storage") if name.contains("inlined_vector") => small::inlined_vector(plans, entry),
+        ("boost", _) if name.starts_with("boost::intrusive::") => intrusive::recognise(plans, entry),
+        ("boost", "multi_index_container") => web::multi_index(plans, entry),
+        ("boost", "table") if name == "boost::unordered::detail::table" => web::unordered(plans, entry),
+        ("boost", "vector" | "small_vector") => small::with_fields(plans, entry, ["m_start", "m_size", "m_capacity"]),
+        ("llvm", "SmallVector") => small::with_fields(plans, entry, ["BeginX", "Size", "Capacity"]),
+        ("google", "ArenaStringPtr") => protobuf::string(plans, entry),
+        ("google", "RepeatedField" | "RepeatedPtrField") => protobuf::repeated(plans, entry),
+        _ => None,
+    }
+}
+
+/// The type of the elements of a C++ container.
+fn value_type(plans: &Plans, container: &Entry) -> Option<Die> {
+    let info = plans.info;
+    // Only a typedef that is used is described, so the traits that it is taken from are asked too.
+    let traits = info.parameters(container).into_iter().filter_map(|argument| info.resolve(argument));
+    [*container].into_iter().chain(traits).find_map(|record| info.nested_type(&record, "value_type"))
 }
 
 /// The names of libc++'s fields change from version to version, but its ABI fixes their places.
@@ -115,5 +155,18 @@ impl<'a> Walk<'a> {
     fn block_of(&self, address: Address, size: u64) -> Option<BlockId> {
         let blocks = self.program.blocks;
         blocks.find(address).filter(|&block| blocks.range(block).start == address && blocks.fits(block, size))
+    }
+
+    /// The block in which a container has `size` bytes at `address`. In a survey that may be a part of a chunk.
+    #[inline]
+    fn storage_at(&mut self, address: Address, size: u64) -> Option<BlockId> {
+        let part = |walk: &mut Self| walk.part_at(walk.program.blocks.find(address)?, address, size, false);
+        self.block_of(address, size).or_else(|| self.is_surveying().then(|| part(self))?)
+    }
+
+    /// Guesses at a link of the container of `job` that does not lead to one of its nodes.
+    fn guess_for(&mut self, job: &Job, link: Address) {
+        let site = Site { source: Source::Block(job.block), path: Path::EMPTY, trust: job.trust };
+        self.guess(&link.to_le_bytes()[..self.word_size() as usize], site);
     }
 }

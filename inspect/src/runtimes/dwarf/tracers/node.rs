@@ -62,9 +62,9 @@ impl Node {
         Some(Self { parts, size, is_map: false })
     }
 
-    pub fn at(&self, walk: &Walk, address: Address) -> Option<BlockId> {
+    pub fn at(&self, walk: &mut Walk, address: Address) -> Option<BlockId> {
         let with_hash = || walk.block_of(address, self.size.saturating_add(walk.word_size())).filter(|_| self.is_map);
-        walk.block_of(address, self.size).or_else(with_hash)
+        walk.block_of(address, self.size).or_else(with_hash).or_else(|| walk.storage_at(address, self.size))
     }
 
     /// Scans the node's element, and returns its bytes, unless it has been seen.

@@ -10,19 +10,21 @@ struct Tree {
     root: u64,
     /// Which word of a node is the first of the three that link it to its children and its parent.
     links: u64,
+    /// Which of those three is the parent.
+    parent: u64,
     node: Node,
 }
 
 pub fn tree(plans: &mut Plans, record: &Entry) -> Option<Box<dyn Tracer>> {
     let info = plans.info;
     let node = Node::behind(plans, 4 * plans.word_size(), *info.parameters(record).get(1)?, true)?;
-    boxed(Tree { root: info.field(record, &["_M_header", "_M_parent"])?.offset, links: 1, node })
+    boxed(Tree { root: info.field(record, &["_M_header", "_M_parent"])?.offset, links: 1, parent: 0, node })
 }
 
 /// The colour is one byte after the links.
 pub fn libcxx_tree(plans: &mut Plans, record: &Entry) -> Option<Box<dyn Tracer>> {
     let word = plans.word_size();
-    boxed(Tree { root: word, links: 0, node: Node::of_libcxx(plans, 3 * word + 1, record)? })
+    boxed(Tree { root: word, links: 0, parent: 2, node: Node::of_libcxx(plans, 3 * word + 1, record)? })
 }
 
 impl Tracer for Tree {
@@ -35,10 +37,18 @@ impl Tracer for Tree {
         let mut nodes = vec![job.block];
         while let Some(block) = nodes.pop() {
             let Some(bytes) = self.node.scan(walk, job, block) else { continue };
+            // In a chunk the root's parent, which is the container, would pass for a node.
+            let is_root = block == job.block && walk.is_surveying();
             // The parent too: in the middle of a rotation, a node is nobody's child.
-            let links = (self.links..self.links + 3).map(|link| walk.word(bytes, link * walk.word_size()));
-            let links = links.filter_map(|link| self.node.at(walk, link));
-            nodes.extend(links.filter(|&next| walk.coverage.is_untouched(next)));
+            for link in (0..3).filter(|&link| !is_root || link != self.parent).map(|link| self.links + link) {
+                let next = self.node.at(walk, walk.word(bytes, link * walk.word_size()));
+                nodes.extend(next.filter(|&next| walk.coverage.is_untouched(next)));
+            }
         }
+    }
+
+    fn evidence(&self, walk: &mut Walk, value: &[u8]) -> Option<u32> {
+        let root = walk.word(value, self.root);
+        self.node.at(walk, root).map(|_| 1).or((root == 0 || walk.program.blocks.find(root).is_some()).then_some(0))
     }
 }

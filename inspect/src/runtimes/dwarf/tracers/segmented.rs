@@ -46,7 +46,7 @@ pub fn libcxx_deque(plans: &mut Plans, record: &Entry) -> Option<Box<dyn Tracer>
 
 impl Deque {
     /// The map; and its first slot in use, how many are, the index of the first element, and the length.
-    fn locate(&self, walk: &Walk, value: &[u8]) -> Option<(BlockId, [u64; 4])> {
+    fn locate(&self, walk: &mut Walk, value: &[u8]) -> Option<(BlockId, [u64; 4])> {
         let (size, field) = (walk.word_size(), |offset| walk.word(value, offset));
         let (map, bytes, slots, first, length) = match self.layout {
             Layout::Cursors { map, map_size, ends } => {
@@ -62,7 +62,7 @@ impl Deque {
                 (map, map_end.checked_sub(map)?, begin..end, first, length)
             }
         };
-        let (block, count) = (walk.block_of(map, bytes)?, slots.end.checked_sub(slots.start)? / size);
+        let (block, count) = (walk.storage_at(map, bytes)?, slots.end.checked_sub(slots.start)? / size);
         (slots.start >= map && slots.end <= map + bytes).then_some((block, [slots.start, count, first, length]))
     }
 }
@@ -81,7 +81,7 @@ impl Tracer for Deque {
         let steps = walk.plans.plan(self.element).steps;
         for slot in 0..slots {
             let start = walk.program.memory.word(first_slot + slot * walk.word_size()).unwrap_or(0);
-            let Some(block) = walk.block_of(start, self.capacity.saturating_mul(self.stride)) else { continue };
+            let Some(block) = walk.storage_at(start, self.capacity.saturating_mul(self.stride)) else { continue };
             let Some((bytes, site)) = walk.enter_part(job, block) else { continue };
             let [from, until] = [first, first.saturating_add(length)]
                 .map(|index| index.saturating_sub(slot * self.capacity).min(self.capacity));

@@ -3,6 +3,7 @@
 use super::values::{Extent, Values};
 use super::{Tracer, boxed};
 use crate::debuginfo::{Entry, Member};
+use crate::runtimes::dwarf::arenas::LEAST_CHUNK;
 use crate::runtimes::dwarf::paths::Path;
 use crate::runtimes::dwarf::plan::{Plans, Step, Ty};
 use crate::runtimes::dwarf::walk::{Claim, Fit, Form, Site, Source, Trust, Walk, number};
@@ -53,6 +54,13 @@ impl Tracer for Shared {
         if walk.program.modules.id_at(walk.word(header, 0)).is_none() {
             return false;
         }
+        // `allocate_shared` may put the control block into an arena's chunk.
+        let class = (blocks.size(control) >= LEAST_CHUNK).then(|| walk.dynamic_class(start)).flatten();
+        let size = class.map(|(class, _)| walk.plans.plan(class).size);
+        let Some(control) = size.map_or(Some(control), |size| walk.storage_at(start, size)) else { return false };
+        if start != blocks.range(control).start {
+            return false;
+        }
         let owners = u64::from((number(header, (walk.word_size(), 4)) + self.uncounted) as u32);
         walk.refer(
             site,
@@ -87,7 +95,9 @@ impl Tracer for Shared {
             }
             // It points at a member of the object, or at nothing known: the control block's own class says more.
             _ if range.contains(&address) => {
-                walk.dynamic_class(start).into_iter().for_each(|(class, _)| super::scan_inferred(walk, control, class))
+                if let Some((class, _)) = walk.dynamic_class(start) {
+                    super::scan_as(walk, control, 0, class, Fit::Likely);
+                }
             }
             _ => {
                 walk.name(control, step.shown_as, Form::Plain, Fit::Exact);

@@ -4,8 +4,11 @@ use super::Tracer;
 use crate::allocators::BlockId;
 use crate::process::Address;
 use crate::runtimes::dwarf::paths::Path;
-use crate::runtimes::dwarf::plan::{Step, Ty};
-use crate::runtimes::dwarf::walk::{Fit, Form, Job, Priority, Site, Source, Trust, Walk};
+use crate::runtimes::dwarf::plan::{Step, Ty, has_pointers};
+use crate::runtimes::dwarf::walk::{Fit, Form, Job, Priority, Site, Source, Trust, Walk, is_length};
+
+/// The most bytes that may be before a value which has the rest of its block to itself.
+const LONGEST_HEADER: u64 = 64;
 
 /// So many values of one type in a block.
 #[derive(Clone, Copy)]
@@ -78,7 +81,10 @@ impl Tracer for Scanner {
                     .add(job.block, if kind == 1 { whole.clone() } else { address..address + plan.size }) =>
             {
                 walk.scan(plan.steps, value, site);
-                if let Some((offset, element, path)) = plan.tail {
+                // Further into a block, what follows a value is another one, and not its tail.
+                if let Some((offset, element, path)) = plan.tail.filter(|_| address - whole.start <= LONGEST_HEADER)
+                    && has_pointers(walk.plans.plan(element).steps)
+                {
                     scan_array(walk, element, address + offset.max(plan.size), None, Site { path, ..site });
                 }
             }
@@ -99,12 +105,7 @@ fn scan_array(walk: &mut Walk, element: Ty, start: Address, length: Option<u64>,
     let (Source::Block(block), plan) = (site.source, walk.plans.plan(element)) else { return };
     let room = walk.program.blocks.range(block).end.saturating_sub(start);
     let Some(bytes) = walk.program.memory.bytes(start, room).filter(|_| !plan.steps.is_empty()) else { return };
-    let values = bytes.chunks_exact(plan.size as usize);
-    // A hash table's count is not a length: its empty slots give it away.
-    let length = length.filter(|&length| {
-        length <= values.len() as u64
-            && values.clone().take(length as usize).all(|value| value.iter().any(|&byte| byte != 0))
-    });
+    let length = length.filter(|&length| is_length(length, bytes, plan.size));
     let site = Site { path: walk.plans.paths.join(site.path, Path::ITEMS), ..site };
     // Rust leaves values behind when it moves them, and a raw pointer does not say which.
     let is_unsure = plan.language != crate::debuginfo::Language::C && length.is_none();
@@ -126,16 +127,16 @@ fn scan_array(walk: &mut Walk, element: Ty, start: Address, length: Option<u64>,
             };
             walk.scan(plan.steps, value, Site { trust, ..site });
             if trust != Trust::Doubtful {
-                walk.guess(value, site);
+                walk.guess(value, Site { trust, ..site });
             }
         }
     }
     walk.coverage.add(block, start..start + 1.min(room));
 }
 
-/// Names and scans a `block` that no pointer has typed, and that looks like a `ty`.
-pub fn scan_inferred(walk: &mut Walk, block: BlockId, ty: Ty) {
-    walk.name(block, ty, Form::Plain, Fit::Likely);
-    let address = walk.program.blocks.range(block).start;
+/// Names and scans a `block` that no pointer has typed, and that has a `ty` at `offset`.
+pub fn scan_as(walk: &mut Walk, block: BlockId, offset: u64, ty: Ty, fit: Fit) {
+    walk.name(block, ty, Form::Plain, fit);
+    let address = walk.program.blocks.range(block).start + offset;
     Values { block, address, ty, extent: Extent::One }.schedule(walk, Priority::Interior, Trust::Doubtful);
 }

@@ -15,12 +15,12 @@ enum Layout {
     /// C++'s, with pointers to the end of the elements and of the storage.
     Pointers { finish: u64, end: u64 },
     /// libstdc++'s string. A short one is kept in place, and then points at itself.
-    String,
+    String { length: u64 },
     /// libc++'s string, where a bit of the capacity says that the characters are not in place.
     FlaggedString { capacity: u64, is_long: u64 },
 }
 
-struct Vector {
+pub struct Vector {
     pointer: u64,
     layout: Layout,
     /// Missing for text, which holds no pointers.
@@ -63,8 +63,10 @@ pub fn libcxx_vector(plans: &mut Plans, record: &Entry) -> Option<Box<dyn Tracer
     boxed(Vector { pointer: 0, layout, element: Some(plans.ty(element)), stride: info.size_of(element)? })
 }
 
-pub fn cpp_string(record: &Entry) -> Option<Box<dyn Tracer>> {
-    string(record, 0, Layout::String)
+/// libstdc++'s string. An allocator that has state comes before its four words.
+pub fn cpp_string(plans: &Plans, record: &Entry) -> Option<Box<dyn Tracer>> {
+    let pointer = plans.info.size_of(record.die)?.checked_sub(4 * plans.word_size()).unwrap_or(0);
+    string(record, pointer, Layout::String { length: pointer + plans.word_size() })
 }
 
 /// libc++'s string. Version 2 of the ABI, which Emscripten uses, has the fields the other way round.
@@ -86,11 +88,21 @@ fn string(record: &Entry, pointer: u64, layout: Layout) -> Option<Box<dyn Tracer
 }
 
 impl Vector {
+    /// A tracer that only scans the storage of another one, which has elements of `stride` bytes.
+    pub fn of(element: Ty, stride: u64) -> Self {
+        Self {
+            pointer: 0,
+            layout: Layout::Counts { length: 0, capacity: 0, head: None },
+            element: Some(element),
+            stride,
+        }
+    }
+
     /// Whether it is a string that has its characters in place.
     #[inline]
     fn is_short(&self, walk: &Walk, value: &[u8]) -> bool {
         match self.layout {
-            Layout::String => walk.word(value, walk.word_size()) < 16,
+            Layout::String { length } => walk.word(value, length) < 16,
             Layout::FlaggedString { capacity, is_long } => walk.word(value, capacity) & is_long == 0,
             _ => false,
         }
@@ -98,7 +110,7 @@ impl Vector {
 
     /// The storage of the vector `value`: its block, its capacity, the length, and the index of the first element.
     #[inline]
-    fn locate(&self, walk: &Walk, value: &[u8]) -> Option<(BlockId, [u64; 3])> {
+    fn locate(&self, walk: &mut Walk, value: &[u8]) -> Option<(BlockId, [u64; 3])> {
         let (start, stride) = (walk.word(value, self.pointer), self.stride.max(1));
         let elements_until = |offset| {
             Some(walk.word(value, offset))
@@ -114,16 +126,17 @@ impl Vector {
             Layout::FlaggedString { capacity, is_long } => {
                 (walk.word(value, walk.word_size()).saturating_add(1), walk.word(value, capacity) & !is_long, 0)
             }
-            Layout::String => (
-                walk.word(value, walk.word_size()).saturating_add(1),
-                walk.word(value, 2 * walk.word_size()).saturating_add(1),
+            Layout::String { .. } if walk.is_surveying() && self.is_short(walk, value) => return None,
+            Layout::String { length } => (
+                walk.word(value, length).saturating_add(1),
+                walk.word(value, length + walk.word_size()).saturating_add(1),
                 0,
             ),
         };
         if capacity == UNKNOWN {
             capacity = walk.program.blocks.range(walk.program.blocks.find(start)?).end.checked_sub(start)? / stride;
         }
-        let block = walk.block_of(start, capacity.checked_mul(self.stride)?)?;
+        let block = walk.storage_at(start, capacity.checked_mul(self.stride)?)?;
         (length <= capacity && head < capacity.max(1) || length == UNKNOWN).then_some((block, [capacity, length, head]))
     }
 }
@@ -173,6 +186,15 @@ impl Tracer for Vector {
 
     fn evidence(&self, walk: &mut Walk, value: &[u8]) -> Option<u32> {
         let is_unallocated = walk.word(value, self.pointer) < 1 << 16 || self.is_short(walk, value);
-        self.locate(walk, value).map(|_| 1).or(is_unallocated.then_some(0))
+        let Some((block, [_, length, head])) = self.locate(walk, value) else { return is_unallocated.then_some(0) };
+        let has_first = walk.lookahead > 0 && (1..UNKNOWN).contains(&length);
+        let Some(plan) = self.element.filter(|_| has_first).map(|element| walk.plans.plan(element)) else {
+            return Some(1);
+        };
+        walk.lookahead -= 1;
+        let first = walk.program.memory.bytes(walk.program.blocks.range(block).start + head * self.stride, self.stride);
+        let further = first.and_then(|first| walk.evidence(plan.steps, first));
+        walk.lookahead += 1;
+        Some(1 + further.unwrap_or(0))
     }
 }

@@ -1,12 +1,19 @@
 //! Runs plans over memory, the surest knowledge first.
 
+mod names;
+mod scan;
 mod settle;
 
+pub use names::{Fit, Form};
+pub use scan::{is_length, number, variant};
+
+use super::arenas::Arenas;
 use super::coverage::Coverage;
 use super::erased::Erased;
 use super::infer::Inferred;
+use super::likeness::Undecided;
 use super::paths::Path;
-use super::plan::{Action, Plans, Step, Ty, Variant};
+use super::plan::{Plans, Ty};
 use super::tracers::Tracer;
 use crate::allocators::BlockId;
 use crate::debuginfo::UNKNOWN;
@@ -14,7 +21,7 @@ use crate::graph::{GraphBuilder, RootId};
 use crate::process::{Address, Width};
 use crate::program::Program;
 use heapstats_format::{Edge, Fill, Strength, TypeId};
-use std::ops::Range;
+use names::{Rank, TypeNames};
 
 /// Deeper than this, a job waits in a queue instead of on the call stack.
 const DEEPEST: u32 = 24;
@@ -35,6 +42,8 @@ pub enum Trust {
     Doubtful,
     /// The value may have been moved away. It owns only what nothing surer claims.
     Stale,
+    /// In a slot of a queue or a buffer, which keeps the bytes of what has been taken out of it.
+    Slot,
     /// Beyond the length of an array: probably stale.
     Spare,
 }
@@ -54,27 +63,6 @@ pub enum Claim {
     Owner(u64),
     /// The reference only points, this firmly.
     Pointer(Strength),
-}
-
-/// How well a type describes a block, worst first.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub enum Fit {
-    Bytes = 1,
-    Interior,
-    Start,
-    Likely,
-    Exact,
-}
-
-/// How a block's name is made from a type's.
-#[derive(Clone, Copy)]
-pub enum Form {
-    Plain,
-    Array,
-    /// The type explains only a part.
-    Part,
-    /// Its type arguments are not known.
-    Generic,
 }
 
 /// Jobs run in this order, so that a block gets its type from the surest reference to it.
@@ -102,7 +90,7 @@ pub struct Job<'a> {
 struct State {
     type_id: TypeId,
     owners: u16,
-    fit: u8,
+    rank: Rank,
     is_pointed_at: bool,
 }
 
@@ -123,8 +111,13 @@ pub struct Walk<'a> {
     pub coverage: Coverage<'a>,
     pub inferred: Inferred<'a>,
     pub erased: Erased<'a>,
+    pub undecided: Undecided<'a>,
+    pub arenas: Arenas<'a>,
+    pub names: TypeNames,
     /// How many more pointers `evidence` may look through.
     pub lookahead: u32,
+    /// Whether `evidence` counts only the pointers that own their targets.
+    pub weighs_only_owners: bool,
     /// Values on a stack that a local refers to.
     pub on_stacks: Vec<(Site, Ty, Address)>,
     width: Width,
@@ -132,24 +125,12 @@ pub struct Walk<'a> {
     edges: Vec<(BlockId, Edge)>,
     fills: Vec<(BlockId, Fill)>,
     disputes: Vec<Dispute>,
-    queues: [Vec<Job<'a>>; 4],
+    /// The jobs that wait, by whether they follow from an inference, and by priority.
+    queues: [[Vec<Job<'a>>; 4]; 2],
     running: Priority,
+    /// Whether what is being scanned has its type from an inference.
+    is_inferring: bool,
     depth: u32,
-    type_ids: Vec<[Option<TypeId>; 4]>,
-}
-
-/// The unsigned number of `width` bytes, at most 8, that is at `offset` in `value`.
-#[inline]
-pub fn number(value: &[u8], (offset, width): (u64, u64)) -> u64 {
-    let bytes = value.get(offset as usize..).and_then(|rest| rest.get(..width as usize));
-    bytes.map_or(UNKNOWN, |bytes| bytes.iter().rfold(0, |number, &byte| number << 8 | u64::from(byte)))
-}
-
-/// The steps of the variant that an enum's tag selects.
-#[inline]
-pub fn variant<'a>(variants: &[Variant<'a>], tag: (u64, u64), value: &[u8]) -> Option<&'a [Step<'a>]> {
-    let with = |tag| variants.iter().find(|variant| variant.0 == tag);
-    with(Some(number(value, tag))).or_else(|| with(None)).map(|variant| variant.1)
 }
 
 impl<'a> Walk<'a> {
@@ -161,7 +142,11 @@ impl<'a> Walk<'a> {
             coverage: Coverage::new(program.blocks, program.memory.width),
             inferred: Inferred::default(),
             erased: Erased::default(),
+            undecided: Undecided::default(),
+            arenas: Arenas::default(),
+            names: TypeNames::default(),
             lookahead: 0,
+            weighs_only_owners: false,
             on_stacks: Vec::new(),
             width: program.memory.width,
             states: vec![State::default(); program.blocks.len()],
@@ -171,7 +156,7 @@ impl<'a> Walk<'a> {
             queues: <_>::default(),
             running: Priority::Owned,
             depth: 0,
-            type_ids: Vec::new(),
+            is_inferring: false,
         }
     }
 
@@ -185,79 +170,6 @@ impl<'a> Walk<'a> {
     #[inline]
     pub fn word(&self, value: &[u8], offset: u64) -> u64 {
         value.get(offset as usize..).and_then(|rest| self.width.read(rest)).unwrap_or(UNKNOWN)
-    }
-
-    /// Finds the references in one value.
-    pub fn scan(&mut self, steps: &[Step<'a>], value: &[u8], site: Site) {
-        let mut scanned = 0;
-        for step in steps {
-            let Some(rest) = value.get(step.offset as usize..).filter(|rest| rest.len() as u64 >= step.size) else {
-                continue;
-            };
-            if site.trust == Trust::Doubtful {
-                self.guess_between(value, scanned..step.offset, site);
-                scanned = scanned.max(step.offset + step.size);
-            }
-            let bytes = &rest[..step.size as usize];
-            if matches!(step.action, Action::Opaque)
-                && step.size == self.word_size()
-                && self.program.blocks.find(self.word(bytes, 0)).is_none()
-            {
-                continue;
-            }
-            let site = Site { path: self.plans.paths.join(site.path, step.path), ..site };
-            match step.action {
-                // It gets the whole value, because a pointer's length may be a field beside it.
-                Action::Trace(tracer) if tracer.follow(self, value, step, site) => {}
-                Action::Trace(_) | Action::Opaque => self.guess(bytes, site),
-                Action::Repeat { stride, steps } => self.scan_each(steps, bytes, stride, site),
-                Action::Choose { tag, variants } => match variant(variants, tag, bytes) {
-                    Some(steps) => self.scan(steps, bytes, site),
-                    None => self.guess(bytes, site),
-                },
-                Action::Perhaps(steps) => {
-                    self.scan(steps, bytes, Site { trust: site.trust.max(Trust::Stale), ..site });
-                    self.guess(bytes, site);
-                }
-            }
-        }
-        if site.trust == Trust::Doubtful {
-            self.guess_between(value, scanned..value.len() as u64, site);
-        }
-    }
-
-    /// Finds the references in an array of `values`, each of `stride` bytes.
-    pub fn scan_each(&mut self, steps: &[Step<'a>], values: &[u8], stride: u64, site: Site) {
-        match steps {
-            [] if site.trust == Trust::Certain => {}
-            [] => self.guess(values, site),
-            [only @ Step { action: Action::Opaque, .. }] if only.size == stride => self.guess(values, site),
-            _ => {
-                for (_, run) in self.program.memory.written_values(values, stride) {
-                    run.chunks_exact(stride.max(1) as usize).for_each(|value| self.scan(steps, value, site));
-                }
-            }
-        }
-    }
-
-    #[inline]
-    fn guess_between(&mut self, value: &[u8], range: Range<u64>, site: Site) {
-        if let Some(bytes) = value.get(range.start.next_multiple_of(self.word_size()) as usize..range.end as usize) {
-            self.guess(bytes, site);
-        }
-    }
-
-    /// Takes every word that points into a block for a reference.
-    #[inline]
-    pub fn guess(&mut self, bytes: &[u8], site: Site) {
-        let strength = if matches!(site.source, Source::Local(_)) { Strength::Stray } else { Strength::Guessed };
-        for (_, run) in self.program.memory.written_values(bytes, self.word_size()) {
-            self.width.for_each_word(run, |word| {
-                if let Some(target) = self.program.guessed(word) {
-                    self.add_edge(site, target, strength, false);
-                }
-            });
-        }
     }
 
     #[inline]
@@ -277,14 +189,15 @@ impl<'a> Walk<'a> {
     pub fn refer(&mut self, site: Site, target: BlockId, claim: Claim, is_storage: bool) {
         let state = &mut self.states[target.index()];
         let strength = match (claim, site.trust, site.source) {
-            (_, Trust::Spare, _) => Strength::Guessed,
-            (_, _, Source::Local(_)) | (Claim::Owner(_), Trust::Stale, _) => {
+            (_, Trust::Spare, _) => Strength::Stray,
+            (_, _, Source::Local(_)) | (Claim::Owner(_), Trust::Stale | Trust::Slot, _) => {
                 return self.disputes.push(Dispute { site, target, claim, is_storage });
             }
             (Claim::Owner(_), ..) => {
                 state.owners = state.owners.saturating_add(1);
                 Strength::Owning
             }
+            (Claim::Pointer(strength), Trust::Slot, _) => strength.max(Strength::Borrowed),
             (Claim::Pointer(strength), trust, _) => {
                 state.is_pointed_at |= strength < Strength::Borrowed;
                 if trust == Trust::Stale { strength.max(Strength::Raw) } else { strength }
@@ -306,8 +219,8 @@ impl<'a> Walk<'a> {
         match (site.trust, site.source) {
             (Trust::Certain | Trust::Doubtful, _) => (Priority::Owned, Trust::Certain),
             // A static that is not set yet is all zeros, and one that is set is rarely taken again.
-            (Trust::Stale, Source::Static(_)) => (Priority::Owned, Trust::Certain),
-            (Trust::Stale, _) => (Priority::PerhapsOwned, Trust::Doubtful),
+            (Trust::Stale | Trust::Slot, Source::Static(_)) => (Priority::Owned, Trust::Certain),
+            (Trust::Stale | Trust::Slot, _) => (Priority::PerhapsOwned, Trust::Doubtful),
             (Trust::Spare, _) => (Priority::Interior, Trust::Doubtful),
         }
     }
@@ -331,43 +244,15 @@ impl<'a> Walk<'a> {
             .then_some((bytes, Site { source: Source::Block(block), path: Path::EMPTY, trust: job.trust }))
     }
 
-    /// Calls `block` after `ty`, unless it has a name that fits at least as well.
-    #[inline]
-    pub fn name(&mut self, block: BlockId, ty: Ty, form: Form, fit: Fit) {
-        if fit as u8 > self.states[block.index()].fit {
-            let known = self.type_ids.get(ty.0 as usize).and_then(|forms| forms[form as usize]);
-            let type_id = known.unwrap_or_else(|| self.spell(ty, form));
-            let state = &mut self.states[block.index()];
-            (state.type_id, state.fit) = (type_id, fit as u8);
-        }
-    }
-
-    /// Whether an owner has said what the block is.
-    pub fn is_exact(&self, block: BlockId) -> bool {
-        self.states[block.index()].fit >= Fit::Likely as u8
-    }
-
-    /// The id in the graph of the name that `form` makes of `ty`.
-    fn spell(&mut self, ty: Ty, form: Form) -> TypeId {
-        let name = self.plans.info.type_name(self.plans.die(ty));
-        let name = match (form, self.plans.plan(ty).language) {
-            (Form::Plain, _) => name,
-            (Form::Array, crate::debuginfo::Language::Rust) => format!("[{name}]"),
-            (Form::Array, _) => format!("{name}[]"),
-            (Form::Generic, _) => format!("{}<?>", name.split('<').next().unwrap_or_default()),
-            (Form::Part, _) => format!("{name} and more"),
-        };
-        self.type_ids.resize(self.type_ids.len().max(ty.0 as usize + 1), [None; 4]);
-        let type_id = self.graph.type_id(&name);
-        if let Some(value) = self.plans.info.users_type(self.plans.die(ty)) {
-            self.graph.mark_users_type(type_id, value.is_future());
-        }
-        *self.type_ids[ty.0 as usize][form as usize].insert(type_id)
-    }
-
     /// Records how full a container's `block` is.
     pub fn record_fill(&mut self, block: BlockId, length: u64, capacity: u64) {
         self.fills.push((block, Fill { length, capacity }));
+    }
+
+    /// Makes room for what is known of one more block, which is a proposed part.
+    pub fn add_block(&mut self) {
+        self.states.push(State::default());
+        self.coverage.add_block();
     }
 
     /// Does `job` now if nothing surer is waiting, or else queues it.
@@ -378,25 +263,37 @@ impl<'a> Walk<'a> {
             job.tracer.scan(self, &job);
             self.depth -= 1;
         } else {
-            self.queues[priority as usize].push(job);
+            self.queues[usize::from(self.is_inferring)][priority as usize].push(job);
         }
     }
 
     /// Does the jobs for blocks that are certainly owned.
     pub fn run_certain(&mut self) {
-        while let Some(job) = self.queues[Priority::Owned as usize].pop() {
+        while let Some(job) = self.queues[0][Priority::Owned as usize].pop() {
             job.tracer.scan(self, &job);
         }
     }
 
-    /// Does all jobs, in order of priority.
+    /// Does all jobs: the proved ones before the inferred ones, and each of those in order of priority.
     pub fn run(&mut self) {
-        let priorities = [Priority::Owned, Priority::PerhapsOwned, Priority::Pointed, Priority::Interior];
-        while let Some((priority, job)) =
-            priorities.into_iter().find_map(|priority| Some((priority, self.queues[priority as usize].pop()?)))
-        {
-            self.running = priority;
+        let was_inferring = self.is_inferring;
+        while let Some(job) = self.next_job() {
             job.tracer.scan(self, &job);
         }
+        self.is_inferring = was_inferring;
+    }
+
+    /// Takes the most urgent job from its queue, and makes its priority and its certainty the current ones.
+    #[inline]
+    fn next_job(&mut self) -> Option<Job<'a>> {
+        for (is_inferred, queues) in [false, true].into_iter().zip(&mut self.queues) {
+            for priority in [Priority::Owned, Priority::PerhapsOwned, Priority::Pointed, Priority::Interior] {
+                if let Some(job) = queues[priority as usize].pop() {
+                    (self.running, self.is_inferring) = (priority, is_inferred);
+                    return Some(job);
+                }
+            }
+        }
+        None
     }
 }

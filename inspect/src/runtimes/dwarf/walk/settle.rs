@@ -1,10 +1,11 @@
 //! Once every value has been scanned: who owns the blocks that are in dispute, and what no type has explained.
 
-use super::{Claim, Dispute, Site, Source, Trust, Walk};
+use super::{Claim, Dispute, Fit, Site, Source, Trust, Walk};
+use crate::graph::GraphBuilder;
 use crate::runtimes::dwarf::Findings;
 use crate::runtimes::dwarf::paths::Path;
 use heapstats_format::Strength;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 impl<'a> Walk<'a> {
     /// Gives each block's free owner's places to the stale values that claim them, the heap's before the locals'.
@@ -62,25 +63,51 @@ impl<'a> Walk<'a> {
         }
     }
 
+    /// Guesses at the words that no type has explained, in the blocks that have a type.
+    fn guess_at_gaps(&mut self) {
+        let mut gaps = Vec::new();
+        for block in self.program.blocks.ids() {
+            // A buffer that has not been written to yet still has the pointers of the block that was there before.
+            let is_buffer = self.coverage.is_untouched(block) && self.rank(block).is(Fit::Bytes);
+            if is_buffer || !self.coverage.is_untouched(block) {
+                let strength = if is_buffer { Strength::Stray } else { Strength::Guessed };
+                let mut add = |target| gaps.push((block, target, strength));
+                self.coverage.for_each_gap(block, |gap| self.program.guess_in_block(gap, &mut add));
+                self.coverage.add_whole(block);
+            }
+        }
+        for (source, target, strength) in gaps {
+            let site = Site { source: Source::Block(source), path: Path::EMPTY, trust: Trust::Doubtful };
+            self.add_edge(site, target, strength, false);
+        }
+    }
+
+    /// Marks the types that may have more objects than were found: those that plain pointers lead to in arenas, and
+    /// the inferred ones for which there are untyped blocks of the same size, at least one for each hundred.
+    fn mark_lower_bounds(&mut self) {
+        let (blocks, mut counts, mut marked) = (self.program.blocks, FxHashMap::default(), FxHashSet::default());
+        for block in blocks.ids() {
+            let (rank, type_id) = (self.rank(block), self.type_id(block));
+            if blocks.is_part(block) && rank.is(Fit::Start) {
+                marked.insert(type_id);
+            } else if !rank.is_proved() && !rank.is(Fit::Bytes) {
+                *counts.entry((type_id, blocks.size(block))).or_insert(0u64) += 1;
+            }
+        }
+        let untyped = |size| counts.get(&(GraphBuilder::UNKNOWN_TYPE, size)).copied().unwrap_or(0);
+        let short = counts.iter().filter(|&(&(_, size), &count)| count > 1 && untyped(size) * 100 >= count);
+        marked.extend(short.map(|(&(type_id, _), _)| type_id).filter(|&type_id| type_id != GraphBuilder::UNKNOWN_TYPE));
+        marked.into_iter().for_each(|type_id| self.graph.type_facts(type_id).is_lower_bound = true);
+    }
+
     /// Settles what is in dispute, and guesses at the words that no type has explained.
     pub fn finish(mut self) -> Findings {
         self.settle_disputes();
         self.fills.sort_by_key(|&(block, _)| block);
         self.fills.dedup_by_key(|(block, _)| *block);
         self.rescue_vectors_in_use();
-        let mut gaps = Vec::new();
-        for block in self.program.blocks.ids().filter(|&block| !self.coverage.is_untouched(block)) {
-            self.coverage
-                .for_each_gap(block, |gap| self.program.guess_in_block(gap, |target| gaps.push((block, target))));
-        }
-        for (source, target) in gaps {
-            self.add_edge(
-                Site { source: Source::Block(source), path: Path::EMPTY, trust: Trust::Doubtful },
-                target,
-                Strength::Guessed,
-                false,
-            );
-        }
+        self.guess_at_gaps();
+        self.mark_lower_bounds();
         let scanned = self.program.blocks.ids().map(|block| !self.coverage.is_untouched(block)).collect();
         drop(self.coverage);
         let types = self.states.into_iter().map(|state| state.type_id).collect();

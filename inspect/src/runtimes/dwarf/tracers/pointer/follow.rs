@@ -5,11 +5,22 @@ use super::{COUNTS, Kind, Pointer, Target};
 use crate::allocators::BlockId;
 use crate::debuginfo::Language;
 use crate::process::Address;
-use crate::runtimes::dwarf::plan::{Step, Ty};
+use crate::runtimes::dwarf::plan::{Step, Ty, read_tags};
 use crate::runtimes::dwarf::tracers::Tracer;
 use crate::runtimes::dwarf::tracers::values::{Extent, Values};
 use crate::runtimes::dwarf::walk::{Claim, Fit, Form, Priority, Site, Source, Trust, Walk, number};
 use heapstats_format::Strength;
+
+/// The low bits of an address may be a tag if they are below this.
+const LOW_TAGS: u64 = 8;
+
+/// What the fields beside a pointer say.
+#[derive(Clone, Copy)]
+struct Beside {
+    /// The length of the array that it may lead to.
+    length: Option<u64>,
+    tags: [u64; 2],
+}
 
 impl Tracer for Pointer {
     #[inline]
@@ -22,15 +33,19 @@ impl Tracer for Pointer {
             walk.type_by_table(walk.word(outer, step.offset.wrapping_add_signed(distance)), range.end - range.start)
                 .filter(|_| range.start == walk.word(value, 0))
         });
+        let beside = Beside { length, tags: read_tags(self.tags, outer, step.offset) };
         match target {
-            Some(ty) => Self { target: Target::One(ty), ..*self }.follow_from(walk, value, step.shown_as, length, site),
-            None => self.follow_from(walk, value, step.shown_as, length, site),
+            Some(ty) => walk.inferring(|walk| {
+                Self { target: Target::One(ty), ..*self }.follow_with(walk, value, step.shown_as, beside, site)
+            }),
+            None => self.follow_with(walk, value, step.shown_as, beside, site),
         }
     }
 
     fn evidence(&self, walk: &mut Walk, value: &[u8]) -> Option<u32> {
         let address = walk.word(value, self.offset) & self.mask;
-        let expected = self.expected(walk, value);
+        let is_ignored = walk.weighs_only_owners && matches!(self.kind, Kind::Plain(_));
+        let expected = self.expected(walk, value).filter(|_| !is_ignored);
         let exact = expected.filter(|&(.., size)| walk.block_of(address, size).is_some());
         let is_dangling = address < 1 << 16 || address == u64::MAX;
         if let Some((ty, None, header, size)) = exact.filter(|_| walk.lookahead > 0) {
@@ -54,7 +69,10 @@ impl Tracer for Pointer {
             Kind::Unique | Kind::Counted if matches!(self.target, Target::One(ty) if walk.plans.plan(ty).language == Language::Rust) => {
                 (address == 0 && self.kind == Kind::Unique || is_dangling && address > 0).then_some(0)
             }
-            _ => (is_dangling || !walk.program.memory.bytes_from(address).is_empty()).then_some(0),
+            _ => (is_dangling
+                || walk.program.untagged(address).is_some()
+                || !walk.program.memory.bytes_from(address).is_empty())
+            .then_some(0),
         }
     }
 }
@@ -85,8 +103,8 @@ impl Pointer {
     #[inline]
     fn expected(&self, walk: &mut Walk, value: &[u8]) -> Option<(Ty, Option<u64>, u64, u64)> {
         let (ty, count) = match self.target {
-            Target::Unknown => return None,
-            Target::One(ty) => (ty, None),
+            Target::Unknown | Target::Void | Target::Opaque => return None,
+            Target::One(ty) | Target::Fitting(ty) => (ty, None),
             Target::Slice(ty, length) => (ty, Some(walk.word(value, length))),
             Target::Dynamic(vtable) => (walk.concrete_type(walk.word(value, vtable))?, None),
         };
@@ -103,24 +121,62 @@ impl Pointer {
     /// which it may lead to. Returns false if the pointer makes no sense.
     #[inline]
     pub fn follow_from(&self, walk: &mut Walk, value: &[u8], shown_as: Ty, length: Option<u64>, site: Site) -> bool {
-        let (mut address, blocks) = (walk.word(value, self.offset) & self.mask, walk.program.blocks);
-        let Some(block) = blocks.find(address) else {
-            if let (Source::Local(_), Target::One(ty), Kind::Plain(_)) = (site.source, self.target, self.kind)
-                && walk.program.stacks.iter().any(|stack| stack.live.contains(&address))
-            {
-                walk.on_stacks.push((site, ty, address));
-            }
+        self.follow_with(walk, value, shown_as, Beside { length, tags: [0; 2] }, site)
+    }
+
+    /// Follows a pointer that leads to no block: to the rest of an arena's chunk, to a stack, or to nothing of interest.
+    #[inline]
+    fn follow_elsewhere(&self, walk: &mut Walk, address: Address, site: Site) {
+        if let Some(rest) = walk.program.blocks.rest_around(address) {
+            walk.refer(site, rest, Claim::Pointer(Strength::Guessed), false);
+        } else if let (Source::Local(_), Target::One(ty), Kind::Plain(_)) = (site.source, self.target, self.kind)
+            && walk.program.stacks.iter().any(|stack| stack.live.contains(&address))
+        {
+            walk.on_stacks.push((site, ty, address));
+        }
+    }
+
+    #[inline]
+    fn follow_with(&self, walk: &mut Walk, value: &[u8], shown_as: Ty, beside: Beside, site: Site) -> bool {
+        let (word, blocks) = (walk.word(value, self.offset) & self.mask, walk.program.blocks);
+        let Some((mut block, mut address)) = walk.program.untagged(word) else {
+            self.follow_elsewhere(walk, word, site);
             return true;
         };
-        let range = blocks.range(block);
         let mut expected = self.expected(walk, value);
-        if let Some((ty, None, _, size)) = &mut expected
-            && walk.plans.plan(*ty).polymorphic
-            && let Some((class, start)) = walk.dynamic_class(address).filter(|(_, start)| range.contains(start))
+        if let Some((ty, None, 0, _)) = expected
+            && address % LOW_TAGS != 0
+            && (address - blocks.range(block).start < LOW_TAGS || walk.is_surveying())
         {
-            (*ty, *size, address) = (class, walk.plans.plan(class).size, start);
+            address &= !(walk.plans.alignment(ty).min(LOW_TAGS).next_power_of_two() - 1);
+            address = address.max(blocks.range(block).start);
         }
-        let is_exact = address == range.start && expected.is_some_and(|(.., size)| blocks.fits(block, size));
+        let is_void_in_arena = matches!(self.target, Target::Void) && walk.is_surveying();
+        if (is_void_in_arena
+            || expected.is_some_and(|(ty, count, ..)| count.is_none() && walk.plans.plan(ty).polymorphic))
+            && let Some((class, start)) =
+                walk.dynamic_class(address).filter(|(_, start)| blocks.range(block).contains(start))
+        {
+            (expected, address) = (Some((class, None, 0, walk.plans.plan(class).size)), start);
+        }
+        let fills = |block, size| address == blocks.range(block).start && blocks.fits(block, size);
+        let is_believed = |&(ty, count, _, size): &(Ty, Option<u64>, u64, u64)| match self.target {
+            Target::Fitting(_) => fills(block, size) || walk.plans.plan(ty).tail.is_some(),
+            _ => size > 0 || count.is_some() || matches!(self.kind, Kind::Unique),
+        };
+        let Some((ty, count, header, size)) = expected.filter(is_believed) else {
+            return self.follow_untyped(walk, block, address, beside.tags, site);
+        };
+        if walk.is_surveying() {
+            block = walk.part_for(block, address, ty, count, size).unwrap_or(block);
+        } else if blocks.are_carved()
+            && count.is_none()
+            && walk.plans.plan(ty).is_byte
+            && blocks.find_untyped(address) != Some(block)
+        {
+            return self.follow_untyped(walk, block, address, beside.tags, site);
+        }
+        let (range, is_exact) = (blocks.range(block), fills(block, size));
         let owners = if matches!(self.kind, Kind::Counted | Kind::Weak) {
             walk.program.memory.word(address).unwrap_or(0)
         } else {
@@ -129,34 +185,25 @@ impl Pointer {
         let claim = match self.kind {
             Kind::Plain(strength) => Claim::Pointer(strength),
             // What may be stale must fit to be believed.
-            _ if !is_exact
-                && expected.is_some()
-                && site.trust != Trust::Certain
-                && matches!(self.kind, Kind::Counted | Kind::Weak) =>
-            {
+            _ if !is_exact && site.trust != Trust::Certain && matches!(self.kind, Kind::Counted | Kind::Weak) => {
                 return false;
             }
             _ if address != range.start && site.trust >= Trust::Stale => return false,
             Kind::Weak => Claim::Pointer(Strength::Borrowed),
             Kind::Unique
-                if !is_exact
-                    && site.trust >= Trust::Stale
-                    && expected.is_some_and(|(ty, ..)| walk.plans.plan(ty).language == Language::Rust) =>
+                if !is_exact && site.trust >= Trust::Stale && walk.plans.plan(ty).language == Language::Rust =>
             {
                 return false;
             }
             Kind::Unique | Kind::Counted => Claim::Owner(owners),
         };
         walk.refer(site, block, claim, false);
-        let is_erased = expected.is_none_or(|(_, count, _, size)| size == 0 && count.is_none());
-        if is_erased && self.kind == Kind::Plain(Strength::Raw) && address == range.start && site.trust != Trust::Spare
-        {
-            walk.erased.waiting.push(block);
-        }
-        let Some((ty, count, header, _)) = expected else { return true };
         if !is_exact {
+            if header == 0 && size > 0 {
+                walk.suspect_pointer(site, block, address, ty, count);
+            }
             if count.is_none() && header == 0 {
-                scan_inexact(walk, block, address, ty, length);
+                scan_inexact(walk, block, address, ty, beside.length, site);
             } else if let Some(count) = count.filter(|&count| header == 0 && count > 0) {
                 name_part(walk, block, ty);
                 Values { block, address, ty, extent: Extent::Exactly(count) }
@@ -176,12 +223,14 @@ impl Pointer {
             _ if trust == Trust::Certain => Fit::Exact,
             Claim::Owner(_) => Fit::Likely,
             _ if walk.plans.plan(ty).is_byte => Fit::Bytes,
-            Claim::Pointer(Strength::Borrowed) => Fit::Interior,
+            // A reference is all that an arena hands out.
+            Claim::Pointer(Strength::Borrowed) if !blocks.is_part(block) => Fit::Interior,
             Claim::Pointer(_) => Fit::Start,
         };
         match count {
             Some(_) if matches!(self.kind, Kind::Plain(_)) => walk.name(block, ty, Form::Array, fit),
             Some(_) => walk.name(block, shown_as, Form::Plain, fit),
+            None if fit == Fit::Bytes && size < blocks.size(block) => walk.name(block, ty, Form::Array, fit),
             None => walk.name(block, ty, Form::Plain, fit),
         }
         let values =

@@ -4,9 +4,12 @@ use super::COUNTS;
 use crate::allocators::BlockId;
 use crate::debuginfo::Language;
 use crate::process::{Address, Width};
-use crate::runtimes::dwarf::plan::Ty;
+use crate::runtimes::dwarf::plan::{Ty, has_pointers};
 use crate::runtimes::dwarf::tracers::values::{Extent, Values};
-use crate::runtimes::dwarf::walk::{Fit, Form, Priority, Trust, Walk};
+use crate::runtimes::dwarf::walk::{Fit, Form, Priority, Site, Source, Trust, Walk};
+
+/// How many bytes of a header are searched for the size of its block.
+const LONGEST_HEADER: u64 = 128;
 
 impl Values {
     /// Has the values scanned if their type has pointers.
@@ -27,12 +30,31 @@ pub fn name_part(walk: &mut Walk, block: BlockId, ty: Ty) {
     }
 }
 
+/// Whether the `ty` at the start of `block` is a header, which knows how large the block is, and no first element.
+fn is_header(walk: &mut Walk, block: BlockId, ty: Ty) -> bool {
+    let (blocks, range, plan) = (walk.program.blocks, walk.program.blocks.range(block), walk.plans.plan(ty));
+    let is_size = |size: u64| size >= 4 * plan.size && blocks.fits(block, size);
+    let mut knows_size = false;
+    walk.program.memory.for_each_word(range.start..range.start + plan.size.min(LONGEST_HEADER), |_, word| {
+        knows_size |= [word, word.wrapping_add(plan.size), word.wrapping_sub(range.start)].into_iter().any(is_size);
+    });
+    knows_size && plan.size > walk.word_size() && has_pointers(plan.steps)
+}
+
 /// Scans a block that is larger than the type that points at it: an array, a struct that embeds it, or an arena.
-pub fn scan_inexact(walk: &mut Walk, block: BlockId, address: Address, ty: Ty, length: Option<u64>) {
+pub fn scan_inexact(walk: &mut Walk, block: BlockId, address: Address, ty: Ty, length: Option<u64>, site: Site) {
     let (range, plan) = (walk.program.blocks.range(block), walk.plans.plan(ty));
     let room = range.end - address;
     if plan.size == 0 || plan.size > room || walk.is_exact(block) {
         return;
+    }
+    // An element of what is only taken for an array may be any bytes, and must fit to be believed.
+    let is_hearsay = site.trust >= Trust::Stale && matches!(site.source, Source::Block(_));
+    if is_hearsay && has_pointers(plan.steps) {
+        let first = walk.program.memory.bytes(address, plan.size);
+        if first.and_then(|first| walk.evidence(plan.steps, first)).is_none() {
+            return;
+        }
     }
     let blocks = walk.program.blocks;
     let fills = |bytes: u64| blocks.fits(block, bytes.saturating_add(address - range.start));
@@ -62,12 +84,17 @@ pub fn scan_inexact(walk: &mut Walk, block: BlockId, address: Address, ty: Ty, l
     };
     let (mut values, mut priority) = (Values { block, address, ty, extent: Extent::One }, Priority::Pointed);
     if let Some(outer) = outer {
-        walk.name(block, outer, Form::Plain, Fit::Likely);
-        (values.address, values.ty) = (range.start, outer);
+        let values = Values { address: range.start, ty: outer, ..values };
+        let scan = |walk: &mut Walk| {
+            walk.name(block, outer, Form::Plain, Fit::Likely);
+            values.schedule_if_pointers(walk, priority);
+        };
+        // Rust's is told by its table of functions, and C's only by what fits.
+        return if plan.language == Language::Rust { scan(walk) } else { walk.inferring(scan) };
     } else if at_start && plan.tail.is_some() {
         walk.name(block, ty, Form::Plain, Fit::Start);
         return values.schedule(walk, priority, Trust::Doubtful);
-    } else if at_start && is_multiple && !plan.is_byte {
+    } else if at_start && is_multiple && !plan.is_byte && !is_header(walk, block, ty) {
         walk.name(block, ty, Form::Array, Fit::Interior);
         values.extent = Extent::Filling(length);
         // Among so many numbers of 32 bits, one would be the address of every leaked block.

@@ -1,8 +1,8 @@
 //! Which types are pointers, and of what kind.
 
 use super::{Kind, Pointer, Target};
-use crate::debuginfo::{Die, Entry, Language, Member};
-use crate::runtimes::dwarf::plan::{Plans, Ty};
+use crate::debuginfo::{Die, Entry, Language, Member, NumberField};
+use crate::runtimes::dwarf::plan::{Plans, Sibling, Ty};
 use crate::runtimes::dwarf::tracers::{Tracer, boxed, headed};
 use gimli::constants::*;
 use heapstats_format::Strength;
@@ -12,9 +12,19 @@ const LENGTHS: [&str; 9] = ["len", "length", "count", "used", "nelts", "n", "siz
 
 /// What a pointer to `pointee` is known to lead to.
 fn target_of(plans: &mut Plans, pointee: Option<Die>) -> Target {
-    let described = pointee
-        .filter(|&die| plans.info.resolve(die).is_some_and(|entry| entry.name != "()" && entry.name != "c_void"));
-    described.map_or(Target::Unknown, |die| Target::One(plans.ty(die)))
+    let Some((die, entry)) = pointee.and_then(|die| Some((die, plans.info.resolve(die)?))) else { return Target::Void };
+    let is_opaque = entry.is_record() && plans.info.size_of(die).is_none_or(|size| size == 0);
+    match entry.name {
+        "()" => Target::Unknown,
+        "c_void" => Target::Void,
+        _ if !is_opaque => Target::One(plans.ty(die)),
+        _ => match plans.info.foreign_definition(&entry) {
+            Some(definition) => Target::Fitting(plans.ty(definition)),
+            None if plans.info.language(entry.die) == Language::C => Target::Opaque,
+            // A C++ class that is only declared may still have a vtable.
+            None => Target::One(plans.ty(die)),
+        },
+    }
 }
 
 /// How firmly a `pointer` holds, by its language and name.
@@ -41,8 +51,13 @@ pub fn thin(plans: &mut Plans, pointer: &Entry) -> Option<Box<dyn Tracer>> {
     boxed(thin_pointer(plans, pointer)?)
 }
 
-/// A raw pointer that has its length or its table of functions beside it, among `siblings`.
-pub fn counted_pointer(plans: &mut Plans, member: &Member, siblings: &[Member]) -> Option<Box<dyn Tracer>> {
+/// A raw pointer that has its length, its table of functions or its tags beside it, among `siblings` and `numbers`.
+pub fn pointer_among(
+    plans: &mut Plans,
+    member: &Member,
+    siblings: &[Member],
+    numbers: &[NumberField],
+) -> Option<Box<dyn Tracer>> {
     let info = plans.info;
     let is_number =
         |sibling: &&Member| info.resolve(sibling.type_die).is_some_and(|entry| entry.tag == DW_TAG_base_type);
@@ -51,7 +66,8 @@ pub fn counted_pointer(plans: &mut Plans, member: &Member, siblings: &[Member]) 
     let table = siblings
         .iter()
         .find(|sibling| sibling.name.ends_with("vtable") && info.language(sibling.type_die) == Language::Rust);
-    length.or(table)?;
+    let tags = Sibling::tags(numbers, member.offset);
+    (length.or(table).is_some() || tags[0].is_some()).then_some(())?;
     let entry = info.resolve(member.type_die)?;
     let entry =
         if entry.base_name() == "NonNull" { info.resolve(info.field(&entry, &["pointer"])?.type_die)? } else { entry };
@@ -60,7 +76,8 @@ pub fn counted_pointer(plans: &mut Plans, member: &Member, siblings: &[Member]) 
     let length = length.and_then(|length| Some((distance(length), info.size_of(length.type_die)?.min(8))));
     boxed(Pointer {
         length,
-        table: table.filter(|_| matches!(pointer.target, Target::Unknown)).map(distance),
+        table: table.filter(|_| matches!(pointer.target, Target::Unknown | Target::Void)).map(distance),
+        tags: if matches!(pointer.target, Target::Void) { tags } else { [None; 2] },
         ..pointer
     })
 }
@@ -170,4 +187,22 @@ pub fn disguised(plans: &mut Plans, record: &Entry, name: &str) -> Option<Box<dy
         mask: !(info.alignment_of(pointee).min(plans.word_size()) - 1),
         ..Pointer::new(Kind::Plain(Strength::Raw), target, 0)
     })
+}
+
+/// A C++ template that is one integer or one `void *`, and has a class for its first argument: a tagged pointer.
+pub fn tagged(plans: &mut Plans, record: &Entry, name: &str) -> Option<Box<dyn Tracer>> {
+    let info = plans.info;
+    let is_word = record.size == Some(plans.word_size()) && record.name.contains('<') && !name.starts_with("std::");
+    let argument = *info.parameters(Some(record).filter(|_| is_word)?).first()?;
+    let pointee = info.pointee(argument).unwrap_or(argument);
+    info.resolve(pointee).filter(|pointee| pointee.is_record() && !pointee.is_declaration)?;
+    let is_number = |member: &Member| {
+        let is_word = info.size_of(member.type_die) == record.size;
+        is_word
+            && info
+                .resolve(member.type_die)
+                .is_some_and(|entry| entry.tag == DW_TAG_base_type || entry.is_pointer() && entry.type_die.is_none())
+    };
+    info.find_member(record, is_number)?;
+    boxed(Pointer::new(Kind::Plain(Strength::Raw), Target::Fitting(plans.ty(pointee)), 0))
 }

@@ -1,9 +1,12 @@
 //! The live blocks, and which of them an address is in.
 
+mod parts;
+
 use super::Allocator;
 use crate::process::Address;
 use heapstats_format::ObjectId;
-use std::cell::Cell;
+use parts::Host;
+use std::cell::{Cell, RefCell};
 use std::ops::{Range, RangeInclusive};
 
 const GRANULE: u64 = 8;
@@ -36,7 +39,7 @@ impl From<BlockId> for ObjectId {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Block {
     start: Address,
-    /// The size, and above it the position of the block's allocator.
+    /// The size, and above it the position of the block's allocator, or one of the marks of `parts`.
     size_and_allocator: u64,
 }
 
@@ -58,6 +61,11 @@ impl Block {
     #[inline]
     fn size(self) -> u64 {
         self.size_and_allocator & ((1 << ADDRESS_BITS) - 1)
+    }
+
+    #[inline]
+    fn allocator(self) -> usize {
+        (self.size_and_allocator >> ADDRESS_BITS) as usize
     }
 
     #[inline]
@@ -87,6 +95,10 @@ pub struct Blocks {
     first: Address,
     extent: u64,
     last_span: Cell<usize>,
+    /// The blocks that have been carved into parts, in order of address.
+    hosts: Vec<Host>,
+    /// The parts that a search has proposed so far. Their ids follow those of the list, and no address leads to them.
+    proposed: RefCell<Vec<Block>>,
 }
 
 /// A run of blocks that start close to each other.
@@ -130,7 +142,13 @@ impl Blocks {
         }
         let (first, end) = (list.first().map_or(0, |block| block.start), list.last().map_or(0, |block| block.reach()));
         let aligned = list.iter().all(|block| block.start % GRANULE == 0);
-        Self { allocators, list, spans, lines, aligned, first, extent: end - first, last_span: Cell::new(0) }
+        let (last_span, hosts, proposed) = Default::default();
+        Self { allocators, list, spans, lines, aligned, first, extent: end - first, last_span, hosts, proposed }
+    }
+
+    #[inline]
+    fn block(&self, id: BlockId) -> Block {
+        self.list.get(id.index()).copied().unwrap_or_else(|| self.proposed_part(id))
     }
 
     pub fn len(&self) -> usize {
@@ -145,24 +163,29 @@ impl Blocks {
     /// The addresses of `block`.
     #[inline]
     pub fn range(&self, block: BlockId) -> Range<Address> {
-        self.list[block.index()].range()
+        self.block(block).range()
     }
 
     /// The usable size of `block`.
     #[inline]
     pub fn size(&self, block: BlockId) -> u64 {
-        self.list[block.index()].size()
+        self.block(block).size()
     }
 
     /// The allocator that listed `block`. A declared block has none.
     #[inline]
     pub fn allocator(&self, block: BlockId) -> Option<&'static dyn Allocator> {
-        self.allocators.get((self.list[block.index()].size_and_allocator >> ADDRESS_BITS) as usize).copied()
+        self.allocators.get(self.block(block).allocator()).copied()
     }
 
     /// The block that `address` points into. An empty block is pointed into at its start.
     #[inline]
     pub fn find(&self, address: Address) -> Option<BlockId> {
+        self.find_listed(address).filter(|&block| self.hosts.is_empty() || !self.is_rest(block))
+    }
+
+    #[inline]
+    fn find_listed(&self, address: Address) -> Option<BlockId> {
         if address.wrapping_sub(self.first) >= self.extent {
             return None;
         }
@@ -200,7 +223,11 @@ impl Blocks {
 
     #[inline]
     fn rounding(&self, block: BlockId) -> u64 {
-        self.allocator(block).map_or(0, |allocator| allocator.rounding(self.size(block)))
+        match self.allocator(block) {
+            Some(allocator) => allocator.rounding(self.size(block)),
+            None if self.is_part(block) => parts::MOST_PADDING,
+            None => 0,
+        }
     }
 
     /// The blocks that overlap `range`, in order of address.

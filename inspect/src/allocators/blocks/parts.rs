@@ -1,0 +1,159 @@
+//! Blocks that are carved into parts: the chunks of arenas, slabs and pools.
+//!
+//! Each part becomes a block of its own. All that lies between a chunk's parts becomes one more, its *rest*, so the
+//! sizes still add up. The rest is not one range. No typed pointer leads to it, and [`Blocks::find`] never gives it.
+
+use super::{Block, BlockId, Blocks};
+use crate::process::Address;
+use std::ops::Range;
+
+/// A gap of up to this many bytes after a part is there for alignment, and belongs to the part.
+pub const MOST_PADDING: u64 = 15;
+
+/// The marks that stand in place of an allocator: for a part, for one at the very start of its chunk, and for a rest.
+const PART: usize = 254;
+const FIRST_PART: usize = 253;
+const REST: usize = 252;
+
+/// A block that has been carved.
+pub struct Host {
+    range: Range<Address>,
+    /// Where its rest starts, unless the parts fill it.
+    rest: Option<Address>,
+    rest_size: u64,
+}
+
+impl Blocks {
+    /// These blocks, with `parts` cut out of them. The parts must be in order, each inside a block, and not overlap.
+    pub fn carve(&self, mut parts: &[Range<Address>]) -> Self {
+        let (mut list, mut hosts) = (Vec::with_capacity(self.list.len() + parts.len()), Vec::new());
+        for &block in &self.list {
+            let inside;
+            (inside, parts) = parts.split_at(parts.iter().take_while(|part| part.start < block.range().end).count());
+            match inside {
+                [] => list.push(block),
+                _ => hosts.push(carve_one(block.range(), inside, &mut list)),
+            }
+        }
+        Self { hosts, ..Self::new(list, self.allocators.clone()) }
+    }
+
+    /// Whether any block has been carved.
+    pub fn are_carved(&self) -> bool {
+        !self.hosts.is_empty()
+    }
+
+    /// Whether `block` has been carved out of a larger one.
+    #[inline]
+    pub fn is_part(&self, block: BlockId) -> bool {
+        matches!(self.block(block).allocator(), PART | FIRST_PART)
+    }
+
+    #[inline]
+    pub(super) fn is_rest(&self, block: BlockId) -> bool {
+        self.block(block).allocator() == REST
+    }
+
+    /// The rest of the carved block that `address` is in, if it has one.
+    #[inline]
+    pub fn rest_around(&self, address: Address) -> Option<BlockId> {
+        self.find_listed(self.host_at(address)?.rest?)
+    }
+
+    /// The block that a pointer without a type refers to. One to the start of a chunk is the arena's, and means the
+    /// rest, even if a part starts there too.
+    #[inline]
+    pub fn find_untyped(&self, address: Address) -> Option<BlockId> {
+        let found = self.find(address);
+        let is_chunk = |block| self.block(block).allocator() == FIRST_PART && self.range(block).start == address;
+        if self.hosts.is_empty() || found.is_some_and(|block| !is_chunk(block)) {
+            return found;
+        }
+        self.rest_around(address).or(found)
+    }
+
+    /// The whole chunk that `block` is the rest of, if it is a rest.
+    #[inline]
+    pub fn chunk_of_rest(&self, block: BlockId) -> Option<Range<Address>> {
+        self.is_rest(block).then(|| Some(self.host_at(self.range(block).start)?.range.clone()))?
+    }
+
+    /// The bytes that the object of `block` has. For a rest they are more than its first range.
+    #[inline]
+    pub fn object_size(&self, block: BlockId) -> u64 {
+        let host = self.is_rest(block).then(|| self.host_at(self.range(block).start)).flatten();
+        host.map_or(self.size(block), |host| host.rest_size)
+    }
+
+    #[inline]
+    fn host_at(&self, address: Address) -> Option<&Host> {
+        let position = self.hosts.partition_point(|host| host.range.end <= address);
+        self.hosts.get(position).filter(|host| host.range.start <= address)
+    }
+
+    /// Gives an id to a part that may be carved later, so that it can be scanned like a block.
+    pub fn propose_part(&self, range: Range<Address>) -> BlockId {
+        let mut proposed = self.proposed.borrow_mut();
+        proposed.push(Block::new(range.start, range.end - range.start, PART));
+        BlockId((self.list.len() + proposed.len() - 1) as u32)
+    }
+
+    /// Takes back the ids of all proposed parts.
+    pub fn forget_proposed_parts(&self) {
+        self.proposed.take();
+    }
+
+    #[cold]
+    pub(super) fn proposed_part(&self, id: BlockId) -> Block {
+        self.proposed.borrow()[id.index() - self.list.len()]
+    }
+}
+
+/// Adds the `parts` of the block at `range`, and its rest, to `list`.
+fn carve_one(range: Range<Address>, parts: &[Range<Address>], list: &mut Vec<Block>) -> Host {
+    let mut host = Host { range: range.clone(), rest: None, rest_size: 0 };
+    let mut add_gap = |gap: Range<Address>, list: &mut Vec<Block>| {
+        host.rest_size += gap.end - gap.start;
+        if host.rest.is_none() && !gap.is_empty() {
+            host.rest = Some(gap.start);
+            list.push(Block::new(gap.start, gap.end - gap.start, REST));
+        }
+    };
+    add_gap(range.start..parts[0].start, list);
+    let next_starts = parts.iter().skip(1).map(|part| part.start).chain([range.end]);
+    for (part, next) in parts.iter().zip(next_starts) {
+        let end = if next - part.end <= MOST_PADDING { next } else { part.end };
+        list.push(Block::new(part.start, end - part.start, if part.start == range.start { FIRST_PART } else { PART }));
+        add_gap(end..next, list);
+    }
+    host
+}
+
+#[test]
+fn carving_keeps_every_byte_and_every_address() {
+    for seed in 0..40 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let chunks: Vec<_> = (1..6).map(|number| (number << 16, random.u64(2000..4000))).collect();
+        let whole = Blocks::new(chunks.iter().map(|&(start, size)| Block::new(start, size, 0)).collect(), Vec::new());
+        let mut parts = Vec::new();
+        for &(start, size) in &chunks[1..] {
+            let mut next = start + random.u64(..2) * 40;
+            while next + 100 < start + size {
+                parts.push(next..next + random.u64(1..100));
+                next = parts[parts.len() - 1].end + random.u64(..40);
+            }
+        }
+        let carved = whole.carve(&parts);
+        let total: u64 = carved.ids().map(|block| carved.object_size(block)).sum();
+        assert!(parts.len() > 50 && total == chunks.iter().map(|&(_, size)| size).sum(), "seed {seed}");
+        for part in &parts {
+            let found = [part.start, part.end - 1].map(|address| carved.range(carved.find(address).unwrap()).start);
+            assert_eq!(found, [part.start; 2], "seed {seed}");
+        }
+        let mut bytes = vec![0; carved.len()];
+        for address in chunks.iter().flat_map(|&(start, size)| start..start + size) {
+            bytes[carved.find(address).or_else(|| carved.rest_around(address)).unwrap().index()] += 1;
+        }
+        assert_eq!(bytes, Vec::from_iter(carved.ids().map(|block| carved.object_size(block))), "seed {seed}");
+    }
+}

@@ -1,0 +1,132 @@
+//! Takes the steps of a plan over the bytes of a value.
+
+use super::{Site, Source, Trust, Walk};
+use crate::debuginfo::{Language, UNKNOWN};
+use crate::runtimes::dwarf::plan::{Action, Case, Step, Variant};
+use heapstats_format::Strength;
+use std::ops::Range;
+
+/// The unsigned number of `width` bytes, at most 8, that is at `offset` in `value`.
+#[inline]
+pub fn number(value: &[u8], (offset, width): (u64, u64)) -> u64 {
+    let bytes = value.get(offset as usize..).and_then(|rest| rest.get(..width as usize));
+    bytes.map_or(UNKNOWN, |bytes| bytes.iter().rfold(0, |number, &byte| number << 8 | u64::from(byte)))
+}
+
+/// The steps of the variant that an enum's tag selects.
+#[inline]
+pub fn variant<'a>(variants: &[Variant<'a>], tag: (u64, u64), value: &[u8]) -> Option<&'a [Step<'a>]> {
+    let with = |tag| variants.iter().find(|variant| variant.0 == tag);
+    with(Some(number(value, tag))).or_else(|| with(None)).map(|variant| variant.1)
+}
+
+/// Whether `length` can be that of the array of `values`. A hash table's count is none: its empty slots give it away.
+pub fn is_length(length: u64, values: &[u8], stride: u64) -> bool {
+    let used = length.checked_mul(stride).and_then(|size| values.get(..size as usize));
+    used.is_some_and(|used| used.chunks_exact(stride.max(1) as usize).all(|value| value.iter().any(|&byte| byte != 0)))
+}
+
+impl<'a> Walk<'a> {
+    /// Finds the references in one value.
+    pub fn scan(&mut self, steps: &[Step<'a>], value: &[u8], site: Site) {
+        let mut scanned = 0;
+        for step in steps {
+            let Some(bytes) = step.bytes_in(value) else { continue };
+            if site.trust == Trust::Doubtful {
+                self.guess_between(value, scanned..step.offset, site);
+                scanned = scanned.max(step.offset + step.size);
+            }
+            self.take(step, value, bytes, site);
+        }
+        if site.trust == Trust::Doubtful {
+            self.guess_between(value, scanned..value.len() as u64, site);
+        }
+    }
+
+    /// Takes one `step`, whose `bytes` are a part of `value`. Its length or its tag may be a field beside it.
+    #[inline(always)]
+    fn take(&mut self, step: &Step<'a>, value: &[u8], bytes: &[u8], site: Site) {
+        let is_number = matches!(step.action, Action::Opaque) && step.size == self.word_size();
+        if is_number && self.program.guessed(self.word(bytes, 0)).is_none() {
+            return;
+        }
+        let site = Site { path: self.plans.paths.join(site.path, step.path), ..site };
+        match step.action {
+            Action::Trace(tracer) if tracer.follow(self, value, step, site) => {}
+            Action::Trace(tracer) => {
+                self.suspect_container(tracer, step, bytes, site);
+                self.guess(bytes, site);
+            }
+            Action::Opaque => {
+                if is_number && self.plans.plan(step.shown_as).language != Language::Rust {
+                    self.note_number(site, self.word(bytes, 0));
+                }
+                self.guess(bytes, site);
+            }
+            Action::Repeat { stride, steps, length } => {
+                let length = length.and_then(|length| length.read(value, step.offset));
+                let length = length.filter(|&length| is_length(length, bytes, stride));
+                let (used, spare) = bytes.split_at(length.map_or(bytes.len(), |length| (length * stride) as usize));
+                self.scan_each(steps, used, stride, site);
+                self.scan_each(steps, spare, stride, Site { trust: Trust::Spare, ..site });
+            }
+            Action::Choose { tag, variants } => match variant(variants, tag, bytes) {
+                Some(steps) => self.scan(steps, bytes, site),
+                None => self.guess(bytes, site),
+            },
+            Action::Cases(cases) => self.take_case(cases, step, value, site),
+            Action::OneOf(union) => self.choose_member(union, step.offset, value, site),
+            Action::Perhaps { steps, is_slot } => {
+                let is_slot = is_slot && self.plans.paths.has_elements(site.path);
+                let least = if is_slot { Trust::Slot } else { Trust::Stale };
+                self.scan(steps, bytes, Site { trust: site.trust.max(least), ..site });
+                self.guess(bytes, site);
+            }
+        }
+    }
+
+    /// Takes the steps of the first of the `cases` of `step` whose conditions hold in `value`.
+    fn take_case(&mut self, cases: &[Case<'a>], step: &Step, value: &[u8], site: Site) {
+        for inner in cases.iter().find(|case| case.holds(value, step.offset)).map_or(&[][..], |case| case.steps) {
+            let inner = Step { offset: step.offset.saturating_add(inner.offset), ..*inner };
+            if let Some(bytes) = inner.bytes_in(value) {
+                self.take(&inner, value, bytes, site);
+            }
+        }
+    }
+
+    /// Finds the references in an array of `values`, each of `stride` bytes.
+    pub fn scan_each(&mut self, steps: &[Step<'a>], values: &[u8], stride: u64, site: Site) {
+        match steps {
+            [] if site.trust == Trust::Certain => {}
+            [] => self.guess(values, site),
+            [only @ Step { action: Action::Opaque, .. }] if only.size == stride => self.guess(values, site),
+            _ => {
+                for (_, run) in self.program.memory.written_values(values, stride) {
+                    run.chunks_exact(stride.max(1) as usize).for_each(|value| self.scan(steps, value, site));
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn guess_between(&mut self, value: &[u8], range: Range<u64>, site: Site) {
+        if let Some(bytes) = value.get(range.start.next_multiple_of(self.word_size()) as usize..range.end as usize) {
+            self.guess(bytes, site);
+        }
+    }
+
+    /// Takes every word that points into a block for a reference.
+    #[inline]
+    pub fn guess(&mut self, bytes: &[u8], site: Site) {
+        let is_stale = matches!(site.source, Source::Local(_)) || site.trust == Trust::Spare;
+        let strength = if is_stale { Strength::Stray } else { Strength::Guessed };
+        for (_, run) in self.program.memory.written_values(bytes, self.word_size()) {
+            self.width.for_each_word(run, |word| {
+                if let Some(target) = self.program.guessed(word) {
+                    self.add_edge(site, target, strength, false);
+                }
+            });
+        }
+    }
+}
