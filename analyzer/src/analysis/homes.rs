@@ -10,13 +10,15 @@ use super::steps::StepId;
 use super::tree::Position;
 use super::types::{Role, TypeId};
 use crate::graph::{BitSet, OrderedMap};
-use std::collections::BTreeMap;
+use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 
 /// How many dominators above a reference are searched for the object that it is a field of.
 const OWNER_DEPTH: usize = 8;
 
 /// The kinds of home, the best first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Rank {
     /// One of the user's global variables.
     Variable,
@@ -51,7 +53,7 @@ enum Rank {
 }
 
 /// How good a home is. The least claim wins; its fields are compared in order.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Claim {
     rank: Rank,
     /// Whether the reference is a single pointer into a list or a tree. It may be only a cursor, so it waits until the
@@ -60,7 +62,7 @@ struct Claim {
     /// Whether the source is one of many of its type, like a request.
     is_from_many: bool,
     /// For a pointer into a structure, how many kinds of link lead to its target. The ends of a list have the fewest.
-    link_kinds: usize,
+    link_kinds: u8,
     /// For the only object of its type, how far its id is from the source's. An owner is made along with what it owns,
     /// and a borrower at any time.
     distance: u64,
@@ -78,13 +80,44 @@ enum Home {
     Start(Position, TypeId),
 }
 
+/// The homes that wait for their turn. Millions of them have the same few claims, so they are kept by claim.
+#[derive(Default)]
+struct Queue {
+    homes: FxHashMap<Claim, Vec<Home>>,
+    /// Each key of `homes`, once.
+    claims: BinaryHeap<Reverse<Claim>>,
+}
+
+impl Queue {
+    fn push(&mut self, claim: Claim, home: Home) {
+        let add_claim = || {
+            self.claims.push(Reverse(claim));
+            Vec::new()
+        };
+        self.homes.entry(claim).or_insert_with(add_claim).push(home);
+    }
+
+    /// Takes the latest of the homes that have the best claim.
+    fn pop(&mut self) -> Option<Home> {
+        loop {
+            let &Reverse(best) = self.claims.peek()?;
+            // An empty list goes only now, because along a linked list the next push has the same claim.
+            if let Some(home) = self.homes.get_mut(&best).and_then(Vec::pop) {
+                return Some(home);
+            }
+            self.homes.remove(&best);
+            self.claims.pop();
+        }
+    }
+}
+
 /// The paths of a heap as reports show them: from the user's source on, and with each shared object at its home.
 pub fn find(from: Sources, joins: &Joins) -> Paths {
     let mut search = Search {
         from,
         joins,
         builder: PathBuilder::new(from, Detail::UsersSource),
-        claims: BTreeMap::new(),
+        claims: Queue::default(),
         in_fields: targets_of_fields(from, joins),
         placed: BitSet::new(from.tree.len()),
         fresh: Vec::new(),
@@ -95,7 +128,7 @@ pub fn find(from: Sources, joins: &Joins) -> Paths {
     }
     search.offer_own_names();
     // Every join is reachable, so each gets a claim in the end.
-    while let Some(home) = search.take_best() {
+    while let Some(home) = search.claims.pop() {
         search.settle(home);
     }
     search.builder.finish()
@@ -114,7 +147,7 @@ struct Search<'a> {
     from: Sources<'a>,
     joins: &'a Joins,
     builder: PathBuilder<'a>,
-    claims: BTreeMap<Claim, Vec<Home>>,
+    claims: Queue,
     /// The result of [`targets_of_fields`].
     in_fields: BitSet,
     /// The joins that have a home.
@@ -124,15 +157,6 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    fn take_best(&mut self) -> Option<Home> {
-        let mut best = self.claims.first_entry()?;
-        let home = best.get_mut().pop();
-        if best.get().is_empty() {
-            best.remove();
-        }
-        home
-    }
-
     /// Places a join at `home`, unless it has a better one already.
     fn settle(&mut self, home: Home) {
         match home {
@@ -167,7 +191,7 @@ impl Search<'_> {
                 self.note_sharer(reference);
             } else {
                 let claim = self.claim_of(reference);
-                self.claims.entry(claim).or_default().push(Home::Below(index as u32));
+                self.claims.push(claim, Home::Below(index as u32));
             }
         }
         self.fresh = fresh;
@@ -192,9 +216,9 @@ impl Search<'_> {
     }
 
     /// How many kinds of link lead to the target of `reference`, if that is a single pointer into a list or a tree.
-    fn link_kinds(&self, Reference { target, step, is_recursive, .. }: Reference) -> usize {
-        let is_single_pointer = !is_recursive && !self.from.steps.has_elements(step);
-        if is_single_pointer { self.joins.link_kinds(target) } else { 0 }
+    fn link_kinds(&self, Reference { target, step, is_recursive, .. }: Reference) -> u8 {
+        let kinds = self.joins.link_kinds(target);
+        if kinds == 0 || is_recursive || self.from.steps.has_elements(step) { 0 } else { kinds }
     }
 
     /// Whether the user would call `reference` by a name: it is a variable, a field, or an element of their container.
@@ -272,7 +296,7 @@ impl Search<'_> {
                 depth: 0,
                 frame: None,
             };
-            self.claims.entry(claim).or_default().push(Home::Start(position, type_id));
+            self.claims.push(claim, Home::Start(position, type_id));
         }
     }
 }

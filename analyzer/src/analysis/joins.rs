@@ -17,7 +17,7 @@ const MAX_REFERENCES_WITH_AUTHORSHIP: u64 = 8 << 20;
 /// What the objects below a join are taken to weigh, since their sizes are not added up yet.
 const TYPICAL_BYTES: u64 = 64;
 
-/// A reference that holds a join, from outside of what that join dominates.
+/// A reference that holds a join.
 #[derive(Clone, Copy)]
 pub struct Reference {
     /// The object or root that has the reference.
@@ -35,13 +35,14 @@ pub struct Reference {
 /// The reachable objects that their dominator holds only through others.
 pub struct Joins {
     positions: BitSet,
-    /// The positions that have any of the `references`.
-    sources: BitSet,
     /// In order of source.
     references: Vec<Reference>,
-    /// The joins that are in the midst of a list or a tree, each with every step by which another node refers to it.
-    /// It is sorted.
-    linked_nodes: Vec<(Position, StepId)>,
+    /// Numbers the positions that have any of the `references`.
+    sources: RankIndex,
+    /// The index of the first reference of each of those positions, and then the number of references.
+    starts: Vec<u32>,
+    /// The result of [`count_link_kinds`].
+    link_kinds: Vec<u8>,
 }
 
 impl Joins {
@@ -54,40 +55,19 @@ impl Joins {
             let reachable = (1..tree.unreachable().0).map(Position);
             (reachable.filter(|&at| steps.is_indirect(at)).filter(is_object).collect(), MAX_REFERENCES_WITH_AUTHORSHIP)
         };
-        let mut joins = Self {
-            positions: BitSet::new(tree.len()),
-            sources: BitSet::new(tree.len()),
-            references: vec![],
-            linked_nodes: vec![],
-        };
-        if candidates.is_empty() {
-            return joins;
-        }
         let chosen = within_budget(graph, tree, candidates, budget);
-        chosen.iter().for_each(|position| _ = joins.positions.insert(position.0));
-        let reference = |(node, edge): (Node, usize)| {
-            let (source, target) = (tree.position(node), tree.position(graph.edges.target(edge)));
-            let step = steps.of_label(graph.edges.labels.get(edge));
-            let is_link = graph.label(edge).strength != Strength::Owning && steps.folded(step) != step;
-            let is_recursive = is_recursive(&graph.nodes, node, graph.edges.target(edge));
-            (source < tree.unreachable() && source != target).then_some(Reference {
-                source,
-                target,
-                step,
-                is_link,
-                is_recursive,
-            })
-        };
-        joins.references = edges_into(graph, &nodes_at(tree, &chosen)).filter_map(reference).collect();
+        let mut references = references_to(graph, tree, steps, &chosen);
         let is_from_outside = |reference: &Reference| !tree.is_below(reference.source, reference.target);
-        joins.linked_nodes = linked_nodes(&joins.references, tree, is_from_outside);
-        joins.references.retain(is_from_outside);
-        joins.references.par_sort_unstable_by_key(|reference| {
-            (reference.source, reference.target, reference.step, reference.is_link)
-        });
-        joins.references.iter().for_each(|reference| _ = joins.sources.insert(reference.source.0));
-        log::debug!("{} shared objects have {} references", chosen.len(), joins.references.len());
-        joins
+        let link_kinds = count_link_kinds(&references, tree, is_from_outside);
+        references.retain(is_from_outside);
+        references.par_sort_unstable_by_key(|it| (it.source, it.target, it.step, it.is_link));
+        log::debug!("{} shared objects have {} references", chosen.len(), references.len());
+
+        let (mut positions, mut sources) = (BitSet::new(tree.len()), BitSet::new(tree.len() + 1));
+        chosen.iter().for_each(|position| _ = positions.insert(position.0));
+        let firsts = (0..).zip(&references).filter(|(_, reference)| sources.insert(reference.source.0));
+        let starts = firsts.map(|(index, _)| index).chain([references.len() as u32]).collect();
+        Self { positions, references, sources: RankIndex::new(sources), starts, link_kinds }
     }
 
     /// Whether the object at `position` is a join.
@@ -96,7 +76,7 @@ impl Joins {
         self.positions.contains(position.0)
     }
 
-    /// Every reference to a join.
+    /// Every reference to a join from outside of what that join dominates.
     pub fn references(&self) -> &[Reference] {
         &self.references
     }
@@ -104,20 +84,33 @@ impl Joins {
     /// How many kinds of link lead to the join at `position` from other nodes of its list or tree.
     ///
     /// That is 0 if it is no such node, or if it dominates all those that refer to it.
-    pub fn link_kinds(&self, position: Position) -> usize {
-        let first = self.linked_nodes.partition_point(|&(node, _)| node < position);
-        self.linked_nodes[first..].iter().take_while(|&&(node, _)| node == position).count()
+    pub fn link_kinds(&self, position: Position) -> u8 {
+        self.link_kinds.get(position.index()).copied().unwrap_or(0)
     }
 
     /// The indexes among [`Self::references`] of those that start at `source`.
     #[inline]
     pub fn references_from(&self, source: Position) -> std::ops::Range<usize> {
-        if !self.sources.contains(source.0) {
-            return 0..0;
-        }
-        let first = self.references.partition_point(|reference| reference.source < source);
-        first..first + self.references[first..].iter().take_while(|reference| reference.source == source).count()
+        let start = |position: u32| self.starts[self.sources.of(position) as usize] as usize;
+        start(source.0)..start(source.0 + 1)
     }
+}
+
+/// The references from reachable nodes that hold one of the `joins`.
+fn references_to(graph: &Graph, tree: &Tree<()>, steps: &Steps, joins: &[Position]) -> Vec<Reference> {
+    if joins.is_empty() {
+        return Vec::new();
+    }
+    let reference = |(node, edge): (Node, usize)| {
+        let (source, target) = (tree.position(node), tree.position(graph.edges.target(edge)));
+        let step = steps.of_label(graph.edges.labels.get(edge));
+        let is_link = graph.label(edge).strength != Strength::Owning && steps.folded(step) != step;
+        let is_recursive = is_recursive(&graph.nodes, node, graph.edges.target(edge));
+        Reference { source, target, step, is_link, is_recursive }
+    };
+    let is_wanted =
+        |reference: &Reference| reference.source < tree.unreachable() && reference.source != reference.target;
+    edges_into(graph, &nodes_at(tree, joins)).map(reference).filter(is_wanted).collect()
 }
 
 /// Whether `source` and `target` are objects of one type, whose name means the same wherever it is met.
@@ -127,20 +120,23 @@ fn is_recursive(nodes: &Nodes, source: Node, target: Node) -> bool {
     (source as usize) < nodes.object_count() && !generic && !name.is_empty() && type_of(source).name == *name
 }
 
-/// The target and step of each recursive reference, for the targets that have one that `is_from_outside`.
-fn linked_nodes(
+/// By position, the number of different steps among the recursive `references` to it. It ends at the last such position.
+///
+/// A position counts only if one of those references `is_from_outside`.
+fn count_link_kinds(
     references: &[Reference],
     tree: &Tree<()>,
     is_from_outside: impl Fn(&Reference) -> bool,
-) -> Vec<(Position, StepId)> {
+) -> Vec<u8> {
     let links = references.iter().filter(|reference| reference.is_recursive);
     let mut wanted = BitSet::new(tree.len());
     links.clone().for_each(|link| wanted.insert_if(link.target.0, is_from_outside(link)));
-    let mut nodes: Vec<_> =
-        links.filter(|link| wanted.contains(link.target.0)).map(|it| (it.target, it.step)).collect();
-    nodes.par_sort_unstable();
-    nodes.dedup();
-    nodes
+    let mut kinds: Vec<_> = links.filter(|it| wanted.contains(it.target.0)).map(|it| (it.target, it.step)).collect();
+    kinds.par_sort_unstable();
+    kinds.dedup();
+    let mut counts = vec![0u8; kinds.last().map_or(0, |(target, _)| target.index() + 1)];
+    kinds.iter().for_each(|(target, _)| counts[target.index()] = counts[target.index()].saturating_add(1));
+    counts
 }
 
 fn nodes_at(tree: &Tree<()>, positions: &[Position]) -> BitSet {
@@ -161,7 +157,7 @@ fn edges_into(graph: &Graph, targets: &BitSet) -> impl ParallelIterator<Item = (
 
 /// As many of the `joins` as have `budget` references together. Those with the most bytes for each reference stay.
 fn within_budget(graph: &Graph, tree: &Tree<()>, mut joins: Vec<Position>, budget: u64) -> Vec<Position> {
-    if graph.edges.count() as u64 <= budget {
+    if joins.is_empty() || graph.edges.count() as u64 <= budget {
         return joins;
     }
     let nodes = nodes_at(tree, &joins);

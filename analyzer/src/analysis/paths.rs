@@ -75,6 +75,8 @@ pub struct Frame {
     pub standing: Standing,
     /// The frames below this one, largest first.
     pub children: Vec<FrameId>,
+    /// The frame where this one's path starts.
+    pub top: FrameId,
     /// The number of frames above this one.
     pub depth: u32,
     /// The number of objects of the frame's type, without their internal parts.
@@ -141,18 +143,19 @@ impl Paths {
     /// Adds a frame that has no objects yet.
     pub(super) fn add(&mut self, subject: Subject, standing: Standing) -> FrameId {
         let id = FrameId(self.frames.len() as u32);
-        let (siblings, depth) = match subject {
+        let (siblings, top, depth) = match subject {
             Subject::Objects(Transition { parent, .. }) => {
                 let parent = &mut self.frames[parent.index()];
-                (&mut parent.children, parent.depth + 1)
+                (&mut parent.children, parent.top, parent.depth + 1)
             }
-            _ => (&mut self.tops, 0),
+            _ => (&mut self.tops, id, 0),
         };
         siblings.push(id);
         self.frames.push(Frame {
             subject,
             standing,
             children: Vec::new(),
+            top,
             depth,
             count: 0,
             shared_count: 0,
@@ -206,7 +209,7 @@ impl Paths {
 
     /// The frame where the path of `id` starts.
     pub fn top_of(&self, id: FrameId) -> FrameId {
-        self.ancestry(id).last().unwrap_or(id)
+        self[id].top
     }
 
     /// The frame that the object at `position` counts towards.
