@@ -109,7 +109,8 @@ fn objects_inside_arenas_slabs_and_pools() {
 #[test]
 fn abseil_boost_and_json() {
     let folder = Folder::new();
-    let libraries = ["-labsl_raw_hash_set", "-labsl_hash", "-labsl_city", "-labsl_low_level_hash"];
+    let libraries = folder.run("pkg-config", &["--cflags", "--libs", "absl_flat_hash_map"]);
+    let libraries = Vec::from_iter(libraries.split_whitespace());
     for compiler in ["g++", "clang++"] {
         folder.build(compiler, "libraries.cpp", &[&["-g", "-O0", "-DNDEBUG", "-std=c++17"], &libraries[..]].concat());
         let mut program = folder.start(&["./program"]);

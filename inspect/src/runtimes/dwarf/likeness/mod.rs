@@ -25,6 +25,8 @@ use std::collections::BTreeMap;
 
 /// How many blocks of a group are looked at closely.
 const SAMPLE: usize = 32;
+/// How many blocks of a group are sorted by shape, to find the types among them.
+const SHAPE_SAMPLE: usize = 512;
 /// How many values may be scored for verdicts, so that a large program's dump still ends.
 const MOST_TRIALS: u64 = 20_000_000;
 /// How often the groups that got no verdict are tried again, with what has been learnt since.
@@ -46,10 +48,15 @@ pub struct Judge<'a> {
     trials: u64,
 }
 
-/// At most [`SAMPLE`] of `all`, evenly spread.
+/// At most `most` of `all`, from all over it. The steps waver, so that they do not keep time with a pattern in `all`.
+fn spread<T: Copy>(all: &[T], most: usize) -> impl Iterator<Item = T> {
+    let count = all.len().min(most);
+    (0..count).map(move |index| all[index * all.len() / count + index * index / 2 % (all.len() / count)])
+}
+
+/// At most [`SAMPLE`] of `all`, from all over it.
 fn sample<T: Copy>(all: &[T]) -> Vec<T> {
-    let count = all.len().min(SAMPLE);
-    (0..count).map(|index| all[index * all.len() / count]).collect()
+    spread(all, SAMPLE).collect()
 }
 
 /// Whether `part` is at least nine tenths of `whole`.
@@ -108,43 +115,64 @@ impl<'a> Judge<'a> {
         if blocks.is_empty() || bytes::name_if_text(walk, kind, &mut blocks) {
             return blocks;
         }
-        let is_judged = self.name_by_verdict(walk, kind, &mut blocks, true);
+        let is_judged = self.name_by_verdict(walk, kind, &mut blocks);
         if !is_judged && blocks.len() >= SAMPLE && self.trials <= MOST_TRIALS {
-            // Several types may share a field and a size, and differ in where their pointers are.
-            let mut shaped: Vec<_> = blocks.iter().map(|&block| (groups::shape(walk, block), block)).collect();
-            shaped.sort_unstable();
-            for same in
-                shaped.chunk_by(|a, b| a.0 == b.0).filter(|same| (SAMPLE / 4..blocks.len()).contains(&same.len()))
-            {
-                self.name_by_verdict(walk, kind, &mut same.iter().map(|&(_, block)| block).collect(), false);
-            }
-            blocks.retain(|&block| walk.is_undecided(block));
+            self.decide_by_shape(walk, kind, &mut blocks);
         }
         let has_other_sizes = self.sizes.get(&kind.origin).is_some_and(|sizes| sizes.len() > 1);
         bytes::name_if_buffers(walk, kind, &mut blocks, has_other_sizes);
         blocks
     }
 
+    /// Judges the `blocks` of each common shape apart: several types may share a field and a size, and differ in where
+    /// their pointers are. Takes those that it names out of the list.
+    fn decide_by_shape(&mut self, walk: &mut Walk<'a>, kind: Kind, blocks: &mut Vec<BlockId>) {
+        let mut shaped = Vec::from_iter(spread(blocks, SHAPE_SAMPLE).map(|block| (groups::shape(walk, block), block)));
+        shaped.sort_unstable();
+        let mut verdicts = FxHashMap::default();
+        for same in shaped.chunk_by(|a, b| a.0 == b.0).filter(|same| (SAMPLE / 4..shaped.len()).contains(&same.len())) {
+            let alike = Vec::from_iter(same.iter().map(|&(_, block)| block));
+            // Weak evidence does not count for blocks that were picked for looking alike.
+            verdicts.extend(self.verdict(walk, kind, &alike, false).map(|ty| (same[0].0, ty)));
+        }
+        if !verdicts.is_empty() {
+            self.name_each(walk, kind, blocks, |walk, block| verdicts.get(&groups::shape(walk, block)).copied());
+        }
+    }
+
     /// Names those of `blocks` that fit their verdict, and takes them out of the list. Returns whether there was one.
-    ///
-    /// Weak evidence counts only if the blocks are a whole group, and were not picked for looking alike.
-    fn name_by_verdict(&mut self, walk: &mut Walk<'a>, kind: Kind, blocks: &mut Vec<BlockId>, is_whole: bool) -> bool {
-        let settled = self.settled.get(&kind).copied().filter(|_| is_whole && blocks.len() < SAMPLE);
-        let Some(ty) = settled.or_else(|| self.verdict(walk, kind, blocks, is_whole)) else { return false };
-        let known = self.found.entry(kind.origin).or_default();
-        known.extend((!known.contains(&ty)).then_some(ty));
-        if is_whole && blocks.len() >= SAMPLE {
+    fn name_by_verdict(&mut self, walk: &mut Walk<'a>, kind: Kind, blocks: &mut Vec<BlockId>) -> bool {
+        let settled = self.settled.get(&kind).copied().filter(|_| blocks.len() < SAMPLE);
+        let Some(ty) = settled.or_else(|| self.verdict(walk, kind, blocks, true)) else { return false };
+        if blocks.len() >= SAMPLE {
             self.settled.insert(kind, ty);
         }
-        let layout = self.layouts.of(walk, ty);
+        self.name_each(walk, kind, blocks, |_, _| Some(ty));
+        true
+    }
+
+    /// Names each of `blocks` that fits the type that `verdict` gives it, and takes it out of the list.
+    fn name_each(
+        &mut self,
+        walk: &mut Walk<'a>,
+        kind: Kind,
+        blocks: &mut Vec<BlockId>,
+        verdict: impl Fn(&Walk, BlockId) -> Option<Ty>,
+    ) {
+        let mut layouts = FxHashMap::default();
         blocks.retain(|&block| {
-            let fits = walk.is_undecided(block) && self.is_plausible(walk, &layout, block, kind.start());
+            let Some(ty) = verdict(walk, block) else { return true };
+            let layout = layouts.entry(ty).or_insert_with(|| {
+                let known = self.found.entry(kind.origin).or_default();
+                known.extend((!known.contains(&ty)).then_some(ty));
+                self.layouts.of(walk, ty)
+            });
+            let fits = walk.is_undecided(block) && self.is_plausible(walk, layout, block, kind.start());
             if fits {
                 walk.inferring(|walk| tracers::scan_as(walk, block, kind.start(), ty, Fit::Start));
             }
             !fits
         });
         walk.run();
-        true
     }
 }

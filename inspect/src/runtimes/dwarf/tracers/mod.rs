@@ -4,6 +4,7 @@
 mod absl_btree;
 mod btree;
 mod function;
+mod grouped;
 mod hashbrown;
 mod headed;
 mod hinted;
@@ -15,6 +16,7 @@ mod protobuf;
 mod red_black;
 mod segmented;
 mod shared_ptr;
+mod slots;
 mod small;
 mod sum;
 mod swiss;
@@ -111,6 +113,7 @@ fn of_library(plans: &mut Plans, entry: &Entry, name: &str) -> Option<Box<dyn Tr
         ("boost", _) if name.starts_with("boost::intrusive::") => intrusive::recognise(plans, entry),
         ("boost", "multi_index_container") => web::multi_index(plans, entry),
         ("boost", "table") if name == "boost::unordered::detail::table" => web::unordered(plans, entry),
+        ("boost", "table_arrays") => grouped::table(plans, entry),
         ("boost", "vector" | "small_vector") => small::with_fields(plans, entry, ["m_start", "m_size", "m_capacity"]),
         ("llvm", "SmallVector") => small::with_fields(plans, entry, ["BeginX", "Size", "Capacity"]),
         ("google", "ArenaStringPtr") => protobuf::string(plans, entry),

@@ -192,7 +192,9 @@ pub fn disguised(plans: &mut Plans, record: &Entry, name: &str) -> Option<Box<dy
 /// A C++ template that is one integer or one `void *`, and has a class for its first argument: a tagged pointer.
 pub fn tagged(plans: &mut Plans, record: &Entry, name: &str) -> Option<Box<dyn Tracer>> {
     let info = plans.info;
-    let is_word = record.size == Some(plans.word_size()) && record.name.contains('<') && !name.starts_with("std::");
+    // Of 32 bits too many numbers look like addresses.
+    let is_word =
+        plans.word_size() == 8 && record.size == Some(8) && record.name.contains('<') && !name.starts_with("std::");
     let argument = *info.parameters(Some(record).filter(|_| is_word)?).first()?;
     let pointee = info.pointee(argument).unwrap_or(argument);
     info.resolve(pointee).filter(|pointee| pointee.is_record() && !pointee.is_declaration)?;
