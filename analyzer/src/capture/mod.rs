@@ -4,6 +4,7 @@
 
 #[cfg(unix)]
 mod exhaustion;
+pub mod hints;
 mod save;
 mod sparse;
 
@@ -28,7 +29,7 @@ pub fn dump(arguments: Arguments) -> Result<()> {
         outputs.check(output.as_deref(), FileKind::Image)?;
     }
     let code = symbols.as_deref().map(load::symbols::read).transpose()?.unwrap_or_default();
-    let hints = hints.as_deref().map(load::hints::read).transpose()?.unwrap_or_default();
+    let hints = hints.as_deref().map(hints::read).transpose()?.unwrap_or_default();
     let folder = save::writable_folder(output.as_deref())?;
     let inspection = match (core, wasm_memory, pid.unwrap_or(0)) {
         (Some(core), ..) => of_core(core, files, code).with_context(|| core.display().to_string())?,

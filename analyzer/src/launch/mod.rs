@@ -7,7 +7,7 @@ mod library;
 mod program;
 
 use crate::arguments::run::Arguments;
-use crate::{load, output};
+use crate::{capture, output};
 use anyhow::{Context, Result, ensure};
 use heapstats_dumper::Signal;
 use std::convert::Infallible;
@@ -20,7 +20,7 @@ pub fn exec(arguments: &Arguments) -> Result<Infallible> {
     let name = &arguments.command[0];
     program::check_preloadable(name)?;
     let debug_folders = arguments.debug_dir.as_deref().map(absolute_debug_folders).transpose()?;
-    arguments.hints.as_deref().map(load::hints::read).transpose()?;
+    arguments.hints.as_deref().map(capture::hints::read).transpose()?;
     // Absolute, because services change their working directory.
     let folder = std::path::absolute(arguments.dir.as_deref().unwrap_or(".".as_ref()))?;
     if let Err(error) = output::create_folder(&folder) {

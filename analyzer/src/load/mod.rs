@@ -3,7 +3,6 @@
 //! `image`, `v8`, `hprof` and `wasm` each read one kind. `legacy` adds the facts that an image of the first
 //! release lacks, and `symbols` adds names for generated code.
 
-pub mod hints;
 mod hprof;
 mod image;
 mod legacy;
