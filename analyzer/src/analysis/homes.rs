@@ -16,6 +16,8 @@ use std::collections::BinaryHeap;
 
 /// How many dominators above a reference are searched for the object that it is a field of.
 const OWNER_DEPTH: usize = 8;
+/// From this distance between two ids on, it says nothing that one is nearer than another.
+const FAR: u64 = 1 << 16;
 
 /// The kinds of home, the best first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -209,7 +211,7 @@ impl Search<'_> {
             is_into_structure: link_kinds > 0,
             link_kinds,
             is_from_many: source_type.is_some_and(|type_id| !self.from.is_sole(type_id)),
-            distance: if has_distance { id(reference.source).abs_diff(id(reference.target)) } else { 0 },
+            distance: if has_distance { id(reference.source).abs_diff(id(reference.target)).min(FAR) } else { 0 },
             depth: self.builder.paths()[frame].depth,
             frame: Some(frame),
         }

@@ -107,6 +107,17 @@ fn objects_inside_arenas_slabs_and_pools() {
 }
 
 #[test]
+fn a_context_inside_a_pool_and_blocks_that_the_allocator_has_rounded() {
+    let folder = Folder::new();
+    folder.build("gcc", "contexts.c", &["-g", "-DUSABLE"]);
+    let program = folder.start_command(&mut folder.command("./program", &[]));
+    let report = program.check(&program.dump_from_outside());
+    assert_eq!(row(&report, "request")["certainty"], "inferred");
+    let first = report["suspects"][0]["sentence"].as_str().unwrap();
+    assert!(first.contains("cycle → .connections → [items].data → .body → .bytes: 300 ×"), "{first}");
+}
+
+#[test]
 fn abseil_boost_and_json() {
     let folder = Folder::new();
     let libraries = folder.run("pkg-config", &["--cflags", "--libs", "absl_flat_hash_map"]);

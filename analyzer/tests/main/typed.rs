@@ -92,7 +92,8 @@ fn missing_debug_info_is_named() {
     for (compiler, source, flag, expected) in cases {
         folder.build(compiler, source, &[flag]);
         let notes = folder.report(&folder.start(&["./program"]).dump())["notes"].to_string();
-        assert!(notes.contains(expected) && notes.contains("debug = true"), "{notes}");
+        let advice = if compiler == "rustc" { "debug = true" } else { "with -g" };
+        assert!(notes.contains(expected) && notes.contains(advice), "{notes}");
     }
 }
 

@@ -46,6 +46,11 @@ pub trait Allocator {
     /// The most bytes by which a block of `size` bytes may be larger than what the program asked for.
     fn rounding(&self, size: u64) -> u64;
 
+    /// The most by which a block exceeds a value that is aligned to 32 bytes or more, if that is above the rounding.
+    fn aligned_rounding(&self) -> u64 {
+        0
+    }
+
     /// The bytes that the allocator's own statistics count for `block`, with its header.
     fn footprint(&self, _memory: &Memory, block: Range<Address>) -> u64 {
         block.end - block.start

@@ -218,7 +218,11 @@ impl Blocks {
     /// Whether the program may have asked for `request` bytes when it got `block`.
     #[inline]
     pub fn fits(&self, block: BlockId, request: u64) -> bool {
-        self.size(block).checked_sub(request).is_some_and(|spare| spare == 0 || spare <= self.rounding(block))
+        let Some(spare) = self.size(block).checked_sub(request) else { return false };
+        let may_be_aligned = || request > 0 && (request | self.range(block).start).is_multiple_of(32);
+        spare == 0
+            || spare <= self.rounding(block)
+            || may_be_aligned() && self.allocator(block).is_some_and(|allocator| spare <= allocator.aligned_rounding())
     }
 
     #[inline]

@@ -64,6 +64,11 @@ impl Allocator for Glibc {
         }
     }
 
+    /// `memalign` also keeps a rest that is just as large as the smallest chunk.
+    fn aligned_rounding(&self) -> u64 {
+        40
+    }
+
     fn footprint(&self, memory: &Memory, block: Range<Address>) -> u64 {
         let (size, chunk) = (block.end - block.start, layout::chunk_size(memory, block.start));
         if (size..size + MMAP_THRESHOLD).contains(&chunk) { chunk } else { size }

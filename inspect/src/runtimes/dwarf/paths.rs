@@ -57,6 +57,14 @@ impl<'a> Paths<'a> {
         self.segments[path.0 as usize].iter().any(|segment| matches!(segment, Segment::Elements(_)))
     }
 
+    /// The types that declare the fields on `path`.
+    pub fn declarers(&self, path: Path) -> impl Iterator<Item = Die> {
+        self.segments[path.0 as usize].iter().filter_map(|segment| match *segment {
+            Segment::Field(_, record) => Some(record),
+            Segment::Elements(_) => None,
+        })
+    }
+
     /// The path as a label spells it.
     pub fn text(&self, path: Path) -> String {
         text(&self.segments[path.0 as usize])

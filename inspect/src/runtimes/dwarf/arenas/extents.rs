@@ -12,6 +12,8 @@ const LEAST_PARTS: usize = 4;
 const LEAST_SLABS: usize = 4;
 /// Parts that are less of the heap than one in this many bytes are not worth tracing it again.
 const LEAST_SHARE: u64 = 50;
+/// Unless there are so many of them, and also half as many as there are blocks: they may well hold the rest.
+const MANY_PARTS: usize = 256;
 /// An open part ends before the next one if that is further off than so many times the usual distance.
 const LONGEST_STRETCH: u64 = 4;
 
@@ -65,7 +67,8 @@ pub fn choose_parts(mut parts: Vec<Part>, chunks: &FxHashMap<BlockId, Chunk>, bl
     let carved: u64 = candidates.iter().map(|&(.., inside)| bytes(inside)).sum();
     let total: u64 = blocks.ids().map(|block| blocks.size(block)).sum();
     log::info!("arenas: {} blocks have {carved} bytes of parts, of {total} in the heap", candidates.len());
-    candidates.retain(|_| carved.saturating_mul(LEAST_SHARE) >= total);
+    let count: usize = candidates.iter().map(|(.., inside)| inside.len()).sum();
+    candidates.retain(|_| carved.saturating_mul(LEAST_SHARE) >= total || count >= MANY_PARTS.max(blocks.len() / 2));
     candidates.into_iter().flat_map(|(.., inside)| inside).map(|part| part.range.clone()).collect()
 }
 

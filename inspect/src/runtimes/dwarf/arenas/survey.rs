@@ -59,7 +59,14 @@ impl<'a> Survey<'a> {
             return None;
         }
         // A chunk may have been scanned as an array of its header, and then its words are not what they seemed.
-        leads.retain(|lead| !matches!(lead.source, Source::Block(source) if suspects.contains(&source)));
+        let mut arrays = FxHashSet::default();
+        for lead in &leads {
+            if !arrays.contains(&lead.chunk) && is_to_element(walk, lead) {
+                arrays.insert(lead.chunk);
+            }
+        }
+        let is_misread = |source| suspects.contains(&source) && !arrays.contains(&source);
+        leads.retain(|lead| !matches!(lead.source, Source::Block(source) if is_misread(source)));
         let (mut chunks, mut scanned) = (FxHashMap::default(), Vec::new());
         for block in blocks.ids() {
             if walk.may_be_chunk(block) {
@@ -97,6 +104,19 @@ impl<'a> Survey<'a> {
         program.blocks.forget_proposed_parts();
         chosen
     }
+}
+
+/// Whether `lead` bears out that its chunk is the array that it has been taken for: it is to a later element.
+fn is_to_element(walk: &mut Walk, lead: &Lead) -> bool {
+    let LeadKind::Pointer { address, ty, .. } = lead.kind else { return false };
+    let Some(array) = walk.names.named(walk.type_id(lead.chunk)).filter(|named| named.form == Form::Array) else {
+        return false;
+    };
+    let (info, offset) = (walk.plans.info, address - walk.program.blocks.range(lead.chunk).start);
+    let [element, target] = [array.ty, ty].map(|ty| walk.plans.die(ty));
+    offset > 0
+        && offset.is_multiple_of(walk.plans.plan(array.ty).size)
+        && info.record_name(element).is_some_and(|name| info.record_name(target) == Some(name))
 }
 
 /// The size of the elements of `block`, if it has been taken for an array of structs.

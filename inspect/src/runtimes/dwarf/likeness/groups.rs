@@ -1,5 +1,6 @@
 //! Collects the blocks that untyped pointers lead to, by where those pointers are.
 
+use super::inside::Insides;
 use super::members::Unions;
 use crate::allocators::BlockId;
 use crate::graph::RootId;
@@ -60,6 +61,7 @@ pub type Groups = IndexMap<Kind, Vec<BlockId>, FxBuildHasher>;
 #[derive(Default)]
 pub struct Undecided<'a> {
     pub(super) groups: Groups,
+    pub(super) insides: Insides,
     pub(super) unions: Unions<'a>,
 }
 
@@ -78,7 +80,11 @@ impl Walk<'_> {
             Source::Static(root) | Source::Local(root) => (TypeId::default(), Some(root)),
         };
         if site.trust < Trust::Slot {
-            self.add_to_group(Origin { holder, root, path: site.path, tags, reference }, block, address);
+            let origin = Origin { holder, root, path: site.path, tags, reference };
+            self.add_to_group(origin, block, address);
+            if let Source::Block(source) = site.source {
+                self.note_inside(source, origin, block, address);
+            }
         }
     }
 

@@ -2,10 +2,12 @@
 //!
 //! The blocks at one field of one type are mostly alike, so they are judged together. The walk collects them in
 //! `groups`. Each candidate's `layout` gets a `score` on a sample, and a `verdict` is given only if one stands out.
-//! Blocks that no struct fits may still be `bytes`. All that follows from a verdict is marked as inferred.
+//! Blocks that no struct fits may still be `bytes`, and a struct may lie `inside` a larger block. All that follows from a
+//! verdict is marked as inferred.
 
 mod bytes;
 mod groups;
+mod inside;
 mod layout;
 mod members;
 mod score;
@@ -44,6 +46,7 @@ pub struct Judge<'a> {
     settled: FxHashMap<Kind, Ty>,
     /// How many blocks of each size each field has led to.
     sizes: FxHashMap<Origin, BTreeMap<u64, usize>>,
+    pointing: Option<inside::Pointing<'a>>,
     chosen_members: members::Chosen,
     trials: u64,
 }
@@ -72,12 +75,13 @@ impl<'a> Judge<'a> {
             let verdicts = self.found.values().map(Vec::len).sum::<usize>();
             let mut groups = std::mem::take(&mut left);
             loop {
+                self.decide_insides(walk);
                 self.choose_members(walk);
                 for (kind, blocks) in std::mem::take(&mut walk.undecided.groups) {
                     *self.sizes.entry(kind.origin).or_default().entry(kind.size).or_default() += blocks.len();
                     groups.entry(kind).or_default().extend(blocks);
                 }
-                if groups.is_empty() {
+                if groups.is_empty() && walk.undecided.insides.is_empty() {
                     break;
                 }
                 // What is learnt from the large groups helps with the small ones.
@@ -115,9 +119,16 @@ impl<'a> Judge<'a> {
         if blocks.is_empty() || bytes::name_if_text(walk, kind, &mut blocks) {
             return blocks;
         }
-        let is_judged = self.name_by_verdict(walk, kind, &mut blocks);
-        if !is_judged && blocks.len() >= SAMPLE && self.trials <= MOST_TRIALS {
-            self.decide_by_shape(walk, kind, &mut blocks);
+        let settled = self.settled.get(&kind).copied().filter(|_| blocks.len() < SAMPLE);
+        match settled.map_or_else(|| self.verdict(walk, kind, &blocks, None), Ok) {
+            Ok(ty) => {
+                self.settled.extend((blocks.len() >= SAMPLE).then_some((kind, ty)));
+                self.name_each(walk, kind, &mut blocks, |_, _| Some(ty));
+            }
+            Err(fitting) if blocks.len() >= SAMPLE && self.trials <= MOST_TRIALS => {
+                self.decide_by_shape(walk, kind, &mut blocks, &fitting)
+            }
+            Err(_) => {}
         }
         let has_other_sizes = self.sizes.get(&kind.origin).is_some_and(|sizes| sizes.len() > 1);
         bytes::name_if_buffers(walk, kind, &mut blocks, has_other_sizes);
@@ -125,30 +136,18 @@ impl<'a> Judge<'a> {
     }
 
     /// Judges the `blocks` of each common shape apart: several types may share a field and a size, and differ in where
-    /// their pointers are. Takes those that it names out of the list.
-    fn decide_by_shape(&mut self, walk: &mut Walk<'a>, kind: Kind, blocks: &mut Vec<BlockId>) {
+    /// their pointers are. Takes those that it names out of the list. The types that are `fitting` fit all of them.
+    fn decide_by_shape(&mut self, walk: &mut Walk<'a>, kind: Kind, blocks: &mut Vec<BlockId>, fitting: &[Ty]) {
         let mut shaped = Vec::from_iter(spread(blocks, SHAPE_SAMPLE).map(|block| (groups::shape(walk, block), block)));
         shaped.sort_unstable();
         let mut verdicts = FxHashMap::default();
         for same in shaped.chunk_by(|a, b| a.0 == b.0).filter(|same| (SAMPLE / 4..shaped.len()).contains(&same.len())) {
             let alike = Vec::from_iter(same.iter().map(|&(_, block)| block));
-            // Weak evidence does not count for blocks that were picked for looking alike.
-            verdicts.extend(self.verdict(walk, kind, &alike, false).map(|ty| (same[0].0, ty)));
+            verdicts.extend(self.verdict(walk, kind, &alike, Some(fitting)).map(|ty| (same[0].0, ty)));
         }
         if !verdicts.is_empty() {
             self.name_each(walk, kind, blocks, |walk, block| verdicts.get(&groups::shape(walk, block)).copied());
         }
-    }
-
-    /// Names those of `blocks` that fit their verdict, and takes them out of the list. Returns whether there was one.
-    fn name_by_verdict(&mut self, walk: &mut Walk<'a>, kind: Kind, blocks: &mut Vec<BlockId>) -> bool {
-        let settled = self.settled.get(&kind).copied().filter(|_| blocks.len() < SAMPLE);
-        let Some(ty) = settled.or_else(|| self.verdict(walk, kind, blocks, true)) else { return false };
-        if blocks.len() >= SAMPLE {
-            self.settled.insert(kind, ty);
-        }
-        self.name_each(walk, kind, blocks, |_, _| Some(ty));
-        true
     }
 
     /// Names each of `blocks` that fits the type that `verdict` gives it, and takes it out of the list.

@@ -157,11 +157,10 @@ impl<'a> Judge<'a> {
         let Some((block, address)) = walk.program.untagged(word) else { return score_outside_heap(walk, target, word) };
         let Some(target) = target else { return Some(POINTER) };
         let range = walk.program.blocks.range(block);
-        let known = walk.rank(block).has(Fit::Start).then(|| walk.graph.type_name(walk.type_id(block)));
         if target.is_byte {
             let bytes = walk.program.memory.bytes(address, range.end - address).unwrap_or_default();
             return Some(match text_length(bytes) {
-                _ if known.is_some() && address == range.start => UNUSUAL,
+                _ if walk.rank(block).has(Fit::Start) && address == range.start => UNUSUAL,
                 Some(1..) => POINTER + TEXT,
                 _ => POINTER,
             });
@@ -175,8 +174,16 @@ impl<'a> Judge<'a> {
             // It may be to a member, an element, or the end of an array.
             return (address % walk.plans.alignment(target.ty).min(8) == 0).then_some(POINTER / 2.0);
         }
+        // Few pointers that declare their target have a tag. More often this is a pointer to a string behind a header.
+        let most = if address == range.start { KNOWN_TARGET } else { 0.0 };
+        self.score_target(walk, target, block, depth).map(|score| score.min(most))
+    }
+
+    /// The score of a pointer to the start of `block`, which declares this `target`.
+    fn score_target(&mut self, walk: &mut Walk<'a>, target: &Layout<'a>, block: BlockId, depth: u32) -> Option<Score> {
+        let range = walk.program.blocks.range(block);
         let address = range.start;
-        match known {
+        match walk.rank(block).has(Fit::Start).then(|| walk.graph.type_name(walk.type_id(block))) {
             _ if target.size > range.end - address => return None,
             Some(name) if name == target.name => return Some(KNOWN_TARGET),
             // It may be to a base or a header.

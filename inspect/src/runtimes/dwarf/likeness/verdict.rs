@@ -14,11 +14,11 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 /// A mean score from which pointers alone convince. Blocks that may be a library's need twice as much.
-const STRONG: Score = 2.9;
+pub(super) const STRONG: Score = 2.9;
 /// The least mean score for a large group that is all of one size.
 const WEAK: Score = 0.5;
 /// A candidate that is at most this far behind the best one cannot be told from it by memory.
-const MARGIN: Score = 2.5;
+pub(super) const MARGIN: Score = 2.5;
 /// One that is at most this far behind is still in the way, if the code speaks for it.
 const WIDE_MARGIN: Score = 8.0;
 /// What a candidate loses if the allocator would have given it a smaller block.
@@ -63,7 +63,7 @@ pub(super) fn mean_score<T>(sample: &[T], mut score: impl FnMut(&T) -> Option<Sc
 }
 
 /// Whether a program may allocate a `definition` and pass it on as a `void *`. Reserved names are a library's insides.
-fn is_candidate(info: &DebugInfo, definition: &Definition) -> bool {
+pub(super) fn is_candidate(info: &DebugInfo, definition: &Definition) -> bool {
     let language = info.language(definition.die);
     let is_reserved = language == Language::Cpp
         && definition.name.starts_with('_')
@@ -86,15 +86,18 @@ fn is_strong(winner: &Scored, kind: Kind, sample: usize, has_few_rivals: bool) -
 }
 
 impl<'a> Judge<'a> {
-    /// The struct that `blocks`, which are of one `kind`, are. Only a group that `is_whole` may have weak evidence.
+    /// The struct that `blocks`, which are of one `kind`, are. If none stands out, the error has those that they may be.
+    ///
+    /// Blocks that were picked from a group for looking alike come with the types that fit the `whole` group. Those stay
+    /// in the way of any other, and weak evidence does not count.
     pub(super) fn verdict(
         &mut self,
         walk: &mut Walk<'a>,
         kind: Kind,
         blocks: &[BlockId],
-        is_whole: bool,
-    ) -> Option<Ty> {
-        let sample = Some(sample(blocks)).filter(|_| self.trials <= MOST_TRIALS)?;
+        whole: Option<&[Ty]>,
+    ) -> Result<Ty, Vec<Ty>> {
+        let sample = Some(sample(blocks)).filter(|_| self.trials <= MOST_TRIALS).ok_or(Vec::new())?;
         let candidates = self.candidates(walk, kind, sample[0]);
         let mut scored = Vec::new();
         for layout in &candidates {
@@ -103,31 +106,33 @@ impl<'a> Judge<'a> {
             scored.extend(mean.map(|mean| Scored { layout: layout.clone(), mean: mean - loss }));
         }
         scored.sort_by(|a, b| b.mean.total_cmp(&a.mean));
-        let best = scored.first().filter(|best| best.mean >= WEAK)?.mean;
+        let best = scored.first().filter(|best| best.mean >= WEAK).ok_or(Vec::new())?.mean;
         scored.retain(|candidate| candidate.mean >= best - WIDE_MARGIN);
         let close = best - MARGIN.max(best / 8.0);
 
         let known = self.found.get(&kind.origin).map_or(&[][..], |known| known);
         let is_known = |candidate: &&Scored| candidate.mean >= close.max(WEAK) && known.contains(&candidate.layout.ty);
         if let Some(again) = scored.iter().find(is_known) {
-            return Some(again.layout.ty);
+            return Ok(again.layout.ty);
         }
-        let verdict = self.winner(walk, kind, &scored, close).filter(|winner| {
+        let is_level = |it: &Scored| it.mean >= close || whole.is_some_and(|whole| whole.contains(&it.layout.ty));
+        let verdict = self.winner(walk, kind, &scored, is_level).filter(|winner| {
             let has_few_rivals = candidates.iter().filter(|layout| is_users(walk, layout)).count() <= FEW_CANDIDATES;
             is_strong(winner, kind, sample.len(), has_few_rivals)
-                || is_whole && self.is_enough(walk, winner, kind, blocks.len(), has_few_rivals)
+                || whole.is_none() && self.is_enough(walk, winner, kind, blocks.len(), has_few_rivals)
         });
         log_verdict(walk, kind, blocks.len(), verdict, &scored);
-        verdict.map(|winner| winner.layout.ty)
+        let fitting = scored.iter().filter(|candidate| candidate.mean >= WEAK).map(|candidate| candidate.layout.ty);
+        verdict.map(|winner| winner.layout.ty).ok_or_else(|| fitting.collect())
     }
 
-    /// The one of `scored` that stands out, by memory or by the code. Those that score at least `close` are level.
+    /// The one of `scored` that stands out, by memory or by the code. Memory cannot tell apart those that `is_level`.
     fn winner<'s>(
         &self,
         walk: &Walk<'a>,
         kind: Kind,
         scored: &'s [Scored<'a>],
-        close: Score,
+        is_level: impl Fn(&Scored) -> bool,
     ) -> Option<&'s Scored<'a>> {
         if let [only] = scored {
             return Some(only);
@@ -145,7 +150,7 @@ impl<'a> Judge<'a> {
             }
             _ => {}
         }
-        rivals.retain(|(_, candidate)| candidate.mean >= close);
+        rivals.retain(|(_, candidate)| is_level(candidate));
         <[_; 1]>::try_from(rivals).ok().map(|[(_, only)]| only)
     }
 

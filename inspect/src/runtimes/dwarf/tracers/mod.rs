@@ -25,7 +25,7 @@ mod vector;
 mod web;
 
 use super::paths::Path;
-use super::plan::{Action, Plans, Step};
+use super::plan::{Action, Plans, Step, Ty};
 use super::walk::{Job, Site, Source, Walk};
 use crate::allocators::BlockId;
 use crate::debuginfo::{Die, Entry, Language, display};
@@ -46,6 +46,11 @@ pub trait Tracer {
     /// How many of the targets of `value` bear its type out: 0 if there is no telling, and `None` if it is impossible.
     fn evidence(&self, _walk: &mut Walk, _value: &[u8]) -> Option<u32> {
         Some(0)
+    }
+
+    /// The type that this points at, if it is a pointer to one value.
+    fn pointee(&self) -> Option<Ty> {
+        None
     }
 }
 

@@ -81,6 +81,11 @@ impl Tracer for Scanner {
                     .add(job.block, if kind == 1 { whole.clone() } else { address..address + plan.size }) =>
             {
                 walk.scan(plan.steps, value, site);
+                // A small type fits a block of any small size, by rounding. If it is wrong, the rest is no padding.
+                if kind == 1 && job.trust != Trust::Certain && room.len() >= 2 * value.len() {
+                    let rest = room.get(plan.size.next_multiple_of(walk.word_size()) as usize..).unwrap_or_default();
+                    walk.guess(rest, Site { trust: Trust::Spare, ..site });
+                }
                 // Further into a block, what follows a value is another one, and not its tail.
                 if let Some((offset, element, path)) = plan.tail.filter(|_| address - whole.start <= LONGEST_HEADER)
                     && has_pointers(walk.plans.plan(element).steps)

@@ -14,6 +14,8 @@ const LEAST_BUFFER: u64 = 256;
 pub enum Fit {
     Bytes = 1,
     Interior,
+    /// The block has the size for an array of the type.
+    Elements,
     Start,
     Likely,
     Exact,

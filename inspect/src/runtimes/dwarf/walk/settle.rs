@@ -7,6 +7,9 @@ use crate::runtimes::dwarf::paths::Path;
 use heapstats_format::Strength;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+/// How many bytes at the start of a chunk are searched for its size.
+const LONGEST_HEADER: u64 = 64;
+
 impl<'a> Walk<'a> {
     /// Gives each block's free owner's places to the stale values that claim them, the heap's before the locals'.
     /// Of locals that merely point, the outermost holds, if nothing else does.
@@ -82,6 +85,26 @@ impl<'a> Walk<'a> {
         }
     }
 
+    /// Gives what is left of each carved chunk to its header: a part at its start that knows where it ends.
+    fn join_rests_to_headers(&mut self) {
+        let blocks = self.program.blocks;
+        for (rest, chunk) in blocks.ids().filter_map(|block| Some((block, blocks.chunk_of_rest(block)?))) {
+            let Some(first) = blocks.find(chunk.start).filter(|&first| blocks.is_part(first)) else { continue };
+            let (header, size, mut knows_end) = (blocks.range(first), chunk.end - chunk.start, false);
+            let is_size = |number: u64| number <= size && size - number <= size / 8;
+            self.program.memory.for_each_word(
+                header.start..header.end.min(header.start + LONGEST_HEADER),
+                |_, word| {
+                    knows_end |= is_size(word) || is_size(word.wrapping_sub(chunk.start));
+                },
+            );
+            if knows_end {
+                let site = Site { source: Source::Block(first), path: Path::EMPTY, trust: Trust::Doubtful };
+                self.add_edge(site, rest, Strength::Guessed, false);
+            }
+        }
+    }
+
     /// Marks the types that may have more objects than were found: those that plain pointers lead to in arenas, and
     /// the inferred ones for which there are untyped blocks of the same size, at least one for each hundred.
     fn mark_lower_bounds(&mut self) {
@@ -107,6 +130,7 @@ impl<'a> Walk<'a> {
         self.fills.dedup_by_key(|(block, _)| *block);
         self.rescue_vectors_in_use();
         self.guess_at_gaps();
+        self.join_rests_to_headers();
         self.mark_lower_bounds();
         let scanned = self.program.blocks.ids().map(|block| !self.coverage.is_untouched(block)).collect();
         drop(self.coverage);

@@ -10,9 +10,13 @@ use crate::runtimes::dwarf::tracers::Tracer;
 use crate::runtimes::dwarf::tracers::values::{Extent, Values};
 use crate::runtimes::dwarf::walk::{Claim, Fit, Form, Priority, Site, Source, Trust, Walk, number};
 use heapstats_format::Strength;
+use std::ops::Range;
 
 /// The low bits of an address may be a tag if they are below this.
 const LOW_TAGS: u64 = 8;
+/// The bytes of a doubly linked list's link, and the number of elements from which an array is long.
+const LARGEST_LINK: u64 = 16;
+const LONG_ARRAY: u64 = 64;
 
 /// What the fields beside a pointer say.
 #[derive(Clone, Copy)]
@@ -74,6 +78,10 @@ impl Tracer for Pointer {
                 || !walk.program.memory.bytes_from(address).is_empty())
             .then_some(0),
         }
+    }
+
+    fn pointee(&self) -> Option<Ty> {
+        if let Target::One(ty) = self.target { Some(ty) } else { None }
     }
 }
 
@@ -183,6 +191,7 @@ impl Pointer {
             1
         };
         let claim = match self.kind {
+            Kind::Plain(Strength::Owning) if is_later_element(&range, address, size) => Claim::Pointer(Strength::Raw),
             Kind::Plain(strength) => Claim::Pointer(strength),
             // What may be stale must fit to be believed.
             _ if !is_exact && site.trust != Trust::Certain && matches!(self.kind, Kind::Counted | Kind::Weak) => {
@@ -245,6 +254,17 @@ impl Pointer {
         }
         true
     }
+}
+
+/// Whether the `size` bytes at `address` seem to be an element of a long array in `block`, and not its first.
+///
+/// The array's owner points at its start. Fewer or smaller elements may be the links in a struct.
+#[inline]
+fn is_later_element(block: &Range<Address>, address: Address, size: u64) -> bool {
+    address != block.start
+        && size > LARGEST_LINK
+        && (block.end - block.start) / size >= LONG_ARRAY
+        && (address - block.start).is_multiple_of(size)
 }
 
 /// Whether the pointers in `block` confirm that it is a `ty`.

@@ -4,7 +4,7 @@ use super::COUNTS;
 use crate::allocators::BlockId;
 use crate::debuginfo::Language;
 use crate::process::{Address, Width};
-use crate::runtimes::dwarf::plan::{Ty, has_pointers};
+use crate::runtimes::dwarf::plan::{Action, Ty, has_pointers};
 use crate::runtimes::dwarf::tracers::values::{Extent, Values};
 use crate::runtimes::dwarf::walk::{Fit, Form, Priority, Site, Source, Trust, Walk};
 
@@ -39,6 +39,15 @@ fn is_header(walk: &mut Walk, block: BlockId, ty: Ty) -> bool {
         knows_size |= [word, word.wrapping_add(plan.size), word.wrapping_sub(range.start)].into_iter().any(is_size);
     });
     knows_size && plan.size > walk.word_size() && has_pointers(plan.steps)
+}
+
+/// Whether `ty` is nothing but pointers to its own kind: the link of an intrusive list, which lies inside each item.
+///
+/// C also makes arrays of those, for hash tables.
+fn is_link(walk: &mut Walk, ty: Ty) -> bool {
+    let plan = walk.plans.plan(ty);
+    let links = plan.steps.iter().filter(|step| matches!(step.action, Action::Trace(it) if it.pointee() == Some(ty)));
+    plan.language != Language::C && links.map(|step| step.size).sum::<u64>() == plan.size
 }
 
 /// Scans a block that is larger than the type that points at it: an array, a struct that embeds it, or an arena.
@@ -94,8 +103,8 @@ pub fn scan_inexact(walk: &mut Walk, block: BlockId, address: Address, ty: Ty, l
     } else if at_start && plan.tail.is_some() {
         walk.name(block, ty, Form::Plain, Fit::Start);
         return values.schedule(walk, priority, Trust::Doubtful);
-    } else if at_start && is_multiple && !plan.is_byte && !is_header(walk, block, ty) {
-        walk.name(block, ty, Form::Array, Fit::Interior);
+    } else if at_start && is_multiple && !plan.is_byte && !is_header(walk, block, ty) && !is_link(walk, ty) {
+        walk.name(block, ty, Form::Array, Fit::Elements);
         values.extent = Extent::Filling(length);
         // Among so many numbers of 32 bits, one would be the address of every leaked block.
         if plan.steps.is_empty() && walk.program.memory.width == Width::Narrow {
