@@ -29,6 +29,7 @@
 //! | walk objects, references, roots, types and the dominator tree | [`Heap`] |
 //! | keep only the totals, findings and paths of a dump | [`Summary`] |
 //! | see what grew | [`Diff`], [`Timeline`] |
+//! | add up the processes of one service | [`Service`] |
 //! | hold a program to limits, as in a test | [`Budgets`] |
 //! | write what the command writes | [`Report`], [`Heap::export`], [`Explorer`] |
 //!
@@ -91,4 +92,4 @@ pub use heap::{
 pub use heapstats_format::{Facts, Info, Strength, facts};
 pub use notes::Note;
 pub use report::{Picture, Report};
-pub use summary::{Filter, Finding, Summary};
+pub use summary::{Filter, Finding, Service, Summary};

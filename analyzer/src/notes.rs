@@ -2,7 +2,7 @@
 
 use crate::words::{bytes, plural, printable};
 use heapstats_format::Info;
-use heapstats_format::facts::{self, Facts, ForeignHeap, Language, Record, Value};
+use heapstats_format::facts::{self, Facts, ForeignHeap, Language, MemoryKind, Record, Value};
 use std::fmt;
 
 /// Something that the reader of a report must know: what a dump missed, or what it may get wrong.
@@ -232,7 +232,10 @@ fn debug_info_advice(facts: &Facts, is_wasm: bool) -> &'static str {
 /// How to make the allocator give back the `free` bytes that it keeps.
 fn free_memory_advice(facts: &Facts, free: u64) -> &'static str {
     let free_in_glibc = facts.arenas.iter().map(|arena| arena.free).fold(0, u64::saturating_add);
-    if free_in_glibc <= free / 2 {
+    let pinned = facts.resident.iter().filter(|part| part.kind == MemoryKind::Pinned).map(|part| part.resident);
+    if pinned.sum::<u64>() > free / 4 * 3 {
+        "Live blocks share its pages, so neither malloc_trim nor a purge would return much."
+    } else if free_in_glibc <= free / 2 {
         "Make it give back sooner: MALLOC_CONF=background_thread:true,dirty_decay_ms:1000, or MIMALLOC_PURGE_DELAY=0."
     } else if facts.arenas.len() <= 2 {
         "Live blocks among the free ones pin it: call malloc_trim(0) after a peak."

@@ -57,9 +57,21 @@ impl Sentence {
         self
     }
 
+    /// Puts `text` in front of all that is there.
+    pub fn after(mut self, text: impl Into<String>) -> Self {
+        self.parts.insert(0, Part::Words(text.into()));
+        self.essential = self.essential.map(|parts| parts + 1);
+        self
+    }
+
     /// Adds the name of a root or a type.
     pub fn name(self, name: &str) -> Self {
         self.path(vec![PathItem::Name(name.into())])
+    }
+
+    /// Adds the name of a file, in which a dot separates no modules.
+    pub fn file(self, name: &str) -> Self {
+        self.path(vec![PathItem::Step(name.into())])
     }
 
     /// Adds a path.

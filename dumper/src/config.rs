@@ -73,7 +73,7 @@ impl Config {
             None => self.signal.or(handler::signal().map(Signal)).unwrap_or(Signal::HUP),
         };
         let every = parsed("HEAPSTATS_EVERY", parse_duration)?.or(self.schedule.every);
-        let above = parsed("HEAPSTATS_ABOVE", parse_size)?.or(self.schedule.above);
+        let above = parsed("HEAPSTATS_ABOVE", crate::procfs::cgroup::parse_size_or_share)?.or(self.schedule.above);
         Box::leak(Box::new(self.folders()?)).install();
         handler::install(signal.0, libc::sigaction, None);
         sandbox::accept_present_filters();

@@ -5,6 +5,8 @@ pub use crate::api::counters::Measurement;
 pub use crate::arena::Arena;
 pub use crate::config::install_from_environment;
 pub use crate::outside::attach;
+pub use crate::procfs::cgroup::parse_size_or_share;
+pub use crate::procfs::descendants;
 pub use crate::snapshot::schedule::Pause;
 pub use crate::snapshot::{handler, is_owner, publish, sandbox, stderr};
 pub use crate::tracker::threads::{Mode, in_mode};

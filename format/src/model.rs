@@ -171,6 +171,8 @@ pub mod figure {
     pub const WASM: &str = "wasm";
     /// The process's resident bytes.
     pub const RESIDENT: &str = "resident";
+    /// 1 if the resident bytes are those of the pages that are not all zeros, as for a core, which has no record of them.
+    pub const RESIDENT_IS_ESTIMATED: &str = "resident_estimated";
     /// Resident bytes of the allocator's mappings: live blocks, their overhead, and free memory.
     pub const RESIDENT_MALLOC: &str = "resident_malloc";
     /// Resident bytes of thread stacks.

@@ -42,6 +42,8 @@ pub use error::Error;
 pub use graph::{GraphBuilder, ImageWriter, RootId};
 pub use hints::{HintError, Hints};
 pub use inspection::{Inspection, TracedHeap};
-pub use process::{Address, Architecture, FileLocator, Mapping, Memory, Ranges, Registers, Snapshot, Thread};
+pub use process::{
+    Address, Architecture, FileLocator, Mapping, Memory, PageRun, PageState, Ranges, Registers, Snapshot, Thread,
+};
 pub use runtimes::Audit;
 pub use sources::{core_file, module_files, wasm, wasm_dump};

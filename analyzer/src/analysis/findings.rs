@@ -1,21 +1,24 @@
-//! Finds the few places in a heap that deserve the first lines of a report.
+//! Finds the few places in a heap that deserve the first lines of a report. They compete by their resident bytes.
 
 use super::Analysis;
 use super::certainty::Certainty;
 use super::holders::HolderKind;
-use super::paths::{Frame, FrameId, Subject};
+use super::measures::Measures;
+use super::paths::{FrameId, Subject};
 use super::steps::StepId;
+use super::waste::Waste;
 use crate::graph::OrderedMap;
 use std::cmp::Reverse;
 
+/// The most places that hold memory, and the most that waste it.
 const MAX_SUSPECTS: usize = 3;
 /// Nothing smaller is anyone's memory problem.
 const MIN_BYTES: u64 = 1 << 20;
 /// The share of the heap, in percent, from which held memory stands out.
 const HELD_PERCENT: u64 = 20;
-/// Leaked and spare bytes do no work, so they stand out sooner.
+/// Leaked and wasted bytes do no work, so they stand out sooner.
 const LEAKED_PERCENT: u64 = 5;
-const SPARE_PERCENT: u64 = 10;
+const WASTED_PERCENT: u64 = 10;
 /// From this many objects on, a type that is spread over the heap may be a finding.
 const MANY_OBJECTS: u64 = 1000;
 
@@ -33,6 +36,55 @@ pub enum FindingKind {
     LeakedCycles,
     /// The containers at one path have much unused capacity.
     SpareCapacity,
+    /// The containers at one path have storage and no element.
+    EmptyContainers,
+    /// The strings or buffers at one path have the same contents as others.
+    Duplicates,
+    /// The buffers at one path are kept alive only by small slices of them.
+    PinnedBuffers,
+    /// An allocator keeps much free memory.
+    FreeMemory,
+    /// An allocator's headers, rounding and tables take much memory.
+    Overhead,
+    /// The stacks of live threads, or those that libc keeps for later ones, take much memory.
+    Stacks,
+    /// Threads have ended and were never joined, so their stacks stay.
+    UnjoinedThreads,
+    /// Much of a mapped file is resident.
+    MappedFile,
+    /// The code of the modules takes much memory.
+    Code,
+    /// The variables of a module take much memory.
+    StaticData,
+    /// heapstats' own tables take much memory.
+    Profiler,
+    /// Much resident memory has no known use.
+    Unexplained,
+}
+
+impl FindingKind {
+    /// The kind's name in JSON.
+    pub(crate) fn keyword(self) -> &'static str {
+        match self {
+            Self::Accumulation => "accumulation",
+            Self::ManySmall => "many-small",
+            Self::Leak => "leak",
+            Self::LeakedCycles => "cycles",
+            Self::SpareCapacity => "spare-capacity",
+            Self::EmptyContainers => "empty-containers",
+            Self::Duplicates => "duplicates",
+            Self::PinnedBuffers => "pinned-buffers",
+            Self::FreeMemory => "free-memory",
+            Self::Overhead => "overhead",
+            Self::Stacks => "stacks",
+            Self::UnjoinedThreads => "unjoined-threads",
+            Self::MappedFile => "mapped-file",
+            Self::Code => "code",
+            Self::StaticData => "static-data",
+            Self::Profiler => "heapstats",
+            Self::Unexplained => "unexplained",
+        }
+    }
 }
 
 /// A frame that stands out. The summary puts it into words.
@@ -41,8 +93,10 @@ pub struct Suspect {
     pub kind: FindingKind,
     /// The frame, or of several the one that has the most.
     pub frame: FrameId,
-    /// The bytes in question.
+    /// The resident bytes in question.
     pub bytes: u64,
+    /// How many more are allocated there, and not resident.
+    pub untouched: u64,
     /// The number of objects in question.
     pub count: u64,
     /// How the type of those objects is known.
@@ -53,46 +107,57 @@ impl Suspect {
     /// A suspect that is about the objects of one `frame`.
     fn at(analysis: &Analysis, kind: FindingKind, frame: FrameId, bytes: u64) -> Self {
         let objects = &analysis.paths[frame];
-        Self { kind, frame, bytes, count: objects.count, certainty: analysis.frame_certainty(objects) }
+        Self { kind, frame, bytes, untouched: 0, count: objects.count, certainty: analysis.frame_certainty(objects) }
     }
 }
 
-/// The frames that stand out most, largest first.
-pub fn find(analysis: &Analysis) -> Vec<Suspect> {
-    let threshold = |percent: u64| (analysis.bytes() / 100 * percent).max(MIN_BYTES);
+/// The frames that stand out most, largest first. `waste` is all that the frames waste, largest first.
+pub fn find(analysis: &Analysis, measures: &Measures, waste: &[Waste]) -> Vec<Suspect> {
+    let resident = analysis.bytes() - measures.untouched.bytes();
+    let threshold = |percent: u64| (resident / 100 * percent).max(MIN_BYTES);
     let mut suspects = Vec::new();
     for &top in analysis.paths.tops() {
         match analysis.paths[top].subject {
             Subject::Holder(id) if analysis.holders[id].kind == HolderKind::Unreachable => {
-                suspects.extend(leak(analysis, top).filter(|leak| leak.bytes >= threshold(LEAKED_PERCENT)));
+                // A leak is a fault even where it takes only addresses.
+                let is_large = |leak: &Suspect| leak.bytes + leak.untouched >= threshold(LEAKED_PERCENT);
+                suspects.extend(leak(analysis, measures, top).filter(is_large));
             }
-            _ => suspects.extend(accumulations(analysis, top, threshold(HELD_PERCENT))),
+            _ => suspects.extend(accumulations(analysis, measures, top, threshold(HELD_PERCENT))),
         }
     }
-    suspects.extend(many_small(analysis, &suspects).filter(|many| many.bytes >= threshold(HELD_PERCENT)));
-    suspects.extend(spare_capacity(analysis).filter(|spare| spare.bytes >= threshold(SPARE_PERCENT)));
+    suspects.extend(many_small(analysis, measures, &suspects).filter(|many| many.bytes >= threshold(HELD_PERCENT)));
     suspects.sort_by_key(|suspect| Reverse(suspect.bytes));
     suspects.truncate(MAX_SUSPECTS);
+    for Waste { kind, frame, tally } in waste.iter().take(MAX_SUSPECTS) {
+        let suspect = Suspect { count: tally.objects, ..Suspect::at(analysis, *kind, *frame, tally.bytes) };
+        suspects.extend((tally.bytes >= threshold(WASTED_PERCENT)).then_some(suspect));
+    }
+    suspects.sort_by_key(|suspect| Reverse(suspect.bytes));
     suspects
 }
 
 /// The frames below `top`, each of at least `min_bytes`, in which retained size stops flowing into a few children.
-fn accumulations(analysis: &Analysis, top: FrameId, min_bytes: u64) -> Vec<Suspect> {
+fn accumulations(analysis: &Analysis, measures: &Measures, top: FrameId, min_bytes: u64) -> Vec<Suspect> {
     let (paths, mut found) = (&analysis.paths, Vec::new());
-    let mut pending = Vec::from_iter((paths[top].bytes >= min_bytes).then_some(top));
+    let resident = |id: FrameId| measures.resident(analysis, id);
+    let mut pending = Vec::from_iter((resident(top) >= min_bytes).then_some(top));
     while let Some(id) = pending.pop() {
-        let frame = &paths[id];
+        let (frame, bytes) = (&paths[id], resident(id));
         // The fields of one object are separate questions. Among many objects, only a field that explains them is.
-        let enough = if frame.count <= 1 { min_bytes } else { frame.bytes / 3 * 2 };
+        let enough = if frame.count <= 1 { min_bytes } else { bytes / 3 * 2 };
         // One of the user's fields is a better name than the size of an untyped block that has only a part of it.
-        let is_vague = |child: &Frame| {
-            let is_unnamed = analysis.is_untyped(child) && analysis.frame_names(child)[0].is_empty();
-            is_unnamed && child.bytes < frame.bytes / 10 * 9 && analysis.is_below_users_field(id)
+        let is_vague = |child: FrameId| {
+            let is_unnamed = analysis.is_untyped(&paths[child]) && analysis.frame_names(&paths[child])[0].is_empty();
+            is_unnamed && resident(child) < bytes / 10 * 9 && analysis.is_below_users_field(id)
         };
-        let is_large = |&child: &FrameId| paths[child].bytes >= enough && !is_vague(&paths[child]);
+        let is_large = |&child: &FrameId| resident(child) >= enough && !is_vague(child);
         let large = frame.children.iter().copied().filter(is_large);
-        if large.clone().map(|child| paths[child].bytes).sum::<u64>() < frame.bytes / 2 {
-            found.push(Suspect::at(analysis, FindingKind::Accumulation, id, frame.bytes));
+        if large.clone().map(resident).sum::<u64>() < bytes / 2 {
+            found.push(Suspect {
+                untouched: frame.bytes - bytes,
+                ..Suspect::at(analysis, FindingKind::Accumulation, id, bytes)
+            });
         } else {
             pending.extend(large);
         }
@@ -101,7 +166,7 @@ fn accumulations(analysis: &Analysis, top: FrameId, min_bytes: u64) -> Vec<Suspe
 }
 
 /// The unreachable memory that no collector will free, at the frame below `top` that has the most of it.
-fn leak(analysis: &Analysis, top: FrameId) -> Option<Suspect> {
+fn leak(analysis: &Analysis, measures: &Measures, top: FrameId) -> Option<Suspect> {
     let Analysis { nodes, tree, paths, .. } = analysis;
     let mut by_frame = OrderedMap::<FrameId, u64>::default();
     if nodes.facts.collected.is_empty() {
@@ -118,11 +183,12 @@ fn leak(analysis: &Analysis, top: FrameId) -> Option<Suspect> {
     by_frame.retain(|&frame, _| is_cycle(frame) || 2 * cycle_bytes <= bytes);
     let (&frame, _) = by_frame.iter().min_by_key(|&(_, &bytes)| Reverse(bytes))?;
     let kind = if is_cycle(frame) { FindingKind::LeakedCycles } else { FindingKind::Leak };
-    Some(Suspect::at(analysis, kind, frame, bytes))
+    let untouched = (paths[top].bytes - measures.resident(analysis, top)).min(bytes);
+    Some(Suspect { untouched, ..Suspect::at(analysis, kind, frame, bytes - untouched) })
 }
 
 /// The type with many objects that has the most bytes outside the frames that are `explained` already.
-fn many_small(analysis: &Analysis, explained: &[Suspect]) -> Option<Suspect> {
+fn many_small(analysis: &Analysis, measures: &Measures, explained: &[Suspect]) -> Option<Suspect> {
     let paths = &analysis.paths;
     let mut is_explained = vec![false; paths.iter().len()];
     explained.iter().for_each(|suspect| is_explained[suspect.frame.index()] = true);
@@ -130,10 +196,18 @@ fn many_small(analysis: &Analysis, explained: &[Suspect]) -> Option<Suspect> {
     for (id, frame) in paths.iter() {
         is_explained[id.index()] |= frame.parent().is_some_and(|parent| is_explained[parent.index()]);
         let Some(type_id) = frame.type_id().filter(|_| !is_explained[id.index()]) else { continue };
-        let empty =
-            Suspect { kind: FindingKind::ManySmall, frame: id, bytes: 0, count: 0, certainty: Certainty::Unknown };
+        let empty = Suspect {
+            kind: FindingKind::ManySmall,
+            frame: id,
+            bytes: 0,
+            untouched: 0,
+            count: 0,
+            certainty: Certainty::Unknown,
+        };
         let total = by_type[type_id.index()].get_or_insert(empty);
-        total.bytes += frame.own_bytes;
+        let untouched = measures.untouched.get(id).bytes;
+        total.bytes += frame.own_bytes - untouched;
+        total.untouched += untouched;
         total.count += frame.count;
         total.certainty = total.certainty.and(analysis.frame_certainty(frame));
         if paths[total.frame].own_bytes < frame.own_bytes {
@@ -142,10 +216,4 @@ fn many_small(analysis: &Analysis, explained: &[Suspect]) -> Option<Suspect> {
     }
     let numerous = by_type.into_iter().flatten().filter(|total| total.count >= MANY_OBJECTS);
     numerous.max_by_key(|total| (total.bytes, total.count, total.frame))
-}
-
-/// The frame with the most unused capacity.
-fn spare_capacity(analysis: &Analysis) -> Option<Suspect> {
-    let (id, frame) = analysis.paths.iter().max_by_key(|(_, frame)| frame.spare_bytes)?;
-    Some(Suspect::at(analysis, FindingKind::SpareCapacity, id, frame.spare_bytes))
 }

@@ -6,7 +6,7 @@
 //! 4. `steps` and `types` give its parts names, and `cycles` traces what is leaked in a cycle.
 //! 5. `joins` and `homes` choose one path for each shared object, and `path_builder` merges the `paths`.
 //!
-//! `findings` and `retention_paths` answer questions about the result.
+//! `measures`, `waste`, `findings` and `retention_paths` answer questions about the result.
 
 pub mod certainty;
 mod components;
@@ -18,6 +18,7 @@ pub mod holders;
 mod holding;
 mod homes;
 mod joins;
+pub mod measures;
 mod path_builder;
 pub mod paths;
 pub mod retention_paths;
@@ -28,6 +29,7 @@ pub mod steps;
 mod tests;
 pub mod tree;
 pub mod types;
+pub mod waste;
 
 use crate::graph::{BitSet, Column, Edges, Graph, Node, Nodes};
 use crate::sentence::{self, PathItem};

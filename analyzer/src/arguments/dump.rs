@@ -4,6 +4,7 @@ use std::path::PathBuf;
 const EXAMPLES: &str = "\
 Examples:
   heapstats dump 4211 && heapstats dump.bin
+  heapstats dump --tree 4211 -o dumps && heapstats dumps
   heapstats dump --core core.4211.zst --exe build/server --sysroot copy-of-host -o server.heap
   heapstats dump --wasm-memory memory.bin --exe app.wasm";
 
@@ -14,6 +15,9 @@ pub struct Arguments {
     /// The process; it is stopped while its memory is copied
     #[arg(group = "source")]
     pub pid: Option<i32>,
+    /// Also dump the process's descendants, one after the other, into the folder after -o
+    #[arg(long, conflicts_with_all = ["core", "wasm_memory", "audit_inference"])]
+    pub tree: bool,
     /// A core from the kernel or gcore, compressed or not; - is standard input
     #[arg(long, group = "source")]
     pub core: Option<PathBuf>,
@@ -38,7 +42,7 @@ pub struct Arguments {
     /// Name generated code from a perf map or a .spatch
     #[arg(long, value_name = "FILE")]
     pub symbols: Option<PathBuf>,
-    /// The image to write [default: heap.dump.<pid>.<n>, with dump.bin a link to it]
+    /// The image to write, or with --tree its folder [default: heap.dump.<pid>.<n>, with dump.bin a link to it]
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
 }

@@ -1,4 +1,8 @@
-use heapstats_notation::units::{parse_duration, parse_size};
+#[cfg(captures)]
+use heapstats_dumper::internal::parse_size_or_share;
+use heapstats_notation::units::parse_duration;
+#[cfg(not(captures))]
+use heapstats_notation::units::parse_size as parse_size_or_share;
 use std::ffi::OsString;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
@@ -30,8 +34,8 @@ pub struct Arguments {
     /// Also dump at this interval, such as 30s or 5m
     #[arg(long, value_name = "TIME", env = "HEAPSTATS_EVERY", value_parser = parse_duration)]
     pub every: Option<Duration>,
-    /// Also dump when resident memory passes this, such as 2GiB, and at each further quarter
-    #[arg(long, value_name = "SIZE", env = "HEAPSTATS_ABOVE", value_parser = parse_size)]
+    /// Also dump when resident memory passes this, such as 2GiB or 90% of the cgroup's limit, and at each further quarter
+    #[arg(long, value_name = "SIZE", env = "HEAPSTATS_ABOVE", value_parser = parse_size_or_share)]
     pub above: Option<u64>,
     /// Keep only the newest N dumps of each process
     #[arg(long, value_name = "N", env = "HEAPSTATS_KEEP")]

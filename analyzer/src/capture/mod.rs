@@ -1,16 +1,17 @@
 //! `heapstats dump`: from a process, a core or a WebAssembly memory to an image. Only a process needs Linux.
 //!
-//! `save` writes the image, `sparse` finds the holes in a core, and `exhaustion` reports a limit that was reached.
+//! `save` writes the image, `tree` those of a service, `sparse` finds the holes in a core, and `exhaustion` reports a limit that was reached.
 
 #[cfg(unix)]
 mod exhaustion;
 pub mod hints;
 mod save;
 mod sparse;
+mod tree;
 
 use crate::arguments::dump::Arguments;
 use crate::input::{self, FileKind, Input};
-use crate::output::Outputs;
+use crate::output::{self, Outputs};
 use crate::{load, refusals};
 use anyhow::{Context, Result, ensure};
 use heapstats_format::CodeRegion;
@@ -25,11 +26,16 @@ pub fn dump(arguments: Arguments) -> Result<()> {
     let Arguments { pid, core, wasm_memory, exe, symbols, hints, output, .. } = &arguments;
     let files = locate_files(&arguments)?;
     let outputs = Outputs::new([core, wasm_memory, exe, symbols, hints].into_iter().flatten()).private();
-    if output.is_some() {
+    if output.is_some() && !arguments.tree {
         outputs.check(output.as_deref(), FileKind::Image)?;
     }
     let code = symbols.as_deref().map(load::symbols::read).transpose()?.unwrap_or_default();
     let hints = hints.as_deref().map(hints::read).transpose()?.unwrap_or_default();
+    if let Some(pid) = pid.filter(|_| arguments.tree) {
+        let folder = output.as_deref().unwrap_or(".".as_ref());
+        let inspect = |pid| Ok(of_process(pid, &files, &code, folder)?.with_hints(hints.clone()));
+        return tree::dump(pid, folder, &outputs, inspect);
+    }
     let folder = save::writable_folder(output.as_deref())?;
     let inspection = match (core, wasm_memory, pid.unwrap_or(0)) {
         (Some(core), ..) => of_core(core, files, code).with_context(|| core.display().to_string())?,
@@ -41,7 +47,11 @@ pub fn dump(arguments: Arguments) -> Result<()> {
         let audit = serde_json::json!({"inferred_bytes": inferred_bytes, "checked_bytes": checked_bytes, "right_bytes": right_bytes});
         return Ok(writeln!(std::io::stdout(), "{audit}")?);
     }
-    save::save(&inspection.with_hints(hints), &outputs, output.as_deref(), folder)
+    let written = save::save(&inspection.with_hints(hints), &outputs, output.as_deref(), folder, &mut Vec::new())?;
+    pid.iter().copied().for_each(tree::mention_descendants);
+    let shown = written.strip_prefix(".").unwrap_or(&written).display();
+    output::advise(format_args!("wrote {shown}; now run `heapstats {shown}`"));
+    Ok(())
 }
 
 /// Where the user says that the program's files are, once those places are known to exist.

@@ -1,7 +1,7 @@
-//! Writes the image of `heapstats dump`, and tells the user where it is and what it lacks.
+//! Writes the image of `heapstats dump`, and tells the user what it lacks.
 
 use crate::input::FileKind;
-use crate::notes;
+use crate::notes::{self, Note};
 use crate::output::{self, Outputs};
 use anyhow::{Context, Result};
 use heapstats_format::Facts;
@@ -21,7 +21,15 @@ pub fn writable_folder(path: Option<&Path>) -> Result<&Path> {
 }
 
 /// Writes the image of `inspection` to `path`, or else to the next `heap.dump.<pid>.<n>` in `folder`.
-pub fn save(inspection: &Inspection, outputs: &Outputs, path: Option<&Path>, folder: &Path) -> Result<()> {
+///
+/// Returns where it is. Of its notes it prints those that have not been `said`, and adds them there.
+pub fn save(
+    inspection: &Inspection,
+    outputs: &Outputs,
+    path: Option<&Path>,
+    folder: &Path,
+    said: &mut Vec<Note>,
+) -> Result<PathBuf> {
     // Before there is a file, which running out of memory would leave behind.
     let traced = inspection.trace();
     let mut facts = Facts::default();
@@ -30,10 +38,13 @@ pub fn save(inspection: &Inspection, outputs: &Outputs, path: Option<&Path>, fol
         Some(path) => outputs.write(Some(path), FileKind::Image, |out| Ok(fill(out)?)).map(|()| path.into())?,
         None => write_numbered(outputs, folder, inspection.pid(), fill)?,
     };
-    notes::of(&facts).iter().for_each(|note| output::advise(format_args!("note: {note}")));
-    let shown = written.strip_prefix(".").unwrap_or(&written).display();
-    output::advise(format_args!("wrote {shown}; now run `heapstats {shown}`"));
-    Ok(())
+    for note in notes::of(&facts) {
+        if !said.contains(&note) {
+            output::advise(format_args!("note: {note}"));
+            said.push(note);
+        }
+    }
+    Ok(written)
 }
 
 /// Numbers the file and links `dump.bin` to it, as a program does that dumps itself into the same folder.

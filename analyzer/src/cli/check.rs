@@ -1,7 +1,7 @@
 //! `heapstats check`: budgets, for CI.
 
 use super::options::AnalysisOptions;
-use super::present;
+use super::{folders, present};
 use crate::{Budgets, Filter, Verdict};
 use anyhow::Result;
 use heapstats_notation::units::parse_size;
@@ -11,13 +11,13 @@ use std::process::ExitCode;
 const EXAMPLES: &str = "\
 Examples:
   heapstats check dump.bin --max-total 200MiB --max-root CACHE=50MiB --max-unreachable 0
-  heapstats check before.bin after.bin --max-growth 1MiB";
+  heapstats check before.bin after.bin --max-growth 1MiB --max-resident-growth 10MiB";
 
 /// Hold dumps to budgets: exit 0 within, 1 over, 2 on an error or an incomplete dump
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
-    /// The dumps; each must be within every budget
+    /// The dumps, or folders with those of a service; each must be within every budget
     #[arg(value_name = "DUMP", required = true)]
     dumps: Vec<PathBuf>,
     #[command(flatten)]
@@ -45,6 +45,12 @@ struct BudgetOptions {
     /// Growth from the first dump to the last
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     max_growth: Option<u64>,
+    /// All resident memory, in the heap or not
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    max_resident: Option<u64>,
+    /// Growth of resident memory from the first dump to the last
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    max_resident_growth: Option<u64>,
 }
 
 fn parse_named(text: &str) -> Result<(String, u64), String> {
@@ -58,14 +64,18 @@ impl BudgetOptions {
         budgets = self.max_root.into_iter().fold(budgets, |budgets, (name, bytes)| budgets.max_root(name, bytes));
         budgets = self.max_type.into_iter().fold(budgets, |budgets, (name, bytes)| budgets.max_type(name, bytes));
         budgets = self.max_unreachable.into_iter().fold(budgets, Budgets::max_unreachable);
-        self.max_growth.into_iter().fold(budgets, Budgets::max_growth)
+        budgets = self.max_growth.into_iter().fold(budgets, Budgets::max_growth);
+        budgets = self.max_resident.into_iter().fold(budgets, Budgets::max_resident);
+        self.max_resident_growth.into_iter().fold(budgets, Budgets::max_resident_growth)
     }
 }
 
 /// Prints a verdict for each budget, and exits with 1 if any is exceeded.
 pub fn run(Arguments { dumps, budgets, analysis }: Arguments) -> Result<ExitCode> {
+    let groups = folders::expand(&dumps)?;
+    let dumps = groups.concat();
     let (options, progress) = analysis.start(dumps.len())?;
-    let summaries = options.summarize(&dumps, &Filter::default())?;
+    let summaries = folders::summarize(&options, &groups, &Filter::default())?;
     let verdicts = budgets.budgets().check(&summaries);
     drop(progress);
     present::advise_notes_of(&summaries);

@@ -1,7 +1,7 @@
 //! `heapstats diff`: what grew between two dumps.
 
 use super::options::{AnalysisOptions, FilterOptions};
-use super::present;
+use super::{folders, present};
 use crate::{Diff, output};
 use anyhow::Result;
 use std::path::PathBuf;
@@ -13,9 +13,9 @@ use std::process::ExitCode;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  heapstats diff heap.dump.4211.1 heap.dump.4211.2")]
 pub struct Arguments {
-    /// The earlier dump
+    /// The earlier dump, or the folder of a service's dumps
     old: PathBuf,
-    /// The later dump
+    /// The later dump or folder
     new: PathBuf,
     /// Print the changes as JSON
     #[arg(long)]
@@ -31,9 +31,10 @@ pub struct Arguments {
 
 /// Prints what changed, and writes the differential flamegraph.
 pub fn run(Arguments { old, new, json, output: folder, filter, analysis }: Arguments) -> Result<ExitCode> {
-    let (paths, filter) = ([old, new], filter.filter()?);
+    let (groups, filter) = (folders::expand(&[old, new])?, filter.filter()?);
+    let paths = groups.concat();
     let (options, progress) = analysis.start(paths.len())?;
-    let dumps = options.summarize(&paths, &filter)?;
+    let dumps = folders::summarize(&options, &groups, &filter)?;
     let diff = Diff::new(&dumps[0], &dumps[1]);
     present::print_with_pictures(&analysis.outputs(&paths), &diff, &filter, json, &folder, progress)?;
     let (old, new) = (dumps[0].info(), dumps[1].info());

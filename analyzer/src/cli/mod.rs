@@ -1,12 +1,13 @@
 //! The command line. Each command is a module with its arguments and a `run`.
 //!
-//! `options` has the options that they share, `present` shows their results, and `progress` and `logging` their work.
+//! `options` has the options that they share, `folders` finds their dumps, `present` shows their results, and `progress` and `logging` their work.
 
 mod check;
 mod convert;
 mod diff;
 mod emscripten;
 mod export;
+mod folders;
 mod logging;
 mod manual;
 mod options;
@@ -31,6 +32,7 @@ Examples:
   heapstats run -- ./server &          start a program, ready to dump
   kill -HUP $!                         it writes heap.dump.<pid>.1, and links dump.bin to it
   heapstats dump 4211                  or dump a process that is already running
+  heapstats dump --tree 4211 -o dumps  or a master and its workers; then `heapstats dumps`
   heapstats dump.bin                   the report, a flamegraph and hp2ps profiles
   heapstats heap.dump.4211.* -o plots  a timeline, reported on its last dump
   heapstats diff old.bin new.bin       what grew

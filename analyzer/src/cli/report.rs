@@ -1,8 +1,8 @@
 //! `heapstats DUMP…`: the report and its pictures.
 
 use super::options::{AnalysisOptions, FilterOptions};
-use super::present;
-use crate::Timeline;
+use super::{folders, present};
+use crate::{Report, Service, Timeline};
 use anyhow::Result;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -10,7 +10,7 @@ use std::process::ExitCode;
 // A doc comment here would become the description of the whole command.
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A dump, or several of one process; - is standard input
+    /// A dump, several of one process, or those of a service's processes or their folder; - is standard input
     #[arg(value_name = "DUMP", required = true)]
     dumps: Vec<PathBuf>,
     /// Print the report as JSON
@@ -25,11 +25,16 @@ pub struct Arguments {
     analysis: AnalysisOptions,
 }
 
-/// Prints the report on the last of the dumps, and writes the pictures.
+/// Prints the report on the last of the dumps, or on all their processes, and writes the pictures.
 pub fn run(Arguments { dumps, json, output: folder, filter, analysis }: Arguments) -> Result<ExitCode> {
-    let filter = filter.filter()?;
+    let (filter, dumps) = (filter.filter()?, folders::expand(&dumps)?.concat());
     let (options, progress) = analysis.start(dumps.len())?;
-    let timeline = Timeline::new(options.summarize(&dumps, &filter)?)?;
-    present::print_with_pictures(&analysis.outputs(&dumps), &timeline, &filter, json, &folder, progress)?;
+    let summaries = options.summarize(&dumps, &filter)?;
+    let pids = Vec::from_iter(summaries.iter().map(|dump| dump.info().pid).filter(|&pid| pid != 0));
+    let report: Box<dyn Report> = match pids.iter().any(|&pid| pid != pids[0]) {
+        true => Box::new(Service::new(summaries)?),
+        false => Box::new(Timeline::new(summaries)?),
+    };
+    present::print_with_pictures(&analysis.outputs(&dumps), &*report, &filter, json, &folder, progress)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -32,6 +32,8 @@ enum Quantity {
     Type(String),
     Unreachable,
     Growth,
+    Resident,
+    ResidentGrowth,
 }
 
 /// Whether one budget is kept. It is displayed as a line that, if the budget is exceeded, says where the bytes are.
@@ -75,6 +77,16 @@ impl Budgets {
         self.with(Quantity::Growth, bytes)
     }
 
+    /// Limits the process's resident bytes, of whatever kind.
+    pub fn max_resident(self, bytes: u64) -> Self {
+        self.with(Quantity::Resident, bytes)
+    }
+
+    /// Limits how much those grow from the first dump to the last.
+    pub fn max_resident_growth(self, bytes: u64) -> Self {
+        self.with(Quantity::ResidentGrowth, bytes)
+    }
+
     fn with(mut self, quantity: Quantity, bytes: u64) -> Self {
         self.limits.push((quantity, bytes));
         self
@@ -87,7 +99,8 @@ impl Budgets {
     /// # Errors
     ///
     /// It is an error if a dump is [incomplete](Summary::is_incomplete), because what it missed might break any budget.
-    /// So is a name that is in none of the dumps, and a limit on growth with fewer than two.
+    /// So is a name that is in none of the dumps, a limit on growth with fewer than two, and a limit on resident
+    /// memory with a dump that has not measured it.
     pub fn check<'a>(&self, dumps: impl IntoIterator<Item = &'a Summary>) -> Result<Vec<Verdict>> {
         let mut dumps: Vec<&Summary> = dumps.into_iter().collect();
         if dumps.is_empty() {
@@ -124,13 +137,39 @@ fn judge(dumps: &[&Summary], quantity: &Quantity, budget: u64) -> Result<Verdict
             (dump.unreachable_bytes, heaviest_below_holder(dump, |holder| holder.kind == BranchKind::Unreachable))
         }),
         Quantity::Growth => {
-            let [first, .., last] = dumps else {
-                return Err(Error::new(ErrorKind::InvalidRequest, "a budget on growth needs two dumps or more"));
-            };
-            let diff = Diff::new(first, last);
-            Verdict::new("growth", diff.bytes(), budget, diff.growth().first().map(ToString::to_string))
+            let diff = first_to_last(dumps)?;
+            let in_heap = diff.growth().iter().find(|growth| growth.kind.is_none());
+            Verdict::new("growth", diff.bytes(), budget, in_heap.map(ToString::to_string))
+        }
+        Quantity::Resident => {
+            let (bytes, dump) =
+                resident_of(dumps)?.into_iter().max_by_key(|&(bytes, _)| bytes).expect("there is a dump");
+            let subject = if dumps.len() > 1 { format!("resident in {}", dump.file.name) } else { "resident".into() };
+            Verdict::new(&subject, bytes, budget, dump.findings.first().map(ToString::to_string))
+        }
+        Quantity::ResidentGrowth => {
+            let diff = resident_of(dumps).and_then(|_| first_to_last(dumps))?;
+            let culprit = diff.growth().first().map(ToString::to_string);
+            Verdict::new("resident growth", diff.resident_bytes().unwrap_or(0), budget, culprit)
         }
     })
+}
+
+fn first_to_last<'a>(dumps: &[&'a Summary]) -> Result<Diff<'a>> {
+    match dumps {
+        [first, .., last] => Ok(Diff::new(first, last)),
+        _ => Err(Error::new(ErrorKind::InvalidRequest, "a budget on growth needs two dumps or more")),
+    }
+}
+
+/// Each of `dumps` with its resident bytes. It is an error if one has not measured them.
+fn resident_of<'a>(dumps: &[&'a Summary]) -> Result<Vec<(i64, &'a Summary)>> {
+    let measured = |&dump: &&'a Summary| {
+        let message = || format!("{} does not record resident memory; limit its heap instead", dump.path().display());
+        let bytes = dump.resident_bytes().ok_or_else(|| Error::new(ErrorKind::InvalidRequest, message()))?;
+        Ok((i64::try_from(bytes).unwrap_or(i64::MAX), dump))
+    };
+    dumps.iter().map(measured).collect()
 }
 
 /// The verdict on the dump in which `measure` finds the most bytes.

@@ -2,10 +2,11 @@
 
 use super::growth::{self, Growth};
 use super::merged::{Merged, change};
-use super::moves;
+use super::{moves, resident};
 use crate::analysis::certainty::Certainty;
 use crate::summary::Summary;
 use crate::summary::path_tree::{BranchKind, Builder, PathTree};
+use crate::summary::resident_map;
 use rustc_hash::FxHashMap;
 
 /// How the bytes of one root, path or type changed.
@@ -53,6 +54,7 @@ pub struct Diff<'a> {
     roots: Vec<Change>,
     paths: Vec<Change>,
     types: Vec<Change>,
+    resident: Vec<Change>,
 }
 
 impl<'a> Diff<'a> {
@@ -72,8 +74,13 @@ impl<'a> Diff<'a> {
         let types = [old, new].map(|dump| {
             dump.types.iter().map(|row| (&*row.name, row.totals.shallow, Some((row.totals.count, row.certainty))))
         });
-        let (growth, paths) = (growth::find(&merged), sorted(paths));
-        Self { old, new, old_paths, growth, roots: by_name(roots), paths, types: by_name(types) }
+        let (growth, paths) = (resident::add_growth(&[old, new], growth::find(&merged)), sorted(paths));
+        let parts = [(old, new), (new, old)].map(|(dump, other)| {
+            let parts = dump.map.iter().filter(|_| other.map.is_some()).flat_map(|map| map.by_name());
+            Vec::from_iter(parts.map(|part| (resident_map::title(&part), part.resident)))
+        });
+        let resident = by_name(parts.each_ref().map(|parts| parts.iter().map(|(name, bytes)| (&**name, *bytes, None))));
+        Self { old, new, old_paths, growth, roots: by_name(roots), paths, types: by_name(types), resident }
     }
 
     /// The change in the bytes of the whole heap.
@@ -81,7 +88,18 @@ impl<'a> Diff<'a> {
         change(&[self.old.bytes, self.new.bytes])
     }
 
-    /// The places that explain the growth, largest first. It is empty if nothing grew.
+    /// The change in the process's resident bytes, if both dumps have measured them.
+    pub fn resident_bytes(&self) -> Option<i64> {
+        let [old, new] = [self.old.resident_bytes()?, self.new.resident_bytes()?];
+        Some(change(&[old, new].map(|bytes| bytes.min(heapstats_format::MAX_BYTES))))
+    }
+
+    /// The parts of resident memory that changed, by kind and name. It is empty unless both dumps have a map of it.
+    pub fn resident(&self) -> &[Change] {
+        &self.resident
+    }
+
+    /// The places that explain the growth of the heap and of other resident memory, largest first. It is empty if nothing grew.
     pub fn growth(&self) -> &[Growth] {
         &self.growth
     }

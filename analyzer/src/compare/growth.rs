@@ -1,17 +1,18 @@
 //! Where a heap grew: the places at which more objects explain the more bytes.
 
 use super::merged::{Merged, Objects, Path, change};
+use crate::analysis::findings::FindingKind;
 use crate::sentence::Sentence;
 use crate::summary::path_tree::{BranchKind, TOP};
 use crate::words;
 use std::cmp::Reverse;
 
 /// A place must have this share of all growth, in percent, to be named.
-const MIN_PERCENT: i64 = 3;
+pub const MIN_PERCENT: i64 = 3;
 /// A sentence follows the growth for at most so many steps below its place.
 const MAX_INNER_STEPS: usize = 6;
 
-/// One place where a heap grew. It is displayed as a sentence of at most 200 characters.
+/// One place where a program's memory grew. It is displayed as a sentence of at most 200 characters.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Growth {
@@ -19,10 +20,12 @@ pub struct Growth {
     pub path: String,
     /// By how many bytes it grew. Bytes that came from another place do not count.
     pub bytes: u64,
-    /// The place's index among the merged paths.
-    pub(super) id: usize,
+    /// The kind of memory that grew, if it is not the heap.
+    pub(crate) kind: Option<FindingKind>,
+    /// The place's bytes in each of the dumps.
+    pub(super) history: Vec<u64>,
     /// The sentence after its amount: `in SESSIONS → [values]: 2,000 more Session, mostly in .inbox`.
-    predicate: Sentence,
+    pub(super) predicate: Sentence,
 }
 
 impl Growth {
@@ -61,7 +64,13 @@ pub fn find(merged: &Merged) -> Vec<Growth> {
         }
     }
     found.sort_by_key(|&id| (Reverse(gain(id)), id));
-    let describe = |id| Growth { id, path: merged.text(id), bytes: gain(id) as u64, predicate: predicate(merged, id) };
+    let describe = |id: usize| Growth {
+        kind: None,
+        history: paths[id].bytes.clone(),
+        path: merged.text(id),
+        bytes: gain(id) as u64,
+        predicate: predicate(merged, id),
+    };
     found.into_iter().map(describe).collect()
 }
 

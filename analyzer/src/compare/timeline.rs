@@ -2,7 +2,7 @@
 
 use super::growth::{self, Growth};
 use super::merged::Merged;
-use super::moves;
+use super::{moves, resident};
 use crate::error::{Error, ErrorKind, Result};
 use crate::summary::Filter;
 use crate::summary::Summary;
@@ -90,19 +90,29 @@ impl Timeline {
         let (merged, times) =
             (Merged::new(&Vec::from_iter(earlier.iter().chain([&self.last().paths]))), self.seconds());
         let trend = |growth: Growth| {
-            let bytes = &merged.paths[growth.id].bytes;
+            let bytes = &growth.history;
             let steps = || bytes.windows(2).map(|pair| pair[1] as i64 - pair[0] as i64);
             let is_steady = 3 * steps().filter(|&step| step > 0).count() >= 2 * steps().len()
                 && steps().all(|step| step >= -(growth.bytes as i64) / 2)
                 && growth.bytes >= MIN_TREND.max(self.last().bytes / 100);
-            is_steady.then(|| Trend { growth, bytes_per_minute: slope(&times, bytes).map(|rate| rate * 60.0) })
+            let bytes_per_minute = slope(&times, bytes).map(|rate| rate * 60.0);
+            is_steady.then_some(Trend { growth, bytes_per_minute })
         };
-        growth::find(&merged).into_iter().filter_map(trend).take(MAX_TRENDS).collect()
+        let growth = resident::add_growth(&Vec::from_iter(&self.dumps), growth::find(&merged));
+        growth.into_iter().filter_map(trend).take(MAX_TRENDS).collect()
     }
 
     /// Each holder's retained bytes over time.
     pub(crate) fn by_root(&self, filter: &Filter) -> Series {
         self.series(filter, |dump| dump.holders.iter().map(|row| (&*row.name, row.retained, row.retained)).collect())
+    }
+
+    /// Each kind of resident memory over time, if every dump has a map of it.
+    pub(crate) fn by_kind_of_memory(&self, filter: &Filter) -> Option<Series> {
+        let rows = |dump: &Summary| {
+            dump.map.iter().flat_map(|map| map.by_heading()).map(|(name, bytes)| (name, bytes, bytes)).collect()
+        };
+        self.dumps.iter().all(|dump| dump.map.is_some()).then(|| self.series(filter, |dump| rows(dump)))
     }
 
     /// Each type's shallow bytes over time.

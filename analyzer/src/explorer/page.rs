@@ -79,7 +79,7 @@ pub fn render(timeline: &Timeline, queries: &Queries, mode: Mode) -> io::Result<
     }
     if timeline.dumps.len() > 1 && timeline::different_processes(&timeline.dumps).is_none() {
         let mut svg = Vec::new();
-        chart::write(&mut svg, &timeline.by_root(&no_filter), &timeline.by_type(&no_filter))?;
+        chart::write(&mut svg, timeline, &no_filter)?;
         let sentences: Value = sentences::trends(timeline, &no_filter).iter().map(|sentence| shown(sentence)).collect();
         data["timeline"] = json!({"sentences": sentences, "chart": String::from_utf8_lossy(&svg)});
     }

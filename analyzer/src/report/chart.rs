@@ -1,6 +1,7 @@
 //! A series as a stacked chart in SVG.
 
-use crate::compare::timeline::Series;
+use crate::compare::timeline::{Series, Timeline};
+use crate::summary::Filter;
 use crate::words;
 use std::io::{self, Write};
 
@@ -9,7 +10,7 @@ const COLORS: [&str; 12] = [
     "#eaa17c", "#a0a6ad",
 ];
 const WIDTH: f64 = 1200.0;
-/// The height of each of the two charts.
+/// The height of each chart.
 const PANEL: f64 = 380.0;
 /// The plot's edges within a panel.
 const LEFT: f64 = 80.0;
@@ -17,9 +18,11 @@ const RIGHT: f64 = 720.0;
 const TOP: f64 = 50.0;
 const BOTTOM: f64 = 340.0;
 
-/// Draws the two series as stacked charts, one above the other.
-pub fn write(out: &mut dyn Write, roots: &Series, types: &Series) -> io::Result<()> {
-    let panels = [("Retained bytes by root", roots), ("Bytes by type", types)];
+/// Draws `timeline` as stacked charts, one above the other.
+pub fn write(out: &mut dyn Write, timeline: &Timeline, filter: &Filter) -> io::Result<()> {
+    let mut panels =
+        Vec::from_iter(timeline.by_kind_of_memory(filter).map(|series| ("Resident bytes by kind", series)));
+    panels.extend([("Retained bytes by root", timeline.by_root(filter)), ("Bytes by type", timeline.by_type(filter))]);
     let height = PANEL * panels.len() as f64;
     writeln!(
         out,

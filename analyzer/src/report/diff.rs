@@ -2,6 +2,7 @@
 
 use super::{Picture, Report, flamegraph, notes, sentences, table};
 use crate::analysis::certainty::Certainty;
+use crate::analysis::findings::FindingKind;
 use crate::compare::diff::{Change, Diff};
 use crate::summary::Filter;
 use crate::words::{self, bytes, signed_bytes};
@@ -11,6 +12,8 @@ use std::io::{self, Write};
 /// The rows of each table for what grew and for what shrank, unless the filter says how many.
 const GROWN_ROWS: usize = 8;
 const SHRUNK_ROWS: usize = 3;
+/// A part of resident memory that has changed by less gets no row in the text.
+const LEAST_RESIDENT_CHANGE: i64 = 256 << 10;
 
 impl super::sealed::Sealed for Diff<'_> {}
 
@@ -22,6 +25,9 @@ impl Report for Diff<'_> {
             writeln!(out, "Nothing grew.")?;
         }
         writeln!(out, "\n{}", sentences::diff_headline(self))?;
+        let moved =
+            Vec::from_iter(self.resident().iter().filter(|row| row.bytes().abs() >= LEAST_RESIDENT_CHANGE).cloned());
+        table::write(out, ["change", "old", "new", "", "resident memory"], table_rows(&moved, filter))?;
         table::write(out, ["change", "old", "new", "", "root"], table_rows(self.roots(), filter))?;
         table::write(out, ["change", "old", "new", "objects", "path"], table_rows(self.paths(), filter))?;
         table::write(out, ["change", "old", "new", "objects", "type"], table_rows(self.types(), filter))?;
@@ -36,11 +42,13 @@ impl Report for Diff<'_> {
         let growth = self
             .growth()
             .iter()
-            .map(|growth| json!({"kind": "growth", "path": growth.path, "bytes": growth.bytes, "sentence": growth.to_string()}));
+            .map(|growth| json!({"kind": growth.kind.map_or("growth", FindingKind::keyword), "path": growth.path, "bytes": growth.bytes, "sentence": growth.to_string()}));
         let report = json!({
             "bytes": self.bytes(),
             "old_bytes": self.old.bytes,
             "new_bytes": self.new.bytes,
+            "resident_bytes": self.resident_bytes(),
+            "resident": rows(self.resident()),
             "allocated_bytes_per_second": self.new.allocation_rate(self.old),
             "incomplete": self.old.is_incomplete() || self.new.is_incomplete(),
             "old_notes": notes::to_json(&self.old.notes),

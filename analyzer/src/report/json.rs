@@ -1,9 +1,9 @@
 //! The main report as JSON. Its keys are a contract: they may be added, and never change.
 
 use super::notes;
-use crate::analysis::findings::FindingKind;
 use crate::compare::timeline::Timeline;
 use crate::summary::resident::arena_rows;
+use crate::summary::resident_map::ResidentMap;
 use crate::summary::rows::Role;
 use crate::summary::{Filter, Summary};
 use heapstats_format::figure;
@@ -15,7 +15,7 @@ pub fn of_timeline(timeline: &Timeline, filter: &Filter) -> Value {
     if timeline.dumps.len() > 1 {
         let dumps = timeline.dumps.iter().zip(timeline.seconds()).map(|(dump, seconds)| {
             let notes = notes::to_json(&dump.notes);
-            json!({"file": dump.file.name, "seconds": seconds, "bytes": dump.bytes, "incomplete": dump.is_incomplete(), "notes": notes})
+            json!({"file": dump.file.name, "seconds": seconds, "bytes": dump.bytes, "resident": dump.resident_bytes(), "incomplete": dump.is_incomplete(), "notes": notes})
         });
         let trends = timeline.trends().into_iter().map(|trend| {
             let (growth, rate) = (&trend.growth, trend.bytes_per_minute.map(|rate| rate.round() as i64));
@@ -28,7 +28,8 @@ pub fn of_timeline(timeline: &Timeline, filter: &Filter) -> Value {
     report
 }
 
-fn of_dump(summary: &Summary, filter: &Filter) -> Value {
+/// The report on one dump.
+pub fn of_dump(summary: &Summary, filter: &Filter) -> Value {
     let info = &summary.info;
     let limit = filter.top.unwrap_or(usize::MAX);
     let resident = summary.resident.as_ref().map(|resident| {
@@ -40,13 +41,6 @@ fn of_dump(summary: &Summary, filter: &Filter) -> Value {
     let threads = summary.threads.iter().map(
         |row| json!({"name": row.name, "allocated": row.allocated, "allocations": row.allocations, "freed": row.freed}),
     );
-    let findings = summary.findings.iter().map(|row| {
-        let kind = keyword(row.kind);
-        json!({
-            "kind": kind, "sentence": row.sentence, "path": row.path, "bytes": row.bytes, "count": row.count,
-            "certainty": row.certainty.keyword(),
-        })
-    });
     let (mut roots, mut shared) = (Vec::new(), Vec::new());
     for holder in summary.holders.iter().filter(|row| filter.passes(&row.name, row.retained)) {
         match &holder.role {
@@ -76,6 +70,12 @@ fn of_dump(summary: &Summary, filter: &Filter) -> Value {
         json!({"id": row.id, "type": row.type_name, "certainty": certainty, "retained": row.retained, "path": row.path})
     });
     let spare = filter.rows(&summary.spare, limit, |row| (&row.path, row.bytes)).into_iter();
+    let waste = filter.rows(&summary.waste, limit, |row| (&row.path, row.bytes)).into_iter();
+    let waste =
+        waste.map(|row| json!({"kind": row.kind.keyword(), "path": row.path, "bytes": row.bytes, "count": row.count}));
+    let untouched = filter.rows(&summary.large_blocks, limit, |row| (&row.path, row.untouched)).into_iter();
+    let untouched =
+        untouched.filter(|row| row.untouched > 0).map(|row| json!({"path": row.path, "bytes": row.untouched}));
     json!({
         "objects": summary.objects,
         "edges": summary.edges,
@@ -93,26 +93,45 @@ fn of_dump(summary: &Summary, filter: &Filter) -> Value {
         "notes": notes::to_json(&summary.notes),
         "figures": figures(summary),
         "resident": resident,
+        "resident_map": summary.map.as_ref().map(resident_map),
         "arenas": arenas.collect::<Value>(),
         "allocated_bytes": summary.allocated(),
         "threads": threads.collect::<Value>(),
-        "suspects": findings.collect::<Value>(),
+        "suspects": findings(summary),
         "roots": roots,
         "shared": shared,
         "types": types.collect::<Value>(),
         "biggest": biggest.collect::<Value>(),
+        "waste": waste.collect::<Value>(),
+        "untouched": untouched.collect::<Value>(),
         "spare": spare.map(|row| json!({"path": row.path, "bytes": row.bytes})).collect::<Value>(),
     })
 }
 
-fn keyword(kind: FindingKind) -> &'static str {
-    match kind {
-        FindingKind::Accumulation => "accumulation",
-        FindingKind::ManySmall => "many-small",
-        FindingKind::Leak => "leak",
-        FindingKind::LeakedCycles => "cycles",
-        FindingKind::SpareCapacity => "spare-capacity",
-    }
+/// The findings of `summary`, as an array.
+pub fn findings(summary: &Summary) -> Value {
+    let rows = summary.findings.iter().map(|row| {
+        json!({
+            "kind": row.kind.keyword(), "sentence": row.sentence, "path": row.path, "bytes": row.bytes, "count": row.count,
+            "certainty": row.certainty.keyword(),
+        })
+    });
+    rows.collect()
+}
+
+/// The totals of `map`, and all its parts, so that they add up whatever the filter is.
+fn resident_map(map: &ResidentMap) -> Value {
+    let parts = map.parts.iter().map(|part| {
+        json!({
+            "kind": part.kind.keyword(), "name": part.name, "detail": part.detail, "count": part.count,
+            "bytes": part.resident, "proportional": part.proportional, "swapped": part.swapped,
+        })
+    });
+    let total = map.total();
+    json!({
+        "bytes": total.resident, "proportional": total.proportional, "swapped": total.swapped,
+        "estimated": map.is_estimated, "parts": parts.collect::<Value>(),
+    })
 }
 
 /// The image's figures, and two for each arena.

@@ -1,6 +1,6 @@
 //! Results as text, JSON and pictures. A name from a dump stays text in every one of them.
 //!
-//! `timeline`, `diff` and `why` each implement [`Report`] for one kind of result. The other files are their parts.
+//! `timeline`, `service`, `diff` and `why` each implement [`Report`] for one kind of result. The other files are their parts.
 
 pub mod chart;
 mod diff;
@@ -9,6 +9,7 @@ mod hp;
 mod json;
 pub mod notes;
 pub mod sentences;
+mod service;
 mod table;
 mod tables;
 mod timeline;
@@ -19,7 +20,7 @@ use std::io::{self, Write};
 
 /// A result that can be written for people and for programs, as the `heapstats` command does.
 ///
-/// It is implemented by [`Timeline`](crate::Timeline), [`Diff`](crate::Diff) and
+/// It is implemented by [`Timeline`](crate::Timeline), [`Service`](crate::Service), [`Diff`](crate::Diff) and
 /// [`RetentionPaths`](crate::RetentionPaths), and cannot be implemented outside this crate.
 ///
 /// ```no_run

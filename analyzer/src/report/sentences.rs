@@ -8,19 +8,36 @@ use crate::words::{self, bytes};
 /// A diff names at most so many places in sentences.
 const MAX_GROWTH_SENTENCES: usize = 3;
 
-/// The first line of a report: `85 MiB in 138,936 objects, 99% typed  (resident 99 MiB: …)`.
+/// The first line of a report: `99 MiB resident: 85 MiB heap, …  (85 MiB in 138,936 objects, 99% typed)`.
+///
+/// Without a map of resident memory, the objects come first.
 pub fn headline(summary: &Summary) -> String {
     let objects = words::plural(summary.objects, "object");
-    let share = |part| words::percent(part, summary.bytes);
+    let share = |part| words::percent(part, summary.bytes.saturating_sub(summary.mapping_bytes).max(part));
     let mut line = format!("{} in {objects}, {} typed", bytes(summary.bytes), share(summary.typed_bytes));
     if summary.inferred_bytes > summary.bytes / 100 {
         line += &format!(", {} by inference", share(summary.inferred_bytes));
     }
     let Some(resident) = &summary.resident else { return line };
-    let parts = resident.parts.iter().filter(|&&(_, size)| size > resident.total / 100);
-    let parts: Vec<_> = parts.map(|&(name, size)| format!("{} {name}", bytes(size))).collect();
-    let what = if summary.info.is_wasm() { "memory" } else { "resident" };
-    format!("{line}  ({what} {}: {})", bytes(resident.total), parts.join(", "))
+    let listed = |parts: &[(&str, u64)]| {
+        let large = parts.iter().filter(|&&(_, size)| size > resident.total / 100);
+        large.map(|&(name, size)| format!("{} {name}", bytes(size))).collect::<Vec<_>>().join(", ")
+    };
+    let Some(map) = &summary.map else {
+        let what = if summary.info.is_wasm() { "memory" } else { "resident" };
+        return format!("{line}  ({what} {}: {})", bytes(resident.total), listed(&resident.parts));
+    };
+    let swapped = Some(map.total().swapped).filter(|&size| size > 0);
+    let swapped = swapped.map(|size| format!("; {} more in swap", bytes(size))).unwrap_or_default();
+    let what = if map.is_estimated { "resident, by the core's pages that are not zeros" } else { "resident" };
+    format!("{} {what}: {}{swapped}  ({line})", bytes(resident.total), listed(&map.by_heading()))
+}
+
+/// `; resident 40 MiB → 45 MiB`, or nothing unless both dumps have a map of resident memory.
+fn resident_change(old: &Summary, new: &Summary) -> String {
+    let totals =
+        old.map.as_ref().zip(new.map.as_ref()).map(|(old, new)| [old, new].map(|map| bytes(map.total().resident)));
+    totals.map(|[old, new]| format!("; resident {old} → {new}")).unwrap_or_default()
 }
 
 /// The totals of a diff: `31 MiB → 35 MiB (+4.2 MiB, +4,000 objects)`.
@@ -28,7 +45,8 @@ pub fn diff_headline(diff: &Diff) -> String {
     let (old, new) = (diff.old, diff.new);
     let objects = words::signed_count(new.objects as i64 - old.objects as i64);
     let change = words::signed_bytes(diff.bytes());
-    format!("{} → {} ({change}, {objects} objects){}", bytes(old.bytes), bytes(new.bytes), allocation_rate(old, new))
+    let more = allocation_rate(old, new) + &resident_change(old, new);
+    format!("{} → {} ({change}, {objects} objects){more}", bytes(old.bytes), bytes(new.bytes))
 }
 
 /// A sentence for each of the few places that grew most in `diff`.
@@ -50,7 +68,8 @@ pub fn trends(timeline: &Timeline, filter: &Filter) -> Vec<String> {
     let (first, last) = (&timeline.dumps[0], timeline.last());
     let span = words::duration(timeline.seconds()[dumps - 1]);
     let totals = format!("{} → {}", bytes(first.bytes), bytes(last.bytes));
-    [vec![format!("{totals} over {dumps} dumps in {span}{}. {verdict}", allocation_rate(first, last))], trends].concat()
+    let more = allocation_rate(first, last) + &resident_change(first, last);
+    [vec![format!("{totals} over {dumps} dumps in {span}{more}. {verdict}")], trends].concat()
 }
 
 /// `headline` as the subtitle of a picture of `dumps`. A picture travels without its notes, so it says if one is incomplete.

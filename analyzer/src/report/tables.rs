@@ -2,6 +2,7 @@
 
 use super::table;
 use crate::summary::resident::arena_rows;
+use crate::summary::resident_map;
 use crate::summary::rows::{HolderRow, Role};
 use crate::summary::{Filter, Summary};
 use crate::words::{self, bytes, cell, count};
@@ -15,12 +16,46 @@ const MAX_PADDED_WIDTH: usize = 44;
 
 /// Writes each table that has any rows.
 pub fn write(out: &mut dyn Write, summary: &Summary, filter: &Filter) -> io::Result<()> {
+    table::write(out, ["resident", "count", "used for"], resident(summary, filter))?;
     table::write(out, ["retained", "reachable", "root"], holders(summary, filter))?;
     table::write(out, ["shallow", "retained", "count", "type"], types(summary, filter))?;
     table::write(out, ["retained", "id", "biggest objects"], biggest_objects(summary, filter))?;
     table::write(out, ["spare", "of", "unused capacity"], spare_capacity(summary, filter))?;
+    table::write(out, ["saving", "count", "kind", "waste"], waste(summary, filter))?;
+    table::write(out, ["untouched", "of", "allocated, but not resident"], untouched(summary, filter))?;
     table::write(out, ["free", "in blocks", "kept by malloc"], arenas(summary, filter))?;
     table::write(out, ["allocated", "live", "allocations", "thread"], threads(summary, filter))
+}
+
+/// The parts of resident memory that have a hundredth of it, and the rest as one.
+fn resident(summary: &Summary, filter: &Filter) -> Vec<[String; 3]> {
+    let Some(map) = &summary.map else { return Vec::new() };
+    let total = map.total().resident;
+    let parts: Vec<_> = map.by_name().into_iter().map(|part| (resident_map::title(&part), part)).collect();
+    let mut shown = filter.rows(&parts, ROWS, |(title, part)| (title, part.resident));
+    shown.retain(|(_, part)| filter.top.is_some() || part.resident > total / 100);
+    let counted = |number| if number > 0 { count(number) } else { String::new() };
+    let mut rows: Vec<_> =
+        shown.iter().map(|(title, part)| [bytes(part.resident), counted(part.count), cell(title)]).collect();
+    if shown.len() < parts.len() && filter.focus.is_none() {
+        let rest = total - shown.iter().map(|(_, part)| part.resident).sum::<u64>();
+        rows.push([bytes(rest), String::new(), format!("{} more", count((parts.len() - shown.len()) as u64))]);
+    }
+    rows
+}
+
+fn waste(summary: &Summary, filter: &Filter) -> Vec<[String; 4]> {
+    let shown = filter.rows(&summary.waste, FEW_ROWS, |row| (&row.path, row.bytes)).into_iter();
+    let large = shown.filter(|row| row.bytes >= summary.bytes / 200);
+    large
+        .map(|row| [bytes(row.bytes), count(row.count), row.kind.keyword().replace('-', " "), cell(&row.path)])
+        .collect()
+}
+
+fn untouched(summary: &Summary, filter: &Filter) -> Vec<[String; 3]> {
+    let shown = filter.rows(&summary.large_blocks, FEW_ROWS, |row| (&row.path, row.untouched)).into_iter();
+    let large = shown.filter(|row| row.untouched > summary.bytes / 50);
+    large.map(|row| [bytes(row.untouched), bytes(row.bytes), cell(&row.path)]).collect()
 }
 
 fn holders(summary: &Summary, filter: &Filter) -> Vec<[String; 3]> {

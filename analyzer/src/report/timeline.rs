@@ -2,7 +2,7 @@
 
 use super::{Picture, Report, chart, flamegraph, hp, json, notes, sentences, tables};
 use crate::compare::timeline::Timeline;
-use crate::summary::Filter;
+use crate::summary::{Filter, Summary};
 use crate::words;
 use std::io::{self, Write};
 
@@ -11,24 +11,15 @@ impl super::sealed::Sealed for Timeline {}
 impl Report for Timeline {
     fn write_text(&self, out: &mut dyn Write, filter: &Filter) -> io::Result<()> {
         let last = self.last();
-        writeln!(out, "{}\n", sentences::headline(last))?;
-        let (warnings, others): (Vec<_>, Vec<_>) = last.notes.iter().partition(|note| note.is_warning());
-        for warning in warnings {
-            writeln!(out, "warning: {warning}\n")?;
-        }
-        for finding in last.findings.iter().filter(|finding| filter.matches(&finding.sentence)) {
-            writeln!(out, "{}", words::line(&finding.sentence))?;
-        }
-        if last.findings.is_empty() {
-            writeln!(out, "Nothing stands out.")?;
-        }
+        write_answer(out, &sentences::headline(last), last, filter)?;
         if self.dumps.len() > 1 {
             writeln!(out)?;
             sentences::trends(self, filter)
                 .iter()
                 .try_for_each(|sentence| writeln!(out, "{}", words::line(sentence)))?;
         }
-        for note in others.iter().map(ToString::to_string).chain(notes::of_earlier_dumps(self)) {
+        let others = last.notes.iter().filter(|note| !note.is_warning());
+        for note in others.map(ToString::to_string).chain(notes::of_earlier_dumps(self)) {
             writeln!(out, "\nnote: {}", words::printable(&note))?;
         }
         tables::write(out, last, filter)
@@ -55,10 +46,32 @@ impl Report for Timeline {
             profile("sizes_per_type", &types, "bytes")?,
             profile("blocks_per_type", &blocks, "blocks")?,
         ];
+        let kinds = self.by_kind_of_memory(filter);
+        if let Some(map) = &last.map {
+            let (tree, title) = (map.tree().filtered(filter), format!("What is resident in {program}"));
+            pictures
+                .push(Picture::new(last, "resident", "svg", |out| flamegraph::write(out, &tree, &title, &subtitle))?);
+        }
+        pictures.extend(kinds.as_ref().map(|kinds| profile("resident", kinds, "bytes")).transpose()?);
         if self.dumps.len() > 1 {
             pictures.push(profile("sizes_per_root", &roots, "bytes")?);
-            pictures.push(Picture::new(last, "timeline", "svg", |out| chart::write(out, &roots, &types))?);
+            pictures.push(Picture::new(last, "timeline", "svg", |out| chart::write(out, self, filter))?);
         }
         Ok(pictures)
     }
+}
+
+/// Writes the start of a report on `summary`: its `headline`, its warnings and its findings.
+pub fn write_answer(out: &mut dyn Write, headline: &str, summary: &Summary, filter: &Filter) -> io::Result<()> {
+    writeln!(out, "{headline}\n")?;
+    for warning in summary.notes.iter().filter(|note| note.is_warning()) {
+        writeln!(out, "warning: {warning}\n")?;
+    }
+    for finding in summary.findings.iter().filter(|finding| filter.matches(&finding.sentence)) {
+        writeln!(out, "{}", words::line(&finding.sentence))?;
+    }
+    if summary.findings.is_empty() {
+        writeln!(out, "Nothing stands out.")?;
+    }
+    Ok(())
 }

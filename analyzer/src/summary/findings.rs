@@ -4,26 +4,34 @@ use crate::analysis::Analysis;
 use crate::analysis::certainty::Certainty;
 use crate::analysis::findings::{FindingKind, Suspect};
 use crate::analysis::holders::HolderKind;
+use crate::analysis::measures::Measures;
 use crate::analysis::paths::{Frame, FrameId, Subject};
-use crate::sentence::{self, Sentence};
+use crate::sentence::{self, PathItem, Sentence};
 use crate::words;
 use std::fmt;
 
-/// Something that stands out in a heap. It is displayed as a sentence of at most 200 characters.
+/// Something that stands out in a program's memory. It is displayed as a sentence of at most 200 characters.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Finding {
     /// Why it stands out.
     pub kind: FindingKind,
-    /// Where it is: a root or one of the user's types, and the fields that lead on from it.
+    /// Where it is: a root or one of the user's types, and the fields that lead on from it. Memory outside
+    /// the heap that nothing holds has the name of its allocator, function or module.
     pub path: String,
-    /// The bytes in question.
+    /// The bytes in question. Those that were never touched do not count.
     pub bytes: u64,
     /// The number of objects in question.
     pub count: u64,
     /// How the type of those objects is known.
     pub certainty: Certainty,
     pub(crate) sentence: String,
+    /// The sentence after its amount and `is`.
+    pub(crate) predicate: Sentence,
+    /// What, beside its kind, the same finding has in another dump.
+    pub(crate) key: String,
+    /// The bytes, with each page divided among the processes that have it.
+    pub(crate) proportional: u64,
 }
 
 impl fmt::Display for Finding {
@@ -33,17 +41,30 @@ impl fmt::Display for Finding {
 }
 
 impl Finding {
-    pub(super) fn new(analysis: &Analysis, suspect: &Suspect) -> Self {
-        let frame = &analysis.paths[suspect.frame];
-        let [step, _] = analysis.frame_names(frame);
-        // The sentence names the type anyway, so the path need not end in it.
-        let path = analysis.path(frame.parent().filter(|_| step.is_empty()).unwrap_or(suspect.frame));
+    /// A finding about no objects, which has no sentence until [`Self::among`] gives it one.
+    pub(super) fn plain(kind: FindingKind, key: &str, predicate: Sentence, [bytes, proportional]: [u64; 2]) -> Self {
+        let (path, key, certainty) = (key.into(), key.into(), Certainty::Unknown);
+        Self { kind, path, bytes, count: 0, certainty, sentence: String::new(), predicate, key, proportional }
+    }
+
+    /// The finding with its sentence, which says what share it is of so many bytes in all.
+    pub(super) fn among(self, all_bytes: u64) -> Self {
+        let amount = format!("{} ({}) is ", words::bytes(self.bytes), words::percent(self.bytes, all_bytes));
+        Self { sentence: self.predicate.text(&amount), ..self }
+    }
+
+    /// The finding about a `suspect` in the heap, without its sentence.
+    pub(super) fn new(analysis: &Analysis, measures: &Measures, suspect: &Suspect) -> Self {
+        let (frame, path) = (&analysis.paths[suspect.frame], path_to(analysis, suspect.frame));
         let is_wasm = analysis.nodes.catalog.info.is_wasm();
         let say = |words: &str| Sentence::default().words(words);
         let at_path = |words: &str| say(words).path(path.clone()).words(": ");
         let objects = |before: Sentence| describe_objects(before, analysis, suspect);
         let sentence = match suspect.kind {
             FindingKind::Accumulation if matches!(frame.subject, Subject::Type(_)) => objects(say("in ")),
+            FindingKind::Accumulation if is_unheld_mapping(analysis, measures, suspect.frame) => {
+                objects(say("in ")).words(", to which no pointer was found")
+            }
             FindingKind::Accumulation if is_shared(analysis, suspect.frame) => objects(at_path("")),
             FindingKind::Accumulation => objects(at_path("held by ")),
             FindingKind::ManySmall => objects(say("in ")).words(", the most at ").path(path.clone()),
@@ -58,19 +79,66 @@ impl Finding {
                     None => sentence,
                 }
             }
-            FindingKind::SpareCapacity => objects(at_path("spare capacity in ")),
+            FindingKind::EmptyContainers => {
+                let sentence = at_path("spare capacity of empty containers in ");
+                times(sentence, analysis, frame, suspect.count, suspect.certainty)
+                    .remark()
+                    .words("; free or shrink them")
+            }
+            FindingKind::Duplicates => {
+                let sentence = at_path("duplicates in ").words(format!("{} of ", words::count(suspect.count)));
+                let sentence = times(sentence, analysis, frame, frame.count.max(suspect.count), suspect.certainty);
+                sentence.words(" are copies").remark().words("; share or intern them")
+            }
+            FindingKind::PinnedBuffers => {
+                let sentence =
+                    times(at_path("pinned by small slices in "), analysis, frame, suspect.count, suspect.certainty);
+                sentence.remark().words("; copy the slices out")
+            }
+            _ => objects(at_path("spare capacity in ")),
         };
         let sentence = match sharer(analysis, suspect.frame).filter(|_| suspect.kind == FindingKind::Accumulation) {
             Some(name) => sentence.remark().words("; shared with ").name(name),
             None => sentence,
         };
-        let amount =
-            format!("{} ({}) is ", words::bytes(suspect.bytes), words::percent(suspect.bytes, analysis.bytes()));
+        let predicate = match suspect.untouched > suspect.bytes / 10 {
+            true => sentence.remark().words(format!("; {} more is not resident", words::bytes(suspect.untouched))),
+            false => sentence,
+        };
         // A hidden root may hold what looks like a leaked cycle.
         let kind = if is_wasm && suspect.kind == FindingKind::LeakedCycles { FindingKind::Leak } else { suspect.kind };
-        let (path, sentence) = (sentence::path_text(&path), sentence.text(&amount));
-        Self { kind, path, bytes: suspect.bytes, count: suspect.count, certainty: suspect.certainty, sentence }
+        let sizes = [suspect.bytes, (suspect.bytes as f64 * measures.own_share(analysis, suspect.frame)) as u64];
+        let plain = Self::plain(kind, &sentence::path_text(&path), predicate, sizes);
+        Self { count: suspect.count, certainty: suspect.certainty, ..plain }
     }
+}
+
+/// The path of `frame` in a sentence. That names the type anyway, so the path need not end in it.
+pub(super) fn path_to(analysis: &Analysis, frame: FrameId) -> Vec<PathItem> {
+    let [step, _] = analysis.frame_names(&analysis.paths[frame]);
+    analysis.path(analysis.paths[frame].parent().filter(|_| step.is_empty()).unwrap_or(frame))
+}
+
+/// Whether the objects of `frame` are mappings that only the root for unexplained mappings holds.
+pub(super) fn is_unheld_mapping(analysis: &Analysis, measures: &Measures, frame: FrameId) -> bool {
+    let above = analysis.paths[frame].parent().map(|parent| analysis.paths[parent].subject);
+    let Some(Subject::Holder(holder)) = above else { return false };
+    let HolderKind::Root { index, .. } = analysis.holders[holder].kind else { return false };
+    let objects = measures.mappings.get(frame).objects + measures.files.get(frame).objects;
+    objects > 0 && analysis.nodes.catalog.roots[index].kind == "mapping"
+}
+
+/// Adds to `sentence` so many objects of the type of `frame`: `70,000 × String`.
+pub(super) fn times(
+    sentence: Sentence,
+    analysis: &Analysis,
+    frame: &Frame,
+    count: u64,
+    certainty: Certainty,
+) -> Sentence {
+    let is_lower_bound = frame.type_id().is_some_and(|id| analysis.types[id].is_lower_bound);
+    let sentence = sentence.words(format!("{} × ", words::count_at_least(count, is_lower_bound)));
+    sentence.name(analysis.frame_names(frame)[1]).words(certainty.suffix())
 }
 
 /// Whether the path of `frame` starts at a set of roots that share it.
@@ -89,11 +157,7 @@ fn sharer(analysis: &Analysis, frame: FrameId) -> Option<&str> {
 /// Adds to `sentence` the objects that `suspect` is about: `70,000 × String`.
 fn describe_objects(sentence: Sentence, analysis: &Analysis, suspect: &Suspect) -> Sentence {
     let frame = &analysis.paths[suspect.frame];
-    let times = |sentence: Sentence, count: u64, certainty: Certainty, frame: &Frame| {
-        let is_lower_bound = frame.type_id().is_some_and(|id| analysis.types[id].is_lower_bound);
-        let sentence = sentence.words(format!("{} × ", words::count_at_least(count, is_lower_bound)));
-        sentence.name(analysis.frame_names(frame)[1]).words(certainty.suffix())
-    };
+    let times = |sentence, count, certainty, frame| times(sentence, analysis, frame, count, certainty);
     let all = words::plural(frame.objects, "object");
     match (frame.type_id(), frame.children.first().map(|&child| &analysis.paths[child])) {
         (None, Some(most)) => {

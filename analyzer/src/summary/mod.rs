@@ -1,28 +1,38 @@
 //! What reports say about one dump, by name. A summary is small, so a series of dumps keeps only these.
 //!
-//! `findings` words the first lines, `rows` and `resident` fill the tables, and `path_tree` is what pictures draw.
-//! Its `landmarks` let a diff follow objects from one dump to the next.
+//! `findings` and `places` word the first lines, `rows`, `resident` and `resident_map` fill the tables, and `path_tree` is
+//! what pictures draw. Its `landmarks` let a diff follow objects from one dump to the next. `service` adds summaries up.
 
 mod dump_file;
 mod filter;
 mod findings;
 mod landmarks;
 pub mod path_tree;
+mod places;
 pub mod resident;
+pub mod resident_map;
 pub mod rows;
+mod service;
 
 pub use filter::Filter;
 pub use findings::Finding;
+pub use service::Service;
 
 use crate::analysis::Analysis;
 use crate::analysis::holders::HolderKind;
+use crate::analysis::measures::Measures;
+use crate::analysis::waste;
 use crate::notes::{self, Note};
 use dump_file::DumpFile;
-use heapstats_format::{Facts, Info, ThreadCounters};
+use heapstats_format::{Facts, Info, ThreadCounters, figure};
 use path_tree::PathTree;
 use resident::Resident;
-use rows::{HolderRow, ObjectRow, SpareRow, TypeRow};
+use resident_map::ResidentMap;
+use rows::{HolderRow, LargeBlocksRow, ObjectRow, SpareRow, TypeRow, WasteRow};
 use std::path::Path;
+
+/// The most findings of all kinds together.
+const MAX_FINDINGS: usize = 6;
 
 /// The totals, findings and paths of one dump, without its objects.
 ///
@@ -40,16 +50,25 @@ pub struct Summary {
     pub(crate) unreachable_bytes: u64,
     pub(crate) typed_bytes: u64,
     pub(crate) inferred_bytes: u64,
+    /// The bytes of the objects that are mappings, and so have no type to know.
+    pub(crate) mapping_bytes: u64,
     pub(crate) resident: Option<Resident>,
+    pub(crate) map: Option<ResidentMap>,
     pub(crate) notes: Vec<Note>,
     /// Like every list here, largest first.
     pub(crate) findings: Vec<Finding>,
+    /// All the resident memory that is in no object.
+    pub(crate) places: Vec<Finding>,
     pub(crate) holders: Vec<HolderRow>,
     pub(crate) types: Vec<TypeRow>,
     pub(crate) biggest: Vec<ObjectRow>,
     pub(crate) spare: Vec<SpareRow>,
+    pub(crate) waste: Vec<WasteRow>,
+    pub(crate) large_blocks: Vec<LargeBlocksRow>,
     pub(crate) threads: Vec<ThreadCounters>,
     pub(crate) paths: PathTree,
+    /// The paths with only this process's share of each object, if it shares any with other processes.
+    pub(crate) shared_paths: Option<PathTree>,
 }
 
 impl Summary {
@@ -58,10 +77,21 @@ impl Summary {
         let (catalog, facts) = (&analysis.nodes.catalog, &analysis.nodes.facts);
         let mut threads = catalog.threads.clone();
         threads.sort_by_key(|thread| std::cmp::Reverse(thread.allocated));
-        let suspects = crate::analysis::findings::find(analysis);
+        let measures = Measures::new(analysis);
+        let waste = waste::find(analysis, &measures);
+        let map = ResidentMap::new(&facts.resident, catalog.info.figure(figure::RESIDENT_IS_ESTIMATED) == Some(1));
+        let places = map.as_ref().map(|map| places::all(analysis, &measures, map)).unwrap_or_default();
+        let total = map.as_ref().map(ResidentMap::total);
+        let all_bytes = total.map_or(analysis.bytes(), |total| total.resident + total.swapped);
+        let suspects = crate::analysis::findings::find(analysis, &measures, &waste);
+        let mut findings: Vec<_> = suspects.iter().map(|suspect| Finding::new(analysis, &measures, suspect)).collect();
+        findings.extend(places::standing_out(&places, all_bytes));
+        findings.sort_by_key(|finding| std::cmp::Reverse(finding.bytes));
+        let mut kept_facts = facts.clone();
+        kept_facts.measures = Vec::new();
         Self {
             info: catalog.info.clone(),
-            facts: facts.clone(),
+            facts: kept_facts,
             file: DumpFile::new(path, &catalog.info),
             objects: analysis.nodes.object_count() as u64,
             edges: analysis.edge_count as u64,
@@ -70,15 +100,21 @@ impl Summary {
             unreachable_bytes: analysis.holders.bytes(|kind| *kind == HolderKind::Unreachable),
             typed_bytes: analysis.typed_bytes(),
             inferred_bytes: analysis.inferred_bytes(),
-            resident: Resident::new(&catalog.info, analysis.bytes()),
+            mapping_bytes: measures.mappings.bytes(),
+            resident: map.as_ref().map(Resident::of_map).or_else(|| Resident::new(&catalog.info, analysis.bytes())),
+            map,
             notes: notes::of(facts),
-            findings: suspects.iter().map(|suspect| Finding::new(analysis, suspect)).collect(),
+            findings: findings.into_iter().take(MAX_FINDINGS).map(|finding| finding.among(all_bytes)).collect(),
+            places,
             holders: rows::holders(analysis),
             types: rows::types(analysis),
             biggest: rows::biggest_objects(analysis, filter),
             spare: rows::spare_capacity(analysis),
+            waste: rows::waste(analysis, &waste),
+            large_blocks: rows::large_blocks(analysis, &measures),
             threads,
             paths: PathTree::of_homes(analysis),
+            shared_paths: (measures.shared.bytes() > 0).then(|| PathTree::proportional(analysis, &measures.shared)),
         }
     }
 
@@ -97,12 +133,17 @@ impl Summary {
         self.bytes
     }
 
+    /// The process's resident bytes, if the dump has measured them.
+    pub fn resident_bytes(&self) -> Option<u64> {
+        self.resident.as_ref().map(|resident| resident.total)
+    }
+
     /// The bytes of the objects that no root reaches.
     pub fn unreachable_bytes(&self) -> u64 {
         self.unreachable_bytes
     }
 
-    /// What stands out in the heap, largest first. It is empty if nothing does.
+    /// What stands out in the program's memory, largest first. It is empty if nothing does.
     pub fn findings(&self) -> &[Finding] {
         &self.findings
     }
@@ -115,6 +156,11 @@ impl Summary {
     /// Whether a part of the heap is missing from the dump, so that its sizes are lower bounds.
     pub fn is_incomplete(&self) -> bool {
         self.notes.iter().any(Note::is_incomplete)
+    }
+
+    /// The paths, with each page divided among the processes that have it.
+    fn proportional_paths(&self) -> &PathTree {
+        self.shared_paths.as_ref().unwrap_or(&self.paths)
     }
 
     /// All the bytes that the program has allocated, those that it has freed included, if they were counted.

@@ -5,7 +5,8 @@ use super::landmarks::Landmarks;
 use crate::analysis::Analysis;
 use crate::analysis::certainty::Certainty;
 use crate::analysis::holders::HolderKind;
-use crate::analysis::paths::{Frame, Paths, Subject, Tenure};
+use crate::analysis::measures::ByFrame;
+use crate::analysis::paths::{Frame, FrameId, Paths, Subject, Tenure};
 use crate::analysis::types::Role;
 use crate::words;
 use rustc_hash::FxHashMap;
@@ -149,20 +150,25 @@ impl<'a> Builder<'a> {
 impl PathTree {
     /// The paths that reports show: from the user's source on, and with each shared object at its home.
     pub fn of_homes(analysis: &Analysis) -> Self {
-        let (tree, branch_of_frame) = Self::new(analysis, &analysis.paths);
+        let (tree, branch_of_frame) = Self::new(analysis, &analysis.paths, |_| 0);
         Self { landmarks: Landmarks::new(analysis, |frame| branch_of_frame[frame.index()]), ..tree }
     }
 
     /// The paths of the dominator tree, in which each holder has exactly what it retains.
     pub fn of_dominators(analysis: &Analysis) -> Self {
-        Self::new(analysis, &analysis.dominator_paths()).0
+        Self::new(analysis, &analysis.dominator_paths(), |_| 0).0
     }
 
-    /// The frames of `paths` by their names, and the branch of each frame.
-    fn new(analysis: &Analysis, paths: &Paths) -> (Self, Vec<usize>) {
+    /// The paths that reports show, without the `shared` bytes that count towards other processes.
+    pub fn proportional(analysis: &Analysis, shared: &ByFrame) -> Self {
+        Self::new(analysis, &analysis.paths, |frame| shared.get(frame).bytes).0
+    }
+
+    /// The frames of `paths` by their names, each less the bytes that are `left_out`, and the branch of each frame.
+    fn new(analysis: &Analysis, paths: &Paths, left_out: impl Fn(FrameId) -> u64) -> (Self, Vec<usize>) {
         let mut builder = Builder::new();
         let mut branch_of_frame = Vec::new();
-        for (_, frame) in paths.iter() {
+        for (frame_id, frame) in paths.iter() {
             let [step, name] = analysis.frame_names(frame);
             let id = match frame.subject {
                 Subject::Holder(holder) => {
@@ -180,7 +186,7 @@ impl PathTree {
                     builder.child(above, name, BranchKind::Type)
                 }
             };
-            builder.add(id, frame.count, frame.own_bytes);
+            builder.add(id, frame.count, frame.own_bytes.saturating_sub(left_out(frame_id)));
             builder.branches[id].is_anchor |= is_anchor(analysis, paths, frame);
             builder.branches[id].add_certainty(frame.type_id().map(|_| analysis.frame_certainty(frame)));
             branch_of_frame.push(id);

@@ -1,5 +1,6 @@
-//! Where a process's resident memory is, from the figures in its dump.
+//! A process's resident memory in the few parts that every native dump has measured. A newer one has a map too.
 
+use super::resident_map::{ResidentMap, heading};
 use heapstats_format::{Facts, Info, figure};
 
 /// A process's resident memory, split into parts that add up to it.
@@ -12,6 +13,22 @@ pub struct Resident {
 }
 
 impl Resident {
+    /// The parts of a dump that has a `map`.
+    pub fn of_map(map: &ResidentMap) -> Self {
+        let headings: [(_, &[&str]); 7] = [
+            ("heap", &["heap"]),
+            ("malloc overhead", &["malloc overhead"]),
+            ("free in malloc", &["free in malloc"]),
+            ("stacks", &["stacks"]),
+            ("other mappings", &["anonymous mappings", "shared memory", "unexplained"]),
+            ("tracker", &["heapstats"]),
+            ("files and code", &["mapped files", "code", "static data"]),
+        ];
+        let parts =
+            headings.map(|(name, headings)| (name, map.sum(|part| headings.contains(&heading(&part.kind))).resident));
+        Self { total: map.total().resident, parts: parts.into() }
+    }
+
     /// Splits the resident memory of a process whose objects have `heap_bytes`, if its dump has measured that.
     pub fn new(info: &Info, heap_bytes: u64) -> Option<Self> {
         let total = info.figure(figure::RESIDENT)?;

@@ -3,8 +3,11 @@
 use super::Filter;
 use crate::analysis::Analysis;
 use crate::analysis::certainty::Certainty;
+use crate::analysis::findings::FindingKind;
 use crate::analysis::holders::HolderKind;
+use crate::analysis::measures::Measures;
 use crate::analysis::types::TypeTotals;
+use crate::analysis::waste::Waste;
 use crate::sentence;
 use std::cmp::Reverse;
 
@@ -12,7 +15,10 @@ use std::cmp::Reverse;
 const BIGGEST_OBJECTS: usize = 20;
 /// With a focus, so many times more objects are looked at than are kept.
 const CANDIDATES_IN_FOCUS: usize = 500;
+/// The most rows that are kept of spare capacity, of other waste, and of large blocks.
 const MAX_SPARE_ROWS: usize = 100;
+/// The blocks at a path are large if they have so many bytes on average.
+const LARGE_BLOCK: u64 = 64 << 10;
 
 /// One part of the heap, by what holds it.
 #[derive(Clone)]
@@ -77,6 +83,56 @@ pub struct SpareRow {
     pub bytes: u64,
     /// All their bytes.
     pub capacity_bytes: u64,
+}
+
+/// What a change at one path would save.
+#[derive(Clone)]
+pub struct WasteRow {
+    /// In which way the objects there waste memory.
+    pub kind: FindingKind,
+    /// The path of the objects.
+    pub path: String,
+    /// How many of them waste.
+    pub count: u64,
+    /// The resident bytes that would be saved.
+    pub bytes: u64,
+}
+
+/// The blocks at one path that may be resident only in part.
+#[derive(Clone)]
+pub struct LargeBlocksRow {
+    /// The path of the blocks.
+    pub path: String,
+    /// All their bytes.
+    pub bytes: u64,
+    /// Their bytes that are not resident.
+    pub untouched: u64,
+}
+
+/// The first of all `waste` that is not plain spare capacity, which has rows of its own.
+pub fn waste(analysis: &Analysis, waste: &[Waste]) -> Vec<WasteRow> {
+    let shown = waste.iter().filter(|waste| waste.kind != FindingKind::SpareCapacity).take(MAX_SPARE_ROWS);
+    let path = |frame| sentence::path_text(&analysis.path(frame));
+    shown
+        .map(|&Waste { kind, frame, tally }| WasteRow {
+            kind,
+            path: path(frame),
+            count: tally.objects,
+            bytes: tally.bytes,
+        })
+        .collect()
+}
+
+/// The paths whose blocks are large or partly untouched, those with the most untouched bytes first.
+pub fn large_blocks(analysis: &Analysis, measures: &Measures) -> Vec<LargeBlocksRow> {
+    let sizes =
+        analysis.paths.iter().map(|(id, frame)| (measures.untouched.get(id).bytes, frame.own_bytes, frame.count, id));
+    let mut frames: Vec<_> =
+        sizes.filter(|&(untouched, bytes, count, _)| untouched > 0 || bytes / count.max(1) >= LARGE_BLOCK).collect();
+    frames.sort_by_key(|&(untouched, bytes, ..)| Reverse((untouched, bytes)));
+    let row =
+        |(untouched, bytes, _, id)| LargeBlocksRow { path: sentence::path_text(&analysis.path(id)), bytes, untouched };
+    frames.into_iter().take(MAX_SPARE_ROWS).map(row).collect()
 }
 
 /// Every holder, largest first.

@@ -193,6 +193,8 @@ pub fn check(image: &[u8]) -> Vec<String> {
             "THRD" => _ = from.list(|from| from.fields("tnnn")),
             "NOTE" => from.entries(check_note),
             "MAPS" => from.entries(|from| from.fields("nntnt")),
+            "RSDT" => from.entries(|from| from.fields("tttnnnn")),
+            "MEAS" => from.entries(|from| _ = (from.fields("tt"), from.list(|from| from.fields("nnn")))),
             "ARNA" => from.entries(|from| from.fields("nnn")),
             "MODS" => from.entries(|from| from.fields("tnnb")),
             "TIDS" => from.entries(|from| _ = (from.fields("nt"), from.list(|from| _ = from.below(roots)))),

@@ -23,6 +23,7 @@ mod notes;
 mod ocaml;
 mod outputs;
 mod real_programs;
+mod resident;
 mod runtimes;
 mod sketch;
 mod stress;

@@ -4,7 +4,7 @@
 use super::copy::{self, Copy};
 use super::job_control::NotSuspended;
 use super::shared;
-use crate::procfs::{self, ProcessMemory};
+use crate::procfs::{self, Pagemap, ProcessMemory};
 use crate::stop::{self, Hold, Method, State, Threads};
 use crate::sys;
 use crate::{Error, arch};
@@ -150,6 +150,9 @@ fn snapshot(pid: i32, files: FileLocator, spill: &Path) -> io::Result<Snapshot> 
         let (time, mappings) = (SystemTime::now(), procfs::mappings(&process)?);
         copy.fill(&mappings).map(|()| (time, mappings))
     })?;
+    let pagemap = Pagemap::open(&process);
+    let pages =
+        pagemap.iter().flat_map(|pagemap| mappings.iter().flat_map(|mapping| pagemap.pages(mapping, true))).collect();
     let slots = table.slots().iter().filter(|slot| slot.state() != State::Gone);
     let threads = slots
         .map(|slot| Thread { tid: slot.tid, name: procfs::thread_name(pid, slot.tid), registers: slot.registers() })
@@ -162,6 +165,7 @@ fn snapshot(pid: i32, files: FileLocator, spill: &Path) -> io::Result<Snapshot> 
     let mut snapshot = Snapshot::new(arch::NATIVE, Memory::new(copied.regions, copied.blank.into_iter().collect()));
     (snapshot.info, snapshot.mappings, snapshot.threads) = (info, mappings, threads);
     (snapshot.page_size, snapshot.unreadable) = (sys::page_size() as u64, copied.unreadable);
+    snapshot.pages = pages;
     snapshot.files = procfs::locate_files(&process, files);
     add_modules(&mut snapshot, pid);
     if procfs::status(pid, "VmRSS").is_none() {

@@ -63,8 +63,13 @@ impl Copy {
     /// While the program is stopped: copies its `mappings`.
     pub fn fill(&mut self, mappings: &[Mapping]) -> io::Result<()> {
         let (memory, lost) = (ProcessMemory::open(self.pid), Mutex::new(Vec::new()));
+        // `process_vm_readv` pins pages, for which the kernel gives the process its own copy of those that a fork shares.
+        let gentle = ProcessMemory { pid: None, ..ProcessMemory::open(self.pid) };
+        let is_inherited =
+            |mapping: &&Mapping| gentle.file.is_some() && mapping.resident > 0 && mapping.pss < mapping.rss;
+        let inherited: Ranges = mappings.iter().filter(is_inherited).map(Mapping::range).collect();
         self.for_each_written(mappings, |address, room| {
-            let holes = memory.read(address, room);
+            let holes = if inherited.contains(address) { &gentle } else { &memory }.read(address, room);
             lost.lock().unwrap_or_else(PoisonError::into_inner).extend(holes);
         })?;
         // The end of a module's last page may be past the end of its file, and then never held anything.

@@ -3,6 +3,7 @@
 //! The worker calls all of this, so it is written by hand. The `procfs` crate builds `HashMap`s, whose random seed is a
 //! thread-local that the worker does not have.
 
+pub mod cgroup;
 mod memory;
 mod pagemap;
 
@@ -51,7 +52,13 @@ fn read_mappings(path: &str) -> io::Result<Vec<Mapping>> {
     for line in BufReader::new(File::open(path)?).split(b'\n') {
         let line = line?;
         match (mappings.last_mut(), str::from_utf8(&line).ok().and_then(|line| line.split_once(": "))) {
-            (Some(mapping), Some(("Anonymous" | "Swap", size))) => mapping.resident += kibibytes(size).unwrap_or(0),
+            (Some(mapping), Some((key @ ("Anonymous" | "Swap"), size))) => {
+                let bytes = kibibytes(size).unwrap_or(0);
+                mapping.resident += bytes;
+                mapping.swap += if key == "Swap" { bytes } else { 0 };
+            }
+            (Some(mapping), Some(("Rss", size))) => mapping.rss += kibibytes(size).unwrap_or(0),
+            (Some(mapping), Some(("Pss", size))) => mapping.pss += kibibytes(size).unwrap_or(0),
             (Some(mapping), Some(("VmFlags", flags))) => mapping.flags = flags.into(),
             _ => mappings.extend(parse_mapping(&line)),
         }
@@ -95,6 +102,40 @@ pub fn info(pid: i32) -> Info {
     let resident = status(pid, "VmRSS").and_then(|size| kibibytes(&size));
     let figures = resident.map(|bytes| (figure::RESIDENT.into(), bytes)).into_iter().collect();
     Info { pid: pid as u64, figures, ..Info::default() }
+}
+
+/// The processes that `pid` has started, those that they have, and so on: each after its parent.
+pub fn descendants(pid: i32) -> Vec<i32> {
+    let pids = fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let mut others: Vec<(i32, i32)> = pids.filter_map(|pid| Some((pid, parent(pid)?))).collect();
+    others.sort_unstable();
+    let (mut found, mut done) = (vec![pid], 0);
+    while let Some(&next) = found.get(done) {
+        found.extend(
+            others.extract_if(.., |&mut (other, parent)| parent == next && other != pid).map(|(child, _)| child),
+        );
+        done += 1;
+    }
+    found.split_off(1)
+}
+
+/// The parent of process `pid`, unless that has ended or is one of heapstats' own.
+fn parent(pid: i32) -> Option<i32> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let stat = String::from_utf8_lossy(&stat);
+    // The name may have any character in it.
+    let (start, rest) = stat.rsplit_once(") ")?;
+    let mut fields = rest.split(' ');
+    let is_alive = fields.next()? != "Z";
+    fields
+        .next()?
+        .parse()
+        .ok()
+        .filter(|_| is_alive && !start.ends_with("(heapstats") && pid as u32 != std::process::id())
 }
 
 /// The name of one thread, padded with NULs.

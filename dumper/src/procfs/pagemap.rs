@@ -1,7 +1,9 @@
-//! Which pages of a mapping a process has written to. Asking costs next to nothing for memory that is only reserved.
+//! Which pages of a mapping a process has written to, and which are in RAM.
+//!
+//! Asking costs next to nothing for memory that is only reserved.
 
 use crate::sys::{self, syscall};
-use heapstats_inspect::{Address, Mapping, Ranges};
+use heapstats_inspect::{Address, Mapping, PageRun, PageState, Ranges};
 use std::fs::File;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
@@ -9,13 +11,17 @@ use std::os::unix::fs::FileExt;
 
 /// From this size on, a mapping is worth the `ioctl`, which some sandboxes do not expect.
 const LEAST_SCANNED: u64 = 1 << 30;
+/// A mapping of more than this many bytes has too many entries to read only for a finer map.
+const MOST_LISTED: u64 = 64 << 30;
 /// How many entries or runs one call gives.
 const BATCH: usize = 4096;
 
 /// The bits of an entry of `pagemap`.
 mod entry {
+    pub const EXCLUSIVE: u64 = 1 << 56;
     pub const GUARD: u64 = 1 << 58;
     pub const FILE: u64 = 1 << 61;
+    pub const PRESENT: u64 = 1 << 63;
     pub const PRESENT_OR_SWAPPED: u64 = 3 << 62;
 }
 
@@ -23,6 +29,7 @@ mod entry {
 mod category {
     pub const FILE: u64 = 1 << 2;
     pub const PRESENT_OR_SWAPPED: u64 = 3 << 3;
+    pub const SWAPPED: u64 = 1 << 4;
     pub const GUARD: u64 = 1 << 8;
 }
 
@@ -64,16 +71,40 @@ impl Pagemap {
             return Some(Ranges::from_iter((mapping.resident > 0).then(|| mapping.range())));
         }
         let [file_entry, file_category] = if mapping.shared { [0, 0] } else { [entry::FILE, category::FILE] };
+        let runs = self
+            .scan_if_large(mapping, file_category)
+            .or_else(|| self.read(mapping.range(), entry::GUARD | file_entry, false))?;
+        Some(runs.into_iter().map(|run| run.range).collect())
+    }
+
+    /// The pages of `mapping` that are in RAM or swapped out. It lists none if they are all alike, or the kernel does not say.
+    ///
+    /// The pages that other processes have are told apart only if this one `is_unforked`: a fork shares them all.
+    pub fn pages(&self, mapping: &Mapping, is_unforked: bool) -> Vec<PageRun> {
+        let size = mapping.end - mapping.start;
+        let tells_shared = is_unforked && mapping.pss < mapping.rss && size <= MOST_LISTED;
+        if mapping.rss + mapping.swap == 0 || mapping.rss >= size && !tells_shared {
+            return Vec::new();
+        }
+        let scanned = if tells_shared { None } else { self.scan_if_large(mapping, 0) };
+        let listed = || {
+            (size <= MOST_LISTED || mapping.is_anonymous())
+                .then(|| self.read(mapping.range(), entry::GUARD, tells_shared))?
+        };
+        scanned.or_else(listed).unwrap_or_default()
+    }
+
+    /// Scans `mapping`, if it is worth the `ioctl`.
+    fn scan_if_large(&self, mapping: &Mapping, excluded: u64) -> Option<Vec<PageRun>> {
         // A kernel that is too old to know guard regions refuses the question.
-        let mut scans = [category::GUARD, 0].into_iter().filter(|_| size >= LEAST_SCANNED);
-        let scanned = scans.find_map(|guard| self.scan(mapping.range(), guard | file_category));
-        scanned.or_else(|| self.read(mapping.range(), entry::GUARD | file_entry))
+        let mut scans = [category::GUARD, 0].into_iter().filter(|_| mapping.end - mapping.start >= LEAST_SCANNED);
+        scans.find_map(|guard| self.scan(mapping.range(), guard | excluded))
     }
 
     /// Has the kernel list the runs of pages in use that are in none of the `excluded` categories.
-    fn scan(&self, range: Range<Address>, excluded: u64) -> Option<Ranges> {
+    fn scan(&self, range: Range<Address>, excluded: u64) -> Option<Vec<PageRun>> {
         // Each is a start, an end and the categories.
-        let (mut runs, mut found) = (vec![[0u64; 3]; BATCH], Ranges::default());
+        let (mut runs, mut found) = (vec![[0u64; 3]; BATCH], Vec::<PageRun>::new());
         let mut scan = Scan {
             size: size_of::<Scan>() as u64,
             start: range.start,
@@ -89,28 +120,35 @@ impl Pagemap {
             scan.runs = runs.as_mut_ptr() as u64;
             // SAFETY: the kernel writes to `scan`, and to no more of `runs` than it is told that there are.
             let count = unsafe { syscall!(SYS_ioctl, self.0.as_raw_fd(), PAGEMAP_SCAN, &raw mut scan) }.ok()?;
-            runs.iter().take(count).for_each(|&[start, end, _]| found.insert(start..end));
+            for &[start, end, categories] in runs.iter().take(count) {
+                // The next call may begin before the end of the last run.
+                let range = start.max(found.last().map_or(0, |last| last.range.end))..end;
+                let state = if categories & category::SWAPPED != 0 { PageState::Swapped } else { PageState::Resident };
+                found.extend((!range.is_empty()).then_some(PageRun { range, state }));
+            }
             scan.start = Some(scan.walk_end).filter(|&next| next > scan.start)?;
         }
         Some(found)
     }
 
     /// Reads an entry for each page, and keeps those in use that have none of the `excluded` bits.
-    fn read(&self, range: Range<Address>, excluded: u64) -> Option<Ranges> {
-        let (page, mut found) = (sys::page_size() as u64, Ranges::default());
+    fn read(&self, range: Range<Address>, excluded: u64, tells_shared: bool) -> Option<Vec<PageRun>> {
+        let (page, mut found) = (sys::page_size() as u64, Vec::new());
         let mut buffer = vec![[0u8; 8]; BATCH.min(((range.end - range.start) / page) as usize)];
-        let is_written = |entry: &[u8; 8]| {
-            let entry = u64::from_ne_bytes(*entry);
-            entry & entry::PRESENT_OR_SWAPPED != 0 && entry & excluded == 0
+        let telling = entry::PRESENT_OR_SWAPPED | excluded | if tells_shared { entry::EXCLUSIVE } else { 0 };
+        let bits = |entry: &[u8; 8]| u64::from_ne_bytes(*entry) & telling;
+        let state = |bits: u64| match bits & entry::PRESENT {
+            _ if bits & entry::PRESENT_OR_SWAPPED == 0 || bits & excluded != 0 => None,
+            0 => Some(PageState::Swapped),
+            _ if tells_shared && bits & entry::EXCLUSIVE == 0 => Some(PageState::Shared),
+            _ => Some(PageState::Resident),
         };
         for mut address in range.clone().step_by(BATCH * page as usize) {
             let entries = &mut buffer[..BATCH.min(((range.end - address) / page) as usize)];
             self.0.read_exact_at(entries.as_flattened_mut(), address / page * 8).ok()?;
-            for run in entries.chunk_by(|a, b| is_written(a) == is_written(b)) {
+            for run in entries.chunk_by(|a, b| bits(a) == bits(b)) {
                 let end = address + run.len() as u64 * page;
-                if is_written(&run[0]) {
-                    found.insert(address..end);
-                }
+                found.extend(state(bits(&run[0])).map(|state| PageRun { range: address..end, state }));
                 address = end;
             }
         }
@@ -131,7 +169,9 @@ fn both_ways_of_asking_find_the_pages_that_were_written() {
     written.iter().for_each(|run| unsafe { (run.start as *mut u8).write_volatile(1) });
     let mapping =
         Mapping { start: start as u64, end: start as u64 + LEAST_SCANNED, resident: page, ..Mapping::default() };
-    for found in [pagemap.written(&mapping), pagemap.read(mapping.range(), entry::FILE)] {
+    let read =
+        pagemap.read(mapping.range(), entry::FILE, false).map(|runs| runs.into_iter().map(|run| run.range).collect());
+    for found in [pagemap.written(&mapping), read] {
         assert!(written.len() > BATCH && found.unwrap().iter().eq(written.iter().cloned()));
     }
 }

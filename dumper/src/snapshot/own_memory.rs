@@ -6,7 +6,7 @@
 use super::{faults, sandbox};
 use crate::procfs::{self, Pagemap, ProcessMemory};
 use crate::sys::{self, syscall};
-use heapstats_inspect::{Address, Bytes, Mapping, Memory, Ranges, Snapshot};
+use heapstats_inspect::{Address, Bytes, Mapping, Memory, PageRun, Ranges, Snapshot};
 use std::fs::File;
 use std::io;
 use std::ops::Range;
@@ -24,6 +24,8 @@ pub fn snapshot(pid: i32, program_memory: Option<File>) -> io::Result<Snapshot> 
     let mut mappings = procfs::mappings("self")?;
     mappings.retain(|mapping| !mapping.has_flag("dc"));
     let wiped: Vec<_> = mappings.extract_if(.., |mapping| is_wiped(mapping)).collect();
+    // Before this process reads anything, which would add to its own pages.
+    let mut pages = measure(pid, &mut mappings);
     let mut parts = Parts::default();
     let unforked = unforked_mappings(pid, &mappings);
     match &unforked {
@@ -35,11 +37,49 @@ pub fn snapshot(pid: i32, program_memory: Option<File>) -> io::Result<Snapshot> 
     let memory = Memory::new(parts.regions, parts.blank.into_iter().collect());
     let mut snapshot = Snapshot::new(crate::arch::NATIVE, memory);
     snapshot.may_lack_mappings = unforked.is_none();
+    let pagemap =
+        unforked.as_ref().filter(|unforked| !unforked.is_empty()).and_then(|_| Pagemap::open(&pid.to_string()));
+    for mapping in unforked.iter().flatten() {
+        pages.extend(pagemap.iter().flat_map(|pagemap| pagemap.pages(mapping, true)));
+    }
+    pages.sort_by_key(|run| run.range.start);
+    snapshot.pages = pages;
     mappings.extend(unforked.unwrap_or(wiped));
     mappings.sort_by_key(|mapping| mapping.start);
     (snapshot.mappings, snapshot.unreadable) = (mappings, parts.unreadable);
     snapshot.page_size = sys::page_size() as u64;
     Ok(snapshot)
+}
+
+/// Corrects the counts of the `inherited` mappings to those of the program `pid`, and returns their pages in use.
+///
+/// A fork has the program's anonymous pages as they were. Its page tables start empty for files and shared memory.
+fn measure(pid: i32, inherited: &mut [Mapping]) -> Vec<PageRun> {
+    let process = pid.to_string();
+    let (originals, mut pages) = (procfs::mappings(&process).unwrap_or_default(), Vec::new());
+    let (own_pagemap, program_pagemap) = (Pagemap::open("self"), Pagemap::open(&process));
+    for mapping in inherited {
+        let original = originals.binary_search_by_key(&mapping.start, |original| original.start).ok();
+        let original = original.map(|position| &originals[position]).filter(|original| original.end == mapping.end);
+        let pagemap = match original {
+            Some(original) if !mapping.is_anonymous() || mapping.is_device() => {
+                (mapping.rss, mapping.pss, mapping.swap) = (original.rss, original.pss, original.swap);
+                &program_pagemap
+            }
+            _ => {
+                mapping.pss = without_the_fork(mapping.rss, mapping.pss);
+                &own_pagemap
+            }
+        };
+        pages.extend(pagemap.iter().flat_map(|pagemap| pagemap.pages(mapping, false)));
+    }
+    pages
+}
+
+/// What the `pss` of pages with that `rss` would be if one process fewer had each. It takes them to be shared evenly.
+fn without_the_fork(rss: u64, pss: u64) -> u64 {
+    // The kernel rounds down to kibibytes.
+    if 2 * pss + 2048 >= rss { rss } else { (u128::from(rss) * u128::from(pss) / u128::from(rss - pss)) as u64 }
 }
 
 /// Whether a fork gets zeros in place of `mapping`. The kernel may do that to a droppable one at any time.

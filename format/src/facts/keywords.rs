@@ -99,3 +99,61 @@ keywords! {
         Unknown = "unknown",
     }
 }
+
+keywords! {
+    /// What a part of a process's resident memory is used for.
+    MemoryKind {
+        /// Live blocks.
+        Heap = "heap",
+        /// An allocator's headers, rounding and tables.
+        Overhead = "overhead",
+        /// Free memory that the allocator's trim or purge would give back now.
+        Returnable = "free-returnable",
+        /// Free memory that shares a page or a slab with a live block, so that nothing gives it back.
+        Pinned = "free-pinned",
+        /// Free memory that is neither of those, or whose allocator's rules are not known.
+        Free = "free",
+        /// The stacks of live threads.
+        Stack = "stack",
+        /// The stacks of threads that have ended, and were neither joined nor detached.
+        UnjoinedStack = "unjoined-stack",
+        /// The stacks that libc keeps for later threads.
+        CachedStack = "cached-stack",
+        /// Mappings that have call frames in them, and are no thread's stack.
+        CoroutineStack = "coroutine-stack",
+        /// Private mappings that no file backs and no allocator owns.
+        Anonymous = "anonymous",
+        /// Shared anonymous mappings, memfds, and POSIX and System V shared memory.
+        SharedMemory = "shared-memory",
+        /// Mapped files other than modules.
+        File = "file",
+        /// The code and constants of modules.
+        Code = "code",
+        /// The variables of modules.
+        Data = "data",
+        /// heapstats' own tables and code.
+        Profiler = "heapstats",
+        /// What the kernel counts, and the dump could not place.
+        Unexplained = "unexplained",
+    }
+}
+
+keywords! {
+    /// What a [`Measure`](super::Measure) says of each of its objects.
+    MeasureKind {
+        /// The object's bytes that are neither resident nor swapped out.
+        Untouched = "untouched",
+        /// The part of its resident bytes that counts towards other processes, which have the same pages.
+        Shared = "shared",
+        /// The free bytes beside it that it keeps its allocator from giving back.
+        Pins = "pins",
+        /// Its size, if it has the same contents as an earlier object.
+        Copy = "copy",
+        /// Its bytes outside the slices that alone keep it alive.
+        OutsideSlices = "outside-slices",
+        /// Its size, if it is a mapping and no block.
+        Mapping = "mapping",
+        /// The resident bytes of the mapped file that it stands for. Its own size is 0.
+        File = "file",
+    }
+}

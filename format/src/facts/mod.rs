@@ -20,13 +20,15 @@ mod authorship;
 mod keywords;
 mod notes;
 mod record;
+mod resident;
 pub(crate) mod sections;
 mod types;
 
 pub use authorship::{Authorship, FoldedLabel, UserType};
-pub use keywords::{ForeignHeap, Language, MappingUse};
+pub use keywords::{ForeignHeap, Language, MappingUse, MeasureKind, MemoryKind};
 pub use notes::Note;
 pub use record::{Record, Value};
+pub use resident::{Measure, ResidentPart};
 pub use types::TypeFacts;
 
 use crate::ObjectId;
@@ -40,6 +42,10 @@ pub struct Facts {
     pub notes: Vec<Note>,
     /// The process's mappings, in order of address.
     pub mappings: Vec<Mapping>,
+    /// What all of the process's resident memory is used for. It is empty if that was not measured.
+    pub resident: Vec<ResidentPart>,
+    /// What single objects have to do with resident memory, and what they waste.
+    pub measures: Vec<Measure>,
     /// The arenas of glibc's malloc.
     pub arenas: Vec<Arena>,
     /// The executable and its shared libraries.

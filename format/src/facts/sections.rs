@@ -5,6 +5,7 @@
 
 use super::{Arena, Facts, ForeignHeap, Language, Mapping, MappingUse, Module, Note, Record, Thread, ThreadId, Value};
 use super::{Authorship, FoldedLabel, TypeFacts, UserType};
+use super::{Measure, ResidentPart, resident};
 use crate::section::Tag;
 use crate::wire::{Cursor, put, put_bytes, put_list, put_text};
 use crate::{Catalog, Error, LabelId, ObjectId, TypeId};
@@ -12,6 +13,8 @@ use std::ops::Range;
 
 const NOTES: Tag = *b"NOTE";
 const MAPPINGS: Tag = *b"MAPS";
+const RESIDENT: Tag = *b"RSDT";
+const MEASURES: Tag = *b"MEAS";
 const ARENAS: Tag = *b"ARNA";
 const MODULES: Tag = *b"MODS";
 const THREADS: Tag = *b"TIDS";
@@ -28,6 +31,8 @@ pub fn write(facts: &Facts) -> Vec<(Tag, Vec<u8>)> {
     let sections = [
         section(NOTES, &facts.notes, write_note),
         section(MAPPINGS, &facts.mappings, write_mapping),
+        section(RESIDENT, &facts.resident, ResidentPart::write),
+        section(MEASURES, &facts.measures, Measure::write),
         section(ARENAS, &facts.arenas, write_arena),
         section(MODULES, &facts.modules, write_module),
         section(THREADS, &threads_with_roots(facts), write_thread),
@@ -53,6 +58,8 @@ pub fn read(sections: &[(Tag, &[u8])], objects: usize, catalog: &Catalog) -> Res
     let mut facts = Facts {
         notes: entries(sections, NOTES, read_note)?,
         mappings: entries(sections, MAPPINGS, read_mapping)?,
+        resident: entries(sections, RESIDENT, ResidentPart::read)?,
+        measures: entries(sections, MEASURES, |from| Measure::read(from, objects))?,
         arenas: entries(sections, ARENAS, read_arena)?,
         modules: entries(sections, MODULES, read_module)?,
         foreign_heaps: entries(sections, FOREIGN_HEAPS, |from| Ok(ForeignHeap::from_keyword(&from.text()?)))?,
@@ -62,6 +69,7 @@ pub fn read(sections: &[(Tag, &[u8])], objects: usize, catalog: &Catalog) -> Res
         types: entries(sections, TYPE_FACTS, |from| read_type_facts(from, catalog.types.len()))?,
         ..Facts::default()
     };
+    resident::check(&facts.resident, &facts.measures)?;
     if facts.collected.windows(2).any(|pair| pair[0].end > pair[1].start) {
         return Err(Error::Corrupt("its ranges of collected objects are out of order"));
     }

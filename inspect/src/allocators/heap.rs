@@ -53,6 +53,11 @@ impl Heap {
         self.parts.iter().map(|(_, part)| part)
     }
 
+    /// Each allocator that was found, with its part.
+    pub fn allocators(&self) -> impl Iterator<Item = (&'static dyn Allocator, &Part)> {
+        self.parts.iter().map(|(allocator, part)| (*allocator, part))
+    }
+
     /// The names of the allocators whose blocks were listed.
     pub fn sources(&self) -> Vec<&'static str> {
         let listed = self.parts.iter().filter(|(_, part)| part.listing != Listing::LeftToTracker);

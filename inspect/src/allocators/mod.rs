@@ -13,11 +13,13 @@ mod heap;
 mod jemalloc;
 mod mimalloc;
 mod part;
+mod purge;
 pub mod tracker;
 
 pub use blocks::{BlockId, Blocks, RequestedSizes};
 pub use heap::Heap;
 pub use part::{EarlierParts, Listing, Part};
+pub use purge::{Fate, Gap, Purge};
 
 use crate::process::{Address, Mapping, Memory, Process};
 use std::ops::Range;
@@ -63,6 +65,11 @@ pub trait Allocator {
 
     /// A key for the arena that an owned `mapping` belongs to, if the allocator has arenas. The main one's is 0.
     fn arena(&self, _memory: &Memory, _mapping: &Mapping) -> Option<u64> {
+        None
+    }
+
+    /// The rules by which the allocator gives free memory back, if they are known.
+    fn purge(&self) -> Option<&'static dyn Purge> {
         None
     }
 

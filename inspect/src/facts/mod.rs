@@ -1,12 +1,14 @@
 //! The facts that an image has beside its graph. They are typed data: the analyzer words them, and gives the advice.
 //!
-//! `resident` says where the resident memory is, `missing` what the dump could not see, and `signs` what else the
-//! program is made of.
+//! `resident` says where the resident memory is, `copies` which blocks have the same contents, `missing` what the dump
+//! could not see, and `signs` what else the program is made of.
 
+pub mod copies;
 mod missing;
 mod resident;
 pub mod signs;
 
+use crate::allocators::Blocks;
 use crate::graph::GraphBuilder;
 use crate::program::Program;
 use heapstats_format::facts::Module;
@@ -27,9 +29,11 @@ pub fn add_before_tracing(program: &Program, graph: &mut GraphBuilder) {
 }
 
 /// Records where the resident memory is, and the files that the runtimes could not map.
-pub fn add_after_tracing(program: &Program, graph: &mut GraphBuilder) {
+///
+/// `traced` are the blocks that become objects. `held_mappings` is the bytes of the mappings that variables lead to.
+pub fn add_after_tracing(program: &Program, traced: &Blocks, held_mappings: u64, graph: &mut GraphBuilder) {
     graph.facts.notes.extend(missing::unmapped_file(program.process));
     if !program.process.mappings.is_empty() {
-        resident::Resident::measure(program).record(program, graph);
+        resident::record(program, traced, held_mappings, graph);
     }
 }

@@ -3,7 +3,7 @@
 //! A [`GraphBuilder`] collects the types, labels, roots and facts, each name once. It then becomes an [`ImageWriter`],
 //! through which the objects stream to the file, so that they are never all in memory.
 
-use heapstats_format::facts::{Facts, FoldedLabel, Note, ThreadId, TypeFacts, UserType};
+use heapstats_format::facts::{Facts, FoldedLabel, Measure, Note, ThreadId, TypeFacts, UserType};
 use heapstats_format::{
     Catalog, CodeRegion, Edge, Info, Label, LabelId, Object, ObjectId, Root, Strength, ThreadCounters, Type, TypeId,
     Writer,
@@ -65,6 +65,8 @@ pub struct GraphBuilder {
     types: Interner<(u32, bool)>,
     /// The facts of the types that have any.
     type_facts: BTreeMap<TypeId, TypeFacts>,
+    /// The types whose name is no type of the program's source.
+    shapes: Vec<TypeId>,
     /// The user's types, and whether each is a task.
     users_types: BTreeMap<TypeId, bool>,
     label_names: Interner<String>,
@@ -88,6 +90,7 @@ impl GraphBuilder {
             type_names: Interner::from_iter([String::new()]),
             types: Interner::from_iter([(0, false)]),
             type_facts: BTreeMap::new(),
+            shapes: Vec::new(),
             users_types: BTreeMap::new(),
             label_names: Interner::default(),
             labels: Interner::default(),
@@ -105,6 +108,14 @@ impl GraphBuilder {
     pub fn inferred_type_id(&mut self, name: &str) -> TypeId {
         let id = TypeId(intern(&mut self.types, &(intern(&mut self.type_names, name), true)));
         self.type_facts(id).is_inferred = true;
+        id
+    }
+
+    /// The id of a type whose `name` says only what kind of memory its objects are, so that they count as untyped.
+    pub fn shape_id(&mut self, name: &str) -> TypeId {
+        let count = self.types.len();
+        let id = self.type_id(name);
+        self.shapes.extend((self.types.len() > count).then_some(id));
         id
     }
 
@@ -151,6 +162,12 @@ impl GraphBuilder {
         LabelId(intern(&mut self.labels, &LabelKey { name, strength, internal, fold }))
     }
 
+    /// The id of a label like `id` that holds no more firmly than `strength`.
+    pub fn weakened(&mut self, id: LabelId, strength: Strength) -> LabelId {
+        let key = self.labels[id.0 as usize];
+        LabelId(intern(&mut self.labels, &LabelKey { strength: key.strength.max(strength), ..key }))
+    }
+
     /// The name of a label that [`Self::label`] gave.
     pub fn label_name(&self, id: LabelId) -> &str {
         &self.label_names[self.labels[id.0 as usize].name as usize]
@@ -183,6 +200,11 @@ impl GraphBuilder {
         RootId(self.roots.len() as u32 - 1)
     }
 
+    /// The name of `root`.
+    pub(crate) fn root_name(&self, root: RootId) -> &str {
+        &self.roots[root.0 as usize].root.name
+    }
+
     /// Says what the type of the variable behind `root` is.
     pub fn set_root_type(&mut self, root: RootId, type_name: String) {
         self.roots[root.0 as usize].root.type_name = type_name;
@@ -197,6 +219,17 @@ impl GraphBuilder {
     #[inline]
     pub fn add_root_edge(&mut self, root: RootId, target: impl Into<ObjectId>, label: LabelId) {
         self.roots[root.0 as usize].root.edges.push(Edge { target: target.into(), label });
+    }
+
+    /// The edges that the roots have so far.
+    pub(crate) fn root_edges(&self) -> impl Iterator<Item = (RootId, Edge)> {
+        let roots = (0..).map(RootId).zip(&self.roots);
+        roots.flat_map(|(id, pending)| pending.root.edges.iter().map(move |&edge| (id, edge)))
+    }
+
+    /// Records what `measure` says of the objects, unless that is nothing.
+    pub fn add_measure(&mut self, measure: Measure) {
+        self.facts.measures.extend((measure.bytes() > 0).then_some(measure));
     }
 
     /// Records something that the reader of a report must know.
@@ -226,7 +259,7 @@ impl GraphBuilder {
         facts.authorship.types = self.users_types.into_iter().map(|(id, is_task)| UserType::new(id, is_task)).collect();
         facts.authorship.roots = (0..).zip(&roots).filter(|(_, root)| root.is_users).map(|(id, _)| id).collect();
         let label = |LabelKey { name, strength, internal, .. }| Label { name: text(name), strength, internal };
-        let catalog = Catalog {
+        let mut catalog = Catalog {
             info,
             types: types.into_iter().map(|(name, _)| Type::named(&type_names[name as usize])).collect(),
             labels: labels.into_iter().map(label).collect(),
@@ -234,6 +267,7 @@ impl GraphBuilder {
             code,
             threads: counters,
         };
+        self.shapes.iter().for_each(|id| catalog.types[id.0 as usize].shape_only = true);
         (catalog, facts)
     }
 }

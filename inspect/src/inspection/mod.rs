@@ -1,11 +1,12 @@
 //! The steps from a snapshot to an image.
 
 use crate::allocators::{ALLOCATORS, Blocks, Heap};
+use crate::facts::copies::Copies;
 use crate::graph::GraphBuilder;
 use crate::hints::Hints;
 use crate::process::{Process, Snapshot, files};
 use crate::program::{Program, Regions, Stack};
-use crate::runtimes::{self, Audit, Description, Objects, RUNTIMES, Runtime};
+use crate::runtimes::{self, Audit, Description, RUNTIMES, Runtime, Traced};
 use crate::{Error, facts};
 use heapstats_format::Object;
 use heapstats_format::facts::{Facts, Note};
@@ -97,9 +98,9 @@ impl Inspection {
         let mut graph = GraphBuilder::new(self.process.info.clone());
         facts::add_before_tracing(&whole, &mut graph);
         match runtimes::trace(program, runtimes, &mut graph) {
-            Ok(objects) => {
-                facts::add_after_tracing(&whole, &mut graph);
-                TracedHeap { program, graph, objects }
+            Ok(traced) => {
+                facts::add_after_tracing(&whole, program.blocks, traced.mappings.named_bytes(), &mut graph);
+                TracedHeap { program, graph, traced }
             }
             Err(parts) => {
                 log::info!("{} objects have been found inside blocks, so the heap is traced again", parts.len());
@@ -140,17 +141,19 @@ impl Inspection {
 pub struct TracedHeap<'a> {
     program: Program<'a>,
     graph: GraphBuilder,
-    /// What each runtime that is present knows of the objects, in the order of the runtimes.
-    objects: Vec<Box<dyn Objects + 'a>>,
+    traced: Traced<'a>,
 }
 
 impl TracedHeap<'_> {
     /// Writes the image, and returns the facts in it.
-    pub fn write(mut self, out: impl Write) -> io::Result<Facts> {
+    pub fn write(self, out: impl Write) -> io::Result<Facts> {
         let (mut image, mut description) = (self.graph.into_writer(out)?, Description::default());
+        let (Traced { mut objects, mut mappings }, mut copies) = (self.traced, Copies::new(self.program));
         for block in self.program.blocks.ids() {
             description.clear();
-            self.objects.iter_mut().for_each(|objects| objects.describe(block, &mut description));
+            objects.iter_mut().for_each(|objects| objects.describe(block, &mut description));
+            mappings.describe(block, &mut description);
+            copies.offer(block, &description);
             let Description { type_id, fill, ref mut edges, is_collected, .. } = description;
             // One edge to each other object: the one that holds most firmly.
             edges.retain(|edge| edge.target != block.into());
@@ -163,6 +166,8 @@ impl TracedHeap<'_> {
                 is_collected,
             )?;
         }
+        image.graph.add_measure(copies.finish());
+        mappings.write(&mut image)?;
         image.finish()
     }
 }

@@ -29,6 +29,12 @@ pub struct Mapping {
     pub path: PathBuf,
     /// Resident bytes that no file backs, and those that are swapped out.
     pub resident: u64,
+    /// All its bytes that are in RAM, with those of a file: the kernel's `Rss`.
+    pub rss: u64,
+    /// The same, with each page divided among the processes that have it: the kernel's `Pss`.
+    pub pss: u64,
+    /// Its bytes that are swapped out.
+    pub swap: u64,
     /// The kernel's two-letter flags, separated by spaces.
     pub flags: String,
 }
@@ -60,13 +66,17 @@ impl Mapping {
         !self.shared && !self.is_file()
     }
 
+    /// Whether the mapping is of memory that processes can share, and that no file on a disk backs.
+    pub fn is_shared_memory(&self) -> bool {
+        SHARED_MEMORY.iter().any(|start| self.name().starts_with(start.as_bytes()))
+    }
+
     /// Whether the program may have stored a pointer in the mapping, whatever its permissions are now.
     pub fn may_hold_pointers(&self) -> bool {
-        let is_shared_memory = SHARED_MEMORY.iter().any(|start| self.name().starts_with(start.as_bytes()));
         let is_written_file = self.writable && self.is_file() && !self.name().starts_with(b"/dev/");
         match self.shared {
             _ if self.is_device() => false,
-            true => self.readable && (is_shared_memory || is_written_file),
+            true => self.readable && (self.is_shared_memory() || is_written_file),
             false => self.resident > 0 || self.is_anonymous() && self.writable,
         }
     }

@@ -224,6 +224,11 @@ impl Module {
         self.wasm.as_ref().map_or(self.range.clone(), |wasm| 0..wasm.code_size())
     }
 
+    /// Its loaded segments, in whole pages.
+    pub fn segments(&self) -> &[Range<Address>] {
+        &self.segments
+    }
+
     /// Whether this is one of heapstats' own libraries.
     pub fn is_ours(&self) -> bool {
         self.name.starts_with("libheapstats")

@@ -1,6 +1,6 @@
 //! What a source of memory knows of a stopped program.
 
-use super::{Abi, Address, Architecture, FileLocator, Mapping, Memory, Thread};
+use super::{Abi, Address, Architecture, FileLocator, Mapping, Memory, PageRun, Thread};
 use heapstats_format::facts::Note;
 use heapstats_format::{CodeRegion, Info};
 use std::ops::Range;
@@ -22,6 +22,8 @@ pub struct Snapshot {
     pub unreadable: Vec<Range<Address>>,
     /// The program's mappings, in order of address.
     pub mappings: Vec<Mapping>,
+    /// The pages that are in RAM or swapped out, in order of address. A mapping that is all in RAM need not be listed.
+    pub pages: Vec<PageRun>,
     /// Whether the source may have dropped mappings or their bytes without knowing, as a core does with `MADV_DONTDUMP`.
     /// Then any part of the heap that [`Self::memory`] lacks counts as unreadable.
     pub may_lack_mappings: bool,
@@ -53,6 +55,7 @@ impl Snapshot {
             memory,
             unreadable: Vec::new(),
             mappings: Vec::new(),
+            pages: Vec::new(),
             may_lack_mappings: false,
             threads: Vec::new(),
             ours: Vec::new(),

@@ -1,4 +1,5 @@
-//! glibc's lists of thread descriptors, which give the thread pointer of a thread whose registers could not be read.
+//! glibc's lists of thread descriptors, which give the thread pointer of a thread whose registers could not be read,
+//! and the threads that have ended.
 
 use super::{Address, Memory, Module, Modules, Snapshot};
 
@@ -6,12 +7,16 @@ const MOST_THREADS: usize = 1 << 20;
 /// The loader puts the first thread's descriptor in a mapping that is no larger.
 const LOADER_MAPPING: u64 = 1 << 20;
 
-/// What glibc's `struct pthread` says of a live thread.
+/// What glibc's `struct pthread` says of a thread.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Descriptor {
-    thread_pointer: Address,
-    /// The thread's id in its own pid namespace, or 0 if unknown.
-    tid: i32,
+pub struct Descriptor {
+    pub thread_pointer: Address,
+    /// The thread's id in its own pid namespace. It is 0 or less once the thread has ended, or if it is unknown.
+    pub tid: i32,
+    /// Where the descriptor starts.
+    pub start: Address,
+    /// The head of the list that it is on.
+    pub list: Address,
 }
 
 /// Fills in the thread pointers that the threads' registers lack, as far as memory tells them.
@@ -21,6 +26,8 @@ pub fn find_thread_pointers(snapshot: &mut Snapshot, modules: &Modules) {
         return;
     }
     let mut descriptors = listed(snapshot, modules);
+    // The kernel clears the id of a thread that ends.
+    descriptors.retain(|descriptor| descriptor.tid > 0);
     if descriptors.is_empty() {
         descriptors.extend(unlisted(snapshot));
     }
@@ -50,33 +57,31 @@ pub fn find_thread_pointers(snapshot: &mut Snapshot, modules: &Modules) {
 }
 
 /// The descriptors on the circular lists whose heads are in glibc's data, in order of address.
-fn listed(snapshot: &Snapshot, modules: &Modules) -> Vec<Descriptor> {
+pub fn listed(snapshot: &Snapshot, modules: &Modules) -> Vec<Descriptor> {
     let (memory, abi) = (&snapshot.memory, snapshot.abi());
     let is_static = !modules.iter().any(Module::is_libc);
     let homes = modules.iter().filter(|module| module.is_glibc() || is_static && module.is_program);
     // On aarch64 the thread pointer is at the descriptor's end, and glibc tells debuggers how far that is.
     let size = modules.lookup(|module| module.is_glibc() || module.is_program, "_thread_db_sizeof_pthread");
     let size = size.and_then(|size| memory.word(size)).map_or(1792, |word| word & 0xffff);
-    let descriptor_at = |links: Address| {
+    let descriptor_at = |links: Address, list: Address| {
         let start = links.checked_sub(abi.thread_list_offset).filter(|start| start % 16 == 0)?;
         let is_at_start = abi.descriptor_follows_thread_pointer;
         let thread_pointer = if is_at_start { start } else { start.checked_add(size)? };
         memory.word(memory.word(thread_pointer + abi.dtv_offset)?)?;
         let tid = memory.word(links + 16)? as i32;
-        (!is_at_start || points_at_itself(memory, start)).then_some(Descriptor { thread_pointer, tid })
+        (!is_at_start || points_at_itself(memory, start)).then_some(Descriptor { thread_pointer, tid, start, list })
     };
     let next = |&links: &Address| memory.word(links).filter(|next| memory.word(next.wrapping_add(8)) == Some(links));
     let mut descriptors = Vec::new();
     for range in homes.flat_map(|module| &module.writable) {
         memory.for_each_word(range.clone(), |head, _| {
             let list = std::iter::successors(next(&head), next).take_while(|&links| links != head);
-            descriptors.extend(list.take(MOST_THREADS).map_while(descriptor_at));
+            descriptors.extend(list.take(MOST_THREADS).map_while(|links| descriptor_at(links, head)));
         });
     }
-    // The kernel clears the id of a thread that ends.
-    descriptors.retain(|descriptor| descriptor.tid > 0);
     descriptors.sort_unstable();
-    descriptors.dedup();
+    descriptors.dedup_by_key(|descriptor| descriptor.start);
     descriptors
 }
 
@@ -86,7 +91,7 @@ fn unlisted(snapshot: &Snapshot) -> Option<Descriptor> {
     let small = anonymous.filter(|mapping| mapping.writable && mapping.end - mapping.start <= LOADER_MAPPING);
     let mut places = small.flat_map(|mapping| mapping.range().step_by(64));
     let thread_pointer = places.find(|&place| points_at_itself(&snapshot.memory, place))?;
-    Some(Descriptor { thread_pointer, tid: 0 })
+    Some(Descriptor { thread_pointer, tid: 0, start: thread_pointer, list: 0 })
 }
 
 /// Whether `address` starts as a descriptor does on x86-64: with its own address, twice.

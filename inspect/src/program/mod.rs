@@ -1,10 +1,17 @@
 //! A process together with its heap: which parts of its memory are `stacks`, and what its other `regions` are for.
+//!
+//! `areas` gives each resident page one use, for which it asks `thread_stacks` and `coroutines`.
 
+mod areas;
+pub mod coroutines;
 mod regions;
 mod stacks;
+mod thread_stacks;
 
+pub use areas::{Area, Areas, Content, HEADER_REACH, Pool};
 pub use regions::{Regions, Use};
 pub use stacks::Stack;
+pub use thread_stacks::ThreadState;
 
 use crate::allocators::{BlockId, Blocks, Heap};
 use crate::hints::Hints;
@@ -75,6 +82,28 @@ impl<'a> Program<'a> {
     #[inline]
     pub fn guess_in_block(&self, range: Range<Address>, mut visit: impl FnMut(BlockId)) {
         self.memory.for_each_word(range, |_, word| self.guessed(word).into_iter().for_each(&mut visit));
+    }
+
+    /// Like [`Self::guess_in_block`], and also gives `beyond` each word that may hold a mapping.
+    #[inline]
+    pub fn guess_with_mappings(
+        &self,
+        range: Range<Address>,
+        mut visit: impl FnMut(BlockId),
+        mut beyond: impl FnMut(Address),
+    ) {
+        self.memory.for_each_word(range, |_, word| match self.guessed(word) {
+            Some(block) => visit(block),
+            None if self.regions.areas.may_hold_mapping(word) => beyond(word),
+            None => {}
+        });
+    }
+
+    /// Whether `word` points into a block, or into a mapping that may be an object.
+    #[inline]
+    pub fn leads_to_object(&self, word: u64) -> bool {
+        let is_block = self.blocks.find_untyped(word).is_some() || self.behind_high_tag(word).is_some();
+        is_block || self.regions.areas.unowned_at(word).is_some()
     }
 
     /// The blocks that a word at any offset of `range` points into, each with that word.

@@ -1,7 +1,7 @@
 //! What each part of the address space is for: an allocator's, a stack, ours, or nobody knows.
 //! An allocator's own state and its free memory are full of pointers, and are no roots.
 
-use super::Stack;
+use super::{Areas, Stack};
 use crate::allocators::{Allocator, Heap};
 use crate::process::{Address, Mapping, Process, Ranges, thread_list};
 use std::ops::Range;
@@ -26,6 +26,8 @@ pub struct Regions {
     pub mappings: Vec<(Mapping, Use)>,
     /// What must not be scanned for roots: our tables, the allocators' variables, and the stacks of ended threads.
     pub no_roots: Ranges,
+    /// The use of each resident page.
+    pub areas: Areas,
 }
 
 impl Regions {
@@ -62,7 +64,7 @@ impl Regions {
             };
             mappings.push((mapping.clone(), usage));
         }
-        Self { mappings, no_roots }
+        Self { areas: Areas::new(process, heap, stacks, &mappings), mappings, no_roots }
     }
 
     /// The memory outside modules that may have pointers and is not an allocator's, each piece with its mapping.

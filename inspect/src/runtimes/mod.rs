@@ -2,14 +2,18 @@
 //!
 //! Each [`Runtime`] in [`RUNTIMES`] looks for itself, adds its roots to the one graph, and then describes the
 //! [`Objects`] that it understands. The surest come first, and the conservative scan takes whatever is left.
+//! Then the `mappings` that no allocator owns become objects too, held by the pointers that the runtimes have met.
 
 mod arenas;
 mod conservative;
+mod coroutines;
 mod declared;
 mod dwarf;
+mod mappings;
 mod vtables;
 
 pub use dwarf::{Audit, audit};
+pub use mappings::Mappings;
 
 use crate::allocators::BlockId;
 use crate::graph::GraphBuilder;
@@ -19,8 +23,14 @@ use heapstats_format::{Edge, Fill, TypeId};
 use std::ops::Range;
 
 /// Every runtime, in the order in which they are asked. What an earlier one says of a block stands.
-pub const RUNTIMES: &[&dyn Runtime] =
-    &[&declared::Declarations, &dwarf::Dwarf, &arenas::Arenas, &vtables::Vtables, &conservative::Conservative];
+pub const RUNTIMES: &[&dyn Runtime] = &[
+    &declared::Declarations,
+    &dwarf::Dwarf,
+    &arenas::Arenas,
+    &vtables::Vtables,
+    &coroutines::Coroutines,
+    &conservative::Conservative,
+];
 
 /// Why a runtime has nothing to say about a program. It goes to the log.
 pub type Absent = &'static str;
@@ -55,6 +65,28 @@ pub struct Tracing<'a, 'g> {
     pub earlier: Vec<Box<dyn Objects + 'a>>,
     /// The objects that a runtime has found inside blocks, in order of address. They must become blocks first.
     pub parts: Vec<Range<Address>>,
+    /// The pointers into mappings that the runtimes have met.
+    pub into_mappings: mappings::Pointers,
+}
+
+/// What the runtimes have found.
+pub struct Traced<'a> {
+    /// What each runtime that is present knows of the blocks, in the order of the runtimes.
+    pub objects: Vec<Box<dyn Objects + 'a>>,
+    /// The objects that follow the blocks.
+    pub mappings: Mappings<'a>,
+}
+
+/// The part of a block that is plain data, such as characters or numbers.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Data {
+    /// None is known to be.
+    #[default]
+    Unknown,
+    /// The block is an array of bytes whose length is not known.
+    Bytes,
+    /// The block holds only the `length` bytes at `offset`.
+    Exactly { offset: u64, length: u64 },
 }
 
 /// What the runtimes have said of one block so far.
@@ -66,6 +98,9 @@ pub struct Description {
     pub edges: Vec<Edge>,
     /// Whether a collector frees the block once it is unreachable. If not, an unreachable block is leaked.
     pub is_collected: bool,
+    pub data: Data,
+    /// The words of the block that have no type, and may hold a mapping.
+    pub into_mappings: Vec<Address>,
     has_edges: bool,
 }
 
@@ -74,6 +109,8 @@ impl Description {
     #[inline]
     pub fn clear(&mut self) {
         self.edges.clear();
+        self.into_mappings.clear();
+        self.data = Data::Unknown;
         (self.type_id, self.fill, self.is_collected, self.has_edges) = (None, None, false, false);
     }
 
@@ -99,9 +136,15 @@ pub fn trace<'a>(
     program: Program<'a>,
     runtimes: &[&dyn Runtime],
     graph: &mut GraphBuilder,
-) -> Result<Vec<Box<dyn Objects + 'a>>, Vec<Range<Address>>> {
-    let mut tracing =
-        Tracing { program, graph, claimed: program.regions.no_roots.clone(), earlier: Vec::new(), parts: Vec::new() };
+) -> Result<Traced<'a>, Vec<Range<Address>>> {
+    let mut tracing = Tracing {
+        program,
+        graph,
+        claimed: program.regions.no_roots.clone(),
+        earlier: Vec::new(),
+        parts: Vec::new(),
+        into_mappings: <_>::default(),
+    };
     for runtime in runtimes {
         match runtime.trace(&mut tracing) {
             Ok(objects) => {
@@ -114,5 +157,6 @@ pub fn trace<'a>(
             return Err(tracing.parts);
         }
     }
-    Ok(tracing.earlier)
+    let mappings = Mappings::new(program, tracing.into_mappings, &tracing.claimed, tracing.graph);
+    Ok(Traced { objects: tracing.earlier, mappings })
 }

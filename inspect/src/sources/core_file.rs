@@ -4,6 +4,7 @@ use super::module_files;
 use crate::Error;
 use crate::process::files::path_from_bytes;
 use crate::process::{Address, Architecture, FileLocator, Mapping, Memory, Ranges, Registers, Snapshot, Thread};
+use crate::process::{PageRun, PageState};
 use bytes::Bytes;
 use heapstats_format::facts::Note;
 use heapstats_format::figure;
@@ -99,9 +100,14 @@ fn measure_resident(snapshot: &mut Snapshot) {
                 _ => blank.push(page..page + PAGE),
             }
         }
-        snapshot.mappings[position].resident = resident;
+        let mapping = &mut snapshot.mappings[position];
+        (mapping.resident, mapping.rss, mapping.pss) = (resident, resident, resident);
     }
     snapshot.memory.add_blank(blank);
+    let measured = snapshot.mappings.iter().filter(|mapping| mapping.rss > 0);
+    let written = measured.flat_map(|mapping| snapshot.memory.written(mapping.range()));
+    snapshot.pages = written.map(|range| PageRun { range, state: PageState::Resident }).collect();
+    snapshot.info.figures.push((figure::RESIDENT_IS_ESTIMATED.into(), 1));
     let resident = snapshot.mappings.iter().map(|mapping| mapping.resident).sum();
     snapshot.info.figures.push((figure::RESIDENT.into(), resident));
 }

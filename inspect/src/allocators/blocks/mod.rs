@@ -160,6 +160,11 @@ impl Blocks {
         (0..self.list.len() as u32).map(BlockId)
     }
 
+    /// The block that becomes `object`, if one does.
+    pub fn of_object(&self, object: ObjectId) -> Option<BlockId> {
+        ((object.0 as usize) < self.list.len()).then_some(BlockId(object.0))
+    }
+
     /// The addresses of `block`.
     #[inline]
     pub fn range(&self, block: BlockId) -> Range<Address> {

@@ -31,12 +31,17 @@ pub fn mapped_chunk(memory: &Memory, block: Address) -> Option<Range<Address>> {
 }
 
 /// The address of the thread arena that has a heap in `mapping`, if one has.
-///
-/// A `heap_info` starts such a heap: the arena, the previous heap, and the size in use.
 pub fn thread_arena(memory: &Memory, mapping: &Mapping) -> Option<Address> {
     // A page with other permissions splits a heap into several mappings.
     let heap = mapping.start / HEAP_SPAN * HEAP_SPAN;
+    thread_heap_end(memory, heap).filter(|&end| mapping.start < end).and_then(|_| memory.word(heap))
+}
+
+/// The end of the thread arena's heap that starts at `heap`, if one does.
+///
+/// A `heap_info` starts such a heap: the arena, the previous heap, and the size in use.
+pub fn thread_heap_end(memory: &Memory, heap: Address) -> Option<Address> {
     let [arena, previous, size] = [0, 8, 16].map(|offset| memory.word(heap + offset).unwrap_or(0));
     let is_heap = (1..256).contains(&(arena % HEAP_SPAN)) && previous % HEAP_SPAN == 0 && size <= HEAP_SPAN;
-    (is_heap && mapping.start < heap + size).then_some(arena)
+    is_heap.then(|| heap + size)
 }

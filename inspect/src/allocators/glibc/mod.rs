@@ -5,6 +5,7 @@ mod arena;
 mod caches;
 mod chunks;
 mod layout;
+mod trim;
 
 use super::part::require_width;
 use super::{Absent, Allocator, EarlierParts, Listing, Part};
@@ -87,6 +88,10 @@ impl Allocator for Glibc {
 
     fn arena(&self, memory: &Memory, mapping: &Mapping) -> Option<u64> {
         Some(layout::thread_arena(memory, mapping).unwrap_or(0))
+    }
+
+    fn purge(&self) -> Option<&'static dyn super::Purge> {
+        Some(&Self)
     }
 
     fn dedicated_memory(&self, memory: &Memory, start: Address) -> Option<Range<Address>> {

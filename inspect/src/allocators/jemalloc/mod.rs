@@ -1,6 +1,8 @@
 //! jemalloc 5. A two-level table leads from each page to the record of its extent, which is one large block or a slab
 //! with a bitmap of its free regions. The table's entries and the start of a record are the same in every version.
 
+mod purge;
+
 use super::part::{dedicated_library, possible_homes};
 use super::{Absent, Allocator, EarlierParts, Part, size_class_rounding};
 use crate::process::{Address, ModuleId, Process};
@@ -76,6 +78,10 @@ impl Allocator for Jemalloc {
             });
             joined.ok_or("no module has the table of extents of version 5")
         })
+    }
+
+    fn purge(&self) -> Option<&'static dyn super::Purge> {
+        Some(&Self)
     }
 
     fn rounding(&self, size: u64) -> u64 {

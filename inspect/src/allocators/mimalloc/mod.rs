@@ -1,6 +1,8 @@
 //! mimalloc. Each page of equal blocks has a record, and where that is and how it is laid out changes with almost every
 //! version. So memory is searched for whatever adds up like one: blocks in use, plus those on its lists, equal those made.
 
+mod purge;
+
 use super::part::{dedicated_library, possible_homes};
 use super::{Absent, Allocator, EarlierParts, Part, size_class_rounding};
 use crate::process::{Address, Module, Process, Ranges};
@@ -177,6 +179,10 @@ impl Allocator for Mimalloc {
             let part = walk(process, &earlier.territory()).ok_or("no page adds up in any known layout")?;
             Ok(Part { library: dedicated_library(process, home), ..part })
         })
+    }
+
+    fn purge(&self) -> Option<&'static dyn super::Purge> {
+        Some(&Self)
     }
 
     fn rounding(&self, size: u64) -> u64 {

@@ -31,7 +31,7 @@ impl Runtime for Conservative {
     }
 
     fn trace<'a>(&self, tracing: &mut Tracing<'a, '_>) -> Result<Box<dyn Objects + 'a>, Absent> {
-        let scanned_as_roots = roots::add_all(&tracing.program, &mut tracing.claimed, tracing.graph);
+        let scanned_as_roots = roots::add_all(tracing);
         let guessed = tracing.graph.label("", Strength::Guessed);
         Ok(Box::new(Untyped { program: tracing.program, scanned_as_roots, guessed }))
     }
@@ -44,7 +44,7 @@ impl Objects for Untyped<'_> {
             description.edges.clear();
         } else if !description.has_edges {
             let mut add = |target: BlockId| description.edges.push(Edge { target: target.into(), label: self.guessed });
-            program.guess_in_block(range.clone(), &mut add);
+            program.guess_with_mappings(range.clone(), &mut add, |word| description.into_mappings.push(word));
             if range.end - range.start <= LARGEST_PACKED && program.memory.width == Width::Wide {
                 let starts =
                     program.guess_unaligned(range).filter(|&(word, target)| program.blocks.range(target).start == word);

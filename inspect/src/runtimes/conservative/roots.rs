@@ -1,10 +1,12 @@
-//! Roots found without debug info: data by symbol, thread-locals, stacks, registers, and mappings nobody explains.
+//! Roots found without debug info: data by symbol, thread-locals, stacks and registers.
 
 use crate::allocators::BlockId;
 use crate::debuginfo::display::simplify;
 use crate::graph::{GraphBuilder, RootId};
-use crate::process::{Address, Mapping, Module, Ranges, demangle};
+use crate::process::{Address, Module, Ranges, demangle};
 use crate::program::{Program, Stack};
+use crate::runtimes::Tracing;
+use crate::runtimes::mappings::{Field, Pointer, Pointers, Referrer};
 use heapstats_format::{CodeRegion, Strength};
 use rustc_hash::FxHashSet;
 use std::ops::Range;
@@ -16,11 +18,13 @@ struct Scan<'a> {
     program: &'a Program<'a>,
     claimed: &'a mut Ranges,
     graph: &'a mut GraphBuilder,
+    into_mappings: &'a mut Pointers,
 }
 
-/// Scans all that is not `claimed`. Returns the blocks that hold thread-locals, whose words now belong to roots.
-pub fn add_all(program: &Program, claimed: &mut Ranges, graph: &mut GraphBuilder) -> FxHashSet<BlockId> {
-    let mut scan = Scan { program, claimed, graph };
+/// Scans all that is not claimed. Returns the blocks that hold thread-locals, whose words now belong to roots.
+pub fn add_all(Tracing { program, claimed, graph, into_mappings, .. }: &mut Tracing) -> FxHashSet<BlockId> {
+    let program = &*program;
+    let mut scan = Scan { program, claimed, graph, into_mappings };
     program.modules.iter().for_each(|module| scan.module_data(module));
     let mut tls_blocks = FxHashSet::default();
     for stack in program.stacks {
@@ -37,20 +41,7 @@ pub fn add_all(program: &Program, claimed: &mut Ranges, graph: &mut GraphBuilder
     }
     // Only now, because the kernel may have merged several stacks into one mapping.
     program.stacks.iter().for_each(|stack| scan.claimed.insert(stack.dead.clone()));
-    for (range, mapping) in program.regions.outside_heap(program.process, program.heap) {
-        let root = scan.graph.root(mapping_name(mapping), "mapping", "", None);
-        scan.add_edges(root, range, Strength::Stray);
-    }
     tls_blocks
-}
-
-/// The name of the root for the pointers in `mapping`.
-fn mapping_name(mapping: &Mapping) -> String {
-    match &*mapping.path.to_string_lossy() {
-        "" => "anonymous mappings".into(),
-        "/dev/zero (deleted)" => "shared anonymous mappings".into(),
-        name => format!("mapping {name}"),
-    }
 }
 
 impl Scan<'_> {
@@ -61,6 +52,35 @@ impl Scan<'_> {
             self.program.guess(part, |address, word, block| found.push((address, word, block)));
         }
         found
+    }
+
+    /// The words in the unclaimed parts of `range` that may hold a mapping, each with its address.
+    fn words_into_mappings(&self, range: Range<Address>) -> Vec<(Address, u64)> {
+        let (Program { memory, regions, blocks, .. }, mut found) = (self.program, Vec::new());
+        for part in self.claimed.gaps_in(range) {
+            memory.for_each_word(part, |address, word| {
+                if regions.areas.may_hold_mapping(word) && blocks.find(word).is_none() {
+                    found.push((address, word));
+                }
+            });
+        }
+        found
+    }
+
+    /// Records that `root` has the `address` of a mapping. Only a word that is more than stray may split one.
+    fn refer_to_mapping(&mut self, root: RootId, address: Address, strength: Strength) {
+        let label = self.graph.label("", strength);
+        let field = if strength < Strength::Stray { Field::OfRoot(root, label) } else { Field::Unsure };
+        if let Some(area) = self.program.regions.areas.unowned_at(address) {
+            self.into_mappings.add(Pointer { referrer: Referrer::Root(root), field, label, address, length: 0 }, area);
+        }
+    }
+
+    /// The root for the variable of `module` at `address`, or else for the rest of its data.
+    fn static_root(&mut self, module: &Module, address: Address) -> RootId {
+        let symbol = module.symbol_at(address);
+        let name = symbol.map_or_else(|| format!("data of {}", module.name), |symbol| demangle(symbol.name));
+        self.graph.root(name, "static", &module.name, None)
     }
 
     /// Gives `root` an edge for each pointer in the unclaimed parts of `range`. Claims the range.
@@ -76,6 +96,13 @@ impl Scan<'_> {
     fn module_data(&mut self, module: &Module) {
         let (mut offsets, mut last) = (0, None);
         let guessed = self.graph.label("", Strength::Guessed);
+        // The loader and libc remember where their own small mappings end, which is where another may start.
+        for range in module.writable.iter().filter(|_| !module.is_ours() && !module.is_glibc()) {
+            for (address, word) in self.words_into_mappings(range.clone()) {
+                let root = self.static_root(module, address);
+                self.refer_to_mapping(root, word, Strength::Guessed);
+            }
+        }
         let pointers: Vec<_> = module.writable.iter().flat_map(|range| self.take(range.clone())).collect();
         for (address, word, block) in pointers {
             // glibc's bins point at chunk headers, which overlap the last bytes of the block before.
@@ -87,11 +114,7 @@ impl Scan<'_> {
             let key = symbol.map(|symbol| symbol.range.start);
             let root = match last {
                 Some((last_key, root)) if last_key == key => root,
-                _ => {
-                    let name =
-                        symbol.map_or_else(|| format!("data of {}", module.name), |symbol| demangle(symbol.name));
-                    self.graph.root(name, "static", &module.name, None)
-                }
+                _ => self.static_root(module, address),
             };
             last = Some((key, root));
             offsets += usize::from(symbol.is_none());
@@ -133,6 +156,9 @@ impl Scan<'_> {
         let root = self.graph.root(stack.root_name("pthread data"), "thread-local", "", Some(stack.id));
         self.add_edges(root, descriptor, Strength::Guessed);
         let root = self.graph.root(format!("stack of thread {}", stack.thread.name), "stack", "", Some(stack.id));
+        for (_, word) in self.words_into_mappings(stack.live.clone()) {
+            self.refer_to_mapping(root, word, Strength::Stray);
+        }
         for frame in &stack.frames {
             let found = self.take(frame.stack.start.max(stack.live.start)..frame.stack.end.min(stack.live.end));
             let function = found.first().and_then(|_| self.frame_label(frame.pc));

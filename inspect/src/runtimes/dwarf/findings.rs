@@ -1,5 +1,6 @@
 //! What the typed walk has found, by block.
 
+use super::walk::DataLengths;
 use crate::allocators::BlockId;
 use crate::graph::GraphBuilder;
 use crate::runtimes::{Description, Objects};
@@ -15,6 +16,7 @@ pub struct Findings {
     edges: Vec<Edge>,
     /// In reverse order of block, so that the next one is last.
     fills: Vec<(BlockId, Fill)>,
+    data: DataLengths,
 }
 
 impl Findings {
@@ -23,6 +25,7 @@ impl Findings {
         scanned: Vec<bool>,
         found: Vec<(BlockId, Edge)>,
         mut fills: Vec<(BlockId, Fill)>,
+        data: DataLengths,
     ) -> Self {
         let mut starts = vec![0u32; types.len() + 2];
         found.iter().for_each(|&(source, _)| starts[source.index() + 2] += 1);
@@ -33,7 +36,7 @@ impl Findings {
             starts[source.index() + 1] += 1;
         }
         fills.reverse();
-        Self { types, scanned, starts, edges, fills }
+        Self { types, scanned, starts, edges, fills, data }
     }
 
     /// The type of `block`, if it has one.
@@ -52,6 +55,7 @@ impl Objects for Findings {
     fn describe(&mut self, block: BlockId, description: &mut Description) {
         self.type_of(block).inspect(|&type_id| description.set_type(type_id));
         self.edges(block).inspect(|edges| description.set_edges(edges.iter().copied()));
+        description.data = self.data.get(block);
         description.fill = self.fills.pop_if(|(filled, _)| *filled == block).map(|(_, fill)| fill);
     }
 

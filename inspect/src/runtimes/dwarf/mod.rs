@@ -64,7 +64,7 @@ impl Runtime for Dwarf {
         if !tracing.parts.is_empty() {
             return Err("it has found objects inside blocks");
         }
-        let findings = walk.finish();
+        let findings = walk.finish(&mut tracing.into_mappings);
         frontier::log(&findings, program.blocks, tracing.graph);
         Ok(Box::new(findings))
     }

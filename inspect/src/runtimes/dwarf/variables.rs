@@ -14,7 +14,11 @@ pub fn scan_statics(walk: &mut Walk, claimed: &mut Ranges) {
     let context = Context { memory: program.memory, frame: None, frame_base: None, tls: None };
     let pointers_in = |claimed: &Ranges, range| {
         let mut found = Vec::new();
-        claimed.gaps_in(range).into_iter().for_each(|part| program.guess(part, |address, _, _| found.push(address)));
+        for part in claimed.gaps_in(range) {
+            program
+                .memory
+                .for_each_word(part, |address, word| found.extend(program.leads_to_object(word).then_some(address)));
+        }
         found
     };
     let mut seen = FxHashSet::default();
@@ -112,7 +116,7 @@ fn scan_local(
         (0..found.bytes.len() as u64).step_by(walk.word_size() as usize).map(|at| walk.word(&found.bytes, at));
     // A function's statics are in its scope too. And a value that lies in a block is that block's.
     let is_local = found.ranges.iter().all(|range| on_stack(range.start));
-    if !is_local || !words.any(|word| program.blocks.find(word).is_some() || on_stack(word)) {
+    if !is_local || !words.any(|word| program.leads_to_object(word) || on_stack(word)) {
         return None;
     }
     found.ranges.into_iter().for_each(|range| explained.insert(range));

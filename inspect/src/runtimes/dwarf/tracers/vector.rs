@@ -5,7 +5,7 @@ use super::{Tracer, boxed};
 use crate::allocators::BlockId;
 use crate::debuginfo::{Entry, UNKNOWN};
 use crate::runtimes::dwarf::paths::Path;
-use crate::runtimes::dwarf::plan::{Plans, Step, Ty};
+use crate::runtimes::dwarf::plan::{Plans, Step, Ty, has_pointers};
 use crate::runtimes::dwarf::walk::{Fit, Form, Job, Priority, Site, Source, Trust, Walk};
 
 /// How a vector keeps its length and capacity, with the offsets of those fields.
@@ -172,6 +172,9 @@ impl Tracer for Vector {
         let Some(bytes) = walk.program.memory.bytes(whole.start, capacity * self.stride) else { return };
         if explained.is_empty() || walk.coverage.add(job.block, explained) {
             walk.record_fill(job.block, length, capacity);
+            if head == 0 && self.element.is_none_or(|element| !has_pointers(walk.plans.plan(element).steps)) {
+                walk.record_data(job.block, 0, length * self.stride);
+            }
             let until_end = length.min(capacity - head);
             for run in [head..head + until_end, 0..length - until_end].into_iter().filter(|run| !run.is_empty()) {
                 let values = &bytes[(run.start * self.stride) as usize..(run.end * self.stride) as usize];

@@ -1,9 +1,13 @@
 //! Runs plans over memory, the surest knowledge first.
 
+mod data;
+mod mappings;
 mod names;
 mod scan;
 mod settle;
+mod slices;
 
+pub use data::DataLengths;
 pub use names::{Fit, Form};
 pub use scan::{is_length, number, variant};
 
@@ -125,6 +129,9 @@ pub struct Walk<'a> {
     edges: Vec<(BlockId, Edge)>,
     fills: Vec<(BlockId, Fill)>,
     disputes: Vec<Dispute>,
+    data: DataLengths,
+    slices: Vec<slices::Slice>,
+    into_mappings: crate::runtimes::mappings::Pointers,
     /// The jobs that wait, by whether they follow from an inference, and by priority.
     queues: [[Vec<Job<'a>>; 4]; 2],
     running: Priority,
@@ -153,6 +160,9 @@ impl<'a> Walk<'a> {
             edges: Vec::new(),
             fills: Vec::new(),
             disputes: Vec::new(),
+            data: DataLengths::new(program.blocks.len()),
+            slices: Vec::new(),
+            into_mappings: <_>::default(),
             queues: <_>::default(),
             running: Priority::Owned,
             depth: 0,

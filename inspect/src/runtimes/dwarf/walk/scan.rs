@@ -47,7 +47,9 @@ impl<'a> Walk<'a> {
     #[inline(always)]
     fn take(&mut self, step: &Step<'a>, value: &[u8], bytes: &[u8], site: Site) {
         let is_number = matches!(step.action, Action::Opaque) && step.size == self.word_size();
-        if is_number && self.program.guessed(self.word(bytes, 0)).is_none() {
+        let leads_nowhere =
+            |word| self.program.guessed(word).is_none() && !self.program.regions.areas.may_hold_mapping(word);
+        if is_number && leads_nowhere(self.word(bytes, 0)) {
             return;
         }
         let site = Site { path: self.plans.paths.join(site.path, step.path), ..site };
@@ -125,6 +127,8 @@ impl<'a> Walk<'a> {
             self.width.for_each_word(run, |word| {
                 if let Some(target) = self.program.guessed(word) {
                     self.add_edge(site, target, strength, false);
+                } else if self.program.regions.areas.may_hold_mapping(word) {
+                    self.refer_to_mapping(site, word, 0, strength);
                 }
             });
         }

@@ -68,20 +68,24 @@ impl<'a> Walk<'a> {
 
     /// Guesses at the words that no type has explained, in the blocks that have a type.
     fn guess_at_gaps(&mut self) {
-        let mut gaps = Vec::new();
+        let (mut gaps, mut into_mappings) = (Vec::new(), Vec::new());
         for block in self.program.blocks.ids() {
             // A buffer that has not been written to yet still has the pointers of the block that was there before.
             let is_buffer = self.coverage.is_untouched(block) && self.rank(block).is(Fit::Bytes);
             if is_buffer || !self.coverage.is_untouched(block) {
                 let strength = if is_buffer { Strength::Stray } else { Strength::Guessed };
                 let mut add = |target| gaps.push((block, target, strength));
-                self.coverage.for_each_gap(block, |gap| self.program.guess_in_block(gap, &mut add));
+                let mut beyond = |word| into_mappings.push((block, word, strength));
+                self.coverage.for_each_gap(block, |gap| self.program.guess_with_mappings(gap, &mut add, &mut beyond));
                 self.coverage.add_whole(block);
             }
         }
+        let site = |source| Site { source: Source::Block(source), path: Path::EMPTY, trust: Trust::Doubtful };
         for (source, target, strength) in gaps {
-            let site = Site { source: Source::Block(source), path: Path::EMPTY, trust: Trust::Doubtful };
-            self.add_edge(site, target, strength, false);
+            self.add_edge(site(source), target, strength, false);
+        }
+        for (source, word, strength) in into_mappings {
+            self.refer_to_mapping(site(source), word, 0, strength);
         }
     }
 
@@ -123,8 +127,9 @@ impl<'a> Walk<'a> {
         marked.into_iter().for_each(|type_id| self.graph.type_facts(type_id).is_lower_bound = true);
     }
 
-    /// Settles what is in dispute, and guesses at the words that no type has explained.
-    pub fn finish(mut self) -> Findings {
+    /// Settles what is in dispute, and guesses at the words that no type has explained. Hands over the pointers
+    /// `into_mappings`.
+    pub fn finish(mut self, into_mappings: &mut crate::runtimes::mappings::Pointers) -> Findings {
         self.settle_disputes();
         self.fills.sort_by_key(|&(block, _)| block);
         self.fills.dedup_by_key(|(block, _)| *block);
@@ -132,9 +137,13 @@ impl<'a> Walk<'a> {
         self.guess_at_gaps();
         self.join_rests_to_headers();
         self.mark_lower_bounds();
+        self.mark_arrays_of_bytes();
+        let outside_slices = self.measure_slices();
+        self.graph.add_measure(outside_slices);
+        *into_mappings = self.into_mappings;
         let scanned = self.program.blocks.ids().map(|block| !self.coverage.is_untouched(block)).collect();
         drop(self.coverage);
         let types = self.states.into_iter().map(|state| state.type_id).collect();
-        Findings::new(types, scanned, self.edges, self.fills)
+        Findings::new(types, scanned, self.edges, self.fills, self.data)
     }
 }

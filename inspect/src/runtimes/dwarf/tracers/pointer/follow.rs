@@ -3,9 +3,9 @@
 use super::inexact::{name_part, scan_inexact};
 use super::{COUNTS, Kind, Pointer, Target};
 use crate::allocators::BlockId;
-use crate::debuginfo::Language;
+use crate::debuginfo::{Language, UNKNOWN};
 use crate::process::Address;
-use crate::runtimes::dwarf::plan::{Step, Ty, read_tags};
+use crate::runtimes::dwarf::plan::{Step, Ty, has_pointers, read_tags};
 use crate::runtimes::dwarf::tracers::Tracer;
 use crate::runtimes::dwarf::tracers::values::{Extent, Values};
 use crate::runtimes::dwarf::walk::{Claim, Fit, Form, Priority, Site, Source, Trust, Walk, number};
@@ -132,15 +132,18 @@ impl Pointer {
         self.follow_with(walk, value, shown_as, Beside { length, tags: [0; 2] }, site)
     }
 
-    /// Follows a pointer that leads to no block: to the rest of an arena's chunk, to a stack, or to nothing of interest.
+    /// Follows a pointer that leads to no block: to the rest of an arena's chunk, to a stack, to a mapping, or to nothing.
     #[inline]
-    fn follow_elsewhere(&self, walk: &mut Walk, address: Address, site: Site) {
+    fn follow_elsewhere(&self, walk: &mut Walk, address: Address, length: Option<u64>, site: Site) {
         if let Some(rest) = walk.program.blocks.rest_around(address) {
             walk.refer(site, rest, Claim::Pointer(Strength::Guessed), false);
         } else if let (Source::Local(_), Target::One(ty), Kind::Plain(_)) = (site.source, self.target, self.kind)
             && walk.program.stacks.iter().any(|stack| stack.live.contains(&address))
         {
             walk.on_stacks.push((site, ty, address));
+        } else {
+            let strength = if let Kind::Plain(strength) = self.kind { strength } else { Strength::Owning };
+            walk.refer_to_mapping(site, address, length.unwrap_or(0), strength);
         }
     }
 
@@ -148,7 +151,10 @@ impl Pointer {
     fn follow_with(&self, walk: &mut Walk, value: &[u8], shown_as: Ty, beside: Beside, site: Site) -> bool {
         let (word, blocks) = (walk.word(value, self.offset) & self.mask, walk.program.blocks);
         let Some((mut block, mut address)) = walk.program.untagged(word) else {
-            self.follow_elsewhere(walk, word, site);
+            // Elements are at least a byte each, so this is never too long.
+            let length =
+                if let Target::Slice(_, length) = self.target { Some(walk.word(value, length)) } else { beside.length };
+            self.follow_elsewhere(walk, word, length.filter(|&length| length != UNKNOWN), site);
             return true;
         };
         let mut expected = self.expected(walk, value);
@@ -166,6 +172,14 @@ impl Pointer {
                 walk.dynamic_class(address).filter(|(_, start)| blocks.range(block).contains(start))
         {
             (expected, address) = (Some((class, None, 0, walk.plans.plan(class).size)), start);
+        }
+        match (self.kind, self.target, expected, beside.length) {
+            (Kind::Plain(_), _, Some((_, Some(_), _, bytes)), _)
+            | (Kind::Plain(_), _, Some((_, None, _, 1)), Some(bytes))
+            | (Kind::Plain(Strength::Borrowed), Target::Unknown, _, Some(bytes)) => {
+                walk.note_slice(site, block, address, bytes)
+            }
+            _ => {}
         }
         let fills = |block, size| address == blocks.range(block).start && blocks.fits(block, size);
         let is_believed = |&(ty, count, _, size): &(Ty, Option<u64>, u64, u64)| match self.target {
@@ -241,6 +255,10 @@ impl Pointer {
             Some(_) => walk.name(block, shown_as, Form::Plain, fit),
             None if fit == Fit::Bytes && size < blocks.size(block) => walk.name(block, ty, Form::Array, fit),
             None => walk.name(block, ty, Form::Plain, fit),
+        }
+        if let Some(count) = count.filter(|_| !has_pointers(walk.plans.plan(ty).steps)) {
+            let stride = walk.plans.plan(ty).size;
+            walk.record_data(block, header, count * stride);
         }
         let values =
             Values { block, address: address + header, ty, extent: count.map_or(Extent::Whole, Extent::Exactly) };

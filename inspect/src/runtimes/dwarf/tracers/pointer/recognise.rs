@@ -144,7 +144,11 @@ pub fn reference_counted(plans: &mut Plans, record: &Entry, strong: bool) -> Opt
 
 /// A view whose field `name` is a raw pointer that owns nothing.
 pub fn borrowed(plans: &mut Plans, record: &Entry, name: &str) -> Option<Box<dyn Tracer>> {
-    boxed(Pointer::new(Kind::Plain(Strength::Borrowed), Target::Unknown, plans.info.field(record, &[name])?.offset))
+    let pointer =
+        Pointer::new(Kind::Plain(Strength::Borrowed), Target::Unknown, plans.info.field(record, &[name])?.offset);
+    let length = ["_M_len", "__size_"].into_iter().find_map(|name| plans.info.field(record, &[name]));
+    let length = length.filter(|_| record.name.starts_with("basic_string_view<char,"));
+    boxed(Pointer { length: length.map(|length| (length.offset as i64, plans.word_size())), ..pointer })
 }
 
 /// libstdc++'s `unique_ptr`.

@@ -1,0 +1,42 @@
+//! The bytes that a change to one field would save.
+
+use super::Analysis;
+use super::findings::FindingKind;
+use super::measures::{Measures, Tally};
+use super::paths::FrameId;
+use std::cmp::Reverse;
+
+/// What the objects of one frame waste.
+pub struct Waste {
+    /// In which way they waste it.
+    pub kind: FindingKind,
+    /// The frame.
+    pub frame: FrameId,
+    /// The objects that waste, and the resident bytes that a fix would save.
+    pub tally: Tally,
+}
+
+/// The largest waste of each frame that has any, largest first. The kinds overlap, so a frame has only one.
+pub fn find(analysis: &Analysis, measures: &Measures) -> Vec<Waste> {
+    let of_frame = |(id, frame): (FrameId, &super::paths::Frame)| {
+        let untouched = measures.untouched.get(id).bytes;
+        let resident = |tally: Tally| Tally { bytes: tally.bytes.saturating_sub(untouched), ..tally };
+        let (spare, empty) = (Tally { objects: frame.count, bytes: frame.spare_bytes }, measures.empty.get(id));
+        let unused = match empty.bytes >= spare.bytes / 10 * 9 && empty.bytes > 0 {
+            true => (FindingKind::EmptyContainers, resident(empty)),
+            false => (FindingKind::SpareCapacity, resident(spare)),
+        };
+        let kinds = [
+            unused,
+            (FindingKind::Duplicates, measures.copies.get(id)),
+            (FindingKind::PinnedBuffers, resident(measures.outside_slices.get(id))),
+        ];
+        // Of nearly equal savings the later is the root of the matter: pinned buffers are often copies too.
+        let most = kinds.iter().map(|(_, tally)| tally.bytes).max().filter(|&bytes| bytes > 0)?;
+        let (kind, tally) = kinds.into_iter().rfind(|(_, tally)| tally.bytes >= most - most / 4)?;
+        Some(Waste { kind, frame: id, tally })
+    };
+    let mut found: Vec<_> = analysis.paths.iter().filter_map(of_frame).collect();
+    found.sort_by_key(|waste| Reverse(waste.tally.bytes));
+    found
+}

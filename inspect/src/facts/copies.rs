@@ -1,0 +1,130 @@
+//! Finds the strings and buffers that have the same contents as an earlier one.
+//!
+//! Only the numbers of those blocks leave this file. Their contents and their hashes do not enter the image.
+
+use crate::allocators::BlockId;
+use crate::process::{Address, Memory};
+use crate::program::Program;
+use crate::runtimes::{Data, Description};
+use heapstats_format::facts::{Measure, MeasureKind};
+use std::hash::BuildHasher;
+
+/// The table forgets old contents rather than grow past so many sets, so the copies that are found are a lower bound.
+const MOST_SETS: usize = 1 << 19;
+const WAYS: usize = 4;
+/// An entry has an address in so many bits, and a part of the hash above them.
+const ADDRESS_BITS: u32 = 48;
+/// So many blocks are looked up together, so that the processor waits for their sets at once.
+const BATCH: usize = 64;
+/// Of a longer buffer, at first only so many bytes at each end are hashed.
+const SAMPLE: usize = 256;
+/// Without a length, fewer characters are not surely text, and fewer bytes are not surely a buffer.
+const LEAST_TEXT: usize = 8;
+const LEAST_BUFFER: usize = 256;
+
+/// The search for copies among a heap's blocks, which must be offered in order.
+pub struct Copies<'a> {
+    program: Program<'a>,
+    /// Where each of the contents so far was first seen, the latest first in each set.
+    table: Vec<[u64; WAYS]>,
+    waiting: Vec<Candidate<'a>>,
+    found: Measure,
+}
+
+struct Candidate<'a> {
+    block: BlockId,
+    address: Address,
+    bytes: &'a [u8],
+    hash: u64,
+}
+
+impl<'a> Copies<'a> {
+    pub fn new(program: Program<'a>) -> Self {
+        let sets = program.blocks.len().next_power_of_two().min(MOST_SETS);
+        Self { program, table: vec![[0; WAYS]; sets], waiting: Vec::new(), found: Measure::new(MeasureKind::Copy, "") }
+    }
+
+    /// Takes up `block`, if its `description` says that it is a string or a buffer.
+    #[inline]
+    pub fn offer(&mut self, block: BlockId, description: &Description) {
+        let Some((address, bytes)) = self.contents(block, description) else { return };
+        let ends = bytes.split_at_checked(SAMPLE).and_then(|(first, rest)| Some((first, rest.last_chunk::<SAMPLE>()?)));
+        let hash = ends.map_or_else(|| hash(bytes), |ends| hash((ends, bytes.len())));
+        self.waiting.push(Candidate { block, address, bytes, hash });
+        if self.waiting.len() == BATCH {
+            self.look_up();
+        }
+    }
+
+    /// The blocks that are copies, each with its size.
+    pub fn finish(mut self) -> Measure {
+        self.look_up();
+        self.found
+    }
+
+    /// The address and the bytes of what `block` holds, without its spare capacity and its rounding.
+    #[inline]
+    fn contents(&self, block: BlockId, description: &Description) -> Option<(Address, &'a [u8])> {
+        let Program { blocks, memory, regions, .. } = self.program;
+        let is_untyped = description.type_id.is_none();
+        if description.data == Data::Unknown && !is_untyped || !description.edges.is_empty() {
+            return None;
+        }
+        let range = blocks.range(block);
+        let size = range.end - range.start;
+        // Reading a page that was never touched takes time, and dropping its block saves nothing.
+        let is_absent = |used: u64| {
+            used > 2 * self.program.process.page_size
+                && regions.areas.residency.usage(range.start..range.start + used).bytes() < used
+        };
+        if let Data::Exactly { offset, length } = description.data {
+            let address = range.start + offset;
+            return Some((address, memory.bytes(address, length).filter(|_| !is_absent(length))?));
+        }
+        let bytes = memory.bytes(range.start, size).filter(|_| !is_absent(size))?;
+        let is_character = |byte: &u8| *byte >= b' ' || byte.is_ascii_whitespace();
+        let text = bytes.first_chunk::<LEAST_TEXT>().filter(|start| start.iter().all(is_character));
+        let length =
+            text.and_then(|_| memchr::memchr(0, bytes)).filter(|&length| blocks.fits(block, length as u64 + 1));
+        match length {
+            Some(length) if str::from_utf8(&bytes[..length]).is_ok() => Some((range.start, &bytes[..=length])),
+            _ => (description.data == Data::Bytes && bytes.len() >= LEAST_BUFFER).then_some((range.start, bytes)),
+        }
+    }
+
+    fn look_up(&mut self) {
+        let Self { program, table, waiting, found } = self;
+        std::hint::black_box(waiting.iter().fold(0, |all, candidate| all ^ table[set_of(table, candidate.hash)][0]));
+        for mut candidate in waiting.drain(..) {
+            let mut is_copy = was_seen(table, program.memory, &candidate);
+            if is_copy == Some(false) && candidate.bytes.len() > 2 * SAMPLE {
+                candidate.hash = hash(candidate.bytes);
+                is_copy = was_seen(table, program.memory, &candidate);
+            }
+            // Buffers of zeros are room for later, and not one value.
+            if is_copy == Some(true) && candidate.bytes.iter().any(|&byte| byte != 0) {
+                found.add(candidate.block.into(), program.blocks.size(candidate.block));
+            }
+        }
+    }
+}
+
+fn hash(value: impl std::hash::Hash) -> u64 {
+    rustc_hash::FxBuildHasher.hash_one(value).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+fn set_of(table: &[[u64; WAYS]], hash: u64) -> usize {
+    (hash >> 24) as usize & (table.len() - 1)
+}
+
+/// Whether the earlier block that has the hash of `candidate` has its bytes too. If there is none, it becomes that block.
+fn was_seen(table: &mut [[u64; WAYS]], memory: &Memory, candidate: &Candidate) -> Option<bool> {
+    let (tag, set) = (candidate.hash >> ADDRESS_BITS, &mut table[set_of(table, candidate.hash)]);
+    let Some(way) = set.iter().position(|&entry| entry != 0 && entry >> ADDRESS_BITS == tag) else {
+        set.rotate_right(1);
+        set[0] = tag << ADDRESS_BITS | (candidate.address % (1 << ADDRESS_BITS));
+        return None;
+    };
+    set[..=way].rotate_right(1);
+    Some(memory.bytes(set[0] % (1 << ADDRESS_BITS), candidate.bytes.len() as u64) == Some(candidate.bytes))
+}

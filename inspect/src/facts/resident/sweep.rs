@@ -1,0 +1,98 @@
+//! Divides one area into its live blocks, their overhead, and the gaps between them.
+
+use super::sampling::Sampler;
+use crate::allocators::{Allocator, Fate, Gap, Purge};
+use crate::process::{Address, Ranges, Residency, Usage};
+use crate::program::{Area, Content, Pool, Program};
+use std::ops::Range;
+
+/// What one area takes up, by use.
+#[derive(Default)]
+pub struct Division {
+    /// The live blocks.
+    pub live: Usage,
+    /// Their headers and rounding, and the allocator's tables.
+    pub overhead: Usage,
+    /// The free pages that a purge would give back.
+    pub returnable: Usage,
+    /// The free pages that it would leave, though no block is in the way.
+    pub kept: Usage,
+    /// All else. In an allocator that can purge, that is the free memory which the blocks pin.
+    pub rest: Usage,
+    /// The sizes of the blocks that start here, with their headers and rounding, whether they are resident or not.
+    pub allocated: u64,
+    /// The start of a sample of the blocks, each with the free bytes that it stands for pinning.
+    pub pins: Vec<(Address, u64)>,
+}
+
+struct Sweep<'a> {
+    program: &'a Program<'a>,
+    residency: &'a Residency,
+    purge: Option<&'static dyn Purge>,
+    /// The allocator's own tables.
+    tables: Ranges,
+    sampler: &'a mut Sampler,
+    found: Division,
+}
+
+/// Divides `area`. `sampler` carries small amounts of pinned memory on from one area to the next.
+pub fn divide(program: &Program, area: &Area, sampler: &mut Sampler) -> Division {
+    let (owner, purge): (Option<&dyn Allocator>, _) = match area.content {
+        Content::Pool(Pool::Known(allocator)) => (Some(allocator), allocator.purge()),
+        Content::Pool(Pool::BehindTracker(allocator)) => (None, allocator.and_then(Allocator::purge)),
+        _ => (None, None),
+    };
+    let tables = purge.iter().flat_map(|purge| purge.tables(program.process, area.range.clone())).collect();
+    let (Program { heap, blocks, memory, .. }, residency) = (program, &program.regions.areas.residency);
+    let mut sweep = Sweep { program, residency, purge, tables, sampler, found: Division::default() };
+    let (mut next, mut before) = (area.range.start, None);
+    let mut ids = blocks.within(area.range.clone()).peekable();
+    while let Some(block) = ids.next() {
+        let (whole, footprint) = (blocks.range(block), heap.footprint(memory, block, owner));
+        let (start, end) = (whole.start.max(area.range.start), whole.end.min(area.range.end));
+        let rounded = whole.start..whole.start.saturating_add(footprint);
+        if next < start {
+            sweep.add_gap(Gap { range: next..start, before, after: Some(rounded.clone()) });
+        }
+        let limit = ids.peek().map_or(area.range.end, |&later| blocks.range(later).start);
+        next = rounded.end.min(limit).max(end);
+        sweep.found.live += residency.usage(start..end);
+        sweep.found.overhead += residency.usage(end..next);
+        sweep.found.allocated += if whole.start == start { footprint } else { 0 };
+        before = Some(rounded);
+    }
+    sweep.add_gap(Gap { range: next..area.range.end, before, after: None });
+    sweep.found
+}
+
+impl Sweep<'_> {
+    fn add_gap(&mut self, gap: Gap) {
+        let mut rest = self.residency.usage(gap.range.clone());
+        let Some(purge) = self.purge else { return self.found.rest += rest };
+        let mut on_request = 0;
+        if rest.bytes() >= self.program.process.page_size {
+            let outside_tables = self.usage_outside_tables(gap.range.clone());
+            self.found.overhead += rest.without(outside_tables);
+            rest = outside_tables;
+            purge.unpinned(self.program.process, &gap, &mut |pages, fate| {
+                let usage = self.usage_outside_tables(pages.start.max(gap.range.start)..pages.end.min(gap.range.end));
+                *(if fate == Fate::Kept { &mut self.found.kept } else { &mut self.found.returnable }) += usage;
+                on_request += if fate == Fate::ReturnedOnlyOnRequest { usage.resident } else { 0 };
+                rest = rest.without(usage);
+            });
+        }
+        self.found.rest += rest;
+        let neighbours = [gap.before, gap.after].into_iter().flatten();
+        let each = (rest.resident + on_request) as f64 / neighbours.clone().count().max(1) as f64;
+        for block in neighbours {
+            let bytes = self.sampler.take(each);
+            self.found.pins.extend((bytes > 0).then_some((block.start, bytes)));
+        }
+    }
+
+    fn usage_outside_tables(&self, range: Range<Address>) -> Usage {
+        let mut usage = Usage::default();
+        self.tables.gaps_in(range).into_iter().for_each(|part| usage += self.residency.usage(part));
+        usage
+    }
+}

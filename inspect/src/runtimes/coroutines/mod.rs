@@ -1,0 +1,50 @@
+//! Names the blocks that are the stacks of coroutines. To a debugger they are only bytes.
+
+use super::{Absent, Data, Description, Objects, Runtime, Tracing};
+use crate::allocators::BlockId;
+use crate::program::{Program, coroutines};
+use heapstats_format::TypeId;
+
+/// The stacks of coroutines, as a runtime.
+pub struct Coroutines;
+
+struct Stacks {
+    /// In reverse order, so that the next one is last.
+    blocks: Vec<BlockId>,
+    type_id: TypeId,
+}
+
+impl Runtime for Coroutines {
+    fn name(&self) -> &'static str {
+        "coroutines"
+    }
+
+    fn trace<'a>(&self, tracing: &mut Tracing<'a, '_>) -> Result<Box<dyn Objects + 'a>, Absent> {
+        let Program { process, blocks, stacks, .. } = tracing.program;
+        let threads: Vec<_> = stacks.iter().filter_map(|stack| blocks.find(stack.registers.thread_pointer)).collect();
+        let is_stack = |&block: &BlockId| {
+            // The allocator's rounding lies above the top.
+            let size = blocks.size(block);
+            let tops = || [size, *blocks.requested_sizes(block).start(), size / 4096 * 4096].into_iter();
+            let start = blocks.range(block).start;
+            coroutines::SIZES.contains(&size)
+                && tops().any(|top| coroutines::is_stack(process, &(start..start + top)))
+                && !threads.contains(&block)
+        };
+        let mut found: Vec<_> = blocks.ids().filter(is_stack).collect();
+        found.reverse();
+        if found.is_empty() {
+            return Err("no block has call frames at its top");
+        }
+        Ok(Box::new(Stacks { blocks: found, type_id: tracing.graph.inferred_type_id(coroutines::TYPE_NAME) }))
+    }
+}
+
+impl Objects for Stacks {
+    fn describe(&mut self, block: BlockId, description: &mut Description) {
+        let is_stack = self.blocks.pop_if(|next| *next == block).is_some();
+        if is_stack && (description.type_id.is_none() || description.data == Data::Bytes) {
+            (description.type_id, description.data) = (Some(self.type_id), Data::Unknown);
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! The mappings that no allocator owns, as objects. They follow the blocks in the image.
+//!
+//! The runtimes collect the `pointers` into them. Those say where the `pieces` are that the kernel has merged, and each
+//! piece is held by the pointers to its start. The words in a piece are its edges. The memory that is in no piece is a
+//! root, which also holds the pieces that nothing else does.
+
+mod pieces;
+mod pointers;
+
+pub use pointers::{Field, Pointer, Pointers, Referrer};
+
+use super::Description;
+use crate::allocators::BlockId;
+use crate::graph::{GraphBuilder, ImageWriter, RootId};
+use crate::process::{Address, Mapping, Ranges};
+use crate::program::{Content, HEADER_REACH, Program};
+use heapstats_format::facts::{Measure, MeasureKind};
+use heapstats_format::{Edge, LabelId, Object, ObjectId, Strength};
+use pieces::Piece;
+use std::io::{self, Write};
+use std::ops::Range;
+
+/// The mappings that are objects, and the edges to them.
+pub struct Mappings<'a> {
+    program: Program<'a>,
+    pieces: Vec<Piece<'a>>,
+    /// What is known of each piece.
+    states: Vec<State>,
+    /// The edges from typed blocks, in reverse order of block, so that the next one is last.
+    from_blocks: Vec<(BlockId, Edge)>,
+    guessed: LabelId,
+    stray: LabelId,
+}
+
+#[derive(Clone, Default)]
+struct State {
+    /// Whether a variable points at it, and whether a block does.
+    has_root: bool,
+    has_block: bool,
+    /// Its parts that may have pointers.
+    scanned: Vec<Range<Address>>,
+}
+
+impl<'a> Mappings<'a> {
+    /// Finds the pieces and their holders, and adds roots for the other memory that is not `claimed`.
+    pub fn new(program: Program<'a>, pointers: Pointers, claimed: &Ranges, graph: &mut GraphBuilder) -> Self {
+        let pieces = pieces::find(&program, &pointers, graph);
+        let (guessed, stray) = (graph.label("", Strength::Guessed), graph.label("", Strength::Stray));
+        let states = vec![State::default(); pieces.len()];
+        let mut mappings = Self { program, pieces, states, from_blocks: Vec::new(), guessed, stray };
+        pointers.list.iter().for_each(|pointer| mappings.add_edges(pointer, graph));
+        mappings.from_blocks.sort_unstable_by_key(|&(block, _)| std::cmp::Reverse(block));
+        mappings.divide_memory(claimed, graph);
+        mappings
+    }
+
+    /// The resident bytes of the anonymous mappings that a variable or a field points at.
+    pub fn named_bytes(&self) -> u64 {
+        let named =
+            self.pieces.iter().filter(|piece| piece.is_named && matches!(piece.area.content, Content::Anonymous));
+        named.map(|piece| piece.usage.resident).sum()
+    }
+
+    /// The positions of the pieces that overlap `range`.
+    fn within(&self, range: Range<Address>) -> Range<usize> {
+        let first = self.pieces.partition_point(|piece| piece.range.end <= range.start);
+        first..self.pieces.partition_point(|piece| piece.range.start < range.end)
+    }
+
+    fn object_id(&self, piece: usize) -> ObjectId {
+        ObjectId((self.program.blocks.len() + piece) as u32)
+    }
+
+    /// Adds an edge to the piece that `pointer` leads into, and to the nameless ones within its length.
+    fn add_edges(&mut self, pointer: &Pointer, graph: &mut GraphBuilder) {
+        for position in self.within(pointer.address..pointer.address.saturating_add(pointer.length.max(1))) {
+            let piece = &self.pieces[position];
+            let label = match pointer.address.checked_sub(piece.range.start) {
+                None if piece.is_named => break,
+                Some(..=HEADER_REACH) if !pieces::marks_an_end(pointer, graph) => pointer.label,
+                Some(..=HEADER_REACH) => graph.weakened(pointer.label, Strength::Stray),
+                _ if piece.is_named => continue,
+                _ => graph.weakened(pointer.label, Strength::Borrowed),
+            };
+            let target = self.object_id(position);
+            match pointer.referrer {
+                Referrer::Root(root) => {
+                    self.states[position].has_root = true;
+                    graph.add_root_edge(root, target, label);
+                }
+                Referrer::Block(block) => {
+                    self.states[position].has_block = true;
+                    self.from_blocks.push((block, Edge { target, label }));
+                }
+            }
+        }
+    }
+
+    /// Gives the memory outside the heap that is not `claimed` to its piece, or else scans it as a root.
+    fn divide_memory(&mut self, claimed: &Ranges, graph: &mut GraphBuilder) {
+        let program = self.program;
+        for (range, mapping) in program.regions.outside_heap(program.process, program.heap) {
+            for part in claimed.gaps_in(range) {
+                let (mut next, mut loose) = (part.start, Vec::new());
+                for position in self.within(part.clone()) {
+                    let piece = &self.pieces[position].range;
+                    loose.push(next..piece.start);
+                    next = piece.end.min(part.end);
+                    self.states[position].scanned.push(piece.start.max(part.start)..next);
+                }
+                loose.push(next..part.end);
+                let root = root_of(mapping, graph);
+                // Reading an untouched page of shared memory would allocate it.
+                for written in loose.into_iter().flat_map(|range| program.memory.written(range)) {
+                    program.guess(written, |_, _, block| graph.add_root_edge(root, block, self.stray));
+                }
+            }
+        }
+    }
+
+    /// Adds the edges from `block` to mappings. It is called once for each block, in order of address.
+    #[inline]
+    pub fn describe(&mut self, block: BlockId, description: &mut Description) {
+        while let Some((_, edge)) = self.from_blocks.pop_if(|(source, _)| *source == block) {
+            description.edges.push(edge);
+        }
+        for &word in &description.into_mappings {
+            for position in self.within(word..word + 1) {
+                self.states[position].has_block = true;
+                description.edges.push(Edge { target: self.object_id(position), label: self.guessed });
+            }
+        }
+    }
+
+    /// Adds the objects to `image`, which has all the blocks by now.
+    pub fn write<W: Write>(self, image: &mut ImageWriter<W>) -> io::Result<()> {
+        let kinds = [MeasureKind::Mapping, MeasureKind::File, MeasureKind::Shared];
+        let [mut in_memory, mut files, mut shared] = kinds.map(|kind| Measure::new(kind, ""));
+        for (position, (piece, state)) in self.pieces.iter().zip(&self.states).enumerate() {
+            let (id, edges) = (self.object_id(position), self.edges_of(position));
+            // A cycle through a mapping is no leak for certain: a runtime may know of it in ways that are not seen.
+            if !state.has_root && (!state.has_block || !edges.is_empty()) {
+                let root = root_of(&self.program.process.mappings[piece.area.mapping], &mut image.graph);
+                image.graph.add_root_edge(root, id, self.stray);
+            }
+            (if piece.is_file() { &mut files } else { &mut in_memory }).add(id, piece.usage.resident);
+            shared.add(id, piece.usage.of_others as u64);
+            let size = if piece.is_file() { 0 } else { piece.usage.resident };
+            let type_id = piece.type_id(self.program.process, &mut image.graph);
+            image.object(Object { id: piece.range.start, size, type_id, fill: None }, &edges, false)?;
+        }
+        [in_memory, files, shared].into_iter().for_each(|measure| image.graph.add_measure(measure));
+        Ok(())
+    }
+
+    /// One edge to each block that the piece at `position` points into, and to each other piece that it points at.
+    fn edges_of(&self, position: usize) -> Vec<Edge> {
+        let (mut blocks, mut pieces) = (Vec::new(), Vec::new());
+        for written in self.states[position].scanned.iter().flat_map(|range| self.program.memory.written(range.clone()))
+        {
+            let starts_at = |word: u64| {
+                self.within(word..word + 1).filter(move |&other| word - self.pieces[other].range.start <= HEADER_REACH)
+            };
+            self.program.guess_with_mappings(
+                written,
+                |block| blocks.push(ObjectId::from(block)),
+                |word| pieces.extend(starts_at(word)),
+            );
+        }
+        blocks.extend(pieces.into_iter().filter(|&other| other != position).map(|other| self.object_id(other)));
+        blocks.sort_unstable();
+        blocks.dedup();
+        blocks.into_iter().map(|target| Edge { target, label: self.stray }).collect()
+    }
+}
+
+/// The root for what nothing explains of `mapping`.
+fn root_of(mapping: &Mapping, graph: &mut GraphBuilder) -> RootId {
+    let name = match &*mapping.path.to_string_lossy() {
+        "" => "anonymous mappings".into(),
+        "/dev/zero (deleted)" => "shared anonymous mappings".into(),
+        name => format!("mapping {name}"),
+    };
+    graph.root(name, "mapping", "", None)
+}
