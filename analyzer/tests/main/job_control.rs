@@ -215,7 +215,10 @@ fn suspending_heapstats_does_not_freeze_the_program() {
                 wait_until("the program to go on", || state(target) == Some('S'));
             }
             if is_caught && signal == libc::SIGTSTP {
-                wait_until("heapstats to be suspended", || state(dump.child.id() as i32) == Some('T'));
+                // On a busy machine it may have ended first, or its own SIGCONT may have cancelled the signal.
+                let state = || state(dump.child.id() as i32);
+                wait_until("heapstats to be suspended or to end", || matches!(state(), Some('T' | 'Z') | None));
+                return state() == Some('T');
             }
             is_caught
         });
