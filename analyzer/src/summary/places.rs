@@ -73,7 +73,10 @@ fn plain_place(map: &ResidentMap, part: &ResidentPart) -> Option<Finding> {
         (MemoryKind::Stack, function) => {
             let sentence = match alike().find(|other| other.name == function).filter(|_| part.count == 1) {
                 Some(only) => say("in the stack of thread ").name(&only.detail),
-                None => say(format!("in the stacks of {threads}")),
+                None => match common_name(alike().filter(|other| other.name == function)) {
+                    Some(name) => say(format!("in the stacks of {threads} called ")).file(name),
+                    None => say(format!("in the stacks of {threads}")),
+                },
             };
             let is_telling = !["", "main"].contains(&function);
             (FindingKind::Stacks, if is_telling { sentence.words(", started in ").name(function) } else { sentence })
@@ -113,6 +116,12 @@ fn plain_place(map: &ResidentMap, part: &ResidentPart) -> Option<Finding> {
     let key = format!("{} {}", resident_map::title(part), part.detail);
     let plain = Finding::plain(kind, &key, predicate, [part.resident, part.proportional]);
     Some(Finding { path: name.clone(), count: part.count, ..plain })
+}
+
+/// The name that the threads of all these `stacks` have, apart from their numbers.
+fn common_name<'a>(stacks: impl Iterator<Item = &'a ResidentPart>) -> Option<&'a str> {
+    let mut names = stacks.map(|stack| stack.detail.trim_end_matches(|letter: char| !letter.is_alphabetic()));
+    names.next().filter(|&first| !first.is_empty() && names.all(|name| name == first))
 }
 
 /// The place that is all the `free` memory of one allocator: what pins it, and what would give it back.
@@ -166,7 +175,8 @@ fn mapped_files(analysis: &Analysis, measures: &Measures) -> Vec<Finding> {
         let sum = |figure: &dyn Fn(FrameId) -> u64| frames.iter().copied().map(figure).sum::<u64>();
         let resident = sum(&|id| measures.files.get(id).bytes);
         let mut sentence = match frames.len() as u64 {
-            1 => say("in the mapped file "),
+            // A database's lock file is not worth a word.
+            _ if measures.files.get(largest).bytes >= resident - resident / 100 => say("in the mapped file "),
             files => say(format!("in {}, the most in ", plural(files, "mapped file"))),
         };
         sentence = sentence.file(analysis.frame_names(&analysis.paths[largest])[1]);

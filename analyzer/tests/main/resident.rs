@@ -252,6 +252,15 @@ fn stacks_are_told_apart_by_state_and_start_function() {
 }
 
 #[test]
+fn a_start_function_is_found_where_it_was_inlined() {
+    let folder = Folder::new();
+    folder.build("rustc", "threads.rs", &["-g"]);
+    let report = Way::ByPid.report(&folder, &[]);
+    bytes_of_first(&report["suspects"], &["100 threads called indexer, started in the closure at threads.rs:26"]);
+    bytes_of(&report["suspects"], &["100 threads, started in threads::serve"]);
+}
+
+#[test]
 fn the_stacks_of_coroutines_are_recognised_and_have_holders() {
     let folder = with_program(&["-g"]);
     for way in LIVE {

@@ -11,6 +11,7 @@ pub mod signs;
 use crate::allocators::Blocks;
 use crate::graph::GraphBuilder;
 use crate::program::Program;
+use crate::runtimes::Traced;
 use heapstats_format::facts::Module;
 
 /// Records what is known before the runtimes run: the program, its threads and modules, and what was missed.
@@ -30,10 +31,10 @@ pub fn add_before_tracing(program: &Program, graph: &mut GraphBuilder) {
 
 /// Records where the resident memory is, and the files that the runtimes could not map.
 ///
-/// `traced` are the blocks that become objects. `held_mappings` is the bytes of the mappings that variables lead to.
-pub fn add_after_tracing(program: &Program, traced: &Blocks, held_mappings: u64, graph: &mut GraphBuilder) {
+/// `blocks` are those that become objects, and `traced` is what the runtimes have found.
+pub fn add_after_tracing(program: &Program, blocks: &Blocks, traced: &Traced, graph: &mut GraphBuilder) {
     graph.facts.notes.extend(missing::unmapped_file(program.process));
     if !program.process.mappings.is_empty() {
-        resident::record(program, traced, held_mappings, graph);
+        resident::record(program, blocks, traced, graph);
     }
 }

@@ -99,7 +99,7 @@ impl Inspection {
         facts::add_before_tracing(&whole, &mut graph);
         match runtimes::trace(program, runtimes, &mut graph) {
             Ok(traced) => {
-                facts::add_after_tracing(&whole, program.blocks, traced.mappings.named_bytes(), &mut graph);
+                facts::add_after_tracing(&whole, program.blocks, &traced, &mut graph);
                 TracedHeap { program, graph, traced }
             }
             Err(parts) => {
@@ -148,7 +148,7 @@ impl TracedHeap<'_> {
     /// Writes the image, and returns the facts in it.
     pub fn write(self, out: impl Write) -> io::Result<Facts> {
         let (mut image, mut description) = (self.graph.into_writer(out)?, Description::default());
-        let (Traced { mut objects, mut mappings }, mut copies) = (self.traced, Copies::new(self.program));
+        let (Traced { mut objects, mut mappings, .. }, mut copies) = (self.traced, Copies::new(self.program));
         for block in self.program.blocks.ids() {
             description.clear();
             objects.iter_mut().for_each(|objects| objects.describe(block, &mut description));

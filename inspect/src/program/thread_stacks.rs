@@ -11,6 +11,8 @@ use std::ops::Range;
 const FLAGS_AFTER_LINKS: u64 = 72;
 /// The flag that glibc sets when it takes a stack back, once its thread is joined or has ended detached.
 const TERMINATED: u64 = 1 << 5;
+/// A thread's own function is among so many of its outermost calls.
+const MOST_FIRST_CALLS: usize = 24;
 /// How the names of the functions start that a language's library runs a thread's own function through.
 const TRAMPOLINES: [&str; 11] = [
     "std::",
@@ -41,8 +43,10 @@ pub enum ThreadState {
 #[derive(Clone)]
 pub struct ThreadStack {
     pub state: ThreadState,
-    /// The function that the thread was started with. It is empty if that is unknown.
+    /// The function that the thread was started with, as far as symbols tell. It is empty if that is unknown.
     pub function: String,
+    /// If a trampoline started it, its calls down to that function, outermost first. The real one may be inlined there.
+    pub first_calls: Vec<Address>,
 }
 
 /// Finds the stacks and their addresses, in order of address. A stack that is one of the `blocks` is left out.
@@ -59,19 +63,25 @@ pub fn find(process: &Process, blocks: &Blocks, stacks: &[Stack]) -> Vec<(Range<
         let descriptor = unmatched.remove(&stack.registers.thread_pointer).filter(|_| !stack.thread.is_main());
         let range = descriptor.and_then(|descriptor| reader.extent(descriptor));
         let routine = descriptor.and_then(|descriptor| reader.start_routine(descriptor));
-        let outermost_first = stack.frames.iter().rev().map(|frame| frame.pc);
-        let function = match stack.thread.is_main() {
-            true => "main".into(),
-            false => reader.first_own_function(routine.into_iter().chain(outermost_first)),
+        let mut first_calls = Vec::new();
+        let function = match routine.and_then(|routine| reader.own_function(routine)) {
+            _ if stack.thread.is_main() => Some("main".into()),
+            Some(name) => Some(name),
+            None => stack.frames.iter().rev().take(MOST_FIRST_CALLS).find_map(|frame| {
+                first_calls.push(frame.pc);
+                reader.own_function(frame.pc)
+            }),
         };
+        let function = function.unwrap_or_default();
         let state = ThreadState::Live(stack.thread.name.clone());
-        found.push((range.unwrap_or(stack.dead.start..stack.live.end), ThreadStack { state, function }));
+        found.push((range.unwrap_or(stack.dead.start..stack.live.end), ThreadStack { state, function, first_calls }));
     }
     for descriptor in unmatched.into_values() {
         let Some(range) = reader.extent(descriptor) else { continue };
         let state = reader.state(descriptor);
         let routine = reader.start_routine(descriptor).filter(|_| state != ThreadState::Cached);
-        found.push((range, ThreadStack { state, function: reader.first_own_function(routine.into_iter()) }));
+        let function = routine.and_then(|routine| reader.own_function(routine)).unwrap_or_default();
+        found.push((range, ThreadStack { state, function, first_calls: Vec::new() }));
     }
     found.retain(|(range, _)| blocks.find(range.end - 1).is_none() && blocks.find(range.start).is_none());
     found.sort_unstable_by_key(|(range, _)| range.end);
@@ -131,11 +141,9 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// The name of the first function at these `addresses` that is neither libc's nor a trampoline, or else nothing.
-    fn first_own_function(&mut self, mut addresses: impl Iterator<Item = Address>) -> String {
-        let process = self.process;
-        let name = |address| self.names.entry(address).or_insert_with(|| own_function(process, address)).clone();
-        addresses.find_map(name).unwrap_or_default()
+    /// Like [`own_function`], with each address looked up once.
+    fn own_function(&mut self, address: Address) -> Option<String> {
+        self.names.entry(address).or_insert_with(|| own_function(self.process, address)).clone()
     }
 }
 

@@ -20,6 +20,7 @@ use crate::graph::GraphBuilder;
 use crate::process::{Address, Ranges};
 use crate::program::Program;
 use heapstats_format::{Edge, Fill, TypeId};
+use rustc_hash::FxHashMap;
 use std::ops::Range;
 
 /// Every runtime, in the order in which they are asked. What an earlier one says of a block stands.
@@ -67,6 +68,8 @@ pub struct Tracing<'a, 'g> {
     pub parts: Vec<Range<Address>>,
     /// The pointers into mappings that the runtimes have met.
     pub into_mappings: mappings::Pointers,
+    /// The user's function at some of the first calls of threads.
+    pub start_functions: FxHashMap<Address, String>,
 }
 
 /// What the runtimes have found.
@@ -75,6 +78,8 @@ pub struct Traced<'a> {
     pub objects: Vec<Box<dyn Objects + 'a>>,
     /// The objects that follow the blocks.
     pub mappings: Mappings<'a>,
+    /// As in [`Tracing`].
+    pub start_functions: FxHashMap<Address, String>,
 }
 
 /// The part of a block that is plain data, such as characters or numbers.
@@ -144,6 +149,7 @@ pub fn trace<'a>(
         earlier: Vec::new(),
         parts: Vec::new(),
         into_mappings: <_>::default(),
+        start_functions: <_>::default(),
     };
     for runtime in runtimes {
         match runtime.trace(&mut tracing) {
@@ -158,5 +164,5 @@ pub fn trace<'a>(
         }
     }
     let mappings = Mappings::new(program, tracing.into_mappings, &tracing.claimed, tracing.graph);
-    Ok(Traced { objects: tracing.earlier, mappings })
+    Ok(Traced { objects: tracing.earlier, mappings, start_functions: tracing.start_functions })
 }

@@ -8,6 +8,7 @@ use crate::process::{Address, Module, Usage, demangle};
 use crate::program::{Area, Content, Pool, Program, ThreadState};
 use heapstats_format::facts::{MemoryKind, ResidentPart};
 use heapstats_format::figure;
+use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
 /// A variable with fewer resident bytes than this is not told from the rest of its module's data.
@@ -35,12 +36,12 @@ pub struct Map {
 }
 
 impl Map {
-    /// Measures every area of `program`.
-    pub fn measure(program: &Program) -> Self {
+    /// Measures every area of `program`. `start_functions` has the user's function at some of the first calls of threads.
+    pub fn measure(program: &Program, start_functions: &FxHashMap<Address, String>) -> Self {
         let (areas, process) = (&program.regions.areas, program.process);
         let (mut map, mut sampler) = (Self::default(), Sampler::default());
         for area in &areas.list {
-            map.add_area(program, area, sweep::divide(program, area, &mut sampler));
+            map.add_area(program, area, sweep::divide(program, area, &mut sampler), start_functions);
         }
         // A source that could not see the program's own page tables knows only the total of its files.
         let has_files =
@@ -77,7 +78,13 @@ impl Map {
         }
     }
 
-    fn add_area(&mut self, program: &Program, area: &Area, division: Division) {
+    fn add_area(
+        &mut self,
+        program: &Program,
+        area: &Area,
+        division: Division,
+        start_functions: &FxHashMap<Address, String>,
+    ) {
         let (mapping, rest) = (&program.process.mappings[area.mapping], division.rest);
         let allocator = match area.content {
             Content::Pool(Pool::Known(allocator) | Pool::BehindTracker(Some(allocator))) => allocator.name(),
@@ -94,7 +101,10 @@ impl Map {
             Content::Module(id) if mapping.writable => self.add_data(program, area, &program.modules[*id], rest),
             Content::Module(id) => self.add(MemoryKind::Code, &program.modules[*id].name, "", 0, rest),
             Content::ThreadStack(stack) => match &stack.state {
-                ThreadState::Live(thread) => self.add(MemoryKind::Stack, &stack.function, thread, 1, rest),
+                ThreadState::Live(thread) => {
+                    let function = stack.first_calls.iter().find_map(|pc| start_functions.get(pc));
+                    self.add(MemoryKind::Stack, function.unwrap_or(&stack.function), thread, 1, rest)
+                }
                 ThreadState::Unjoined => self.add(MemoryKind::UnjoinedStack, &stack.function, "", 1, rest),
                 ThreadState::Cached => self.add(MemoryKind::CachedStack, "", "", 1, rest),
             },

@@ -11,6 +11,7 @@ mod sweep;
 use crate::allocators::{Blocks, Listing};
 use crate::graph::GraphBuilder;
 use crate::program::{Program, Use};
+use crate::runtimes::Traced;
 use heapstats_format::facts::{Arena, Mapping, MappingUse, Measure, MeasureKind, MemoryKind, Note};
 use heapstats_format::figure;
 use map::Map;
@@ -18,12 +19,10 @@ use map::Map;
 /// Fewer bytes than this are not worth a note.
 const NOTABLE: u64 = 8 << 20;
 
-/// Adds the map, its totals, the arenas, the mappings and the measures of the `traced` blocks to `graph`.
-///
-/// `held_mappings` is the bytes of the mappings that variables lead to, which need no note.
-pub fn record(program: &Program, traced: &Blocks, held_mappings: u64, graph: &mut GraphBuilder) {
+/// Adds the map, its totals, the arenas, the mappings and the measures of `blocks` to `graph`.
+pub fn record(program: &Program, blocks: &Blocks, traced: &Traced, graph: &mut GraphBuilder) {
     use MemoryKind::*;
-    let map = Map::measure(program);
+    let map = Map::measure(program, &traced.start_functions);
     let free = map.resident(&[Returnable, Pinned, Free]) + map.untracked;
     let in_blocks = map.resident(&[Heap, Overhead]);
     let figures = [
@@ -38,7 +37,7 @@ pub fn record(program: &Program, traced: &Blocks, held_mappings: u64, graph: &mu
     graph.info.figures.extend(figures.map(|(name, bytes)| (name.into(), bytes)));
 
     // A runtime's variables lead to its heap too, but say nothing of what is in it.
-    let explained = if graph.facts.foreign_heaps.is_empty() { held_mappings } else { 0 };
+    let explained = if graph.facts.foreign_heaps.is_empty() { traced.mappings.named_bytes() } else { 0 };
     let outside = map.resident(&[Anonymous]).saturating_sub(explained);
     let sees_only_rust = program.heap.parts().any(|part| part.listing == Listing::TrackedInRust);
     if outside > (in_blocks + free).max(NOTABLE) {
@@ -56,14 +55,14 @@ pub fn record(program: &Program, traced: &Blocks, held_mappings: u64, graph: &mu
         program.regions.mappings.iter().map(|(mapping, usage)| mapping_fact(mapping, *usage)).collect();
     graph.facts.resident = map.parts().collect();
     for (allocator, pins) in &map.pins {
-        let mut blocks: Vec<_> =
-            pins.iter().filter_map(|&(address, bytes)| Some((traced.find_untyped(address)?, bytes))).collect();
-        blocks.sort_unstable();
+        let mut pinning: Vec<_> =
+            pins.iter().filter_map(|&(address, bytes)| Some((blocks.find_untyped(address)?, bytes))).collect();
+        pinning.sort_unstable();
         let mut measure = Measure::new(MeasureKind::Pins, *allocator);
-        blocks.into_iter().for_each(|(block, bytes)| measure.add(block.into(), bytes));
+        pinning.into_iter().for_each(|(block, bytes)| measure.add(block.into(), bytes));
         graph.add_measure(measure);
     }
-    objects::measure(program, traced).into_iter().for_each(|measure| graph.add_measure(measure));
+    objects::measure(program, blocks).into_iter().for_each(|measure| graph.add_measure(measure));
 }
 
 fn mapping_fact(mapping: &crate::process::Mapping, usage: Use) -> Mapping {

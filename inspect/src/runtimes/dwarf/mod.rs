@@ -15,6 +15,7 @@ mod infer;
 mod likeness;
 mod paths;
 mod plan;
+mod threads;
 mod tracers;
 mod variables;
 mod walk;
@@ -57,6 +58,7 @@ impl Runtime for Dwarf {
         if info.index.modules_with_types.is_empty() && info.index.statics.is_empty() {
             return Err("no module's debug info describes a type or a variable");
         }
+        tracing.start_functions = threads::start_functions(&program, &info);
         let mut walk = Walk::new(program, plans, tracing.graph);
         walk_from_roots(&mut walk, &mut tracing.claimed);
         infer_all(&mut walk);

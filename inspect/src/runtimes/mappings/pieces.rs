@@ -52,6 +52,7 @@ pub fn find<'a>(program: &Program<'a>, pointers: &Pointers, graph: &GraphBuilder
             let may_end = || {
                 !matches!(area.content, Content::CoroutineStack)
                     || coroutines::is_mapped_stack(program.process, &(start..next))
+                    || program.regions.areas.residency.usage(start..next).bytes() == 0
             };
             if next > start && !is_within && may_end() {
                 pieces.push(Piece::new(program, area, start..next, first.is_some()));

@@ -178,7 +178,8 @@ impl<'a> Plans<'a> {
                 member.offset == 0 && (member.name.starts_with("_vptr") || member.name.is_empty() && inner.polymorphic);
             let mut own = self.member(member, hidden);
             if let ([step], Some(entry)) = (&mut own[..], info.resolve(member.type_die)) {
-                if let Some(tracer) = tracers::pointer_among(self, member, &members, &numbers) {
+                let among = tracers::pointer_among(self, member, &members, &numbers);
+                if let Some(tracer) = among.or_else(|| tracers::window_among(self, member, &members)) {
                     step.action = self.keep_tracer(tracer);
                 } else if entry.tag == DW_TAG_union_type && is_c_like {
                     self.tag_union(member, &entry, step, &numbers);

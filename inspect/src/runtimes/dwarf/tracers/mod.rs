@@ -23,6 +23,7 @@ mod swiss;
 mod values;
 mod vector;
 mod web;
+mod window;
 
 use super::paths::Path;
 use super::plan::{Action, Plans, Step, Ty};
@@ -33,6 +34,7 @@ use crate::process::Address;
 pub use hinted::{hinted_array, hinted_pointer};
 pub use pointer::{follow_lead, follow_untyped, pointer_among};
 pub use values::scan_as;
+pub use window::window_among;
 
 /// Knows how one kind of pointer or container refers to blocks.
 pub trait Tracer {
