@@ -32,6 +32,8 @@ pub struct Finding {
     pub(crate) key: String,
     /// The bytes, with each page divided among the processes that have it.
     pub(crate) proportional: u64,
+    /// The branch of its summary's paths, if the finding is about all that is there and below.
+    pub(super) branch: Option<usize>,
 }
 
 impl fmt::Display for Finding {
@@ -44,7 +46,18 @@ impl Finding {
     /// A finding about no objects, which has no sentence until [`Self::among`] gives it one.
     pub(super) fn plain(kind: FindingKind, key: &str, predicate: Sentence, [bytes, proportional]: [u64; 2]) -> Self {
         let (path, key, certainty) = (key.into(), key.into(), Certainty::Unknown);
-        Self { kind, path, bytes, count: 0, certainty, sentence: String::new(), predicate, key, proportional }
+        Self {
+            kind,
+            path,
+            bytes,
+            count: 0,
+            certainty,
+            sentence: String::new(),
+            predicate,
+            key,
+            proportional,
+            branch: None,
+        }
     }
 
     /// The finding with its sentence, which says what share it is of so many bytes in all.

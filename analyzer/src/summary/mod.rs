@@ -1,7 +1,8 @@
 //! What reports say about one dump, by name. A summary is small, so a series of dumps keeps only these.
 //!
 //! `findings` and `places` word the first lines, `rows`, `resident` and `resident_map` fill the tables, and `path_tree` is
-//! what pictures draw. Its `landmarks` let a diff follow objects from one dump to the next. `service` adds summaries up.
+//! what pictures draw. Its `landmarks` let a diff follow objects from one dump to the next. `service` adds summaries up,
+//! and `sums` their findings.
 
 mod dump_file;
 mod filter;
@@ -13,12 +14,14 @@ pub mod resident;
 pub mod resident_map;
 pub mod rows;
 mod service;
+mod sums;
 
 pub use filter::Filter;
 pub use findings::Finding;
 pub use service::Service;
 
 use crate::analysis::Analysis;
+use crate::analysis::findings::{FindingKind, Suspect};
 use crate::analysis::holders::HolderKind;
 use crate::analysis::measures::Measures;
 use crate::analysis::waste;
@@ -67,7 +70,7 @@ pub struct Summary {
     pub(crate) large_blocks: Vec<LargeBlocksRow>,
     pub(crate) threads: Vec<ThreadCounters>,
     pub(crate) paths: PathTree,
-    /// The paths with only this process's share of each object, if it shares any with other processes.
+    /// The paths with only this process's share of the resident bytes, if that differs from the objects' sizes.
     pub(crate) shared_paths: Option<PathTree>,
 }
 
@@ -84,7 +87,12 @@ impl Summary {
         let total = map.as_ref().map(ResidentMap::total);
         let all_bytes = total.map_or(analysis.bytes(), |total| total.resident + total.swapped);
         let suspects = crate::analysis::findings::find(analysis, &measures, &waste);
-        let mut findings: Vec<_> = suspects.iter().map(|suspect| Finding::new(analysis, &measures, suspect)).collect();
+        let (paths, branch_of_frame) = PathTree::of_homes(analysis);
+        let describe = |suspect: &Suspect| Finding {
+            branch: (suspect.kind == FindingKind::Accumulation).then(|| branch_of_frame[suspect.frame.index()]),
+            ..Finding::new(analysis, &measures, suspect)
+        };
+        let mut findings: Vec<_> = suspects.iter().map(describe).collect();
         findings.extend(places::standing_out(&places, all_bytes));
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.bytes));
         let mut kept_facts = facts.clone();
@@ -113,8 +121,8 @@ impl Summary {
             waste: rows::waste(analysis, &waste),
             large_blocks: rows::large_blocks(analysis, &measures),
             threads,
-            paths: PathTree::of_homes(analysis),
-            shared_paths: (measures.shared.bytes() > 0).then(|| PathTree::proportional(analysis, &measures.shared)),
+            paths,
+            shared_paths: PathTree::proportional(analysis, &measures),
         }
     }
 
@@ -158,7 +166,7 @@ impl Summary {
         self.notes.iter().any(Note::is_incomplete)
     }
 
-    /// The paths, with each page divided among the processes that have it.
+    /// The paths, with each resident page divided among the processes that have it.
     fn proportional_paths(&self) -> &PathTree {
         self.shared_paths.as_ref().unwrap_or(&self.paths)
     }

@@ -5,7 +5,7 @@ use super::landmarks::Landmarks;
 use crate::analysis::Analysis;
 use crate::analysis::certainty::Certainty;
 use crate::analysis::holders::HolderKind;
-use crate::analysis::measures::ByFrame;
+use crate::analysis::measures::Measures;
 use crate::analysis::paths::{Frame, FrameId, Paths, Subject, Tenure};
 use crate::analysis::types::Role;
 use crate::words;
@@ -149,9 +149,12 @@ impl<'a> Builder<'a> {
 
 impl PathTree {
     /// The paths that reports show: from the user's source on, and with each shared object at its home.
-    pub fn of_homes(analysis: &Analysis) -> Self {
+    ///
+    /// It also returns the branch of each frame.
+    pub fn of_homes(analysis: &Analysis) -> (Self, Vec<usize>) {
         let (tree, branch_of_frame) = Self::new(analysis, &analysis.paths, |_| 0);
-        Self { landmarks: Landmarks::new(analysis, |frame| branch_of_frame[frame.index()]), ..tree }
+        let landmarks = Landmarks::new(analysis, |frame| branch_of_frame[frame.index()]);
+        (Self { landmarks, ..tree }, branch_of_frame)
     }
 
     /// The paths of the dominator tree, in which each holder has exactly what it retains.
@@ -159,9 +162,11 @@ impl PathTree {
         Self::new(analysis, &analysis.dominator_paths(), |_| 0).0
     }
 
-    /// The paths that reports show, without the `shared` bytes that count towards other processes.
-    pub fn proportional(analysis: &Analysis, shared: &ByFrame) -> Self {
-        Self::new(analysis, &analysis.paths, |frame| shared.get(frame).bytes).0
+    /// The paths that reports show, without the bytes that are untouched or count towards other processes, if any are.
+    pub fn proportional(analysis: &Analysis, measures: &Measures) -> Option<Self> {
+        let Measures { shared, untouched, .. } = measures;
+        let left_out = |frame| shared.get(frame).bytes + untouched.get(frame).bytes;
+        (shared.bytes() + untouched.bytes() > 0).then(|| Self::new(analysis, &analysis.paths, left_out).0)
     }
 
     /// The frames of `paths` by their names, each less the bytes that are `left_out`, and the branch of each frame.

@@ -4,13 +4,12 @@ use super::path_tree::{BranchKind, Builder, PathTree, TOP};
 use super::resident::Resident;
 use super::resident_map::ResidentMap;
 use super::rows::{HolderRow, Role, TypeRow};
-use super::{Finding, MAX_FINDINGS, Summary};
+use super::{MAX_FINDINGS, Summary, sums};
 use crate::analysis::certainty::Certainty;
 use crate::analysis::types::TypeTotals;
 use crate::error::{Error, ErrorKind, Result};
 use crate::graph::OrderedMap;
 use crate::notes::Note;
-use crate::words;
 use heapstats_format::facts::{MemoryKind, ResidentPart};
 use std::cmp::Reverse;
 
@@ -50,7 +49,8 @@ impl Service {
 
     /// All the processes as one, which can be compared and held to budgets like one dump.
     ///
-    /// A page that several have is divided among them, as in the kernel's PSS. Numbers of objects are plain sums.
+    /// A page that several have is divided among them, as in the kernel's PSS, and one that was never touched does not
+    /// count. Numbers of objects are plain sums.
     pub fn whole(&self) -> &Summary {
         &self.whole
     }
@@ -59,10 +59,11 @@ impl Service {
 /// One summary of all the `dumps`, which goes by the name of the `first`.
 fn add_up(first: &Summary, dumps: &[Summary]) -> Summary {
     let mut builder = Builder::new();
+    let mut branch_ids = Vec::new();
     for tree in dumps.iter().map(Summary::proportional_paths) {
-        for (id, branch) in builder.add_branches(tree).into_iter().zip(&tree.branches) {
-            builder.add(id, branch.count, branch.own_bytes);
-        }
+        let ids = builder.add_branches(tree);
+        ids.iter().zip(&tree.branches).for_each(|(&id, branch)| builder.add(id, branch.count, branch.own_bytes));
+        branch_ids.push(ids);
     }
     let paths = builder.finish();
     let parts: Vec<_> = dumps.iter().flat_map(proportional_parts).collect();
@@ -74,7 +75,8 @@ fn add_up(first: &Summary, dumps: &[Summary]) -> Summary {
     };
     let holders = holders(&paths);
     let held = |wanted: fn(&Role) -> bool| holders.iter().filter(|row| wanted(&row.role)).map(|row| row.retained).sum();
-    let findings = add_findings(dumps, |dump| &dump.findings).into_iter().take(MAX_FINDINGS);
+    let places = sums::places(dumps);
+    let findings = sums::findings(dumps, &paths, &branch_ids, &places, all_bytes);
     Summary {
         info: heapstats_format::Info { figures: Vec::new(), ..first.info.clone() },
         facts: <_>::default(),
@@ -90,8 +92,8 @@ fn add_up(first: &Summary, dumps: &[Summary]) -> Summary {
         resident: map.as_ref().map(Resident::of_map),
         map,
         notes: notes(dumps),
-        findings: findings.map(|finding| finding.among(all_bytes)).collect(),
-        places: add_findings(dumps, |dump| &dump.places),
+        findings: findings.into_iter().take(MAX_FINDINGS).map(|finding| finding.among(all_bytes)).collect(),
+        places,
         types: types(&paths),
         holders,
         biggest: Vec::new(),
@@ -115,35 +117,6 @@ fn proportional_parts(dump: &Summary) -> Vec<ResidentPart> {
     let mut parts = map.parts.clone();
     parts.iter_mut().for_each(|part| part.resident = part.proportional);
     parts
-}
-
-/// Sums the findings that `list` gives of each of the `dumps` by their kind and path, largest first.
-fn add_findings(dumps: &[Summary], list: fn(&Summary) -> &Vec<Finding>) -> Vec<Finding> {
-    let mut by_key = OrderedMap::<_, Vec<(u64, &Finding)>>::default();
-    for dump in dumps {
-        list(dump)
-            .iter()
-            .for_each(|it| by_key.entry((it.kind.keyword(), &it.key)).or_default().push((dump.info.pid, it)));
-    }
-    let sum = |same: Vec<(u64, &Finding)>| {
-        let &(pid, largest) = same.iter().min_by_key(|(_, finding)| Reverse(finding.bytes))?;
-        let lead = match same.len() {
-            1 => format!("in process {pid}, "),
-            count => format!("in {count} processes; in {pid}, {} is ", words::bytes(largest.bytes)),
-        };
-        let bytes = same.iter().map(|(_, finding)| finding.proportional).sum();
-        let count = same.iter().map(|(_, finding)| finding.count).sum();
-        Some(Finding {
-            bytes,
-            proportional: bytes,
-            count,
-            predicate: largest.predicate.clone().after(lead),
-            ..largest.clone()
-        })
-    };
-    let mut sums: Vec<_> = by_key.into_values().filter_map(sum).collect();
-    sums.sort_by_key(|sum| Reverse(sum.bytes));
-    sums
 }
 
 /// Each note once, with the process that has it unless all do.

@@ -352,6 +352,22 @@ fn a_service_counts_each_page_once() {
 }
 
 #[test]
+fn a_service_s_findings_have_the_resident_bytes_of_all_its_processes() {
+    let folder = with_program(&["-g"]);
+    // In one worker all else is small beside one block. Each also has blocks that it never touches.
+    let mut master = Way::ByPid.start(&folder, "", &["service", "uneven"]);
+    let pid = master.child.id().to_string();
+    folder.heapstats(&["dump", "--tree", &pid, "-o", "old"]);
+    let findings = &folder.report("old")["suspects"];
+    assert_near(bytes_of_first(findings, &["in process", "held by half_used"]), 200 * MIB, MIB);
+    assert_near(bytes_of(findings, &["in 4 processes", "held by catalog"]), 30 * MIB, MIB);
+    assert_near(bytes_of(findings, &["in 4 processes", "held by ring"]), 24 * MIB, MIB);
+    master.proceed();
+    folder.heapstats(&["dump", "--tree", &pid, "-o", "new"]);
+    assert_near(bytes_of_first(&folder.json(&["diff", "old", "new"])["growth"], &["in sessions"]), 45 * MIB, MIB);
+}
+
+#[test]
 fn a_share_of_the_cgroup_s_limit_takes_a_dump() {
     let folder = with_program(&["-g"]);
     // In a mount namespace of its own, the program sees a made-up tree of control groups.
