@@ -5,6 +5,9 @@ use heapstats_format::Info;
 use heapstats_format::facts::{self, Facts, ForeignHeap, Language, MemoryKind, Record, Value};
 use std::fmt;
 
+/// The setting with which glibc keeps no cache for each thread.
+pub const NO_CACHES: &str = "GLIBC_TUNABLES=glibc.malloc.tcache_count=0";
+
 /// Something that the reader of a report must know: what a dump missed, or what it may get wrong.
 ///
 /// It is displayed as a few sentences, with advice that fits the program.
@@ -120,6 +123,11 @@ fn sentence(note: &facts::Note, facts: &Facts) -> String {
         Note::FreeMemoryKept { bytes } => {
             format!("The allocator keeps {} MiB that is free. {}", bytes >> 20, free_memory_advice(facts, *bytes))
         }
+        Note::MappedFilesUnmeasured { bytes: length, largest } => format!(
+            "The core lacks {} of mapped files, such as {largest}, and does not say how much of that was resident. \
+             `heapstats dump PID` measures it.",
+            bytes(*length)
+        ),
         Note::WasmHiddenRoots => "WebAssembly keeps most local variables outside its memory, where no dump can see \
              them; nor can it see the addresses that JavaScript holds. A block that only they refer to shows as \
              unreachable, and need not be leaked."
@@ -232,8 +240,10 @@ fn debug_info_advice(facts: &Facts, is_wasm: bool) -> &'static str {
 /// How to make the allocator give back the `free` bytes that it keeps.
 fn free_memory_advice(facts: &Facts, free: u64) -> &'static str {
     let free_in_glibc = facts.arenas.iter().map(|arena| arena.free).fold(0, u64::saturating_add);
-    let pinned = facts.resident.iter().filter(|part| part.kind == MemoryKind::Pinned).map(|part| part.resident);
-    if pinned.sum::<u64>() > free / 4 * 3 {
+    let of_kind = |kind| facts.resident.iter().filter(|part| part.kind == kind).map(|part| part.resident).sum::<u64>();
+    if of_kind(MemoryKind::Cached) > free / 2 {
+        "Most is in the caches of threads, which malloc_trim leaves: run fewer threads, or turn the caches off."
+    } else if of_kind(MemoryKind::Pinned) > free / 4 * 3 {
         "Live blocks share its pages, so neither malloc_trim nor a purge would return much."
     } else if free_in_glibc <= free / 2 {
         "Make it give back sooner: MALLOC_CONF=background_thread:true,dirty_decay_ms:1000, or MIMALLOC_PURGE_DELAY=0."

@@ -9,6 +9,7 @@ use crate::analysis::findings::FindingKind;
 use crate::analysis::measures::Measures;
 use crate::analysis::paths::FrameId;
 use crate::graph::OrderedMap;
+use crate::notes::NO_CACHES;
 use crate::sentence::{self, Sentence};
 use crate::words::{bytes, plural};
 use heapstats_format::facts::{MemoryKind, ResidentPart};
@@ -57,7 +58,7 @@ pub fn standing_out(places: &[Finding], resident: u64) -> Vec<Finding> {
 }
 
 fn is_free(part: &ResidentPart) -> bool {
-    matches!(part.kind, MemoryKind::Returnable | MemoryKind::Pinned | MemoryKind::Free)
+    matches!(part.kind, MemoryKind::Returnable | MemoryKind::Pinned | MemoryKind::Cached | MemoryKind::Free)
 }
 
 fn say(words: impl Into<String>) -> Sentence {
@@ -129,6 +130,12 @@ fn free_memory(analysis: &Analysis, measures: &Measures, map: &ResidentMap, free
     let of_kind = |kind| map.sum(|part| part.kind == kind && part.name == free.name).resident;
     let sentence = say("free in ").name(&free.name);
     let mut place = Finding::plain(FindingKind::FreeMemory, &free.name, sentence, [free.resident, free.proportional]);
+    if of_kind(MemoryKind::Cached) > free.resident / 2 {
+        let threads = plural(map.sum(|part| part.kind == MemoryKind::Stack).count, "thread");
+        let cause = format!(", {} of it in the caches of {threads}", bytes(of_kind(MemoryKind::Cached)));
+        let predicate = place.predicate.clone().words(cause).remark().words(format!("; {NO_CACHES} turns those off"));
+        return Finding { predicate, ..place };
+    }
     let pins = measures.pins.iter().find(|(name, pins)| *name == free.name && pins.bytes() >= free.resident / 3);
     if let Some((_, pins)) = pins
         && let Some((id, frame)) = analysis.paths.iter().max_by_key(|&(id, _)| pins.get(id).bytes)
@@ -143,24 +150,28 @@ fn free_memory(analysis: &Analysis, measures: &Measures, map: &ResidentMap, free
         let sentence = findings::times(place.predicate.words(lead), analysis, frame, place.count, place.certainty);
         place.predicate = sentence.words(format!(" ({}) in ", bytes(frame.own_bytes))).path(path);
     }
-    let remedy = remedy(&free.name, free.resident, of_kind(MemoryKind::Returnable), of_kind(MemoryKind::Free));
-    Finding { predicate: place.predicate.clone().words(remedy), ..place }
+    let [returnable, kept] = [MemoryKind::Returnable, MemoryKind::Free].map(of_kind);
+    Finding { predicate: with_remedy(place.predicate.clone(), free, returnable, kept), ..place }
 }
 
-/// What to do about the `free` bytes of `allocator`, of which a purge would give back `returnable` and leave `kept`.
-fn remedy(allocator: &str, free: u64, returnable: u64, kept: u64) -> String {
-    let purge = match allocator {
+/// Adds what to do about the `free` memory of an allocator, of which a purge would give back `returnable` and leave `kept`.
+fn with_remedy(sentence: Sentence, free: &ResidentPart, returnable: u64, kept: u64) -> Sentence {
+    let purge = match &*free.name {
         "glibc" => "malloc_trim(0)",
         "jemalloc" => "mallctl(\"arena.4096.purge\")",
         "mimalloc" => "MIMALLOC_PURGE_DELAY=0 (2.0: DECOMMIT_DELAY)",
-        _ => return String::new(),
+        _ => return sentence,
     };
-    if kept > returnable && kept >= free / 3 {
-        format!("; MALLOC_TRIM_THRESHOLD_=131072 would return {}, which {purge} leaves", bytes(kept))
-    } else if returnable >= free / 4 {
-        format!("; {purge} would return {}", bytes(returnable))
+    if kept > returnable && kept >= free.resident / 3 {
+        sentence
+            .words(format!("; MALLOC_TRIM_THRESHOLD_=131072 would return {}", bytes(kept)))
+            .remark()
+            .words(format!(", which {purge} leaves"))
+    } else if returnable >= free.resident / 4 {
+        sentence.words(format!("; {purge} would return {}", bytes(returnable)))
     } else {
-        format!("; a purge would return only {}, so allocate the survivors apart", bytes(returnable))
+        let amount = if returnable == 0 { "nothing".into() } else { format!("only {}", bytes(returnable)) };
+        sentence.remark().words(format!("; a purge would return {amount}, so allocate the survivors apart"))
     }
 }
 

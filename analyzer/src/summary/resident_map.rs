@@ -19,7 +19,7 @@ pub fn heading(kind: &MemoryKind) -> &'static str {
     match kind {
         MemoryKind::Heap => "heap",
         MemoryKind::Overhead => "malloc overhead",
-        MemoryKind::Returnable | MemoryKind::Pinned | MemoryKind::Free => "free in malloc",
+        MemoryKind::Returnable | MemoryKind::Pinned | MemoryKind::Cached | MemoryKind::Free => "free in malloc",
         MemoryKind::Stack | MemoryKind::UnjoinedStack | MemoryKind::CachedStack | MemoryKind::CoroutineStack => {
             "stacks"
         }
@@ -38,6 +38,7 @@ fn label(kind: &MemoryKind) -> &'static str {
     match kind {
         MemoryKind::Returnable => "free, and can be returned",
         MemoryKind::Pinned => "free, but pinned",
+        MemoryKind::Cached => "free, in threads' caches",
         MemoryKind::Stack => "stacks of live threads",
         MemoryKind::UnjoinedStack => "stacks of unjoined threads",
         MemoryKind::CachedStack => "stacks kept for reuse",

@@ -138,6 +138,7 @@ fn each_mapping_has_its_resident_size_and_its_holder() {
         if way != Way::FromCore {
             assert_eq!(bytes_of_first(&report["suspects"], &["records.db", "held by store", ".view"]), 40 * MIB);
         }
+        assert_eq!(report["notes"].to_string().contains("records.db"), way == Way::FromCore, "{}", report["notes"]);
     }
 }
 
@@ -227,6 +228,22 @@ fn a_purge_of_jemalloc_or_mimalloc_gives_back_what_the_report_says() {
         assert!(share_returned(&folder, way, "libjemalloc.so.2", &["fragments", "4"]) < 0.05);
         assert!(share_returned(&folder, way, "libmimalloc.so.2", &["fragments", "1024"]) > 0.8);
         assert!(share_returned(&folder, way, "libmimalloc.so.2", &["fragments", "64"]) < 0.05);
+    }
+}
+
+#[test]
+fn the_caches_of_threads_are_not_laid_to_the_blocks_beside_them() {
+    let folder = with_program(&["-g"]);
+    let anonymous_with = |tunables: &str| {
+        let mut command = folder.command(folder.join("program"), &["caches"]);
+        let program = folder.start_command(command.env("GLIBC_TUNABLES", tunables));
+        kernel_count(program.child.id(), "Anonymous")
+    };
+    let saved = anonymous_with("") - anonymous_with("glibc.malloc.tcache_count=0");
+    for way in LIVE {
+        let report = way.report(&folder, &["caches"]);
+        assert_near(part(&report, "free-cached", "glibc"), saved, saved / 10);
+        bytes_of_first(&report["suspects"], &["in the caches of 201 threads", "glibc.malloc.tcache_count=0"]);
     }
 }
 

@@ -111,7 +111,9 @@ keywords! {
         Returnable = "free-returnable",
         /// Free memory that shares a page or a slab with a live block, so that nothing gives it back.
         Pinned = "free-pinned",
-        /// Free memory that is neither of those, or whose allocator's rules are not known.
+        /// Free blocks that threads keep for their own next allocations, and that a trim leaves.
+        Cached = "free-cached",
+        /// Free memory that is none of those, or whose allocator's rules are not known.
         Free = "free",
         /// The stacks of live threads.
         Stack = "stack",

@@ -162,6 +162,13 @@ notes! {
         /// The free resident bytes.
         bytes: u64,
     };
+    /// A core lacks large mapped files, of which any part may have been resident.
+    MappedFilesUnmeasured = "mapped-files-unmeasured", incomplete: false, {
+        /// The length of their mappings.
+        bytes: u64,
+        /// The path of the file with the longest.
+        largest: String,
+    };
     /// A WebAssembly program has roots that no dump can see: its locals, and JavaScript.
     WasmHiddenRoots = "wasm-hidden-roots", incomplete: false;
     /// A WebAssembly program was dumped because an allocation failed.

@@ -30,6 +30,9 @@ pub trait Purge {
     /// Visits the parts of `gap` that no live block pins, each with its fate.
     fn unpinned(&self, process: &Process, gap: &Gap, visit: &mut dyn FnMut(Range<Address>, Fate));
 
+    /// Visits the parts of `gap` that are in threads' caches, if the allocator's headers tell them.
+    fn cached(&self, _process: &Process, _gap: &Gap, _visit: &mut dyn FnMut(Range<Address>)) {}
+
     /// The allocator's own tables within `area`, in order of address. They are neither blocks nor free.
     fn tables(&self, _process: &Process, _area: Range<Address>) -> Vec<Range<Address>> {
         Vec::new()

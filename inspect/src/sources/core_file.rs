@@ -65,6 +65,7 @@ pub fn read(core: Bytes, holes: &[Range<u64>], files: FileLocator) -> Result<Sna
     measure_resident(&mut snapshot);
     add_missing_headers(&mut snapshot);
     let missing = module_files::add_to(&mut snapshot);
+    snapshot.notes.extend(unmeasured_files(&snapshot));
     let mut files: Vec<_> = missing.iter().map(|mapping| mapping.path.display().to_string()).collect();
     files.dedup();
     snapshot.notes.extend((!files.is_empty()).then_some(Note::FilesMissing { files }));
@@ -110,6 +111,20 @@ fn measure_resident(snapshot: &mut Snapshot) {
     snapshot.info.figures.push((figure::RESIDENT_IS_ESTIMATED.into(), 1));
     let resident = snapshot.mappings.iter().map(|mapping| mapping.resident).sum();
     snapshot.info.figures.push((figure::RESIDENT.into(), resident));
+}
+
+/// A note on the mapped files of which the snapshot has nothing, if they could be much of its resident memory.
+fn unmeasured_files(snapshot: &Snapshot) -> Option<Note> {
+    const NOTABLE: u64 = 32 << 20;
+    let files = snapshot.mappings.iter().filter(|mapping| mapping.is_file());
+    let present = files.clone().filter(|mapping| snapshot.memory.word(mapping.start).is_some());
+    let present: rustc_hash::FxHashSet<_> = present.map(|mapping| &mapping.path).collect();
+    let absent = files.filter(|mapping| !present.contains(&mapping.path));
+    let length = |mapping: &Mapping| mapping.end - mapping.start;
+    let bytes = absent.clone().map(length).fold(0, u64::saturating_add);
+    let largest = absent.max_by_key(|mapping| length(mapping))?.path.display().to_string();
+    let resident: u64 = snapshot.mappings.iter().map(|mapping| mapping.resident).sum();
+    (bytes >= NOTABLE.max(resident / 4)).then_some(Note::MappedFilesUnmeasured { bytes, largest })
 }
 
 /// Takes the first page of a module from its file, if the core lacks it. Such a file can only be taken on trust.

@@ -39,9 +39,24 @@ pub fn thread_arena(memory: &Memory, mapping: &Mapping) -> Option<Address> {
 
 /// The end of the thread arena's heap that starts at `heap`, if one does.
 ///
-/// A `heap_info` starts such a heap: the arena, the previous heap, and the size in use.
+/// A `heap_info` starts such a heap: the arena, the previous heap, and the size in use. The arena is in its first heap.
 pub fn thread_heap_end(memory: &Memory, heap: Address) -> Option<Address> {
     let [arena, previous, size] = [0, 8, 16].map(|offset| memory.word(heap + offset).unwrap_or(0));
     let is_heap = (1..256).contains(&(arena % HEAP_SPAN)) && previous % HEAP_SPAN == 0 && size <= HEAP_SPAN;
-    is_heap.then(|| heap + size)
+    let is_first = arena / HEAP_SPAN == heap / HEAP_SPAN;
+    let is_consistent = arena >= HEAP_SPAN && is_first == (previous == 0) && size > 0 && size % 4096 == 0;
+    (is_heap && is_consistent).then(|| heap + size)
+}
+
+#[test]
+fn a_small_count_before_null_pointers_starts_no_heap() {
+    const HEAP: Address = 5 * HEAP_SPAN;
+    let end = |words: [u64; 3]| {
+        let bytes = words.into_iter().flat_map(u64::to_ne_bytes).collect();
+        thread_heap_end(&Memory::new(vec![(HEAP, bytes)], <_>::default()), HEAP)
+    };
+    assert_eq!(end([HEAP + 48, 0, 8192]), Some(HEAP + 8192));
+    assert_eq!(end([HEAP + HEAP_SPAN + 48, HEAP + HEAP_SPAN, 8192]), Some(HEAP + 8192));
+    // A full pool of CPython's starts like the first.
+    assert_eq!([end([85, 0, 0]), end([85, 0, 8192]), end([HEAP + 48, 0, 100])], [None; 3]);
 }

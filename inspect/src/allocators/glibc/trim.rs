@@ -12,31 +12,24 @@ use std::ops::Range;
 const LINKS: u64 = 48;
 /// The largest chunk of a fast bin. A trim merges those with their neighbours, but not the chunks in a thread's cache.
 const LARGEST_FAST: u64 = 128;
+/// The largest chunk of a thread's cache.
+const LARGEST_CACHED: u64 = 1040;
 
 impl Purge for Glibc {
     fn unpinned(&self, process: &Process, gap: &Gap, visit: &mut dyn FnMut(Range<Address>, Fate)) {
         let mut free = |chunks: Range<Address>, fate| {
             visit(whole_pages(chunks.start + LINKS..chunks.end, process.page_size), fate)
         };
-        let end = if gap.after.is_some() { gap.range.end.saturating_sub(HEADER) } else { gap.range.end };
+        let Range { start: mut first_free, end } = span(gap);
         let heap_end = thread_heap_end(&process.memory, gap.range.start / HEAP_SPAN * HEAP_SPAN);
-        // The block before the gap is as long as its chunk, but starts one header later.
-        let mut first_free = gap.range.start - if gap.before.is_some() { HEADER.min(gap.range.start) } else { 0 };
-        let mut chunk = first_free;
-        while gap.before.is_some() && chunk < end {
-            let size = process.word(chunk + 8) & !FLAGS;
-            if size < LEAST_CHUNK || size > end - chunk {
-                break;
+        for chunk in chunks(process, gap) {
+            if gap.after.is_none() && chunk.end >= heap_end.unwrap_or(end) {
+                return free(first_free..chunk.end, if heap_end.is_some() { Fate::Kept } else { Fate::Returned });
             }
-            let next = chunk + size;
-            if gap.after.is_none() && next >= heap_end.unwrap_or(end) {
-                return free(first_free..next, if heap_end.is_some() { Fate::Kept } else { Fate::Returned });
+            if survives_trim(process, &chunk) {
+                free(first_free..chunk.start, Fate::ReturnedOnlyOnRequest);
+                first_free = chunk.end;
             }
-            if size > LARGEST_FAST && process.word(next + 8) & PREVIOUS_IN_USE != 0 {
-                free(first_free..chunk, Fate::ReturnedOnlyOnRequest);
-                first_free = next;
-            }
-            chunk = next;
         }
         match (&gap.before, &gap.after, heap_end) {
             // The heap of a thread arena that has no live block is all top.
@@ -44,4 +37,36 @@ impl Purge for Glibc {
             _ => free(first_free..end, Fate::ReturnedOnlyOnRequest),
         }
     }
+
+    fn cached(&self, process: &Process, gap: &Gap, visit: &mut dyn FnMut(Range<Address>)) {
+        if gap.range.end - gap.range.start <= LARGEST_FAST {
+            return;
+        }
+        let is_cached =
+            |chunk: &Range<Address>| chunk.end - chunk.start <= LARGEST_CACHED && survives_trim(process, chunk);
+        chunks(process, gap).filter(is_cached).for_each(|chunk| visit(chunk.start + HEADER..chunk.end + HEADER));
+    }
+}
+
+/// From the first chunk of `gap` to the end of its last.
+fn span(gap: &Gap) -> Range<Address> {
+    // The block before the gap is as long as its chunk, but starts one header later.
+    let [start, end] = [(gap.range.start, &gap.before), (gap.range.end, &gap.after)]
+        .map(|(edge, block)| if block.is_some() { edge.saturating_sub(HEADER) } else { edge });
+    start..end
+}
+
+/// The chunks of `gap`, as far as their headers make sense. Without a block before it, the first one is not known.
+fn chunks(process: &Process, gap: &Gap) -> impl Iterator<Item = Range<Address>> {
+    let span = span(gap);
+    let chunk_at = move |start: Address| {
+        let size = process.word(start + 8) & !FLAGS;
+        (LEAST_CHUNK..=span.end.saturating_sub(start)).contains(&size).then(|| start..start + size)
+    };
+    std::iter::successors(gap.before.as_ref().and_then(|_| chunk_at(span.start)), move |chunk| chunk_at(chunk.end))
+}
+
+/// Whether a free `chunk` is marked as in use, and is too large for a fast bin.
+fn survives_trim(process: &Process, chunk: &Range<Address>) -> bool {
+    chunk.end - chunk.start > LARGEST_FAST && process.word(chunk.end + 8) & PREVIOUS_IN_USE != 0
 }

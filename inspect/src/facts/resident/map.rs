@@ -119,12 +119,13 @@ impl Map {
 
     /// Adds the memory between the blocks in an `area` of `pool`, whose allocator has that `name`.
     fn add_free(&mut self, program: &Program, area: &Area, pool: Pool, name: &'static str, division: Division) {
-        let Division { live, overhead, returnable, kept, rest, pins, .. } = division;
+        let Division { live, overhead, returnable, kept, cached, rest, pins, .. } = division;
         let (Pool::Known(allocator) | Pool::BehindTracker(Some(allocator))) = pool else {
             return self.add_rest(program, MemoryKind::Free, name, rest);
         };
         self.add(MemoryKind::Returnable, name, "", 0, returnable);
         self.add(MemoryKind::Free, name, "", 0, kept);
+        self.add_rest(program, MemoryKind::Cached, name, cached);
         self.add_rest(
             program,
             if Allocator::purge(allocator).is_some() { MemoryKind::Pinned } else { MemoryKind::Free },
@@ -135,7 +136,7 @@ impl Map {
         if let Some(arena) = allocator.arena(program.memory, &program.process.mappings[area.mapping]) {
             let [used, free] = self.arenas.entry(arena).or_default();
             *used += live.resident + overhead.resident;
-            *free += returnable.resident + kept.resident + rest.resident;
+            *free += returnable.resident + kept.resident + cached.resident + rest.resident;
         }
     }
 

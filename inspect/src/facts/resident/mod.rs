@@ -23,7 +23,7 @@ const NOTABLE: u64 = 8 << 20;
 pub fn record(program: &Program, blocks: &Blocks, traced: &Traced, graph: &mut GraphBuilder) {
     use MemoryKind::*;
     let map = Map::measure(program, &traced.start_functions);
-    let free = map.resident(&[Returnable, Pinned, Free]) + map.untracked;
+    let free = map.resident(&[Returnable, Pinned, Cached, Free]) + map.untracked;
     let in_blocks = map.resident(&[Heap, Overhead]);
     let figures = [
         (figure::RESIDENT, map.parts().map(|part| part.resident).sum()),

@@ -17,6 +17,8 @@ pub struct Division {
     pub returnable: Usage,
     /// The free pages that it would leave, though no block is in the way.
     pub kept: Usage,
+    /// The free blocks in threads' caches.
+    pub cached: Usage,
     /// All else. In an allocator that can purge, that is the free memory which the blocks pin.
     pub rest: Usage,
     /// The sizes of the blocks that start here, with their headers and rounding, whether they are resident or not.
@@ -81,6 +83,11 @@ impl Sweep<'_> {
                 rest = rest.without(usage);
             });
         }
+        purge.cached(self.program.process, &gap, &mut |block| {
+            let usage = self.residency.usage(block.start..block.end.min(gap.range.end));
+            self.found.cached += usage;
+            rest = rest.without(usage);
+        });
         self.found.rest += rest;
         let neighbours = [gap.before, gap.after].into_iter().flatten();
         let each = (rest.resident + on_request) as f64 / neighbours.clone().count().max(1) as f64;
