@@ -66,6 +66,7 @@ mod export;
 mod arguments;
 mod capture;
 mod cli;
+mod debuginfod;
 #[cfg(captures)]
 mod launch;
 mod output;
@@ -92,4 +93,5 @@ pub use heap::{
 pub use heapstats_format::{Facts, Info, Strength, facts};
 pub use notes::Note;
 pub use report::{Picture, Report};
+pub use summary::sites::Site;
 pub use summary::{Filter, Finding, Service, Summary};

@@ -64,7 +64,7 @@ fn sentence(note: &facts::Note, facts: &Facts) -> String {
             "Some blocks are missing: the tracker could not map its table. Raise `ulimit -v`.".into()
         }
         Note::BrokenChunk { allocator, address, end } => {
-            let allocator = if allocator == "glibc" { "malloc" } else { allocator };
+            let allocator = if allocator == "glibc" || allocator == "musl" { "malloc" } else { allocator };
             corrupt_heap(&format!(
                 "the header of {allocator}'s chunk at {address:#x} is broken, so the blocks from there to {end:#x} are \
                  missing"
@@ -97,6 +97,17 @@ fn sentence(note: &facts::Note, facts: &Facts) -> String {
              beside it, or name their folder with --debug-dir.",
             files.saturating_sub(1)
         ),
+        Note::DebugInfoUnusable { module, file, reason, detail } => {
+            let why = match reason.as_str() {
+                "other-build" => "it is of another build. Name the folder of the right one with --debug-dir".into(),
+                "supplement-missing" => format!(
+                    "a part of it is in dwz's common file {detail}, which is missing. Name its folder with --debug-dir"
+                ),
+                "download-failed" => format!("the download failed ({detail}). Check DEBUGINFOD_URLS"),
+                _ => format!("it cannot be read ({detail}). Copy it again"),
+            };
+            format!("The debug info of {module} in {file} could not be used: {why}.")
+        }
         Note::TypingFailed => {
             "Reading the debug info failed, so objects have no types. Please report this to heapstats.".into()
         }
@@ -183,10 +194,11 @@ pub fn foreign_heap_advice(facts: &Facts) -> &'static str {
             "OCaml has a heap of its own: link the dune library heapstats, and call Heapstats.install ()."
         }
         Some(ForeignHeap::SharedTcmalloc) => {
-            "tcmalloc cannot be walked: start the program with `heapstats run`, without --passive."
+            "This build of tcmalloc cannot be walked: start the program with `heapstats run`, without --passive."
         }
         Some(ForeignHeap::StaticTcmalloc) => {
-            "tcmalloc cannot be walked: link it as a shared library, and start the program with `heapstats run`."
+            "This build of tcmalloc cannot be walked: link it as a shared library, and start the program with \
+             `heapstats run`."
         }
         Some(ForeignHeap::Mimalloc) => {
             "This build of mimalloc cannot be walked: start the program with `heapstats run`, without --passive."
@@ -194,7 +206,10 @@ pub fn foreign_heap_advice(facts: &Facts) -> &'static str {
         Some(ForeignHeap::Jemalloc) => {
             "Only jemalloc 5 with 4 KiB pages can be walked: start the program with `heapstats run`, without --passive."
         }
-        Some(ForeignHeap::Musl) => "musl's malloc cannot be walked: build the program against glibc.",
+        Some(ForeignHeap::Musl) => {
+            "musl keeps no record of blocks in a static program that never calls `free`: link it with -Wl,-u,free. \
+             Before 1.2.1, its malloc cannot be walked."
+        }
         _ if facts.languages.contains(&Language::Rust) => {
             "That is an arena, a runtime's own heap, or an allocator that cannot be walked. `heapstats run` sees any \
              shared malloc, and heapstats_dumper::Tracked any allocator of a Rust program."
@@ -245,6 +260,8 @@ fn free_memory_advice(facts: &Facts, free: u64) -> &'static str {
         "Most is in the caches of threads, which malloc_trim leaves: run fewer threads, or turn the caches off."
     } else if of_kind(MemoryKind::Pinned) > free / 4 * 3 {
         "Live blocks share its pages, so neither malloc_trim nor a purge would return much."
+    } else if facts.resident.iter().any(|part| part.kind == MemoryKind::Returnable && part.name == "tcmalloc") {
+        "Make it give back sooner: TCMALLOC_RELEASE_RATE=10."
     } else if free_in_glibc <= free / 2 {
         "Make it give back sooner: MALLOC_CONF=background_thread:true,dirty_decay_ms:1000, or MIMALLOC_PURGE_DELAY=0."
     } else if facts.arenas.len() <= 2 {

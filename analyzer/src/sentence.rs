@@ -18,8 +18,26 @@ pub enum PathItem {
     Untyped(String),
 }
 
+/// The words for where some memory was allocated.
+#[derive(Clone, Debug)]
+pub struct Origin {
+    /// `made in ingest::accept (ingest.rs:88)`.
+    pub long: String,
+    /// `made in ingest::accept`.
+    pub short: String,
+}
+
+/// How much of an [`Origin`] is shown.
+#[derive(Clone, Copy)]
+enum OriginForm {
+    Long,
+    Short,
+    Absent,
+}
+
 #[derive(Clone, Debug)]
 enum Part {
+    Origin(Origin),
     Words(String),
     /// A single name is a path of one item.
     Path(Vec<PathItem>),
@@ -40,14 +58,21 @@ struct Cuts {
     /// Whether the untyped blocks on a path are left out.
     untyped: bool,
     remarks: bool,
+    origin: OriginForm,
     name_width: usize,
     /// The most items of a path that are shown.
     path_items: usize,
 }
 
 impl Cuts {
-    const NONE: Self =
-        Self { modules: false, untyped: false, remarks: false, name_width: usize::MAX, path_items: usize::MAX };
+    const NONE: Self = Self {
+        modules: false,
+        untyped: false,
+        remarks: false,
+        origin: OriginForm::Long,
+        name_width: usize::MAX,
+        path_items: usize::MAX,
+    };
 }
 
 impl Sentence {
@@ -80,6 +105,15 @@ impl Sentence {
         self
     }
 
+    /// Adds where the memory was allocated, if that is known. It comes before any remark.
+    pub fn origin(mut self, origin: Option<Origin>) -> Self {
+        if let Some(origin) = origin {
+            self.parts.insert(self.essential.unwrap_or(self.parts.len()), Part::Origin(origin));
+            self.essential = self.essential.map(|parts| parts + 1);
+        }
+        self
+    }
+
     /// Marks all that is added from now on as a remark.
     pub fn remark(mut self) -> Self {
         self.essential.get_or_insert(self.parts.len());
@@ -87,17 +121,20 @@ impl Sentence {
     }
 
     /// The sentence after `lead`. If it is too long it loses, in this order and only as far as it must: the modules of its
-    /// names, the untyped blocks on its path, its remarks, the middle of long names, and the middle of its path.
+    /// names, the untyped blocks on its path, the details of its origin, its remarks, its origin, the middle of long names,
+    /// and the middle of its path.
     pub fn text(&self, lead: &str) -> String {
         let plain = Cuts { modules: true, ..Cuts::NONE };
         let typed = Cuts { untyped: true, ..plain };
-        let bare = Cuts { remarks: true, ..typed };
+        let brief = Cuts { origin: OriginForm::Short, ..typed };
+        let terse = Cuts { remarks: true, ..brief };
+        let bare = Cuts { origin: OriginForm::Absent, ..terse };
         let longest_path =
             self.parts.iter().map(|part| if let Part::Path(items) = part { items.len() } else { 0 }).max();
         let lengths = (3..=longest_path.unwrap_or(0).max(3)).rev();
         let shorter = lengths.map(|path_items| Cuts { name_width: NAME_WIDTHS[0], path_items, ..bare });
         let shortest = Cuts { name_width: NAME_WIDTHS[1], path_items: 3, ..bare };
-        let attempts = [Cuts::NONE, plain, typed, bare].into_iter().chain(shorter);
+        let attempts = [Cuts::NONE, plain, typed, brief, terse, bare].into_iter().chain(shorter);
         let fitting = attempts.map(|cuts| self.render(lead, cuts)).find(|text| text.chars().count() <= MAX_WIDTH);
         fitting.unwrap_or_else(|| words::shorten(&self.render(lead, shortest), MAX_WIDTH, "…").into())
     }
@@ -106,6 +143,11 @@ impl Sentence {
         let shown = &self.parts[..self.essential.filter(|_| cuts.remarks).unwrap_or(self.parts.len())];
         shown.iter().fold(lead.to_owned(), |text, part| match part {
             Part::Words(words) => text + words,
+            Part::Origin(origin) => match cuts.origin {
+                OriginForm::Long => text + ", " + &origin.long,
+                OriginForm::Short => text + ", " + &origin.short,
+                OriginForm::Absent => text,
+            },
             Part::Path(items) => text + &render_path(items, cuts),
         })
     }

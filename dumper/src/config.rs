@@ -3,6 +3,7 @@
 use crate::snapshot::folders::{FixedPath, Folders};
 use crate::snapshot::schedule::{self, Schedule};
 use crate::snapshot::{self, handler, sandbox};
+use crate::tracker::sampler;
 use crate::{Error, Signal, environment};
 use heapstats_notation::units::{parse_duration, parse_size};
 use std::num::NonZeroU32;
@@ -12,7 +13,8 @@ use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 
 /// Settings other than the defaults. A variable overrides each: `HEAPSTATS_SIGNAL`, `HEAPSTATS_DIR`,
-/// `HEAPSTATS_DEBUG_DIR`, `HEAPSTATS_EVERY`, `HEAPSTATS_ABOVE`, `HEAPSTATS_KEEP`. `HEAPSTATS_HINTS` names a file of hints.
+/// `HEAPSTATS_DEBUG_DIR`, `HEAPSTATS_EVERY`, `HEAPSTATS_ABOVE`, `HEAPSTATS_KEEP`, `HEAPSTATS_SAMPLE`.
+/// `HEAPSTATS_HINTS` names a file of hints.
 ///
 /// ```
 /// use heapstats_dumper::{Config, Signal};
@@ -28,6 +30,7 @@ pub struct Config {
     debug_dir: Option<PathBuf>,
     schedule: Schedule,
     keep: Option<NonZeroU32>,
+    sample: Option<u64>,
 }
 
 impl Config {
@@ -66,6 +69,11 @@ impl Config {
         Self { keep: NonZeroU32::new(dumps), ..self }
     }
 
+    /// Makes `install` set the mean bytes between the allocations whose stacks are kept. It is 256 KiB, and 0 keeps none.
+    pub fn sample(self, bytes: u64) -> Self {
+        Self { sample: Some(bytes), ..self }
+    }
+
     /// Like [`install`](crate::install).
     pub fn install(self) -> Result<(), Error> {
         let signal = match std::env::var("HEAPSTATS_SIGNAL").ok().filter(|name| !name.is_empty()) {
@@ -74,6 +82,9 @@ impl Config {
         };
         let every = parsed("HEAPSTATS_EVERY", parse_duration)?.or(self.schedule.every);
         let above = parsed("HEAPSTATS_ABOVE", crate::procfs::cgroup::parse_size_or_share)?.or(self.schedule.above);
+        if let Some(bytes) = parsed("HEAPSTATS_SAMPLE", parse_size)?.or(self.sample) {
+            sampler::set_interval(bytes);
+        }
         Box::leak(Box::new(self.folders()?)).install();
         handler::install(signal.0, libc::sigaction, None);
         sandbox::accept_present_filters();

@@ -8,6 +8,15 @@ pub fn variable(name: &CStr) -> Option<&'static [u8]> {
     unsafe { libc::getenv(name.as_ptr()).as_ref().map(|value| CStr::from_ptr(value).to_bytes()) }
 }
 
+/// Whether libc has been given the environment yet.
+pub fn is_known() -> bool {
+    unsafe extern "C" {
+        static mut environ: *const *const std::ffi::c_char;
+    }
+    // SAFETY: only the pointer is read.
+    !unsafe { environ }.is_null()
+}
+
 /// The parsed value of a variable that `heapstats run` has checked. A bad one counts as missing.
 pub fn parsed<T, E>(name: &CStr, parse: impl FnOnce(&str) -> Result<T, E>) -> Option<T> {
     parse(str::from_utf8(variable(name)?).ok()?).ok()

@@ -78,7 +78,7 @@ impl fmt::Display for Error {
                 path.display()
             ),
             Self::FileNotMapped(path) => write!(out, "out of memory, with no room to map {}", path.display()),
-            Self::NoHeap { .. } => out.write_str("it has no heap of glibc's malloc, jemalloc or mimalloc"),
+            Self::NoHeap { .. } => out.write_str("it has no heap of glibc, musl, jemalloc, mimalloc or tcmalloc"),
             Self::NoWasmHeap => out.write_str("it has no heap of dlmalloc with 32-bit pointers"),
             Self::NotAWasmModule(path) => write!(out, "{} is not a WebAssembly module", path.display()),
             Self::WrongWasmModule(path) => {

@@ -33,6 +33,7 @@ mod inspection;
 mod process;
 mod program;
 mod runtimes;
+mod sites;
 mod sources;
 
 pub use allocators::declared::{Declaration, DeclarationKind};
@@ -42,8 +43,11 @@ pub use error::Error;
 pub use graph::{GraphBuilder, ImageWriter, RootId};
 pub use hints::{HintError, Hints};
 pub use inspection::{Inspection, TracedHeap};
+pub use process::backtrace;
+pub use process::debug_files::{Artifact, DownloadError, Downloader};
 pub use process::{
     Address, Architecture, FileLocator, Mapping, Memory, PageRun, PageState, Ranges, Registers, Snapshot, Thread,
 };
 pub use runtimes::Audit;
+pub use sites::resolve_sites;
 pub use sources::{core_file, module_files, wasm, wasm_dump};

@@ -1,8 +1,8 @@
 #[cfg(captures)]
 use heapstats_dumper::internal::parse_size_or_share;
-use heapstats_notation::units::parse_duration;
 #[cfg(not(captures))]
 use heapstats_notation::units::parse_size as parse_size_or_share;
+use heapstats_notation::units::{parse_duration, parse_size};
 use std::ffi::OsString;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
@@ -19,6 +19,9 @@ pub struct Arguments {
     /// Track nothing, and walk the allocator at dump time: no cost until then, and rounded sizes
     #[arg(long)]
     pub passive: bool,
+    /// Keep the stack of one allocation in about so many bytes; 0 keeps none [default: 256KiB]
+    #[arg(long, value_name = "SIZE", env = "HEAPSTATS_SAMPLE", value_parser = parse_size)]
+    pub sample: Option<u64>,
     /// The folder for dumps [default: the current one]
     #[arg(long, env = "HEAPSTATS_DIR")]
     pub dir: Option<PathBuf>,

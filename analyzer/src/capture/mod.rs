@@ -7,6 +7,8 @@ mod exhaustion;
 pub mod hints;
 mod save;
 mod sparse;
+#[cfg(captures)]
+pub mod stand_in;
 mod tree;
 
 use crate::arguments::dump::Arguments;
@@ -62,10 +64,8 @@ fn locate_files(Arguments { exe, sysroot, debug_dir, .. }: &Arguments) -> Result
     let mut files = FileLocator::default();
     (files.executable, files.root) = (exe.clone(), sysroot.clone().unwrap_or_default());
     ensure!(sysroot.is_none() || files.root.is_dir(), "{} is no folder; check --sysroot", files.root.display());
-    for folder in debug_dir.iter().flat_map(std::env::split_paths).filter(|folder| !folder.as_os_str().is_empty()) {
-        ensure!(folder.is_dir(), "{} is no folder; check --debug-dir and HEAPSTATS_DEBUG_DIR", folder.display());
-        files.debug_folders.push(folder);
-    }
+    files.debug_folders = crate::arguments::debug_folders(debug_dir.as_deref())?;
+    files.downloader = crate::debuginfod::Client::from_environment().map(|client| client as _);
     Ok(files)
 }
 
@@ -84,6 +84,7 @@ fn of_wasm(path: &Path, module: Option<&Path>) -> Result<Inspection> {
 /// `spill` is a folder for the copy of the process's memory, for when memory is short.
 #[cfg(captures)]
 fn of_process(pid: i32, files: &FileLocator, code: &[CodeRegion], spill: &Path) -> Result<Inspection> {
+    let pid = stand_in::program_behind(pid);
     checked(heapstats_dumper::internal::attach::inspect(pid, files, code, spill)?)
 }
 

@@ -24,6 +24,9 @@ pub struct Arguments {
     /// With --format objects: add a column that says whether each type is proved, inferred or unknown
     #[arg(long)]
     certainty: bool,
+    /// With --format folded or pprof: only the stacks that allocated the memory, and not the paths that hold it
+    #[arg(long)]
+    stacks: bool,
     #[command(flatten)]
     filter: FilterOptions,
     #[command(flatten)]
@@ -36,7 +39,7 @@ enum Format {
     Folded,
     /// CSV: id,type,shallow,retained,dominator
     Objects,
-    /// A profile for pprof, with paths for stacks
+    /// A profile for pprof: the stacks that allocated the memory, and on top of them the paths that hold it
     Pprof,
     /// A V8 snapshot, for the Memory panel of Chrome DevTools
     Heapsnapshot,
@@ -51,14 +54,17 @@ enum Format {
 }
 
 /// Writes the export, and prints the dump's notes.
-pub fn run(Arguments { format, dump, output, certainty, filter, analysis }: Arguments) -> Result<ExitCode> {
+pub fn run(Arguments { format, dump, output, certainty, stacks, filter, analysis }: Arguments) -> Result<ExitCode> {
     ensure!(!certainty || matches!(format, Format::Objects), "--certainty needs --format objects");
+    ensure!(!stacks || matches!(format, Format::Folded | Format::Pprof), "--stacks needs --format folded or pprof");
     let is_text = !matches!(format, Format::Pprof | Format::Elf);
     ensure!(
         is_text || output.is_some() || !std::io::stdout().is_terminal(),
         "that format is not text; name a file with -o"
     );
     let (format, kind) = match format {
+        Format::Folded if stacks => (ExportFormat::FoldedStacks, FileKind::Unknown),
+        Format::Pprof if stacks => (ExportFormat::PprofStacks, FileKind::Unknown),
         Format::Folded => (ExportFormat::Folded, FileKind::Unknown),
         Format::Objects if certainty => (ExportFormat::ObjectsWithCertainty, FileKind::Unknown),
         Format::Objects => (ExportFormat::Objects, FileKind::Unknown),

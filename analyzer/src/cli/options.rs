@@ -1,10 +1,13 @@
 //! The options that several commands have in common.
 
 use super::progress::Progress;
+use crate::arguments::debug_folders;
+use crate::debuginfod;
 use crate::output::Outputs;
 use crate::{Filter, OpenOptions};
 use anyhow::{Context, Result};
 use heapstats_notation::units::parse_size;
+use std::ffi::OsString;
 use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 
@@ -53,6 +56,9 @@ pub struct AnalysisOptions {
     /// The .wasm file of a dump from Emscripten [default: the one of its name beside the dump]
     #[arg(long, value_name = "FILE")]
     exe: Option<PathBuf>,
+    /// Folders with debug info, separated by colons, to name allocation sites that the dump has only addresses for
+    #[arg(long, value_name = "DIR")]
+    debug_dir: Option<OsString>,
     /// Print how long each stage takes
     #[arg(long)]
     timings: bool,
@@ -76,6 +82,16 @@ impl AnalysisOptions {
         }
         if let Some(path) = &self.exe {
             options = options.wasm_module(path);
+        }
+        // The variable may be meant for the machine that takes the dumps, so its folders need not exist here.
+        let inherited = std::env::var_os("HEAPSTATS_DEBUG_DIR").filter(|_| self.debug_dir.is_none());
+        let inherited = inherited.iter().flat_map(std::env::split_paths).filter(|folder| folder.is_dir());
+        options = debug_folders(self.debug_dir.as_deref())?
+            .into_iter()
+            .chain(inherited)
+            .fold(options, OpenOptions::debug_dir);
+        if let Some(client) = debuginfod::Client::from_environment() {
+            options = options.downloader(client);
         }
         Ok((options, progress))
     }

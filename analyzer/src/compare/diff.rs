@@ -2,11 +2,13 @@
 
 use super::growth::{self, Growth};
 use super::merged::{Merged, change};
+use super::sites::SiteChanges;
 use super::{moves, resident};
 use crate::analysis::certainty::Certainty;
 use crate::summary::Summary;
 use crate::summary::path_tree::{BranchKind, Builder, PathTree};
 use crate::summary::resident_map;
+use crate::summary::sites::Site;
 use rustc_hash::FxHashMap;
 
 /// How the bytes of one root, path or type changed.
@@ -55,6 +57,7 @@ pub struct Diff<'a> {
     paths: Vec<Change>,
     types: Vec<Change>,
     resident: Vec<Change>,
+    site_changes: SiteChanges<'a>,
 }
 
 impl<'a> Diff<'a> {
@@ -74,13 +77,25 @@ impl<'a> Diff<'a> {
         let types = [old, new].map(|dump| {
             dump.types.iter().map(|row| (&*row.name, row.totals.shallow, Some((row.totals.count, row.certainty))))
         });
-        let (growth, paths) = (resident::add_growth(&[old, new], growth::find(&merged)), sorted(paths));
+        let (mut growth, paths) = (resident::add_growth(&[old, new], growth::find(&merged)), sorted(paths));
+        let site_changes = SiteChanges::new(old, new);
+        growth.iter_mut().for_each(|growth| site_changes.explain(growth));
         let parts = [(old, new), (new, old)].map(|(dump, other)| {
             let parts = dump.map.iter().filter(|_| other.map.is_some()).flat_map(|map| map.by_name());
             Vec::from_iter(parts.map(|part| (resident_map::title(&part), part.resident)))
         });
         let resident = by_name(parts.each_ref().map(|parts| parts.iter().map(|(name, bytes)| (&**name, *bytes, None))));
-        Self { old, new, old_paths, growth, roots: by_name(roots), paths, types: by_name(types), resident }
+        Self {
+            old,
+            new,
+            old_paths,
+            growth,
+            roots: by_name(roots),
+            paths,
+            types: by_name(types),
+            resident,
+            site_changes,
+        }
     }
 
     /// The change in the bytes of the whole heap.
@@ -118,6 +133,11 @@ impl<'a> Diff<'a> {
     /// The types whose shallow bytes changed.
     pub fn types(&self) -> &[Change] {
         &self.types
+    }
+
+    /// The sites that have more live bytes than before, each with its gain; largest first.
+    pub fn sites(&self) -> Vec<Site> {
+        self.site_changes.grown_sites()
     }
 
     /// What grew, beside what was freed. Widths are changes, so a large heap that stays as it is takes no room.

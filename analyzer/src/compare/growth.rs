@@ -4,6 +4,7 @@ use super::merged::{Merged, Objects, Path, change};
 use crate::analysis::findings::FindingKind;
 use crate::sentence::Sentence;
 use crate::summary::path_tree::{BranchKind, TOP};
+use crate::summary::sites::{Site, shares};
 use crate::words;
 use std::cmp::Reverse;
 
@@ -20,6 +21,8 @@ pub struct Growth {
     pub path: String,
     /// By how many bytes it grew. Bytes that came from another place do not count.
     pub bytes: u64,
+    /// Where the new bytes were allocated, largest first. It is empty if none was sampled.
+    pub sites: Vec<Site>,
     /// The kind of memory that grew, if it is not the heap.
     pub(crate) kind: Option<FindingKind>,
     /// The place's bytes in each of the dumps.
@@ -29,6 +32,12 @@ pub struct Growth {
 }
 
 impl Growth {
+    /// Sets the sites, and has the sentence name the one that made most.
+    pub(super) fn set_sites(&mut self, sites: Vec<Site>) {
+        self.predicate = std::mem::take(&mut self.predicate).origin(shares::origin(&sites, self.bytes));
+        self.sites = sites;
+    }
+
     /// Writes the sentence, with `amount` as its first words.
     pub(super) fn write(&self, out: &mut std::fmt::Formatter<'_>, amount: &str) -> std::fmt::Result {
         out.write_str(&words::printable(&self.predicate.text(amount)))
@@ -69,6 +78,7 @@ pub fn find(merged: &Merged) -> Vec<Growth> {
         history: paths[id].bytes.clone(),
         path: merged.text(id),
         bytes: gain(id) as u64,
+        sites: Vec::new(),
         predicate: predicate(merged, id),
     };
     found.into_iter().map(describe).collect()

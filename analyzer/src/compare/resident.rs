@@ -57,6 +57,7 @@ fn of_place(dumps: &[&Summary], place: &Finding) -> Option<Growth> {
     Some(Growth {
         path: place.path.clone(),
         bytes,
+        sites: Vec::new(),
         kind: Some(place.kind),
         history,
         predicate: place.predicate.clone(),
@@ -71,7 +72,7 @@ fn of_touched_blocks(dumps: &[&Summary], row: &LargeBlocksRow) -> Option<Growth>
     let gain = change(&history) - change(&[rows[0].bytes, row.bytes]).max(0);
     let bytes = u64::try_from(gain).ok().filter(|&bytes| bytes >= NOISE)?;
     let predicate = Sentence::default().words("in ").file(&row.path).words(": more of its blocks has been touched");
-    Some(Growth { path: row.path.clone(), bytes, kind: None, history, predicate })
+    Some(Growth { path: row.path.clone(), bytes, sites: Vec::new(), kind: None, history, predicate })
 }
 
 /// The `growth` of a place in the heap, without the part that is not resident, if that is large.

@@ -89,7 +89,9 @@ impl Timeline {
         let earlier: Vec<_> = earlier.iter().map(|dump| moves::apply(dump, self.last())).collect();
         let (merged, times) =
             (Merged::new(&Vec::from_iter(earlier.iter().chain([&self.last().paths]))), self.seconds());
-        let trend = |growth: Growth| {
+        let site_changes = super::sites::SiteChanges::new(&self.dumps[0], self.last());
+        let trend = |mut growth: Growth| {
+            site_changes.explain(&mut growth);
             let bytes = &growth.history;
             let steps = || bytes.windows(2).map(|pair| pair[1] as i64 - pair[0] as i64);
             let is_steady = 3 * steps().filter(|&step| step > 0).count() >= 2 * steps().len()

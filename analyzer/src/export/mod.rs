@@ -7,11 +7,13 @@ mod image;
 mod objects;
 mod pprof;
 
+use crate::analysis::Analysis;
 use crate::error::{Error, ErrorKind, Result};
 use crate::heap::{Dump, Heap};
 use crate::report::flamegraph;
 use crate::summary::Filter;
 use crate::summary::path_tree::PathTree;
+use crate::summary::sites::Samples;
 use heapstats_format::CodeRegion;
 use heapstats_notation::perf_map;
 use std::io::{self, Write};
@@ -24,7 +26,7 @@ pub enum ExportFormat {
     Folded,
     /// CSV with a row for each object: `id,type,shallow,retained,dominator`.
     Objects,
-    /// A profile for pprof, with paths for stacks.
+    /// A profile for pprof, with paths for stacks. If the dump has samples, each path is on top of its allocation stacks.
     Pprof,
     /// A V8 snapshot, for the Memory panel of Chrome DevTools. A filter does not apply.
     HeapSnapshot,
@@ -38,6 +40,10 @@ pub enum ExportFormat {
     Elf,
     /// Like `Objects`, with a last column `certainty`: `proved`, `inferred` or `unknown`.
     ObjectsWithCertainty,
+    /// Like `Folded`, by allocation stack. The sizes are estimates.
+    FoldedStacks,
+    /// Like `Pprof`, with only the allocation stacks. Types and paths are labels.
+    PprofStacks,
 }
 
 impl Heap {
@@ -50,7 +56,12 @@ impl Heap {
             ExportFormat::Folded => flamegraph::folded(&paths()).try_for_each(|line| writeln!(out, "{line}")),
             ExportFormat::Objects => objects::write(out, self, filter, false),
             ExportFormat::ObjectsWithCertainty => objects::write(out, self, filter, true),
-            ExportFormat::Pprof => pprof::write(out, &paths(), self.info()),
+            ExportFormat::Pprof => pprof::write(out, &self.analysis, filter),
+            ExportFormat::FoldedStacks => {
+                let tree = Samples::new(sampled(self)?).tree(self.bytes()).filtered(filter);
+                flamegraph::folded(&tree).try_for_each(|line| writeln!(out, "{line}"))
+            }
+            ExportFormat::PprofStacks => pprof::write_stacks(out, sampled(self)?, filter),
             ExportFormat::HeapSnapshot => return heapsnapshot::write(out, self),
             ExportFormat::Dot => dot::write(out, &paths(), filter.top),
             ExportFormat::PerfMap => write_code(out, generated_code(self)?, perf_map::perf_map_line),
@@ -66,6 +77,15 @@ impl Dump {
     pub fn write_image(&self, out: &mut dyn Write) -> io::Result<()> {
         image::write(out, &self.graph)
     }
+}
+
+/// The analysis of `heap`, if it has allocation stacks.
+fn sampled(heap: &Heap) -> Result<&Analysis> {
+    if heap.facts().sampling.samples.is_empty() {
+        let advice = "start the program with `heapstats run`, without --passive; for a small heap, lower --sample";
+        return Err(Error::new(ErrorKind::InvalidRequest, format!("the dump has no allocation stacks; {advice}")));
+    }
+    Ok(&heap.analysis)
 }
 
 fn generated_code(heap: &Heap) -> Result<&[CodeRegion]> {

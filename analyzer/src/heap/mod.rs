@@ -16,6 +16,7 @@ use crate::analysis::types::TypeId;
 use crate::error::{Error, ErrorKind, Result};
 use crate::graph::{Edges, Node, Retainers};
 use crate::notes::{self, Note};
+use crate::summary::sites::{Samples, Site};
 use crate::summary::{Filter, Finding, Summary};
 use crate::words;
 use heapstats_format::{Facts, Info};
@@ -49,6 +50,8 @@ pub struct RetentionPaths<'h> {
     /// Whether there may be more such objects among the untyped blocks.
     pub(crate) is_lower_bound: bool,
     pub(crate) retention: Retention<'h>,
+    /// Where the objects were allocated.
+    pub(crate) sites: Vec<Site>,
     pub(crate) notes: &'h [Note],
 }
 
@@ -167,7 +170,16 @@ impl Heap {
         let name = self.analysis.name_of(object.id().0);
         let subject = format!("{name} {}", words::object_id(self.info(), object.address()));
         let retention = Retention::new(&self.analysis, &self.edges, |position| position == object.position());
-        RetentionPaths { subject, certainty: object.certainty(), is_lower_bound: false, retention, notes: &self.notes }
+        let bytes = self.analysis.tree.shallow(object.position());
+        let sites = Samples::new(&self.analysis).sites(bytes, |sample| sample.position == object.position());
+        RetentionPaths {
+            subject,
+            certainty: object.certainty(),
+            is_lower_bound: false,
+            retention,
+            sites,
+            notes: &self.notes,
+        }
     }
 
     fn why_types(&self, types: &[Type]) -> RetentionPaths<'_> {
@@ -178,7 +190,9 @@ impl Heap {
         let subject = types.iter().map(Type::name).collect::<Vec<_>>().join(", ");
         let certainty = types.iter().map(Type::certainty).fold(Certainty::Unknown, Certainty::and);
         let is_lower_bound = types.iter().any(Type::is_lower_bound);
-        RetentionPaths { subject, certainty, is_lower_bound, retention, notes: &self.notes }
+        let bytes = types.iter().map(|wanted| self.analysis.totals(wanted.id()).shallow).sum();
+        let sites = Samples::new(&self.analysis).sites(bytes, |sample| has_wanted_type(sample.position));
+        RetentionPaths { subject, certainty, is_lower_bound, retention, sites, notes: &self.notes }
     }
 
     /// The edges by their target, which are indexed at the first call.

@@ -8,6 +8,7 @@ use crate::load;
 use crate::notes::{self, Note};
 use crate::summary::{Filter, Summary};
 use heapstats_format::Info;
+use heapstats_inspect::{Downloader, FileLocator};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -27,6 +28,8 @@ pub struct OpenOptions {
     all_roots: bool,
     symbols: Option<PathBuf>,
     wasm_module: Option<PathBuf>,
+    debug_folders: Vec<PathBuf>,
+    downloader: Option<Arc<dyn Downloader>>,
     on_stage: Option<Arc<dyn Fn(&'static str) + Send + Sync>>,
 }
 
@@ -55,6 +58,17 @@ impl OpenOptions {
     /// Sets the `.wasm` file of a dump from Emscripten. By default it is the one of its name beside the dump.
     pub fn wasm_module(self, path: impl Into<PathBuf>) -> Self {
         Self { wasm_module: Some(path.into()), ..self }
+    }
+
+    /// Adds a folder with debug info, which names the allocation sites that the dump knows only by address or by symbol.
+    pub fn debug_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.debug_folders.push(folder.into());
+        self
+    }
+
+    /// Sets what fetches the debug info that those folders lack.
+    pub(crate) fn downloader(self, downloader: Arc<dyn Downloader>) -> Self {
+        Self { downloader: Some(downloader), ..self }
     }
 
     /// Calls `report` as each stage of the work starts, with a name that is meant for people.
@@ -102,6 +116,11 @@ impl OpenOptions {
         let mut graph = load::load(path, self.wasm_module.as_deref()).map_err(Error::unreadable)?;
         if let Some(code) = code {
             load::symbols::apply(&mut graph, code);
+        }
+        if !self.debug_folders.is_empty() || self.downloader.is_some() {
+            let mut files = FileLocator::default();
+            (files.debug_folders, files.downloader) = (self.debug_folders.clone(), self.downloader.clone());
+            heapstats_inspect::resolve_sites(&mut graph.nodes.facts, &files);
         }
         Ok(graph)
     }

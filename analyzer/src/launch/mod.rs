@@ -1,36 +1,36 @@
-//! Puts our code into a program. `heapstats run` becomes the program, with the tracker preloaded; `emscripten` has it
-//! linked in.
+//! Puts our code into a program. `heapstats run` becomes the program, with the tracker preloaded, or else stays `outside`
+//! it; `emscripten` has our code linked in.
 
 mod cache;
 pub mod emscripten;
 mod library;
+mod outside;
 mod program;
 
-use crate::arguments::run::Arguments;
-use crate::{capture, output};
-use anyhow::{Context, Result, ensure};
+use crate::arguments::{debug_folders, run::Arguments};
+use crate::{capture, debuginfod, output};
+use anyhow::{Context, Result};
 use heapstats_dumper::Signal;
+use heapstats_inspect::FileLocator;
 use std::convert::Infallible;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf, absolute};
 
+/// Runs the command, which returns only if the program cannot be started.
 pub fn exec(arguments: &Arguments) -> Result<Infallible> {
     let signal: Signal = arguments.signal.parse()?;
     let name = &arguments.command[0];
-    program::check_preloadable(name)?;
-    let debug_folders = arguments.debug_dir.as_deref().map(absolute_debug_folders).transpose()?;
-    arguments.hints.as_deref().map(capture::hints::read).transpose()?;
+    let path = program::find(name);
+    let is_preloadable = path.as_deref().map_or(Ok(true), program::is_preloadable)?;
+    let variables = input_variables(arguments, path.as_deref().filter(|_| is_preloadable))?;
     // Absolute, because services change their working directory.
-    let folder = std::path::absolute(arguments.dir.as_deref().unwrap_or(".".as_ref()))?;
+    let folder = absolute(arguments.dir.as_deref().unwrap_or(".".as_ref()))?;
     if let Err(error) = output::create_folder(&folder) {
         output::advise(format_args!("heapstats: dumps will fail: {error:#}"));
     }
-    // Ours comes first, so that it stands in front of a preloaded jemalloc or mimalloc.
-    let mut preload = library::install(&folder, arguments.passive)?.into_os_string();
-    for other in std::env::var_os("LD_PRELOAD").iter().flat_map(library::other_preloads) {
-        preload.extend([":".into(), other]);
-    }
+    let preload = is_preloadable.then(|| library::install(&folder, arguments.passive)).transpose()?;
     if std::io::stderr().is_terminal() {
         let (pid, link) = (std::process::id(), folder.join("dump.bin"));
         output::advise(format_args!(
@@ -39,26 +39,47 @@ pub fn exec(arguments: &Arguments) -> Result<Infallible> {
         ));
     }
     let mut command = std::process::Command::new(name);
-    command.args(&arguments.command[1..]).env("LD_PRELOAD", preload);
+    command.args(&arguments.command[1..]);
+    let Some(mut preload) = preload.map(PathBuf::into_os_string) else {
+        let settings = outside::Settings { folder, keep: arguments.keep, variables };
+        return outside::run(command, arguments, signal.number(), settings);
+    };
+    // Ours comes first, so that it stands in front of a preloaded jemalloc or mimalloc.
+    for other in std::env::var_os("LD_PRELOAD").iter().flat_map(library::other_preloads) {
+        preload.extend([":".into(), other]);
+    }
+    command.env("LD_PRELOAD", preload).envs(variables);
     command.env("HEAPSTATS_DIR", folder).env("HEAPSTATS_SIGNAL", signal.to_string());
     command.envs(arguments.every.map(|every| ("HEAPSTATS_EVERY", format!("{}ms", every.as_millis()))));
     command.envs(arguments.above.map(|bytes| ("HEAPSTATS_ABOVE", bytes.to_string())));
+    command.envs(arguments.sample.map(|bytes| ("HEAPSTATS_SAMPLE", bytes.to_string())));
     command.envs(arguments.keep.map(|dumps| ("HEAPSTATS_KEEP", dumps.to_string())));
-    command
-        .envs(arguments.hints.as_deref().map(std::path::absolute).transpose()?.map(|path| ("HEAPSTATS_HINTS", path)));
-    if let Some(folders) = debug_folders {
-        command.env("HEAPSTATS_DEBUG_DIR", folders);
-    }
     command.envs([heapstats_dumper::internal::first_process_variable()]);
     program::prepare_signals(&mut command, signal.number());
     Err(command.exec()).with_context(|| format!("cannot run {}; check its name and PATH", name.display()))
 }
 
-/// Checks each folder of a list, and makes it absolute.
-fn absolute_debug_folders(list: &OsStr) -> Result<OsString> {
-    let folders = std::env::split_paths(list).filter(|folder| !folder.as_os_str().is_empty()).map(|folder| {
-        ensure!(folder.is_dir(), "{} is no folder; check --debug-dir and HEAPSTATS_DEBUG_DIR", folder.display());
-        Ok(std::path::absolute(folder)?)
-    });
-    Ok(std::env::join_paths(folders.collect::<Result<Vec<_>>>()?)?)
+/// The environment variables that name the files which a dump reads, once those have been checked.
+///
+/// A program that will dump itself never goes to the network, so the debug info of its `executable` is fetched now.
+fn input_variables(arguments: &Arguments, executable: Option<&Path>) -> Result<Vec<(&'static str, OsString)>> {
+    let mut variables = Vec::new();
+    if let Some(hints) = &arguments.hints {
+        capture::hints::read(hints)?;
+        variables.push(("HEAPSTATS_HINTS", absolute(hints)?.into()));
+    }
+    let mut files = FileLocator::default();
+    files.debug_folders =
+        debug_folders(arguments.debug_dir.as_deref())?.iter().map(absolute).collect::<Result<_, _>>()?;
+    if let Some((client, executable)) = debuginfod::Client::from_environment().zip(executable) {
+        files.debug_folders.extend(output::create_folder(&client.cache).ok().map(|_| client.cache.clone()));
+        files.downloader = Some(client);
+        for (url, cause) in files.prefetch(&executable.canonicalize()?) {
+            output::advise(format_args!("heapstats: cannot download {url}: {cause}; check DEBUGINFOD_URLS"));
+        }
+    }
+    if !files.debug_folders.is_empty() {
+        variables.push(("HEAPSTATS_DEBUG_DIR", std::env::join_paths(files.debug_folders)?));
+    }
+    Ok(variables)
 }

@@ -3,25 +3,34 @@
 use anyhow::{Result, bail};
 use heapstats_dumper::internal::preloadable::{self, Obstacle};
 use std::ffi::{CString, OsStr};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-const FROM_OUTSIDE: &str = "or start it as usual and use `heapstats dump PID`";
+/// The file that running `name` would execute.
+pub fn find(name: &OsStr) -> Option<PathBuf> {
+    let path = preloadable::find(&CString::new(name.as_encoded_bytes()).ok()?)?;
+    Some(OsStr::from_bytes(path.c_str().to_bytes()).into())
+}
 
-/// Fails if the loader would ignore the preloaded library; the signal would then end the program.
-pub fn check_preloadable(name: &OsStr) -> Result<()> {
-    let Some(path) = preloadable::find(&CString::new(name.as_encoded_bytes())?) else { return Ok(()) };
-    let Some(obstacle) = preloadable::obstacle(libc::AT_FDCWD, path.c_str()) else { return Ok(()) };
-    let advice = match obstacle {
-        Obstacle::Privileged => format!(
-            "so the loader ignores preloaded libraries; run a copy without those privileges as the user that it needs, \
-             {FROM_OUTSIDE}"
-        ),
-        Obstacle::Static => format!("so nothing can be preloaded into it; link it dynamically, {FROM_OUTSIDE}"),
-        Obstacle::ThirtyTwoBit => "and the tracker is 64-bit; build it for 64 bits".into(),
-        Obstacle::Musl => "and the tracker needs glibc; build it against glibc".into(),
+/// Whether the loader will preload our library into the program at `path`. If not, it is dumped from outside.
+///
+/// It fails if that would not work either; the signal would then end the program.
+pub fn is_preloadable(path: &Path) -> Result<bool> {
+    let Some(obstacle) = preloadable::obstacle(libc::AT_FDCWD, &CString::new(path.as_os_str().as_bytes())?) else {
+        return Ok(true);
     };
-    bail!("{path} {obstacle}, {advice}")
+    let advice = match obstacle {
+        Obstacle::Static | Obstacle::Musl => return Ok(false),
+        Obstacle::Privileged => {
+            "so the loader ignores preloaded libraries; run a copy without those privileges as the user that it needs, \
+             or start it as usual and use `heapstats dump PID`"
+        }
+        Obstacle::ThirtyTwoBit => "and the tracker is 64-bit; build it for 64 bits",
+    };
+    bail!("{} {obstacle}, {advice}", path.display())
 }
 
 /// Whether SIGPIPE was ignored when we were started, as systemd has it. Rust's runtime forgets that.
@@ -42,14 +51,25 @@ static BEFORE_MAIN: extern "C" fn() = {
     remember
 };
 
+/// Makes the program ignore SIGPIPE if it would have without us.
+pub fn keep_sigpipe(command: &mut Command) {
+    if SIGPIPE_IGNORED.load(Relaxed) {
+        // SAFETY: the call is async-signal-safe, and ignoring installs no code.
+        unsafe {
+            command.pre_exec(|| {
+                libc::signal(libc::SIGPIPE, libc::SIG_IGN);
+                Ok(())
+            });
+        }
+    }
+}
+
 /// Makes the program inherit what it would have without us, and holds the dump signal back until it can be handled.
-pub fn prepare_signals(command: &mut std::process::Command, dump_signal: i32) {
-    // SAFETY: zeros are an empty set, these calls are async-signal-safe, and ignoring installs no code.
+pub fn prepare_signals(command: &mut Command, dump_signal: i32) {
+    keep_sigpipe(command);
+    // SAFETY: zeros are an empty set, and these calls are async-signal-safe.
     unsafe {
         command.pre_exec(move || {
-            if SIGPIPE_IGNORED.load(Relaxed) {
-                libc::signal(libc::SIGPIPE, libc::SIG_IGN);
-            }
             let mut held = std::mem::zeroed();
             libc::sigaddset(&mut held, dump_signal);
             libc::sigprocmask(libc::SIG_BLOCK, &held, std::ptr::null_mut());

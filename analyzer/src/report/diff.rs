@@ -1,6 +1,6 @@
 //! The report of `heapstats diff`. Its first line names what grew.
 
-use super::{Picture, Report, flamegraph, notes, sentences, table};
+use super::{Picture, Report, flamegraph, notes, sentences, sites, table};
 use crate::analysis::certainty::Certainty;
 use crate::analysis::findings::FindingKind;
 use crate::compare::diff::{Change, Diff};
@@ -31,6 +31,7 @@ impl Report for Diff<'_> {
         table::write(out, ["change", "old", "new", "", "root"], table_rows(self.roots(), filter))?;
         table::write(out, ["change", "old", "new", "objects", "path"], table_rows(self.paths(), filter))?;
         table::write(out, ["change", "old", "new", "objects", "type"], table_rows(self.types(), filter))?;
+        sites::write_table(out, "more made in", &self.sites(), filter, |_| String::new())?;
         notes::of_diff(self).iter().try_for_each(|note| writeln!(out, "\nnote: {}", words::printable(note)))
     }
 
@@ -39,10 +40,10 @@ impl Report for Diff<'_> {
             let rows = passing(rows, filter).take(filter.top.unwrap_or(usize::MAX));
             rows.map(json_row).collect()
         };
-        let growth = self
-            .growth()
-            .iter()
-            .map(|growth| json!({"kind": growth.kind.map_or("growth", FindingKind::keyword), "path": growth.path, "bytes": growth.bytes, "sentence": growth.to_string()}));
+        let growth = self.growth().iter().map(|growth| {
+            json!({"kind": growth.kind.map_or("growth", FindingKind::keyword), "path": growth.path, "bytes": growth.bytes,
+                "sentence": growth.to_string(), "sites": sites::to_json(&growth.sites)})
+        });
         let report = json!({
             "bytes": self.bytes(),
             "old_bytes": self.old.bytes,
@@ -57,6 +58,7 @@ impl Report for Diff<'_> {
             "roots": rows(self.roots()),
             "paths": rows(self.paths()),
             "types": rows(self.types()),
+            "sites": sites::list_to_json(&self.sites(), filter, |_, _| {}),
         });
         writeln!(out, "{report:#}")
     }

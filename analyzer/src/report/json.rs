@@ -1,6 +1,6 @@
 //! The main report as JSON. Its keys are a contract: they may be added, and never change.
 
-use super::notes;
+use super::{notes, sites};
 use crate::compare::timeline::Timeline;
 use crate::summary::resident::arena_rows;
 use crate::summary::resident_map::ResidentMap;
@@ -12,6 +12,7 @@ use serde_json::{Map, Value, json};
 /// The report on the last dump of `timeline`, and on the series if it has several.
 pub fn of_timeline(timeline: &Timeline, filter: &Filter) -> Value {
     let mut report = of_dump(timeline.last(), filter);
+    sites::add_to_json(&mut report, timeline.last(), filter);
     if timeline.dumps.len() > 1 {
         let dumps = timeline.dumps.iter().zip(timeline.seconds()).map(|(dump, seconds)| {
             let notes = notes::to_json(&dump.notes);
@@ -19,7 +20,10 @@ pub fn of_timeline(timeline: &Timeline, filter: &Filter) -> Value {
         });
         let trends = timeline.trends().into_iter().map(|trend| {
             let (growth, rate) = (&trend.growth, trend.bytes_per_minute.map(|rate| rate.round() as i64));
-            json!({"path": growth.path, "bytes": growth.bytes, "bytes_per_minute": rate, "sentence": trend.to_string()})
+            json!({
+                "path": growth.path, "bytes": growth.bytes, "bytes_per_minute": rate, "sentence": trend.to_string(),
+                "sites": sites::to_json(&growth.sites),
+            })
         });
         report["timeline"] = dumps.collect();
         report["allocated_bytes_per_second"] = json!(timeline.last().allocation_rate(&timeline.dumps[0]));
@@ -113,7 +117,7 @@ pub fn findings(summary: &Summary) -> Value {
     let rows = summary.findings.iter().map(|row| {
         json!({
             "kind": row.kind.keyword(), "sentence": row.sentence, "path": row.path, "bytes": row.bytes, "count": row.count,
-            "certainty": row.certainty.keyword(),
+            "certainty": row.certainty.keyword(), "sites": sites::to_json(&row.sites),
         })
     });
     rows.collect()

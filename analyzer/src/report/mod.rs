@@ -10,6 +10,7 @@ mod json;
 pub mod notes;
 pub mod sentences;
 mod service;
+mod sites;
 mod table;
 mod tables;
 mod timeline;

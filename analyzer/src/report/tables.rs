@@ -1,6 +1,6 @@
 //! The tables of the text report.
 
-use super::table;
+use super::{sites, table};
 use crate::summary::resident::arena_rows;
 use crate::summary::resident_map;
 use crate::summary::rows::{HolderRow, Role};
@@ -19,6 +19,7 @@ pub fn write(out: &mut dyn Write, summary: &Summary, filter: &Filter) -> io::Res
     table::write(out, ["resident", "count", "used for"], resident(summary, filter))?;
     table::write(out, ["retained", "reachable", "root"], holders(summary, filter))?;
     table::write(out, ["shallow", "retained", "count", "type"], types(summary, filter))?;
+    sites::write_all(out, summary, filter)?;
     table::write(out, ["retained", "id", "biggest objects"], biggest_objects(summary, filter))?;
     table::write(out, ["spare", "of", "unused capacity"], spare_capacity(summary, filter))?;
     table::write(out, ["saving", "count", "kind", "waste"], waste(summary, filter))?;
@@ -84,7 +85,9 @@ fn types(summary: &Summary, filter: &Filter) -> Vec<[String; 4]> {
     let shown = filter.rows(&summary.types, ROWS, |row| (&row.name, row.totals.retained)).into_iter();
     let rows = shown.map(|row| {
         let count = words::count_at_least(row.totals.count, row.is_lower_bound);
-        [bytes(row.totals.shallow), bytes(row.totals.retained), count, cell(&row.name) + &row.certainty.suffix()]
+        let made = summary.sites_by_type.get(&row.name).map(|made| sites::remark(made, row.totals.shallow));
+        let name = cell(&row.name) + &row.certainty.suffix() + &made.unwrap_or_default();
+        [bytes(row.totals.shallow), bytes(row.totals.retained), count, name]
     });
     rows.collect()
 }

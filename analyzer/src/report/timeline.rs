@@ -53,6 +53,7 @@ impl Report for Timeline {
                 .push(Picture::new(last, "resident", "svg", |out| flamegraph::write(out, &tree, &title, &subtitle))?);
         }
         pictures.extend(kinds.as_ref().map(|kinds| profile("resident", kinds, "bytes")).transpose()?);
+        pictures.extend(super::sites::picture(last, filter)?);
         if self.dumps.len() > 1 {
             pictures.push(profile("sizes_per_root", &roots, "bytes")?);
             pictures.push(Picture::new(last, "timeline", "svg", |out| chart::write(out, self, filter))?);

@@ -1,6 +1,6 @@
 //! The report of `heapstats why`: what keeps some objects alive.
 
-use super::{Report, notes, table};
+use super::{Report, notes, sites, table};
 use crate::analysis::retention_paths::{Hop, Link, Retention, Weight};
 use crate::heap::RetentionPaths;
 use crate::notes::Note;
@@ -33,6 +33,9 @@ impl Report for RetentionPaths<'_> {
         let references = retention.references.iter().take(filter.top.unwrap_or(2 * BRANCHES));
         let references = references.map(|row| [count(row.count), two_cells(row.source, row.step)]);
         table::write(out, ["references", "held directly by"], references.collect())?;
+        sites::write_table(out, "made in", &self.sites, &Filter { top: filter.top, ..Filter::default() }, |_| {
+            String::new()
+        })?;
         self.notes.iter().try_for_each(|note| writeln!(out, "\nnote: {note}"))
     }
 
@@ -49,6 +52,7 @@ impl Report for RetentionPaths<'_> {
             "shared": {"count": shared.count, "retained": shared.bytes},
             "sharers": sharers.collect::<Value>(),
             "references": references.collect::<Value>(),
+            "sites": sites::to_json(&self.sites),
             "incomplete": self.notes.iter().any(Note::is_incomplete),
             "notes": notes::to_json(self.notes),
         });

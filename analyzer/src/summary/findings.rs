@@ -1,5 +1,6 @@
 //! The first lines of a report, in words.
 
+use super::sites::{Samples, Site, shares};
 use crate::analysis::Analysis;
 use crate::analysis::certainty::Certainty;
 use crate::analysis::findings::{FindingKind, Suspect};
@@ -25,6 +26,8 @@ pub struct Finding {
     pub count: u64,
     /// How the type of those objects is known.
     pub certainty: Certainty,
+    /// Where those objects were allocated, largest first. It is empty if none was sampled.
+    pub sites: Vec<Site>,
     pub(crate) sentence: String,
     /// The sentence after its amount and `is`.
     pub(crate) predicate: Sentence,
@@ -52,6 +55,7 @@ impl Finding {
             bytes,
             count: 0,
             certainty,
+            sites: Vec::new(),
             sentence: String::new(),
             predicate,
             key,
@@ -67,7 +71,7 @@ impl Finding {
     }
 
     /// The finding about a `suspect` in the heap, without its sentence.
-    pub(super) fn new(analysis: &Analysis, measures: &Measures, suspect: &Suspect) -> Self {
+    pub(super) fn new(analysis: &Analysis, measures: &Measures, samples: &Samples, suspect: &Suspect) -> Self {
         let (frame, path) = (&analysis.paths[suspect.frame], path_to(analysis, suspect.frame));
         let is_wasm = analysis.nodes.catalog.info.is_wasm();
         let say = |words: &str| Sentence::default().words(words);
@@ -114,6 +118,8 @@ impl Finding {
             Some(name) => sentence.remark().words("; shared with ").name(name),
             None => sentence,
         };
+        let (sites, sampled_bytes) = samples.sites_of_suspect(analysis, suspect);
+        let sentence = sentence.origin(shares::origin(&sites, sampled_bytes));
         let predicate = match suspect.untouched > suspect.bytes / 10 {
             true => sentence.remark().words(format!("; {} more is not resident", words::bytes(suspect.untouched))),
             false => sentence,
@@ -122,7 +128,7 @@ impl Finding {
         let kind = if is_wasm && suspect.kind == FindingKind::LeakedCycles { FindingKind::Leak } else { suspect.kind };
         let sizes = [suspect.bytes, (suspect.bytes as f64 * measures.own_share(analysis, suspect.frame)) as u64];
         let plain = Self::plain(kind, &sentence::path_text(&path), predicate, sizes);
-        Self { count: suspect.count, certainty: suspect.certainty, ..plain }
+        Self { count: suspect.count, certainty: suspect.certainty, sites, ..plain }
     }
 }
 

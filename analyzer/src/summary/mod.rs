@@ -1,8 +1,8 @@
 //! What reports say about one dump, by name. A summary is small, so a series of dumps keeps only these.
 //!
 //! `findings` and `places` word the first lines, `rows`, `resident` and `resident_map` fill the tables, and `path_tree` is
-//! what pictures draw. Its `landmarks` let a diff follow objects from one dump to the next. `service` adds summaries up,
-//! and `sums` their findings.
+//! what pictures draw. Its `landmarks` let a diff follow objects from one dump to the next, and `sites` says who made
+//! them. `service` adds summaries up, and `sums` their findings.
 
 mod dump_file;
 mod filter;
@@ -14,6 +14,7 @@ pub mod resident;
 pub mod resident_map;
 pub mod rows;
 mod service;
+pub mod sites;
 mod sums;
 
 pub use filter::Filter;
@@ -32,6 +33,7 @@ use path_tree::PathTree;
 use resident::Resident;
 use resident_map::ResidentMap;
 use rows::{HolderRow, LargeBlocksRow, ObjectRow, SpareRow, TypeRow, WasteRow};
+use sites::{Samples, Site, SitesByName};
 use std::path::Path;
 
 /// The most findings of all kinds together.
@@ -72,6 +74,10 @@ pub struct Summary {
     pub(crate) paths: PathTree,
     /// The paths with only this process's share of the resident bytes, if that differs from the objects' sizes.
     pub(crate) shared_paths: Option<PathTree>,
+    pub(crate) sites: Vec<Site>,
+    pub(crate) sites_by_holder: SitesByName,
+    pub(crate) sites_by_type: SitesByName,
+    pub(crate) samples: Samples,
 }
 
 impl Summary {
@@ -80,6 +86,7 @@ impl Summary {
         let (catalog, facts) = (&analysis.nodes.catalog, &analysis.nodes.facts);
         let mut threads = catalog.threads.clone();
         threads.sort_by_key(|thread| std::cmp::Reverse(thread.allocated));
+        let samples = Samples::new(analysis);
         let measures = Measures::new(analysis);
         let waste = waste::find(analysis, &measures);
         let map = ResidentMap::new(&facts.resident, catalog.info.figure(figure::RESIDENT_IS_ESTIMATED) == Some(1));
@@ -90,7 +97,7 @@ impl Summary {
         let (paths, branch_of_frame) = PathTree::of_homes(analysis);
         let describe = |suspect: &Suspect| Finding {
             branch: (suspect.kind == FindingKind::Accumulation).then(|| branch_of_frame[suspect.frame.index()]),
-            ..Finding::new(analysis, &measures, suspect)
+            ..Finding::new(analysis, &measures, &samples, suspect)
         };
         let mut findings: Vec<_> = suspects.iter().map(describe).collect();
         findings.extend(places::standing_out(&places, all_bytes));
@@ -123,6 +130,10 @@ impl Summary {
             threads,
             paths,
             shared_paths: PathTree::proportional(analysis, &measures),
+            sites: samples.sites(analysis.bytes(), |_| true),
+            sites_by_holder: samples.sites_by_holder(analysis),
+            sites_by_type: samples.sites_by_type(analysis),
+            samples,
         }
     }
 
@@ -154,6 +165,16 @@ impl Summary {
     /// What stands out in the program's memory, largest first. It is empty if nothing does.
     pub fn findings(&self) -> &[Finding] {
         &self.findings
+    }
+
+    /// Where the heap's objects were allocated, largest first. It is empty if the program took no samples.
+    pub fn sites(&self) -> &[Site] {
+        &self.sites
+    }
+
+    /// Whether the program took samples, or has so small a heap that it may have none by chance.
+    pub(crate) fn may_be_sampled(&self) -> bool {
+        !self.samples.0.is_empty() || self.bytes < 4 << 20
     }
 
     /// What the dump missed, and what else its reader should know.

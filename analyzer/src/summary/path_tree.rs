@@ -1,12 +1,13 @@
 //! The tree of names that flamegraphs draw and diffs match: holder, step, type, step, type.
 
 use super::Filter;
-use super::landmarks::Landmarks;
+use super::landmarks::{Landmark, Landmarks};
 use crate::analysis::Analysis;
 use crate::analysis::certainty::Certainty;
 use crate::analysis::holders::HolderKind;
 use crate::analysis::measures::Measures;
 use crate::analysis::paths::{Frame, FrameId, Paths, Subject, Tenure};
+use crate::analysis::tree::Position;
 use crate::analysis::types::Role;
 use crate::words;
 use rustc_hash::FxHashMap;
@@ -160,6 +161,15 @@ impl PathTree {
     /// The paths of the dominator tree, in which each holder has exactly what it retains.
     pub fn of_dominators(analysis: &Analysis) -> Self {
         Self::new(analysis, &analysis.dominator_paths(), |_| 0).0
+    }
+
+    /// Like [`Self::of_dominators`], with a landmark for each of `samples`, in that order.
+    pub fn of_dominators_with(analysis: &Analysis, samples: impl Iterator<Item = Position>) -> Self {
+        let paths = analysis.dominator_paths();
+        let (tree, branch_of_frame) = Self::new(analysis, &paths, |_| 0);
+        let landmark =
+            |position| Landmark { address: 0, size: 0, branch: branch_of_frame[paths.frame_of(position).index()] };
+        Self { landmarks: Landmarks { spacing: 0, list: samples.map(landmark).collect() }, ..tree }
     }
 
     /// The paths that reports show, without the bytes that are untouched or count towards other processes, if any are.

@@ -160,6 +160,8 @@ fn with_remedy(sentence: Sentence, free: &ResidentPart, returnable: u64, kept: u
         "glibc" => "malloc_trim(0)",
         "jemalloc" => "mallctl(\"arena.4096.purge\")",
         "mimalloc" => "MIMALLOC_PURGE_DELAY=0 (2.0: DECOMMIT_DELAY)",
+        "tcmalloc" => "MallocExtension_ReleaseFreeMemory()",
+        "musl" => return sentence.remark().words("; musl has no purge, so allocate the survivors apart"),
         _ => return sentence,
     };
     if kept > returnable && kept >= free.resident / 3 {

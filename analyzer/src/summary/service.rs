@@ -103,6 +103,10 @@ fn add_up(first: &Summary, dumps: &[Summary]) -> Summary {
         threads: Vec::new(),
         paths,
         shared_paths: None,
+        sites: Vec::new(),
+        sites_by_holder: <_>::default(),
+        sites_by_type: <_>::default(),
+        samples: <_>::default(),
     }
 }
 

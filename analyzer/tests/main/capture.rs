@@ -83,7 +83,6 @@ fn a_program_behind_a_script_is_dumped() {
 fn what_cannot_be_preloaded_is_refused_with_advice() {
     let folder = Folder::new();
     folder.compile("gcc", "traps.c", "static", &["-static"]);
-    folder.refuses(&["run", "./static"], "statically linked");
     folder.refuses(&["run", "./absent"], "cannot run ./absent");
     folder.refuses(&["run", "--debug-dir", "static", "true"], "static is no folder");
     folder.refuses(&["run", "--signal", "KILL", "true"], "cannot be the dump signal");

@@ -23,8 +23,8 @@ impl Way {
             Self::UnderRun => folder.command(HEAPSTATS, &["run", "./program"]),
             _ => folder.command(folder.join("program"), &[]),
         };
-        // jemalloc and mimalloc would otherwise give back by the clock.
-        command.args(arguments).env("MALLOC_CONF", "dirty_decay_ms:-1");
+        // These allocators would otherwise give back by themselves.
+        command.args(arguments).env("MALLOC_CONF", "dirty_decay_ms:-1").env("TCMALLOC_RELEASE_RATE", "0");
         let delay = if arguments.contains(&"at once") { "0" } else { "1000000" };
         command.env("MIMALLOC_DECOMMIT_DELAY", delay).env("MIMALLOC_PURGE_DELAY", delay);
         command.envs((!preload.is_empty()).then(|| ("LD_PRELOAD", library(preload))));
@@ -244,6 +244,21 @@ fn the_caches_of_threads_are_not_laid_to_the_blocks_beside_them() {
         let report = way.report(&folder, &["caches"]);
         assert_near(part(&report, "free-cached", "glibc"), saved, saved / 10);
         bytes_of_first(&report["suspects"], &["in the caches of 201 threads", "glibc.malloc.tcache_count=0"]);
+    }
+}
+
+#[test]
+fn the_free_memory_of_tcmalloc_and_musl_is_explained() {
+    let folder = with_program(&["-g"]);
+    for way in LIVE {
+        assert!(share_returned(&folder, way, "libtcmalloc_minimal.so.4", &["fragments", "256"]) > 0.8);
+        assert!(share_returned(&folder, way, "libtcmalloc_minimal.so.4", &["fragments", "4"]) < 0.05);
+    }
+    folder.build("musl-gcc", "survivors.c", &["-g", "-static"]);
+    for way in [Way::ByPid, Way::FromCore] {
+        let report = way.report(&folder, &[]);
+        let words = ["free in musl, pinned by 32,768 × survivor", "no purge"];
+        assert_near(bytes_of_first(&report["suspects"], &words), 48 * MIB, 3 * MIB);
     }
 }
 

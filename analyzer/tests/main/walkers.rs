@@ -29,7 +29,7 @@ fn assert_exact(folder: &Folder, program: &Running, dump: &str, case: &str) {
     );
     let [source, notes] = ["source", "notes"].map(|key| folder.report(dump)[key].to_string());
     assert!(
-        ["jemalloc", "mimalloc"].iter().all(|name| source.contains(name) == case.contains(name)),
+        ["jemalloc", "mimalloc", "tcmalloc", "musl"].iter().all(|name| source.contains(name) == case.contains(name)),
         "{case}: {source}"
     );
     assert!(!notes.contains("corrupt") && !notes.contains("outside"), "{case}: {notes}");
@@ -60,9 +60,35 @@ fn each_walker_finds_exactly_the_blocks_that_are_held() {
     assert_exact(&folder, &program, &program.dump_from_outside(), "static");
 }
 
+#[test]
+fn allocators_as_they_are_shipped_are_exact_by_pid_and_from_a_core() {
+    let folder = Folder::new();
+    let (jemalloc, none) = (library("libjemalloc.so.2"), ("", ""));
+    let cases: [(&str, &str, &[&str], _); 7] = [
+        ("tcmalloc, shared", "gcc", &["-ltcmalloc_minimal"], none),
+        ("tcmalloc with its profiler", "gcc", &["-ltcmalloc"], none),
+        ("tcmalloc, linked in", "gcc", &["-s", "-l:libtcmalloc_minimal.a", "-lstdc++", "-lm"], none),
+        ("musl, static", "musl-gcc", &["-s", "-static"], none),
+        ("musl, shared", "musl-gcc", &[], none),
+        ("jemalloc with its profiler", "gcc", &[&jemalloc], ("MALLOC_CONF", "prof:true")),
+        ("huge pages", "gcc", &[], ("GLIBC_TUNABLES", "glibc.malloc.hugetlb=2")),
+    ];
+    for (seed, (case, compiler, flags, variable)) in cases.into_iter().enumerate() {
+        folder.build(compiler, "workload.c", flags);
+        let mut command = folder.command("./program", &[&seed.to_string()]);
+        let program = folder.start_command(command.envs((variable != none).then_some(variable)));
+        let core = program.core();
+        folder.heapstats(&["dump", "--core", &core, "-o", "from-core"]);
+        std::fs::remove_file(folder.join(core)).unwrap();
+        for dump in [program.dump_from_outside(), "from-core".into()] {
+            assert_exact(&folder, &program, &dump, &format!("{case}, {dump}"));
+        }
+    }
+}
+
 /// `scripts/test-other-allocators` installs them, and names each in the form `LOADER:FOLDER:PRELOAD`.
 #[test]
-#[ignore = "needs other builds of glibc, jemalloc and mimalloc"]
+#[ignore = "needs other builds of the allocators"]
 fn other_builds_of_each_allocator() {
     let folder = Folder::new();
     let sysroot = std::env::var("OLDEST_SYSROOT").unwrap();
@@ -73,12 +99,15 @@ fn other_builds_of_each_allocator() {
             .map(|name| format!("-D{name}=mi_{name}"));
         let flags = match preload.contains("mimalloc") {
             true => [&renames[..], &[preload.into()]].concat(),
+            false if loader.contains("musl") => Vec::new(),
             false => {
                 vec![format!("--sysroot={sysroot}"), format!("-B{sysroot}/usr/lib64"), format!("-L{sysroot}/lib64")]
             }
         };
-        folder.build("gcc", "workload.c", &Vec::from_iter(flags.iter().map(String::as_str)));
-        for mode in ["", "sbrk", "blocked"].into_iter().take(if preload.is_empty() { 3 } else { 1 }) {
+        let compiler = if loader.contains("musl") { "musl-gcc" } else { "gcc" };
+        folder.build(compiler, "workload.c", &Vec::from_iter(flags.iter().map(String::as_str)));
+        let is_glibc = compiler == "gcc" && preload.is_empty();
+        for mode in ["", "sbrk", "blocked"].into_iter().take(if is_glibc { 3 } else { 1 }) {
             let mut command = folder.command(loader, &["--library-path", libraries, "./program", "5", mode]);
             let program = folder.start_command(command.env("LD_PRELOAD", preload));
             assert_exact(&folder, &program, &program.dump_from_outside(), &format!("{build} {mode}"));

@@ -78,6 +78,7 @@ impl Measurement {
     /// Starts to measure what the calling thread allocates.
     #[track_caller]
     pub fn start() -> Self {
+        slot().count_measurement(1);
         let at_start = threads::load(&slot().totals);
         let outer_peak = slot().peak.swap(at_start[0].wrapping_sub(at_start[2]), Relaxed);
         Self { at_start, outer_peak, stays_on_its_thread: PhantomData }
@@ -93,6 +94,7 @@ impl Measurement {
 
 impl Drop for Measurement {
     fn drop(&mut self) {
+        slot().count_measurement(-1);
         let peak = &slot().peak;
         peak.store((peak.load(Relaxed) as i64).max(self.outer_peak as i64) as u64, Relaxed);
     }

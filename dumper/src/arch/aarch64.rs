@@ -19,6 +19,17 @@ pub fn thread_pointer() -> Address {
     pointer
 }
 
+/// The registers of the function that this one is inlined into.
+#[inline(always)]
+pub fn frame_registers() -> super::FrameRegisters {
+    let (pc, stack_pointer, frame_pointer);
+    // SAFETY: reads registers. Without `nostack`, the function has set up its frame by then.
+    unsafe {
+        std::arch::asm!("mov x9, x29", "mov x10, sp", "adr x11, .", out("x9") frame_pointer, out("x10") stack_pointer, out("x11") pc, options(nomem, preserves_flags))
+    };
+    super::FrameRegisters { pc, stack_pointer, frame_pointer }
+}
+
 /// The registers of the thread that a signal interrupted.
 pub fn from_context(context: &libc::ucontext_t, thread_pointer: Address) -> Registers {
     /// The first record after the general registers holds the vector ones, behind a header of 16 bytes.

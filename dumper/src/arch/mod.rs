@@ -7,5 +7,14 @@ mod native;
 
 pub use native::*;
 
+/// The registers from which the callers of a running function are found.
+#[derive(Clone, Copy)]
+pub struct FrameRegisters {
+    /// The address after some instruction of the function.
+    pub pc: u64,
+    pub stack_pointer: u64,
+    pub frame_pointer: u64,
+}
+
 mod thread_words;
 pub use thread_words::{THREAD_WORDS, thread_words};

@@ -20,6 +20,17 @@ pub fn thread_pointer() -> Address {
     pointer
 }
 
+/// The registers of the function that this one is inlined into.
+#[inline(always)]
+pub fn frame_registers() -> super::FrameRegisters {
+    let (pc, stack_pointer, frame_pointer);
+    // SAFETY: reads registers. Without `nostack`, the function has set up its frame by then.
+    unsafe {
+        std::arch::asm!("mov rax, rbp", "mov rcx, rsp", "lea rdx, [rip]", out("rax") frame_pointer, out("rcx") stack_pointer, out("rdx") pc, options(nomem, preserves_flags))
+    };
+    super::FrameRegisters { pc, stack_pointer, frame_pointer }
+}
+
 /// The registers of the thread that a signal interrupted.
 pub fn from_context(context: &libc::ucontext_t, thread_pointer: Address) -> Registers {
     use libc::*;

@@ -52,7 +52,7 @@ fn read_mappings(path: &str) -> io::Result<Vec<Mapping>> {
     for line in BufReader::new(File::open(path)?).split(b'\n') {
         let line = line?;
         match (mappings.last_mut(), str::from_utf8(&line).ok().and_then(|line| line.split_once(": "))) {
-            (Some(mapping), Some((key @ ("Anonymous" | "Swap"), size))) => {
+            (Some(mapping), Some((key @ ("Anonymous" | "Swap" | "Private_Hugetlb"), size))) => {
                 let bytes = kibibytes(size).unwrap_or(0);
                 mapping.resident += bytes;
                 mapping.swap += if key == "Swap" { bytes } else { 0 };

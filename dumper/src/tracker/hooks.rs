@@ -1,5 +1,6 @@
 //! A callback on each allocation and free.
 
+use super::shadow;
 use super::threads::{self, Mode};
 use crate::Event;
 use crate::sys::KeptErrno;
@@ -15,18 +16,18 @@ static HOOK: AtomicPtr<Hook> = AtomicPtr::new(std::ptr::null_mut());
 /// The hook may allocate: that calls no hook and is not counted. If it panics the process aborts, since an allocator
 /// must not unwind. It replaces any earlier hook, and is never dropped, because a thread may still be inside it.
 pub fn set_hook(hook: impl Fn(Event) + Send + Sync + 'static) {
-    HOOK.store(threads::in_mode(Mode::Ours, || Box::into_raw(Box::new(Box::new(hook) as Hook))), Release);
+    HOOK.store(threads::in_mode(Mode::Ours, || Box::into_raw(Box::new(Box::new(hook) as Hook))), SeqCst);
+    shadow::allow_quick_entries(false);
 }
 
 /// Removes the hook. A call that has begun on another thread still ends.
 pub fn clear_hook() {
-    HOOK.store(std::ptr::null_mut(), Release);
-}
-
-/// Whether a hook is installed.
-#[inline(always)]
-pub fn is_set() -> bool {
-    !HOOK.load(Relaxed).is_null()
+    HOOK.store(std::ptr::null_mut(), SeqCst);
+    shadow::allow_quick_entries(true);
+    // Another thread may have set one meanwhile.
+    if !HOOK.load(SeqCst).is_null() {
+        shadow::allow_quick_entries(false);
+    }
 }
 
 /// Passes `event` to the hook, if there is one. `errno` stays as it was.

@@ -18,14 +18,24 @@ pub type Counts = [u64; 3];
 pub struct Slot {
     /// The [`Counts`] of all the threads that have had this slot.
     pub totals: [AtomicU64; 3],
-    /// The most that `allocated - freed` has been, since a measurement set it.
-    pub peak: AtomicU64,
+    /// The bytes allocated up to which nothing but counting is to be done: no sample is due, and no peak is wanted.
+    quick_limit: AtomicU64,
     /// The thread pointer that owns the slot, or 0 if it is free.
     pub thread_pointer: AtomicU64,
     /// The totals when the present thread began.
     pub at_start: [AtomicU64; 3],
     /// The totals when the present thread last reset its counters.
     pub at_reset: [AtomicU64; 3],
+    /// The most that `allocated - freed` has been, since a measurement set it.
+    pub peak: AtomicU64,
+    /// How many measurements are under way. Without one, `peak` is not kept up.
+    measurements: AtomicU64,
+    /// The bytes allocated past which the next sample is taken.
+    pub next_sample: AtomicU64,
+    /// The mean with which the distance to `next_sample` was drawn, or 0 if no sample is to be taken there.
+    pub interval: AtomicU64,
+    /// The pages of stack that the unwinder has found to be readable.
+    pub readable_stack: AtomicU64,
 }
 
 /// One link of the list of slots, which starts at the beacon.
@@ -61,6 +71,31 @@ fn add(count: &AtomicU64, more: u64) -> u64 {
 }
 
 impl Slot {
+    /// Counts an allocation of `size` bytes, unless there is more to do about it. Returns whether it has.
+    #[inline(always)]
+    pub fn count_allocation_quickly(&self, size: usize) -> bool {
+        let allocated = self.totals[0].load(Relaxed).wrapping_add(size as u64);
+        if allocated >= self.quick_limit.load(Relaxed) {
+            return false;
+        }
+        self.totals[0].store(allocated, Relaxed);
+        add(&self.totals[1], 1);
+        true
+    }
+
+    /// Sets the bytes allocated past which the next sample is taken.
+    #[inline]
+    pub fn set_next_sample(&self, allocated: u64) {
+        self.next_sample.store(allocated, Relaxed);
+        self.quick_limit.store(if self.measurements.load(Relaxed) == 0 { allocated } else { 0 }, Relaxed);
+    }
+
+    /// Counts a measurement that starts, for a `change` of 1, or that ends, for one of -1.
+    pub fn count_measurement(&self, change: i64) {
+        self.measurements.store(self.measurements.load(Relaxed).saturating_add_signed(change), Relaxed);
+        self.set_next_sample(self.next_sample.load(Relaxed));
+    }
+
     /// Counts an allocation of `size` bytes, and raises the peak if this is a new one.
     #[inline(always)]
     pub fn count_allocation(&self, size: usize) {
@@ -113,6 +148,7 @@ pub fn counting() -> Option<&'static Slot> {
 }
 
 /// What the calling thread is doing.
+#[inline]
 pub fn mode() -> Mode {
     // SAFETY: as in `counting`.
     unsafe { (*local()).mode }
@@ -143,11 +179,14 @@ fn set_mode(mode: Mode) {
 }
 
 /// The calling thread's slot, which it claims on the first call. It is `None` only if no memory could be mapped.
+#[inline]
 pub fn own_slot() -> Option<&'static Slot> {
     // SAFETY: as in `counting`.
-    if let Some(slot) = unsafe { (*local()).slot } {
-        return Some(slot);
-    }
+    unsafe { (*local()).slot }.or_else(claim_slot)
+}
+
+#[cold]
+fn claim_slot() -> Option<&'static Slot> {
     let own = arch::thread_pointer();
     let is_ours = |slot: &&Slot| match slot.thread_pointer.load(Acquire) {
         0 => slot.thread_pointer.compare_exchange(0, own, AcqRel, Acquire).is_ok(),
@@ -155,6 +194,7 @@ pub fn own_slot() -> Option<&'static Slot> {
     };
     let slot = pages(true).flat_map(|page| &page.slots).find(is_ours)?;
     [&slot.at_start, &slot.at_reset].into_iter().for_each(|counts| store(counts, load(&slot.totals)));
+    [&slot.measurements, &slot.readable_stack].into_iter().for_each(|word| word.store(0, Relaxed));
     // SAFETY: as in `counting`.
     unsafe { (*local()).slot = Some(slot) };
     set_mode(mode());

@@ -21,6 +21,8 @@ mod keywords;
 mod notes;
 mod record;
 mod resident;
+mod sampling;
+mod sampling_sections;
 pub(crate) mod sections;
 mod types;
 
@@ -29,6 +31,7 @@ pub use keywords::{ForeignHeap, Language, MappingUse, MeasureKind, MemoryKind};
 pub use notes::Note;
 pub use record::{Record, Value};
 pub use resident::{Measure, ResidentPart};
+pub use sampling::{Location, Sample, Sampling, SourceFrame};
 pub use types::TypeFacts;
 
 use crate::ObjectId;
@@ -61,6 +64,8 @@ pub struct Facts {
     /// The objects that a collector frees once they are unreachable, as sorted ranges that do not overlap.
     /// Any other unreachable object is leaked.
     pub collected: Vec<Range<ObjectId>>,
+    /// The stacks that allocated some of the objects.
+    pub sampling: Sampling,
     /// Which types, roots and fields are the user's.
     pub authorship: Authorship,
     /// The types that are inferred, are counted only in part, or have other names.

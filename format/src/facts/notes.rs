@@ -125,6 +125,17 @@ notes! {
         /// How many files are missing, the first included.
         files: u64,
     };
+    /// A file with debug info exists, or a server has one, but it could not be used.
+    DebugInfoUnusable = "debug-info-unusable", incomplete: false, {
+        /// The name of the module that it is for.
+        module: String,
+        /// The path of the file, or its URL.
+        file: String,
+        /// `other-build`, `unreadable`, `supplement-missing` or `download-failed`.
+        reason: String,
+        /// What is wrong in particular, which may be empty: the file that is missing, or an error.
+        detail: String,
+    };
     /// Reading the debug info failed, and the dump was taken again without it.
     TypingFailed = "typing-failed", incomplete: false;
     /// A line of the `--hints` file matched nothing in the program.

@@ -44,7 +44,7 @@ pub fn write(facts: &Facts) -> Vec<(Tag, Vec<u8>)> {
         section(FOLDED_LABELS, &facts.authorship.labels, write_folded_label),
         section(TYPE_FACTS, &facts.types, write_type_facts),
     ];
-    sections.into_iter().flatten().collect()
+    sections.into_iter().flatten().chain(super::sampling_sections::write(&facts.sampling)).collect()
 }
 
 /// Reads the facts among `sections`, which belong to an image with so many `objects` and that `catalog`.
@@ -70,6 +70,7 @@ pub fn read(sections: &[(Tag, &[u8])], objects: usize, catalog: &Catalog) -> Res
         ..Facts::default()
     };
     resident::check(&facts.resident, &facts.measures)?;
+    facts.sampling = super::sampling_sections::read(sections, objects, facts.modules.len())?;
     if facts.collected.windows(2).any(|pair| pair[0].end > pair[1].start) {
         return Err(Error::Corrupt("its ranges of collected objects are out of order"));
     }
@@ -83,7 +84,7 @@ pub fn read(sections: &[(Tag, &[u8])], objects: usize, catalog: &Catalog) -> Res
     Ok(facts)
 }
 
-fn section<T>(tag: Tag, entries: &[T], write_entry: impl Fn(&mut Vec<u8>, &T)) -> Option<(Tag, Vec<u8>)> {
+pub(super) fn section<T>(tag: Tag, entries: &[T], write_entry: impl Fn(&mut Vec<u8>, &T)) -> Option<(Tag, Vec<u8>)> {
     let mut payload = Vec::new();
     put_list(&mut payload, entries, |out, entry| {
         let mut bytes = Vec::new();
@@ -93,7 +94,7 @@ fn section<T>(tag: Tag, entries: &[T], write_entry: impl Fn(&mut Vec<u8>, &T)) -
     (!entries.is_empty()).then_some((tag, payload))
 }
 
-fn entries<T>(
+pub(super) fn entries<T>(
     sections: &[(Tag, &[u8])],
     wanted: Tag,
     read_entry: impl Fn(&mut Cursor) -> Result<T, Error>,

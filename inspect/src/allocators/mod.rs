@@ -12,14 +12,16 @@ mod glibc;
 mod heap;
 mod jemalloc;
 mod mimalloc;
+mod musl;
 mod part;
 mod purge;
+mod tcmalloc;
 pub mod tracker;
 
 pub use blocks::{BlockId, Blocks, RequestedSizes};
 pub use heap::Heap;
 pub use part::{EarlierParts, Listing, Part};
-pub use purge::{Fate, Gap, Purge};
+pub use purge::{Fate, Gap, Purge, Survey};
 
 use crate::process::{Address, Mapping, Memory, Process};
 use std::ops::Range;
@@ -31,6 +33,8 @@ pub const ALLOCATORS: &[&dyn Allocator] = &[
     &glibc::Glibc,
     &jemalloc::Jemalloc,
     &mimalloc::Mimalloc,
+    &tcmalloc::Tcmalloc,
+    &musl::Musl,
     &dlmalloc::Dlmalloc,
 ];
 

@@ -1,6 +1,7 @@
 //! What one allocator says of the heap.
 
 use super::Absent;
+use super::tracker::SampledBlock;
 use crate::process::{Address, Module, ModuleId, Process, Ranges, Width};
 use heapstats_format::ThreadCounters;
 use heapstats_format::facts::Note;
@@ -40,6 +41,8 @@ pub struct Part {
     pub notes: Vec<Note>,
     /// What each thread has allocated, if the allocator counts that.
     pub counters: Vec<ThreadCounters>,
+    /// The blocks whose allocation stacks are known.
+    pub samples: Vec<SampledBlock>,
 }
 
 impl Part {

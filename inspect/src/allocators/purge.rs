@@ -1,8 +1,8 @@
 //! What becomes of an allocator's free memory when the program asks it to give back all that it can.
 //!
-//! The rules need only the live blocks, so they hold whether those were walked or tracked.
+//! The rules need no walk's result, so they hold whether the live blocks were walked or tracked.
 
-use crate::process::{Address, Process};
+use crate::process::{Address, Process, Ranges};
 use std::ops::Range;
 
 /// The free memory between two live blocks of one allocator.
@@ -25,17 +25,26 @@ pub enum Fate {
     Kept,
 }
 
+/// What an allocator's own records say of one area.
+#[derive(Default)]
+pub struct Survey {
+    /// The allocator's tables. They are neither blocks nor free.
+    pub tables: Ranges,
+    /// The free pages that a purge gives back, where that does not follow from the blocks beside them.
+    pub returnable: Ranges,
+}
+
 /// The rules of one allocator's trim or purge.
 pub trait Purge {
-    /// Visits the parts of `gap` that no live block pins, each with its fate.
-    fn unpinned(&self, process: &Process, gap: &Gap, visit: &mut dyn FnMut(Range<Address>, Fate));
+    /// Visits the parts of `gap` that the blocks beside it do not pin, each with its fate.
+    fn unpinned(&self, _process: &Process, _gap: &Gap, _visit: &mut dyn FnMut(Range<Address>, Fate)) {}
 
     /// Visits the parts of `gap` that are in threads' caches, if the allocator's headers tell them.
     fn cached(&self, _process: &Process, _gap: &Gap, _visit: &mut dyn FnMut(Range<Address>)) {}
 
-    /// The allocator's own tables within `area`, in order of address. They are neither blocks nor free.
-    fn tables(&self, _process: &Process, _area: Range<Address>) -> Vec<Range<Address>> {
-        Vec::new()
+    /// Reads the allocator's records about `area`.
+    fn survey(&self, _process: &Process, _area: Range<Address>) -> Survey {
+        Survey::default()
     }
 }
 

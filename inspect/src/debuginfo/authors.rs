@@ -38,7 +38,7 @@ const CARGO_REGISTRY: &str = "/registry/src/";
 /// Real scopes nest less deeply; damaged ones may nest for ever.
 const MAX_SCOPES: usize = 64;
 
-fn is_users_file(path: &str) -> bool {
+pub(super) fn is_users_file(path: &str) -> bool {
     !LIBRARY_PREFIXES.iter().any(|prefix| path.starts_with(prefix))
         && !LIBRARY_FOLDERS.iter().any(|folder| path.contains(folder))
 }

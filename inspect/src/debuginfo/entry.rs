@@ -101,6 +101,7 @@ impl<'a> DebugInfo<'a> {
                 }
             }
         }
+        entry.name = self.whole_name(&entry);
         Some(entry)
     }
 

@@ -1,10 +1,11 @@
 //! The one pass over all debug info, which fills the [`Index`].
 
 use super::index::{Definition, Index, nested_key, part_key};
-use super::{DebugInfo, Die, Language, Reader, Unit};
+use super::{DebugInfo, Die, Language, Reader};
 use crate::process::{Module, ModuleId};
 use gimli::{AttributeValue as Value, Operation, UnitRef, constants::*};
 use heapstats_format::facts::Note;
+use rustc_hash::FxHashMap;
 
 /// How many functions of each crate are kept, to tell whose it is.
 const FUNCTIONS_OF_CRATE: usize = 16;
@@ -19,7 +20,6 @@ struct Attributes<'a> {
     low: Option<Value<Reader<'a>>>,
     high: Option<Value<Reader<'a>>>,
     ranges: Option<Value<Reader<'a>>>,
-    language: Option<Language>,
     /// The offset of the declaration that a definition completes, or of the type that a typedef names.
     related: Option<usize>,
 }
@@ -45,15 +45,6 @@ impl<'a> Attributes<'a> {
                 DW_AT_specification | DW_AT_type => {
                     found.related = if let Value::UnitRef(at) = attribute.raw_value() { Some(at.0) } else { None }
                 }
-                DW_AT_language => {
-                    found.language = Some(match DwLang(attribute.udata_value().unwrap_or(0) as u16) {
-                        DW_LANG_Rust => Language::Rust,
-                        DW_LANG_C89 | DW_LANG_C | DW_LANG_C99 | DW_LANG_C11 | DW_LANG_C17 | DW_LANG_Mips_Assembler => {
-                            Language::C
-                        }
-                        _ => Language::Cpp,
-                    });
-                }
                 _ => {}
             }
         }
@@ -64,15 +55,16 @@ impl<'a> Attributes<'a> {
 impl<'a> DebugInfo<'a> {
     /// Indexes the units from position `first` on, which are those of `module`.
     pub(super) fn index_units(&mut self, first: usize, id: ModuleId, module: &Module) {
-        let (mut damaged, mut unspoken, mut has_types, mut has_lines) = (0, Vec::new(), false, false);
-        for (number, unit) in self.units.iter_mut().enumerate().skip(first) {
-            let parsed = unit.parse();
+        let (mut damaged, mut has_types, mut has_lines) = (0, false, false);
+        for (number, unit) in self.units.iter().enumerate().skip(first).filter(|(_, unit)| unit.is_needed) {
+            let (parsed, whole_names) = (unit.parse(), self.whole_record_names(number));
             let mut pass = parsed.as_ref().map(|parsed| Pass {
                 index: &mut self.index,
                 unit: UnitRef::new(unit.dwarf, parsed),
                 number: number as u32,
                 module: (id, module),
-                language: None,
+                language: unit.language,
+                whole_names,
                 has_types: false,
             });
             damaged += usize::from(pass.as_mut().is_none_or(|pass| pass.run().is_err()));
@@ -80,15 +72,6 @@ impl<'a> DebugInfo<'a> {
             let name = pass.unit.name.map(|name| name.to_string_lossy()).unwrap_or_default();
             let is_own = !name.starts_with("library/") && !name.starts_with("/rust");
             (has_types, has_lines) = (has_types || is_own && pass.has_types, has_lines || is_own);
-            match pass.language {
-                Some(language) => unit.language = language,
-                None => unspoken.push(number),
-            }
-        }
-        // dwz moves shared types into units that name no language.
-        let is_cpp = |unit: &Unit| unit.language == Language::Cpp;
-        if self.units[first..].iter().any(is_cpp) {
-            unspoken.into_iter().for_each(|number| self.units[number].language = Language::Cpp);
         }
         self.index.modules_with_types.extend(has_types.then_some(id));
         self.index.modules_with_lines.extend(has_lines.then_some(id));
@@ -117,7 +100,9 @@ struct Pass<'p, 'a> {
     unit: UnitRef<'p, Reader<'a>>,
     number: u32,
     module: (ModuleId, &'p Module),
-    language: Option<Language>,
+    language: Language,
+    /// The names of records by offset, where those in the entries lack their template arguments.
+    whole_names: FxHashMap<usize, &'a str>,
     has_types: bool,
 }
 
@@ -125,11 +110,6 @@ impl<'a> Pass<'_, 'a> {
     #[allow(non_upper_case_globals)]
     fn run(&mut self) -> gimli::Result<()> {
         let unit = self.unit;
-        if let gimli::UnitType::Type { type_signature, type_offset }
-        | gimli::UnitType::SplitType { type_signature, type_offset } = unit.header.type_()
-        {
-            self.index.signatures.insert(type_signature.0, Die { unit: self.number, offset: type_offset.0 as u32 });
-        }
         let mut entries = unit.entries_raw(None)?;
         // The key of the scope at each depth, and of each declaration that a definition may refer back to.
         let (mut scopes, mut declared) = (vec![0u64], Vec::<(usize, u64)>::new());
@@ -142,7 +122,7 @@ impl<'a> Pass<'_, 'a> {
             let is_record = matches!(tag, DW_TAG_structure_type | DW_TAG_class_type | DW_TAG_union_type);
             self.has_types |= is_record || tag == DW_TAG_base_type;
             let mut key = scopes.get(depth).copied().unwrap_or(0);
-            if tag == DW_TAG_subprogram && depth >= 2 && self.language == Some(Language::Rust) && has(DW_AT_decl_file) {
+            if tag == DW_TAG_subprogram && depth >= 2 && self.language == Language::Rust && has(DW_AT_decl_file) {
                 let known = self.index.crates.entry(scopes.get(2).copied().unwrap_or(0)).or_default();
                 let die = Die { unit: self.number, offset: offset as u32 };
                 known.extend((known.len() < FUNCTIONS_OF_CRATE).then_some(die));
@@ -151,7 +131,7 @@ impl<'a> Pass<'_, 'a> {
                 DW_TAG_variable => has(DW_AT_location),
                 DW_TAG_subprogram => has(DW_AT_low_pc) || has(DW_AT_ranges),
                 DW_TAG_typedef | DW_TAG_base_type => depth == 1,
-                _ => is_record || tag == DW_TAG_namespace || depth == 0,
+                _ => is_record || tag == DW_TAG_namespace,
             };
             if !wanted {
                 entries.skip_attributes(specifications)?;
@@ -159,12 +139,12 @@ impl<'a> Pass<'_, 'a> {
                 let (found, die) =
                     (Attributes::read(&mut entries, specifications)?, Die { unit: self.number, offset: offset as u32 });
                 match tag {
-                    _ if depth == 0 => self.language = found.language,
                     DW_TAG_variable => _ = found.location.map(|location| self.add_variable(die, location)),
                     DW_TAG_subprogram => _ = self.add_function(die, &found),
                     DW_TAG_typedef | DW_TAG_base_type => _ = self.add_other_type(die, &found, &mut typedefs),
                     _ => {
                         let name = found.name.and_then(|name| unit.attr_string(name).ok()).map(|name| name.slice());
+                        let name = self.whole_names.get(&offset).map(|whole| whole.as_bytes()).or(name);
                         let earlier =
                             found.related.and_then(|at| declared.binary_search_by_key(&at, |entry| entry.0).ok());
                         key =

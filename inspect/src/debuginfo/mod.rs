@@ -6,17 +6,22 @@ pub mod display;
 mod entry;
 mod index;
 mod indexing;
+mod languages;
+mod lines;
 mod load;
 mod locals;
 mod location;
 mod lookup;
 mod numbers;
 mod scopes;
+mod sections;
 mod shape;
+mod template_names;
 mod usage;
 
 pub use entry::Entry;
 pub use index::{Definition, name_key};
+pub use lines::{Lines, SourceLine};
 pub use location::{Context, UNKNOWN};
 pub use numbers::{NumberField, low_bits, read_bits};
 pub use shape::Member;
@@ -57,6 +62,10 @@ struct Unit<'a> {
     /// What to add to an address in the unit.
     bias: Address,
     language: Language,
+    /// Whether the unit is indexed. It is not if it repeats another, or is for other programs.
+    is_needed: bool,
+    /// Whether the names of its templates lack their arguments.
+    has_simple_names: bool,
     /// The positions of the units in the same section, and in the supplementary file's.
     siblings: std::ops::Range<u32>,
     supplement: std::ops::Range<u32>,
@@ -70,6 +79,8 @@ struct Unit<'a> {
 pub struct Storage<'a> {
     bytes: Arena<Bytes>,
     sections: Arena<Dwarf<'a>>,
+    shared_sections: Arena<std::sync::Arc<Dwarf<'a>>>,
+    texts: Arena<u8>,
 }
 
 /// The debug info of all of a program's modules.
@@ -79,6 +90,7 @@ pub struct DebugInfo<'a> {
     pub index: Index<'a>,
     /// The records that are not generic, by their names without a scope.
     by_plain_name: OnceCell<FxHashMap<&'a str, Vec<Die>>>,
+    template_names: template_names::TemplateNames<'a>,
     pub width: Width,
     /// What kept some debug info from being read.
     pub problems: Vec<Note>,
@@ -88,11 +100,13 @@ impl<'a> DebugInfo<'a> {
     /// Loads and indexes the debug info of the `wanted` modules of `process`.
     pub fn new(process: &'a Process, storage: &'a Storage<'a>, wanted: impl Fn(ModuleId, &Module) -> bool) -> Self {
         let width = process.memory.width;
-        let (units, index, by_plain_name, problems) = Default::default();
-        let mut info = Self { storage, units, index, by_plain_name, width, problems };
+        let (units, index, by_plain_name, template_names, problems) = Default::default();
+        let mut info = Self { storage, units, index, by_plain_name, template_names, width, problems };
         for (id, module) in process.modules.with_ids().filter(|&(id, module)| wanted(id, module)) {
             let first = info.units.len();
             info.load(module, &process.files);
+            info.find_languages(first);
+            info.find_simple_names(first);
             info.index_units(first, id, module);
         }
         info.index.finish();

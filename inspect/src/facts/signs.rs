@@ -15,7 +15,7 @@ enum Sign {
 }
 
 /// The heaps that cannot be read, or not in every build, the likeliest first.
-const FOREIGN_HEAPS: [(Sign, ForeignHeap); 12] = [
+const FOREIGN_HEAPS: [(Sign, ForeignHeap); 13] = [
     (Sign::Section(".go.buildinfo"), ForeignHeap::Go),
     (Sign::Module("libjvm"), ForeignHeap::Jvm),
     (Sign::Symbol("napi_create_object"), ForeignHeap::V8),
@@ -25,6 +25,7 @@ const FOREIGN_HEAPS: [(Sign, ForeignHeap); 12] = [
     (Sign::Module("mimalloc"), ForeignHeap::Mimalloc),
     (Sign::Module("jemalloc"), ForeignHeap::Jemalloc),
     (Sign::Module("ld-musl"), ForeignHeap::Musl),
+    (Sign::Symbol("__simple_malloc"), ForeignHeap::Musl),
     (Sign::Module("libcoreclr"), ForeignHeap::DotNet),
     (Sign::Module("libruby"), ForeignHeap::Ruby),
     (Sign::Symbol("caml_alloc_shr"), ForeignHeap::OCaml),
@@ -47,7 +48,9 @@ pub fn foreign_heaps(process: &Process, heap: &Heap) -> Vec<ForeignHeap> {
         Some(id) != malloc_library && !module.is_ours() && (!module.is_glibc() || module.name.starts_with("ld-musl"))
     });
     let modules: Vec<_> = modules.map(|(_, module)| module).collect();
-    let unread = FOREIGN_HEAPS.into_iter().filter(|(_, foreign)| !sources.contains(&foreign.keyword()));
+    let unread = FOREIGN_HEAPS
+        .into_iter()
+        .filter(|(_, foreign)| !sources.iter().any(|name| foreign.keyword().starts_with(name)));
     unread.filter(|(sign, _)| modules.iter().any(|module| sign.is_in(module))).map(|(_, foreign)| foreign).collect()
 }
 

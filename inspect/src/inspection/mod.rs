@@ -7,7 +7,7 @@ use crate::hints::Hints;
 use crate::process::{Process, Snapshot, files};
 use crate::program::{Program, Regions, Stack};
 use crate::runtimes::{self, Audit, Description, RUNTIMES, Runtime, Traced};
-use crate::{Error, facts};
+use crate::{Error, facts, sites};
 use heapstats_format::Object;
 use heapstats_format::facts::{Facts, Note};
 use std::cell::OnceCell;
@@ -76,7 +76,7 @@ impl Inspection {
                 if !wanted.is_empty() && found != wanted {
                     return Err(Error::WrongExecutable { path, found, wanted });
                 }
-            } else if program.file.is_none() && locator.process.is_none() {
+            } else if program.file.is_none() && program.separate_debug.is_none() && locator.process.is_none() {
                 let is_replaced = locator.in_root(&program.path).exists();
                 return Err(Error::ExecutableNotFound { path: program.path.clone(), is_replaced, build_id: wanted });
             }
@@ -99,6 +99,8 @@ impl Inspection {
         facts::add_before_tracing(&whole, &mut graph);
         match runtimes::trace(program, runtimes, &mut graph) {
             Ok(traced) => {
+                graph.facts.sampling = sites::sampling(&program);
+                graph.facts.notes.extend(self.process.files.problems());
                 facts::add_after_tracing(&whole, program.blocks, &traced, &mut graph);
                 TracedHeap { program, graph, traced }
             }

@@ -1,12 +1,15 @@
-//! Finds the files behind loaded modules, and their separate debug info.
+//! Finds the files behind loaded modules. `debug_files` finds their separate debug info.
 
 use super::Mapping;
+use super::debug_files::{Artifact, Downloader};
 use bytes::Bytes;
+use heapstats_format::facts::Note;
 use object::{Object, ObjectSection};
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 /// A parsed ELF file.
 pub type Elf<'a> = object::read::elf::ElfFile64<'a, object::LittleEndian>;
@@ -37,13 +40,20 @@ impl ElfFile {
     }
 
     /// Whether the file is of the build that has `build_id`. An empty one matches any file.
-    fn is_build(&self, build_id: &[u8]) -> bool {
+    pub(super) fn is_build(&self, build_id: &[u8]) -> bool {
         build_id.is_empty() || self.build_id() == build_id
+    }
+
+    /// Whether the file has its code in it, which a separate debug file has not.
+    fn has_code(&self) -> bool {
+        self.elf().section_by_name(".text").is_none_or(|section| section.file_range().is_some())
     }
 
     /// Whether the file has DWARF in it, and not only an empty section of that name.
     pub fn has_debug_info(&self) -> bool {
-        self.elf().section_by_name(".debug_info").is_some_and(|section| section.file_range().is_some())
+        let mut sections =
+            [".debug_info", ".zdebug_info"].into_iter().filter_map(|name| self.elf().section_by_name(name));
+        sections.any(|section| section.file_range().is_some())
     }
 }
 
@@ -60,6 +70,10 @@ pub struct FileLocator {
     pub executable: Option<PathBuf>,
     /// More folders with debug info.
     pub debug_folders: Vec<PathBuf>,
+    /// Fetches the files that are not on this machine. It is never set inside the profiled program.
+    pub downloader: Option<Arc<dyn Downloader>>,
+    /// A note on each file with debug info that was found and could not be used.
+    pub(crate) unusable: RefCell<Vec<Note>>,
     /// The first file that exists but for which there was no address space left.
     pub(crate) unmapped: OnceCell<PathBuf>,
 }
@@ -86,18 +100,6 @@ impl FileLocator {
         ElfFile::try_new(self.map(path)?, |bytes| Elf::parse(bytes)).ok()
     }
 
-    /// The first of `candidates` that is an ELF file and is `wanted`, with its path.
-    fn first(&self, candidates: Vec<PathBuf>, wanted: impl Fn(&ElfFile) -> bool) -> Option<(PathBuf, ElfFile)> {
-        let mut files = candidates.into_iter().filter_map(|path| self.open(&path).map(|file| (path, file)));
-        files.find(|(path, file)| {
-            let is_wanted = wanted(file);
-            if !is_wanted {
-                log::debug!("passing over {}: it is another build, or has no debug info", path.display());
-            }
-            is_wanted
-        })
-    }
-
     /// Where the program's absolute `path` is on this machine.
     pub(crate) fn in_root(&self, path: &Path) -> PathBuf {
         if self.root.as_os_str().is_empty() {
@@ -110,12 +112,23 @@ impl FileLocator {
     /// The file that is mapped at `mapping`. One with another build id is not it, whatever its name.
     pub(crate) fn module(&self, mapping: &Mapping, is_program: bool, build_id: &[u8]) -> Option<ElfFile> {
         let link = if is_program { "exe".into() } else { format!("map_files/{:x}-{:x}", mapping.start, mapping.end) };
-        let candidates = [
+        let path = original_path(&mapping.path);
+        // What has taken a deleted file's place is most likely another build, and only a build id could tell.
+        let may_be_there = path == mapping.path || !build_id.is_empty() || !self.root.as_os_str().is_empty();
+        let places = [
             self.executable.clone().filter(|_| is_program),
             self.process.as_ref().map(|process| process.join(link)),
-            Some(self.in_root(&mapping.path)),
+            may_be_there.then(|| self.in_root(&path)),
         ];
-        self.first(candidates.into_iter().flatten().collect(), |file| file.is_build(build_id)).map(|(_, file)| file)
+        let is_it = |path: PathBuf| self.open(&path).filter(|file| file.is_build(build_id));
+        places.into_iter().flatten().find_map(is_it).or_else(|| {
+            let has_code = |path| is_it(path).filter(ElfFile::has_code);
+            let copies = (!build_id.is_empty()).then(|| self.copies(&path, build_id))?;
+            copies
+                .into_iter()
+                .find_map(has_code)
+                .or_else(|| has_code(self.download(&path, build_id, Artifact::Executable)?))
+        })
     }
 
     /// Where a file called `name` may be that belongs to the module at `path`.
@@ -124,60 +137,16 @@ impl FileLocator {
         let named = self.executable.as_deref().and_then(Path::parent).map(PathBuf::from);
         folders.chain(named).chain(self.debug_folders.iter().cloned()).map(|folder| folder.join(name)).collect()
     }
+}
 
-    /// The file into which dwz has moved what the debug `file` of the module at `path` shares with others.
-    pub(crate) fn supplement(&self, path: &Path, file: &ElfFile) -> Option<ElfFile> {
-        let (name, build_id) = file.elf().gnu_debugaltlink().ok()??;
-        let name = path_from_bytes(name);
-        let mut candidates = vec![self.in_root(&path.parent()?.join(&name))];
-        candidates.extend(self.beside(path, name.file_name()?.as_ref()));
-        let found = self.first(candidates, |found| found.is_build(build_id));
-        let found = found.or_else(|| self.debug_file(path, None, build_id));
-        match &found {
-            Some((found, _)) => log::info!("{}: dwz's shared debug info is in {}", path.display(), found.display()),
-            None => log::info!("{}: dwz's shared debug info, {}, is missing", path.display(), name.display()),
-        }
-        found.map(|(_, file)| file)
-    }
-
-    /// The separate debug file of the module at `path`, and where it is. It is found by build id or by `.gnu_debuglink`.
-    pub(crate) fn debug_file(
-        &self,
-        path: &Path,
-        file: Option<&ElfFile>,
-        build_id: &[u8],
-    ) -> Option<(PathBuf, ElfFile)> {
-        let system = [self.in_root(Path::new("/usr/lib/debug")), "/usr/lib/debug".into()];
-        let folders = || self.debug_folders.iter().chain(&system);
-        let (folder, name) = (path.parent()?, Path::new(path.file_name()?));
-        let link = file.and_then(|file| file.elf().gnu_debuglink().ok()?);
-        let mut names = vec![PathBuf::from(format!("{}.debug", name.display())), name.into()];
-        names.splice(..0, link.map(|(name, _)| path_from_bytes(name)));
-        let mut candidates: Vec<PathBuf> =
-            build_id_path(build_id).iter().flat_map(|id| folders().map(move |folder| folder.join(id))).collect();
-        for name in &names {
-            candidates.extend([folder.join(name), folder.join(".debug").join(name)].map(|path| self.in_root(&path)));
-            let mirrored = folder.strip_prefix("/").unwrap_or(folder).join(name);
-            candidates.extend(folders().flat_map(|folder| [folder.join(name), folder.join(&mirrored)]));
-        }
-        let matches = |found: &ElfFile| match link {
-            _ if !build_id.is_empty() => found.is_build(build_id),
-            Some((_, checksum)) => crc32fast::hash(found.bytes()) == checksum,
-            None => false,
-        };
-        self.first(candidates, |found| found.has_debug_info() && matches(found))
-    }
+/// `path` without the mark that the kernel puts after a file that has been deleted or replaced.
+pub fn original_path(path: &Path) -> PathBuf {
+    path.as_os_str().as_encoded_bytes().strip_suffix(b" (deleted)").map_or_else(|| path.into(), path_from_bytes)
 }
 
 /// A build id as lowercase hexadecimal digits.
 pub fn hex(build_id: &[u8]) -> String {
     build_id.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-/// Where a folder of debug info keeps the file that has `build_id`.
-fn build_id_path(build_id: &[u8]) -> Option<PathBuf> {
-    let hex = hex(build_id);
-    Some(format!(".build-id/{}/{}.debug", hex.get(..2)?, &hex[2..]).into())
 }
 
 /// A path that Linux has written as `bytes`.

@@ -55,10 +55,10 @@ impl Mapping {
         self.has_flag("io") || self.has_flag("pf") || self.name().starts_with(b"[v")
     }
 
-    /// Whether the mapping has a path. Shared memory has one too.
+    /// Whether the mapping has a path. Shared memory has one too. That of private huge pages does not count.
     pub fn is_file(&self) -> bool {
         // Not `is_absolute`, which on Windows also wants a drive.
-        self.name().starts_with(b"/")
+        self.name().starts_with(b"/") && (self.shared || !self.name().starts_with(b"/anon_hugepage"))
     }
 
     /// Whether the mapping is private memory that no file backs.

@@ -4,6 +4,8 @@
 //! each thread keeps its thread-locals. Every read is checked, since the program may have corrupted anything.
 
 mod arch;
+pub mod backtrace;
+pub mod debug_files;
 pub mod files;
 mod mapping;
 mod memory;

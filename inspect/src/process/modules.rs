@@ -7,7 +7,7 @@ use object::elf::{self, FileHeader64};
 use object::read::elf::{FileHeader, NoteIterator, ProgramHeader};
 use std::cell::OnceCell;
 use std::ops::{Index, Range};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// The executable, or one shared library.
 #[derive(Default)]
@@ -40,10 +40,12 @@ pub struct Module {
     pub file: Option<ElfFile>,
     /// The file with its debug info, if that is not `file`.
     pub separate_debug: Option<ElfFile>,
+    /// Where that is on this machine.
+    separate_debug_path: PathBuf,
     /// The file, if the program is WebAssembly.
     pub wasm: Option<wasm::File>,
     /// Whether it names a dynamic loader, as only executables and libc do.
-    has_loader: bool,
+    pub has_loader: bool,
     symbols: OnceCell<Symbols>,
 }
 
@@ -103,9 +105,11 @@ impl Modules {
             let (path, file) = (module.path.display(), module.file.as_ref());
             if file.is_some_and(ElfFile::has_debug_info) {
                 log::info!("{path}: has its own debug info");
-            } else if let Some((found, debug_file)) = files.debug_file(&module.path, file, &module.build_id) {
-                log::info!("{path}: debug info is in {}", found.display());
-                module.separate_debug = Some(debug_file);
+            } else if module.is_ours() {
+                continue;
+            } else if let Some(found) = files.debug_file(&module.path, file, &module.build_id) {
+                log::info!("{path}: debug info is in {}", found.path.display());
+                (module.separate_debug, module.separate_debug_path) = (Some(found.file), found.path);
             } else {
                 let lacks = if file.is_some() { "no debug info" } else { "no file and no debug info" };
                 log::info!("{path}: {lacks} found for build id `{}`", super::files::hex(&module.build_id));
@@ -190,7 +194,7 @@ impl Module {
             Some(notes.find(|note| note.name() == b"GNU" && note.n_type(LE) == elf::NT_GNU_BUILD_ID)?.desc())
         });
         let build_id = build_id.unwrap_or_default();
-        let path = PathBuf::from(first.path.to_string_lossy().trim_end_matches(" (deleted)"));
+        let path = super::files::original_path(&first.path);
         let apart: Vec<_> = of_type(elf::PT_LOAD).filter(|header| header.p_flags(LE) == elf::PF_R).map(range).collect();
         Some(Self {
             name: path.file_name()?.to_string_lossy().into(),
@@ -205,6 +209,7 @@ impl Module {
             eh_frame_header: of_type(elf::PT_GNU_EH_FRAME).next().map(|header| range(header).start),
             tls: of_type(elf::PT_TLS).next().map(|header| (header.p_memsz(LE), header.p_align(LE).max(1))),
             separate_debug: None,
+            separate_debug_path: PathBuf::new(),
             file: files.module(first, is_program, build_id),
             path,
             wasm: None,
@@ -217,6 +222,21 @@ impl Module {
     pub fn of_wasm(name: String, data: Range<Address>, wasm: Option<wasm::File>) -> Self {
         let (segments, writable) = (vec![data.clone()], vec![data.clone()]);
         Self { name, is_program: true, range: data, segments, writable, wasm, ..Self::default() }
+    }
+
+    /// A module of which only the `name` and the `build_id` are known. Its addresses are those of its file.
+    pub fn of_build(name: &str, build_id: &[u8]) -> Self {
+        // The name is from an image, and must not lead to other folders.
+        let path = PathBuf::from("/").join(Path::new(name).file_name().unwrap_or_default());
+        Self { name: name.into(), path, build_id: build_id.into(), ..Self::default() }
+    }
+
+    /// The file that has the module's DWARF, and where that is on this machine.
+    pub fn debug_file(&self, files: &FileLocator) -> Option<(PathBuf, &ElfFile)> {
+        let named = files.executable.clone().filter(|_| self.is_program);
+        let own = self.file.as_ref().map(|file| (named.unwrap_or_else(|| files.in_root(&self.path)), file));
+        let separate = self.separate_debug.as_ref().map(|file| (self.separate_debug_path.clone(), file));
+        separate.or(own).filter(|(_, file)| file.has_debug_info())
     }
 
     /// Where its functions are. WebAssembly's have addresses of their own.
@@ -236,6 +256,11 @@ impl Module {
 
     pub fn is_libc(&self) -> bool {
         self.name.starts_with("libc.so") || self.name.starts_with("libc-2.")
+    }
+
+    /// Whether this is musl's library, which is also its loader.
+    pub fn is_musl(&self) -> bool {
+        self.name.starts_with("ld-musl") || self.name.starts_with("libc.musl") || self.name == "libc.so"
     }
 
     /// Whether this is libc, the loader, or a separate `libpthread`.

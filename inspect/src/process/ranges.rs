@@ -64,6 +64,13 @@ impl Ranges {
         new
     }
 
+    /// The parts of `range` that are in the set, from the last to the first.
+    pub fn within(&self, range: Range<Address>) -> impl Iterator<Item = Range<Address>> {
+        let earlier = self.ends.range(..range.end).rev();
+        let parts = earlier.map(move |(&start, &end)| start.max(range.start)..end.min(range.end));
+        parts.take_while(|part| !part.is_empty())
+    }
+
     /// The parts of `range` that are not in the set, in order.
     pub fn gaps_in(&self, range: Range<Address>) -> Vec<Range<Address>> {
         std::iter::successors(self.first_gap_in(range.clone()), |gap| self.first_gap_in(gap.end..range.end)).collect()
@@ -85,6 +92,11 @@ fn the_set_agrees_with_an_array_of_flags() {
             let start = random.u64(..200);
             let range = start..start + random.u64(..30);
             let new: Vec<u64> = range.clone().filter(|&at| !std::mem::replace(&mut flags[at as usize], true)).collect();
+            assert_eq!(
+                ranges.within(range.clone()).flatten().count(),
+                range.clone().count() - new.len(),
+                "seed {seed}"
+            );
             assert_eq!(Vec::from_iter(ranges.claim(range).into_iter().flatten()), new, "seed {seed}");
             assert!((0..).zip(flags).all(|(address, flag)| ranges.contains(address) == flag), "seed {seed}");
             assert!(ranges.iter().zip(ranges.iter().skip(1)).all(|(a, b)| a.end < b.start), "seed {seed}");

@@ -70,9 +70,24 @@ impl Symbols {
         covering(&self.borrow_dependent().thread_locals, offset)
     }
 
+    /// The name of the Rust crate that has `main`, if one has. The search is linear.
+    pub fn main_crate(&self) -> Option<String> {
+        let symbols = self.borrow_dependent().addresses.iter().filter(|symbol| symbol.name.contains("4main"));
+        symbols.filter(|symbol| symbol.is_rust()).find_map(|symbol| {
+            demangle(symbol.name).strip_suffix("::main").filter(|scope| !scope.contains("::")).map(String::from)
+        })
+    }
+
     /// The variable or function whose mangled name is `name`. The search is linear.
     pub fn named(&self, name: &str) -> Option<&Symbol<'_>> {
         self.borrow_dependent().addresses.iter().find(|symbol| symbol.name == name)
+    }
+}
+
+impl Symbol<'_> {
+    /// Whether rustc has made the symbol.
+    pub fn is_rust(&self) -> bool {
+        rustc_demangle::try_demangle(self.name).is_ok()
     }
 }
 

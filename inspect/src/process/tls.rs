@@ -1,4 +1,4 @@
-//! Where each thread keeps each module's thread-locals, from glibc's tables.
+//! Where each thread keeps each module's thread-locals, from the tables of glibc or musl.
 
 use super::{Address, Memory, Module, ModuleId, Modules, Snapshot};
 use std::collections::BTreeMap;
@@ -42,6 +42,11 @@ impl Slots {
             modules[module].tls.filter(|&(size, alignment)| size.max(alignment) <= LARGEST_BLOCK)?;
         let start = if modules[module].is_program {
             (abi.main_tls)(thread_pointer, size, alignment)
+        } else if modules.iter().any(Module::is_musl) {
+            // Its table has the number of slots and then one word for each. On aarch64 its address ends the descriptor.
+            let link = if abi.descriptor_follows_thread_pointer { 8 } else { -8 };
+            let (table, &slot) = (memory.word(thread_pointer.wrapping_add_signed(link))?, self.0.get(&module)?);
+            memory.word(table.wrapping_add(slot.wrapping_mul(8))).filter(|_| Some(slot) <= memory.word(table))?
         } else {
             let (table, &slot) = (memory.word(thread_pointer.wrapping_add(abi.dtv_offset))?, self.0.get(&module)?);
             let is_within = slot <= memory.word(table.wrapping_sub(16))?;

@@ -1,13 +1,17 @@
 //! A thread's frames, from the call frame information that is loaded with each module.
 
 use super::arch::Call;
-use super::{Abi, Address, Memory, Modules, Process, Registers};
+use super::{Abi, Address, Memory, Module, Modules, Process, Registers};
 use gimli::{CfaRule, EhFrame, EndianSlice, LittleEndian, RegisterRule, UnwindSection};
+use object::{Object, ObjectSection};
 use std::ops::Range;
 
 const MOST_FRAMES: usize = 4096;
 /// How many bytes of the stack are searched for a frame pointer.
 const LONGEST_SEARCH: u64 = 256 << 10;
+
+/// How many bytes of the stack musl's own frames may take.
+const MUSL_FRAMES: u64 = 4 << 10;
 
 /// One call in progress.
 #[derive(Clone)]
@@ -72,11 +76,11 @@ struct Rules<'a> {
 impl<'a> Unwinder<'a> {
     /// The frames from `innermost` outwards, and whether the last of them is the thread's outermost.
     fn unwind(self, innermost: Frame) -> (Vec<Frame>, bool) {
-        let mut frames = vec![innermost];
+        let (mut frames, mut is_innermost) = (vec![innermost], self.may_search);
         while let Some(frame) = frames.last_mut().filter(|frame| frame.pc > 0) {
-            let Some(caller) = self.by_tables(frame).or_else(|| by_frame_pointer(self.abi, self.memory, frame)) else {
-                break;
-            };
+            let caller = self.by_tables(frame).or_else(|| is_innermost.then(|| self.out_of_musl(frame))?);
+            let Some(caller) = caller.or_else(|| by_frame_pointer(self.abi, self.memory, frame)) else { break };
+            is_innermost = false;
             frame.stack.end = caller.stack.start;
             if frames.len() == MOST_FRAMES || caller.pc == u64::MAX {
                 return (frames, true);
@@ -87,13 +91,24 @@ impl<'a> Unwinder<'a> {
     }
 
     fn rules_at(self, pc: Address) -> Option<Rules<'a>> {
-        let header_at = self.modules.at(pc)?.eh_frame_header?;
-        let bases = gimli::BaseAddresses::default().set_eh_frame_hdr(header_at);
-        let header = gimli::EhFrameHdr::new(self.memory.bytes_from(header_at), LittleEndian).parse(&bases, 8).ok()?;
-        let section_at = header.eh_frame_ptr().direct().ok()?;
-        let section = EhFrame::new(self.memory.bytes_from(section_at), LittleEndian);
-        let bases = bases.set_eh_frame(section_at);
-        let function = header.table()?.fde_for_address(&section, &bases, pc, EhFrame::cie_from_offset).ok()?;
+        let module = self.modules.at(pc)?;
+        let section_at = |address| EhFrame::new(self.memory.bytes_from(address), LittleEndian);
+        let bases = gimli::BaseAddresses::default();
+        let (section, bases, function) = if let Some(header_at) = module.eh_frame_header {
+            let bases = bases.set_eh_frame_hdr(header_at);
+            let header =
+                gimli::EhFrameHdr::new(self.memory.bytes_from(header_at), LittleEndian).parse(&bases, 8).ok()?;
+            let start = header.eh_frame_ptr().direct().ok()?;
+            let (section, bases) = (section_at(start), bases.set_eh_frame(start));
+            let function = header.table()?.fde_for_address(&section, &bases, pc, EhFrame::cie_from_offset).ok()?;
+            (section, bases, function)
+        } else {
+            // musl-gcc links no index, so the section is searched.
+            let start = module.file.as_ref()?.elf().section_by_name(".eh_frame")?.address().wrapping_add(module.bias);
+            let (section, bases) = (section_at(start), bases.set_eh_frame(start));
+            let function = section.fde_for_address(&bases, pc, EhFrame::cie_from_offset).ok()?;
+            (section, bases, function)
+        };
         let mut scratch = gimli::UnwindContext::new();
         let row = function.unwind_info_for_address(&section, &bases, &mut scratch, pc).ok()?.clone();
         Some(Rules { section, function, row })
@@ -143,6 +158,56 @@ impl<'a> Unwinder<'a> {
             .map_or(0, |address| address & u64::MAX >> 16);
         let pc = returns_to.wrapping_sub((!function.is_signal_trampoline() || returns_to == 0).into());
         Some(Frame { general, ..Frame::without_registers(pc, base..base) })
+    }
+
+    /// Whether `pc` may be in musl, which has neither tables nor frame pointers.
+    fn may_be_in_musl(self, pc: Address) -> bool {
+        let is_static = |module: &Module| module.is_program && !module.has_loader;
+        self.modules.at(pc).is_some_and(|module| module.is_musl() || is_static(module)) && self.rules_at(pc).is_none()
+    }
+
+    /// Searches the stack for the frame that has called into musl, where the innermost `frame` is.
+    ///
+    /// It believes a return address if the tables lead from there, call by call, to where musl has started the thread.
+    fn out_of_musl(self, frame: &Frame) -> Option<Frame> {
+        // With a link register, a return address does not say where its frame ends.
+        if self.abi.has_link_register || !self.may_be_in_musl(frame.pc) {
+            return None;
+        }
+        let call_at =
+            |pc: Address| (self.abi.call_ending_at)(self.memory.bytes_from(pc.checked_sub(7)?).first_chunk()?, pc + 1);
+        let is_stub = |target| {
+            matches!(self.memory.bytes_from(target), [0xff, 0x25, ..] | [0xf3, 0x0f, 0x1e, 0xfa, 0xf2 | 0xff, ..])
+        };
+        let leads_to_start = |first: &Frame| {
+            let callers =
+                std::iter::successors(Some(first.clone()), |frame| self.caller(frame, &self.rules_at(frame.pc)?));
+            let last = callers
+                .take(MOST_FRAMES)
+                .take_while(|frame| self.modules.at(frame.pc).and(call_at(frame.pc)).is_some())
+                .last();
+            last.is_some_and(|last| matches!(call_at(last.pc), Some(Call::Indirect)) && self.may_be_in_musl(last.pc))
+        };
+        // musl may have left the frame pointer in its register, or have saved it.
+        let mut frame_pointers = Vec::from_iter(frame.general[self.abi.frame_pointer]);
+        (frame.stack.start..frame.stack.start.saturating_add(MUSL_FRAMES)).step_by(8).find_map(|address| {
+            let word = self.memory.word(address)?;
+            frame_pointers.extend((word.wrapping_sub(address) < LONGEST_SEARCH).then_some(word));
+            let pc = word.checked_sub(1).filter(|&pc| self.modules.at(pc).is_some())?;
+            if matches!(call_at(pc)?, Call::Direct(target) if !is_stub(target) && !self.may_be_in_musl(target)) {
+                return None;
+            }
+            self.rules_at(pc)?;
+            let with_frame_pointer = |&pointer: &u64| {
+                // The other registers' values are unknown. They are in the part of the stack that is scanned anyway.
+                let mut general = std::array::from_fn(|number| self.abi.callee_saved.contains(&number).then_some(0));
+                (general[self.abi.stack_pointer], general[self.abi.frame_pointer]) = (Some(address + 8), Some(pointer));
+                Frame { general, ..Frame::without_registers(pc, address + 8..address + 8) }
+            };
+            // The frame pointer of a caller is above that of its callee.
+            frame_pointers.sort_unstable_by_key(|pointer| pointer.wrapping_sub(address));
+            frame_pointers.iter().chain([&0]).map(with_frame_pointer).find(leads_to_start)
+        })
     }
 
     /// Searches the stack for the frame pointer of `frame`, which lies `offset` bytes below the frame's top.

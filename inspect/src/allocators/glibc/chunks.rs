@@ -1,7 +1,7 @@
 //! Each chunk's header has its size, and whether the chunk before it is in use.
 
 use super::Arena;
-use super::layout::{FLAGS, HEADER, HEAP_SPAN, IS_MAPPED, LEAST_CHUNK, PREVIOUS_IN_USE};
+use super::layout::{FLAGS, HEADER, HeapInfo, IS_MAPPED, LEAST_CHUNK, LEAST_HEAP_SPAN, PREVIOUS_IN_USE};
 use crate::allocators::Part;
 use crate::process::{Address, Process, Ranges};
 use heapstats_format::facts::Note;
@@ -108,22 +108,21 @@ pub fn walk_arena(process: &Process, arena: &Arena, part: &mut Part) -> Vec<Addr
                 End::Top | End::Fence(_) | End::Stopped => {}
             }
         }
-        part.territory.insert(if arena.is_main { heap } else { heap.start / HEAP_SPAN * HEAP_SPAN..heap.end });
+        part.territory.insert(if arena.is_main { heap } else { heap.start / PAGE * PAGE..heap.end });
     }
     unused
 }
 
-/// Where the chunks of a thread arena are. Each heap starts with its arena, the heap before it, and its size. The first
-/// has the arena in it.
+/// Where the chunks of a thread arena are. The first of its heaps has the arena in it.
 fn thread_heaps(process: &Process, arena: &Arena, top: Address) -> Vec<Range<Address>> {
-    let heaps = std::iter::successors(Some(top / HEAP_SPAN * HEAP_SPAN), |&heap| Some(process.word(heap + 8)));
+    let newest = HeapInfo::around(&process.memory, top);
+    let heaps = std::iter::successors(newest, |heap| HeapInfo::at(&process.memory, heap.previous));
     let mut seen = rustc_hash::FxHashSet::default();
-    let heaps =
-        heaps.take_while(|&heap| heap % HEAP_SPAN == 0 && process.word(heap) == arena.start && seen.insert(heap));
-    let chunks = |heap: Address| {
-        let start =
-            if arena.start.wrapping_sub(heap) < HEAP_SPAN { arena.range().end } else { heap + arena.start % HEAP_SPAN };
-        start.next_multiple_of(16)..heap + process.word(heap + 16).min(HEAP_SPAN)
+    let heaps = heaps.take_while(|heap| heap.arena == arena.start && seen.insert(heap.start));
+    let chunks = |heap: HeapInfo| {
+        let after_info = heap.start + arena.start % LEAST_HEAP_SPAN;
+        let start = if after_info == arena.start { arena.range().end } else { after_info };
+        start.next_multiple_of(16)..heap.start + heap.size
     };
     heaps.map(chunks).collect()
 }

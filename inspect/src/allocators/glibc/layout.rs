@@ -13,8 +13,10 @@ pub const PREVIOUS_IN_USE: u64 = 1;
 pub const IS_MAPPED: u64 = 2;
 /// All the bits of a chunk's size that are flags.
 pub const FLAGS: u64 = 7;
-/// A thread arena's heaps are aligned to their greatest size.
-pub const HEAP_SPAN: u64 = 64 << 20;
+/// A thread arena's heaps are aligned to their greatest size. That is 64 MiB; or with `glibc.malloc.hugetlb`, four huge
+/// pages, each of 2 MiB, 32 MiB, 512 MiB or 1 GiB.
+const HEAP_SPANS: [u64; 5] = [64 << 20, LEAST_HEAP_SPAN, 128 << 20, 2 << 30, 4 << 30];
+pub const LEAST_HEAP_SPAN: u64 = 8 << 20;
 
 /// The size of a block's chunk.
 pub fn chunk_size(memory: &Memory, block: Address) -> u64 {
@@ -30,33 +32,56 @@ pub fn mapped_chunk(memory: &Memory, block: Address) -> Option<Range<Address>> {
     (size & FLAGS == IS_MAPPED && whole_pages && size < 1 << 48).then(|| chunk..chunk + (size & !FLAGS))
 }
 
+/// The start of a thread arena's heap.
+#[derive(Clone, Copy)]
+pub struct HeapInfo {
+    pub start: Address,
+    pub arena: Address,
+    /// The start of the arena's heap before this one, or 0.
+    pub previous: Address,
+    /// The bytes in use.
+    pub size: u64,
+}
+
+impl HeapInfo {
+    /// The heap that starts at `start`, if one does.
+    pub fn at(memory: &Memory, start: Address) -> Option<Self> {
+        let [arena, previous, size] = [0, 8, 16].map(|offset| memory.word(start.wrapping_add(offset)).unwrap_or(0));
+        // An arena is in its first heap, right after these words.
+        let is_heap = (1..256).contains(&(arena % LEAST_HEAP_SPAN))
+            && (start | previous) % LEAST_HEAP_SPAN == 0
+            && (LEAST_HEAP_SPAN..1 << 56).contains(&arena)
+            && (arena / LEAST_HEAP_SPAN == start / LEAST_HEAP_SPAN) == (previous == 0)
+            && size > 0
+            && size % 4096 == 0
+            && start < 1 << 56
+            && HEAP_SPANS.iter().any(|&span| size <= span && start % span == 0);
+        is_heap.then_some(Self { start, arena, previous, size })
+    }
+
+    /// The heap that `address` is in.
+    pub fn around(memory: &Memory, address: Address) -> Option<Self> {
+        let mut heaps = HEAP_SPANS.iter().filter_map(|span| Self::at(memory, address / span * span));
+        heaps.find(|heap| address < heap.start + heap.size)
+    }
+}
+
 /// The address of the thread arena that has a heap in `mapping`, if one has.
 pub fn thread_arena(memory: &Memory, mapping: &Mapping) -> Option<Address> {
     // A page with other permissions splits a heap into several mappings.
-    let heap = mapping.start / HEAP_SPAN * HEAP_SPAN;
-    thread_heap_end(memory, heap).filter(|&end| mapping.start < end).and_then(|_| memory.word(heap))
-}
-
-/// The end of the thread arena's heap that starts at `heap`, if one does.
-///
-/// A `heap_info` starts such a heap: the arena, the previous heap, and the size in use. The arena is in its first heap.
-pub fn thread_heap_end(memory: &Memory, heap: Address) -> Option<Address> {
-    let [arena, previous, size] = [0, 8, 16].map(|offset| memory.word(heap + offset).unwrap_or(0));
-    let is_heap = (1..256).contains(&(arena % HEAP_SPAN)) && previous % HEAP_SPAN == 0 && size <= HEAP_SPAN;
-    let is_first = arena / HEAP_SPAN == heap / HEAP_SPAN;
-    let is_consistent = arena >= HEAP_SPAN && is_first == (previous == 0) && size > 0 && size % 4096 == 0;
-    (is_heap && is_consistent).then(|| heap + size)
+    HeapInfo::around(memory, mapping.start).map(|heap| heap.arena)
 }
 
 #[test]
 fn a_small_count_before_null_pointers_starts_no_heap() {
-    const HEAP: Address = 5 * HEAP_SPAN;
+    const SPAN: u64 = HEAP_SPANS[0];
+    const HEAP: Address = 5 * SPAN;
     let end = |words: [u64; 3]| {
         let bytes = words.into_iter().flat_map(u64::to_ne_bytes).collect();
-        thread_heap_end(&Memory::new(vec![(HEAP, bytes)], <_>::default()), HEAP)
+        HeapInfo::at(&Memory::new(vec![(HEAP, bytes)], <_>::default()), HEAP).map(|heap| heap.start + heap.size)
     };
     assert_eq!(end([HEAP + 48, 0, 8192]), Some(HEAP + 8192));
-    assert_eq!(end([HEAP + HEAP_SPAN + 48, HEAP + HEAP_SPAN, 8192]), Some(HEAP + 8192));
+    assert_eq!(end([HEAP + SPAN + 48, HEAP + SPAN, 8192]), Some(HEAP + 8192));
     // A full pool of CPython's starts like the first.
     assert_eq!([end([85, 0, 0]), end([85, 0, 8192]), end([HEAP + 48, 0, 100])], [None; 3]);
 }

@@ -28,7 +28,11 @@ impl Allocator for Glibc {
 
     fn find(&self, process: &Process, earlier: EarlierParts) -> Result<Part, Absent> {
         require_width(process, Width::Wide)?;
-        if earlier.tracked().is_some() {
+        if let Some(tracked) = earlier.tracked() {
+            // tcmalloc grows the same `[heap]`, which would be taken for the main arena.
+            if tracked.library.is_some_and(|library| process.modules[library].name.contains("tcmalloc")) {
+                return Err("tcmalloc has taken its place");
+            }
             return Ok(Part { listing: Listing::LeftToTracker, ..Part::default() });
         }
         // A static program has it inside.

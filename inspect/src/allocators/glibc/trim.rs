@@ -3,7 +3,7 @@
 //! By itself glibc shrinks a heap only from its top, so one live block holds all the free memory below it.
 
 use super::Glibc;
-use super::layout::{FLAGS, HEADER, HEAP_SPAN, LEAST_CHUNK, PREVIOUS_IN_USE, thread_heap_end};
+use super::layout::{FLAGS, HEADER, HeapInfo, LEAST_CHUNK, PREVIOUS_IN_USE};
 use crate::allocators::purge::{Fate, Gap, Purge, whole_pages};
 use crate::process::{Address, Process};
 use std::ops::Range;
@@ -21,7 +21,7 @@ impl Purge for Glibc {
             visit(whole_pages(chunks.start + LINKS..chunks.end, process.page_size), fate)
         };
         let Range { start: mut first_free, end } = span(gap);
-        let heap_end = thread_heap_end(&process.memory, gap.range.start / HEAP_SPAN * HEAP_SPAN);
+        let heap_end = HeapInfo::around(&process.memory, gap.range.start).map(|heap| heap.start + heap.size);
         for chunk in chunks(process, gap) {
             if gap.after.is_none() && chunk.end >= heap_end.unwrap_or(end) {
                 return free(first_free..chunk.end, if heap_end.is_some() { Fate::Kept } else { Fate::Returned });

@@ -1,5 +1,8 @@
-//! jemalloc 5. A two-level table leads from each page to the record of its extent, which is one large block or a slab
-//! with a bitmap of its free regions. The table's entries and the start of a record are the same in every version.
+//! jemalloc 5. A `table` leads from each page to the record of its extent, which is one large block or a slab
+//! with a bitmap of its free regions. The start of a record is the same in every version.
+
+mod profiler;
+mod table;
 
 mod purge;
 
@@ -8,9 +11,10 @@ use super::{Absent, Allocator, EarlierParts, Part, size_class_rounding};
 use crate::process::{Address, ModuleId, Process};
 use heapstats_format::facts::Note;
 use std::ops::Range;
+use table::{Extent, PAGE, Shape, Table};
 
-const PAGE: u64 = 4096;
-const LEAF_ENTRIES: u64 = 1 << 18;
+/// The smallest class whose blocks have an extent each.
+const LEAST_LARGE: u64 = 4 * PAGE;
 const RECORD: u64 = 128;
 const BITMAP: u64 = 64;
 /// Where a record's first word has its class, by version. Its state comes before, and its free regions after.
@@ -19,31 +23,6 @@ const CLASS_SHIFTS: Range<u32> = 17..24;
 const BIN: u64 = 24;
 /// So many bins in a row are no coincidence.
 const RUN_OF_BINS: u64 = 20;
-
-/// A run of pages that is one large block, or a slab of small ones.
-struct Extent {
-    record: Address,
-    /// A large block starts at a random cache line of its first page.
-    start: Address,
-    size: u64,
-    class: u64,
-    is_slab: bool,
-}
-
-impl Extent {
-    fn base(&self) -> Address {
-        self.start / PAGE * PAGE
-    }
-
-    /// The extent that the entry at `index` of a leaf leads to, and whether that entry is its first page's.
-    fn of(process: &Process, entry: u64, index: u64) -> Option<(Self, bool)> {
-        let record = entry & ((1 << 48) - 64);
-        let (start, size) = (process.memory.word(record + 8)?, process.memory.word(record + 16)? / PAGE * PAGE);
-        let page = index.wrapping_sub(start / PAGE) % LEAF_ENTRIES;
-        let is_sound = start > PAGE && start < 1 << 48 && size < 1 << 48 && page < size / PAGE;
-        is_sound.then_some((Self { record, start, size, class: entry >> 48, is_slab: entry & 1 != 0 }, page == 0))
-    }
-}
 
 /// The size of a class. The smallest step is 16 bytes, or in some builds 8.
 fn class_size(class: u64, quantum: u64) -> u64 {
@@ -54,6 +33,12 @@ fn class_size(class: u64, quantum: u64) -> u64 {
         // What is not in use has a class past the last.
         _ => u64::MAX,
     }
+}
+
+/// Whether `extent` has a small block that jemalloc's profiler has sampled. Such a block gets an extent of its own.
+fn is_promoted(extent: &Extent, quantum: u64) -> bool {
+    let size = class_size(extent.class, quantum);
+    !extent.is_slab && size < LEAST_LARGE && (size..=LEAST_LARGE + PAGE).contains(&extent.size)
 }
 
 /// The walker of jemalloc.
@@ -67,8 +52,7 @@ impl Allocator for Jemalloc {
     fn find(&self, process: &Process, earlier: EarlierParts) -> Result<Part, Absent> {
         earlier.unless_tracked(process, self.name(), || {
             // A program may have one of its own beside the shared one.
-            let parts =
-                possible_homes(process).filter_map(|(id, module)| walk(process, id, leaves(process, &module.writable)));
+            let parts = possible_homes(process).filter_map(|(id, _)| find_in(process, id));
             let joined = parts.filter(|part| !part.blocks.is_empty()).reduce(|mut all, more| {
                 all.blocks.extend(more.blocks);
                 all.territory = all.territory.iter().chain(more.territory.iter()).collect();
@@ -89,22 +73,20 @@ impl Allocator for Jemalloc {
     }
 }
 
-/// The part of the jemalloc in `module`, whose table has these `leaves`.
-fn walk(process: &Process, module: ModuleId, leaves: Vec<Address>) -> Option<Part> {
+/// The part of the jemalloc in the module `id`, if there is one.
+fn find_in(process: &Process, id: ModuleId) -> Option<Part> {
+    let with_shape = |shape| walk(process, id, &Table::find(process, &process.modules[id].writable, shape)?);
+    // The entries of the two wide shapes are told apart by which agree with their records.
+    let wide = || [Shape::Wide, Shape::OldWide].into_iter().filter_map(with_shape).max_by_key(|part| part.blocks.len());
+    with_shape(Shape::Packed).filter(|part| !part.blocks.is_empty()).or_else(wide)
+}
+
+/// The part of the jemalloc in `module`, which has that `table`.
+fn walk(process: &Process, module: ModuleId, table: &Table) -> Option<Part> {
     let mut part = Part { library: dedicated_library(process, module), ..Part::default() };
-    let (mut territory, mut extents) = (Vec::new(), Vec::new());
-    for leaf in leaves {
-        territory.push(leaf..leaf + 8 * LEAF_ENTRIES);
-        process.memory.for_each_word(leaf..leaf + 8 * LEAF_ENTRIES, |address, entry| {
-            if let Some((extent, true)) =
-                (entry << 16 != 0).then(|| Extent::of(process, entry, (address - leaf) / 8)).flatten()
-            {
-                territory.extend([extent.base()..extent.base() + extent.size, extent.record..extent.record + RECORD]);
-                extents.push(extent);
-            }
-        });
-    }
-    part.territory = territory.into_iter().collect();
+    let mut extents: Vec<Extent> = table.extents().collect();
+    let of_extents = extents.iter().flat_map(|extent| [extent.pages(), extent.record..extent.record + RECORD]);
+    part.territory = of_extents.chain(table.ranges()).collect();
     // The entry of an extent that is no longer in use may be stale.
     let is_active =
         |extent: &Extent, shift: u32| process.word(extent.record) >> (shift - 2) & 0x3ff == extent.class << 2;
@@ -112,7 +94,7 @@ fn walk(process: &Process, module: ModuleId, leaves: Vec<Address>) -> Option<Par
     extents.retain(|extent| {
         is_active(extent, shift) && (shift < 20 || process.word(extent.record) >> (shift - 3) & 1 == 0)
     });
-    extents.retain(|extent| process.memory.has_either_end(&(extent.start..extent.base() + extent.size)));
+    extents.retain(|extent| process.memory.has_either_end(&(extent.start..extent.pages().end)));
     let fills = |extent: &Extent, quantum| extent.size.is_multiple_of(class_size(extent.class, quantum));
     let quantum = [8, 16]
         .into_iter()
@@ -121,6 +103,7 @@ fn walk(process: &Process, module: ModuleId, leaves: Vec<Address>) -> Option<Par
         size if extent.is_slab => {
             extent.size % size == 0 && extent.size / size <= 8 * (RECORD - BITMAP) && extent.start % PAGE == 0
         }
+        ..LEAST_LARGE if is_promoted(extent, quantum) => true,
         size => size >= PAGE && (size / 2..=size.saturating_mul(2)).contains(&extent.size),
     });
     let is_padded = |extent: &Extent| {
@@ -131,7 +114,9 @@ fn walk(process: &Process, module: ModuleId, leaves: Vec<Address>) -> Option<Par
     let mut doubtful = Vec::new();
     for extent in &extents {
         if !extent.is_slab {
-            part.blocks.push((extent.start, extent.size - padding));
+            let is_small = is_promoted(extent, quantum);
+            part.blocks
+                .push((extent.start, if is_small { class_size(extent.class, quantum) } else { extent.size - padding }));
             continue;
         }
         let (size, before) = (class_size(extent.class, quantum), part.blocks.len() as u64);
@@ -154,33 +139,8 @@ fn walk(process: &Process, module: ModuleId, leaves: Vec<Address>) -> Option<Par
         .flat_map(|range| thread_cache(process, range, &mut part))
         .collect();
     part.remove_blocks(cached);
+    part.remove_blocks(profiler::own_blocks(process, module, &part));
     Some(part)
-}
-
-/// The leaves of the table whose root is in `data`. The root is a static array, with a leaf for each gibibyte.
-fn leaves(process: &Process, data: &[Range<Address>]) -> Vec<Address> {
-    let mut leaves = Vec::new();
-    for range in data {
-        process.memory.for_each_word(range.clone(), |address, leaf| {
-            // The array is almost empty.
-            if leaf != 0 && leaf % 64 == 0 && process.word(address + 512) | process.word(address.wrapping_sub(512)) == 0
-            {
-                let entries = process.memory.bytes(leaf, 8 * LEAF_ENTRIES).unwrap_or_default().as_chunks().0;
-                let used = (0..)
-                    .zip(entries)
-                    .map(|(index, &entry)| (u64::from_le_bytes(entry), index))
-                    .filter(|(entry, _)| entry << 16 != 0);
-                let mut extents = used.take(64).filter_map(|(entry, index)| Extent::of(process, entry, index));
-                let starts_here = |(extent, is_first): (Extent, bool)| {
-                    is_first && extent.size < 1 << 40 && process.memory.word(extent.start).is_some()
-                };
-                leaves.extend(extents.any(starts_here).then_some(leaf));
-            }
-        });
-    }
-    leaves.sort_unstable();
-    leaves.dedup();
-    leaves
 }
 
 /// A bin's stack of free blocks. From 5.3 on: its head, statistics, and the low bits of its two ends.

@@ -1,7 +1,7 @@
 //! What the purge of all arenas gives back: the extents in which no block lives. One block keeps its whole slab.
 
 use super::Jemalloc;
-use crate::allocators::purge::{Fate, Gap, Purge};
+use crate::allocators::purge::{Fate, Gap, Purge, Survey};
 use crate::process::{Address, Process};
 use std::ops::Range;
 
@@ -16,7 +16,7 @@ impl Purge for Jemalloc {
     }
 
     /// A `base_block_t` starts with its size, the next block, and the record of an extent that is its unused end.
-    fn tables(&self, process: &Process, area: Range<Address>) -> Vec<Range<Address>> {
+    fn survey(&self, process: &Process, area: Range<Address>) -> Survey {
         let base_block = |start: Address| {
             let [size, unused, unused_size] = [0, 24, 32].map(|offset| process.word(start + offset));
             let end = start.checked_add(size).filter(|&end| size > 0 && size % BASE_BLOCK == 0 && end <= area.end)?;
@@ -25,7 +25,7 @@ impl Purge for Jemalloc {
         let written = process.memory.written(area.clone());
         let starts = written
             .flat_map(|piece| (piece.start.next_multiple_of(BASE_BLOCK)..piece.end).step_by(BASE_BLOCK as usize));
-        starts.filter_map(base_block).collect()
+        Survey { tables: starts.filter_map(base_block).collect(), ..Survey::default() }
     }
 }
 

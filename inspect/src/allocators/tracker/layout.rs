@@ -3,10 +3,19 @@
 //!
 //! One release may read another's tracker, so any change here needs a new [`MARK`]. Offsets are in bytes.
 
-pub use super::shadow::read as read_shadow_table;
+use crate::process::{Address, Memory};
+use std::ops::Range;
 
 /// The first word of a beacon: the static, in each copy of the library, that leads to all the rest.
-pub const MARK: u64 = u64::from_le_bytes(*b"\x89shadow1");
+pub const MARK: u64 = u64::from_le_bytes(*b"\x89shadow2");
+/// The mark of a tracker that takes no samples. Its beacon ends before [`beacon::SAMPLES`], and [`leaf::SAMPLED`] is a
+/// size like any other.
+pub const MARK_WITHOUT_SAMPLES: u64 = u64::from_le_bytes(*b"\x89shadow1");
+
+/// The start and size of each block in a shadow table that has no samples, and the memory of its leaves.
+pub fn read_shadow_table(memory: &Memory, first_leaf: Address) -> (Vec<(Address, u64)>, Vec<Range<Address>>) {
+    super::shadow::read(memory, first_leaf, |_| None)
+}
 
 /// The fields of a beacon.
 pub mod beacon {
@@ -24,8 +33,12 @@ pub mod beacon {
     pub const THREADS: u64 = 48;
     /// The first page of declarations.
     pub const DECLARATIONS: u64 = 56;
+    /// The first page of samples.
+    pub const SAMPLES: u64 = 64;
+    /// The address of the unwinder's cache, which has [`STEP_CACHE_SIZE`](super::samples::STEP_CACHE_SIZE) bytes.
+    pub const STEP_CACHE: u64 = 72;
     /// The size of a beacon.
-    pub const SIZE: u64 = 64;
+    pub const SIZE: u64 = 80;
 }
 
 /// A leaf of the shadow table, which has one entry of one byte for each granule of the address space.
@@ -38,6 +51,8 @@ pub mod leaf {
     pub const ENTRIES: usize = (1 << 27) / GRANULE;
     /// The bit of an entry at which a block starts.
     pub const START: u8 = 0x80;
+    /// The entry of a block that has a sample, in which its size is.
+    pub const SAMPLED: u8 = 0xfe;
     /// The entry of a block whose size is in the next seven entries, seven bits in each.
     pub const LARGE: u8 = 0xff;
     /// The field with the address that the first entry stands for.
@@ -81,6 +96,33 @@ pub mod threads {
     pub const NEXT: u64 = SLOTS as u64 * SLOT_SIZE;
     /// The size of a page.
     pub const PAGE_SIZE: u64 = NEXT + SLOT_SIZE;
+}
+
+/// A page of samples: a key for each, and then the records.
+///
+/// A key is the block's address with every bit flipped, so that a scan does not take it for a pointer. It counts only
+/// while the block's entry is [`SAMPLED`](leaf::SAMPLED). A record is the block's size, the mean bytes between samples,
+/// the number of frames, and the frames, innermost first. A frame is a return address, below the
+/// [`fingerprint`](crate::backtrace::fingerprint) of its module.
+pub mod samples {
+    /// The keys that a block's address may take in one page. They share a cache line.
+    pub const WAYS: usize = 8;
+    /// The groups of such keys in a page.
+    pub const BUCKETS: usize = 128;
+    /// The most frames in a record.
+    pub const FRAMES: usize = 125;
+    /// The bits of a frame that are its address.
+    pub const ADDRESS_BITS: u32 = 48;
+    /// The size of a record.
+    pub const RECORD_SIZE: u64 = 8 * (3 + FRAMES as u64);
+    /// The first record. Those of each bucket's first way come first, so that a few samples touch little memory.
+    pub const RECORDS: u64 = 8 * (BUCKETS * WAYS) as u64;
+    /// The page's field with the next page's address.
+    pub const NEXT: u64 = RECORDS + RECORD_SIZE * (BUCKETS * WAYS) as u64;
+    /// The size of a page.
+    pub const PAGE_SIZE: u64 = NEXT + 40;
+    /// The size of the unwinder's cache.
+    pub const STEP_CACHE_SIZE: u64 = 64 << 10;
 }
 
 /// A page of declarations. A record is five words: the kind or 0, the start, the length, and the text's address and length.

@@ -1,14 +1,16 @@
 //! heapstats' own tracker, which records each block as the program allocates it, whatever the allocator is.
 //!
-//! `layout` says where its data is. `shadow` reads the blocks, `counters` the threads' totals, and `registry` what the
-//! program has declared.
+//! `layout` says where its data is. `shadow` reads the blocks, `counters` the threads' totals, `samples` the
+//! allocation stacks, and `registry` what the program has declared.
 
 mod counters;
 pub mod layout;
 mod registry;
+mod samples;
 mod shadow;
 
 pub use registry::declarations;
+pub use samples::SampledBlock;
 
 use super::{Absent, Allocator, EarlierParts, Listing, Part};
 use crate::process::{Address, Mapping, Memory, ModuleId, Process};
@@ -27,10 +29,15 @@ impl Allocator for Tracker {
     fn find(&self, process: &Process, _: EarlierParts) -> Result<Part, Absent> {
         let beacon = best_beacon(process).ok_or("the program has not recorded any block")?;
         let (memory, field) = (&process.memory, |offset: u64| process.word(beacon + offset));
-        let (blocks, mut state) = shadow::read(memory, field(beacon::LEAVES));
+        let (records, mut samples) = (samples::records(process, beacon), Vec::new());
+        let (blocks, mut state) = shadow::read(memory, field(beacon::LEAVES), |start| {
+            samples.push(samples::read(process, start, *records.get(&start)?));
+            samples.last().map(|sample| sample.size)
+        });
+        state.extend(beacons(process).into_iter().flat_map(|any| samples::state(process, any)));
         let thread_pages: Vec<_> = linked_pages(memory, field(beacon::THREADS), threads::NEXT).collect();
         state.extend(thread_pages.iter().map(|&page| page..page + threads::PAGE_SIZE));
-        state.push(beacon..beacon + beacon::SIZE);
+        state.push(beacon..beacon + if field(0) == layout::MARK { beacon::SIZE } else { beacon::SAMPLES });
         let is_library = |&id: &ModuleId| {
             let module = &process.modules[id];
             !module.is_libc() && !module.is_program && !module.is_ours()
@@ -38,6 +45,7 @@ impl Allocator for Tracker {
         Ok(Part {
             listing: if field(beacon::INTERPOSED) != 0 { Listing::Tracked } else { Listing::TrackedInRust },
             blocks,
+            samples,
             state,
             library: process.modules.id_at(field(beacon::INTERPOSED)).filter(is_library),
             faults: Vec::from_iter(is_anyone_inside(memory, field(beacon::GATE)).then_some(Note::InsideRealloc)),
@@ -67,7 +75,8 @@ fn beacons(process: &Process) -> Vec<Address> {
     let mut beacons = Vec::new();
     for mapping in process.mappings.iter().filter(is_data) {
         process.memory.for_each_word(mapping.range(), |address, word| {
-            if word == layout::MARK && process.word(address + beacon::ITSELF) == address {
+            let is_mark = word == layout::MARK || word == layout::MARK_WITHOUT_SAMPLES;
+            if is_mark && process.word(address + beacon::ITSELF) == address {
                 beacons.push(address);
             }
         });

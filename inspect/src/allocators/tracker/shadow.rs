@@ -1,13 +1,19 @@
 //! Reads the tracker's shadow table.
 
-use super::layout::leaf::{self, GRANULE, LARGE, START};
+use super::layout::leaf::{self, GRANULE, LARGE, SAMPLED, START};
 use crate::process::{Address, Memory};
 use std::ops::Range;
 
 const ADDRESS_BITS: u32 = 48;
 
 /// Each block's start and size, and the memory of the leaves themselves, from the list that starts at `first_leaf`.
-pub fn read(memory: &Memory, first_leaf: Address) -> (Vec<(Address, u64)>, Vec<Range<Address>>) {
+///
+/// `sampled_size` is asked for the size of each block that is marked as sampled.
+pub fn read(
+    memory: &Memory,
+    first_leaf: Address,
+    mut sampled_size: impl FnMut(Address) -> Option<u64>,
+) -> (Vec<(Address, u64)>, Vec<Range<Address>>) {
     let base = |leaf: Address| memory.word(leaf + leaf::BASE).filter(|base| base >> ADDRESS_BITS == 0);
     let leaves = super::linked_pages(memory, first_leaf, leaf::NEXT);
     let mut leaves: Vec<_> = leaves.filter_map(|leaf| Some((base(leaf)?, leaf))).collect();
@@ -21,11 +27,13 @@ pub fn read(memory: &Memory, first_leaf: Address) -> (Vec<(Address, u64)>, Vec<R
                 while starts != 0 {
                     let index = offset as usize + group * 8 + starts.trailing_zeros() as usize / 8;
                     starts &= starts - 1;
+                    let start = base + (index * GRANULE) as u64;
                     let size = match entries[index] {
+                        SAMPLED => sampled_size(start).unwrap_or((SAMPLED & !START).into()),
                         LARGE => entries[index..].first_chunk().copied().map_or(0, leaf::large_size),
                         small => u64::from(small & !START),
                     };
-                    blocks.extend(Some((base + (index * GRANULE) as u64, size)).filter(|&(start, _)| start != 0));
+                    blocks.extend((start != 0).then_some((start, size)));
                 }
             }
         }

@@ -1,8 +1,8 @@
 //! Divides one area into its live blocks, their overhead, and the gaps between them.
 
 use super::sampling::Sampler;
-use crate::allocators::{Allocator, Fate, Gap, Purge};
-use crate::process::{Address, Ranges, Residency, Usage};
+use crate::allocators::{Allocator, Fate, Gap, Purge, Survey};
+use crate::process::{Address, Residency, Usage};
 use crate::program::{Area, Content, Pool, Program};
 use std::ops::Range;
 
@@ -31,8 +31,7 @@ struct Sweep<'a> {
     program: &'a Program<'a>,
     residency: &'a Residency,
     purge: Option<&'static dyn Purge>,
-    /// The allocator's own tables.
-    tables: Ranges,
+    survey: Survey,
     sampler: &'a mut Sampler,
     found: Division,
 }
@@ -44,9 +43,9 @@ pub fn divide(program: &Program, area: &Area, sampler: &mut Sampler) -> Division
         Content::Pool(Pool::BehindTracker(allocator)) => (None, allocator.and_then(Allocator::purge)),
         _ => (None, None),
     };
-    let tables = purge.iter().flat_map(|purge| purge.tables(program.process, area.range.clone())).collect();
+    let survey = purge.map(|purge| purge.survey(program.process, area.range.clone())).unwrap_or_default();
     let (Program { heap, blocks, memory, .. }, residency) = (program, &program.regions.areas.residency);
-    let mut sweep = Sweep { program, residency, purge, tables, sampler, found: Division::default() };
+    let mut sweep = Sweep { program, residency, purge, survey, sampler, found: Division::default() };
     let (mut next, mut before) = (area.range.start, None);
     let mut ids = blocks.within(area.range.clone()).peekable();
     while let Some(block) = ids.next() {
@@ -76,12 +75,15 @@ impl Sweep<'_> {
             let outside_tables = self.usage_outside_tables(gap.range.clone());
             self.found.overhead += rest.without(outside_tables);
             rest = outside_tables;
-            purge.unpinned(self.program.process, &gap, &mut |pages, fate| {
+            let returnable = self.survey.returnable.within(gap.range.clone());
+            let mut unpinned = Vec::from_iter(returnable.map(|pages| (pages, Fate::Returned)));
+            purge.unpinned(self.program.process, &gap, &mut |pages, fate| unpinned.push((pages, fate)));
+            for (pages, fate) in unpinned {
                 let usage = self.usage_outside_tables(pages.start.max(gap.range.start)..pages.end.min(gap.range.end));
                 *(if fate == Fate::Kept { &mut self.found.kept } else { &mut self.found.returnable }) += usage;
                 on_request += if fate == Fate::ReturnedOnlyOnRequest { usage.resident } else { 0 };
                 rest = rest.without(usage);
-            });
+            }
         }
         purge.cached(self.program.process, &gap, &mut |block| {
             let usage = self.residency.usage(block.start..block.end.min(gap.range.end));
@@ -99,7 +101,7 @@ impl Sweep<'_> {
 
     fn usage_outside_tables(&self, range: Range<Address>) -> Usage {
         let mut usage = Usage::default();
-        self.tables.gaps_in(range).into_iter().for_each(|part| usage += self.residency.usage(part));
+        self.survey.tables.gaps_in(range).into_iter().for_each(|part| usage += self.residency.usage(part));
         usage
     }
 }

@@ -1,7 +1,8 @@
 //! The types that no declaration gives: those behind a `void *`, and the member in use of a union.
 //!
 //! The blocks at one field of one type are mostly alike, so they are judged together. The walk collects them in
-//! `groups`. Each candidate's `layout` gets a `score` on a sample, and a `verdict` is given only if one stands out.
+//! `groups`. Each candidate's `layout` gets a `score` on a sample, and a `verdict` is given only if one stands out,
+//! or if the blocks' `makers` choose it.
 //! Blocks that no struct fits may still be `bytes`, and a struct may lie `inside` a larger block. All that follows from a
 //! verdict is marked as inferred.
 
@@ -9,6 +10,7 @@ mod bytes;
 mod groups;
 mod inside;
 mod layout;
+mod makers;
 mod members;
 mod score;
 mod verdict;
@@ -47,6 +49,7 @@ pub struct Judge<'a> {
     /// How many blocks of each size each field has led to.
     sizes: FxHashMap<Origin, BTreeMap<u64, usize>>,
     pointing: Option<inside::Pointing<'a>>,
+    makers: Option<makers::Makers<'a>>,
     chosen_members: members::Chosen,
     trials: u64,
 }

@@ -2,6 +2,7 @@
 
 use super::groups::{Kind, Reference};
 use super::layout::Layout;
+use super::makers::Makers;
 use super::score::{DEPTH, Score};
 use super::{Judge, MOST_TRIALS, SAMPLE, is_nearly_all, sample};
 use crate::allocators::BlockId;
@@ -112,8 +113,11 @@ impl<'a> Judge<'a> {
 
         let known = self.found.get(&kind.origin).map_or(&[][..], |known| known);
         let is_known = |candidate: &&Scored| candidate.mean >= close.max(WEAK) && known.contains(&candidate.layout.ty);
-        if let Some(again) = scored.iter().find(is_known) {
-            return Ok(again.layout.ty);
+        let again = scored.iter().find(is_known);
+        let level = Vec::from_iter(scored.iter().filter(|candidate| candidate.mean >= close.max(WEAK)));
+        let made = self.makers.get_or_insert_with(|| Makers::new(walk)).choice(walk, blocks, &level);
+        if let Some(chosen) = made.or(again) {
+            return Ok(chosen.layout.ty);
         }
         let is_level = |it: &Scored| it.mean >= close || whole.is_some_and(|whole| whole.contains(&it.layout.ty));
         let verdict = self.winner(walk, kind, &scored, is_level).filter(|winner| {

@@ -1,0 +1,87 @@
+//! Takes one dump after another. Each is a `heapstats dump` of its own, so that a failure cannot end the program's parent.
+
+use crate::output;
+use heapstats_dumper::internal::publish;
+use std::ffi::OsString;
+use std::io::{self, Seek};
+use std::num::NonZeroU32;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::mpsc::{self, SyncSender};
+use std::thread::JoinHandle;
+use std::time::SystemTime;
+
+/// Where dumps go, and what they read.
+pub struct Settings {
+    pub folder: PathBuf,
+    /// How many of the newest dumps are kept.
+    pub keep: Option<NonZeroU32>,
+    /// The environment variables that `heapstats dump` gets.
+    pub variables: Vec<(&'static str, OsString)>,
+}
+
+/// The thread that takes the dumps.
+pub struct Dumper {
+    requests: SyncSender<()>,
+    thread: io::Result<JoinHandle<()>>,
+}
+
+impl Dumper {
+    /// Starts to wait for requests to dump process `pid`.
+    pub fn start(pid: i32, settings: Settings) -> Self {
+        let ((requests, received), since) = (mpsc::sync_channel(1), SystemTime::now());
+        let thread = std::thread::Builder::new().spawn(move || {
+            let mut last_number = 0;
+            for () in received {
+                match dump(pid, &settings, last_number + 1, since) {
+                    Ok(number) => last_number = number,
+                    Err(error) => output::advise(format_args!("heapstats: no dump: {error}")),
+                }
+            }
+        });
+        Self { requests, thread }
+    }
+
+    /// Asks for a dump. All the requests that come during one make one more.
+    pub fn request(&self) {
+        match &self.thread {
+            Ok(_) => _ = self.requests.try_send(()),
+            Err(error) => output::advise(format_args!("heapstats: no dump: {error}; raise `ulimit -u`")),
+        }
+    }
+
+    /// Waits for the dump that is being written.
+    pub fn finish(self) {
+        drop(self.requests);
+        let _ = self.thread.map(JoinHandle::join);
+    }
+}
+
+/// Dumps process `pid`. The file is named after this process, which is the one that the user has started.
+///
+/// Returns the number in that name. Only files from `since` on are pruned.
+fn dump(
+    pid: i32,
+    Settings { folder, keep, variables }: &Settings,
+    least_number: u32,
+    since: SystemTime,
+) -> io::Result<u32> {
+    let in_folder = |error| io::Error::other(format!("cannot write to {}: {error}; check --dir", folder.display()));
+    let mut image = tempfile::tempfile_in(folder).map_err(in_folder)?;
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("heapstats").args(["dump", &pid.to_string(), "-o", "-"]).envs(variables.iter().cloned());
+    let done = command.current_dir(folder).stdout(image.try_clone()?).output()?;
+    if !done.status.success() {
+        let said = String::from_utf8_lossy(&done.stderr);
+        return Err(io::Error::other(
+            said.trim().strip_prefix("heapstats: ").map_or(done.status.to_string(), Into::into),
+        ));
+    }
+    image.rewind()?;
+    let own = std::process::id() as i32;
+    let written = publish::write(folder, own, least_number, |file| io::copy(&mut image, file).map(drop));
+    let (number, _) = written.map_err(in_folder)?;
+    keep.inspect(|keep| publish::prune(folder, own, number.saturating_sub(keep.get()), since));
+    Ok(number)
+}

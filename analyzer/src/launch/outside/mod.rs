@@ -1,0 +1,54 @@
+//! `heapstats run` for a program that nothing can be preloaded into, because it is static or uses musl.
+//!
+//! This process stays as the program's parent. It passes signals and the exit status on, and has `dumps` taken by pid.
+
+mod dumps;
+mod signals;
+
+pub use dumps::Settings;
+
+use super::program;
+use crate::arguments::run::Arguments;
+use crate::capture::stand_in::{NAME_PREFIX, status_number};
+use anyhow::{Context, Result};
+use std::convert::Infallible;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+/// How often the time and the program's memory are looked at, if there is a schedule.
+const TICK: Duration = Duration::from_millis(50);
+
+/// Runs `command` until it ends, and then ends in the same way. `dump_signal` takes a dump.
+pub fn run(mut command: Command, arguments: &Arguments, dump_signal: i32, settings: Settings) -> Result<Infallible> {
+    let blocked = signals::Blocked::all();
+    program::keep_sigpipe(&mut command);
+    blocked.prepare_child(&mut command);
+    let name = command.get_program().to_owned();
+    let mut child =
+        command.spawn().with_context(|| format!("cannot run {}; check its name and PATH", name.display()))?;
+    let pid = child.id() as i32;
+    signals::step_aside(&format!("{NAME_PREFIX}{pid}"));
+    let dumper = dumps::Dumper::start(pid, settings);
+    let (mut due, mut threshold) =
+        (arguments.every.and_then(|every| Instant::now().checked_add(every)), arguments.above);
+    loop {
+        match blocked.wait((due.is_some() || threshold.is_some()).then_some(TICK)) {
+            Some(signal) if signal.number == dump_signal && !signal.is_from_kernel => dumper.request(),
+            Some(signal) => signal.pass_on(pid),
+            None => {}
+        }
+        if let Ok(Some(status)) = child.try_wait() {
+            dumper.finish();
+            signals::end_like(status);
+        }
+        if due.is_some_and(|due| due <= Instant::now()) {
+            due = arguments.every.and_then(|every| Instant::now().checked_add(every));
+            dumper.request();
+        }
+        let resident = threshold.and_then(|_| status_number(pid, "VmRSS:")).map(|kibibytes| kibibytes << 10);
+        if let Some(resident) = resident.filter(|&resident| Some(resident) > threshold) {
+            threshold = Some(resident + resident / 4);
+            dumper.request();
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! Who made the memory: the sampled allocation stacks, joined to the paths and the types of their objects.
+//!
+//! `stacks` names the frames, and picks each stack's site by their `roles`. `shares` divides exact sizes among sites.
+
+mod roles;
+pub mod shares;
+pub mod stacks;
+
+pub use shares::Site;
+
+use super::path_tree::{BranchKind, Builder, PathTree, TOP};
+use crate::analysis::Analysis;
+use crate::analysis::findings::{FindingKind, Suspect};
+use crate::analysis::tree::Position;
+use crate::graph::OrderedMap;
+use crate::sentence;
+use rustc_hash::FxHashMap;
+use stacks::Stack;
+use std::hash::Hash;
+use std::sync::Arc;
+
+/// What pictures and profiles call the bytes that no sample stands for.
+pub const NOT_SAMPLED: &str = "(not sampled)";
+
+/// The sites of some groups of objects, by the name of each group.
+pub type SitesByName = FxHashMap<String, Vec<Site>>;
+
+/// One object whose allocation stack is known.
+#[derive(Clone)]
+pub struct Sample {
+    /// The object's address.
+    pub address: u64,
+    /// Its own bytes, or as many of them as the sample stands for.
+    pub size: u64,
+    /// The bytes that the sample stands for, which are at least `size`.
+    pub bytes: u64,
+    /// The text of the object's path.
+    pub path: Arc<str>,
+    /// The name of its type, as paths have it.
+    pub type_name: Arc<str>,
+    pub stack: Arc<Stack>,
+    /// Its position in the dump's dominator tree.
+    pub position: Position,
+    /// Whether the site alone says too little: it has no name, or it makes objects for several callers.
+    needs_caller: bool,
+}
+
+impl Sample {
+    /// The same sample, for an object of another `size` that stands for so many `bytes`.
+    pub fn with_bytes(&self, size: u64, bytes: u64) -> Self {
+        Self { size: size.min(bytes), bytes, ..self.clone() }
+    }
+}
+
+/// The samples of one dump, in the order of the image. There are none if the program took none.
+#[derive(Clone, Default)]
+pub struct Samples(pub Vec<Sample>);
+
+impl Samples {
+    /// Joins the samples in the facts of `analysis` to their objects.
+    pub fn new(analysis: &Analysis) -> Self {
+        let Analysis { nodes, tree, paths, .. } = analysis;
+        let stacks: Vec<Arc<Stack>> = stacks::all(&nodes.facts).into_iter().map(Arc::new).collect();
+        // Each site's caller, or `None` if it has several.
+        let mut callers = FxHashMap::<&str, Option<&str>>::default();
+        for (site, caller) in stacks.iter().filter_map(|stack| stack.site.as_ref().zip(stack.caller.as_ref())) {
+            let only = callers.entry(&site.name).or_insert(Some(&caller.name));
+            only.take_if(|only| *only != caller.name);
+        }
+        let (mut path_texts, mut type_names) = (FxHashMap::default(), FxHashMap::default());
+        let sample = |sample: &heapstats_format::facts::Sample| {
+            let (node, stack) = (sample.object.0, stacks[sample.stack as usize].clone());
+            let (position, type_id) = (tree.position(node), analysis.type_of(node));
+            let path = path_texts.entry(paths.frame_of(position));
+            let path = path.or_insert_with_key(|&frame| Arc::<str>::from(sentence::path_text(&analysis.path(frame))));
+            let type_name = type_names.entry(type_id).or_insert_with(|| Arc::<str>::from(analysis.name_of(node)));
+            let is_vague =
+                |site: &Arc<stacks::Place>| site.function.is_empty() || callers.get(&*site.name) == Some(&None);
+            Sample {
+                address: nodes.objects.ids.get(node),
+                size: nodes.size(node).min(sample.bytes),
+                bytes: sample.bytes,
+                path: path.clone(),
+                type_name: type_name.clone(),
+                needs_caller: stack.site.as_ref().is_some_and(is_vague),
+                stack,
+                position,
+            }
+        };
+        Self(nodes.facts.sampling.samples.iter().map(sample).collect())
+    }
+
+    /// The sites of the objects that are `wanted`, which have so many `bytes`; largest first.
+    pub fn sites(&self, bytes: u64, wanted: impl Fn(&Sample) -> bool) -> Vec<Site> {
+        shares::sites(&Vec::from_iter(self.0.iter().filter(|sample| wanted(sample))), bytes)
+    }
+
+    /// The sites of the objects that a finding is about, and the bytes of those objects.
+    pub fn sites_of_suspect(&self, analysis: &Analysis, suspect: &Suspect) -> (Vec<Site>, u64) {
+        let (paths, frame) = (&analysis.paths, &analysis.paths[suspect.frame]);
+        let frame_of = |sample: &Sample| paths.frame_of(sample.position);
+        let own_bytes_of_type =
+            || paths.iter().filter(|(_, it)| it.type_id() == frame.type_id()).map(|(_, it)| it.own_bytes);
+        let (bytes, is_about): (u64, &dyn Fn(&Sample) -> bool) = match suspect.kind {
+            FindingKind::ManySmall => {
+                (own_bytes_of_type().sum(), &|it| paths[frame_of(it)].type_id() == frame.type_id())
+            }
+            FindingKind::SpareCapacity
+            | FindingKind::EmptyContainers
+            | FindingKind::Duplicates
+            | FindingKind::PinnedBuffers => (frame.own_bytes, &|it| frame_of(it) == suspect.frame),
+            _ => (frame.bytes, &|it| paths.ancestry(frame_of(it)).any(|above| above == suspect.frame)),
+        };
+        (self.sites(bytes, is_about), bytes)
+    }
+
+    /// The sites of each type's own bytes, by its name.
+    pub fn sites_by_type(&self, analysis: &Analysis) -> SitesByName {
+        let type_of = |sample: &Sample| analysis.type_of(analysis.tree.node(sample.position));
+        self.sites_by(type_of, |id| (analysis.types.name(id), analysis.totals(id).shallow))
+    }
+
+    /// The sites of what each holder retains, by its name.
+    pub fn sites_by_holder(&self, Analysis { holders, .. }: &Analysis) -> SitesByName {
+        self.sites_by(|sample| holders.of(sample.position), |id| (&holders[id].name, holders[id].bytes))
+    }
+
+    /// The sites of each group of objects that have one `key`. `describe` gives a group's name and bytes.
+    fn sites_by<'a, K: Hash + Eq>(
+        &self,
+        key: impl Fn(&Sample) -> K,
+        describe: impl Fn(K) -> (&'a str, u64),
+    ) -> SitesByName {
+        let mut groups = OrderedMap::<K, Vec<&Sample>>::default();
+        self.0.iter().for_each(|sample| groups.entry(key(sample)).or_default().push(sample));
+        let mut by_name = FxHashMap::<&str, Option<Vec<Site>>>::default();
+        for ((name, bytes), samples) in groups.into_iter().map(|(key, samples)| (describe(key), samples)) {
+            // A name that two groups have cannot say which is meant.
+            by_name
+                .entry(name)
+                .and_modify(|sites| *sites = None)
+                .or_insert_with(|| Some(shares::sites(&samples, bytes)));
+        }
+        by_name.into_iter().filter_map(|(name, sites)| Some((name.into(), sites?))).collect()
+    }
+
+    /// Each sample with its share of a heap that has so many `bytes`, and the bytes that none stands for.
+    pub fn weighted(&self, bytes: u64) -> (impl Iterator<Item = (&Sample, u64)>, u64) {
+        let shares = shares::apportion(&Vec::from_iter(&self.0), bytes);
+        let rest = bytes - shares.iter().sum::<u64>();
+        (self.0.iter().zip(shares), rest)
+    }
+
+    /// A heap of so many `bytes` by allocation stack: from the outermost function in, and last the type.
+    pub fn tree(&self, bytes: u64) -> PathTree {
+        let (mut builder, (samples, rest)) = (Builder::new(), self.weighted(bytes));
+        for (sample, bytes) in samples {
+            let is_site = |place| sample.stack.site.as_ref().is_some_and(|site| Arc::ptr_eq(site, place));
+            let innermost = sample.stack.frames.iter().rev().fold(TOP, |above, (place, _)| {
+                builder.child(above, &place.name, if is_site(place) { BranchKind::Root } else { BranchKind::Step })
+            });
+            let objects = builder.child(innermost, &sample.type_name, BranchKind::Type);
+            builder.add(objects, bytes / sample.size.max(1), bytes);
+        }
+        if rest > 0 {
+            let unknown = builder.child(TOP, NOT_SAMPLED, BranchKind::Shared);
+            builder.add(unknown, 0, rest);
+        }
+        builder.finish()
+    }
+}

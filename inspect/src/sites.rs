@@ -1,0 +1,177 @@
+//! Joins the sampled allocation stacks to the objects, and names their addresses.
+//!
+//! What has no name keeps its module and address, so [`resolve_sites`] can name it later from the image alone.
+
+use crate::allocators::tracker::SampledBlock;
+use crate::allocators::tracker::layout::samples::ADDRESS_BITS;
+use crate::allocators::{BlockId, Blocks};
+use crate::debuginfo::{Lines, SourceLine, Storage};
+use crate::graph::{Interner, intern};
+use crate::process::backtrace::{ANY_MODULE, HEADER_SIZE, fingerprint};
+use crate::process::{FileLocator, Module, ModuleId, Modules, Process, demangle};
+use crate::program::Program;
+use heapstats_format::MAX_BYTES;
+use heapstats_format::facts::{Facts, Location, Sample, Sampling, SourceFrame};
+use std::collections::BTreeMap;
+
+/// The most samples that one block becomes, if it has been cut into objects.
+const MOST_PIECES: u64 = 256;
+/// Where the system's libraries are, as the start of a path.
+const LIBRARY_FOLDERS: [&str; 3] = ["/lib", "/usr/lib", "/nix/store/"];
+
+/// The samples of `program`. The modules of their locations are in the order of its own.
+pub fn sampling(program: &Program) -> Sampling {
+    let (mut sampling, mut total) = (Sampling::default(), 0);
+    let (mut frames, mut stacks) = (Interner::<u64>::default(), Interner::<Vec<u32>>::default());
+    for block in program.heap.parts().flat_map(|part| &part.samples) {
+        let stack = Vec::from_iter(block.frames.iter().map(|frame| intern(&mut frames, frame)));
+        let stack = intern(&mut stacks, stack.as_slice());
+        for (object, bytes) in objects(program.blocks, block) {
+            // Only a tracker's memory that was overwritten can claim so much.
+            if bytes <= MAX_BYTES - total {
+                total += bytes;
+                sampling.samples.push(Sample::new(object.into(), stack, bytes));
+            }
+        }
+    }
+    sampling.stacks = stacks.into_iter().collect();
+    sampling.locations = locations(program.process, frames);
+    let mut names = Interner::default();
+    for (position, module) in (0..).zip(program.modules.iter()) {
+        name_locations(&mut sampling.locations, position, module, &program.process.files, &mut names);
+    }
+    sampling.names = names.into_iter().collect();
+    sampling
+}
+
+/// Names the locations in `facts` that have no line yet, from the debug info that `files` finds by build id.
+///
+/// It adds a note on each file that it finds and cannot use.
+pub fn resolve_sites(facts: &mut Facts, files: &FileLocator) {
+    let Sampling { names, locations, .. } = &mut facts.sampling;
+    let mut has_lines = BTreeMap::<u32, bool>::new();
+    for location in &*locations {
+        if let Some(module) = location.module {
+            *has_lines.entry(module).or_default() |= location.frames.iter().any(|frame| frame.line > 0);
+        }
+    }
+    // The new names go after the old ones, whose positions stay.
+    let (mut new_names, old_count) = (Interner::default(), names.len() as u32);
+    for (position, _) in has_lines.into_iter().filter(|(_, has_lines)| !has_lines) {
+        let Some(known) = facts.modules.get(position as usize).filter(|known| !known.build_id.is_empty()) else {
+            continue;
+        };
+        let mut modules = Modules::new(vec![Module::of_build(&known.name, &known.build_id)]);
+        modules.find_debug_files(files);
+        for module in modules.iter().filter(|module| module.separate_debug.is_some()) {
+            let mut own: Vec<&mut Location> = locations.iter_mut().filter(|it| it.module == Some(position)).collect();
+            let mut named = Vec::from_iter(own.iter().map(|old| Location::new(old.module, old.address, false)));
+            name_locations(&mut named, position, module, files, &mut new_names);
+            for (old, mut new) in own.iter_mut().zip(named).filter(|(_, new)| !new.frames.is_empty()) {
+                new.frames
+                    .iter_mut()
+                    .for_each(|it| (it.function, it.file) = (it.function + old_count, it.file + old_count));
+                old.frames = new.frames;
+            }
+        }
+    }
+    names.extend(new_names);
+    let problems: Vec<_> = files.problems().into_iter().filter(|note| !facts.notes.contains(note)).collect();
+    facts.notes.extend(problems);
+}
+
+/// The objects in a sampled `block`, each with the bytes that it stands for. There are several if it is an arena's.
+fn objects(blocks: &Blocks, block: &SampledBlock) -> Vec<(BlockId, u64)> {
+    let (size, interval) = (block.size.clamp(1, MAX_BYTES), block.interval.max(1));
+    let bytes = (size as f64 / chance(size as f64 / interval as f64)).round() as u64;
+    if let Some(whole) = blocks.find(block.start).filter(|&found| blocks.size(found) == block.size) {
+        return vec![(whole, bytes)];
+    }
+    let pieces = (bytes / interval).clamp(1, MOST_PIECES).min(size);
+    let stride = size / pieces;
+    // Any byte would do that does not depend on how the block is cut.
+    let first = block.start + (block.start.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 24) % stride;
+    let addresses = (0..pieces).map(|piece| first + piece * stride);
+    let found = addresses.filter_map(|address| blocks.find(address).or_else(|| blocks.rest_around(address)));
+    found.map(|object| (object, bytes / pieces)).collect()
+}
+
+/// The chance that a block of so many `intervals` is sampled: 1 − e^−intervals.
+///
+/// `f64::exp` would bring libm into every profiled program.
+fn chance(intervals: f64) -> f64 {
+    const HALVINGS: u32 = 30;
+    // Twice as many bytes are missed only if both halves are.
+    (0..HALVINGS).fold(intervals.min(64.0) / f64::from(1 << HALVINGS), |chance, _| chance * (2.0 - chance))
+}
+
+/// The location of each of the tracker's `frames`, without names.
+fn locations(process: &Process, frames: Interner<u64>) -> Vec<Location> {
+    let modules = &process.modules;
+    let identify = |(position, (id, module)): (u32, (ModuleId, &Module))| {
+        (id, (position, process.memory.bytes(module.range.start, HEADER_SIZE as u64).map_or(ANY_MODULE, fingerprint)))
+    };
+    let identities: BTreeMap<ModuleId, (u32, u16)> = (0..).zip(modules.with_ids()).map(identify).collect();
+    let location = |frame: u64| {
+        // The instruction after a call may be on another line, or in another function.
+        let (address, seen) = ((frame % (1 << ADDRESS_BITS)).saturating_sub(1), (frame >> ADDRESS_BITS) as u16);
+        // The library that made the call may have been unloaded, and another loaded in its place.
+        let is_same = |id: &ModuleId| seen == ANY_MODULE || [seen, ANY_MODULE].contains(&identities[id].1);
+        let Some(id) = modules.id_at(address).filter(is_same) else { return Location::new(None, address, false) };
+        let (module, path) = (&modules[id], modules[id].path.to_string_lossy());
+        let is_library = !module.is_program && LIBRARY_FOLDERS.iter().any(|folder| path.starts_with(folder));
+        Location::new(Some(identities[&id].0), address.wrapping_sub(module.bias), is_library)
+    };
+    frames.into_iter().map(location).collect()
+}
+
+/// Fills in the frames of those `locations` that are in `module`, which is at `position` in the image.
+fn name_locations(
+    locations: &mut [Location],
+    position: u32,
+    module: &Module,
+    files: &FileLocator,
+    names: &mut Interner<String>,
+) {
+    let mut own = locations.iter_mut().filter(|location| location.module == Some(position)).peekable();
+    let storage = Storage::default();
+    // No site is in glibc, so its lines are not worth unpacking.
+    let is_wanted = own.peek().is_some() && !module.is_glibc() && !module.is_ours();
+    let lines = is_wanted.then(|| Lines::load(&storage, module, files)).flatten();
+    let main_crate = is_wanted.then(|| module.symbols().main_crate()).flatten();
+    for location in own {
+        let mut frames = lines.as_ref().map(|lines| lines.at(location.address)).unwrap_or_default();
+        let mut is_of_other_crate = false;
+        if let Some(symbol) = module.symbols().at(location.address) {
+            frames.extend(frames.is_empty().then(SourceLine::default));
+            // With only line tables, a function's own entry lacks its scopes.
+            let name = demangle(symbol.name);
+            is_of_other_crate = symbol.is_rust() && main_crate.as_ref().is_some_and(|main| !is_of_family(&name, main));
+            let outermost = frames
+                .last_mut()
+                .filter(|it| it.function.is_empty() || name.contains("::") && !it.function.contains("::"));
+            outermost.into_iter().for_each(|frame| frame.function = name.clone());
+        }
+        let frame = |frame: &SourceLine| {
+            SourceFrame::new(
+                intern(names, &*frame.function),
+                intern(names, &*frame.file),
+                frame.line,
+                if frame.file.is_empty() { is_of_other_crate } else { frame.is_library() },
+            )
+        };
+        location.frames = frames.iter().map(frame).collect();
+    }
+}
+
+/// Whether the Rust `function` is of the crate `main`, or of one whose name starts with the same word, as in a workspace.
+fn is_of_family(function: &str, main: &str) -> bool {
+    function.trim_start_matches(['<', '&']).split([':', '_']).next() == main.split('_').next()
+}
+
+#[test]
+fn the_chance_is_that_of_an_exponential_distance() {
+    for intervals in [1e-9, 1e-4, 0.3, 1.0, 7.0, 1e9] {
+        assert!((chance(intervals) / -f64::exp_m1(-intervals) - 1.0).abs() < 1e-6, "{intervals}");
+    }
+}
