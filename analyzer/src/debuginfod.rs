@@ -15,6 +15,9 @@ const MISS_LIFETIME: Duration = Duration::from_secs(600);
 /// The most bytes of a file, unless `DEBUGINFOD_MAXSIZE` says.
 const LARGEST_FILE: u64 = 32 << 30;
 
+/// The bytes of a file, as they come in.
+type Body = Box<dyn Read + Send>;
+
 /// The servers of `DEBUGINFOD_URLS`.
 #[derive(Debug)]
 pub struct Client {
@@ -59,7 +62,7 @@ impl Client {
     }
 
     /// Asks `server` for `url`. Returns the body and its length, or nothing if the server does not have the file.
-    fn request(&self, server: &str, url: &str) -> io::Result<Option<(Box<dyn Read + Send>, Option<u64>)>> {
+    fn request(&self, server: &str, url: &str) -> io::Result<Option<(Body, Option<u64>)>> {
         if let Some(path) = url.strip_prefix("file://") {
             return Ok(std::fs::File::open(path).ok().map(|file| (Box::new(file) as _, None)));
         }
@@ -166,7 +169,7 @@ struct Impatient {
 }
 
 impl Impatient {
-    fn new(mut source: Box<dyn Read + Send>, timeout: Duration) -> io::Result<Self> {
+    fn new(mut source: Body, timeout: Duration) -> io::Result<Self> {
         let (sender, chunks) = mpsc::sync_channel(4);
         std::thread::Builder::new().spawn(move || {
             let mut buffer = vec![0; 64 << 10];

@@ -161,9 +161,11 @@ struct Builder<'a> {
     strings: Interner<String>,
     /// Each function's name and file.
     functions: Interner<(u64, u64)>,
-    /// Each location's mapping, address, and functions with their lines.
-    locations: Interner<(u64, u64, Vec<(u64, u64)>)>,
+    locations: Interner<LocationKey>,
 }
+
+/// A location's mapping, its address, and its functions with their lines.
+type LocationKey = (u64, u64, Vec<(u64, u64)>);
 
 impl<'a> Builder<'a> {
     fn new(analysis: &'a Analysis) -> Self {
@@ -230,7 +232,7 @@ impl<'a> Builder<'a> {
             let (start, end) = (module.addresses.start, module.addresses.end);
             self.profile.mappings.push(Mapping { id, start, end, file, build_id, has_functions: true });
         }
-        let location = |(id, (mapping, address, lines)): (u64, (u64, u64, Vec<(u64, u64)>))| {
+        let location = |(id, (mapping, address, lines)): (u64, LocationKey)| {
             let lines = lines.into_iter().map(|(function, line)| Line { function, line }).collect();
             Location { id, mapping, address, lines }
         };

@@ -108,8 +108,9 @@ fn exponential(uniform: u64, mean: u64) -> u64 {
     let (mut mantissa, mut fraction) = ((uniform | 1) << zeros >> 32, 0);
     for _ in 0..FRACTION_BITS {
         mantissa = (mantissa * mantissa) >> 31;
-        fraction = fraction << 1 | mantissa >> 32;
-        mantissa >>= mantissa >> 32;
+        let bit = mantissa >> 32;
+        fraction = fraction << 1 | bit;
+        mantissa >>= bit;
     }
     let halvings = (u64::from(zeros + 1) << FRACTION_BITS) - fraction;
     ((u128::from(halvings) * LN_2 * u128::from(mean)) >> (FRACTION_BITS + 16)) as u64

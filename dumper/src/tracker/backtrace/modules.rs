@@ -120,7 +120,7 @@ impl Module {
             let (first, count) = (libc::getauxval(libc::AT_PHDR), libc::getauxval(libc::AT_PHNUM));
             Self::of_segments(std::slice::from_raw_parts(first as _, count as usize), program.bias, pc).or_else(|| {
                 let libraries = std::iter::successors(program.next.as_ref(), |library| {
-                    (library.bias != debug.loader_bias).then(|| library.next.as_ref())?
+                    if library.bias == debug.loader_bias { None } else { library.next.as_ref() }
                 });
                 let library = { libraries }.find(|it| it.bias != 0 && (it.bias..it.dynamic).contains(&pc))?;
                 let header = &*(library.bias as *const Elf64_Ehdr);

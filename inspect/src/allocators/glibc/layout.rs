@@ -49,13 +49,13 @@ impl HeapInfo {
         let [arena, previous, size] = [0, 8, 16].map(|offset| memory.word(start.wrapping_add(offset)).unwrap_or(0));
         // An arena is in its first heap, right after these words.
         let is_heap = (1..256).contains(&(arena % LEAST_HEAP_SPAN))
-            && (start | previous) % LEAST_HEAP_SPAN == 0
+            && (start | previous).is_multiple_of(LEAST_HEAP_SPAN)
             && (LEAST_HEAP_SPAN..1 << 56).contains(&arena)
             && (arena / LEAST_HEAP_SPAN == start / LEAST_HEAP_SPAN) == (previous == 0)
             && size > 0
             && size % 4096 == 0
             && start < 1 << 56
-            && HEAP_SPANS.iter().any(|&span| size <= span && start % span == 0);
+            && HEAP_SPANS.iter().any(|&span| size <= span && start.is_multiple_of(span));
         is_heap.then_some(Self { start, arena, previous, size })
     }
 

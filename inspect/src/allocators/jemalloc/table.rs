@@ -119,7 +119,7 @@ impl<'a> Table<'a> {
         let (memory, [first, second]) = (&self.process.memory, [0, 8].map(|offset| self.process.word(entry + offset)));
         let (class, flag) = match self.shape {
             Shape::Packed => (first >> 48, first),
-            Shape::Wide => (second % (1 << 32) >> 5, second),
+            Shape::Wide => ((second % (1 << 32)) >> 5, second),
             Shape::OldWide => (second % (1 << 32), second >> 32),
         };
         let record = first & ((1 << 48) - 64);
