@@ -7,6 +7,9 @@ pub const MAX_WIDTH: usize = 200;
 /// How short a name may get before a path loses its middle, and after that.
 const NAME_WIDTHS: [usize; 2] = [60, 30];
 
+/// How short a name may get to leave room for an origin.
+const NAME_WIDTH_BESIDE_ORIGIN: usize = 40;
+
 /// One element of a path.
 #[derive(Clone, Debug)]
 pub enum PathItem {
@@ -121,20 +124,22 @@ impl Sentence {
     }
 
     /// The sentence after `lead`. If it is too long it loses, in this order and only as far as it must: the modules of its
-    /// names, the untyped blocks on its path, the details of its origin, its remarks, its origin, the middle of long names,
+    /// names, the untyped blocks on its path, the details of its origin, its remarks, the middle of long names, its origin,
     /// and the middle of its path.
     pub fn text(&self, lead: &str) -> String {
         let plain = Cuts { modules: true, ..Cuts::NONE };
         let typed = Cuts { untyped: true, ..plain };
         let brief = Cuts { origin: OriginForm::Short, ..typed };
         let terse = Cuts { remarks: true, ..brief };
+        let has_origin = self.parts.iter().any(|part| matches!(part, Part::Origin(_)));
+        let narrow = if has_origin { Cuts { name_width: NAME_WIDTH_BESIDE_ORIGIN, ..terse } } else { terse };
         let bare = Cuts { origin: OriginForm::Absent, ..terse };
         let longest_path =
             self.parts.iter().map(|part| if let Part::Path(items) = part { items.len() } else { 0 }).max();
         let lengths = (3..=longest_path.unwrap_or(0).max(3)).rev();
         let shorter = lengths.map(|path_items| Cuts { name_width: NAME_WIDTHS[0], path_items, ..bare });
         let shortest = Cuts { name_width: NAME_WIDTHS[1], path_items: 3, ..bare };
-        let attempts = [Cuts::NONE, plain, typed, brief, terse, bare].into_iter().chain(shorter);
+        let attempts = [Cuts::NONE, plain, typed, brief, terse, narrow, bare].into_iter().chain(shorter);
         let fitting = attempts.map(|cuts| self.render(lead, cuts)).find(|text| text.chars().count() <= MAX_WIDTH);
         fitting.unwrap_or_else(|| words::shorten(&self.render(lead, shortest), MAX_WIDTH, "…").into())
     }
