@@ -40,6 +40,8 @@ enum Rank {
     InLastingField,
     /// A variable of a task, or a field below one.
     TaskField,
+    /// A variable of a thread that has a job of its own, or a field below one.
+    ThreadField,
     /// A variable that may be gone by the next dump, or a field below one.
     PassingField,
     /// A task's own name. This and the next outrank a task's timer, which is linked to those of other tasks.
@@ -256,10 +258,11 @@ impl Search<'_> {
             Tenure::Global if is_named => Rank::GlobalField,
             Tenure::Lasting if is_named => Rank::LastingField,
             Tenure::Task if is_named => Rank::TaskField,
+            Tenure::OwnThread if is_named => Rank::ThreadField,
             Tenure::Passing if is_named => Rank::PassingField,
             _ if !standing.has_field => Rank::InVariable,
             Tenure::Global | Tenure::Lasting => Rank::InLastingField,
-            Tenure::Task | Tenure::Passing => Rank::InPassingField,
+            Tenure::Task | Tenure::OwnThread | Tenure::Passing => Rank::InPassingField,
         }
     }
 

@@ -6,6 +6,7 @@ use super::steps::{StepId, Steps};
 use super::tree::{Position, Tree};
 use super::types::{Role, TypeId, TypeTotals, Types};
 use crate::graph::{BitSet, Edges, Nodes};
+use heapstats_format::facts::Thread;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Objects deeper than this count towards the frame above them.
@@ -90,9 +91,12 @@ impl<'a> PathBuilder<'a> {
         let users_roots: FxHashSet<u32> = from.nodes.facts.authorship.roots.iter().copied().collect();
         let knows_authors = !from.nodes.facts.authorship.is_empty();
         let is_users_root = |root: usize| !knows_authors || users_roots.contains(&(root as u32));
+        let thread_names = ThreadNames::new(&from.nodes.facts.threads);
         let mut by_name = FxHashMap::default();
         let top = |(id, holder): (u32, &'a Holder)| {
-            let add = || paths.add(Subject::Holder(HolderId(id)), standing_of(holder, from.nodes, is_users_root));
+            let add = || {
+                paths.add(Subject::Holder(HolderId(id)), standing_of(holder, from.nodes, &thread_names, is_users_root))
+            };
             *by_name.entry(&holder.name).or_insert_with(add)
         };
         let top_of_holder = (0..).zip(from.holders.list()).map(top).collect();
@@ -274,8 +278,29 @@ impl<'a> PathBuilder<'a> {
     }
 }
 
+/// How many threads have each name.
+struct ThreadNames<'a>(FxHashMap<&'a str, usize>);
+
+impl<'a> ThreadNames<'a> {
+    fn new(threads: &'a [Thread]) -> Self {
+        let mut counts = FxHashMap::default();
+        threads.iter().for_each(|thread| *counts.entry(&*thread.name).or_default() += 1);
+        Self(counts)
+    }
+
+    /// Whether `thread` is none of a pool's, which all have one name or are numbered.
+    fn has_own_name(&self, thread: &Thread) -> bool {
+        self.0.get(&*thread.name) == Some(&1) && !thread.name.ends_with(|last: char| last.is_ascii_digit())
+    }
+}
+
 /// The standing of the frame of a `holder`.
-fn standing_of(holder: &Holder, nodes: &Nodes, is_users_root: impl Fn(usize) -> bool) -> Standing {
+fn standing_of(
+    holder: &Holder,
+    nodes: &Nodes,
+    thread_names: &ThreadNames,
+    is_users_root: impl Fn(usize) -> bool,
+) -> Standing {
     let HolderKind::Root { index, .. } = holder.kind else {
         // What is unreachable stays under that heading. A set of roots is no name in the user's source.
         return Standing {
@@ -290,6 +315,7 @@ fn standing_of(holder: &Holder, nodes: &Nodes, is_users_root: impl Fn(usize) -> 
         // That is where a runtime keeps what is its own.
         Some(_) if nodes.catalog.roots[index].is_thread_local() && !is_users => Tenure::Global,
         Some(thread) if thread.is_main() || nodes.catalog.roots[index].is_thread_local() => Tenure::Lasting,
+        Some(thread) if thread_names.has_own_name(thread) => Tenure::OwnThread,
         Some(_) => Tenure::Passing,
     };
     Standing { tenure, is_users, has_field: is_users && tenure == Tenure::Global }

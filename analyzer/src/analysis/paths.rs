@@ -52,6 +52,8 @@ pub enum Tenure {
     Lasting,
     /// A task.
     Task,
+    /// A local variable of a thread that has a name to itself, and so a job of its own.
+    OwnThread,
     /// Anything else, such as a worker thread's local variable.
     Passing,
 }

@@ -64,6 +64,23 @@ fn without_a_field_for_its_sender_a_backlog_is_at_its_receiver() {
 }
 
 #[test]
+fn a_thread_with_a_job_of_its_own_owns_what_it_lends_to_a_pool() {
+    for pool in [["Worker", "Worker"], ["pool-1", "pool-2"]] {
+        let mut sketch = Sketch::new(7, 0);
+        let store = sketch.object("runtime::Store", 8 * MIB);
+        let variables =
+            [("app::answer::snapshot", pool[0]), ("app::serve::state", "Server"), ("app::lint::copy", pool[1])];
+        for (variable, thread) in variables {
+            let root = sketch.root(variable, "local");
+            sketch.give_thread(thread);
+            sketch.link(root, ".store", store);
+        }
+        let finding = first_finding(&sketch);
+        assert!(finding.contains("is held by app::serve::state"), "{finding}");
+    }
+}
+
+#[test]
 fn a_socket_does_not_own_the_tasks_of_its_scheduler() {
     let mut sketch = Sketch::new(7, 0);
     let scheduler = scheduler(&mut sketch);

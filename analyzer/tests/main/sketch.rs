@@ -67,6 +67,12 @@ impl Sketch {
         &mut self.facts.types[id.0 as usize]
     }
 
+    /// Moves the last root to a new thread called `name`.
+    pub fn give_thread(&mut self, name: &str) {
+        self.facts.threads.push(Thread::new(self.facts.threads.len() as u64 + 1, name));
+        *self.facts.root_threads.last_mut().unwrap() = Some(ThreadId(self.facts.threads.len() as u32 - 1));
+    }
+
     /// Adds a root of the `kind` `static`, or else one of the worker thread.
     pub fn root(&mut self, name: &str, kind: &str) -> Source {
         let index = self.catalog.roots.len();

@@ -34,6 +34,18 @@ fn other_people_s_containers_and_tokio_tasks() {
 }
 
 #[test]
+fn types_are_the_same_when_malloc_has_rounded_the_sizes() {
+    let folder = Folder::new();
+    folder.compile("rustc", "typed.rs", "rust", &["-g"]);
+    folder.compile("g++", "typed.cpp", "cpp", &["-g", "-std=c++17"]);
+    for (path, percent) in [("./rust", 99), ("./cpp", 90), (&*folder.build_package("crates", ""), 85)] {
+        let program = folder.start_command(&mut folder.command(path, &[]));
+        let counts = Vec::from_iter(program.claims.iter().filter(|claim| claim.starts_with("type ")).cloned());
+        assert_typed(&folder.check(&counts, &program.dump_from_outside()), percent);
+    }
+}
+
+#[test]
 fn cpp_standard_library() {
     let folder = Folder::new();
     let settings: [(&str, &[&str]); 7] = [

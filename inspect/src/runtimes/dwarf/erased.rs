@@ -32,8 +32,9 @@ pub struct Erased<'a> {
 }
 
 impl<'a> Walk<'a> {
-    /// The type of the values that fill `size` bytes, by the functions in `table`.
-    pub fn type_by_table(&mut self, table: Address, size: u64) -> Option<Ty> {
+    /// The type of the values that fill `block`, by the functions in `table`.
+    pub fn type_by_table(&mut self, table: Address, block: BlockId) -> Option<Ty> {
+        let (blocks, size) = (self.program.blocks, self.program.blocks.size(block));
         if let Some(&known) = self.erased.by_table.get(&(table, size)) {
             return known;
         }
@@ -45,7 +46,9 @@ impl<'a> Walk<'a> {
                 record.is_record() && record.name.contains('<') && !record.name.starts_with(['&', '*', '{']);
             is_generic_value
                 && !is_standard
-                && record.size.is_some_and(|own| own >= 2 * info.width.bytes() && size.is_multiple_of(own))
+                && record.size.is_some_and(|own| {
+                    own >= 2 * info.width.bytes() && blocks.fits(block, size / own * own) && own <= size
+                })
         };
         let named_in = |function: &Entry| {
             let arguments = function.name.match_indices('<').take(4).map(|(at, _)| &function.name[at + 1..]);

@@ -33,9 +33,9 @@ impl Tracer for Pointer {
             self.length.map(|(distance, width)| number(outer, (step.offset.wrapping_add_signed(distance), width)));
         let value = &outer[step.offset as usize..];
         let target = self.table.and_then(|distance| {
-            let range = walk.program.blocks.range(walk.program.blocks.find(walk.word(value, 0))?);
-            walk.type_by_table(walk.word(outer, step.offset.wrapping_add_signed(distance)), range.end - range.start)
-                .filter(|_| range.start == walk.word(value, 0))
+            let (blocks, address) = (walk.program.blocks, walk.word(value, 0));
+            let block = blocks.find(address).filter(|&block| blocks.range(block).start == address)?;
+            walk.type_by_table(walk.word(outer, step.offset.wrapping_add_signed(distance)), block)
         });
         let beside = Beside { length, tags: read_tags(self.tags, outer, step.offset) };
         match target {

@@ -4,7 +4,7 @@ use super::COUNTS;
 use crate::allocators::BlockId;
 use crate::debuginfo::Language;
 use crate::process::{Address, Width};
-use crate::runtimes::dwarf::plan::{Action, Ty, has_pointers};
+use crate::runtimes::dwarf::plan::{Action, Step, Ty, has_pointers};
 use crate::runtimes::dwarf::tracers::values::{Extent, Values};
 use crate::runtimes::dwarf::walk::{Fit, Form, Priority, Site, Source, Trust, Walk};
 
@@ -46,8 +46,19 @@ fn is_header(walk: &mut Walk, block: BlockId, ty: Ty) -> bool {
 /// C also makes arrays of those, for hash tables.
 fn is_link(walk: &mut Walk, ty: Ty) -> bool {
     let plan = walk.plans.plan(ty);
-    let links = plan.steps.iter().filter(|step| matches!(step.action, Action::Trace(it) if it.pointee() == Some(ty)));
+    let links = plan.steps.iter().filter(|step| points_at(step, ty));
     plan.language != Language::C && links.map(|step| step.size).sum::<u64>() == plan.size
+}
+
+/// Whether `step` is a pointer to a `ty`, or an `Option` of one.
+fn points_at(step: &Step, ty: Ty) -> bool {
+    match step.action {
+        Action::Trace(tracer) => tracer.pointee() == Some(ty),
+        Action::Choose { variants, .. } => {
+            variants.iter().flat_map(|variant| variant.1).any(|step| points_at(step, ty))
+        }
+        _ => false,
+    }
 }
 
 /// Scans a block that is larger than the type that points at it: an array, a struct that embeds it, or an arena.
