@@ -181,7 +181,8 @@ fn leak(analysis: &Analysis, measures: &Measures, top: FrameId) -> Option<Suspec
     // Cycles of several types may be most of the leak, though none of them is its largest part.
     let cycle_bytes: u64 = by_frame.iter().filter(|&(&frame, _)| is_cycle(frame)).map(|(_, bytes)| bytes).sum();
     by_frame.retain(|&frame, _| is_cycle(frame) || 2 * cycle_bytes <= bytes);
-    let (&frame, _) = by_frame.iter().min_by_key(|&(_, &bytes)| Reverse(bytes))?;
+    let (&frame, _) =
+        by_frame.iter().min_by_key(|&(&frame, &bytes)| (Reverse(bytes), analysis.frame_names(&paths[frame])))?;
     let kind = if is_cycle(frame) { FindingKind::LeakedCycles } else { FindingKind::Leak };
     let untouched = (paths[top].bytes - measures.resident(analysis, top)).min(bytes);
     Some(Suspect { untouched, ..Suspect::at(analysis, kind, frame, bytes - untouched) })

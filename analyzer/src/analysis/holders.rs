@@ -8,6 +8,8 @@ use std::collections::BTreeSet;
 
 /// Only so many sets of sharing roots are listed. The smaller ones are reported as one.
 const MAX_SHARED_SETS: usize = 1000;
+/// Only so many roots of one set are listed.
+const MAX_SHARERS: usize = 1000;
 /// The name of the holder of what no root reaches.
 pub const UNREACHABLE: &str = "unreachable";
 
@@ -25,7 +27,7 @@ pub enum HolderKind {
         /// All that the root holds, alone or with others. It is missing if the root was too small to be traced.
         reachable: Option<u64>,
     },
-    /// Several roots together: their positions in the catalog, as far as they were traced.
+    /// Several roots together: their positions in the catalog, as far as they were traced, and at most a thousand.
     Shared(Vec<usize>),
     /// Nothing.
     Unreachable,
@@ -88,8 +90,10 @@ impl Holders {
         let mut holder_of_group = vec![HolderId(MAX_SHARED_SETS as u32); sharing.group_count()];
         for &(group, bytes) in groups.iter().take(MAX_SHARED_SETS) {
             let (members, has_more) = sharing.members(group);
-            let roots: Vec<_> = members.iter().filter_map(|&root| nodes.root_index(tree.node(root))).collect();
+            let mut roots: Vec<_> = members.iter().filter_map(|&root| nodes.root_index(tree.node(root))).collect();
             let name = format!("shared by {}", describe_roots(nodes, &roots, has_more));
+            roots.truncate(MAX_SHARERS);
+            roots.shrink_to_fit();
             holder_of_group[group as usize] = self.add(&name, HolderKind::Shared(roots), bytes);
         }
         if let Some(rest) = groups.get(MAX_SHARED_SETS..).filter(|rest| !rest.is_empty()) {

@@ -4,7 +4,7 @@
 //! the edge that reached it, and the uncertainty of the search by then, which rises when it has to follow a guessed
 //! edge. An edge holds if it is at least as strong as its target's rank, and its source is no more uncertain.
 
-use crate::graph::{BitSet, Frontier, Graph, NON_HOLDING, Node, Nodes, batches, edge_batches, raw};
+use crate::graph::{BitSet, Flood, Graph, NON_HOLDING, Node, Nodes, Verdict, batches, edge_batches, raw};
 use heapstats_format::Strength;
 use rayon::prelude::*;
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,37 +18,28 @@ pub struct UnreachableEntries {
     pub cycles: Vec<Node>,
 }
 
-/// Marks the edges that do not hold with [`NON_HOLDING`], and returns where the unreachable parts begin.
-///
-/// If every edge is owning or weak, as in a collected heap, the marking needs no search. Then this returns nothing, and
-/// the caller must run [`resolve_unreached`] once it knows what the roots reach.
-pub fn resolve(graph: &mut Graph) -> Option<UnreachableEntries> {
-    let strengths = strengths(graph);
-    if strengths.iter().all(|&strength| strength == 0 || strength == WEAK) {
-        let (_, targets, labels) = graph.edges.parts_mut();
-        targets.par_chunks_mut(1 << 18).enumerate().filter(|_| strengths.contains(&WEAK)).for_each(
-            |(chunk, targets)| {
-                for (edge, target) in (chunk << 18..).zip(targets) {
-                    *target |= u32::from(strengths[labels.get(edge) as usize] != 0) * NON_HOLDING;
-                }
-            },
-        );
-        return None;
-    }
-    let nothing = BitSet::new(graph.nodes.count());
-    Some(resolve_unreached(graph, &nothing))
+/// A tree of edges that hold, over all nodes and two made-up ones: one above everything unreachable, and last the top.
+pub struct SpanningTree {
+    /// Every node after its parent, and what is unreachable after all else.
+    pub order: Vec<Node>,
+    /// Each node's parent. The top is its own.
+    pub parents: Vec<Node>,
+    /// The number of edges that hold, and are not the tree's.
+    pub edges_beside: usize,
 }
 
-/// Does the work of [`resolve`] for the nodes that are not `settled`. The edges of the others stay as they are.
-pub fn resolve_unreached(graph: &mut Graph, settled: &BitSet) -> UnreachableEntries {
+/// Marks the edges that do not hold with [`NON_HOLDING`]. Returns a tree of the others, and where the unreachable parts
+/// begin.
+pub fn resolve(graph: &mut Graph) -> (SpanningTree, UnreachableEntries) {
     let strengths = strengths(graph);
-    let mut search = RankSearch::new(graph, &strengths, settled);
-    graph.nodes.roots().for_each(|root| search.accept(root, 0));
-    search.run();
+    let mut search = RankSearch::new(graph, &strengths);
+    search.run_from_roots();
     let entries = search.find_unreachable_entries();
-    let ranks = search.ranks;
-    mark_non_holding_edges(graph, &strengths, &ranks, settled);
-    entries
+    let RankSearch { mut ranks, flood, rises, .. } = search;
+    add_uncertainties(&mut ranks, &rises);
+    let holding = mark_non_holding_edges(graph, &strengths, &ranks);
+    let tree_edges = graph.nodes.object_count() - entries.orphans.len() - entries.cycles.len();
+    (SpanningTree { order: flood.order, parents: flood.parents, edges_beside: holding - tree_edges }, entries)
 }
 
 /// The strength of each label, as a number. 0 is the strongest.
@@ -81,104 +72,133 @@ const UNREACHABLE: u8 = 24;
 struct RankSearch<'a> {
     graph: &'a Graph,
     strengths: &'a [u8],
-    /// The rank of each node that has been reached. For any other node, the strength of the strongest edge that leads
-    /// to it.
+    /// For a node that has been reached, the strength of the edge that did so. For any other, that of the strongest edge
+    /// that leads to it. It is empty for as long as no edge that is neither owning nor weak can matter.
     ranks: Vec<u8>,
-    reached: BitSet,
-    queue: Frontier,
-    batch: Vec<Node>,
-    /// The targets that must wait, in two lists for each strength. The second has those that a stronger edge might
-    /// still reach.
-    waiting: [Vec<Node>; 2 * WEAK as usize],
-    /// The uncertainty so far, which never falls.
-    uncertainty: u8,
+    flood: Flood,
+    /// The targets and the sources of the edges that must wait, in two lists for each strength. The second has those
+    /// whose target a stronger edge might still reach.
+    waiting: [Vec<(Node, Node)>; 2 * WEAK as usize],
+    /// Each rise of the uncertainty, which never falls: the nodes that had been reached before it, and its new value.
+    rises: Vec<(BitSet, u8)>,
 }
 
 impl<'a> RankSearch<'a> {
-    fn new(graph: &'a Graph, strengths: &'a [u8], settled: &BitSet) -> Self {
-        let mut ranks = raw::zeroed(graph.nodes.count());
-        ranks.fill(WEAK);
-        let strongest = raw::atomic_u8(&mut ranks);
-        let nodes = batches(graph.nodes.count()).into_par_iter().flatten_iter().filter(|&node| !settled.contains(node));
-        nodes.flat_map_iter(|node| graph.edges.of(node)).for_each(|edge| {
+    fn new(graph: &'a Graph, strengths: &'a [u8]) -> Self {
+        let flood = Flood::new(graph.nodes.count());
+        Self { graph, strengths, ranks: Vec::new(), flood, waiting: Default::default(), rises: Vec::new() }
+    }
+
+    /// Lowers the rank of each node that is not reached yet to the strongest edge from another such node.
+    fn find_strongest_edges(&mut self) {
+        let Self { graph, strengths, ranks, flood: Flood { reached, .. }, .. } = self;
+        *ranks = raw::zeroed(graph.nodes.count());
+        let unreached =
+            || batches(graph.nodes.count()).into_par_iter().flatten_iter().filter(|&node| !reached.contains(node));
+        let strongest = raw::atomic_u8(ranks);
+        unreached().for_each(|node| strongest[node as usize].store(WEAK, Relaxed));
+        let lower = |edge: usize| {
+            let ahead = graph.edges.targets.get(edge + 16).copied().unwrap_or(0);
+            raw::prefetch(strongest, ahead as usize);
             let strength = strengths[graph.edges.labels.get(edge) as usize];
             let slot = &strongest[graph.edges.target(edge) as usize];
             if strength < slot.load(Relaxed) {
                 slot.fetch_min(strength, Relaxed);
             }
-        });
-        let (reached, queue) = (settled.clone(), Frontier::new(graph.nodes.count()));
-        Self { graph, strengths, ranks, reached, queue, batch: Vec::new(), waiting: Default::default(), uncertainty: 0 }
+        };
+        unreached().for_each(|node| graph.edges.of(node).for_each(lower));
     }
 
-    /// Ranks `node` as reached by an edge of that `strength`, unless it has a rank already.
+    fn uncertainty(&self) -> u8 {
+        self.rises.last().map_or(0, |&(_, uncertainty)| uncertainty)
+    }
+
+    fn raise_uncertainty(&mut self, uncertainty: u8) {
+        if uncertainty > self.uncertainty() {
+            self.rises.push((self.flood.reached.clone(), uncertainty));
+        }
+    }
+
+    /// Ranks `node` as reached from `parent` by an edge of that `strength`, unless it has a rank already.
     #[inline]
-    fn accept(&mut self, node: Node, strength: u8) {
-        if self.reached.insert(node) {
-            self.ranks[node as usize] = self.uncertainty | strength;
-            self.queue.push(node);
+    fn accept(&mut self, node: Node, parent: Node, strength: u8) {
+        if self.flood.start_at(node, parent) {
+            self.ranks[node as usize] = strength;
+        }
+    }
+
+    /// Ranks all that the roots lead to.
+    fn run_from_roots(&mut self) {
+        let top = self.graph.nodes.count() as Node + 1;
+        // In a collected heap every edge is owning or weak, and none outranks another.
+        let is_collected = self.strengths.iter().all(|&strength| strength == 0 || strength == WEAK);
+        if !is_collected {
+            self.find_strongest_edges();
+            self.graph.nodes.roots().for_each(|root| self.ranks[root as usize] = 0);
+        }
+        self.flood.add_made_up(top, top);
+        self.graph.nodes.roots().for_each(|root| _ = self.flood.start_at(root, top));
+        self.run();
+        self.flood.add_made_up(top - 1, top);
+        if is_collected {
+            self.find_strongest_edges();
         }
     }
 
     /// Searches until nothing is queued or waiting.
     fn run(&mut self) {
         loop {
-            self.drain_queue();
-            let Some(level) = self.waiting.iter().position(|nodes| !nodes.is_empty()) else { return };
+            self.follow_edges();
+            let Some(level) = self.waiting.iter().position(|edges| !edges.is_empty()) else { return };
             let strength = (level / 2) as u8;
-            self.uncertainty = self.uncertainty.max(UNCERTAINTY[strength as usize]);
+            self.raise_uncertainty(UNCERTAINTY[strength as usize]);
             if level % 2 == 0 {
-                std::mem::take(&mut self.waiting[level]).into_iter().for_each(|node| self.accept(node, strength));
-            } else if let Some(node) = self.waiting[level].pop() {
+                let edges = std::mem::take(&mut self.waiting[level]);
+                edges.into_iter().for_each(|(target, source)| self.accept(target, source, strength));
+            } else if let Some((target, source)) = self.waiting[level].pop() {
                 // One at a time: it may lead to a stronger edge to the next.
-                self.accept(node, strength);
+                self.accept(target, source, strength);
             }
         }
     }
 
-    fn drain_queue(&mut self) {
-        let (graph, mut batch) = (self.graph, std::mem::take(&mut self.batch));
-        while graph.edges.take_batch(&mut self.queue, &mut batch) {
-            batch.iter().for_each(|&node| graph.edges.of(node).for_each(|edge| self.follow(edge)));
-        }
-        self.batch = batch;
-    }
-
-    /// Accepts the target of `edge`, or lets it wait until no stronger edge is left.
-    #[inline]
-    fn follow(&mut self, edge: usize) {
-        let target = self.graph.edges.target(edge);
-        if self.reached.contains(target) {
-            return;
-        }
-        let strength = self.strengths[self.graph.edges.labels.get(edge) as usize];
-        let outranked = strength > 0 && strength > self.ranks[target as usize];
-        match UNCERTAINTY.get(strength as usize) {
-            None => {}
-            Some(&uncertainty) if !outranked && uncertainty <= self.uncertainty => self.accept(target, strength),
-            Some(_) => self.waiting[2 * strength as usize + usize::from(outranked)].push(target),
-        }
+    /// Follows the edges of the accepted nodes, or lets them wait until no stronger edge is left.
+    fn follow_edges(&mut self) {
+        let (so_far, Self { graph, strengths, ranks, flood, waiting, .. }) = (self.uncertainty(), self);
+        let mut deferred = flood.run(&graph.edges, |source, edge| {
+            let (target, strength) = (graph.edges.target(edge), strengths[graph.edges.labels.get(edge) as usize]);
+            let Some(&uncertainty) = UNCERTAINTY.get(strength as usize) else { return Verdict::Ignore };
+            match strength > 0 && strength > ranks[target as usize] {
+                false if uncertainty <= so_far => Verdict::Follow,
+                is_outranked => Verdict::Defer((2 * strength + u8::from(is_outranked), target, source)),
+            }
+        });
+        // What is left, and its order, does not depend on which thread was first.
+        deferred.retain(|&(_, target, _)| !flood.reached.contains(target));
+        deferred.par_sort_unstable_by_key(|&(_, target, source)| (source, target));
+        deferred.into_iter().for_each(|(level, target, source)| waiting[level as usize].push((target, source)));
     }
 
     /// Goes on with the objects that the roots do not reach, and returns those that it had to start from.
     fn find_unreachable_entries(&mut self) -> UnreachableEntries {
-        self.uncertainty = UNREACHABLE;
+        self.raise_uncertainty(UNREACHABLE);
+        let above = self.graph.nodes.count() as Node;
         let mut entries = UnreachableEntries::default();
         let mut left: Vec<Node> =
-            (0..self.graph.nodes.roots().start).filter(|&node| !self.reached.contains(node)).collect();
+            (0..self.graph.nodes.roots().start).filter(|&node| !self.flood.reached.contains(node)).collect();
         entries.orphans = left.iter().copied().filter(|&node| self.ranks[node as usize] == WEAK).collect();
-        entries.orphans.iter().for_each(|&node| self.accept(node, 0));
+        entries.orphans.iter().for_each(|&node| self.accept(node, above, 0));
         self.run();
-        left.retain(|&node| !self.reached.contains(node));
+        left.retain(|&node| !self.flood.reached.contains(node));
         // What is only borrowed is the top of a leaked structure, not a member of a cycle: try it first.
         let borrowed = |ranks: &[u8], node: Node| ranks[node as usize] == Strength::Borrowed as u8;
         let (preference, types) = (entry_preference(&self.graph.nodes), &self.graph.nodes.objects.types);
         left.sort_by_key(|&node| (!borrowed(&self.ranks, node), preference[types.get(node as usize) as usize]));
         // No start is reached from an earlier one, so in reverse only those on a cycle at the top are needed.
         for node in self.search_starts(&left).into_iter().rev() {
-            if !self.reached.contains(node) {
+            if !self.flood.reached.contains(node) {
                 if borrowed(&self.ranks, node) { &mut entries.orphans } else { &mut entries.cycles }.push(node);
-                self.accept(node, 0);
+                self.accept(node, above, 0);
                 self.run();
             }
         }
@@ -188,7 +208,7 @@ impl<'a> RankSearch<'a> {
 
     /// Those of the `candidates` from which searches, made in their order, have to start in order to see them all.
     fn search_starts(&self, candidates: &[Node]) -> Vec<Node> {
-        let (mut seen, mut starts, mut stack) = (self.reached.clone(), Vec::new(), Vec::new());
+        let (mut seen, mut starts, mut stack) = (self.flood.reached.clone(), Vec::new(), Vec::new());
         for &start in candidates {
             if seen.insert(start) {
                 starts.push(start);
@@ -204,18 +224,40 @@ impl<'a> RankSearch<'a> {
     }
 }
 
-/// Sets [`NON_HOLDING`] on each edge that is weaker or more uncertain than the rank of its target, or that is a loop.
-fn mark_non_holding_edges(graph: &mut Graph, strengths: &[u8], ranks: &[u8], settled: &BitSet) {
-    let (offsets, targets, labels) = graph.edges.parts_mut();
-    edge_batches(offsets, targets).into_par_iter().for_each(|(nodes, targets, first)| {
-        for node in nodes.filter(|&node| !settled.contains(node)) {
-            let uncertainty = ranks[node as usize] & !STRENGTH_MASK;
-            for edge in offsets[node as usize] as usize..offsets[node as usize + 1] as usize {
-                let target = &mut targets[edge - first];
-                let (rank, strength) = (ranks[(*target & !NON_HOLDING) as usize], strengths[labels.get(edge) as usize]);
-                let is_non_holding = (strength > rank & STRENGTH_MASK) | (uncertainty > rank) | (*target == node);
-                *target |= u32::from(is_non_holding) * NON_HOLDING;
+/// Adds to each of the `ranks` the uncertainty that the search had when it reached the node.
+fn add_uncertainties(ranks: &mut [u8], rises: &[(BitSet, u8)]) {
+    ranks.par_chunks_mut(64).enumerate().with_min_len(1024).for_each(|(word, ranks)| {
+        let mut before = 0;
+        for (reached, uncertainty) in rises {
+            let (later, rise) = (!reached.word(word), uncertainty - std::mem::replace(&mut before, *uncertainty));
+            match later {
+                0 => break,
+                u64::MAX => ranks.iter_mut().for_each(|rank| *rank += rise),
+                _ => ranks.iter_mut().enumerate().for_each(|(bit, rank)| *rank += rise * (later >> bit & 1) as u8),
             }
         }
     });
+}
+
+/// Sets [`NON_HOLDING`] on each edge that is weaker or more uncertain than the rank of its target, or that is a loop.
+///
+/// Returns the number of the other edges.
+fn mark_non_holding_edges(graph: &mut Graph, strengths: &[u8], ranks: &[u8]) -> usize {
+    let (offsets, targets, labels) = graph.edges.parts_mut();
+    let mark_batch = |(nodes, targets, first): (std::ops::Range<Node>, &mut [u32], usize)| {
+        let mut holding = 0;
+        for node in nodes {
+            let uncertainty = ranks[node as usize] & !STRENGTH_MASK;
+            for edge in offsets[node as usize] as usize..offsets[node as usize + 1] as usize {
+                let (target, strength) = (&mut targets[edge - first], strengths[labels.get(edge) as usize]);
+                // A certain source's owning edge holds any target. That saves the load that misses the cache.
+                let rank = if strength | uncertainty == 0 { 0 } else { ranks[(*target & !NON_HOLDING) as usize] };
+                let is_non_holding = (strength > rank & STRENGTH_MASK) | (uncertainty > rank) | (*target == node);
+                *target |= u32::from(is_non_holding) * NON_HOLDING;
+                holding += usize::from(!is_non_holding);
+            }
+        }
+        holding
+    };
+    edge_batches(offsets, targets).into_par_iter().map(mark_batch).sum()
 }

@@ -92,7 +92,7 @@ impl Joins {
     #[inline]
     pub fn references_from(&self, source: Position) -> std::ops::Range<usize> {
         let start = |position: u32| self.starts[self.sources.of(position) as usize] as usize;
-        start(source.0)..start(source.0 + 1)
+        if self.sources.contains(source.0) { start(source.0)..start(source.0 + 1) } else { 0..0 }
     }
 }
 
@@ -148,11 +148,21 @@ fn nodes_at(tree: &Tree<()>, positions: &[Position]) -> BitSet {
 /// The edges that hold one of the `targets`, each with its source.
 fn edges_into(graph: &Graph, targets: &BitSet) -> impl ParallelIterator<Item = (Node, usize)> {
     let edges = &graph.edges;
-    let of_node = move |node: Node| {
-        let wanted = edges.of(node).filter(move |&edge| targets.contains(edges.target(edge)) && edges.holds(edge));
-        wanted.map(move |edge| (node, edge))
+    let of_batch = move |nodes: std::ops::Range<Node>| {
+        // Most edges lead elsewhere, so their sources are not looked at.
+        let (first, mut source) = (edges.of(nodes.start).start, nodes.start);
+        let mut found = Vec::new();
+        for edge in (first..edges.of(nodes.end - 1).end)
+            .filter(|&edge| targets.contains(edges.target(edge)) && edges.holds(edge))
+        {
+            while edges.of(source).end <= edge {
+                source += 1;
+            }
+            found.push((source, edge));
+        }
+        found
     };
-    batches(graph.nodes.count()).into_par_iter().flat_map_iter(move |nodes| nodes.flat_map(of_node))
+    batches(graph.nodes.count()).into_par_iter().flat_map_iter(of_batch)
 }
 
 /// As many of the `joins` as have `budget` references together. Those with the most bytes for each reference stay.

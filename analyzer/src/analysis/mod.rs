@@ -1,6 +1,6 @@
 //! From a graph to who holds what. Nothing here knows the graph's source, prints, or recurses.
 //!
-//! 1. `holding` picks the edges that keep their target alive.
+//! 1. `holding` picks the edges that keep their target alive, and a tree of them that spans the heap.
 //! 2. `dominators` and `tree` build the dominator tree over those edges.
 //! 3. `sharing` and `holders` divide the tree among the roots.
 //! 4. `steps` and `types` give its parts names, and `cycles` traces what is leaked in a cycle.
@@ -9,11 +9,9 @@
 //! `measures`, `waste`, `findings` and `retention_paths` answer questions about the result.
 
 pub mod certainty;
-mod components;
 mod cycles;
 mod dominators;
 pub mod findings;
-mod giant_component;
 pub mod holders;
 mod holding;
 mod homes;
@@ -23,7 +21,6 @@ mod path_builder;
 pub mod paths;
 pub mod retention_paths;
 mod sharing;
-mod sparse_stack;
 pub mod steps;
 #[cfg(test)]
 mod tests;
@@ -34,7 +31,6 @@ pub mod waste;
 use crate::graph::{BitSet, Column, Edges, Graph, Node, Nodes};
 use crate::sentence::{self, PathItem};
 use certainty::Certainty;
-use components::HeadGraph;
 use cycles::Cycle;
 use holders::Holders;
 use joins::Joins;
@@ -42,7 +38,7 @@ use path_builder::{PathBuilder, Sources};
 use paths::{Frame, FrameId, Paths, Subject};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
-use sharing::Sharing;
+use sharing::{HeadGraph, Sharing, giant_component};
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use steps::{StepId, Steps};
@@ -100,18 +96,13 @@ impl Analysis {
         after_edges: impl FnOnce(Edges<Labels>) -> Kept,
     ) -> (Self, Kept) {
         on_stage("strengths");
-        let entries = holding::resolve(&mut graph);
+        let (spanning_tree, entries) = holding::resolve(&mut graph);
 
         on_stage("dominators");
-        let search = dominators::Search::from_roots(&graph);
-        let entries = entries.unwrap_or_else(|| holding::resolve_unreached(&mut graph, &search.seen));
-        let dominators::Dominators { number_of, dominator, longest_cycle } =
-            dominators::compute(&graph, search, &entries);
+        let dominators::Dominators { number_of, dominator } = dominators::compute(&graph.edges, spanning_tree);
 
         on_stage("tree");
-        let (preorder, giant) =
-            rayon::join(|| Preorder::new(dominator), || longest_cycle.giant_component(&graph, &number_of));
-        let tree = Tree::new(preorder, number_of);
+        let tree = Tree::new(Preorder::new(dominator), number_of);
 
         on_stage("labels");
         let steps = Steps::new(&graph, &tree, &entries);
@@ -119,6 +110,7 @@ impl Analysis {
         let cycles = cycles::find(&graph, &tree, &steps, &entries);
 
         on_stage("sharing");
+        let giant = giant_component::find(&graph, &tree);
         let Graph { nodes, edges } = graph;
         let edges = edges.map_labels(after_labels);
         let head_graph = HeadGraph::new(&nodes, &edges, &tree, &giant);
@@ -295,8 +287,11 @@ impl Analysis {
     pub fn biggest(&self, count: usize) -> Vec<Position> {
         let mut best = BinaryHeap::new();
         let mut smallest = 0;
-        for position in self.tree.subtree(Position::TOP) {
-            let retained = self.tree.retained(position);
+        let (mut next, end) = (Position::TOP, self.tree.end(Position::TOP));
+        while next < end {
+            let (position, retained) = (next, self.tree.retained(next));
+            // Nothing retains more than its dominator.
+            next = if retained > smallest { Position(position.0 + 1) } else { self.tree.end(position) };
             let starts_structure = || self.types.of(position) != self.types.of(self.tree.parent(position));
             if retained > smallest && self.is_object(position) && starts_structure() {
                 best.push((Reverse(retained), position));

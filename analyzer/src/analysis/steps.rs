@@ -149,7 +149,8 @@ fn apply_edges(graph: &Graph, tree: &Tree<()>, step_of_label: &[StepId], by_posi
     let mut is_unreachable_entry = BitSet::new(tree.len());
     tree.children(unreachable).for_each(|child| _ = is_unreachable_entry.insert(child.0));
     let steps = by_position.shared();
-    batches(graph.nodes.count()).into_par_iter().flatten_iter().for_each(|node| {
+    let sources = batches(graph.nodes.count()).into_par_iter().flatten_iter();
+    sources.filter(|&node| !edges.of(node).is_empty()).for_each(|node| {
         tree.prefetch_end_of(node + 16);
         let from = tree.position(node);
         for edge in edges.of(node) {

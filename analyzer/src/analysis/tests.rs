@@ -198,7 +198,8 @@ fn a_step_is_named_by_the_edge_from_the_dominator() {
         for position in (1..tree.unreachable().0).map(Position) {
             let (node, above) = (tree.node(position), tree.parent(position));
             let labels_from = |positions: std::ops::Range<u32>| -> Vec<u32> {
-                let all = positions.flat_map(|from| edges.of(tree.node(Position(from))));
+                let all =
+                    positions.filter(|&from| from != position.0).flat_map(|from| edges.of(tree.node(Position(from))));
                 all.filter(|&edge| edges.target(edge) == node).map(|edge| edges.labels.get(edge)).collect()
             };
             let labels = match above {

@@ -4,6 +4,9 @@ use crate::graph::{Node, Nodes, batches, raw};
 use rayon::prelude::*;
 use std::sync::atomic::Ordering::Relaxed;
 
+/// How many items ahead the loads of a loop start.
+const AHEAD: usize = 24;
+
 /// A position in the preorder of the dominator tree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Position(pub u32);
@@ -41,7 +44,7 @@ pub struct Measures {
     bytes_before: PrefixSums,
 }
 
-/// The preorder of a dominator tree whose nodes are still known by their numbers from the depth-first search.
+/// The preorder of a dominator tree whose nodes are still known by their numbers from the search.
 pub struct Preorder {
     position_of_number: Vec<u32>,
     ends: Vec<u32>,
@@ -54,30 +57,34 @@ impl Preorder {
     pub fn new(dominators: Vec<u32>) -> Self {
         let count = dominators.len();
         let mut next_child: Vec<u32> = raw::zeroed(count);
+        let ahead = |numbers: &[u32], index: usize| numbers.get(index).map_or(0, |&number| number as usize);
         for number in (1..count).rev() {
+            raw::prefetch(&next_child, ahead(&dominators, number.wrapping_sub(AHEAD)));
             next_child[dominators[number] as usize] += next_child[number] + 1;
         }
         // Each entry of `next_child` turns from a count of descendants into the position of the next child,
         // while each entry of `dominators` turns into its number's position.
         let mut position_of_number = dominators;
-        let mut ends = raw::zeroed::<u32>(count);
-        ends[0] = count as u32;
         next_child[0] = 1;
         for number in 1..count {
+            raw::prefetch(&next_child, ahead(&position_of_number, number + AHEAD));
             let parent = position_of_number[number] as usize;
             let position = next_child[parent];
-            let end = position + next_child[number] + 1;
-            next_child[parent] = end;
+            next_child[parent] = position + next_child[number] + 1;
             next_child[number] = position + 1;
-            ends[position as usize] = end;
             position_of_number[number] = position;
         }
+        // After its last child, a number's next position is the end of its subtree.
+        let mut ends = raw::zeroed::<u32>(count);
+        let slots = raw::atomic_u32(&mut ends);
+        let numbers = position_of_number.par_iter().zip(&next_child).with_min_len(1 << 16);
+        numbers.for_each(|(&position, &end)| slots[position as usize].store(end, Relaxed));
         Self { position_of_number, ends, scratch: next_child }
     }
 }
 
 impl Tree<()> {
-    /// Makes the tree of `preorder`, given each node's number from the depth-first search.
+    /// Makes the tree of `preorder`, given each node's number from the search.
     pub fn new(preorder: Preorder, number_of_node: Vec<u32>) -> Self {
         let Preorder { position_of_number, ends, scratch: mut nodes } = preorder;
         let mut positions = number_of_node;
@@ -198,7 +205,11 @@ impl Tree {
     /// The bytes of the object at `position` itself.
     #[inline]
     pub fn shallow(&self, position: Position) -> u64 {
-        self.bytes_between(position, Position(position.0 + 1))
+        let PrefixSums { low, has_huge, .. } = &self.measures.bytes_before;
+        match has_huge {
+            true => self.bytes_between(position, Position(position.0 + 1)),
+            false => low[position.index() + 1].wrapping_sub(low[position.index()]).into(),
+        }
     }
 
     /// The bytes that would be freed if the node at `position` went away.
@@ -218,6 +229,8 @@ struct PrefixSums {
     low: Vec<u32>,
     /// The positions at which the high half changes, each with its new value.
     high: Vec<(Position, u32)>,
+    /// Whether the size of one object needs the high half.
+    has_huge: bool,
 }
 
 impl PrefixSums {
@@ -226,17 +239,18 @@ impl PrefixSums {
         let mut low = raw::zeroed::<u32>(node_at.len() + 1);
         let slots = low[1..].par_iter_mut().zip(node_at).with_min_len(1 << 16);
         slots.for_each(|(slot, &node)| *slot = nodes.size(node).min(u32::MAX.into()) as u32);
-        let mut high = Vec::new();
+        let (mut high, mut has_huge) = (Vec::new(), false);
         let mut total = 0u64;
         for ((position, slot), &node) in (1..).zip(&mut low[1..]).zip(node_at) {
             let before = total;
+            has_huge |= *slot == u32::MAX;
             total += if *slot == u32::MAX { nodes.size(node) } else { u64::from(*slot) };
             *slot = total as u32;
             if total >> 32 != before >> 32 {
                 high.push((Position(position), (total >> 32) as u32));
             }
         }
-        Self { low, high }
+        Self { low, high, has_huge }
     }
 
     #[inline]

@@ -139,18 +139,26 @@ impl Types {
 
     fn name_untyped_blocks(&mut self, tree: &Tree, holders: &Holders) {
         let mut by_class = FxHashMap::default();
+        // For each class the last holder and its type, which nearly always fit.
+        let mut recent = [None; 256];
         for &(head, holder) in holders.heads() {
             for position in tree.subtree(head) {
                 if self.by_position.get(position.index()) != UNNAMED {
                     continue;
                 }
                 let class = SizeClass::of(tree.shallow(position));
+                let recent = &mut recent[class.slot()];
+                if let Some((_, stored)) = recent.filter(|&(last, _)| last == holder) {
+                    self.by_position.set(position.index(), stored);
+                    continue;
+                }
                 let stored = *by_class.entry((holder, class)).or_insert_with(|| {
                     let holder = &holders[holder];
                     let holder = if matches!(holder.kind, HolderKind::Shared(_)) { "shared" } else { &holder.name };
                     let info = TypeInfo { short_name: class.to_string(), is_generic: true, ..TypeInfo::default() };
                     self.intern(format!("{class} ({holder})"), info)
                 });
+                *recent = Some((holder, stored));
                 self.by_position.widen(stored as usize + 1);
                 self.by_position.set(position.index(), stored);
             }
@@ -219,6 +227,14 @@ enum SizeClass {
 }
 
 impl SizeClass {
+    /// A number below 256 that no other class has.
+    fn slot(self) -> usize {
+        match self {
+            Self::Exactly(size) => size as usize / 8,
+            Self::UpToPowerOfTwo(power) => 160 + power as usize,
+        }
+    }
+
     fn of(size: u64) -> Self {
         match size {
             0..=1024 if size.is_multiple_of(8) => Self::Exactly(size as u32),

@@ -1,6 +1,8 @@
 //! Sets of indexes, one bit each.
 
+use super::raw;
 use rayon::prelude::*;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// A set of indexes with a bit for each. It stays in the cache when an array by node would not.
 #[derive(Clone)]
@@ -47,6 +49,67 @@ impl BitSet {
         *word |= bit;
         new
     }
+
+    /// The bits of the 64 indexes from `64 * word` on.
+    #[inline]
+    pub fn word(&self, word: usize) -> u64 {
+        self.0[word]
+    }
+
+    /// The set without the members of `other`.
+    pub fn without(mut self, other: &Self) -> Self {
+        self.0.iter_mut().zip(&other.0).for_each(|(word, other)| *word &= !other);
+        self
+    }
+
+    /// Adds the members of `other`, and appends those that are new to `list`, in ascending order.
+    pub fn absorb(&mut self, other: &Self, list: &mut Vec<u32>) {
+        const WORDS: usize = 4096;
+        let counts = self.0.par_chunks(WORDS).zip(other.0.par_chunks(WORDS));
+        let count = |(own, other): (&[u64], &[u64])| {
+            own.iter().zip(other).map(|(own, other)| (other & !own).count_ones() as usize).sum()
+        };
+        let (counts, old): (Vec<usize>, _) = (counts.map(count).collect(), list.len());
+        list.resize(old + counts.iter().sum::<usize>(), 0);
+        let mut rest = &mut list[old..];
+        let parts: Vec<_> = counts.iter().map(|&count| super::take_front(&mut rest, count)).collect();
+        let tasks = self.0.par_chunks_mut(WORDS).zip(other.0.par_chunks(WORDS)).zip(parts).enumerate();
+        tasks.for_each(|(task, ((own, other), part))| {
+            let mut slots = part.iter_mut();
+            for ((word, own), other) in (task * WORDS..).zip(own).zip(other) {
+                let mut new = other & !*own;
+                *own |= other;
+                for slot in slots.by_ref().take(new.count_ones() as usize) {
+                    *slot = word as u32 * 64 + new.trailing_zeros();
+                    new &= new - 1;
+                }
+            }
+        });
+    }
+
+    /// The set, in a form that several tasks can add to.
+    pub fn shared(&mut self) -> SharedBitSet<'_> {
+        SharedBitSet(raw::atomic_u64(&mut self.0))
+    }
+}
+
+/// A [`BitSet`] that several tasks add to.
+#[derive(Clone, Copy)]
+pub struct SharedBitSet<'a>(&'a [AtomicU64]);
+
+impl SharedBitSet<'_> {
+    /// Whether `index` is in the set.
+    #[inline]
+    pub fn contains(self, index: u32) -> bool {
+        self.0[index as usize / 64].load(Relaxed) >> (index % 64) & 1 != 0
+    }
+
+    /// Adds `index` to the set, and returns whether this call was the first to.
+    #[inline]
+    pub fn insert(self, index: u32) -> bool {
+        let bit = 1 << (index % 64);
+        self.0[index as usize / 64].fetch_or(bit, Relaxed) & bit == 0
+    }
 }
 
 /// Numbers the members of a [`BitSet`] from 0, in a sixteenth of the space of a table of their numbers.
@@ -58,6 +121,12 @@ impl RankIndex {
         let with_earlier =
             |earlier: &mut u32, word: u64| Some((word, std::mem::replace(earlier, *earlier + word.count_ones())));
         Self(words.into_iter().scan(0, with_earlier).collect())
+    }
+
+    /// Whether `index` is a member.
+    #[inline]
+    pub fn contains(&self, index: u32) -> bool {
+        self.0[index as usize / 64].0 >> (index % 64) & 1 != 0
     }
 
     /// The number of members that are less than `index`.

@@ -1,6 +1,6 @@
 //! A graph's references, in compressed sparse row form.
 
-use super::{BitSet, Column, Frontier, Node, Nodes, raw};
+use super::{BitSet, Column, Flood, Node, Nodes, Verdict, raw};
 use heapstats_format::{Edge, Label};
 use std::ops::Range;
 
@@ -20,11 +20,6 @@ pub struct Edges<Labels = Column> {
 }
 
 impl Edges {
-    /// Makes the edges in which those of node `n` are `offsets[n]..offsets[n + 1]` of `targets` and `labels`.
-    pub fn new(offsets: Vec<u32>, targets: Vec<u32>, labels: Column) -> Self {
-        Self { offsets, targets, labels }
-    }
-
     /// Replaces the labels by what `convert` makes of them. `drop` frees them.
     pub fn map_labels<Labels>(self, convert: impl FnOnce(Column) -> Labels) -> Edges<Labels> {
         Edges { offsets: self.offsets, targets: self.targets, labels: convert(self.labels) }
@@ -46,31 +41,12 @@ impl Edges {
         &self,
         seen: &mut BitSet,
         seeds: impl IntoIterator<Item = Node>,
-        mut passes: impl FnMut(usize) -> bool,
+        passes: impl Fn(usize) -> bool + Sync,
     ) {
-        let mut frontier = Frontier::new(self.node_count());
-        let mut batch = Vec::new();
-        seeds.into_iter().filter(|&seed| seen.insert(seed)).for_each(|seed| frontier.push(seed));
-        while self.take_batch(&mut frontier, &mut batch) {
-            batch.iter().flat_map(|&node| self.of(node)).for_each(|edge| {
-                if !seen.contains(self.target(edge)) && passes(edge) {
-                    seen.insert(self.target(edge));
-                    frontier.push(self.target(edge));
-                }
-            });
-        }
-    }
-
-    /// Moves the frontier's next nodes into `batch`, and prefetches their edges. Returns whether there are any.
-    #[inline]
-    pub fn take_batch(&self, frontier: &mut Frontier, batch: &mut Vec<Node>) -> bool {
-        frontier.take(batch);
-        batch.iter().for_each(|&node| self.prefetch_offset(node));
-        for &node in &*batch {
-            self.prefetch_edges(node);
-            self.labels.prefetch(self.of(node).start);
-        }
-        !batch.is_empty()
+        let mut flood = Flood::beyond(seen.clone(), self.node_count());
+        seeds.into_iter().for_each(|seed| _ = flood.start_at(seed, seed));
+        flood.run::<()>(self, |_, edge| if passes(edge) { Verdict::Follow } else { Verdict::Ignore });
+        *seen = flood.reached;
     }
 
     pub(super) fn reserve_exact(&mut self, nodes: usize, edges: usize) {
@@ -94,6 +70,11 @@ impl Edges {
 }
 
 impl<Labels> Edges<Labels> {
+    /// Makes the edges in which those of node `n` are `offsets[n]..offsets[n + 1]` of `targets` and `labels`.
+    pub fn new(offsets: Vec<u32>, targets: Vec<u32>, labels: Labels) -> Self {
+        Self { offsets, targets, labels }
+    }
+
     /// The number of edges.
     pub fn count(&self) -> usize {
         self.targets.len()

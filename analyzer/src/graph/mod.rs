@@ -6,7 +6,7 @@
 mod bit_set;
 mod column;
 mod edges;
-mod frontier;
+mod flood;
 mod ids;
 mod nodes;
 pub mod raw;
@@ -15,10 +15,10 @@ mod retainers;
 pub mod samples;
 mod sizes;
 
-pub use bit_set::{BitSet, RankIndex};
+pub use bit_set::{BitSet, RankIndex, SharedBitSet};
 pub use column::{Column, ColumnSlice};
 pub use edges::{Edges, NON_HOLDING};
-pub use frontier::Frontier;
+pub use flood::{Flood, Verdict};
 pub use ids::Ids;
 pub use nodes::{CompactFill, Node, Nodes, Objects};
 pub use retainers::Retainers;

@@ -1,7 +1,7 @@
 //! Large flat arrays, and the hints that make random access to them fast.
 
 use crate::error::Error;
-use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32};
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
 /// An array of zeros that take no memory until they are written.
 ///
@@ -39,10 +39,29 @@ pub fn prefetch<T>(values: &[T], index: usize) {
     }
 }
 
+/// Like [`Vec::retain`], without a branch on what `keeps` says. So one item's loads need not wait for another's.
+#[inline]
+pub fn retain_unpredictable<T: Copy>(values: &mut Vec<T>, mut keeps: impl FnMut(T) -> bool) {
+    let mut kept = 0;
+    for index in 0..values.len() {
+        let value = values[index];
+        values[kept] = value;
+        kept += usize::from(keeps(value));
+    }
+    values.truncate(kept);
+}
+
 /// Views `values` as atomics, so that several tasks can write to them.
 pub fn atomic_u32(values: &mut [u32]) -> &[AtomicU32] {
     // SAFETY: the types have one size and alignment, and the exclusive borrow keeps plain accesses away.
     unsafe { &*(values as *mut [u32] as *const [AtomicU32]) }
+}
+
+/// Like [`atomic_u32`], for 64 bits.
+pub fn atomic_u64(values: &mut [u64]) -> &[AtomicU64] {
+    const { assert!(align_of::<u64>() == align_of::<AtomicU64>()) };
+    // SAFETY: as in `atomic_u32`.
+    unsafe { &*(values as *mut [u64] as *const [AtomicU64]) }
 }
 
 /// Like [`atomic_u32`], for 16 bits.

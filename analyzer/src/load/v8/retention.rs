@@ -5,7 +5,7 @@
 use super::Names;
 use super::labels::{FROM_ROOT, IGNORED, UNNAMED};
 use super::meta::{EdgeKind, NodeKind};
-use crate::graph::{BitSet, Graph, Node};
+use crate::graph::{BitSet, Flood, Graph, Node, Verdict};
 use heapstats_format::{Edge, LabelId, ObjectId, Root};
 
 /// The node above all roots.
@@ -35,12 +35,14 @@ impl UserObjects {
             EdgeKind::Element => names.is_synthetic(graph.edges.target(edge), "(Document DOM trees)"),
             kind => kind == EdgeKind::Shortcut,
         });
-        let (mut held, mut beyond) = (BitSet::new(graph.nodes.count()), Vec::new());
-        graph.edges.mark_reachable(&mut held, globals.map(|edge| graph.edges.target(edge)), |edge| {
-            let kind = kind_of(graph, kinds, edge);
-            beyond.extend(matches!(kind, EdgeKind::Shortcut | EdgeKind::Pair).then(|| graph.edges.target(edge)));
-            holds(kind)
+        let mut flood = Flood::beyond(BitSet::new(graph.nodes.count()), graph.nodes.count());
+        globals.for_each(|edge| _ = flood.start_at(graph.edges.target(edge), TOP));
+        let beyond = flood.run(&graph.edges, |_, edge| match kind_of(graph, kinds, edge) {
+            EdgeKind::Shortcut | EdgeKind::Pair => Verdict::Defer(graph.edges.target(edge)),
+            kind if holds(kind) => Verdict::Follow,
+            _ => Verdict::Ignore,
         });
+        let held = flood.reached;
         let mut members = held.clone();
         graph.edges.mark_reachable(&mut members, beyond, |edge| kind_of(graph, kinds, edge) != EdgeKind::Weak);
         Self { held, members }

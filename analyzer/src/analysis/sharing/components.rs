@@ -3,7 +3,7 @@
 //! Those children are called heads: they are the roots, and the objects that several roots share. An edge that enters
 //! a head's subtree from outside always leads to the head itself. So the edges among heads say who reaches what.
 
-use super::tree::{Position, Tree};
+use crate::analysis::tree::{Position, Tree};
 use crate::graph::{BitSet, Edges, Node, Nodes, RankIndex, batches, raw};
 use rayon::prelude::*;
 
@@ -85,7 +85,8 @@ impl HeadGraph {
         };
         // This pass reads the edges in the order of the nodes, which is fast. The next one can then skip most nodes.
         let holds_a_head = BitSet::from_fn(edges.node_count(), |node| {
-            heads_held_by(node, is_below_giant.contains(tree.position(node).0)).next().is_some()
+            edges.held_by(node).any(|target| is_head.contains(target))
+                && heads_held_by(node, is_below_giant.contains(tree.position(node).0)).next().is_some()
         });
         let edges_from = |batch: std::ops::Range<u32>| {
             let is_source =

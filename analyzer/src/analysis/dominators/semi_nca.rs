@@ -3,38 +3,27 @@
 //! Everything after the depth-first search works on preorder numbers. No predecessor lists are built:
 //! only the edges that run against the order need a query, and they are sorted a cache-sized range at a time.
 
-use super::giant_component::Cycle;
-use super::holding::UnreachableEntries;
 use super::sparse_stack::SparseStack;
-use crate::graph::{BitSet, Graph, NON_HOLDING, Node, batches, raw};
+use crate::graph::{BitSet, Edges, Node, batches, raw};
 use rayon::prelude::*;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// The preorder number of the made-up node above the roots.
+/// The preorder number of the made-up node above the starts.
 const TOP: u32 = 0;
 
-/// The immediate dominators of a graph, in the preorder numbers of a depth-first search.
-pub struct Dominators {
-    /// Each node's number. One more node, after the roots, stands above everything unreachable.
-    pub number_of: Vec<u32>,
-    /// For each number, the number of its immediate dominator, which is always smaller.
-    pub dominator: Vec<u32>,
-    /// The longest cycle that the search came across.
-    pub longest_cycle: Cycle,
-}
-
-/// Finishes `search` by searching what is unreachable from its `entries`, and finds the immediate dominators.
-pub fn compute(graph: &Graph, mut search: Search, entries: &UnreachableEntries) -> Dominators {
-    let unreachable = search.number(graph.nodes.count() as Node, TOP);
-    entries.orphans.iter().chain(&entries.cycles).for_each(|&node| search.descend(graph, node, unreachable));
+/// Returns each node's preorder number, and for each number that of its immediate dominator.
+///
+/// The `starts` lead to every node, and no edge leads to one of them.
+pub fn compute(edges: Edges<()>, starts: impl Iterator<Item = Node>) -> (Vec<u32>, Vec<u32>) {
+    let mut search = Search::new(edges.node_count());
+    starts.for_each(|start| search.descend(&edges, start));
     let Search { number_of, mut links, .. } = { search };
-    let backward = sort_edges(graph, entries, &number_of, &mut links);
-    let (mut tree, (first, last)) = semidominators(links, backward);
+    let backward = sort_edges(&edges, &number_of, &mut links);
+    drop(edges);
+    let mut tree = semidominators(links, backward);
     let mut parents = raw::with_capacity(number_of.len() + 1);
     parents.extend((0..=number_of.len() as u32).map(|number| tree.parents.pop(number, number.wrapping_sub(1))));
-    let longest_cycle = Cycle::new(first, last, &parents);
-    let dominator = nearest_common_ancestors(parents, tree.semidominators);
-    Dominators { number_of, dominator, longest_cycle }
+    (number_of, nearest_common_ancestors(parents, tree.semidominators))
 }
 
 /// A node's entry in the forest of the link-eval structure: `[ancestor, least]`.
@@ -42,10 +31,9 @@ pub fn compute(graph: &Graph, mut search: Search, entries: &UnreachableEntries) 
 /// At first `ancestor` is the node's parent in the search, and `least` its least predecessor so far.
 type Link = [u32; 2];
 
-/// A depth-first search over the edges that hold, which numbers the nodes in preorder.
-pub struct Search {
-    /// The nodes that have been visited.
-    pub seen: BitSet,
+/// A depth-first search, which numbers the nodes in preorder.
+struct Search {
+    seen: BitSet,
     number_of: Vec<u32>,
     links: Vec<Link>,
     /// Nodes to visit, each with the number of the node that pushed it. The last push of a node wins.
@@ -53,14 +41,10 @@ pub struct Search {
 }
 
 impl Search {
-    /// Searches all that the roots of `graph` lead to.
-    pub fn from_roots(graph: &Graph) -> Self {
-        let nodes = graph.nodes.count();
-        let (number_of, links) = (raw::zeroed(nodes + 1), raw::with_capacity(nodes + 2));
-        let mut search = Self { seen: BitSet::new(nodes), number_of, links, stack: Vec::new() };
-        search.links.push([TOP, TOP]);
-        graph.nodes.roots().for_each(|root| search.descend(graph, root, TOP));
-        search
+    fn new(nodes: usize) -> Self {
+        let (number_of, mut links) = (raw::zeroed(nodes), raw::with_capacity(nodes + 1));
+        links.push([TOP, TOP]);
+        Self { seen: BitSet::new(nodes), number_of, links, stack: Vec::new() }
     }
 
     /// Gives `node` the next number, and returns it.
@@ -72,15 +56,15 @@ impl Search {
         number
     }
 
-    /// Visits `start`, and all that it leads to and that has not been seen, as descendants of the number `parent`.
-    fn descend(&mut self, graph: &Graph, start: Node, parent: u32) {
-        self.stack.push((start, parent));
-        let mut compact_at = graph.nodes.count() / 2 + 1024;
+    /// Visits `start`, and all that it leads to and that has not been seen.
+    fn descend(&mut self, edges: &Edges<()>, start: Node) {
+        self.stack.push((start, TOP));
+        let mut compact_at = edges.node_count() / 2 + 1024;
         while let Some((node, parent)) = self.stack.pop() {
             if let Some(&[(further, _), .., (nearer, _)]) = self.stack.last_chunk::<8>() {
-                graph.edges.prefetch_offset(further);
+                edges.prefetch_offset(further);
                 if !self.seen.contains(nearer) {
-                    graph.edges.prefetch_edges(nearer);
+                    edges.prefetch_edges(nearer);
                 }
             }
             if !self.seen.insert(node) {
@@ -88,9 +72,9 @@ impl Search {
             }
             let number = self.number(node, parent);
             let pushed = self.stack.len();
-            for &target in graph.edges.targets[graph.edges.of(node)].iter().rev() {
-                if target & NON_HOLDING == 0 && !self.seen.contains(target) {
-                    graph.edges.prefetch_offset(target);
+            for &target in edges.targets[edges.of(node)].iter().rev() {
+                if !self.seen.contains(target) {
+                    edges.prefetch_offset(target);
                     raw::prefetch(&self.number_of, target as usize);
                     self.stack.push((target, number));
                 }
@@ -132,12 +116,7 @@ struct BackwardBatch {
 }
 
 /// Lowers each link's `least` by the forward edges that lead to it, and returns the backward edges.
-fn sort_edges(
-    graph: &Graph,
-    entries: &UnreachableEntries,
-    number_of: &[u32],
-    links: &mut [Link],
-) -> Vec<BackwardBatch> {
+fn sort_edges(edges: &Edges<()>, number_of: &[u32], links: &mut [Link]) -> Vec<BackwardBatch> {
     let ranges = (links.len() >> RANGE_BITS) + 1;
     let links = raw::atomic_u32(links.as_flattened_mut());
     let lower = |target: u32, source: u32| {
@@ -146,14 +125,11 @@ fn sort_edges(
             least.fetch_min(source, Relaxed);
         }
     };
-    for &node in entries.orphans.iter().chain(&entries.cycles) {
-        lower(number_of[node as usize], number_of[graph.nodes.count()]);
-    }
     let sort_batch = |pairs: &mut Vec<(u32, u32)>, nodes: std::ops::Range<Node>| {
         pairs.clear();
         for node in nodes {
             let source = number_of[node as usize];
-            pairs.extend(graph.edges.held_by(node).map(|target| (source, target)));
+            pairs.extend(edges.held_by(node).map(|target| (source, target)));
         }
         // A loop of its own, with no branch on what it loads, keeps many cache misses in flight.
         pairs.iter_mut().for_each(|(_, target)| *target = number_of[*target as usize]);
@@ -175,7 +151,7 @@ fn sort_edges(
         let (edges, starts) = counting_sort(edges, ranges);
         BackwardBatch { edges, starts }
     };
-    batches(graph.nodes.count()).into_par_iter().map_init(Vec::new, sort_batch).collect()
+    batches(edges.node_count()).into_par_iter().map_init(Vec::new, sort_batch).collect()
 }
 
 /// Sorts `items` by their keys, which are below `keys`. Returns the values, and where those of each key start.
@@ -203,9 +179,7 @@ struct SearchTree {
 }
 
 /// Computes each number's semidominator, from the last number to the first.
-///
-/// Also returns the two ends, ancestor first, of the longest edge that leads from a node back to one of its ancestors.
-fn semidominators(mut links: Vec<Link>, mut backward: Vec<BackwardBatch>) -> (SearchTree, (u32, u32)) {
+fn semidominators(mut links: Vec<Link>, mut backward: Vec<BackwardBatch>) -> SearchTree {
     let mut take_range = |range: usize| {
         let edges = backward.iter().flat_map(|batch| &batch.edges[batch.starts[range] as usize..]);
         let sources = edges.map(|&[target, low, high]| (target as usize, u32::from(low) | u32::from(high) << 16));
@@ -219,7 +193,6 @@ fn semidominators(mut links: Vec<Link>, mut backward: Vec<BackwardBatch>) -> (Se
         sorted
     };
     let mut tree = SearchTree { parents: SparseStack::new(links.len()), semidominators: SparseStack::new(links.len()) };
-    let mut longest = (0, 0);
     let last = links.len() >> RANGE_BITS;
     let mut next = Some(take_range(last));
     for range in (0..=last).rev() {
@@ -231,11 +204,7 @@ fn semidominators(mut links: Vec<Link>, mut backward: Vec<BackwardBatch>) -> (Se
                 for edge in (starts[number - first] as usize..starts[number - first + 1] as usize).rev() {
                     raw::prefetch(&links, sources[edge.saturating_sub(24)] as usize);
                     raw::prefetch(&links, links[sources[edge.saturating_sub(12)] as usize][0] as usize);
-                    let [ancestor, above] = evaluate(&mut links, sources[edge], number as u32);
-                    least = least.min(above);
-                    if sources[edge] - number as u32 > longest.1 - longest.0 && ancestor == number as u32 {
-                        longest = (ancestor, sources[edge]);
-                    }
+                    least = least.min(evaluate(&mut links, sources[edge], number as u32));
                 }
                 links[number][1] = least;
                 tree.parents.push(number as u32, parent, (number as u32).wrapping_sub(1));
@@ -251,14 +220,14 @@ fn semidominators(mut links: Vec<Link>, mut backward: Vec<BackwardBatch>) -> (Se
         };
         next = rayon::join(process, || range.checked_sub(1).map(&mut take_range)).1;
     }
-    (tree, longest)
+    tree
 }
 
-/// Returns the first ancestor of `node` that is not past `limit`, and the least semidominator on the way to it.
+/// Returns the least semidominator on the way from `node` to its first ancestor that is not past `limit`.
 ///
 /// This is the "eval" of Lengauer and Tarjan. It halves the path as it goes.
 #[inline]
-fn evaluate(links: &mut [Link], mut node: u32, limit: u32) -> Link {
+fn evaluate(links: &mut [Link], mut node: u32, limit: u32) -> u32 {
     let mut result = u32::MAX;
     while node > limit {
         let [mut ancestor, mut least] = links[node as usize];
@@ -269,7 +238,7 @@ fn evaluate(links: &mut [Link], mut node: u32, limit: u32) -> Link {
         }
         (node, result) = (ancestor, result.min(least));
     }
-    [node, result]
+    result
 }
 
 /// Turns each number's parent into its immediate dominator.
