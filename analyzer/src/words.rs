@@ -126,8 +126,7 @@ pub fn matching_names<'a>(
     }
     if found.is_empty() {
         let lower = wanted.to_lowercase();
-        let near: Vec<_> =
-            names.filter(|name| name.to_lowercase().contains(&lower)).take(5).map(|name| cell(name)).collect();
+        let near: Vec<_> = names.filter(|name| name.to_lowercase().contains(&lower)).take(5).map(cell).collect();
         let advice = if near.is_empty() {
             "`heapstats DUMP --json` lists them all".into()
         } else {

@@ -1,6 +1,6 @@
 //! Recognises the stack of a coroutine or a fiber, whichever library made it, by the call frames at its top.
 
-use crate::process::{Address, Call, Process};
+use crate::process::{Address, Call, Process, Ranges};
 use std::ops::{Range, RangeInclusive};
 
 /// The type of an object that is such a stack.
@@ -15,10 +15,13 @@ const SEARCHED: u64 = 256 << 10;
 const HEADROOM: u64 = 1 << 10;
 /// A mapping may have so many bytes above its stack that were never written, such as a page kept for a guard.
 const SLACK: u64 = 64 << 10;
+/// A coroutine that points at none of its own variables may still point at so many of a thread's.
+const MOST_FOREIGN: u32 = 8;
 
 /// Whether `range` has call frames from its top down, and none at its bottom.
 ///
-/// Saved backtraces have return addresses too, but they fill their memory from the bottom.
+/// Saved backtraces have return addresses too, but they fill their memory from the bottom. So has the padding of values
+/// that were moved off a thread's stack, but its other words point into that stack, and not into the range itself.
 pub fn is_stack(process: &Process, range: &Range<Address>) -> bool {
     let size = range.end - range.start;
     let has = |part: Range<Address>, wanted: &dyn Fn(u64) -> bool| {
@@ -35,10 +38,21 @@ pub fn is_stack(process: &Process, range: &Range<Address>) -> bool {
     // A function may start right behind a call that never returns, but then at a round address.
     let is_return_address = |word: u64| !word.is_multiple_of(16) && is_code(word) && follows_call(process, word);
     let top = |bytes: u64| range.end - bytes.min(size)..range.end;
+    let is_debris = || {
+        let stack_pointers = process.threads.iter().filter_map(|thread| Some(thread.registers?.stack_pointer));
+        let around = |pointer: Address| pointer.saturating_sub(SEARCHED)..pointer.saturating_add(SEARCHED);
+        let (stacks, mut own, mut foreign) = (Ranges::from_iter(stack_pointers.map(around)), 0, 0);
+        process.memory.for_each_word(top(SEARCHED), |_, word| match range.contains(&word) {
+            true => own += 1,
+            false => foreign += u32::from(stacks.contains(word) && process.modules.at(word).is_none()),
+        });
+        foreign > 2 * own + MOST_FOREIGN
+    };
     SIZES.contains(&size)
         && has(top(OUTERMOST_FRAME), &is_code)
         && has(top(SEARCHED), &is_return_address)
         && !has(range.start..range.start + HEADROOM, &is_return_address)
+        && !is_debris()
 }
 
 /// Whether the mapping at `range` is a stack. Unlike a block it starts as zeros, which its bottom still is.

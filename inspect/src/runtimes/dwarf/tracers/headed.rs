@@ -11,6 +11,8 @@ struct Headed {
     offset: u64,
     /// The offset and width of the header's length.
     length: (u64, u64),
+    /// The same of its capacity, if it has one.
+    capacity: Option<(u64, u64)>,
     element: Ty,
 }
 
@@ -18,11 +20,14 @@ pub fn recognise(plans: &mut Plans, record: &Entry, element: Die) -> Option<Box<
     let info = plans.info;
     let pointer = info.find_member(record, |member| info.pointee(member.type_die).is_some())?;
     let header = info.resolve(info.pointee(pointer.type_die)?).filter(|header| !header.name.contains('<'))?;
-    let length =
-        info.members(&header).into_iter().find(|member| ["len", "length"].contains(&member.name.trim_matches('_')))?;
+    let field = |names: [&str; 2]| {
+        let member = info.members(&header).into_iter().find(|member| names.contains(&member.name.trim_matches('_')))?;
+        Some((member.offset, info.size_of(member.type_die)?.min(8)))
+    };
     boxed(Headed {
         offset: header.size?.next_multiple_of(info.alignment_of(element)),
-        length: (length.offset, info.size_of(length.type_die)?.min(8)),
+        length: field(["len", "length"])?,
+        capacity: field(["cap", "capacity"]),
         element: plans.ty(element),
     })
 }
@@ -30,9 +35,14 @@ pub fn recognise(plans: &mut Plans, record: &Entry, element: Die) -> Option<Box<
 impl Tracer for Headed {
     fn follow<'a>(&'a self, walk: &mut Walk<'a>, outer: &[u8], step: &Step, site: Site) -> bool {
         let (start, blocks) = (walk.word(outer, step.offset), walk.program.blocks);
-        let block = blocks
-            .find(start)
-            .filter(|&block| blocks.range(block).start == start && blocks.range(block).end - start >= self.offset);
+        let stride = walk.plans.plan(self.element).size;
+        let header = walk.program.memory.bytes(start, self.offset).unwrap_or_default();
+        let end = |count| number(header, count).saturating_mul(stride).saturating_add(self.offset);
+        // The pointer may be a stale one, so the header must agree with its block.
+        let block = blocks.find(start).filter(|&block| {
+            let is_whole = self.capacity.is_none_or(|capacity| blocks.fits(block, end(capacity)));
+            blocks.range(block).start == start && end(self.length) <= blocks.size(block) && is_whole
+        });
         block.is_some_and(|block| walk.hold(site, self, block, step.shown_as, [start, 0, 0, 0]))
     }
 

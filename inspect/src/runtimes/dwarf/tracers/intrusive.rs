@@ -80,9 +80,8 @@ impl Tracer for Container {
             let Some(block) = blocks.find(address).filter(|&block| site.source != Source::Block(block)) else {
                 continue;
             };
-            if !blocks.fits(block, plan.size)
-                && !(plan.polymorphic && walk.dynamic_class(blocks.range(block).start).is_some())
-            {
+            let is_derived = plan.polymorphic && walk.dynamic_class(blocks.range(block).start).is_some();
+            if !(blocks.fits(block, plan.size) || is_derived) {
                 is_whole = false;
             } else if seen.insert(block) {
                 pointer.follow_from(walk, &blocks.range(block).start.to_le_bytes(), step.shown_as, None, site);

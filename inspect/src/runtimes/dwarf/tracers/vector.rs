@@ -65,7 +65,7 @@ pub fn libcxx_vector(plans: &mut Plans, record: &Entry) -> Option<Box<dyn Tracer
 
 /// libstdc++'s string. An allocator that has state comes before its four words.
 pub fn cpp_string(plans: &Plans, record: &Entry) -> Option<Box<dyn Tracer>> {
-    let pointer = plans.info.size_of(record.die)?.checked_sub(4 * plans.word_size()).unwrap_or(0);
+    let pointer = plans.info.size_of(record.die)?.saturating_sub(4 * plans.word_size());
     string(record, pointer, Layout::String { length: pointer + plans.word_size() })
 }
 

@@ -66,6 +66,13 @@ pub fn pointer_among(
     let table = siblings
         .iter()
         .find(|sibling| sibling.name.ends_with("vtable") && info.language(sibling.type_die) == Language::Rust);
+    // A page of erased values counts those that it has handed out, often while other threads read them.
+    let is_count = |sibling: &&Member| {
+        let is_atomic = info.resolve(sibling.type_die).is_some_and(|entry| entry.name.starts_with("Atomic"));
+        (is_number(sibling) || is_atomic)
+            && LENGTHS.iter().chain(&["allocated", "initialized"]).any(|&name| sibling.name == name)
+    };
+    let length = length.or_else(|| table.and(siblings.iter().find(is_count)));
     let tags = Sibling::tags(numbers, member.offset);
     (length.or(table).is_some() || tags[0].is_some()).then_some(())?;
     let entry = info.resolve(member.type_die)?;
