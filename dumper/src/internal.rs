@@ -5,6 +5,7 @@ pub use crate::api::counters::Measurement;
 pub use crate::arena::Arena;
 pub use crate::config::install_from_environment;
 pub use crate::outside::attach;
+pub use crate::outside::pager::Allocator as PagingAllocator;
 pub use crate::procfs::cgroup::parse_size_or_share;
 pub use crate::procfs::descendants;
 pub use crate::snapshot::schedule::Pause;

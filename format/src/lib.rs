@@ -40,7 +40,7 @@ pub use model::*;
 #[doc(hidden)]
 pub use moved::{symbols, units};
 pub use reader::Image;
-pub use writer::Writer;
+pub use writer::{ObjectBatch, Writer};
 
 /// The first bytes of every image. A transfer in text mode would change them.
 pub const MAGIC: [u8; 8] = *b"\x89HEAP\r\n\x1a";

@@ -1,6 +1,6 @@
 use crate::chunk::Encoder;
 use crate::wire::{put, put_list};
-use crate::{Catalog, Edge, Error, Facts, MAGIC, MAX_EDGES, MAX_OBJECTS, Object, VERSION, catalog, section};
+use crate::{Catalog, Edge, Error, Facts, MAGIC, MAX_EDGES, MAX_OBJECTS, Object, ObjectId, VERSION, catalog, section};
 use byteorder::{LE, WriteBytesExt};
 use std::io::{self, Write};
 
@@ -11,6 +11,37 @@ pub struct Writer<W> {
     chunk: Encoder,
     objects: u64,
     edges: u64,
+}
+
+/// Consecutive objects that are encoded apart from their [`Writer`], so that several threads can share that work.
+pub struct ObjectBatch {
+    first: u64,
+    next: u64,
+    edges: u64,
+    chunk: Encoder,
+    payloads: Vec<Vec<u8>>,
+}
+
+impl ObjectBatch {
+    /// A batch whose first object will be the image's `first`.
+    pub fn new(first: ObjectId) -> Self {
+        Self { first: first.0.into(), next: first.0.into(), edges: 0, chunk: Encoder::default(), payloads: Vec::new() }
+    }
+
+    /// Adds the next object.
+    #[inline]
+    pub fn object(&mut self, object: Object, edges: impl IntoIterator<Item = Edge>) {
+        self.edges += self.chunk.push(self.next, object, edges) as u64;
+        self.next += 1;
+        if self.chunk.is_full() {
+            self.compress();
+        }
+    }
+
+    /// Compresses the objects so far, which [`Writer::append`] would otherwise do.
+    pub fn compress(&mut self) {
+        self.payloads.extend((!self.chunk.is_empty()).then(|| std::mem::take(&mut self.chunk).take()));
+    }
 }
 
 impl<W: Write> Writer<W> {
@@ -29,11 +60,27 @@ impl<W: Write> Writer<W> {
         if self.chunk.is_full() { self.flush_chunk() } else { Ok(()) }
     }
 
+    /// Adds the objects of `batch`. It is an error if they are not the next ones.
+    pub fn append(&mut self, mut batch: ObjectBatch) -> io::Result<()> {
+        if batch.first != self.objects {
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, "a batch of objects is out of order"));
+        }
+        self.flush_chunk()?;
+        batch.compress();
+        (self.objects, self.edges) = (batch.next, self.edges + batch.edges);
+        batch.payloads.iter().try_for_each(|payload| self.write_chunk(payload))
+    }
+
     fn flush_chunk(&mut self) -> io::Result<()> {
+        let payload = (!self.chunk.is_empty()).then(|| self.chunk.take());
+        payload.map_or(Ok(()), |payload| self.write_chunk(&payload))
+    }
+
+    fn write_chunk(&mut self, payload: &[u8]) -> io::Result<()> {
         if self.objects > MAX_OBJECTS || self.edges > MAX_EDGES {
             return Err(io::Error::other(Error::TooLarge("objects or edges")));
         }
-        section::write(&mut self.out, section::OBJECTS, &self.chunk.take())
+        section::write(&mut self.out, section::OBJECTS, payload)
     }
 
     /// Ends the image, flushes it, and gives the destination back.
@@ -43,9 +90,7 @@ impl<W: Write> Writer<W> {
 
     /// Like [`Self::finish`], and also writes `facts` about the program.
     pub fn finish_with_facts(mut self, catalog: &Catalog, facts: &Facts) -> io::Result<W> {
-        if !self.chunk.is_empty() {
-            self.flush_chunk()?;
-        }
+        self.flush_chunk()?;
         let mut write = |tag, fill: &dyn Fn(&mut Vec<u8>)| {
             let mut payload = Vec::new();
             fill(&mut payload);

@@ -47,6 +47,7 @@ pub use process::backtrace;
 pub use process::debug_files::{Artifact, DownloadError, Downloader};
 pub use process::{
     Address, Architecture, FileLocator, Mapping, Memory, PageRun, PageState, Ranges, Registers, Snapshot, Thread,
+    Workers,
 };
 pub use runtimes::Audit;
 pub use sites::resolve_sites;

@@ -1,9 +1,11 @@
+use heapstats_notation::units::parse_size;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 const EXAMPLES: &str = "\
 Examples:
   heapstats dump 4211 && heapstats dump.bin
+  heapstats dump 4211 --fork --max-memory 2GiB
   heapstats dump --tree 4211 -o dumps && heapstats dumps
   heapstats dump --core core.4211.zst --exe build/server --sysroot copy-of-host -o server.heap
   heapstats dump --wasm-memory memory.bin --exe app.wasm";
@@ -18,6 +20,12 @@ pub struct Arguments {
     /// Also dump the process's descendants, one after the other, into the folder after -o
     #[arg(long, conflicts_with_all = ["core", "wasm_memory", "audit_inference"])]
     pub tree: bool,
+    /// Stop the process only while it forks, and read the fork; this runs a system call in it
+    #[arg(long, conflicts_with_all = ["core", "wasm_memory"])]
+    pub fork: bool,
+    /// The most memory to take, such as 500MiB; the rest goes into files [default: the process's size, or what is free]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, conflicts_with_all = ["core", "wasm_memory"])]
+    pub max_memory: Option<u64>,
     /// A core from the kernel or gcore, compressed or not; - is standard input
     #[arg(long, group = "source")]
     pub core: Option<PathBuf>,
@@ -42,6 +50,9 @@ pub struct Arguments {
     /// Name generated code from a perf map or a .spatch
     #[arg(long, value_name = "FILE")]
     pub symbols: Option<PathBuf>,
+    /// Print how long each stage takes
+    #[arg(long)]
+    pub timings: bool,
     /// The image to write, or with --tree its folder [default: heap.dump.<pid>.<n>, with dump.bin a link to it]
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,

@@ -13,13 +13,18 @@ mod tree;
 
 use crate::arguments::dump::Arguments;
 use crate::input::{self, FileKind, Input};
-use crate::output::{self, Outputs};
+use crate::output::{self, Outputs, Progress};
 use crate::{load, refusals};
 use anyhow::{Context, Result, ensure};
 use heapstats_format::CodeRegion;
-use heapstats_inspect::{Audit, FileLocator, Inspection, core_file};
+use heapstats_inspect::{Audit, FileLocator, Inspection, Workers, core_file};
+use save::Taken;
 use std::io::Write;
 use std::path::Path;
+use std::time::Duration;
+
+/// The number of stages that the progress bar has for one dump.
+const STAGES: usize = 4;
 
 /// Runs the command.
 pub fn dump(arguments: Arguments) -> Result<()> {
@@ -35,21 +40,32 @@ pub fn dump(arguments: Arguments) -> Result<()> {
     let hints = hints.as_deref().map(hints::read).transpose()?.unwrap_or_default();
     if let Some(pid) = pid.filter(|_| arguments.tree) {
         let folder = output.as_deref().unwrap_or(".".as_ref());
-        let inspect = |pid| Ok(of_process(pid, &files, &code, folder)?.with_hints(hints.clone()));
+        let inspect = |pid| {
+            let progress = Progress::new(STAGES, arguments.timings);
+            let (inspection, pause) = of_process(pid, &arguments, &files, &code, folder, &progress)?;
+            Ok(Taken { inspection: inspection.with_hints(hints.clone()), pause: Some(pause), progress })
+        };
         return tree::dump(pid, folder, &outputs, inspect);
     }
     let folder = save::writable_folder(output.as_deref())?;
+    let (progress, mut pause) = (Progress::new(STAGES, arguments.timings), None);
     let inspection = match (core, wasm_memory, pid.unwrap_or(0)) {
-        (Some(core), ..) => of_core(core, files, code).with_context(|| core.display().to_string())?,
+        (Some(core), ..) => of_core(core, files, code, &progress).with_context(|| core.display().to_string())?,
         (_, Some(memory), _) => of_wasm(memory, exe.as_deref()).with_context(|| memory.display().to_string())?,
-        (.., pid) => of_process(pid, &files, &code, folder).with_context(|| format!("process {pid}"))?,
+        (.., pid) => {
+            let taken = of_process(pid, &arguments, &files, &code, folder, &progress);
+            let (inspection, stopped) = taken.with_context(|| format!("process {pid}"))?;
+            pause = Some(stopped);
+            inspection
+        }
     };
     if arguments.audit_inference {
         let Audit { inferred_bytes, checked_bytes, right_bytes, .. } = inspection.audit_inference();
         let audit = serde_json::json!({"inferred_bytes": inferred_bytes, "checked_bytes": checked_bytes, "right_bytes": right_bytes});
         return Ok(writeln!(std::io::stdout(), "{audit}")?);
     }
-    let written = save::save(&inspection.with_hints(hints), &outputs, output.as_deref(), folder, &mut Vec::new())?;
+    let taken = Taken { inspection: inspection.with_hints(hints), pause, progress };
+    let written = save::save(taken, &outputs, output.as_deref(), folder, &mut Vec::new())?;
     pid.iter().copied().for_each(tree::mention_descendants);
     let shown = written.strip_prefix(".").unwrap_or(&written).display();
     output::advise(format_args!("wrote {shown}; now run `heapstats {shown}`"));
@@ -69,11 +85,14 @@ fn locate_files(Arguments { exe, sysroot, debug_dir, .. }: &Arguments) -> Result
     Ok(files)
 }
 
-fn of_core(path: &Path, files: FileLocator, code: Vec<CodeRegion>) -> Result<Inspection> {
+fn of_core(path: &Path, files: FileLocator, code: Vec<CodeRegion>, progress: &Progress) -> Result<Inspection> {
+    progress.listener()("reading");
     let core = Input::open(path)?.intact()?.into_bytes();
     let holes = sparse::holes(path, core.len() as u64);
     let mut snapshot = core_file::read(core, &holes, files).map_err(refusals::explain)?;
     (snapshot.info.time_ms, snapshot.code) = (input::modified_ms(path), code);
+    snapshot.workers = std::thread::available_parallelism().map(Workers::new).unwrap_or_default();
+    progress.listener()("finding blocks");
     checked(Inspection::new(snapshot))
 }
 
@@ -81,15 +100,33 @@ fn of_wasm(path: &Path, module: Option<&Path>) -> Result<Inspection> {
     load::wasm::inspect(Input::open_memory(path)?.intact()?, path, module)
 }
 
-/// `spill` is a folder for the copy of the process's memory, for when memory is short.
+/// Also returns for how long the process was stopped. `folder` is that of the image.
 #[cfg(captures)]
-fn of_process(pid: i32, files: &FileLocator, code: &[CodeRegion], spill: &Path) -> Result<Inspection> {
+fn of_process(
+    pid: i32,
+    arguments: &Arguments,
+    files: &FileLocator,
+    code: &[CodeRegion],
+    folder: &Path,
+    progress: &Progress,
+) -> Result<(Inspection, Duration)> {
+    use heapstats_dumper::internal::attach;
     let pid = stand_in::program_behind(pid);
-    checked(heapstats_dumper::internal::attach::inspect(pid, files, code, spill)?)
+    let (forks, max_memory, on_stage) = (arguments.fork, arguments.max_memory, &progress.listener());
+    let (inspection, pause) =
+        attach::inspect(pid, attach::Options { files, code, folder, forks, max_memory, on_stage })?;
+    Ok((checked(inspection)?, pause))
 }
 
 #[cfg(not(captures))]
-fn of_process(_: i32, _: &FileLocator, _: &[CodeRegion], _: &Path) -> Result<Inspection> {
+fn of_process(
+    _: i32,
+    _: &Arguments,
+    _: &FileLocator,
+    _: &[CodeRegion],
+    _: &Path,
+    _: &Progress,
+) -> Result<(Inspection, Duration)> {
     anyhow::bail!("a running process can be dumped only on Linux with glibc; here, pass a Linux core with --core")
 }
 

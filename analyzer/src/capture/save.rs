@@ -2,12 +2,21 @@
 
 use crate::input::FileKind;
 use crate::notes::{self, Note};
-use crate::output::{self, Outputs};
+use crate::output::{self, Outputs, Progress};
 use anyhow::{Context, Result};
 use heapstats_format::Facts;
 use heapstats_inspect::Inspection;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+/// A dump whose image is still to be made.
+pub struct Taken {
+    pub inspection: Inspection,
+    /// For how long its process was stopped, if one was.
+    pub pause: Option<Duration>,
+    pub progress: Progress,
+}
 
 /// The folder of the image at `path`. That it can be written to is checked before the program is stopped for nothing.
 pub fn writable_folder(path: Option<&Path>) -> Result<&Path> {
@@ -20,24 +29,34 @@ pub fn writable_folder(path: Option<&Path>) -> Result<&Path> {
     Ok(folder)
 }
 
-/// Writes the image of `inspection` to `path`, or else to the next `heap.dump.<pid>.<n>` in `folder`.
+/// Writes the image of a dump to `path`, or else to the next `heap.dump.<pid>.<n>` in `folder`.
 ///
 /// Returns where it is. Of its notes it prints those that have not been `said`, and adds them there.
 pub fn save(
-    inspection: &Inspection,
+    Taken { inspection, pause, progress }: Taken,
     outputs: &Outputs,
     path: Option<&Path>,
     folder: &Path,
     said: &mut Vec<Note>,
 ) -> Result<PathBuf> {
     // Before there is a file, which running out of memory would leave behind.
+    progress.listener()("tracing");
     let traced = inspection.trace();
+    progress.listener()("writing");
     let mut facts = Facts::default();
     let fill = |out: &mut dyn Write| traced.write(out).map(|written| facts = written);
     let written = match path {
         Some(path) => outputs.write(Some(path), FileKind::Image, |out| Ok(fill(out)?)).map(|()| path.into())?,
         None => write_numbered(outputs, folder, inspection.pid(), fill)?,
     };
+    drop(progress);
+    if let Some(pause) = pause {
+        output::advise(format_args!(
+            "process {} was stopped for {:.1} ms",
+            inspection.pid(),
+            pause.as_secs_f64() * 1e3
+        ));
+    }
     for note in notes::of(&facts) {
         if !said.contains(&note) {
             output::advise(format_args!("note: {note}"));

@@ -1,12 +1,11 @@
 //! `heapstats dump --tree`: a process and its descendants, one after the other.
 
-use super::save;
+use super::save::{self, Taken};
 use crate::output::{self, Outputs};
 use crate::words;
 use anyhow::{Context, Result, ensure};
 #[cfg(captures)]
 use heapstats_dumper::internal::descendants;
-use heapstats_inspect::Inspection;
 use std::path::Path;
 
 #[cfg(not(captures))]
@@ -17,7 +16,7 @@ fn descendants(_: i32) -> Vec<i32> {
 /// Writes a dump of process `root` and of each of its descendants into `folder`. `inspect` copies one process.
 ///
 /// A descendant that ends meanwhile is left out. If another cannot be dumped, the rest still are, and then it is an error.
-pub fn dump(root: i32, folder: &Path, outputs: &Outputs, inspect: impl Fn(i32) -> Result<Inspection>) -> Result<()> {
+pub fn dump(root: i32, folder: &Path, outputs: &Outputs, inspect: impl Fn(i32) -> Result<Taken>) -> Result<()> {
     output::create_folder(folder)?;
     save::writable_folder(Some(&folder.join("dump.bin")))?;
     let is_dump = |entry: std::fs::DirEntry| entry.file_name().as_encoded_bytes().starts_with(b"heap.dump.");
@@ -25,7 +24,7 @@ pub fn dump(root: i32, folder: &Path, outputs: &Outputs, inspect: impl Fn(i32) -
         output::advise("note: the folder has earlier dumps, and a report on it counts their processes too");
     }
     let mut said = Vec::new();
-    let mut dump_one = |pid| save::save(&inspect(pid)?, outputs, None, folder, &mut said);
+    let mut dump_one = |pid| save::save(inspect(pid)?, outputs, None, folder, &mut said);
     let others = descendants(root);
     dump_one(root).with_context(|| format!("process {root}"))?;
     let (mut written, mut failed) = (1, 0);

@@ -1,6 +1,6 @@
 //! The command line. Each command is a module with its arguments and a `run`.
 //!
-//! `options` has the options that they share, `folders` finds their dumps, `present` shows their results, and `progress` and `logging` their work.
+//! `options` has the options that they share, `folders` finds their dumps, `present` shows their results, and `logging` their work.
 
 mod check;
 mod convert;
@@ -12,7 +12,6 @@ mod logging;
 mod manual;
 mod options;
 mod present;
-mod progress;
 mod report;
 mod view;
 mod why;

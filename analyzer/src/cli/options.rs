@@ -1,15 +1,17 @@
 //! The options that several commands have in common.
 
-use super::progress::Progress;
 use crate::arguments::debug_folders;
 use crate::debuginfod;
-use crate::output::Outputs;
+use crate::output::{Outputs, Progress};
 use crate::{Filter, OpenOptions};
 use anyhow::{Context, Result};
 use heapstats_notation::units::parse_size;
 use std::ffi::OsString;
 use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
+
+/// The number of stages for one dump, from reading to reporting.
+const STAGES: usize = 8;
 
 /// The options that narrow a report.
 #[derive(clap::Args)]
@@ -75,7 +77,7 @@ impl AnalysisOptions {
         return_freed_memory_eagerly();
         let pool = rayon::ThreadPoolBuilder::new().num_threads(self.threads.map_or(0, |count| count.get().into()));
         pool.use_current_thread().build_global().context("cannot start threads; try --threads 1")?;
-        let progress = Progress::new(dumps, self.timings);
+        let progress = Progress::new(STAGES * dumps, self.timings);
         let mut options = OpenOptions::new().all_roots(self.all_roots).on_stage(progress.listener());
         if let Some(path) = &self.symbols {
             options = options.symbols(path);

@@ -1,7 +1,7 @@
 //! Shows a result to the user: its report, its pictures and its notes.
 
-use super::progress::Progress;
 use crate::input::FileKind;
+use crate::output::Progress;
 use crate::output::{self, Outputs};
 use crate::{Filter, Note, Report, Summary};
 use anyhow::Result;

@@ -4,6 +4,9 @@
 //! file that the user has named: it destroys no input and no dump, and it is as private as what it was made from.
 
 mod guard;
+mod progress;
+
+pub use progress::Progress;
 
 pub use guard::Outputs;
 

@@ -143,11 +143,19 @@ fn dump_by_pid_names_the_limit_that_it_meets() {
     assert_refused("ulimit -d 140000", "", "out of memory");
     assert_refused("", "--debug-dir traps", "traps is no folder");
 
-    // When memory is short, the copy goes into a mapped file beside the dump.
+    // When memory is short, the copy goes into files on a disk. Without one, or with next to no memory, there is no dump.
+    let leave_free = |kibibytes: u64| folder.write("meminfo", format!("MemAvailable: {kibibytes} kB\n"));
     assert!(beside_program("mount --bind meminfo /proc/meminfo").status.success());
-    assert_refused("", "-o disk/heap", "cannot copy its memory: No space left");
+    assert_refused("", "", "1.0 MiB is free");
+    leave_free(120_000);
     assert_refused("ulimit -f 1", "", "its copy is past the limit on file size");
     assert!(beside_program("\"$0\" dump $1 -o heap").status.success());
     assert!(number(&folder.report("heap")["objects"]) > 3_000_000);
+    folder.run("rm", &["-r", "heap", "plots"]);
+    assert_refused(
+        "mount -t tmpfs none /var/tmp; export TMPDIR=disk",
+        "-o disk/heap",
+        "or set TMPDIR to a folder on a disk",
+    );
     program.finish();
 }

@@ -19,6 +19,7 @@ mod homes;
 mod inference;
 mod java;
 mod job_control;
+mod large;
 mod leaks;
 mod manual;
 mod notes;

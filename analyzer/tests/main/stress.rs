@@ -58,6 +58,11 @@ fn from_outside() {
     stress(built(), &[], &[], |_, program| program.dump_from_outside());
 }
 
+#[test]
+fn by_fork() {
+    stress(built(), &[], &[], |_, program| program.dump_by_fork());
+}
+
 /// gdb interrupts the same calls as a signal does.
 #[test]
 fn from_cores() {
@@ -102,4 +107,9 @@ fn event_loop_by_signal() {
 #[test]
 fn event_loop_from_outside() {
     stress_event_loop(&[], |program| program.dump_from_outside());
+}
+
+#[test]
+fn event_loop_by_fork() {
+    stress_event_loop(&[], |program| program.dump_by_fork());
 }

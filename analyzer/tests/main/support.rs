@@ -319,6 +319,12 @@ impl Running<'_> {
         "attached".into()
     }
 
+    /// By `heapstats dump --fork`.
+    pub fn dump_by_fork(&self) -> String {
+        self.folder.heapstats(&["dump", "--fork", &self.child.id().to_string(), "-o", "forked"]);
+        "forked".into()
+    }
+
     /// Has gdb write a core, and returns its name.
     pub fn core(&self) -> String {
         self.folder.run("prlimit", &["--fsize=4000000000", "timeout", "100", "gcore", &self.child.id().to_string()]);

@@ -91,7 +91,16 @@ pub fn kibibytes(text: &str) -> Option<u64> {
 
 /// The value of one line of `/proc/<pid>/status`.
 pub fn status(pid: i32, key: &str) -> Option<String> {
-    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+    line_of(&format!("/proc/{pid}/status"), key)
+}
+
+/// The value of one line of the status of the thread `tid` of process `pid`.
+pub fn thread_status(pid: i32, tid: i32, key: &str) -> Option<String> {
+    line_of(&format!("/proc/{pid}/task/{tid}/status"), key)
+}
+
+fn line_of(path: &str, key: &str) -> Option<String> {
+    let status = fs::read(path).ok()?;
     String::from_utf8_lossy(&status)
         .lines()
         .find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim().into()))

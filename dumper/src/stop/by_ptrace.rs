@@ -44,23 +44,24 @@ fn request(slot: &Slot, request: libc::c_uint, number: i32) -> io::Result<()> {
     unsafe { syscall!(SYS_ptrace, request, slot.tid, 0, number) }.map(drop)
 }
 
-fn exchange_registers(slot: &Slot, request: libc::c_uint, set: i32, words: &mut [u64]) -> io::Result<()> {
+/// Reads or writes, as `request` says, one `set` of the registers of the stopped thread `tid`.
+pub fn exchange_registers(tid: i32, request: libc::c_uint, set: i32, words: &mut [u64]) -> io::Result<()> {
     let mut buffer = libc::iovec { iov_base: words.as_mut_ptr().cast(), iov_len: size_of_val(words) };
     // SAFETY: the `iovec` describes `words`, and both outlive the call.
-    unsafe { syscall!(SYS_ptrace, request, slot.tid, set, &raw mut buffer) }.map(drop)
+    unsafe { syscall!(SYS_ptrace, request, tid, set, &raw mut buffer) }.map(drop)
 }
 
 /// Reads a stopped thread's registers, and sees to it that a system call which the stop has interrupted goes on.
 fn take_registers(slot: &Slot) -> Option<Registers> {
     let (mut saved, mut vectors, mut tls): (arch::KernelRegisters, arch::KernelVectors, _) = ([0; _], [0; _], [0]);
-    exchange_registers(slot, libc::PTRACE_GETREGSET, libc::NT_PRSTATUS, &mut saved).ok()?;
-    let _ = exchange_registers(slot, libc::PTRACE_GETREGSET, libc::NT_PRFPREG, &mut vectors);
+    exchange_registers(slot.tid, libc::PTRACE_GETREGSET, libc::NT_PRSTATUS, &mut saved).ok()?;
+    let _ = exchange_registers(slot.tid, libc::PTRACE_GETREGSET, libc::NT_PRFPREG, &mut vectors);
     if cfg!(target_arch = "aarch64") {
-        exchange_registers(slot, libc::PTRACE_GETREGSET, NT_ARM_TLS, &mut tls).ok()?;
+        exchange_registers(slot.tid, libc::PTRACE_GETREGSET, NT_ARM_TLS, &mut tls).ok()?;
     }
     let registers = Registers::from_kernel(arch::NATIVE, &saved, &vectors, tls[0]);
     if arch::restart_interrupted_call(&mut saved) {
-        let _ = exchange_registers(slot, libc::PTRACE_SETREGSET, libc::NT_PRSTATUS, &mut saved);
+        let _ = exchange_registers(slot.tid, libc::PTRACE_SETREGSET, libc::NT_PRSTATUS, &mut saved);
     }
     registers
 }

@@ -104,6 +104,12 @@ impl Hold<'_> {
         Ok(())
     }
 
+    /// Has one thread that the survey would leave in a wait stopped all the same. Its timeout then starts again.
+    pub fn stop_one_sleeper(&self) {
+        let waits = |slot: &&Slot| slot.sleep.get().is_some_and(|sleep| sleep.harm == Harm::SpoilsWait);
+        self.slots(State::Asleep).find(waits).inspect(|slot| slot.set_state(State::Free));
+    }
+
     /// Marks a thread as `Asleep` if a stop would do one of `harms` to its call. Returns false if it is running.
     fn examine(&self, slot: &Slot, harms: &[Harm]) -> bool {
         let task = self.task(slot);

@@ -13,8 +13,9 @@ mod hold;
 mod sleep;
 mod threads;
 
+pub use by_ptrace::exchange_registers;
 pub use hold::{GLANCE, Hold, MOST_SNAPSHOTS, Method};
-pub use threads::{State, Threads};
+pub use threads::{State, Threads, has_ended};
 
 use crate::sys::RawFile;
 

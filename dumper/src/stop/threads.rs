@@ -49,6 +49,11 @@ impl Slot {
         self.state.store(state as u8, SeqCst);
     }
 
+    /// Whether the thread has stopped with a signal on its way to it.
+    pub fn has_signal(&self) -> bool {
+        self.signal.get() != 0
+    }
+
     /// Records that the thread has stopped.
     pub fn set_stopped(&self, registers: Option<Registers>) {
         self.registers.set(registers);
@@ -134,7 +139,7 @@ impl Drop for Threads {
 }
 
 /// Whether a thread has ended. The first thread of a process stays listed when it has.
-pub(super) fn has_ended(pid: i32, tid: i32) -> bool {
+pub fn has_ended(pid: i32, tid: i32) -> bool {
     let Ok(stat) = RawFile::open(format_args!("/proc/{pid}/task/{tid}/stat")) else { return true };
     matches!(stat.stat_fields(&mut [0; _]).next(), None | Some("Z" | "X"))
 }

@@ -21,6 +21,11 @@ pub struct Filter {
 static LATEST: AtomicPtr<Filter> = AtomicPtr::new(std::ptr::null_mut());
 
 impl Filter {
+    /// A filter without instructions, which punishes every call.
+    pub fn empty() -> Self {
+        Self { earlier: None, length: 0, program: [sock_filter { code: 0, jt: 0, jf: 0, k: 0 }; LONGEST] }
+    }
+
     /// Makes this a copy of `program`.
     pub fn copy(&mut self, program: &[sock_filter]) {
         self.length = program.len().min(LONGEST);

@@ -18,7 +18,7 @@ mod purge;
 mod tcmalloc;
 pub mod tracker;
 
-pub use blocks::{BlockId, Blocks, RequestedSizes};
+pub use blocks::{BlockId, BlockRun, Blocks, RequestedSizes};
 pub use heap::Heap;
 pub use part::{EarlierParts, Listing, Part};
 pub use purge::{Fate, Gap, Purge, Survey};
@@ -42,7 +42,7 @@ pub const ALLOCATORS: &[&dyn Allocator] = &[
 pub type Absent = &'static str;
 
 /// One way of handing out memory, whose live blocks can be listed.
-pub trait Allocator {
+pub trait Allocator: Sync {
     /// The allocator's name in an image's `source`.
     fn name(&self) -> &'static str;
 

@@ -53,6 +53,9 @@ impl Part {
 
     /// Drops the blocks that start at `starts`: they wait in a cache, or are the allocator's own. The blocks must be sorted.
     pub fn remove_blocks(&mut self, mut starts: Vec<Address>) {
+        if starts.is_empty() {
+            return;
+        }
         starts.sort_unstable();
         let mut rest = &starts[..];
         self.blocks.retain(|&(start, _)| {

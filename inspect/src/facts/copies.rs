@@ -27,45 +27,32 @@ pub struct Copies<'a> {
     program: Program<'a>,
     /// Where each of the contents so far was first seen, the latest first in each set.
     table: Vec<[u64; WAYS]>,
-    waiting: Vec<Candidate<'a>>,
     found: Measure,
 }
 
-struct Candidate<'a> {
+/// A string or a buffer, which may be a copy.
+#[derive(Clone, Copy)]
+pub struct Candidate<'a> {
     block: BlockId,
     address: Address,
     bytes: &'a [u8],
     hash: u64,
 }
 
-impl<'a> Copies<'a> {
-    pub fn new(program: Program<'a>) -> Self {
-        let sets = program.blocks.len().next_power_of_two().min(MOST_SETS);
-        Self { program, table: vec![[0; WAYS]; sets], waiting: Vec::new(), found: Measure::new(MeasureKind::Copy, "") }
-    }
-
-    /// Takes up `block`, if its `description` says that it is a string or a buffer.
+impl<'a> Candidate<'a> {
+    /// The candidate that `block` is, if its `description` says that it is a string or a buffer.
     #[inline]
-    pub fn offer(&mut self, block: BlockId, description: &Description) {
-        let Some((address, bytes)) = self.contents(block, description) else { return };
+    pub fn of(program: Program<'a>, block: BlockId, description: &Description) -> Option<Self> {
+        let (address, bytes) = Self::contents(program, block, description)?;
         let ends = bytes.split_at_checked(SAMPLE).and_then(|(first, rest)| Some((first, rest.last_chunk::<SAMPLE>()?)));
         let hash = ends.map_or_else(|| hash(bytes), |ends| hash((ends, bytes.len())));
-        self.waiting.push(Candidate { block, address, bytes, hash });
-        if self.waiting.len() == BATCH {
-            self.look_up();
-        }
-    }
-
-    /// The blocks that are copies, each with its size.
-    pub fn finish(mut self) -> Measure {
-        self.look_up();
-        self.found
+        Some(Self { block, address, bytes, hash })
     }
 
     /// The address and the bytes of what `block` holds, without its spare capacity and its rounding.
     #[inline]
-    fn contents(&self, block: BlockId, description: &Description) -> Option<(Address, &'a [u8])> {
-        let Program { blocks, memory, regions, .. } = self.program;
+    fn contents(program: Program<'a>, block: BlockId, description: &Description) -> Option<(Address, &'a [u8])> {
+        let Program { blocks, memory, regions, .. } = program;
         let is_untyped = description.type_id.is_none();
         if description.data == Data::Unknown && !is_untyped || !description.edges.is_empty() {
             return None;
@@ -74,7 +61,7 @@ impl<'a> Copies<'a> {
         let size = range.end - range.start;
         // Reading a page that was never touched takes time, and dropping its block saves nothing.
         let is_absent = |used: u64| {
-            used > 2 * self.program.process.page_size
+            used > 2 * program.process.page_size
                 && regions.areas.residency.usage(range.start..range.start + used).bytes() < used
         };
         if let Data::Exactly { offset, length } = description.data {
@@ -91,11 +78,28 @@ impl<'a> Copies<'a> {
             _ => (description.data == Data::Bytes && bytes.len() >= LEAST_BUFFER).then_some((range.start, bytes)),
         }
     }
+}
 
-    fn look_up(&mut self) {
-        let Self { program, table, waiting, found } = self;
-        std::hint::black_box(waiting.iter().fold(0, |all, candidate| all ^ table[set_of(table, candidate.hash)][0]));
-        for mut candidate in waiting.drain(..) {
+impl<'a> Copies<'a> {
+    pub fn new(program: Program<'a>) -> Self {
+        let sets = program.blocks.len().next_power_of_two().min(MOST_SETS);
+        Self { program, table: vec![[0; WAYS]; sets], found: Measure::new(MeasureKind::Copy, "") }
+    }
+
+    /// The blocks that are copies, each with its size.
+    pub fn finish(self) -> Measure {
+        self.found
+    }
+
+    /// Finds the copies among the next `candidates`.
+    pub fn look_up(&mut self, candidates: &[Candidate]) {
+        candidates.chunks(BATCH).for_each(|batch| self.look_up_batch(batch));
+    }
+
+    fn look_up_batch(&mut self, batch: &[Candidate]) {
+        let Self { program, table, found } = self;
+        std::hint::black_box(batch.iter().fold(0, |all, candidate| all ^ table[set_of(table, candidate.hash)][0]));
+        for mut candidate in batch.iter().copied() {
             let mut is_copy = was_seen(table, program.memory, &candidate);
             if is_copy == Some(false) && candidate.bytes.len() > 2 * SAMPLE {
                 candidate.hash = hash(candidate.bytes);

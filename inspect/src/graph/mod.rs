@@ -3,10 +3,14 @@
 //! A [`GraphBuilder`] collects the types, labels, roots and facts, each name once. It then becomes an [`ImageWriter`],
 //! through which the objects stream to the file, so that they are never all in memory.
 
+mod writer;
+
+pub(crate) use writer::Batch;
+pub use writer::ImageWriter;
+
 use heapstats_format::facts::{Facts, FoldedLabel, Measure, Note, ThreadId, TypeFacts, UserType};
 use heapstats_format::{
-    Catalog, CodeRegion, Edge, Info, Label, LabelId, Object, ObjectId, Root, Strength, ThreadCounters, Type, TypeId,
-    Writer,
+    Catalog, CodeRegion, Edge, Info, Label, LabelId, ObjectId, Root, Strength, ThreadCounters, Type, TypeId,
 };
 use rustc_hash::FxBuildHasher;
 use std::collections::BTreeMap;
@@ -178,6 +182,11 @@ impl GraphBuilder {
         self.labels[id.0 as usize].strength
     }
 
+    /// The strength of each label so far.
+    pub(crate) fn strengths(&self) -> Vec<Strength> {
+        self.labels.iter().map(|label| label.strength).collect()
+    }
+
     /// The root that has this name, kind and location, which is added if it is new. It belongs to `thread`.
     ///
     /// This is for scans: the pieces of a split variable become one root, and a root that holds nothing is left out.
@@ -239,7 +248,7 @@ impl GraphBuilder {
 
     /// Starts the image in `out`.
     pub fn into_writer<W: Write>(self, out: W) -> io::Result<ImageWriter<W>> {
-        Ok(ImageWriter { graph: self, writer: Writer::new(out)?, objects: 0 })
+        ImageWriter::new(self, out)
     }
 
     fn finish(self) -> (Catalog, Facts) {
@@ -269,35 +278,5 @@ impl GraphBuilder {
         };
         self.shapes.iter().for_each(|id| catalog.types[id.0 as usize].shape_only = true);
         (catalog, facts)
-    }
-}
-
-/// Streams the objects of a graph into an image.
-pub struct ImageWriter<W> {
-    /// The rest of the graph, which may still grow.
-    pub graph: GraphBuilder,
-    writer: Writer<W>,
-    objects: u32,
-}
-
-impl<W: Write> ImageWriter<W> {
-    /// Adds the next object. If a collector frees it once it is unreachable, it `is_collected`; otherwise it can leak.
-    #[inline]
-    pub fn object(&mut self, object: Object, edges: &[Edge], is_collected: bool) -> io::Result<()> {
-        let (own, next) = (ObjectId(self.objects), ObjectId(self.objects + 1));
-        if is_collected {
-            match self.graph.facts.collected.last_mut() {
-                Some(last) if last.end == own => last.end = next,
-                _ => self.graph.facts.collected.push(own..next),
-            }
-        }
-        self.objects = next.0;
-        self.writer.object(object, edges.iter().copied())
-    }
-
-    /// Ends the image, and returns the facts that it has.
-    pub fn finish(self) -> io::Result<Facts> {
-        let (catalog, facts) = self.graph.finish();
-        self.writer.finish_with_facts(&catalog, &facts).map(|_| facts)
     }
 }

@@ -1,20 +1,20 @@
 //! The steps from a snapshot to an image.
 
 use crate::allocators::{ALLOCATORS, Blocks, Heap};
-use crate::facts::copies::Copies;
 use crate::graph::GraphBuilder;
 use crate::hints::Hints;
 use crate::process::{Process, Snapshot, files};
 use crate::program::{Program, Regions, Stack};
-use crate::runtimes::{self, Audit, Description, RUNTIMES, Runtime, Traced};
+use crate::runtimes::{self, Audit, RUNTIMES, Runtime};
 use crate::{Error, facts, sites};
-use heapstats_format::Object;
-use heapstats_format::facts::{Facts, Note};
+use heapstats_format::facts::Note;
 use std::cell::OnceCell;
-use std::io::{self, Write};
 
 #[cfg(test)]
 mod tests;
+mod write;
+
+pub use write::TracedHeap;
 
 /// A stopped program whose modules, blocks and stacks have been found.
 pub struct Inspection {
@@ -136,40 +136,5 @@ impl Inspection {
         let (mut snapshot, modules) = changed.into_parts();
         snapshot.memory = intact;
         (Self { process: Process::with_modules(snapshot, modules), ..self }, blocks)
-    }
-}
-
-/// A heap whose roots, types and edges are known, and which can be written.
-pub struct TracedHeap<'a> {
-    program: Program<'a>,
-    graph: GraphBuilder,
-    traced: Traced<'a>,
-}
-
-impl TracedHeap<'_> {
-    /// Writes the image, and returns the facts in it.
-    pub fn write(self, out: impl Write) -> io::Result<Facts> {
-        let (mut image, mut description) = (self.graph.into_writer(out)?, Description::default());
-        let (Traced { mut objects, mut mappings, .. }, mut copies) = (self.traced, Copies::new(self.program));
-        for block in self.program.blocks.ids() {
-            description.clear();
-            objects.iter_mut().for_each(|objects| objects.describe(block, &mut description));
-            mappings.describe(block, &mut description);
-            copies.offer(block, &description);
-            let Description { type_id, fill, ref mut edges, is_collected, .. } = description;
-            // One edge to each other object: the one that holds most firmly.
-            edges.retain(|edge| edge.target != block.into());
-            edges.sort_unstable_by_key(|edge| (edge.target, image.graph.strength(edge.label), edge.label));
-            edges.dedup_by_key(|edge| edge.target);
-            let (range, type_id) = (self.program.blocks.range(block), type_id.unwrap_or(GraphBuilder::UNKNOWN_TYPE));
-            image.object(
-                Object { id: range.start, size: self.program.blocks.object_size(block), type_id, fill },
-                edges,
-                is_collected,
-            )?;
-        }
-        image.graph.add_measure(copies.finish());
-        mappings.write(&mut image)?;
-        image.finish()
     }
 }

@@ -53,7 +53,7 @@ impl Runtime for Lisp {
 }
 
 impl Objects for Cells<'_> {
-    fn describe(&mut self, block: BlockId, description: &mut Description) {
+    fn describe(&self, block: BlockId, description: &mut Description) {
         let start = self.program.blocks.range(block).start;
         if start < BUFFERS {
             let target = self.program.blocks.find(self.program.process.word(start) ^ 1 << 63);

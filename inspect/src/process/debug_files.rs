@@ -79,7 +79,7 @@ impl FileLocator {
         let (module, file) = (file_name(module), file.display().to_string());
         log::info!("{module}: cannot use {file}: {reason} {detail}");
         let note = Note::DebugInfoUnusable { module, file, reason: reason.into(), detail };
-        let mut notes = self.unusable.borrow_mut();
+        let mut notes = self.unusable.list();
         if !notes.contains(&note) {
             notes.push(note);
         }
@@ -87,7 +87,7 @@ impl FileLocator {
 
     /// A note on each file that has been reported so far.
     pub(crate) fn problems(&self) -> Vec<Note> {
-        self.unusable.borrow().clone()
+        self.unusable.list().clone()
     }
 
     /// Has the downloader fetch what a later dump from inside the program at `path` will need.

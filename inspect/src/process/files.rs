@@ -5,11 +5,10 @@ use super::debug_files::{Artifact, Downloader};
 use bytes::Bytes;
 use heapstats_format::facts::Note;
 use object::{Object, ObjectSection};
-use std::cell::{OnceCell, RefCell};
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 /// A parsed ELF file.
 pub type Elf<'a> = object::read::elf::ElfFile64<'a, object::LittleEndian>;
@@ -73,9 +72,25 @@ pub struct FileLocator {
     /// Fetches the files that are not on this machine. It is never set inside the profiled program.
     pub downloader: Option<Arc<dyn Downloader>>,
     /// A note on each file with debug info that was found and could not be used.
-    pub(crate) unusable: RefCell<Vec<Note>>,
+    pub(crate) unusable: Notes,
     /// The first file that exists but for which there was no address space left.
-    pub(crate) unmapped: OnceCell<PathBuf>,
+    pub(crate) unmapped: OnceLock<PathBuf>,
+}
+
+/// A list of notes that grows behind a shared reference. A clone has a list of its own.
+#[derive(Debug, Default)]
+pub(crate) struct Notes(Mutex<Vec<Note>>);
+
+impl Notes {
+    pub fn list(&self) -> MutexGuard<'_, Vec<Note>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Clone for Notes {
+    fn clone(&self) -> Self {
+        Self(Mutex::new(self.list().clone()))
+    }
 }
 
 impl FileLocator {

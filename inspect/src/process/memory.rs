@@ -1,8 +1,7 @@
 //! A program's memory, wherever its bytes really are.
 
-use super::{Address, Ranges, Width};
+use super::{Address, Directory, Ranges, Width};
 use bytes::Bytes;
-use std::cell::Cell;
 use std::ops::Range;
 
 /// In fewer bytes than this, looking for blank pages takes longer than reading them.
@@ -17,7 +16,7 @@ pub struct Memory {
     /// Each region's start and bytes. They are sorted, and do not overlap.
     regions: Vec<(Address, Bytes)>,
     blank: Ranges,
-    last_used: Cell<usize>,
+    directory: Directory,
     pub(crate) width: Width,
 }
 
@@ -37,6 +36,7 @@ impl Memory {
         self.regions.extend(regions.into_iter().filter(is_sound));
         self.regions.sort_by_key(|(start, bytes)| (*start, std::cmp::Reverse(bytes.len())));
         self.regions.dedup_by_key(|(start, _)| *start);
+        self.directory = Directory::new(self.regions.iter().map(|(start, bytes)| *start..start + bytes.len() as u64));
     }
 
     /// The region that `address` is in.
@@ -62,10 +62,8 @@ impl Memory {
             let (start, bytes) = self.regions.get(index)?;
             bytes.get(address.wrapping_sub(*start) as usize..).filter(|rest| !rest.is_empty())
         };
-        within(self.last_used.get()).unwrap_or_else(|| {
-            self.last_used.set(self.regions.partition_point(|(start, _)| *start <= address).wrapping_sub(1));
-            within(self.last_used.get()).unwrap_or_default()
-        })
+        let by_search = || within(self.regions.partition_point(|(start, _)| *start <= address).wrapping_sub(1));
+        within(self.directory.guess(address)).or_else(by_search).unwrap_or_default()
     }
 
     /// The `length` bytes at `address`, if all can be read in one piece.

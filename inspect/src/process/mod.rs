@@ -6,6 +6,7 @@
 mod arch;
 pub mod backtrace;
 pub mod debug_files;
+mod directory;
 pub mod files;
 mod mapping;
 mod memory;
@@ -20,9 +21,11 @@ mod tls;
 pub mod unwind;
 pub mod wasm;
 mod width;
+mod workers;
 
 pub use arch::Architecture;
 pub(crate) use arch::{Abi, Call};
+pub(crate) use directory::Directory;
 pub use files::{ElfFile, FileLocator};
 pub use mapping::Mapping;
 pub use memory::Memory;
@@ -33,6 +36,7 @@ pub use snapshot::Snapshot;
 pub use symbols::{demangle, demangle_type};
 pub use thread::{Registers, Thread};
 pub use width::Width;
+pub use workers::Workers;
 
 use std::ops::{Deref, Range};
 

@@ -5,9 +5,9 @@ use super::{Address, ElfFile, FileLocator, Mapping, Snapshot, wasm};
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64};
 use object::read::elf::{FileHeader, NoteIterator, ProgramHeader};
-use std::cell::OnceCell;
 use std::ops::{Index, Range};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 /// The executable, or one shared library.
 #[derive(Default)]
@@ -46,7 +46,7 @@ pub struct Module {
     pub wasm: Option<wasm::File>,
     /// Whether it names a dynamic loader, as only executables and libc do.
     pub has_loader: bool,
-    symbols: OnceCell<Symbols>,
+    symbols: OnceLock<Symbols>,
 }
 
 /// A module's position among the [`Modules`].
@@ -149,6 +149,8 @@ impl Modules {
 
     /// The id of the module that has a segment at `address`.
     pub fn id_at(&self, address: Address) -> Option<ModuleId> {
+        // Most words are small numbers or text.
+        (self.segments.first()?.0.start..self.segments.last()?.0.end).contains(&address).then_some(())?;
         let (segment, id) = self.segments.get(self.segments.partition_point(|(segment, _)| segment.end <= address))?;
         segment.contains(&address).then_some(*id)
     }
@@ -214,7 +216,7 @@ impl Module {
             path,
             wasm: None,
             has_loader: of_type(elf::PT_INTERP).next().is_some(),
-            symbols: OnceCell::new(),
+            symbols: OnceLock::new(),
         })
     }
 

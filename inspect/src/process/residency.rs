@@ -1,8 +1,8 @@
 //! Which of a program's pages are in RAM.
 
 use super::{Address, Mapping, Snapshot};
-use std::cell::Cell;
 use std::ops::{AddAssign, Range};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// Where a page is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,7 +73,7 @@ pub struct Residency {
     /// In order of address.
     runs: Vec<Run>,
     /// The run at which the last question ended. Most questions come in order of address.
-    last_used: Cell<usize>,
+    last_used: AtomicUsize,
     /// The resident bytes that the kernel has counted, and for which no page was found.
     pub unplaced: u64,
 }
@@ -98,10 +98,16 @@ impl Residency {
         all
     }
 
+    /// The run of pages around `address` that take up memory, and are all alike. It is empty if `address` is in none.
+    pub fn run_at(&self, address: Address) -> Range<Address> {
+        let run = self.runs.get(self.runs.partition_point(|run| run.range.end <= address));
+        run.map(|run| run.range.clone()).filter(|range| range.contains(&address)).unwrap_or_default()
+    }
+
     /// What `range` takes up.
     #[inline]
     pub fn usage(&self, range: Range<Address>) -> Usage {
-        let mut position = self.last_used.get();
+        let mut position = self.last_used.load(Relaxed);
         if !self.runs.get(position).is_some_and(|run| run.range.contains(&range.start)) {
             position = self.runs.partition_point(|run| run.range.end <= range.start);
         }
@@ -110,7 +116,7 @@ impl Residency {
             let bytes = run.range.end.min(range.end).saturating_sub(run.range.start.max(range.start));
             *(if run.is_swapped { &mut usage.swapped } else { &mut usage.resident }) += bytes;
             usage.of_others += bytes as f64 * run.share_of_others;
-            self.last_used.set(position);
+            self.last_used.store(position, Relaxed);
             position += 1;
         }
         usage

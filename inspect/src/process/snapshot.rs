@@ -12,6 +12,8 @@ pub struct Snapshot {
     pub architecture: Architecture,
     /// The size of the program's pages, in bytes. It is a power of two.
     pub page_size: u64,
+    /// The threads that may inspect it.
+    pub workers: super::Workers,
     /// The process's id, the time, and the figures that the source has measured.
     pub info: Info,
     /// What the source knows to be missing, apart from memory.
@@ -49,6 +51,7 @@ impl Snapshot {
         memory.width = architecture.abi().width;
         Self {
             architecture,
+            workers: <_>::default(),
             page_size: 4096,
             info: Info::default(),
             notes: Vec::new(),

@@ -92,11 +92,18 @@ impl<'a> Program<'a> {
         mut visit: impl FnMut(BlockId),
         mut beyond: impl FnMut(Address),
     ) {
-        self.memory.for_each_word(range, |_, word| match self.guessed(word) {
-            Some(block) => visit(block),
-            None if self.regions.areas.may_hold_mapping(word) => beyond(word),
-            None => {}
-        });
+        self.memory.for_each_word(
+            range,
+            #[inline(always)]
+            |_, word| {
+                let is_near = self.blocks.may_have(word) || self.blocks.may_have(word % (1 << ADDRESS_BITS));
+                match is_near.then(|| self.guessed(word)) {
+                    Some(Some(block)) => visit(block),
+                    _ if word != 0 && self.regions.areas.may_hold_mapping(word) => beyond(word),
+                    _ => {}
+                }
+            },
+        );
     }
 
     /// Whether `word` points into a block, or into a mapping that may be an object.
@@ -112,6 +119,31 @@ impl<'a> Program<'a> {
         let words = self.memory.bytes(range.start, range.end - range.start).unwrap_or_default().windows(8);
         let words = words.filter_map(|bytes| Width::Wide.read(bytes));
         words.filter_map(|word| Some((word, self.blocks.find(word)?)))
+    }
+
+    /// Visits each block whose start a word of 64 bits in `range` has, where that word is not aligned.
+    #[inline]
+    pub fn guess_packed(&self, range: Range<Address>, mut visit: impl FnMut(BlockId)) {
+        let bytes = self.memory.bytes(range.start, range.end - range.start).unwrap_or_default();
+        // Hardly any is even near the heap, and a loop without branches finds that out soonest.
+        let is_near = |pair: &[u8; 16]| {
+            let at = |offset: usize| u64::from_le_bytes(*pair[offset..].first_chunk().unwrap_or(&[0; 8]));
+            (1..8).fold(false, |is_near, offset| is_near | self.blocks.may_have(at(offset)))
+        };
+        for first in (0..bytes.len().saturating_sub(if range.start.is_multiple_of(8) { 8 } else { 7 })).step_by(8) {
+            if range.start.is_multiple_of(8)
+                && bytes[first..].first_chunk().is_some_and(|pair| *pair == [0; 16] || !is_near(pair))
+            {
+                continue;
+            }
+            for word in bytes[first..].windows(8).take(9).filter_map(|bytes| Width::Wide.read(bytes)) {
+                self.blocks
+                    .find(word)
+                    .filter(|&block| self.blocks.range(block).start == word)
+                    .into_iter()
+                    .for_each(&mut visit);
+            }
+        }
     }
 
     /// Visits each aligned word of `range` that points into a block: its address, its value, and the block.

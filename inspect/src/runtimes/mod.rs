@@ -46,9 +46,9 @@ pub trait Runtime {
 }
 
 /// What one runtime knows of the blocks.
-pub trait Objects {
-    /// Adds what is known of `block` to its `description`. It is called once for each block, in order of address.
-    fn describe(&mut self, block: BlockId, description: &mut Description);
+pub trait Objects: Sync {
+    /// Adds what is known of `block` to its `description`. It is called once for each block, on any thread.
+    fn describe(&self, block: BlockId, description: &mut Description);
 
     /// Whether [`Self::describe`] will give `block` a type. A later runtime need not look at such a block.
     fn has_type(&self, _block: BlockId) -> bool {

@@ -3,16 +3,18 @@
 mod parts;
 
 use super::Allocator;
-use crate::process::Address;
+use crate::process::{Address, Directory};
 use heapstats_format::ObjectId;
 use parts::Host;
-use std::cell::{Cell, RefCell};
 use std::ops::{Range, RangeInclusive};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 const GRANULE: u64 = 8;
 const LINE: u64 = 64 * GRANULE;
 /// A longer stretch without a block's start is not worth lines.
 const LONGEST_GAP: u64 = 256 << 10;
+/// The blocks in a [`BlockRun`].
+const RUN: u32 = 1 << 15;
 /// No address and no size has more bits.
 const ADDRESS_BITS: u32 = 56;
 
@@ -32,6 +34,21 @@ impl From<BlockId> for ObjectId {
     #[inline]
     fn from(block: BlockId) -> Self {
         Self(block.0)
+    }
+}
+
+/// Consecutive blocks, which make one task.
+pub struct BlockRun(Range<u32>);
+
+impl BlockRun {
+    /// The object that the first block becomes.
+    pub fn first(&self) -> ObjectId {
+        ObjectId(self.0.start)
+    }
+
+    /// The blocks, in order of address.
+    pub fn ids(&self) -> impl Iterator<Item = BlockId> + use<> {
+        self.0.clone().map(BlockId)
     }
 }
 
@@ -94,11 +111,11 @@ pub struct Blocks {
     aligned: bool,
     first: Address,
     extent: u64,
-    last_span: Cell<usize>,
+    directory: Directory,
     /// The blocks that have been carved into parts, in order of address.
     hosts: Vec<Host>,
     /// The parts that a search has proposed so far. Their ids follow those of the list, and no address leads to them.
-    proposed: RefCell<Vec<Block>>,
+    proposed: Mutex<Vec<Block>>,
 }
 
 /// A run of blocks that start close to each other.
@@ -121,29 +138,31 @@ struct Line {
 impl Blocks {
     /// Indexes the blocks of `allocators`. A block that starts inside another is dropped.
     pub(super) fn new(mut list: Vec<Block>, allocators: Vec<&'static dyn Allocator>) -> Self {
-        list.sort_unstable();
-        list.dedup_by(|later, earlier| later.start < earlier.reach());
+        if !list.is_sorted_by(|earlier, later| earlier.reach() <= later.start) {
+            list.sort_unstable();
+            list.dedup_by(|later, earlier| later.start < earlier.reach());
+        }
         list.truncate(heapstats_format::MAX_OBJECTS as usize + 1);
-        let (mut spans, mut lines, mut id) = (Vec::new(), Vec::new(), 0);
-        for run in list.chunk_by(|a, b| b.start - a.start <= LONGEST_GAP) {
-            let (start, first_line) = (run[0].start / LINE * LINE, lines.len());
-            for &Block { start: address, .. } in run {
-                let line = first_line + ((address - start) / LINE) as usize;
-                lines.resize(line + 1, Line { starts: 0, before: id });
-                lines[line].starts |= 1 << (address % LINE / GRANULE);
-                id += 1;
+        let (mut spans, mut lines) = (Vec::<Span>::new(), Vec::new());
+        let (mut last_start, mut low_bits) = (None, 0);
+        for (id, &Block { start: address, .. }) in (0..).zip(&list) {
+            if last_start.replace(address).is_none_or(|last| address - last > LONGEST_GAP) {
+                let start = address / LINE * LINE;
+                spans.push(Span { start, lines_end: start, first_line: lines.len(), last_block: id });
             }
-            spans.push(Span {
-                start,
-                lines_end: start + (lines.len() - first_line) as u64 * LINE,
-                first_line,
-                last_block: id - 1,
-            });
+            let Some(span) = spans.last_mut() else { break };
+            while span.lines_end <= address {
+                lines.push(Line { starts: 0, before: id });
+                span.lines_end += LINE;
+            }
+            lines.last_mut().into_iter().for_each(|line| line.starts |= 1 << (address % LINE / GRANULE));
+            (span.last_block, low_bits) = (id, low_bits | address);
         }
         let (first, end) = (list.first().map_or(0, |block| block.start), list.last().map_or(0, |block| block.reach()));
-        let aligned = list.iter().all(|block| block.start % GRANULE == 0);
-        let (last_span, hosts, proposed) = Default::default();
-        Self { allocators, list, spans, lines, aligned, first, extent: end - first, last_span, hosts, proposed }
+        let aligned = low_bits.is_multiple_of(GRANULE);
+        let directory = Directory::new(spans.iter().map(|span| span.start..span.lines_end));
+        let (hosts, proposed) = Default::default();
+        Self { allocators, list, spans, lines, aligned, first, extent: end - first, directory, hosts, proposed }
     }
 
     #[inline]
@@ -158,6 +177,16 @@ impl Blocks {
     /// Every block, in order of address.
     pub fn ids(&self) -> impl Iterator<Item = BlockId> + use<> {
         (0..self.list.len() as u32).map(BlockId)
+    }
+
+    /// All blocks, in runs that do not depend on the number of threads.
+    pub fn runs(&self) -> Vec<BlockRun> {
+        let count = self.list.len() as u32;
+        (0..count).step_by(RUN as usize).map(|first| BlockRun(first..count.min(first + RUN))).collect()
+    }
+
+    fn proposed(&self) -> MutexGuard<'_, Vec<Block>> {
+        self.proposed.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The block that becomes `object`, if one does.
@@ -189,15 +218,31 @@ impl Blocks {
         self.find_listed(address).filter(|&block| self.hosts.is_empty() || !self.is_rest(block))
     }
 
+    /// Whether `address` lies between the start of the first block and the end of the last.
+    #[inline]
+    pub fn may_have(&self, address: Address) -> bool {
+        address.wrapping_sub(self.first) < self.extent
+    }
+
+    /// The block that `address` is likely to be in. No branch depends on what this loads, so several calls overlap.
+    #[inline]
+    pub fn near(&self, address: Address) -> Option<BlockId> {
+        let span = self
+            .spans
+            .get(self.directory.guess(address))
+            .filter(|span| (span.start..span.lines_end).contains(&address))?;
+        let line = self.lines[span.first_line + ((address - span.start) / LINE) as usize];
+        Some(BlockId((line.before + (line.starts << (63 - address % LINE / GRANULE)).count_ones()).saturating_sub(1)))
+    }
+
     #[inline]
     fn find_listed(&self, address: Address) -> Option<BlockId> {
-        if address.wrapping_sub(self.first) >= self.extent {
+        if !self.may_have(address) {
             return None;
         }
-        let mut span = &self.spans[self.last_span.get()];
+        let mut span = &self.spans[self.directory.guess(address)];
         if !(span.start..span.lines_end).contains(&address) {
-            self.last_span.set(self.spans.partition_point(|span| span.start <= address) - 1);
-            span = &self.spans[self.last_span.get()];
+            span = &self.spans[self.spans.partition_point(|span| span.start <= address) - 1];
         }
         let mut id = span.last_block;
         if address < span.lines_end {

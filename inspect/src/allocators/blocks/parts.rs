@@ -93,19 +93,19 @@ impl Blocks {
 
     /// Gives an id to a part that may be carved later, so that it can be scanned like a block.
     pub fn propose_part(&self, range: Range<Address>) -> BlockId {
-        let mut proposed = self.proposed.borrow_mut();
+        let mut proposed = self.proposed();
         proposed.push(Block::new(range.start, range.end - range.start, PART));
         BlockId((self.list.len() + proposed.len() - 1) as u32)
     }
 
     /// Takes back the ids of all proposed parts.
     pub fn forget_proposed_parts(&self) {
-        self.proposed.take();
+        *self.proposed() = Vec::new();
     }
 
     #[cold]
     pub(super) fn proposed_part(&self, id: BlockId) -> Block {
-        self.proposed.borrow()[id.index() - self.list.len()]
+        self.proposed()[id.index() - self.list.len()]
     }
 }
 

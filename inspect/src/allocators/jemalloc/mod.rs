@@ -112,6 +112,11 @@ fn walk(process: &Process, module: ModuleId, table: &Table) -> Option<Part> {
     };
     let padding = if extents.iter().any(is_padded) { PAGE } else { 0 };
     let mut doubtful = Vec::new();
+    // The blocks then come in order, and their list need not grow.
+    extents.sort_unstable_by_key(|extent| extent.start);
+    let most_blocks =
+        |extent: &Extent| if extent.is_slab { extent.size / class_size(extent.class, quantum) } else { 1 };
+    part.blocks.reserve_exact(extents.iter().map(most_blocks).sum::<u64>() as usize);
     for extent in &extents {
         if !extent.is_slab {
             let is_small = is_promoted(extent, quantum);
@@ -121,8 +126,11 @@ fn walk(process: &Process, module: ModuleId, table: &Table) -> Option<Part> {
         }
         let (size, before) = (class_size(extent.class, quantum), part.blocks.len() as u64);
         let regions = extent.size / size;
-        let is_used = |region: &u64| process.word(extent.record + BITMAP + region / 64 * 8) >> (region % 64) & 1 == 0;
-        part.blocks.extend((0..regions).filter(is_used).map(|region| (extent.start + region * size, size)));
+        for first in (0..regions).step_by(64) {
+            let free = process.word(extent.record + BITMAP + first / 8);
+            let used = (first..regions.min(first + 64)).filter(|region| free >> (region % 64) & 1 == 0);
+            part.blocks.extend(used.map(|region| (extent.start + region * size, size)));
+        }
         let free = regions - (part.blocks.len() as u64 - before);
         if process.word(extent.record) >> (shift + 8) & 0x3ff != free {
             doubtful.push(extent.start);

@@ -35,6 +35,7 @@ impl Allocator for Tracker {
             samples.last().map(|sample| sample.size)
         });
         state.extend(beacons(process).into_iter().flat_map(|any| samples::state(process, any)));
+        state.extend(registry::pages(process));
         let thread_pages: Vec<_> = linked_pages(memory, field(beacon::THREADS), threads::NEXT).collect();
         state.extend(thread_pages.iter().map(|&page| page..page + threads::PAGE_SIZE));
         state.push(beacon..beacon + if field(0) == layout::MARK { beacon::SIZE } else { beacon::SAMPLES });

@@ -34,6 +34,9 @@ struct Sweep<'a> {
     survey: Survey,
     sampler: &'a mut Sampler,
     found: Division,
+    /// The run of alike pages that the last block was in, and the live bytes and the overhead in it that are not `found` yet.
+    run: Range<Address>,
+    in_run: [u64; 2],
 }
 
 /// Divides `area`. `sampler` carries small amounts of pinned memory on from one area to the next.
@@ -45,7 +48,8 @@ pub fn divide(program: &Program, area: &Area, sampler: &mut Sampler) -> Division
     };
     let survey = purge.map(|purge| purge.survey(program.process, area.range.clone())).unwrap_or_default();
     let (Program { heap, blocks, memory, .. }, residency) = (program, &program.regions.areas.residency);
-    let mut sweep = Sweep { program, residency, purge, survey, sampler, found: Division::default() };
+    let mut sweep =
+        Sweep { program, residency, purge, survey, sampler, found: Division::default(), run: 0..0, in_run: [0; 2] };
     let (mut next, mut before) = (area.range.start, None);
     let mut ids = blocks.within(area.range.clone()).peekable();
     while let Some(block) = ids.next() {
@@ -57,16 +61,36 @@ pub fn divide(program: &Program, area: &Area, sampler: &mut Sampler) -> Division
         }
         let limit = ids.peek().map_or(area.range.end, |&later| blocks.range(later).start);
         next = rounded.end.min(limit).max(end);
-        sweep.found.live += residency.usage(start..end);
-        sweep.found.overhead += residency.usage(end..next);
+        sweep.add_block(start..end, next);
         sweep.found.allocated += if whole.start == start { footprint } else { 0 };
         before = Some(rounded);
     }
     sweep.add_gap(Gap { range: next..area.range.end, before, after: None });
+    sweep.end_run();
     sweep.found
 }
 
 impl Sweep<'_> {
+    /// Adds a block whose overhead reaches to `end`.
+    #[inline]
+    fn add_block(&mut self, live: Range<Address>, end: Address) {
+        if self.run.start <= live.start && end <= self.run.end {
+            self.in_run[0] += live.end - live.start;
+            self.in_run[1] += end - live.end;
+            return;
+        }
+        self.end_run();
+        self.run = self.residency.run_at(end);
+        self.found.overhead += self.residency.usage(live.end..end);
+        self.found.live += self.residency.usage(live);
+    }
+
+    fn end_run(&mut self) {
+        let [live, overhead] = std::mem::take(&mut self.in_run).map(|bytes| self.run.start..self.run.start + bytes);
+        self.found.live += self.residency.usage(live);
+        self.found.overhead += self.residency.usage(overhead);
+    }
+
     fn add_gap(&mut self, gap: Gap) {
         let mut rest = self.residency.usage(gap.range.clone());
         let Some(purge) = self.purge else { return self.found.rest += rest };

@@ -40,7 +40,7 @@ impl Runtime for Arenas {
 }
 
 impl Objects for Rests<'_> {
-    fn describe(&mut self, block: BlockId, description: &mut Description) {
+    fn describe(&self, block: BlockId, description: &mut Description) {
         let blocks = self.program.blocks;
         let Some(chunk) = blocks.chunk_of_rest(block) else { return };
         let mut edges = Vec::new();

@@ -38,7 +38,7 @@ impl Runtime for Conservative {
 }
 
 impl Objects for Untyped<'_> {
-    fn describe(&mut self, block: BlockId, description: &mut Description) {
+    fn describe(&self, block: BlockId, description: &mut Description) {
         let (program, range) = (&self.program, self.program.blocks.range(block));
         if self.scanned_as_roots.contains(&block) {
             description.edges.clear();
@@ -46,9 +46,7 @@ impl Objects for Untyped<'_> {
             let mut add = |target: BlockId| description.edges.push(Edge { target: target.into(), label: self.guessed });
             program.guess_with_mappings(range.clone(), &mut add, |word| description.into_mappings.push(word));
             if range.end - range.start <= LARGEST_PACKED && program.memory.width == Width::Wide {
-                let starts =
-                    program.guess_unaligned(range).filter(|&(word, target)| program.blocks.range(target).start == word);
-                starts.for_each(|(_, target)| add(target));
+                program.guess_packed(range, add);
             }
         }
     }

@@ -9,7 +9,7 @@ use heapstats_format::TypeId;
 pub struct Coroutines;
 
 struct Stacks {
-    /// In reverse order, so that the next one is last.
+    /// In order.
     blocks: Vec<BlockId>,
     type_id: TypeId,
 }
@@ -31,8 +31,12 @@ impl Runtime for Coroutines {
                 && tops().any(|top| coroutines::is_stack(process, &(start..start + top)))
                 && !threads.contains(&block)
         };
-        let mut found: Vec<_> = blocks.ids().filter(is_stack).collect();
-        found.reverse();
+        let mut found = Vec::new();
+        process.workers.for_each(
+            &blocks.runs(),
+            |run| Vec::from_iter(run.ids().filter(is_stack)),
+            |more| found.extend(more),
+        );
         if found.is_empty() {
             return Err("no block has call frames at its top");
         }
@@ -41,8 +45,8 @@ impl Runtime for Coroutines {
 }
 
 impl Objects for Stacks {
-    fn describe(&mut self, block: BlockId, description: &mut Description) {
-        let is_stack = self.blocks.pop_if(|next| *next == block).is_some();
+    fn describe(&self, block: BlockId, description: &mut Description) {
+        let is_stack = self.blocks.binary_search(&block).is_ok();
         if is_stack && (description.type_id.is_none() || description.data == Data::Bytes) {
             (description.type_id, description.data) = (Some(self.type_id), Data::Unknown);
         }

@@ -76,7 +76,7 @@ fn hold(graph: &mut GraphBuilder, name: &str, kind: &str, block: BlockId, streng
 }
 
 impl Objects for Named<'_> {
-    fn describe(&mut self, block: BlockId, description: &mut Description) {
+    fn describe(&self, block: BlockId, description: &mut Description) {
         let Some(&(type_id, is_code)) = self.blocks.get(&block) else { return };
         description.set_type(type_id);
         if is_code {

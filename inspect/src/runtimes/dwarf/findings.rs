@@ -14,8 +14,10 @@ pub struct Findings {
     /// Where each block's edges start.
     starts: Vec<u32>,
     edges: Vec<Edge>,
-    /// In reverse order of block, so that the next one is last.
+    /// In order of block.
     fills: Vec<(BlockId, Fill)>,
+    /// For each 64 blocks, how many of the `fills` are of earlier ones.
+    fills_before: Vec<u32>,
     data: DataLengths,
 }
 
@@ -24,7 +26,7 @@ impl Findings {
         types: Vec<TypeId>,
         scanned: Vec<bool>,
         found: Vec<(BlockId, Edge)>,
-        mut fills: Vec<(BlockId, Fill)>,
+        fills: Vec<(BlockId, Fill)>,
         data: DataLengths,
     ) -> Self {
         let mut starts = vec![0u32; types.len() + 2];
@@ -35,13 +37,20 @@ impl Findings {
             edges[starts[source.index() + 1] as usize] = edge;
             starts[source.index() + 1] += 1;
         }
-        fills.reverse();
-        Self { types, scanned, starts, edges, fills, data }
+        let before = |first| fills.partition_point(|(block, _)| block.index() < first) as u32;
+        let fills_before = (0..types.len() + 128).step_by(64).map(before).collect();
+        Self { types, scanned, starts, edges, fills, fills_before, data }
     }
 
     /// The type of `block`, if it has one.
     pub fn type_of(&self, block: BlockId) -> Option<TypeId> {
         self.types.get(block.index()).copied().filter(|&type_id| type_id != GraphBuilder::UNKNOWN_TYPE)
+    }
+
+    fn fill(&self, block: BlockId) -> Option<Fill> {
+        let &[first, end] = self.fills_before.get(block.index() / 64..)?.first_chunk()?;
+        let near = &self.fills[first as usize..end as usize];
+        Some(near[near.binary_search_by_key(&block, |&(filled, _)| filled).ok()?].1)
     }
 
     /// All of a block's edges, unless no type has led to it.
@@ -52,11 +61,11 @@ impl Findings {
 }
 
 impl Objects for Findings {
-    fn describe(&mut self, block: BlockId, description: &mut Description) {
+    fn describe(&self, block: BlockId, description: &mut Description) {
         self.type_of(block).inspect(|&type_id| description.set_type(type_id));
         self.edges(block).inspect(|edges| description.set_edges(edges.iter().copied()));
         description.data = self.data.get(block);
-        description.fill = self.fills.pop_if(|(filled, _)| *filled == block).map(|(_, fill)| fill);
+        description.fill = self.fill(block);
     }
 
     fn has_type(&self, block: BlockId) -> bool {

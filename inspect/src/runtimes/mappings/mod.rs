@@ -19,6 +19,7 @@ use heapstats_format::{Edge, LabelId, Object, ObjectId, Strength};
 use pieces::Piece;
 use std::io::{self, Write};
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// The mappings that are objects, and the edges to them.
 pub struct Mappings<'a> {
@@ -26,17 +27,17 @@ pub struct Mappings<'a> {
     pieces: Vec<Piece<'a>>,
     /// What is known of each piece.
     states: Vec<State>,
-    /// The edges from typed blocks, in reverse order of block, so that the next one is last.
+    /// The edges from typed blocks, in order of block.
     from_blocks: Vec<(BlockId, Edge)>,
     guessed: LabelId,
     stray: LabelId,
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct State {
     /// Whether a variable points at it, and whether a block does.
     has_root: bool,
-    has_block: bool,
+    has_block: AtomicBool,
     /// Its parts that may have pointers.
     scanned: Vec<Range<Address>>,
 }
@@ -46,10 +47,10 @@ impl<'a> Mappings<'a> {
     pub fn new(program: Program<'a>, pointers: Pointers, claimed: &Ranges, graph: &mut GraphBuilder) -> Self {
         let pieces = pieces::find(&program, &pointers, graph);
         let (guessed, stray) = (graph.label("", Strength::Guessed), graph.label("", Strength::Stray));
-        let states = vec![State::default(); pieces.len()];
+        let states = pieces.iter().map(|_| State::default()).collect();
         let mut mappings = Self { program, pieces, states, from_blocks: Vec::new(), guessed, stray };
         pointers.list.iter().for_each(|pointer| mappings.add_edges(pointer, graph));
-        mappings.from_blocks.sort_unstable_by_key(|&(block, _)| std::cmp::Reverse(block));
+        mappings.from_blocks.sort_unstable_by_key(|&(block, _)| block);
         mappings.divide_memory(claimed, graph);
         mappings
     }
@@ -89,7 +90,7 @@ impl<'a> Mappings<'a> {
                     graph.add_root_edge(root, target, label);
                 }
                 Referrer::Block(block) => {
-                    self.states[position].has_block = true;
+                    self.states[position].has_block.store(true, Relaxed);
                     self.from_blocks.push((block, Edge { target, label }));
                 }
             }
@@ -118,15 +119,14 @@ impl<'a> Mappings<'a> {
         }
     }
 
-    /// Adds the edges from `block` to mappings. It is called once for each block, in order of address.
+    /// Adds the edges from `block` to mappings.
     #[inline]
-    pub fn describe(&mut self, block: BlockId, description: &mut Description) {
-        while let Some((_, edge)) = self.from_blocks.pop_if(|(source, _)| *source == block) {
-            description.edges.push(edge);
-        }
+    pub fn describe(&self, block: BlockId, description: &mut Description) {
+        let later = &self.from_blocks[self.from_blocks.partition_point(|&(source, _)| source < block)..];
+        description.edges.extend(later.iter().take_while(|&&(source, _)| source == block).map(|&(_, edge)| edge));
         for &word in &description.into_mappings {
             for position in self.within(word..word + 1) {
-                self.states[position].has_block = true;
+                self.states[position].has_block.store(true, Relaxed);
                 description.edges.push(Edge { target: self.object_id(position), label: self.guessed });
             }
         }
@@ -139,7 +139,7 @@ impl<'a> Mappings<'a> {
         for (position, (piece, state)) in self.pieces.iter().zip(&self.states).enumerate() {
             let (id, edges) = (self.object_id(position), self.edges_of(position));
             // A cycle through a mapping is no leak for certain: a runtime may know of it in ways that are not seen.
-            if !state.has_root && (!state.has_block || !edges.is_empty()) {
+            if !state.has_root && (!state.has_block.load(Relaxed) || !edges.is_empty()) {
                 let root = root_of(&self.program.process.mappings[piece.area.mapping], &mut image.graph);
                 image.graph.add_root_edge(root, id, self.stray);
             }

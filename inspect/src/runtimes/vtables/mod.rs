@@ -1,7 +1,7 @@
 //! The class of a C++ object, from the vtable that its first word points at.
 
 use super::{Absent, Description, Objects, Runtime, Tracing};
-use crate::allocators::BlockId;
+use crate::allocators::{BlockId, BlockRun};
 use crate::debuginfo::display::simplify;
 use crate::process::{Address, demangle_type};
 use crate::program::Program;
@@ -35,9 +35,16 @@ impl Runtime for Vtables {
 
     fn trace<'a>(&self, tracing: &mut Tracing<'a, '_>) -> Result<Box<dyn Objects + 'a>, Absent> {
         let Tracing { program, graph, earlier, .. } = tracing;
-        let untyped = program.blocks.ids().filter(|&block| !earlier.iter().any(|objects| objects.has_type(block)));
+        let count_run = |run: &BlockRun| {
+            let untyped = run.ids().filter(|&block| !earlier.iter().any(|objects| objects.has_type(block)));
+            let mut counts = FxHashMap::<Signature, u64>::default();
+            untyped.filter_map(|block| signature(program, block)).for_each(|key| *counts.entry(key).or_default() += 1);
+            counts
+        };
         let mut counts = FxHashMap::<Signature, u64>::default();
-        untyped.filter_map(|block| signature(program, block)).for_each(|key| *counts.entry(key).or_default() += 1);
+        program.process.workers.for_each(&program.blocks.runs(), count_run, |more| {
+            more.into_iter().for_each(|(key, count)| *counts.entry(key).or_default() += count);
+        });
         let mut counts: Vec<_> = counts.into_iter().collect();
         counts.sort_unstable();
         let mut types = FxHashMap::default();
@@ -57,7 +64,7 @@ impl Runtime for Vtables {
 }
 
 impl Objects for Classes<'_> {
-    fn describe(&mut self, block: BlockId, description: &mut Description) {
+    fn describe(&self, block: BlockId, description: &mut Description) {
         if description.type_id.is_none() {
             description.type_id = signature(&self.program, block).and_then(|key| self.types.get(&key).copied());
         }

@@ -5,7 +5,7 @@ use crate::allocators::BlockId;
 use crate::process::Address;
 use crate::runtimes::dwarf::paths::Path;
 use crate::runtimes::dwarf::plan::{Step, Ty, has_pointers};
-use crate::runtimes::dwarf::walk::{Fit, Form, Job, Priority, Site, Source, Trust, Walk, is_length};
+use crate::runtimes::dwarf::walk::{Fit, Form, Job, Priority, Site, Source, Trust, WARMED, Walk, is_length};
 
 /// The most bytes that may be before a value which has the rest of its block to itself.
 const LONGEST_HEADER: u64 = 64;
@@ -49,7 +49,8 @@ impl Values {
         } else {
             self.address.saturating_add(size.saturating_mul(count))
         };
-        if !walk.coverage.contains(self.block, self.address..end) {
+        let is_new = !walk.coverage.contains(self.block, self.address..end);
+        if is_new && !(kind == 1 && walk.is_queued_already(self.block, self.ty, priority, trust)) {
             walk.schedule(
                 priority,
                 Job {
@@ -80,6 +81,9 @@ impl Tracer for Scanner {
                     .coverage
                     .add(job.block, if kind == 1 { whole.clone() } else { address..address + plan.size }) =>
             {
+                if plan.steps.len() > 2 {
+                    walk.warm(value);
+                }
                 walk.scan(plan.steps, value, site);
                 // A small type fits a block of any small size, by rounding. If it is wrong, the rest is no padding.
                 if kind == 1 && job.trust != Trust::Certain && room.len() >= 2 * value.len() {
@@ -119,6 +123,9 @@ fn scan_array(walk: &mut Walk, element: Ty, start: Address, length: Option<u64>,
         runs.flat_map(|(offset, run)| (offset / plan.size..).zip(run.chunks_exact(plan.size as usize)))
     {
         let (address, is_spare) = (start + index * plan.size, length.is_some_and(|length| index >= length));
+        if (index * plan.size) % (WARMED as u64) < plan.size {
+            walk.warm(&bytes[(index * plan.size) as usize..]);
+        }
         if value.iter().all(|&byte| byte == 0) || walk.evidence(plan.steps, value).is_none() {
             continue;
         }

@@ -3,12 +3,14 @@
 mod data;
 mod mappings;
 mod names;
+mod pace;
 mod scan;
 mod settle;
 mod slices;
 
 pub use data::DataLengths;
 pub use names::{Fit, Form};
+pub use pace::WARMED;
 pub use scan::{is_length, number, variant};
 
 use super::arenas::Arenas;
@@ -95,7 +97,7 @@ struct State {
     type_id: TypeId,
     owners: u16,
     rank: Rank,
-    is_pointed_at: bool,
+    marks: pace::Marks,
 }
 
 /// A reference whose strength depends on which others there are.
@@ -209,7 +211,7 @@ impl<'a> Walk<'a> {
             }
             (Claim::Pointer(strength), Trust::Slot, _) => strength.max(Strength::Borrowed),
             (Claim::Pointer(strength), trust, _) => {
-                state.is_pointed_at |= strength < Strength::Borrowed;
+                state.marks.point_at(strength < Strength::Borrowed);
                 if trust == Trust::Stale { strength.max(Strength::Raw) } else { strength }
             }
         };
@@ -265,10 +267,15 @@ impl<'a> Walk<'a> {
         self.coverage.add_block();
     }
 
+    #[inline]
+    fn runs_at_once(&self, priority: Priority) -> bool {
+        priority <= self.running && self.depth < DEEPEST
+    }
+
     /// Does `job` now if nothing surer is waiting, or else queues it.
     #[inline]
     pub fn schedule(&mut self, priority: Priority, job: Job<'a>) {
-        if priority <= self.running && self.depth < DEEPEST {
+        if self.runs_at_once(priority) {
             self.depth += 1;
             job.tracer.scan(self, &job);
             self.depth -= 1;

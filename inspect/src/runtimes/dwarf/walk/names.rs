@@ -105,6 +105,7 @@ impl Walk<'_> {
             let type_id = known.unwrap_or_else(|| self.add_type(ty, form));
             let state = &mut self.states[block.index()];
             (state.type_id, state.rank) = (type_id, rank);
+            state.marks.set_job(0);
         }
     }
 

@@ -1,6 +1,6 @@
 //! Takes the steps of a plan over the bytes of a value.
 
-use super::{Site, Source, Trust, Walk};
+use super::{Site, Source, Trust, WARMED, Walk};
 use crate::debuginfo::{Language, UNKNOWN};
 use crate::runtimes::dwarf::plan::{Action, Case, Step, Variant};
 use heapstats_format::Strength;
@@ -105,7 +105,10 @@ impl<'a> Walk<'a> {
             [only @ Step { action: Action::Opaque, .. }] if only.size == stride => self.guess(values, site),
             _ => {
                 for (_, run) in self.program.memory.written_values(values, stride) {
-                    run.chunks_exact(stride.max(1) as usize).for_each(|value| self.scan(steps, value, site));
+                    for part in run.chunks(WARMED.next_multiple_of(stride.max(1) as usize)) {
+                        self.warm(part);
+                        part.chunks_exact(stride.max(1) as usize).for_each(|value| self.scan(steps, value, site));
+                    }
                 }
             }
         }

@@ -35,7 +35,7 @@ impl<'a> Walk<'a> {
                 }
                 Claim::Owner(_) => Strength::Stray,
                 Claim::Pointer(_) if !held_by_local.insert(target) => Strength::Stray,
-                Claim::Pointer(_) if state.is_pointed_at => Strength::Borrowed,
+                Claim::Pointer(_) if state.marks.is_pointed_at() => Strength::Borrowed,
                 Claim::Pointer(strength) => strength.max(Strength::Raw),
             };
             self.add_edge(site, target, strength, is_storage);

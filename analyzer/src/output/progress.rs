@@ -1,12 +1,9 @@
-//! Shows what the analyzer is doing: a bar on a terminal once the work has taken a while, or timings on request.
+//! Shows what the command is doing: a bar on a terminal once the work has taken a while, or timings on request.
 
-use crate::output;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-/// The number of stages for one dump, from reading to reporting.
-const STAGES: u64 = 8;
 /// How long the work must take before the bar appears, and how often it is drawn.
 const DELAY: Duration = Duration::from_millis(300);
 
@@ -20,13 +17,13 @@ enum Display {
 }
 
 impl Progress {
-    /// A bar for the stages of so many `dumps`, or with `timings` a line at the end of each stage.
-    pub fn new(dumps: usize, timings: bool) -> Self {
+    /// A bar for so many `stages`, or with `timings` a line at the end of each stage.
+    pub fn new(stages: usize, timings: bool) -> Self {
         if timings {
             return Self(Arc::new(Display::Timings(Mutex::new(None))));
         }
         let bar = ProgressBar::hidden();
-        bar.set_length(STAGES * dumps as u64);
+        bar.set_length(stages as u64);
         if let Ok(style) = ProgressStyle::with_template("{bar:30} {msg} {elapsed}") {
             bar.set_style(style);
         }
@@ -65,7 +62,7 @@ impl Display {
                 if let Some((stage, start)) =
                     std::mem::replace(&mut *current, next.map(|stage| (stage, Instant::now())))
                 {
-                    output::advise(format_args!("{stage}: {:.4} s", start.elapsed().as_secs_f64()));
+                    super::advise(format_args!("{stage}: {:.4} s", start.elapsed().as_secs_f64()));
                 }
             }
         }

@@ -1,0 +1,67 @@
+//! Why a process cannot be dumped from outside, and what to do about it.
+
+use crate::{Error, procfs, stop};
+use std::io;
+
+/// Fails if `pid` is no process that could be dumped.
+pub fn check(pid: i32) -> Result<(), Error> {
+    let status = |key| procfs::status(pid, key);
+    let problem: String = match status("Tgid") {
+        _ if !stop::proc_is_ours() => stop::FOREIGN_PROC.into(),
+        None => "there is no such process; check the pid".into(),
+        Some(group) if group != pid.to_string() => format!("that is a thread; pass its process, {group}"),
+        _ if pid as u32 == std::process::id() => "that is heapstats itself".into(),
+        _ if status("VmRSS").is_none() => {
+            "it is a kernel thread, or its main thread has ended; pass a running program".into()
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::failed(problem))
+}
+
+/// Why ptrace or /proc said no, and what to do.
+pub fn explain(pid: i32, error: &io::Error) -> Error {
+    let user = |pid| procfs::status(pid, "Uid");
+    let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+    let own = std::process::id() as i32;
+    let capabilities = procfs::status(own, "CapEff").and_then(|bits| u64::from_str_radix(&bits, 16).ok()).unwrap_or(0);
+    let may_trace_all = capabilities >> 19 & 1 != 0;
+    let instead = "or start the program with `heapstats run`";
+    Error::failed(match (error.kind(), procfs::status(pid, "TracerPid"), scope.trim()) {
+        (_, None, _) => "the process has ended".into(),
+        (io::ErrorKind::PermissionDenied, Some(tracer), _) if tracer != "0" => {
+            format!(
+                "ptrace is denied, because another tracer, process {tracer}, is attached; detach that debugger first"
+            )
+        }
+        (io::ErrorKind::PermissionDenied, _, "3") => {
+            format!("ptrace is turned off until a reboot (Yama's ptrace_scope is 3); take a core, {instead}")
+        }
+        (io::ErrorKind::PermissionDenied, ..) if !may_trace_all && user(pid) != user(own) => {
+            format!(
+                "ptrace is denied: the process is another user's, and we lack the capability CAP_SYS_PTRACE; use sudo, {instead}"
+            )
+        }
+        (io::ErrorKind::PermissionDenied, _, level @ ("1" | "2")) if !may_trace_all => format!(
+            "ptrace is denied by Yama (ptrace_scope is {level}); use sudo, `sysctl kernel.yama.ptrace_scope=0`, {instead}"
+        ),
+        (io::ErrorKind::PermissionDenied, ..) => format!(
+            "ptrace is denied: the process is not dumpable, or a sandbox forbids it; use sudo, give the container the \
+             capability (--cap-add SYS_PTRACE), {instead}"
+        ),
+        (io::ErrorKind::OutOfMemory | io::ErrorKind::WouldBlock, ..) => {
+            format!("out of memory, or of threads, for a copy of it: {error}; raise the limits (ulimit -v, -d, -u)")
+        }
+        (io::ErrorKind::Other, ..) => error.to_string(),
+        (io::ErrorKind::FileTooLarge, ..) => {
+            format!("memory is short, and its copy is past the limit on file size: {error}; raise `ulimit -f`")
+        }
+        _ => format!("cannot copy its memory: {error}; free some memory, or choose a folder with room for -o"),
+    })
+}
+
+/// The error for a fork that was refused, or has failed.
+pub fn of_fork(error: io::Error) -> io::Error {
+    let verdict = if error.kind() == io::ErrorKind::Unsupported { "is refused" } else { "has failed" };
+    io::Error::other(format!("--fork {verdict}: {error}; dump it without --fork"))
+}

@@ -1,0 +1,66 @@
+//! Keeps the walk over a large, tangled heap from waiting for memory at each pointer, and from queueing a block twice.
+
+use super::{Priority, Trust, Walk};
+use crate::allocators::BlockId;
+use crate::runtimes::dwarf::plan::Ty;
+
+/// What is known of fewer blocks than this stays in the cache.
+const LEAST_BLOCKS: usize = 1 << 17;
+/// So many bytes are warmed at once.
+pub const WARMED: usize = 256;
+
+/// Whether a raw pointer leads to a block, and which job waits to scan all of it as the type that it has now.
+#[derive(Clone, Copy, Default)]
+pub struct Marks(u8);
+
+impl Marks {
+    const POINTED_AT: u8 = 1 << 7;
+
+    pub fn is_pointed_at(self) -> bool {
+        self.0 & Self::POINTED_AT != 0
+    }
+
+    #[inline]
+    pub fn point_at(&mut self, is_firm: bool) {
+        self.0 |= u8::from(is_firm) * Self::POINTED_AT;
+    }
+
+    /// Records the `job`, a small number of which 0 is none. Returns whether it is another than before.
+    #[inline]
+    pub fn set_job(&mut self, job: u8) -> bool {
+        let new = self.0 & Self::POINTED_AT | job;
+        std::mem::replace(&mut self.0, new) != new
+    }
+}
+
+impl Walk<'_> {
+    /// Loads what is known of the targets of the first words of `bytes`. Unlike those of a scan, these loads overlap.
+    #[inline]
+    pub fn warm(&self, bytes: &[u8]) {
+        if self.states.len() < LEAST_BLOCKS {
+            return;
+        }
+        let (blocks, words) = (self.program.blocks, bytes[..bytes.len().min(WARMED)].as_chunks().0);
+        let (mut targets, mut count) = ([None; WARMED / 8], 0);
+        for &word in words {
+            if let Some(block) = blocks.near(u64::from_le_bytes(word)) {
+                targets[count] = Some((block, u64::from_le_bytes(word)));
+                count += 1;
+            }
+        }
+        let load = |&(block, word): &(BlockId, u64)| {
+            let first_byte = self.program.memory.bytes_from(word).first().copied().unwrap_or(0);
+            let known = u64::from(self.states[block.index()].owners) + u64::from(self.coverage.is_untouched(block));
+            blocks.size(block) + known + u64::from(first_byte)
+        };
+        std::hint::black_box(targets[..count].iter().flatten().map(load).fold(0, u64::wrapping_add));
+    }
+
+    /// Whether the job that scans all of `block` as a `ty` would wait, and an equal one waits already.
+    #[inline]
+    pub fn is_queued_already(&mut self, block: BlockId, ty: Ty, priority: Priority, trust: Trust) -> bool {
+        let has_type = || self.names.named(self.type_id(block)).is_some_and(|named| named.ty == ty);
+        let job = 1 | (priority as u8) << 1 | (trust as u8) << 3 | u8::from(self.is_inferring) << 6;
+        !self.runs_at_once(priority) && has_type() && !self.states[block.index()].marks.set_job(job)
+    }
+}
