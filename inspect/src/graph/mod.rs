@@ -214,6 +214,11 @@ impl GraphBuilder {
         &self.roots[root.0 as usize].root.name
     }
 
+    /// The thread that `root` belongs to.
+    pub(crate) fn thread_of(&self, root: RootId) -> Option<ThreadId> {
+        self.roots[root.0 as usize].thread
+    }
+
     /// Says what the type of the variable behind `root` is.
     pub fn set_root_type(&mut self, root: RootId, type_name: String) {
         self.roots[root.0 as usize].root.type_name = type_name;

@@ -15,8 +15,16 @@ impl<'a> Walk<'a> {
     /// Of locals that merely point, the outermost holds, if nothing else does.
     fn settle_disputes(&mut self) {
         let mut disputes = std::mem::take(&mut self.disputes);
-        disputes.sort_by_key(|dispute| {
-            (matches!(dispute.claim, Claim::Pointer(_)), matches!(dispute.site.source, Source::Local(_)))
+        // A value leaves a copy in each frame that it moves through. So every thread gets a place before any gets two.
+        let mut claimed_by_thread = FxHashSet::default();
+        disputes.sort_by_cached_key(|&Dispute { site, target, claim, .. }| {
+            let is_repeated = match (claim, site.source) {
+                (Claim::Owner(2..), Source::Local(root)) => {
+                    !claimed_by_thread.insert((self.graph.thread_of(root), target))
+                }
+                _ => false,
+            };
+            (matches!(claim, Claim::Pointer(_)), matches!(site.source, Source::Local(_)), is_repeated)
         });
         let pointers = disputes.partition_point(|dispute| matches!(dispute.claim, Claim::Owner(_)));
         // Locals were scanned from the innermost frame out, and from the last thread to the first.
