@@ -15,6 +15,7 @@ mod mimalloc;
 mod musl;
 mod part;
 mod purge;
+mod pymalloc;
 mod tcmalloc;
 pub mod tracker;
 
@@ -35,6 +36,7 @@ pub const ALLOCATORS: &[&dyn Allocator] = &[
     &mimalloc::Mimalloc,
     &tcmalloc::Tcmalloc,
     &musl::Musl,
+    &pymalloc::Pymalloc,
     &dlmalloc::Dlmalloc,
 ];
 

@@ -75,6 +75,11 @@ impl<'a> EarlierParts<'a> {
         self.0.iter().flat_map(|part| part.territory.iter()).collect()
     }
 
+    /// The start and size of each of their blocks.
+    pub fn blocks(self) -> impl Iterator<Item = (Address, u64)> {
+        self.0.iter().flat_map(|part| part.blocks.iter().copied())
+    }
+
     /// The part that a tracker has given.
     pub fn tracked(self) -> Option<&'a Part> {
         self.0.iter().find(|part| matches!(part.listing, Listing::Tracked | Listing::TrackedInRust))

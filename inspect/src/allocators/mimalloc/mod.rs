@@ -4,6 +4,7 @@
 mod purge;
 
 use super::part::{dedicated_library, possible_homes};
+use super::pymalloc::apparent_pools;
 use super::{Absent, Allocator, EarlierParts, Part, size_class_rounding};
 use crate::process::{Address, Module, Process, Ranges};
 use std::ops::Range;
@@ -176,7 +177,10 @@ impl Allocator for Mimalloc {
         earlier.unless_tracked(process, self.name(), || {
             let home = possible_homes(process).find(|(_, module)| has_mimalloc(process, module));
             let (home, _) = home.ok_or("no module has its messages")?;
-            let part = walk(process, &earlier.territory()).ok_or("no page adds up in any known layout")?;
+            let mut taken = earlier.territory();
+            // CPython has mimalloc in it, even when it uses pymalloc.
+            apparent_pools(process, &taken).iter().for_each(|pools| taken.insert(pools));
+            let part = walk(process, &taken).ok_or("no page adds up in any known layout")?;
             Ok(Part { library: dedicated_library(process, home), ..part })
         })
     }
