@@ -1,0 +1,187 @@
+//! Puts Python's objects into the graph: their types, their edges, and what their counts say of them.
+
+use super::census::Census;
+use super::classes::Kind;
+use super::counts::{self, Balance};
+use super::layout::Layout;
+use super::reader::Reader;
+use super::references::{Counted, Reference, References};
+use super::threads::Threads;
+use crate::allocators::BlockId;
+use crate::graph::GraphBuilder;
+use crate::program::Program;
+use crate::runtimes::mappings::{Field, Pointer, Referrer};
+use crate::runtimes::{Data, Description, Objects, Tracing};
+use heapstats_format::facts::{Measure, MeasureKind};
+use heapstats_format::{Edge, Fill, LabelId, Strength, TypeId};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// How the edges of one step go into the graph.
+struct Labels {
+    usual: LabelId,
+    /// For an edge to a block that belongs to its root.
+    borrowed: LabelId,
+    counted: Counted,
+}
+
+/// The objects of an interpreter, and their parts.
+pub struct PythonObjects<'a> {
+    program: Program<'a>,
+    layout: Layout,
+    census: Census<'a>,
+    references: References,
+    /// By step.
+    labels: Vec<Labels>,
+    /// By block. A native block has the unknown type.
+    types: Vec<TypeId>,
+    balances: Vec<Balance>,
+    is_fixed: Vec<bool>,
+    /// The parts of which more is known than their type.
+    contents: FxHashMap<BlockId, (Option<Fill>, Data)>,
+    /// The frames that are objects and are in use.
+    running: FxHashSet<BlockId>,
+}
+
+impl<'a> PythonObjects<'a> {
+    /// Adds the types, the labels and the threads' edges to the graph. The `fixed` blocks belong to their roots.
+    pub fn new(
+        tracing: &mut Tracing<'a, '_>,
+        layout: Layout,
+        mut census: Census<'a>,
+        mut references: References,
+        fixed: &[BlockId],
+        threads: Threads,
+    ) -> Self {
+        let (program, graph) = (tracing.program, &mut *tracing.graph);
+        let parts = std::mem::take(&mut references.parts);
+        parts.iter().for_each(|part| census.disown(part.block));
+        let mut types = types_of_objects(program, &census, &references, graph);
+        let (mut part_types, mut contents) = (FxHashMap::default(), FxHashMap::default());
+        for part in parts {
+            types[part.block.index()] = *part_types.entry(part.name).or_insert_with(|| graph.type_id(part.name));
+            if part.fill.is_some() || part.data != Data::Unknown {
+                contents.insert(part.block, (part.fill, part.data));
+            }
+        }
+        let reader = Reader { memory: program.memory, layout: &layout };
+        let from_roots = threads.references.iter().map(|&(_, reference)| reference);
+        let is_ours = |block: BlockId| types[block.index()] != GraphBuilder::UNKNOWN_TYPE;
+        let balances = counts::balance((program, reader, &census), &references, from_roots, is_ours);
+        let mut is_fixed = vec![false; types.len()];
+        fixed.iter().for_each(|block| is_fixed[block.index()] = true);
+        let labels = references.steps.iter().map(|step| {
+            let usual = step.label(graph);
+            let borrowed = if step.is_internal { usual } else { graph.weakened(usual, Strength::Borrowed) };
+            Labels { usual, borrowed, counted: step.counted }
+        });
+        let labels = labels.collect();
+        let running = threads.frame_objects.iter().filter_map(|&frame| program.blocks.find(frame)).collect();
+        let objects = Self { program, layout, census, references, labels, types, balances, is_fixed, contents, running };
+        for (root, reference) in threads.references {
+            objects.edge(reference, false).inspect(|edge| graph.add_root_edge(root, edge.target, edge.label));
+        }
+        graph.add_measure(objects.surplus());
+        objects.refer_to_mappings(tracing);
+        tracing.seal(program.blocks.ids().map(|block| objects.is_sealed(block)).collect());
+        objects
+    }
+
+    /// The edge that `reference` is, unless the counts say that it holds nothing. One that `only_borrows` owns nothing.
+    #[inline]
+    fn edge(&self, Reference { target, step }: Reference, only_borrows: bool) -> Option<Edge> {
+        let labels = &self.labels[step.index()];
+        let label = if only_borrows || self.is_fixed[target.index()] { labels.borrowed } else { labels.usual };
+        self.balances[target.index()].admits(labels.counted).then_some(Edge { target: target.into(), label })
+    }
+
+    /// Whether only Python's own references hold `block`.
+    fn is_sealed(&self, block: BlockId) -> bool {
+        self.has_type(block) && (self.balances[block.index()] <= Balance::Likely || self.census.object(block).is_none())
+    }
+
+    /// The objects that have more references by their count than there are.
+    fn surplus(&self) -> Measure {
+        let mut measure = Measure::new(MeasureKind::LostReference, "");
+        for block in self.program.blocks.ids().filter(|block| self.balances[block.index()] == Balance::Surplus) {
+            measure.add(block.into(), self.program.blocks.object_size(block));
+        }
+        measure
+    }
+
+    fn refer_to_mappings(&self, tracing: &mut Tracing) {
+        for &(block, step, address) in &self.references.into_mappings {
+            let (referrer, label) = (Referrer::Block(block), self.labels[step.index()].usual);
+            let field = Field::OfType(self.types[block.index()], label);
+            if let Some(area) = self.program.regions.areas.unowned_at(address) {
+                tracing.into_mappings.add(Pointer { referrer, field, label, address, length: 0 }, area);
+            }
+        }
+    }
+
+    /// The characters or the bytes in `block`, if it is a `str` or a `bytes`.
+    #[inline]
+    fn data_of(&self, block: BlockId) -> Option<Data> {
+        let (object, range) = (self.census.object(block)?, self.program.blocks.range(block));
+        let reader = Reader { memory: self.program.memory, layout: &self.layout };
+        let (start, length) = match self.census.class(object.class).kind {
+            Kind::Bytes => (object.address + self.layout.bytes_data, reader.length(object.address)),
+            Kind::Str => {
+                let characters = reader.characters(object.address);
+                (characters.start, characters.count.checked_mul(characters.width)?)
+            }
+            _ => return None,
+        };
+        let is_inside = range.contains(&start) && length <= range.end - start;
+        is_inside.then(|| Data::Exactly { offset: start - range.start, length })
+    }
+}
+
+/// The type of each block that is an object.
+fn types_of_objects(program: Program, census: &Census, references: &References, graph: &mut GraphBuilder) -> Vec<TypeId> {
+    let of_class = census.classes.iter().map(|class| {
+        let id = graph.type_id(&class.name);
+        if class.is_users {
+            graph.mark_users_type(id, false);
+        } else if class.is_generic() {
+            graph.mark_generic(id);
+        }
+        id
+    });
+    let of_class: Vec<TypeId> = of_class.collect();
+    let type_of = |block| census.object(block).map_or(GraphBuilder::UNKNOWN_TYPE, |it| of_class[it.class.0 as usize]);
+    let mut types: Vec<TypeId> = program.blocks.ids().map(type_of).collect();
+    let of_task = references.task_names.iter().map(|(name, is_users)| {
+        let id = graph.type_id(name);
+        if *is_users {
+            graph.mark_users_type(id, true);
+        }
+        id
+    });
+    let of_task: Vec<TypeId> = of_task.collect();
+    references.tasks.iter().for_each(|&(block, name)| types[block.index()] = of_task[name]);
+    types
+}
+
+impl Objects for PythonObjects<'_> {
+    fn describe(&self, block: BlockId, description: &mut Description) {
+        if !self.has_type(block) {
+            return;
+        }
+        description.set_type(self.types[block.index()]);
+        description.may_hold_sealed = true;
+        // The collector frees a cycle, but nothing frees an object whose count stays too high.
+        description.is_collected = self.balances[block.index()] != Balance::Surplus;
+        if self.census.object(block).is_some() {
+            let only_borrows = self.running.contains(&block);
+            description.set_edges(self.references.of(block).iter().filter_map(|&it| self.edge(it, only_borrows)));
+            description.data = self.data_of(block).unwrap_or_default();
+        } else {
+            description.set_edges([]);
+            (description.fill, description.data) = self.contents.get(&block).copied().unwrap_or_default();
+        }
+    }
+
+    fn has_type(&self, block: BlockId) -> bool {
+        self.types[block.index()] != GraphBuilder::UNKNOWN_TYPE
+    }
+}

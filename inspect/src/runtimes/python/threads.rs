@@ -1,0 +1,127 @@
+//! The threads of all interpreters. Each local variable of a call in progress is a root.
+
+use super::references::{Context, Counted, Frame, Reference, References, Step, Walker};
+use crate::graph::{GraphBuilder, RootId};
+use crate::process::{Address, Ranges};
+use crate::program::Stack;
+use heapstats_format::Strength;
+use rustc_hash::FxHashSet;
+
+/// What the threads hold.
+#[derive(Default)]
+pub struct Threads {
+    /// The references from roots. Whether an uncertain one stands depends on the counts of all.
+    pub references: Vec<(RootId, Reference)>,
+    /// The frames in use that are objects, as in 3.10. Their variables are roots, and they do not own them.
+    pub frame_objects: Vec<Address>,
+}
+
+/// Adds the roots of threads one reference at a time.
+struct Scan<'a, 'g> {
+    context: &'a Context<'a>,
+    walker: Walker<'a>,
+    graph: &'g mut GraphBuilder,
+    /// The root of each reference that the walker has found.
+    roots: Vec<RootId>,
+    frame_objects: Vec<Address>,
+}
+
+impl Threads {
+    /// Reads the threads of the `_PyRuntime` at `runtime`, and claims the memory of their frames.
+    pub fn find(
+        context: &Context,
+        runtime: Address,
+        references: &mut References,
+        graph: &mut GraphBuilder,
+        claimed: &mut Ranges,
+    ) -> Self {
+        let (reader, layout) = (context.reader, context.reader.layout);
+        let mut scan = Scan { context, walker: Walker::new(context), graph, roots: Vec::new(), frame_objects: Vec::new() };
+        for interpreter in chain(context, reader.word(runtime, layout.runtime_interpreters), layout.interpreter_next) {
+            let threads = chain(context, reader.word(interpreter, layout.interpreter_threads), layout.thread_next);
+            for thread in threads.take_while(|&thread| reader.word(thread, layout.thread_interpreter) == interpreter) {
+                scan.thread(thread);
+                // A chunk of frames starts with the address of the one before it, and its own size.
+                let newest = if layout.thread_chunk == 0 { 0 } else { reader.word(thread, layout.thread_chunk) };
+                chain(context, newest, 0).for_each(|it| claimed.insert(it..it.saturating_add(reader.word(it, 8))));
+            }
+        }
+        let references = scan.roots.into_iter().zip(references.adopt(scan.walker.found)).collect();
+        Self { references, frame_objects: scan.frame_objects }
+    }
+}
+
+/// The records from `first` on, each of which has the address of the next at the offset `link`.
+fn chain<'a>(context: &Context<'a>, first: Address, link: u64) -> impl Iterator<Item = Address> + use<'a> {
+    let (reader, mut seen) = (context.reader, FxHashSet::default());
+    let records = std::iter::successors(Some(first), move |&record| Some(reader.word(record, link)));
+    records.take_while(move |&record| record != 0 && seen.insert(record))
+}
+
+impl Scan<'_, '_> {
+    /// Adds the roots of the thread whose `PyThreadState` is at `state`.
+    fn thread(&mut self, state: Address) {
+        let Context { program, reader, .. } = self.context;
+        let (layout, id) = (reader.layout, reader.word(state, reader.layout.thread_id));
+        let descriptor = |stack: &Stack| (program.process.abi().thread_descriptor)(stack.registers.thread_pointer);
+        let stack = program.stacks.iter().find(|stack| descriptor(stack).contains(&id));
+        let root = self.root("Python's state", "thread-local", stack);
+        for word in reader.words(state, layout.thread_size / 8) {
+            self.refer(root, (word, Counted::Likely), Strength::Borrowed);
+        }
+        let innermost = match (layout.minor, reader.word(state, layout.thread_frame)) {
+            (11 | 12, c_frame) => reader.word(c_frame, layout.c_frame_frame),
+            (_, frame) => frame,
+        };
+        for address in chain(self.context, innermost, layout.frame_caller) {
+            if !self.walker.is_shim(address) {
+                let frame = self.walker.frame(address, true);
+                self.frame(address, frame, stack);
+            }
+        }
+    }
+
+    fn frame(&mut self, address: Address, frame: Frame, stack: Option<&Stack>) {
+        let (function, is_object) = (&frame.function, self.context.reader.layout.minor == 10);
+        let call = self.root(&format!("call of {}", function.name), "stack", stack);
+        // A generator has its variables whether it runs or waits, so that two dumps agree on what holds them.
+        let owner = self.context.owners_frame(address).or(self.walker.generator_of(address));
+        if let Some(generator) = owner {
+            return self.refer(call, (generator, Counted::No), Strength::Borrowed);
+        }
+        if is_object {
+            self.frame_objects.push(address);
+            self.refer(call, (address, Counted::Likely), Strength::Borrowed);
+        }
+        // A frame that is an object has counted its references already.
+        let once = |(value, counted)| (value, if is_object && counted == Counted::Yes { Counted::No } else { counted });
+        // A variable only borrows what a module has too, and a library's only what the user's code has.
+        let strength = if function.is_users { Strength::Raw } else { Strength::Borrowed };
+        for (variable, value) in function.variables.iter().zip(frame.variables) {
+            let Some(object) = self.context.census.object_at(value.0) else { continue };
+            let root = self.root(&format!("{} in {}", variable.name, function.name), "stack", stack);
+            self.graph.set_root_type(root, self.context.census.class(object.class).name.clone());
+            if function.is_users {
+                self.graph.mark_users_root(root);
+            }
+            self.refer(root, once(value), strength);
+        }
+        for value in frame.temporaries {
+            let strength = if value.1 == Counted::Possibly { Strength::Guessed } else { Strength::Borrowed };
+            self.refer(call, value, strength);
+        }
+        frame.machinery.into_iter().for_each(|object| self.refer(call, (object, Counted::Likely), Strength::Borrowed));
+    }
+
+    /// The root with this `name` and `kind` of the thread that has `stack`. A state may outlive its thread.
+    fn root(&mut self, name: &str, kind: &str, stack: Option<&Stack>) -> RootId {
+        let name = stack.map_or_else(|| name.into(), |stack| stack.root_name(name));
+        self.graph.root(name, kind, "", stack.map(|stack| stack.id))
+    }
+
+    fn refer(&mut self, root: RootId, (value, counted): (Address, Counted), strength: Strength) {
+        let step = self.walker.step(Step::element("").counted(counted).holding(strength));
+        self.walker.refer(step, value);
+        self.roots.resize(self.walker.count(), root);
+    }
+}
