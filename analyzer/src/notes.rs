@@ -111,6 +111,10 @@ fn sentence(note: &facts::Note, facts: &Facts) -> String {
         Note::TypingFailed => {
             "Reading the debug info failed, so objects have no types. Please report this to heapstats.".into()
         }
+        Note::UnknownPython { version } => format!(
+            "This is CPython {version}, whose objects heapstats cannot read, so only its native memory is shown. It \
+             reads 3.10 to 3.15, and the free-threaded builds from 3.14 on."
+        ),
         Note::HintUnused { file, line, reason } => format!("The hint at {file}:{line} was not used: {reason}."),
         Note::FilesMissing { files } => format!(
             "These files are missing, or are of another build, so names and types are too: {}; pass a copy of that \
@@ -187,7 +191,7 @@ pub fn foreign_heap_advice(facts: &Facts) -> &'static str {
         Some(ForeignHeap::V8) => {
             "V8 has a heap of its own: take a snapshot with v8.writeHeapSnapshot(), which heapstats reads."
         }
-        Some(ForeignHeap::Python) => "Python keeps its small objects in arenas: run it with PYTHONMALLOC=malloc.",
+        Some(ForeignHeap::Python) => "This Python's objects could not be read: use CPython 3.10 to 3.15.",
         Some(ForeignHeap::DotNet) => ".NET has a heap of its own: use dotnet-gcdump.",
         Some(ForeignHeap::Ruby) => "Ruby has a heap of its own: use ObjectSpace.dump_all.",
         Some(ForeignHeap::OCaml) => {

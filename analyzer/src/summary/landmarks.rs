@@ -4,6 +4,7 @@
 
 use crate::analysis::Analysis;
 use crate::analysis::paths::FrameId;
+use heapstats_format::facts::Language;
 use rayon::prelude::*;
 
 /// A heap gets between half as many landmarks as this and as many.
@@ -33,7 +34,8 @@ impl Landmarks {
     /// Samples the objects of `analysis`. There are none if they may move, or if the process is unknown.
     pub fn new(analysis: &Analysis, branch_of: impl Fn(FrameId) -> usize + Sync) -> Self {
         let Analysis { nodes, tree, paths, .. } = analysis;
-        if nodes.catalog.info.pid == 0 || !nodes.facts.collected.is_empty() {
+        let never_moves = nodes.facts.languages.iter().any(|it| matches!(it, Language::Python | Language::Go));
+        if nodes.catalog.info.pid == 0 || !(nodes.facts.collected.is_empty() || never_moves) {
             return Self::default();
         }
         let spacing = (analysis.bytes() / MOST_LANDMARKS).next_power_of_two();

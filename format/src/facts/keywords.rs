@@ -155,6 +155,8 @@ keywords! {
         OutsideSlices = "outside-slices",
         /// Its size, if it is a mapping and no block.
         Mapping = "mapping",
+        /// Its size, if its reference count is higher than all the references to it explain.
+        LostReference = "lost-reference",
         /// The resident bytes of the mapped file that it stands for. Its own size is 0.
         File = "file",
     }

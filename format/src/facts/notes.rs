@@ -138,6 +138,11 @@ notes! {
     };
     /// Reading the debug info failed, and the dump was taken again without it.
     TypingFailed = "typing-failed", incomplete: false;
+    /// The program has a CPython whose objects cannot be read, so that it is shown as a native one.
+    UnknownPython = "unknown-python", incomplete: false, {
+        /// The version, as far as it shows: `3.16`, `3.13t` or `3.9 or older`.
+        version: String,
+    };
     /// A line of the `--hints` file matched nothing in the program.
     HintUnused = "hint-unused", incomplete: false, {
         /// The path of the file of hints.

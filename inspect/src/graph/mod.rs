@@ -29,7 +29,7 @@ pub(crate) fn intern<T: ToOwned<Owned: Hash + Eq> + Hash + Eq + ?Sized>(
 }
 
 /// A root of a [`GraphBuilder`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct RootId(u32);
 
 /// A root that is still getting edges.
@@ -71,6 +71,8 @@ pub struct GraphBuilder {
     type_facts: BTreeMap<TypeId, TypeFacts>,
     /// The types whose name is no type of the program's source.
     shapes: Vec<TypeId>,
+    /// The types that say nothing of what their objects are for.
+    generic: Vec<TypeId>,
     /// The user's types, and whether each is a task.
     users_types: BTreeMap<TypeId, bool>,
     label_names: Interner<String>,
@@ -95,6 +97,7 @@ impl GraphBuilder {
             types: Interner::from_iter([(0, false)]),
             type_facts: BTreeMap::new(),
             shapes: Vec::new(),
+            generic: Vec::new(),
             users_types: BTreeMap::new(),
             label_names: Interner::default(),
             labels: Interner::default(),
@@ -141,6 +144,11 @@ impl GraphBuilder {
     /// Records that the user's source declares the type `id`, which may be the state of a task.
     pub fn mark_users_type(&mut self, id: TypeId, is_task: bool) {
         self.users_types.insert(id, is_task);
+    }
+
+    /// Records that the type `id` says nothing of what its objects are for, as a `dict` does not.
+    pub fn mark_generic(&mut self, id: TypeId) {
+        self.generic.push(id);
     }
 
     /// The id of a label that paths show.
@@ -241,6 +249,16 @@ impl GraphBuilder {
         roots.flat_map(|(id, pending)| pending.root.edges.iter().map(move |&edge| (id, edge)))
     }
 
+    /// The id that the next new root gets.
+    pub(crate) fn next_root(&self) -> RootId {
+        RootId(self.roots.len() as u32)
+    }
+
+    /// Of the edges of the roots from `first` on, keeps those that are `wanted`.
+    pub(crate) fn retain_root_edges(&mut self, first: RootId, wanted: impl Fn(&Edge) -> bool) {
+        self.roots[first.0 as usize..].iter_mut().for_each(|pending| pending.root.edges.retain(&wanted));
+    }
+
     /// Records what `measure` says of the objects, unless that is nothing.
     pub fn add_measure(&mut self, measure: Measure) {
         self.facts.measures.extend((measure.bytes() > 0).then_some(measure));
@@ -282,6 +300,7 @@ impl GraphBuilder {
             threads: counters,
         };
         self.shapes.iter().for_each(|id| catalog.types[id.0 as usize].shape_only = true);
+        self.generic.iter().for_each(|id| catalog.types[id.0 as usize].generic = true);
         (catalog, facts)
     }
 }

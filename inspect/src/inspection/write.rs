@@ -47,7 +47,8 @@ fn encode<'a>(
         traced.mappings.describe(block, &mut description);
         candidates.extend(Candidate::of(program, block, &description));
         let Description { type_id, fill, ref mut edges, is_collected, .. } = description;
-        edges.retain(|edge| edge.target != block.into());
+        let is_managed = traced.managed.has(block);
+        edges.retain(|edge| edge.target != block.into() && (is_managed || !traced.managed.is_sealed(edge.target)));
         if edges.len() > 1 {
             keep_firmest(edges, strengths);
         }

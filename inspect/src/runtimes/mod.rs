@@ -9,10 +9,13 @@ mod conservative;
 mod coroutines;
 mod declared;
 mod dwarf;
+mod managed;
 mod mappings;
+mod python;
 mod vtables;
 
 pub use dwarf::{Audit, audit};
+pub use managed::Managed;
 pub use mappings::Mappings;
 
 use crate::allocators::BlockId;
@@ -26,6 +29,7 @@ use std::ops::Range;
 /// Every runtime, in the order in which they are asked. What an earlier one says of a block stands.
 pub const RUNTIMES: &[&dyn Runtime] = &[
     &declared::Declarations,
+    &python::Python,
     &dwarf::Dwarf,
     &arenas::Arenas,
     &vtables::Vtables,
@@ -70,6 +74,8 @@ pub struct Tracing<'a, 'g> {
     pub into_mappings: mappings::Pointers,
     /// The user's function at some of the first calls of threads.
     pub start_functions: FxHashMap<Address, String>,
+    /// What a runtime that manages memory itself has said is its own.
+    pub managed: Managed,
 }
 
 /// What the runtimes have found.
@@ -80,6 +86,7 @@ pub struct Traced<'a> {
     pub mappings: Mappings<'a>,
     /// As in [`Tracing`].
     pub start_functions: FxHashMap<Address, String>,
+    pub managed: Managed,
 }
 
 /// The part of a block that is plain data, such as characters or numbers.
@@ -150,6 +157,7 @@ pub fn trace<'a>(
         parts: Vec::new(),
         into_mappings: <_>::default(),
         start_functions: <_>::default(),
+        managed: Managed::default(),
     };
     for runtime in runtimes {
         match runtime.trace(&mut tracing) {
@@ -163,6 +171,8 @@ pub fn trace<'a>(
             return Err(tracing.parts);
         }
     }
-    let mappings = Mappings::new(program, tracing.into_mappings, &tracing.claimed, tracing.graph);
-    Ok(Traced { objects: tracing.earlier, mappings, start_functions: tracing.start_functions })
+    let Tracing { graph, claimed, earlier: objects, into_mappings, start_functions, managed, .. } = tracing;
+    let mappings = Mappings::new(program, into_mappings, &claimed, graph);
+    graph.retain_root_edges(managed.first_native_root, |edge| !managed.is_sealed(edge.target));
+    Ok(Traced { objects, mappings, start_functions, managed })
 }

@@ -3,7 +3,7 @@
 use super::walk::DataLengths;
 use crate::allocators::BlockId;
 use crate::graph::GraphBuilder;
-use crate::runtimes::{Description, Objects};
+use crate::runtimes::{Data, Description, Objects};
 use heapstats_format::{Edge, Fill, LabelId, ObjectId, TypeId};
 
 /// The types, edges and fills of the blocks that the walk has reached.
@@ -64,8 +64,10 @@ impl Objects for Findings {
     fn describe(&self, block: BlockId, description: &mut Description) {
         self.type_of(block).inspect(|&type_id| description.set_type(type_id));
         self.edges(block).inspect(|edges| description.set_edges(edges.iter().copied()));
-        description.data = self.data.get(block);
-        description.fill = self.fill(block);
+        if description.data == Data::Unknown {
+            description.data = self.data.get(block);
+        }
+        description.fill = description.fill.or_else(|| self.fill(block));
     }
 
     fn has_type(&self, block: BlockId) -> bool {

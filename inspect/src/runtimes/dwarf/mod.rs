@@ -25,7 +25,7 @@ pub use audit::Audit;
 use super::{Absent, Objects, Runtime, Tracing};
 use crate::debuginfo::{DebugInfo, Language, Storage};
 use crate::graph::GraphBuilder;
-use crate::process::{Architecture, Module, Ranges};
+use crate::process::{Architecture, Module, ModuleId, Ranges};
 use crate::program::Program;
 use findings::Findings;
 use heapstats_format::Info;
@@ -49,8 +49,9 @@ impl Runtime for Dwarf {
         }
         let (storage, mut scratch, arena) =
             (Storage::default(), GraphBuilder::new(Info::default()), PlanArena::default());
-        let info = load(program, &storage);
-        tracing.graph.facts.notes.extend(info.problems.iter().cloned().chain(missing_types(&program, &info)));
+        let info = load(program, &storage, &tracing.managed.modules);
+        let missing_types = missing_types(&program, &info, &tracing.managed.modules);
+        tracing.graph.facts.notes.extend(info.problems.iter().cloned().chain(missing_types));
         let mut plans = Plans::new(&info, &arena);
         for (hint, reason) in plans.accept_hints(&program.hints.list) {
             tracing.graph.note(Note::HintUnused { file: program.hints.file.clone(), line: hint.line, reason });
@@ -60,6 +61,9 @@ impl Runtime for Dwarf {
         }
         tracing.start_functions = threads::start_functions(&program, &info);
         let mut walk = Walk::new(program, plans, tracing.graph);
+        for block in program.blocks.ids().filter(|&block| tracing.managed.has(block)) {
+            walk.coverage.add(block, program.blocks.range(block));
+        }
         walk_from_roots(&mut walk, &mut tracing.claimed);
         infer_all(&mut walk);
         tracing.parts = arenas::find_parts(&mut walk, &mut scratch);
@@ -76,18 +80,21 @@ impl Runtime for Dwarf {
 pub fn audit(program: Program) -> Audit {
     let [mut graph, mut blind] = [(); 2].map(|()| GraphBuilder::new(Info::default()));
     let (storage, arena) = (Storage::default(), PlanArena::default());
-    let info = load(program, &storage);
+    let info = load(program, &storage, &[]);
     let mut truth = Walk::new(program, Plans::new(&info, &arena), &mut graph);
     walk_from_roots(&mut truth, &mut program.regions.no_roots.clone());
     infer::type_by_tables(&mut truth);
     audit::compare(&truth, Walk::new(program, Plans::new(&info, &arena), &mut blind))
 }
 
-fn load<'a>(program: Program<'a>, storage: &'a Storage<'a>) -> DebugInfo<'a> {
+/// Reads the debug info of the modules that may have the user's types, which the `explained` ones do not.
+fn load<'a>(program: Program<'a>, storage: &'a Storage<'a>, explained: &[ModuleId]) -> DebugInfo<'a> {
     // The allocator's own variables would only lead into its free memory.
     let malloc_library = program.heap.malloc_library();
     let is_system = |module: &Module| module.is_glibc() || module.name.starts_with("libm.so");
-    let wanted = |id, module: &Module| !is_system(module) && !module.is_ours() && malloc_library != Some(id);
+    let wanted = |id, module: &Module| {
+        !is_system(module) && !module.is_ours() && malloc_library != Some(id) && !explained.contains(&id)
+    };
     DebugInfo::new(program.process, storage, wanted)
 }
 
@@ -116,8 +123,8 @@ fn infer_all(walk: &mut Walk) {
 }
 
 /// A note if the executable describes no types of its own, and no other note says why.
-fn missing_types(program: &Program, info: &DebugInfo) -> Option<Note> {
-    let id = program.modules.id_where(|module| module.is_program)?;
+fn missing_types(program: &Program, info: &DebugInfo, explained: &[ModuleId]) -> Option<Note> {
+    let id = program.modules.id_where(|module| module.is_program).filter(|id| !explained.contains(id))?;
     (info.problems.is_empty() && !info.index.modules_with_types.contains(&id)).then(|| Note::NoDebugInfo {
         module: program.modules[id].name.clone(),
         has_line_tables: info.index.modules_with_lines.contains(&id),

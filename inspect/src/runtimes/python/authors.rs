@@ -7,7 +7,8 @@ use crate::process::Address;
 use rustc_hash::FxHashMap;
 
 /// A part of the path of every file that is installed, and not the user's own.
-const INSTALLED: [&str; 6] = ["/lib/python3", "/lib64/python3", "/site-packages/", "/dist-packages/", "<frozen ", ".so"];
+const INSTALLED: [&str; 6] =
+    ["/lib/python3", "/lib64/python3", "/site-packages/", "/dist-packages/", "<frozen ", ".so"];
 
 /// Whether the source file at `path` is the user's own.
 pub fn is_users_file(path: &str) -> bool {

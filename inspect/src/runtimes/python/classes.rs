@@ -109,7 +109,8 @@ impl Class {
         let word = |offset| reader.word(address, offset);
         let bases = std::iter::successors(Some(address), |&class| Some(reader.word(class, layout.type_base)));
         let bases: Vec<Address> = bases.take_while(|&class| class != 0).take(MOST).collect();
-        let (kind, builtin) = bases.iter().find_map(|&base| Some((kind_of(reader, base)?, base))).unwrap_or((Kind::Plain, 0));
+        let (kind, builtin) =
+            bases.iter().find_map(|&base| Some((kind_of(reader, base)?, base))).unwrap_or((Kind::Plain, 0));
         let (module, name) = names_of(reader, address);
         let mut class = Self {
             address,
@@ -208,7 +209,7 @@ fn kind_of(reader: Reader, class: Address) -> Option<Kind> {
 }
 
 /// The name of the module of `class`, and the name by which `repr` calls the class.
-fn names_of(reader: Reader, class: Address) -> (String, String) {
+pub fn names_of(reader: Reader, class: Address) -> (String, String) {
     let layout = reader.layout;
     let plain = reader.c_name(class, layout.type_name).unwrap_or_default();
     if !is_heap_type(reader, class) {

@@ -81,7 +81,9 @@ impl<'a> Reader<'a> {
 
     /// The value that `dictionary` has under the key `name`.
     pub fn item(&self, dictionary: Address, name: &str) -> Option<Address> {
-        let has_name = |key| self.word(key, self.layout.str_length) == name.len() as u64 && self.name(key).as_deref() == Some(name);
+        let has_name = |key| {
+            self.word(key, self.layout.str_length) == name.len() as u64 && self.name(key).as_deref() == Some(name)
+        };
         self.items(dictionary).into_iter().find(|&(key, _)| has_name(key)).map(|(_, value)| value)
     }
 

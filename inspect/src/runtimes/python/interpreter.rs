@@ -75,7 +75,8 @@ fn layout_of(process: &Process, module: &Module, runtime: Address) -> Result<Lay
     let is_wide = process.memory.width == Width::Wide;
     let published = |position| process.memory.word(runtime + position).filter(|&it| has_offsets && it < LARGEST_OFFSET);
     Layout::of(minor, is_free_threaded, published).filter(|_| major == 3 && is_settled && is_wide).ok_or_else(|| {
-        let (threading, stage) = (if is_free_threaded { "t" } else { "" }, if is_settled { "" } else { " (a preview)" });
+        let (threading, stage) =
+            (if is_free_threaded { "t" } else { "" }, if is_settled { "" } else { " (a preview)" });
         format!("{major}.{minor}{threading}{stage}")
     })
 }

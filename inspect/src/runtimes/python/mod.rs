@@ -17,7 +17,7 @@ mod reader;
 mod references;
 mod threads;
 
-use super::{Absent, Objects, Runtime, Tracing};
+use super::{Absent, Managed, Objects, Runtime, Tracing};
 use authors::Vocabulary;
 use census::Census;
 use heapstats_format::facts::{ForeignHeap, Language, Note};
@@ -54,19 +54,28 @@ impl Runtime for Python {
         }
         census.classes.iter_mut().for_each(|class| class.is_users = modules.is_users(&class.module));
         let vocabulary = &Vocabulary::new(reader, &census);
-        let owners = references::owners_of_dictionaries(program, reader, &census);
+        let owners = references::owners(program, reader, &census);
         let context = Context { program, reader, census: &census, modules: &modules, vocabulary, owners: &owners };
         let mut references = References::find(&context);
         let fixed = modules.add_roots(reader, &census, tracing.graph);
-        let threads = Threads::find(&context, interpreter.runtime, &mut references, tracing.graph, &mut tracing.claimed);
+        let threads =
+            Threads::find(&context, interpreter.runtime, &mut references, tracing.graph, &mut tracing.claimed);
         drop(owners);
 
         let facts = &mut tracing.graph.facts;
         facts.foreign_heaps.retain(|heap| *heap != ForeignHeap::Python);
         facts.languages.push(Language::Python);
-        let is_interpreter = |module: &crate::process::Module| module.path.contains("/lib-dynload/");
-        let own_modules = program.modules.with_ids().filter(|(id, module)| *id == interpreter.home || is_interpreter(module));
-        tracing.explained_modules.extend(own_modules.map(|(id, _)| id));
-        Ok(Box::new(PythonObjects::new(tracing, interpreter.layout, census, references, &fixed, threads)))
+        let objects = PythonObjects::new(tracing, interpreter.layout, census, references, &fixed, threads);
+        let modules = program.modules.with_ids();
+        let modules = modules
+            .filter(|(id, module)| *id == interpreter.home || module.path.iter().any(|folder| folder == "lib-dynload"));
+        // A program that embeds the interpreter has types of its own too.
+        let modules = modules.filter(|(_, module)| !module.is_program || module.name.starts_with("python"));
+        tracing.managed = Managed {
+            standings: program.blocks.ids().map(|block| objects.standing(block)).collect(),
+            modules: modules.map(|(id, _)| id).collect(),
+            first_native_root: tracing.graph.next_root(),
+        };
+        Ok(Box::new(objects))
     }
 }

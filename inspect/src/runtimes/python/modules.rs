@@ -48,6 +48,10 @@ impl Modules {
         Self { list, addresses, users_names }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.list.is_empty()
+    }
+
     /// Whether the module at `address` is one of these.
     pub fn is_imported(&self, address: Address) -> bool {
         self.addresses.contains(&address)

@@ -10,6 +10,7 @@ use super::threads::Threads;
 use crate::allocators::BlockId;
 use crate::graph::GraphBuilder;
 use crate::program::Program;
+use crate::runtimes::managed::Standing;
 use crate::runtimes::mappings::{Field, Pointer, Referrer};
 use crate::runtimes::{Data, Description, Objects, Tracing};
 use heapstats_format::facts::{Measure, MeasureKind};
@@ -76,13 +77,13 @@ impl<'a> PythonObjects<'a> {
         });
         let labels = labels.collect();
         let running = threads.frame_objects.iter().filter_map(|&frame| program.blocks.find(frame)).collect();
-        let objects = Self { program, layout, census, references, labels, types, balances, is_fixed, contents, running };
+        let objects =
+            Self { program, layout, census, references, labels, types, balances, is_fixed, contents, running };
         for (root, reference) in threads.references {
             objects.edge(reference, false).inspect(|edge| graph.add_root_edge(root, edge.target, edge.label));
         }
         graph.add_measure(objects.surplus());
         objects.refer_to_mappings(tracing);
-        tracing.seal(program.blocks.ids().map(|block| objects.is_sealed(block)).collect());
         objects
     }
 
@@ -94,9 +95,13 @@ impl<'a> PythonObjects<'a> {
         self.balances[target.index()].admits(labels.counted).then_some(Edge { target: target.into(), label })
     }
 
-    /// Whether only Python's own references hold `block`.
-    fn is_sealed(&self, block: BlockId) -> bool {
-        self.has_type(block) && (self.balances[block.index()] <= Balance::Likely || self.census.object(block).is_none())
+    /// Whether `block` is Python's, and whether only Python's own references hold it.
+    pub fn standing(&self, block: BlockId) -> Standing {
+        match self.census.object(block) {
+            Some(_) if self.balances[block.index()] > Balance::Likely => Standing::Open,
+            _ if self.has_type(block) => Standing::Sealed,
+            _ => Standing::Native,
+        }
     }
 
     /// The objects that have more references by their count than there are.
@@ -137,7 +142,12 @@ impl<'a> PythonObjects<'a> {
 }
 
 /// The type of each block that is an object.
-fn types_of_objects(program: Program, census: &Census, references: &References, graph: &mut GraphBuilder) -> Vec<TypeId> {
+fn types_of_objects(
+    program: Program,
+    census: &Census,
+    references: &References,
+    graph: &mut GraphBuilder,
+) -> Vec<TypeId> {
     let of_class = census.classes.iter().map(|class| {
         let id = graph.type_id(&class.name);
         if class.is_users {
@@ -168,7 +178,6 @@ impl Objects for PythonObjects<'_> {
             return;
         }
         description.set_type(self.types[block.index()]);
-        description.may_hold_sealed = true;
         // The collector frees a cycle, but nothing frees an object whose count stays too high.
         description.is_collected = self.balances[block.index()] != Balance::Surplus;
         if self.census.object(block).is_some() {

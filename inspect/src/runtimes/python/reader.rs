@@ -70,7 +70,10 @@ impl<'a> Reader<'a> {
         let is_ready = |class| class % 8 == 0 && self.word(class, self.layout.type_flags) & flags::READY != 0;
         let chain = std::iter::successors(Some(address), |&class| Some(self.class_of(class)));
         let mut chain = chain.take(DEEPEST_METACLASS);
-        chain.find(|&class| !is_ready(class) || !self.is_instance(class, flags::TYPE_SUBCLASS) || self.class_of(class) == class)
+        chain
+            .find(|&class| {
+                !is_ready(class) || !self.is_instance(class, flags::TYPE_SUBCLASS) || self.class_of(class) == class
+            })
             .is_some_and(|last| is_ready(last) && self.class_of(last) == last)
     }
 
@@ -125,6 +128,8 @@ impl<'a> Reader<'a> {
 
     /// The C string to which the word at `offset` from `base` points.
     pub fn c_name(&self, base: Address, offset: u64) -> Option<String> {
-        Some(String::from_utf8_lossy(self.memory.c_string(self.word(base, offset), LONGEST_NAME as usize)?).into_owned())
+        Some(
+            String::from_utf8_lossy(self.memory.c_string(self.word(base, offset), LONGEST_NAME as usize)?).into_owned(),
+        )
     }
 }

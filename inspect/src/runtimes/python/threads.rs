@@ -36,7 +36,8 @@ impl Threads {
         claimed: &mut Ranges,
     ) -> Self {
         let (reader, layout) = (context.reader, context.reader.layout);
-        let mut scan = Scan { context, walker: Walker::new(context), graph, roots: Vec::new(), frame_objects: Vec::new() };
+        let mut scan =
+            Scan { context, walker: Walker::new(context), graph, roots: Vec::new(), frame_objects: Vec::new() };
         for interpreter in chain(context, reader.word(runtime, layout.runtime_interpreters), layout.interpreter_next) {
             let threads = chain(context, reader.word(interpreter, layout.interpreter_threads), layout.thread_next);
             for thread in threads.take_while(|&thread| reader.word(thread, layout.thread_interpreter) == interpreter) {
@@ -85,8 +86,7 @@ impl Scan<'_, '_> {
         let (function, is_object) = (&frame.function, self.context.reader.layout.minor == 10);
         let call = self.root(&format!("call of {}", function.name), "stack", stack);
         // A generator has its variables whether it runs or waits, so that two dumps agree on what holds them.
-        let owner = self.context.owners_frame(address).or(self.walker.generator_of(address));
-        if let Some(generator) = owner {
+        if let Some(generator) = self.walker.generator_of(address) {
             return self.refer(call, (generator, Counted::No), Strength::Borrowed);
         }
         if is_object {

@@ -70,7 +70,8 @@ impl Walker<'_> {
 
     pub(super) fn set(&mut self, Object { block, address, .. }: Object) {
         let (reader, layout) = (self.reader, self.reader.layout);
-        let (table, slots) = (reader.word(address, layout.set_table), reader.word(address, layout.set_mask).saturating_add(1));
+        let (table, slots) =
+            (reader.word(address, layout.set_table), reader.word(address, layout.set_mask).saturating_add(1));
         // A set grows when it is three fifths full.
         set_fill(self.part(block, table, "set table"), reader.word(address, layout.set_length), slots / 5 * 3);
         // Each key has its hash after it.
@@ -130,7 +131,8 @@ impl Walker<'_> {
     /// A deque is a list of blocks. Each has a link, its items, and the link to the next.
     pub(super) fn deque(&mut self, Object { block, address, .. }: Object) {
         let (reader, header) = (self.reader, self.reader.layout.object_size);
-        let (mut current, mut first) = (reader.word(address, header + 8), reader.word(address, header + 24) % DEQUE_BLOCK);
+        let (mut current, mut first) =
+            (reader.word(address, header + 8), reader.word(address, header + 24) % DEQUE_BLOCK);
         let mut left = reader.length(address).min(self.context.program.blocks.len() as u64 * DEQUE_BLOCK);
         while self.part(block, current, "deque block").is_some() {
             let count = left.min(DEQUE_BLOCK - first);
@@ -164,7 +166,11 @@ impl Walker<'_> {
             b'O' => {
                 let dimensions = reader.int(address, header + 8).clamp(0, MOST_DIMENSIONS);
                 self.part(block, data, "numpy.ndarray data");
-                self.elements(self.common.items, data, reader.words(shape, dimensions as u64).fold(1, u64::saturating_mul));
+                self.elements(
+                    self.common.items,
+                    data,
+                    reader.words(shape, dimensions as u64).fold(1, u64::saturating_mul),
+                );
             }
             _ => match self.part(block, data, "numpy.ndarray data") {
                 Some(numbers) => numbers.data = Data::Bytes,

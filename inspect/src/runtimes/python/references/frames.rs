@@ -58,7 +58,8 @@ impl Walker<'_> {
         let (reader, layout) = (self.reader, self.reader.layout);
         let read = || {
             let lists = [layout.code_variables, layout.code_cell_variables, layout.code_free_variables];
-            let names = lists.into_iter().filter(|&list| list != 0).flat_map(|list| reader.tuple(reader.word(code, list)));
+            let names =
+                lists.into_iter().filter(|&list| list != 0).flat_map(|list| reader.tuple(reader.word(code, list)));
             let variable = |address| Variable { address, name: reader.name(address).unwrap_or_default() };
             let name = reader.name(reader.word(code, layout.code_name)).unwrap_or_default();
             Rc::new(Function {
@@ -100,7 +101,9 @@ impl Walker<'_> {
         let slots = |start, count, counted| reader.words(start, count).map(|it| self.slot(it, counted)).collect();
         let machinery = match layout.minor {
             10 => Vec::new(),
-            _ => [layout.frame_code, layout.frame_function, layout.frame_object, layout.frame_locals].map(pointer).into(),
+            _ => {
+                [layout.frame_code, layout.frame_function, layout.frame_object, layout.frame_locals].map(pointer).into()
+            }
         };
         Frame {
             code,
@@ -111,10 +114,13 @@ impl Walker<'_> {
         }
     }
 
-    /// The generator that has the frame at `address`, if one has. It is not known in 3.10, where a frame is an object.
+    /// The generator that has the frame at `address`, if one has.
     pub fn generator_of(&self, address: Address) -> Option<Address> {
-        let layout = self.reader.layout;
-        let is_owned = layout.minor > 10 && self.reader.byte(address, layout.frame_owner) == OWNED_BY_GENERATOR;
+        let (layout, census) = (self.reader.layout, self.context.census);
+        if layout.minor == 10 {
+            return Some(census.object(self.context.owners[census.object_at(address)?.block.index()]?)?.address);
+        }
+        let is_owned = self.reader.byte(address, layout.frame_owner) == OWNED_BY_GENERATOR;
         is_owned.then(|| address.wrapping_sub(layout.generator_frame))
     }
 

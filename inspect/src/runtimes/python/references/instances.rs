@@ -103,7 +103,7 @@ impl Walker<'_> {
             }
             (_, Some(name)) if context.vocabulary.has(&name) => {
                 // The user's code may put an attribute on a library's object, as on an app's `state`.
-                let is_users = class.is_users || context.vocabulary.is_only_users(&name);
+                let is_users = class.is_users || context.vocabulary.is_users(&name);
                 Step::field(&name, is_users.then_some(&class.name))
             }
             _ => Step::element(UNNAMED_ATTRIBUTES),

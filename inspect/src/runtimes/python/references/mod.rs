@@ -13,6 +13,7 @@ pub use step::{Counted, Step};
 pub use walker::{Context, Found, Part, Reference, StepId, Walker};
 
 use super::census::Census;
+use super::classes::Kind;
 use super::reader::Reader;
 use crate::allocators::{BlockId, BlockRun};
 use crate::graph::Interner;
@@ -77,13 +78,18 @@ impl References {
     }
 }
 
-/// For each block that is the `__dict__` of an object, that object.
-pub fn owners_of_dictionaries(program: Program, reader: Reader, census: &Census) -> Vec<Option<BlockId>> {
+/// For each block that is the `__dict__` of an object, or in 3.10 the frame of a generator, that object.
+pub fn owners(program: Program, reader: Reader, census: &Census) -> Vec<Option<BlockId>> {
     let mut owners = vec![None; program.blocks.len()];
     let pairs = |run: &BlockRun| {
         let objects = run.ids().filter_map(|block| census.object(block));
         let pairs = objects.filter_map(|owner| {
-            let address = reader.attributes(owner.address, census.class(owner.class)).dictionary;
+            let address = match census.class(owner.class) {
+                class if class.kind == Kind::Generator && reader.layout.minor == 10 => {
+                    reader.word(owner.address, reader.layout.generator_frame)
+                }
+                class => reader.attributes(owner.address, class).dictionary,
+            };
             Some((census.object_at(Some(address).filter(|&address| address != 0)?)?.block, owner.block))
         });
         pairs.collect::<Vec<_>>()

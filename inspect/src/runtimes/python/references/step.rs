@@ -29,7 +29,13 @@ pub struct Step {
 impl Step {
     /// A counted reference to an element, such as `[values]`.
     pub fn element(name: &str) -> Self {
-        Self { name: name.into(), declarer: None, strength: Strength::Owning, is_internal: false, counted: Counted::Yes }
+        Self {
+            name: name.into(),
+            declarer: None,
+            strength: Strength::Owning,
+            is_internal: false,
+            counted: Counted::Yes,
+        }
     }
 
     /// A counted reference in the attribute or variable `name`, which is in the user's `declarer` if there is one.

@@ -22,7 +22,7 @@ pub struct Context<'a> {
     pub census: &'a Census<'a>,
     pub modules: &'a Modules,
     pub vocabulary: &'a Vocabulary,
-    /// For each block that is a `__dict__`, whose it is.
+    /// What [`owners`](super::owners) gives.
     pub owners: &'a [Option<BlockId>],
 }
 
