@@ -114,8 +114,6 @@ layouts! {
     code_file: [104, 112, 112, 112, 112, 128, 112, 128] at [0, 0, 0, 280, 320, 320, 384, 384],
     /// `PyCodeObject.co_qualname`.
     code_name: [112, 128, 128, 128, 128, 144, 128, 144] at [0, 0, 0, 296, 336, 336, 400, 400],
-    /// `PyCodeObject.co_firstlineno`.
-    code_first_line: [40, 72, 68, 68, 68, 84, 68, 84] at [0, 0, 0, 312, 352, 352, 416, 416],
     /// `PyCodeObject.co_argcount`.
     code_argument_count: [16, 56, 52, 52, 52, 68, 52, 68] at [0, 0, 0, 320, 360, 360, 424, 424],
     /// `PyCodeObject.co_stacksize`.
