@@ -34,6 +34,8 @@ pub enum FindingKind {
     Leak,
     /// Much memory is unreachable, and most of that is in reference cycles.
     LeakedCycles,
+    /// Python objects count references that nothing holds: native code lacks a `Py_DECREF`.
+    LostReferences,
     /// The containers at one path have much unused capacity.
     SpareCapacity,
     /// The containers at one path have storage and no element.
@@ -70,6 +72,7 @@ impl FindingKind {
             Self::ManySmall => "many-small",
             Self::Leak => "leak",
             Self::LeakedCycles => "cycles",
+            Self::LostReferences => "lost-references",
             Self::SpareCapacity => "spare-capacity",
             Self::EmptyContainers => "empty-containers",
             Self::Duplicates => "duplicates",
@@ -131,7 +134,8 @@ pub fn find(analysis: &Analysis, measures: &Measures, waste: &[Waste]) -> Vec<Su
     suspects.truncate(MAX_SUSPECTS);
     for Waste { kind, frame, tally } in waste.iter().take(MAX_SUSPECTS) {
         let suspect = Suspect { count: tally.objects, ..Suspect::at(analysis, *kind, *frame, tally.bytes) };
-        suspects.extend((tally.bytes >= threshold(WASTED_PERCENT)).then_some(suspect));
+        let is_told = suspects.iter().any(|told| (told.kind, told.frame) == (*kind, *frame));
+        suspects.extend((tally.bytes >= threshold(WASTED_PERCENT) && !is_told).then_some(suspect));
     }
     suspects.sort_by_key(|suspect| Reverse(suspect.bytes));
     suspects
@@ -183,7 +187,11 @@ fn leak(analysis: &Analysis, measures: &Measures, top: FrameId) -> Option<Suspec
     by_frame.retain(|&frame, _| is_cycle(frame) || 2 * cycle_bytes <= bytes);
     let (&frame, _) =
         by_frame.iter().min_by_key(|&(&frame, &bytes)| (Reverse(bytes), analysis.frame_names(&paths[frame])))?;
-    let kind = if is_cycle(frame) { FindingKind::LeakedCycles } else { FindingKind::Leak };
+    let kind = match measures.lost_references.get(frame).objects {
+        lost if 2 * lost > paths[frame].count => FindingKind::LostReferences,
+        _ if is_cycle(frame) => FindingKind::LeakedCycles,
+        _ => FindingKind::Leak,
+    };
     let untouched = (paths[top].bytes - measures.resident(analysis, top)).min(bytes);
     Some(Suspect { untouched, ..Suspect::at(analysis, kind, frame, bytes - untouched) })
 }

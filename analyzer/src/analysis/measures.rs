@@ -27,6 +27,8 @@ pub struct Measures {
     pub copies: ByFrame,
     /// The bytes of buffers outside the slices that alone keep them alive.
     pub outside_slices: ByFrame,
+    /// The objects that count more references than there are.
+    pub lost_references: ByFrame,
     /// The storage of containers that have no element.
     pub empty: ByFrame,
     /// The objects that are mappings.
@@ -104,6 +106,7 @@ impl Measures {
             shared,
             copies: own(MeasureKind::Copy),
             outside_slices: own(MeasureKind::OutsideSlices),
+            lost_references: own(MeasureKind::LostReference),
             empty: ByFrame::new(analysis, empty.map(|fill| (fill.node, nodes.size(fill.node)))),
             mappings: own(MeasureKind::Mapping),
             files,

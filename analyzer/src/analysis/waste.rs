@@ -30,6 +30,7 @@ pub fn find(analysis: &Analysis, measures: &Measures) -> Vec<Waste> {
             unused,
             (FindingKind::Duplicates, measures.copies.get(id)),
             (FindingKind::PinnedBuffers, resident(measures.outside_slices.get(id))),
+            (FindingKind::LostReferences, measures.lost_references.get(id)),
         ];
         // Of nearly equal savings the later is the root of the matter: pinned buffers are often copies too.
         let most = kinds.iter().map(|(_, tally)| tally.bytes).max().filter(|&bytes| bytes > 0)?;

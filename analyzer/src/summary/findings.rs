@@ -96,6 +96,13 @@ impl Finding {
                     None => sentence,
                 }
             }
+            FindingKind::LostReferences => {
+                let sentence = match is_unreachable(analysis, suspect.frame) {
+                    true => objects(say("unreachable, the most in ")),
+                    false => times(at_path("in "), analysis, frame, suspect.count, suspect.certainty),
+                };
+                sentence.words(", whose reference counts are too high").remark().words("; a Py_DECREF is missing")
+            }
             FindingKind::EmptyContainers => {
                 let sentence = at_path("spare capacity of empty containers in ");
                 times(sentence, analysis, frame, suspect.count, suspect.certainty)
@@ -164,6 +171,12 @@ pub(super) fn times(
 fn is_shared(analysis: &Analysis, frame: FrameId) -> bool {
     let top = &analysis.paths[analysis.paths.top_of(frame)];
     matches!(top.subject, Subject::Holder(holder) if matches!(analysis.holders[holder].kind, HolderKind::Shared(_)))
+}
+
+/// Whether no root leads to the objects of `frame`.
+fn is_unreachable(analysis: &Analysis, frame: FrameId) -> bool {
+    let top = &analysis.paths[analysis.paths.top_of(frame)];
+    matches!(top.subject, Subject::Holder(holder) if analysis.holders[holder].kind == HolderKind::Unreachable)
 }
 
 /// The start of another path that holds most objects of `frame`, or of a frame above it.

@@ -46,13 +46,13 @@ fn encode<'a>(
         traced.objects.iter().for_each(|objects| objects.describe(block, &mut description));
         traced.mappings.describe(block, &mut description);
         candidates.extend(Candidate::of(program, block, &description));
-        let Description { type_id, fill, ref mut edges, is_collected, .. } = description;
+        let Description { type_id, size, fill, ref mut edges, is_collected, .. } = description;
         let is_managed = traced.managed.has(block);
         edges.retain(|edge| edge.target != block.into() && (is_managed || !traced.managed.is_sealed(edge.target)));
         if edges.len() > 1 {
             keep_firmest(edges, strengths);
         }
-        let (id, size) = (program.blocks.range(block).start, program.blocks.object_size(block));
+        let (id, size) = (program.blocks.range(block).start, size.unwrap_or_else(|| program.blocks.object_size(block)));
         batch.add(
             Object { id, size, type_id: type_id.unwrap_or(GraphBuilder::UNKNOWN_TYPE), fill },
             edges,

@@ -105,6 +105,8 @@ pub enum Data {
 #[derive(Default)]
 pub struct Description {
     pub type_id: Option<TypeId>,
+    /// The bytes that the program asked for, if they are known and the allocator has rounded them up.
+    pub size: Option<u64>,
     /// How full the block is, if it is a container's storage.
     pub fill: Option<Fill>,
     pub edges: Vec<Edge>,
@@ -122,7 +124,7 @@ impl Description {
     pub fn clear(&mut self) {
         self.edges.clear();
         self.into_mappings.clear();
-        self.data = Data::Unknown;
+        (self.data, self.size) = (Data::Unknown, None);
         (self.type_id, self.fill, self.is_collected, self.has_edges) = (None, None, false, false);
     }
 

@@ -18,7 +18,10 @@ enum Start {
     Pointer(usize),
     WordsOnward(usize),
     /// By its position among its segment's records, plus an offset that depends on the size of its blocks.
-    Position(fn(u64) -> u64),
+    Position {
+        record_size: u64,
+        offset: fn(u64) -> u64,
+    },
 }
 
 /// Offsets in a record.
@@ -41,7 +44,7 @@ const V2_0: Layout = Layout {
     used: 24,
     block_size: (28, u32::MAX as u64),
     lists: [16, 32, 40],
-    start: Start::Position(|size| if size <= 1024 { 384 } else { 0 }),
+    start: Start::Position { record_size: 80, offset: |size| if size <= 1024 { 384 } else { 0 } },
     heap: Some((48, 2840)),
 };
 const V3_0: Layout = Layout {
@@ -60,13 +63,11 @@ const V3_5: Layout = Layout {
     start: Start::Pointer(8),
     heap: None,
 };
-const LAYOUTS: [Layout; 7] = [
+const LAYOUTS: [Layout; 8] = [
     V2_0,
-    // 2.1.0 to 2.1.2.
-    Layout {
-        start: Start::Position(|size| size * [3, 1, 0][usize::from(size > 64) + usize::from(size > 512)]),
-        ..V2_0
-    },
+    // 2.1.0 to 2.1.2, of which CPython has a copy. Its free-threaded build adds three words and drops the padding.
+    Layout { start: Start::Position { record_size: 80, offset: offset_in_2_1 }, ..V2_0 },
+    Layout { start: Start::Position { record_size: 96, offset: offset_in_2_1 }, ..V2_0 },
     // From 2.1.4 and 1.8.4 on.
     Layout {
         used: 32,
@@ -81,7 +82,13 @@ const LAYOUTS: [Layout; 7] = [
     V3_5,
     Layout { capacity: 48, ..V3_5 },
 ];
+/// No field that is read lies further into a record.
 const LONGEST_RECORD: usize = 80;
+
+/// Where in its slice a page with blocks of `size` bytes starts, in version 2.1.
+fn offset_in_2_1(size: u64) -> u64 {
+    size * [3, 1, 0][usize::from(size > 64) + usize::from(size > 512)]
+}
 
 /// A run of blocks of one size.
 struct Page {
@@ -112,12 +119,13 @@ impl Layout {
         let (start, block_size) = match self.start {
             Start::Pointer(offset) => (word(offset), block_size),
             Start::WordsOnward(offset) => (address + 8 * (word(offset) & u64::from(u32::MAX)), block_size),
-            Start::Position(offset) => {
+            Start::Position { record_size, offset } => {
                 let room = ((word(0) & u64::from(u32::MAX)) * SLICE).checked_sub(offset(block_size))?;
                 // The field is too narrow for a huge block.
                 let block_size = if block_size >= 1 << 31 { room } else { block_size };
                 (
-                    slice_of(process, address).filter(|_| room / block_size.max(1) == reserved)? + offset(block_size),
+                    slice_of(process, address, record_size).filter(|_| room / block_size.max(1) == reserved)?
+                        + offset(block_size),
                     block_size,
                 )
             }
@@ -148,9 +156,9 @@ impl Layout {
     }
 }
 
-/// The slice that `record` is about. A segment's first record is about the segment's own header.
-fn slice_of(process: &Process, record: Address) -> Option<Address> {
-    let (segment, size) = (record / SEGMENT * SEGMENT, LONGEST_RECORD as u64);
+/// The slice that `record`, which has `size` bytes, is about. A segment's first record is about the segment's own header.
+fn slice_of(process: &Process, record: Address, size: u64) -> Option<Address> {
+    let segment = record / SEGMENT * SEGMENT;
     let mut candidates = (segment + (record - segment) % size..record.min(segment + 1024)).step_by(size as usize);
     let is_header = |slices: u64, block_size| (1..=3).contains(&slices) && [1, slices * SLICE].contains(&block_size);
     let first = candidates.find(|&first| is_header(process.word(first), process.word(first + 24) >> 32))?;

@@ -15,6 +15,7 @@ mod modules;
 mod objects;
 mod reader;
 mod references;
+mod sizes;
 mod threads;
 
 use super::{Absent, Managed, Objects, Runtime, Tracing};

@@ -1,6 +1,6 @@
 //! Puts Python's objects into the graph: their types, their edges, and what their counts say of them.
 
-use super::census::Census;
+use super::census::{Census, Object};
 use super::classes::Kind;
 use super::counts::{self, Balance};
 use super::layout::Layout;
@@ -123,6 +123,15 @@ impl<'a> PythonObjects<'a> {
         }
     }
 
+    /// The bytes that were asked for for `object`, if its block is what its allocator gives for so many.
+    #[inline]
+    fn size_of(&self, object: Object) -> Option<u64> {
+        let (reader, blocks) = (Reader { memory: self.program.memory, layout: &self.layout }, self.program.blocks);
+        let size = reader.size(object.address, self.census.class(object.class))?;
+        size.checked_add(object.address - blocks.range(object.block).start)
+            .filter(|&size| blocks.fits(object.block, size))
+    }
+
     /// The characters or the bytes in `block`, if it is a `str` or a `bytes`.
     #[inline]
     fn data_of(&self, block: BlockId) -> Option<Data> {
@@ -180,7 +189,8 @@ impl Objects for PythonObjects<'_> {
         description.set_type(self.types[block.index()]);
         // The collector frees a cycle, but nothing frees an object whose count stays too high.
         description.is_collected = self.balances[block.index()] != Balance::Surplus;
-        if self.census.object(block).is_some() {
+        if let Some(object) = self.census.object(block) {
+            description.size = self.size_of(object);
             let only_borrows = self.running.contains(&block);
             description.set_edges(self.references.of(block).iter().filter_map(|&it| self.edge(it, only_borrows)));
             description.data = self.data_of(block).unwrap_or_default();
