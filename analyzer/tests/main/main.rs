@@ -25,6 +25,7 @@ mod manual;
 mod notes;
 mod ocaml;
 mod outputs;
+mod python;
 mod real_programs;
 mod resident;
 mod runtimes;

@@ -242,14 +242,6 @@ fn a_refusal_names_its_cause() {
 #[test]
 fn a_heap_that_cannot_be_seen_is_named() {
     let folder = Folder::new();
-    let script = "held = [(n, n + 0.5) for n in range(500_000)]; print('ready', flush=True); input()";
-    let python = folder.start_command(&mut folder.command("/usr/bin/python3", &["-c", script]));
-    let report = folder.heapstats(&[&python.dump_from_outside()]);
-    assert!(
-        report.lines().nth(2).is_some_and(|line| line.starts_with("warning: Most") && line.contains("PYTHONMALLOC")),
-        "{report}"
-    );
-
     folder.write("wait.go", "package main\nimport \"fmt\"\nfunc main() { fmt.Println(\"ready\"); fmt.Scanln() }");
     folder.run("go", &["build", "wait.go"]);
     let go = folder.start_command(&mut folder.command("./wait", &[]));

@@ -20,6 +20,13 @@ pub struct Keys {
     pub capacity: u64,
 }
 
+impl Keys {
+    /// Where the table ends.
+    pub fn end(&self) -> Address {
+        self.entries.wrapping_add(self.capacity.wrapping_mul(8 * self.stride))
+    }
+}
+
 /// Where an instance has its attributes. Either may be 0.
 #[derive(Clone, Copy, Default)]
 pub struct Attributes {

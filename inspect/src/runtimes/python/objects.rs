@@ -16,6 +16,7 @@ use crate::runtimes::{Data, Description, Objects, Tracing};
 use heapstats_format::facts::{Measure, MeasureKind};
 use heapstats_format::{Edge, Fill, LabelId, Strength, TypeId};
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::num::NonZeroU32;
 
 /// How the edges of one step go into the graph.
 struct Labels {
@@ -37,7 +38,9 @@ pub struct PythonObjects<'a> {
     types: Vec<TypeId>,
     balances: Vec<Balance>,
     is_fixed: Vec<bool>,
-    /// The parts of which more is known than their type.
+    /// The bytes that were asked for for each part.
+    sizes: Vec<Option<NonZeroU32>>,
+    /// The parts of which more is known than their type and size.
     contents: FxHashMap<BlockId, (Option<Fill>, Data)>,
     /// The frames that are objects and are in use.
     running: FxHashSet<BlockId>,
@@ -58,7 +61,9 @@ impl<'a> PythonObjects<'a> {
         parts.iter().for_each(|part| census.disown(part.block));
         let mut types = types_of_objects(program, &census, &references, graph);
         let (mut part_types, mut contents) = (FxHashMap::default(), FxHashMap::default());
+        let mut sizes = vec![None; types.len()];
         for part in parts {
+            sizes[part.block.index()] = part.size;
             types[part.block.index()] = *part_types.entry(part.name).or_insert_with(|| graph.type_id(part.name));
             if part.fill.is_some() || part.data != Data::Unknown {
                 contents.insert(part.block, (part.fill, part.data));
@@ -78,7 +83,7 @@ impl<'a> PythonObjects<'a> {
         let labels = labels.collect();
         let running = threads.frame_objects.iter().filter_map(|&frame| program.blocks.find(frame)).collect();
         let objects =
-            Self { program, layout, census, references, labels, types, balances, is_fixed, contents, running };
+            Self { program, layout, census, references, labels, types, balances, is_fixed, sizes, contents, running };
         for (root, reference) in threads.references {
             objects.edge(reference, false).inspect(|edge| graph.add_root_edge(root, edge.target, edge.label));
         }
@@ -196,6 +201,7 @@ impl Objects for PythonObjects<'_> {
             description.data = self.data_of(block).unwrap_or_default();
         } else {
             description.set_edges([]);
+            description.size = self.sizes[block.index()].map(|size| size.get().into());
             (description.fill, description.data) = self.contents.get(&block).copied().unwrap_or_default();
         }
     }

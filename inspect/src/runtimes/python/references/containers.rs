@@ -43,7 +43,11 @@ impl Walker<'_> {
         let (reader, layout) = (self.reader, self.reader.layout);
         if layout.byte_array_object != 0 {
             self.refer(self.common.dictionary, reader.word(address, layout.byte_array_object));
-        } else if let Some(bytes) = self.part(block, reader.word(address, layout.byte_array_data), "bytearray data") {
+            return;
+        }
+        // The capacity comes just before the pointer.
+        let [capacity, data] = [layout.byte_array_data - 8, layout.byte_array_data].map(|it| reader.word(address, it));
+        if let Some(bytes) = self.sized_part(block, data, capacity, "bytearray data") {
             bytes.data = Data::Bytes;
         }
     }
@@ -64,7 +68,7 @@ impl Walker<'_> {
         let (items, length) = (reader.word(address, layout.list_items), reader.length(address));
         // A list that is being sorted says that its capacity is -1.
         let capacity = (reader.word(address, layout.list_capacity) as i64).max(0) as u64;
-        set_fill(self.part(block, items, "list items"), length, capacity);
+        set_fill(self.sized_part(block, items, capacity.saturating_mul(8), "list items"), length, capacity);
         self.elements(self.common.items, items, length);
     }
 
@@ -73,7 +77,11 @@ impl Walker<'_> {
         let (table, slots) =
             (reader.word(address, layout.set_table), reader.word(address, layout.set_mask).saturating_add(1));
         // A set grows when it is three fifths full.
-        set_fill(self.part(block, table, "set table"), reader.word(address, layout.set_length), slots / 5 * 3);
+        set_fill(
+            self.sized_part(block, table, slots.saturating_mul(16), "set table"),
+            reader.word(address, layout.set_length),
+            slots / 5 * 3,
+        );
         // Each key has its hash after it.
         reader.words(table, slots.saturating_mul(2)).step_by(2).for_each(|key| self.refer(self.common.items, key));
     }
@@ -88,7 +96,8 @@ impl Walker<'_> {
         };
         if values == 0 {
             let keys = reader.keys(table);
-            set_fill(self.part(block, table, "dict table"), reader.word(address, layout.dict_length), keys.capacity);
+            let part = self.sized_part(block, table, keys.end().wrapping_sub(table), "dict table");
+            set_fill(part, reader.word(address, layout.dict_length), keys.capacity);
             for (key, value) in reader.entries(keys).filter(|&(key, _)| key != 0) {
                 self.refer(self.common.keys, key);
                 add_value(self, key, value);
@@ -99,7 +108,7 @@ impl Walker<'_> {
         let shared = context.program.blocks.find(table).map(|target| Reference { target, step: self.common.guessed });
         self.found.references.extend(shared);
         if !reader.is_embedded(values) {
-            self.part(block, values, "attribute values");
+            self.sized_part(block, values, reader.values_size(table, values), "attribute values");
             reader.split_items(table, values).for_each(|(key, value)| add_value(self, key, value));
         }
     }
@@ -120,7 +129,7 @@ impl Walker<'_> {
         let mut node = reader.word(object.address, layout.dict_size);
         let most = reader.word(object.address, layout.dict_length).min(self.context.program.blocks.len() as u64);
         for _ in 0..most {
-            if self.part(object.block, node, "OrderedDict node").is_none() {
+            if self.sized_part(object.block, node, 32, "OrderedDict node").is_none() {
                 break;
             }
             self.refer(self.common.keys, reader.word(node, 0));
@@ -134,7 +143,7 @@ impl Walker<'_> {
         let (mut current, mut first) =
             (reader.word(address, header + 8), reader.word(address, header + 24) % DEQUE_BLOCK);
         let mut left = reader.length(address).min(self.context.program.blocks.len() as u64 * DEQUE_BLOCK);
-        while self.part(block, current, "deque block").is_some() {
+        while self.sized_part(block, current, 8 * (DEQUE_BLOCK + 2), "deque block").is_some() {
             let count = left.min(DEQUE_BLOCK - first);
             self.elements(self.common.items, current + 8 + 8 * first, count);
             left -= count;

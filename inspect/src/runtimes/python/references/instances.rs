@@ -78,7 +78,8 @@ impl Walker<'_> {
         let attributes = self.reader.attributes(object.address, class);
         self.refer(self.common.dictionary, attributes.dictionary);
         if attributes.values != 0 {
-            self.part(object.block, attributes.values, "attribute values");
+            let size = self.reader.values_size(class.shared_keys, attributes.values);
+            self.sized_part(object.block, attributes.values, size, "attribute values");
             for (name, value) in self.reader.split_items(class.shared_keys, attributes.values) {
                 self.attribute(object, name, value);
             }

@@ -13,6 +13,7 @@ use crate::runtimes::python::modules::Modules;
 use crate::runtimes::python::reader::Reader;
 use heapstats_format::{Fill, Strength};
 use rustc_hash::FxHashMap;
+use std::num::NonZeroU32;
 use std::rc::Rc;
 
 /// What all walkers read.
@@ -48,6 +49,8 @@ pub struct Reference {
 pub struct Part {
     pub block: BlockId,
     pub name: &'static str,
+    /// The bytes that were asked for, if they can be told.
+    pub size: Option<NonZeroU32>,
     pub fill: Option<Fill>,
     pub data: Data,
 }
@@ -148,8 +151,24 @@ impl<'a> Walker<'a> {
     pub(super) fn part(&mut self, owner: BlockId, address: Address, name: &'static str) -> Option<&mut Part> {
         let block = self.context.program.blocks.find(address).filter(|&block| block != owner)?;
         self.found.references.push(Reference { target: block, step: self.common.part });
-        self.found.parts.push(Part { block, name, fill: None, data: Data::Unknown });
+        self.found.parts.push(Part { block, name, size: None, fill: None, data: Data::Unknown });
         self.found.parts.last_mut()
+    }
+
+    /// Like [`Self::part`], for one that ends `length` bytes after `address`.
+    #[inline]
+    pub(super) fn sized_part(
+        &mut self,
+        owner: BlockId,
+        address: Address,
+        length: u64,
+        name: &'static str,
+    ) -> Option<&mut Part> {
+        let blocks = self.context.program.blocks;
+        let part = self.part(owner, address, name)?;
+        let size = (address - blocks.range(part.block).start).saturating_add(length);
+        part.size = u32::try_from(size).ok().filter(|_| blocks.fits(part.block, size)).and_then(NonZeroU32::new);
+        Some(part)
     }
 
     /// Adds what a `word` of `owner` whose meaning is not known points at: an object, a native block or a mapping.

@@ -1,0 +1,269 @@
+//! CPython, against what the interpreter says of itself. `scripts/test-pythons` runs these in every version.
+
+use crate::support::{Folder, HEAPSTATS, Running, SECRET, assert_holds_none_of, fixture, named, number};
+use heapstats_format::{Chunk, Image, Strength};
+use serde_json::Value;
+use std::collections::{BTreeSet, HashMap};
+
+/// The interpreter under test, which has numpy and its own headers.
+fn python() -> String {
+    std::env::var("HEAPSTATS_TEST_PYTHON").unwrap_or("/usr/bin/python3".into())
+}
+
+fn start<'a>(folder: &'a Folder, script: &str, arguments: &[&str]) -> Running<'a> {
+    folder.start_command(folder.command(python(), &[]).arg(fixture(&format!("python/{script}"))).args(arguments))
+}
+
+fn start_code<'a>(folder: &'a Folder, code: &str) -> Running<'a> {
+    folder.write("app.py", code);
+    folder.start_command(&mut folder.command(python(), &["app.py"]))
+}
+
+/// What the interpreter's `sysconfig` has under `name`.
+fn config(folder: &Folder, name: &str) -> String {
+    let code = format!("import sysconfig; print(sysconfig.get_config_var('{name}'))");
+    folder.run(&python(), &["-c", &code]).trim().into()
+}
+
+/// The sentences of a report's findings.
+fn findings(report: &Value) -> Vec<&str> {
+    report["findings"].as_array().unwrap().iter().map(|finding| finding["sentence"].as_str().unwrap()).collect()
+}
+
+/// The bytes of the folded stacks that have all of `frames` in them, in that order.
+fn bytes_below(folded: &str, frames: &[&str]) -> u64 {
+    let has_frames = |stack: &str| {
+        frames.iter().try_fold(stack, |rest, frame| rest.split_once(frame).map(|(_, after)| after)).is_some()
+    };
+    let stacks = folded.lines().map(|line| line.rsplit_once(' ').unwrap());
+    stacks.filter(|(stack, _)| has_frames(stack)).map(|(_, bytes)| bytes.parse::<u64>().unwrap()).sum()
+}
+
+/// The objects of an image, in order of address.
+struct Graph {
+    starts: Vec<u64>,
+    sizes: Vec<u64>,
+    types: Vec<String>,
+    /// What each object holds, with the name of each edge.
+    edges: Vec<Vec<(usize, String)>>,
+}
+
+impl Graph {
+    fn read(bytes: &[u8]) -> Self {
+        let (image, mut chunk) = (Image::parse(bytes).unwrap(), Chunk::default());
+        let mut graph = Self { starts: Vec::new(), sizes: Vec::new(), types: Vec::new(), edges: Vec::new() };
+        for encoded in &image.chunks {
+            encoded.decode(&mut chunk).unwrap();
+            graph.starts.extend(&chunk.ids);
+            graph.sizes.extend(&chunk.sizes);
+            graph.types.extend(chunk.types.iter().map(|&id| image.catalog.types[id as usize].name.clone()));
+            let mut edges = chunk.targets.iter().zip(chunk.labels.iter().map(|&id| &image.catalog.labels[id as usize]));
+            for &degree in &chunk.degrees {
+                let holding =
+                    edges.by_ref().take(degree as usize).filter(|(_, label)| label.strength < Strength::Guessed);
+                graph.edges.push(holding.map(|(&target, label)| (target as usize, label.name.clone())).collect());
+            }
+        }
+        // Mappings follow the blocks.
+        graph.starts.truncate(1 + graph.starts.windows(2).take_while(|pair| pair[0] < pair[1]).count());
+        graph
+    }
+
+    /// The object whose `id()` is `address`, unless it is in the interpreter's own data.
+    fn at(&self, address: u64) -> Option<usize> {
+        let position = self.starts.partition_point(|&start| start <= address).checked_sub(1)?;
+        (address - self.starts[position] < self.sizes[position]).then_some(position)
+    }
+}
+
+/// The variables of `zoo.py` that alone hold what they hold.
+const DROPPED: [&str; 16] = [
+    "DICTIONARIES",
+    "SLOTTED",
+    "KEYED",
+    "UNIQUE",
+    "QUEUE",
+    "ORDERED",
+    "BATCH",
+    "ROWS",
+    "POINTS",
+    "BUFFER",
+    "CLOSURE",
+    "GENERATOR",
+    "ERROR",
+    "cached",
+    "with_default",
+    "Registry",
+];
+
+#[test]
+fn classes_references_and_sizes_equal_the_interpreters_own() {
+    let folder = Folder::new();
+    let mut zoo = start(&folder, "zoo.py", &[&[SECRET], &DROPPED[..]].concat());
+    let dump = zoo.dump_from_outside();
+    zoo.proceed();
+    let truth: Value = serde_json::from_str(&folder.read("truth.json")).unwrap();
+    let (report, bytes) = (folder.report(&dump), std::fs::read(folder.join(&dump)).unwrap());
+    assert_holds_none_of(&bytes, SECRET);
+    assert_holds_none_of(&bytes, &SECRET.replace('-', "_"));
+
+    let (graph, mut counts, mut wrong) = (Graph::read(&bytes), HashMap::<&str, u64>::new(), BTreeSet::new());
+    for object in truth["objects"].as_array().unwrap() {
+        let class = object[1].as_str().unwrap();
+        // The interpreter's own data has a few objects, and is no part of the heap.
+        let Some(position) = graph.at(number(&object[0])) else { continue };
+        *counts.entry(class).or_default() += 1;
+        let name = &graph.types[position];
+        // A generator has its function after its class. C's classes may leave out their modules.
+        if !class.ends_with(name.split(' ').next().unwrap()) || name.is_empty() {
+            wrong.insert(format!("a {class} is called {name:?}"));
+        }
+        let referents: BTreeSet<_> =
+            object[2].as_array().unwrap().iter().filter_map(|id| graph.at(number(id))).collect();
+        let edges = &graph.edges[position];
+        // A dictionary that has no values of its own refers to those of its instance.
+        let is_view = class == "dict" && edges.is_empty();
+        for &missing in referents.iter().filter(|&&it| it != position && !edges.iter().any(|(target, _)| *target == it))
+        {
+            wrong.extend((!is_view).then(|| format!("a {class} lacks an edge to a {}", graph.types[missing])));
+        }
+        // The collector is not told of keys that are strings, and is told of the other fields by C code of any quality.
+        let is_exact =
+            class.starts_with("__main__.") || ["list", "tuple", "set", "collections.deque", "cell"].contains(&class);
+        for (extra, step) in
+            edges.iter().filter(|(target, step)| is_exact && !step.is_empty() && !referents.contains(target))
+        {
+            wrong.insert(format!("a {class} has an edge {step} too many, to a {}", graph.types[*extra]));
+        }
+    }
+    for class in
+        ["__main__.Session", "__main__.Slotted", "__main__.Row", "list", "function", "set", "module", "_asyncio.Task"]
+    {
+        let found = graph.types.iter().filter(|name| *name == class).count() as u64;
+        wrong.extend((found != counts[class]).then(|| format!("{found} of {} {class}", counts[class])));
+    }
+    for name in DROPPED {
+        let (found, freed) =
+            (named(&report["roots"], &format!("__main__.{name}"), "retained"), number(&truth["freed"][name]));
+        wrong
+            .extend((found.abs_diff(freed) > freed / 50).then(|| format!("{name} retains {found}, and frees {freed}")));
+    }
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+fn paths_are_in_pythons_words() {
+    let folder = Folder::new();
+    let zoo = start(&folder, "zoo.py", &[SECRET]);
+    for dump in [zoo.dump_from_outside(), zoo.core()] {
+        let folded = folder.heapstats(&["export", "--format", "folded", "--top", "1000", &dump]);
+        let paths: [&[&str]; 15] = [
+            &["__main__.SESSIONS;", "[values]", ".token"],
+            &["__main__.DICTIONARIES;", "[items]", ".token"],
+            &["__main__.SLOTTED;", ".payload"],
+            &["__main__.KEYED;", "[keys]"],
+            &["__main__.POINTS;", ".label"],
+            &["__main__.Registry;", ".entries"],
+            &["__main__.CLOSURE;", ".captured"],
+            &["__main__.with_default;", ".memo"],
+            &["__main__.cached;"],
+            &["generator __main__.produce", ".pending"],
+            &["coroutine __main__.fetch", ".body"],
+            &["__main__.ERROR;", ".context"],
+            &["backlog in __main__.work (thread"],
+            &["__main__.QUEUE;", "[items]"],
+            &["unreachable", "list"],
+        ];
+        // Each has 2,000 strings of 80 characters or so.
+        let missing: Vec<_> = paths.iter().filter(|path| bytes_below(&folded, path) < 160_000).collect();
+        let own: Vec<_> = folded.lines().filter(|line| line.contains("__main__")).collect();
+        assert!(missing.is_empty(), "{missing:?} in {dump}:\n{}", own.join("\n"));
+        assert!(bytes_below(&folded, &["__main__.RECORDS;", "[attributes]"]) > 16_000);
+        assert_eq!(bytes_below(&folded, &["__main__.WEAK;", "__main__.Session"]), 0);
+    }
+}
+
+#[test]
+fn a_cycle_that_waits_for_the_collector_is_no_leak() {
+    let folder = Folder::new();
+    let code = "import gc\ngc.disable()\nfor n in range(3000):\n a = [bytes(10_000)]; a.append(a)\nprint('ready', flush=True); input()";
+    let report = folder.report(&start_code(&folder, code).dump_from_outside());
+    assert!(number(&report["unreachable_bytes"]) > 29_000_000, "{report}");
+    assert!(!findings(&report).iter().any(|it| it.contains("leak") || it.contains("Py_DECREF")), "{report}");
+}
+
+#[test]
+fn native_memory_is_in_the_same_graph() {
+    let folder = Folder::new();
+    let (source, include) = (fixture("python/holder.c"), format!("-I{}", config(&folder, "INCLUDEPY")));
+    folder.run("gcc", &["-g", "-O2", "-shared", "-fPIC", &include, source.to_str().unwrap(), "-o", "holder.so"]);
+    let dump = start(&folder, "native.py", &[]).dump_from_outside();
+    let (report, folded) = (folder.report(&dump), folder.heapstats(&["export", "--format", "folded", &dump]));
+    let held = [
+        (&["__main__.JOURNAL;", ".entries", "entry"][..], 4000 * 1008),
+        (&["subscribers;", "__main__.Listener", ".state"], 300 * 10_033),
+        (&["__main__.FRAMES;"], 6_000_000),
+        (&["__main__.VIEW;"], 4_000_000),
+        (&["__main__.BOXED;"], 1000 * 1041),
+        (&["__main__.MAPPED;"], 5 << 20),
+    ];
+    for (path, bytes) in held {
+        let found = bytes_below(&folded, path);
+        assert!(found.abs_diff(bytes) < bytes / 50, "{path:?} has {found} of {bytes}:\n{folded:.5000}");
+    }
+    let first = &report["findings"][0];
+    assert_eq!(first["kind"], "lost-references", "{report}");
+    assert!(findings(&report)[0].contains("__main__.Reply") && number(&first["count"]) >= 995, "{first}");
+}
+
+#[test]
+fn an_embedded_interpreter_is_read() {
+    let folder = Folder::new();
+    let [include, libraries, version] = ["INCLUDEPY", "LIBDIR", "LDVERSION"].map(|name| config(&folder, name));
+    let flags = [
+        format!("-I{include}"),
+        format!("-L{libraries}"),
+        format!("-Wl,-rpath,{libraries}"),
+        format!("-lpython{version}"),
+    ];
+    let mut compile = folder.command("gcc", &["-s", "-o", "server", fixture("python/embedder.c").to_str().unwrap()]);
+    crate::support::succeed(compile.args(flags));
+    let code = "KEPT = [b'%5000d' % n for n in range(4000)]; print('ready', flush=True); input()";
+    let server = folder.start_command(&mut folder.command("./server", &[code]));
+    let report = folder.report(&server.dump_from_outside());
+    assert!(findings(&report)[0].contains("__main__.KEPT → list → [items]: 4,000 × bytes"), "{report}");
+}
+
+#[test]
+fn a_diff_under_run_names_what_grew_and_not_the_traffic() {
+    let folder = Folder::new();
+    let code = "import collections, os
+class Entry:
+    def __init__(self): self.body = os.urandom(200).hex()
+RECENT, HISTORY = collections.deque(maxlen=20_000), {}
+while True:
+    RECENT.extend(Entry() for _ in range(30_000))
+    HISTORY.update((os.urandom(8), Entry()) for _ in range(10_000))
+    print('ready', flush=True); input()
+";
+    folder.write("app.py", code);
+    let mut app = folder.start_command(&mut folder.command(HEAPSTATS, &["run", &python(), "app.py"]));
+    let before = app.dump();
+    app.proceed();
+    let diff = folder.heapstats(&["diff", &before, &app.dump()]);
+    let first = diff.lines().find(|line| line.contains("__main__.")).unwrap_or_default();
+    assert!(first.contains("__main__.HISTORY"), "{diff}");
+}
+
+#[test]
+fn duplicates_and_pinned_pools_are_named() {
+    let folder = Folder::new();
+    let code =
+        "COUNTRIES = [('Liechtenstein' * 30).upper() for _ in range(60_000)]\nprint('ready', flush=True); input()";
+    let report = folder.report(&start_code(&folder, code).dump_from_outside());
+    assert!(findings(&report).iter().any(|it| it.contains("duplicates in __main__.COUNTRIES")), "{report}");
+
+    let code = "SURVIVORS = [b'%300d' % n for n in range(300_000)][::12]\nprint('ready', flush=True); input()";
+    let report = folder.report(&start_code(&folder, code).dump_from_outside());
+    assert!(findings(&report)[0].contains("pinned") && findings(&report)[0].contains("__main__.SURVIVORS"), "{report}");
+}
