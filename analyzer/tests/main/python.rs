@@ -27,7 +27,7 @@ fn config(folder: &Folder, name: &str) -> String {
 
 /// The sentences of a report's findings.
 fn findings(report: &Value) -> Vec<&str> {
-    report["findings"].as_array().unwrap().iter().map(|finding| finding["sentence"].as_str().unwrap()).collect()
+    report["suspects"].as_array().unwrap().iter().map(|finding| finding["sentence"].as_str().unwrap()).collect()
 }
 
 /// The bytes of the folded stacks that have all of `frames` in them, in that order.
@@ -123,9 +123,11 @@ fn classes_references_and_sizes_equal_the_interpreters_own() {
         let edges = &graph.edges[position];
         // A dictionary that has no values of its own refers to those of its instance.
         let is_view = class == "dict" && edges.is_empty();
+        // A cache shows the collector the keys and results of its entries, and not the entries.
+        let is_indirect = is_view || class == "functools._lru_cache_wrapper";
         for &missing in referents.iter().filter(|&&it| it != position && !edges.iter().any(|(target, _)| *target == it))
         {
-            wrong.extend((!is_view).then(|| format!("a {class} lacks an edge to a {}", graph.types[missing])));
+            wrong.extend((!is_indirect).then(|| format!("a {class} lacks an edge to a {}", graph.types[missing])));
         }
         // The collector is not told of keys that are strings, and is told of the other fields by C code of any quality.
         let is_exact =
@@ -155,7 +157,8 @@ fn classes_references_and_sizes_equal_the_interpreters_own() {
 fn paths_are_in_pythons_words() {
     let folder = Folder::new();
     let zoo = start(&folder, "zoo.py", &[SECRET]);
-    for dump in [zoo.dump_from_outside(), zoo.core()] {
+    folder.heapstats(&["dump", "--core", &zoo.core(), "-o", "from-core"]);
+    for dump in [zoo.dump_from_outside(), "from-core".into()] {
         let folded = folder.heapstats(&["export", "--format", "folded", "--top", "1000", &dump]);
         let paths: [&[&str]; 15] = [
             &["__main__.SESSIONS;", "[values]", ".token"],
@@ -211,7 +214,7 @@ fn native_memory_is_in_the_same_graph() {
         let found = bytes_below(&folded, path);
         assert!(found.abs_diff(bytes) < bytes / 50, "{path:?} has {found} of {bytes}:\n{folded:.5000}");
     }
-    let first = &report["findings"][0];
+    let first = &report["suspects"][0];
     assert_eq!(first["kind"], "lost-references", "{report}");
     assert!(findings(&report)[0].contains("__main__.Reply") && number(&first["count"]) >= 995, "{first}");
 }

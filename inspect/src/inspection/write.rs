@@ -48,6 +48,9 @@ fn encode<'a>(
         candidates.extend(Candidate::of(program, block, &description));
         let Description { type_id, size, fill, ref mut edges, is_collected, .. } = description;
         let is_managed = traced.managed.has(block);
+        if is_managed {
+            traced.managed.name_edges(block, edges);
+        }
         edges.retain(|edge| edge.target != block.into() && (is_managed || !traced.managed.is_sealed(edge.target)));
         if edges.len() > 1 {
             keep_firmest(edges, strengths);

@@ -9,6 +9,7 @@ mod arenas;
 mod audit;
 mod coverage;
 mod erased;
+mod extensions;
 mod findings;
 mod frontier;
 mod infer;
@@ -61,9 +62,8 @@ impl Runtime for Dwarf {
         }
         tracing.start_functions = threads::start_functions(&program, &info);
         let mut walk = Walk::new(program, plans, tracing.graph);
-        for block in program.blocks.ids().filter(|&block| tracing.managed.has(block)) {
-            walk.coverage.add(block, program.blocks.range(block));
-        }
+        walk.into_mappings = std::mem::take(&mut tracing.into_mappings);
+        extensions::scan(&mut walk, &tracing.managed);
         walk_from_roots(&mut walk, &mut tracing.claimed);
         infer_all(&mut walk);
         tracing.parts = arenas::find_parts(&mut walk, &mut scratch);
@@ -71,6 +71,7 @@ impl Runtime for Dwarf {
             return Err("it has found objects inside blocks");
         }
         let findings = walk.finish(&mut tracing.into_mappings);
+        tracing.managed.typed_edges = extensions::edges(&findings, &tracing.managed);
         frontier::log(&findings, program.blocks, tracing.graph);
         Ok(Box::new(findings))
     }

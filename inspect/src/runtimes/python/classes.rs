@@ -12,6 +12,9 @@ const MEMBER: u64 = 40;
 /// The codes of the members that hold an object: `T_OBJECT` and `Py_T_OBJECT_EX`.
 const OBJECT_MEMBERS: [i32; 2] = [6, 16];
 
+/// How far after its header a module has the pointer to its C code's variables.
+pub const MODULE_STATE: u64 = 16;
+
 /// The built-in class whose layout a class has, where that takes more than a look at each word.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Kind {
@@ -89,6 +92,8 @@ pub struct Class {
     pub dict_offset: i64,
     /// The table of keys that its instances share, or 0.
     pub shared_keys: Address,
+    /// The nearest of itself and its bases that an extension has defined: its name without its module's, and its size.
+    pub native_base: Option<(String, u64)>,
     /// The words of an instance that may refer to something, and that its kind does not explain.
     pub fields: Vec<Field>,
     /// The names of the items, if an instance is a named tuple.
@@ -123,6 +128,10 @@ impl Class {
             item_size: word(layout.type_item_size),
             dict_offset: word(layout.type_dict_offset) as i64,
             shared_keys: if is_heap_type(reader, address) { word(layout.type_shared_keys) } else { 0 },
+            native_base: bases.iter().find_map(|&base| {
+                let name = reader.c_name(base, layout.type_name)?.rsplit_once('.')?.1.to_string();
+                Some((name, reader.word(base, layout.type_basic_size)))
+            }),
             fields: Vec::new(),
             item_names: Vec::new(),
         };
@@ -152,7 +161,9 @@ impl Class {
             Kind::NumpyArray => word_at(header),
             Kind::Class => word_at(layout.type_shared_keys),
             Kind::Generator if layout.minor > 10 => layout.generator_frame..self.basic_size,
-            Kind::Frame => layout.frame_object_end..self.basic_size,
+            // It points at its frame, which may be on a thread's stack.
+            Kind::Frame if layout.minor > 10 => layout.frame_object_frame..layout.frame_object_frame + 8,
+            Kind::Module => word_at(header + MODULE_STATE),
             // The links of the order of use.
             Kind::Cache | Kind::CacheEntry => header..header + 16,
             _ => 0..0,
@@ -166,7 +177,8 @@ impl Class {
             let member = members.iter().map(|(at, name)| (*at, name.as_str()));
             known.iter().copied().chain(member).find(|&(at, _)| at == offset).map(|(_, name)| name.to_string())
         };
-        let offsets = (header..self.basic_size.saturating_sub(7)).step_by(8);
+        let end = if self.kind == Kind::Frame { layout.frame_object_end } else { self.basic_size };
+        let offsets = (header..end.saturating_sub(7)).step_by(8);
         let offsets = offsets.filter(|offset| !explained.contains(offset) && !skipped.contains(offset));
         offsets.map(|offset| Field { offset, name: name_at(offset) }).collect()
     }

@@ -21,6 +21,7 @@ mod threads;
 use super::{Absent, Managed, Objects, Runtime, Tracing};
 use authors::Vocabulary;
 use census::Census;
+use heapstats_format::Strength;
 use heapstats_format::facts::{ForeignHeap, Language, Note};
 use interpreter::{Interpreter, Missing};
 use modules::Modules;
@@ -76,6 +77,11 @@ impl Runtime for Python {
             standings: program.blocks.ids().map(|block| objects.standing(block)).collect(),
             modules: modules.map(|(id, _)| id).collect(),
             first_native_root: tracing.graph.next_root(),
+            extensions: objects.extensions(),
+            vague_labels: [Strength::Owning, Strength::Raw, Strength::Guessed]
+                .map(|it| tracing.graph.label("", it))
+                .into(),
+            typed_edges: Vec::new(),
         };
         Ok(Box::new(objects))
     }

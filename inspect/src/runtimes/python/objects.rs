@@ -10,7 +10,7 @@ use super::threads::Threads;
 use crate::allocators::BlockId;
 use crate::graph::GraphBuilder;
 use crate::program::Program;
-use crate::runtimes::managed::Standing;
+use crate::runtimes::managed::{Extension, Standing};
 use crate::runtimes::mappings::{Field, Pointer, Referrer};
 use crate::runtimes::{Data, Description, Objects, Tracing};
 use heapstats_format::facts::{Measure, MeasureKind};
@@ -107,6 +107,25 @@ impl<'a> PythonObjects<'a> {
             _ if self.has_type(block) => Standing::Sealed,
             _ => Standing::Native,
         }
+    }
+
+    /// The classes that C code has defined and that have words of unknown meaning, each with its instances.
+    pub fn extensions(&self) -> Vec<Extension> {
+        let (mut extensions, census) = (Vec::new(), &self.census);
+        let position_of = census.classes.iter().map(|class| {
+            let (name, size) = class.native_base.clone().filter(|_| class.kind == Kind::Plain)?;
+            let (header, bases) = (self.layout.object_size, &["ob_base", "__pyx_base"]);
+            class.fields.iter().find(|field| field.name.is_none())?;
+            extensions.push(Extension { name, size, header, bases, objects: Vec::new() });
+            Some(extensions.len() - 1)
+        });
+        let position_of: Vec<Option<usize>> = position_of.collect();
+        for object in self.program.blocks.ids().filter_map(|block| census.object(block)) {
+            if let Some(position) = position_of[object.class.0 as usize] {
+                extensions[position].objects.push((object.block, object.address));
+            }
+        }
+        extensions
     }
 
     /// The objects that have more references by their count than there are.

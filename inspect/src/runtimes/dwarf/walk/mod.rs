@@ -133,7 +133,7 @@ pub struct Walk<'a> {
     disputes: Vec<Dispute>,
     data: DataLengths,
     slices: Vec<slices::Slice>,
-    into_mappings: crate::runtimes::mappings::Pointers,
+    pub into_mappings: crate::runtimes::mappings::Pointers,
     /// The jobs that wait, by whether they follow from an inference, and by priority.
     queues: [[Vec<Job<'a>>; 4]; 2],
     running: Priority,

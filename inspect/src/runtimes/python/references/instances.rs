@@ -5,7 +5,7 @@ use super::{Counted, Step, Walker};
 use crate::process::Address;
 use crate::runtimes::python::authors::is_identifier;
 use crate::runtimes::python::census::Object;
-use crate::runtimes::python::classes::{Class, Kind, names_of};
+use crate::runtimes::python::classes::{Class, Kind, MODULE_STATE, names_of};
 use crate::runtimes::python::layout::flags;
 use heapstats_format::Strength;
 
@@ -27,6 +27,7 @@ impl Walker<'_> {
             Kind::Deque => self.deque(object),
             Kind::NumpyArray => self.numpy_array(object),
             Kind::Class => self.shared_keys(object),
+            Kind::Module => self.module_state(object),
             Kind::Function => self.function(object.address),
             Kind::Generator => self.generator(object, class),
             Kind::Frame => self.frame_object(object.address),
@@ -72,6 +73,14 @@ impl Walker<'_> {
         for word in self.reader.words(start, self.reader.length(object.address).min(room)) {
             self.unknown_word(object.block, word);
         }
+    }
+
+    /// The variables of a `module` that is written in C.
+    fn module_state(&mut self, module: Object) {
+        let state = self.reader.word(module.address, self.reader.layout.object_size + MODULE_STATE);
+        let Some(block) = self.part(module.block, state, "module state").map(|part| part.block) else { return };
+        let end = self.context.program.blocks.range(block).end;
+        self.reader.words(state, end.saturating_sub(state) / 8).for_each(|word| self.unknown_word(module.block, word));
     }
 
     fn attributes(&mut self, object: Object, class: &Class) {

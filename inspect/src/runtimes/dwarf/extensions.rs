@@ -1,0 +1,45 @@
+//! The objects of a managed runtime that native code has defined. Their structs give types to the memory under them.
+
+use super::findings::Findings;
+use super::paths::Path;
+use super::plan::Ty;
+use super::walk::{Site, Source, Trust, Walk};
+use crate::allocators::BlockId;
+use crate::runtimes::managed::{Extension, Managed};
+use heapstats_format::Edge;
+
+/// Keeps the walk out of the managed blocks, but for the native fields of the extensions' objects.
+pub fn scan(walk: &mut Walk, managed: &Managed) {
+    let program = walk.program;
+    program.blocks.ids().filter(|&block| managed.has(block)).for_each(|block| walk.coverage.add_whole(block));
+    for extension in &managed.extensions {
+        let Some(ty) = struct_of(walk, extension) else { continue };
+        let steps = walk.plans.plan(ty).steps;
+        let steps = &steps[steps.partition_point(|step| step.end() <= extension.header)..];
+        for &(block, address) in &extension.objects {
+            let site = Site { source: Source::Block(block), path: Path::EMPTY, trust: Trust::Certain };
+            program.memory.bytes(address, extension.size).inspect(|bytes| walk.scan(steps, bytes, site));
+        }
+    }
+}
+
+/// The edges that the walk has found from the extensions' objects, in order of block.
+pub fn edges(findings: &Findings, managed: &Managed) -> Vec<(BlockId, Edge)> {
+    let blocks = managed.extensions.iter().flat_map(|extension| &extension.objects).map(|&(block, _)| block);
+    let mut edges: Vec<_> = blocks
+        .flat_map(|block| findings.edges(block).unwrap_or_default().iter().map(move |&edge| (block, edge)))
+        .collect();
+    edges.sort_by_key(|&(block, _)| block);
+    edges
+}
+
+/// The one struct that has the size and the name of `extension`, and starts with the runtime's header.
+fn struct_of(walk: &mut Walk, extension: &Extension) -> Option<Ty> {
+    let (info, plain) = (walk.plans.info, |name: &str| name.to_lowercase().replace('_', ""));
+    let mut candidates = info.index.sized(extension.size..=extension.size).iter().filter(|definition| {
+        let has_header = |record| info.members(&record).first().is_some_and(|it| extension.bases.contains(&it.name));
+        plain(definition.name).contains(&plain(&extension.name)) && info.resolve(definition.die).is_some_and(has_header)
+    });
+    let first = candidates.next()?;
+    candidates.all(|other| other.name == first.name).then(|| walk.plans.ty(first.die))
+}
