@@ -121,10 +121,8 @@ fn classes_references_and_sizes_equal_the_interpreters_own() {
         let referents: BTreeSet<_> =
             object[2].as_array().unwrap().iter().filter_map(|id| graph.at(number(id))).collect();
         let edges = &graph.edges[position];
-        // A dictionary that has no values of its own refers to those of its instance.
-        let is_view = class == "dict" && edges.is_empty();
-        // A cache shows the collector the keys and results of its entries, and not the entries.
-        let is_indirect = is_view || class == "functools._lru_cache_wrapper";
+        // These show the collector what a block of theirs refers to, and not that block.
+        let is_indirect = ["functools._lru_cache_wrapper", "PyCapsule"].contains(&class);
         for &missing in referents.iter().filter(|&&it| it != position && !edges.iter().any(|(target, _)| *target == it))
         {
             wrong.extend((!is_indirect).then(|| format!("a {class} lacks an edge to a {}", graph.types[missing])));
@@ -256,6 +254,17 @@ while True:
     let diff = folder.heapstats(&["diff", &before, &app.dump()]);
     let first = diff.lines().find(|line| line.contains("__main__.")).unwrap_or_default();
     assert!(first.contains("__main__.HISTORY"), "{diff}");
+}
+
+#[test]
+fn a_heap_of_many_arenas_or_segments_is_whole() {
+    let folder = Folder::new();
+    let code = "LARGE = [bytes(20_000) for _ in range(4000)]; SMALL = [b'%400d' % n for n in range(100_000)]";
+    let report = folder
+        .report(&start_code(&folder, &format!("{code}; print('ready', flush=True); input()")).dump_from_outside());
+    for (name, bytes) in [("__main__.LARGE", 4000 * 20_041), ("__main__.SMALL", 100_000 * 441)] {
+        assert!(named(&report["roots"], name, "retained").abs_diff(bytes) < bytes / 50, "{report}");
+    }
 }
 
 #[test]

@@ -162,7 +162,9 @@ fn slice_of(process: &Process, record: Address, size: u64) -> Option<Address> {
     let mut candidates = (segment + (record - segment) % size..record.min(segment + 1024)).step_by(size as usize);
     let is_header = |slices: u64, block_size| (1..=3).contains(&slices) && [1, slices * SLICE].contains(&block_size);
     let first = candidates.find(|&first| is_header(process.word(first), process.word(first + 24) >> 32))?;
-    Some(segment + (record - first) / size * SLICE).filter(|_| record - first <= 1024 * size)
+    // The record after the header's starts with a number of slices, unless records are of another size.
+    let has_size = (1..1 << 32).contains(&process.word(first + process.word(first) * size));
+    Some(segment + (record - first) / size * SLICE).filter(|_| has_size && record - first <= 1024 * size)
 }
 
 /// Whether `module` has the prefix of mimalloc's messages. That is put together here, so that this code does not have it.

@@ -12,9 +12,6 @@ const MEMBER: u64 = 40;
 /// The codes of the members that hold an object: `T_OBJECT` and `Py_T_OBJECT_EX`.
 const OBJECT_MEMBERS: [i32; 2] = [6, 16];
 
-/// How far after its header a module has the pointer to its C code's variables.
-pub const MODULE_STATE: u64 = 16;
-
 /// The built-in class whose layout a class has, where that takes more than a look at each word.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Kind {
@@ -163,7 +160,7 @@ impl Class {
             Kind::Generator if layout.minor > 10 => layout.generator_frame..self.basic_size,
             // It points at its frame, which may be on a thread's stack.
             Kind::Frame if layout.minor > 10 => layout.frame_object_frame..layout.frame_object_frame + 8,
-            Kind::Module => word_at(header + MODULE_STATE),
+            Kind::Module => word_at(layout.module_state),
             // The links of the order of use.
             Kind::Cache | Kind::CacheEntry => header..header + 16,
             _ => 0..0,

@@ -118,8 +118,9 @@ impl<'a> Reader<'a> {
             12 => Attributes { dictionary: before(3), values: 0 },
             _ => {
                 let inline = object + class.basic_size;
-                let is_valid = class.flags & flags::INLINE_VALUES != 0 && self.byte(inline, 3) != 0;
                 let dictionary = before(if self.layout.is_free_threaded { 1 } else { 3 });
+                // Once there is a dictionary, the values are its own, wherever they are.
+                let is_valid = dictionary == 0 && class.flags & flags::INLINE_VALUES != 0 && self.byte(inline, 3) != 0;
                 Attributes { dictionary, values: if is_valid { inline } else { 0 } }
             }
         }

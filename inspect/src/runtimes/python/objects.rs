@@ -81,7 +81,8 @@ impl<'a> PythonObjects<'a> {
             Labels { usual, borrowed, counted: step.counted }
         });
         let labels = labels.collect();
-        let running = threads.frame_objects.iter().filter_map(|&frame| program.blocks.find(frame)).collect();
+        let running: FxHashSet<_> = threads.frame_objects.iter().filter_map(|&it| program.blocks.find(it)).collect();
+        running.iter().for_each(|frame| is_fixed[frame.index()] = true);
         let objects =
             Self { program, layout, census, references, labels, types, balances, is_fixed, sizes, contents, running };
         for (root, reference) in threads.references {
@@ -96,7 +97,7 @@ impl<'a> PythonObjects<'a> {
     #[inline]
     fn edge(&self, Reference { target, step }: Reference, only_borrows: bool) -> Option<Edge> {
         let labels = &self.labels[step.index()];
-        let label = if only_borrows || self.is_fixed[target.index()] { labels.borrowed } else { labels.usual };
+        let label = if only_borrows { labels.borrowed } else { labels.usual };
         self.balances[target.index()].admits(labels.counted).then_some(Edge { target: target.into(), label })
     }
 
@@ -215,8 +216,9 @@ impl Objects for PythonObjects<'_> {
         description.is_collected = self.balances[block.index()] != Balance::Surplus;
         if let Some(object) = self.census.object(block) {
             description.size = self.size_of(object);
-            let only_borrows = self.running.contains(&block);
-            description.set_edges(self.references.of(block).iter().filter_map(|&it| self.edge(it, only_borrows)));
+            let is_running = self.running.contains(&block);
+            let edge = |&it: &Reference| self.edge(it, is_running || self.is_fixed[it.target.index()]);
+            description.set_edges(self.references.of(block).iter().filter_map(edge));
             description.data = self.data_of(block).unwrap_or_default();
         } else {
             description.set_edges([]);

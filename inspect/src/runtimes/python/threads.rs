@@ -91,7 +91,7 @@ impl Scan<'_, '_> {
         }
         if is_object {
             self.frame_objects.push(address);
-            self.refer(call, (address, Counted::Likely), Strength::Borrowed);
+            self.refer(call, (address, Counted::Likely), Strength::Raw);
         }
         // A frame that is an object has counted its references already.
         let once = |(value, counted)| (value, if is_object && counted == Counted::Yes { Counted::No } else { counted });

@@ -60,6 +60,8 @@ layouts! {
     keys_indices: [40, 32, 32, 32, 32, 32, 32, 32],
     /// `PyDictValues.values`.
     values_items: [0, 0, 0, 8, 8, 8, 8, 8],
+    /// `PyModuleObject.md_state`.
+    module_state: [32, 32, 32, 32, 32, 48, 24, 40],
     /// `PyBytesObject.ob_sval`.
     bytes_data: [32, 32, 32, 32, 32, 48, 32, 48] at [0, 0, 0, 528, 608, 608, 704, 704],
     /// `PyByteArrayObject.ob_bytes`.

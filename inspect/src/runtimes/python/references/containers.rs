@@ -109,8 +109,8 @@ impl Walker<'_> {
         self.found.references.extend(shared);
         if !reader.is_embedded(values) {
             self.sized_part(block, values, reader.values_size(table, values), "attribute values");
-            reader.split_items(table, values).for_each(|(key, value)| add_value(self, key, value));
         }
+        reader.split_items(table, values).for_each(|(key, value)| add_value(self, key, value));
     }
 
     /// The table of keys that a `class` shares among its instances.

@@ -5,7 +5,7 @@ use super::{Counted, Step, Walker};
 use crate::process::Address;
 use crate::runtimes::python::authors::is_identifier;
 use crate::runtimes::python::census::Object;
-use crate::runtimes::python::classes::{Class, Kind, MODULE_STATE, names_of};
+use crate::runtimes::python::classes::{Class, Kind, names_of};
 use crate::runtimes::python::layout::flags;
 use heapstats_format::Strength;
 
@@ -77,7 +77,7 @@ impl Walker<'_> {
 
     /// The variables of a `module` that is written in C.
     fn module_state(&mut self, module: Object) {
-        let state = self.reader.word(module.address, self.reader.layout.object_size + MODULE_STATE);
+        let state = self.reader.word(module.address, self.reader.layout.module_state);
         let Some(block) = self.part(module.block, state, "module state").map(|part| part.block) else { return };
         let end = self.context.program.blocks.range(block).end;
         self.reader.words(state, end.saturating_sub(state) / 8).for_each(|word| self.unknown_word(module.block, word));
