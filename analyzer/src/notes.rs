@@ -115,6 +115,14 @@ fn sentence(note: &facts::Note, facts: &Facts) -> String {
             "This is CPython {version}, whose objects heapstats cannot read, so only its native memory is shown. It \
              reads 3.10 to 3.15, and the free-threaded builds from 3.14 on."
         ),
+        Note::StrippedGo { module } => format!(
+            "{module} has no DWARF. Its sizes are exact, but many variables and objects have no name or type. Build it \
+             without -s and -w in -ldflags, or name the folder of its debug file with --debug-dir."
+        ),
+        Note::NewerGo { version } => format!(
+            "This is {version}, and heapstats has been checked against Go 1.22 to 1.26. Compare the heap's size with \
+             runtime.MemStats.HeapAlloc."
+        ),
         Note::HintUnused { file, line, reason } => format!("The hint at {file}:{line} was not used: {reason}."),
         Note::FilesMissing { files } => format!(
             "These files are missing, or are of another build, so names and types are too: {}; pass a copy of that \
@@ -184,7 +192,9 @@ pub fn file_damage(is_truncated: bool, offset: u64) -> String {
 /// What will work for memory that no known allocator made.
 pub fn foreign_heap_advice(facts: &Facts) -> &'static str {
     match facts.foreign_heaps.first() {
-        Some(ForeignHeap::Go) => "Go has a heap of its own: use its runtime/pprof package, or goref.",
+        Some(ForeignHeap::Go) => {
+            "Go has a heap of its own, which cannot be read in this build: use Go 1.22 to 1.26. `heapstats -v` says why."
+        }
         Some(ForeignHeap::Jvm) => {
             "The JVM has a heap of its own: take a dump with `jcmd PID GC.heap_dump FILE`, which heapstats reads."
         }

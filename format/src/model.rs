@@ -119,6 +119,9 @@ pub struct Root {
 }
 
 impl Root {
+    /// The kind of a root that stands for a group of goroutines. It has one edge to the stack of each.
+    pub const GOROUTINES: &str = "goroutines";
+
     /// Whether the root is a variable that each thread has for as long as it runs.
     pub fn is_thread_local(&self) -> bool {
         self.kind == "thread-local"

@@ -27,6 +27,7 @@ mod allocators;
 mod debuginfo;
 mod error;
 mod facts;
+mod golang;
 mod graph;
 mod hints;
 mod inspection;

@@ -6,6 +6,7 @@ use super::steps::{StepId, Steps};
 use super::tree::{Position, Tree};
 use super::types::{Role, TypeId, TypeTotals, Types};
 use crate::graph::{BitSet, Edges, Nodes};
+use heapstats_format::Root;
 use heapstats_format::facts::Thread;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -311,6 +312,7 @@ fn standing_of(
     };
     let is_users = is_users_root(index);
     let tenure = match nodes.facts.thread_of_root(index) {
+        None if nodes.catalog.roots[index].kind == Root::GOROUTINES => Tenure::Task,
         None => Tenure::Global,
         // That is where a runtime keeps what is its own.
         Some(_) if nodes.catalog.roots[index].is_thread_local() && !is_users => Tenure::Global,

@@ -54,7 +54,7 @@ impl Graph {
     /// Makes a graph of `objects` and their `edges`. The edges of the catalog's roots are moved behind those.
     pub fn new(mut catalog: Catalog, facts: Facts, objects: Objects, edges: Edges) -> Self {
         let roots = std::mem::take(&mut catalog.roots);
-        let mut graph = Self { nodes: Nodes { catalog, facts, objects }, edges };
+        let mut graph = Self { nodes: Nodes { catalog, facts, objects, root_degrees: Vec::new() }, edges };
         graph.add_roots(roots);
         graph
     }
@@ -77,6 +77,7 @@ impl Graph {
         self.edges.labels.widen(self.nodes.catalog.labels.len());
         self.edges.reserve_exact(roots.len(), roots.iter().map(|root| root.edges.len()).sum());
         for root in &mut roots {
+            self.nodes.root_degrees.push(root.edges.len());
             self.edges.push_node(&std::mem::take(&mut root.edges));
         }
         self.nodes.catalog.roots.append(&mut roots);

@@ -9,6 +9,7 @@ use crate::analysis::measures::Measures;
 use crate::analysis::paths::{Frame, FrameId, Subject};
 use crate::sentence::{self, PathItem, Sentence};
 use crate::words;
+use heapstats_format::Root;
 use std::fmt;
 
 /// Something that stands out in a program's memory. It is displayed as a sentence of at most 200 characters.
@@ -73,14 +74,19 @@ impl Finding {
     /// The finding about a `suspect` in the heap, without its sentence.
     pub(super) fn new(analysis: &Analysis, measures: &Measures, samples: &Samples, suspect: &Suspect) -> Self {
         let (frame, path) = (&analysis.paths[suspect.frame], path_to(analysis, suspect.frame));
+        let goroutines = counted_goroutines(analysis, suspect.frame);
+        let shown = Vec::from_iter(goroutines.iter().chain(&path[usize::from(goroutines.is_some())..]).cloned());
         let is_wasm = analysis.nodes.catalog.info.is_wasm();
         let say = |words: &str| Sentence::default().words(words);
-        let at_path = |words: &str| say(words).path(path.clone()).words(": ");
+        let at_path = |words: &str| say(words).path(shown.clone()).words(": ");
         let objects = |before: Sentence| describe_objects(before, analysis, suspect);
         let sentence = match suspect.kind {
             FindingKind::Accumulation if matches!(frame.subject, Subject::Type(_)) => objects(say("in ")),
             FindingKind::Accumulation if is_unheld_mapping(analysis, measures, suspect.frame) => {
                 objects(say("in ")).words(", to which no pointer was found")
+            }
+            FindingKind::Accumulation if goroutines.is_some() && frame.parent().is_none() => {
+                say("held by ").path(shown.clone())
             }
             FindingKind::Accumulation if is_shared(analysis, suspect.frame) => objects(at_path("")),
             FindingKind::Accumulation => objects(at_path("held by ")),
@@ -171,6 +177,15 @@ pub(super) fn times(
 fn is_shared(analysis: &Analysis, frame: FrameId) -> bool {
     let top = &analysis.paths[analysis.paths.top_of(frame)];
     matches!(top.subject, Subject::Holder(holder) if matches!(analysis.holders[holder].kind, HolderKind::Shared(_)))
+}
+
+/// The name of the group of goroutines at which the path of `frame` starts, with their number before it.
+fn counted_goroutines(analysis: &Analysis, frame: FrameId) -> Option<PathItem> {
+    let Subject::Holder(holder) = analysis.paths[analysis.paths.top_of(frame)].subject else { return None };
+    let HolderKind::Root { index, .. } = analysis.holders[holder].kind else { return None };
+    let root = Some(&analysis.nodes.catalog.roots[index]).filter(|root| root.kind == Root::GOROUTINES)?;
+    let counted = words::plural(analysis.nodes.root_degrees[index] as u64, "goroutine");
+    Some(PathItem::Name(root.name.replacen("goroutines", &counted, 1)))
 }
 
 /// Whether no root leads to the objects of `frame`.

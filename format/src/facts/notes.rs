@@ -143,6 +143,16 @@ notes! {
         /// The version, as far as it shows: `3.16`, `3.13t` or `3.9 or older`.
         version: String,
     };
+    /// A Go program has no DWARF, so its variables have no types, and many of its objects have none either.
+    StrippedGo = "stripped-go", incomplete: false, {
+        /// The name of the executable.
+        module: String,
+    };
+    /// A Go program is of a later release than any that the writer has been checked against.
+    NewerGo = "newer-go", incomplete: false, {
+        /// The release, such as `go1.27.1`.
+        version: String,
+    };
     /// A line of the `--hints` file matched nothing in the program.
     HintUnused = "hint-unused", incomplete: false, {
         /// The path of the file of hints.

@@ -9,6 +9,7 @@ pub mod declared;
 mod dlmalloc;
 mod emscripten;
 mod glibc;
+mod go;
 mod heap;
 mod jemalloc;
 mod mimalloc;
@@ -31,6 +32,7 @@ use std::ops::Range;
 pub const ALLOCATORS: &[&dyn Allocator] = &[
     &tracker::Tracker,
     &emscripten::ListedBlocks,
+    &go::Go,
     &glibc::Glibc,
     &jemalloc::Jemalloc,
     &mimalloc::Mimalloc,

@@ -1,7 +1,7 @@
 //! What one allocator says of the heap.
 
-use super::Absent;
 use super::tracker::SampledBlock;
+use super::{Absent, Survey};
 use crate::process::{Address, Module, ModuleId, Process, Ranges, Width};
 use heapstats_format::ThreadCounters;
 use heapstats_format::facts::Note;
@@ -29,6 +29,8 @@ pub struct Part {
     pub blocks: Vec<(Address, u64)>,
     /// The allocator's memory. What no block covers of it is free.
     pub territory: Ranges,
+    /// What the walk has learnt of all that memory. It stands in for [`Purge::survey`](super::Purge::survey).
+    pub survey: Option<Survey>,
     /// The allocator's variables, whose pointers hold nothing.
     pub state: Vec<Range<Address>>,
     /// The shared library that is this allocator and nothing else. Its variables are no roots.

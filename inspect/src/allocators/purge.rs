@@ -26,12 +26,14 @@ pub enum Fate {
 }
 
 /// What an allocator's own records say of one area.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Survey {
     /// The allocator's tables. They are neither blocks nor free.
     pub tables: Ranges,
     /// The free pages that a purge gives back, where that does not follow from the blocks beside them.
     pub returnable: Ranges,
+    /// The blocks that are the stacks of a runtime's own threads.
+    pub stacks: Ranges,
 }
 
 /// The rules of one allocator's trim or purge.

@@ -35,8 +35,10 @@ use rustc_hash::FxHashMap;
 use std::cell::OnceCell;
 use typed_arena::Arena;
 
-type Reader<'a> = gimli::EndianSlice<'a, gimli::LittleEndian>;
-type Dwarf<'a> = gimli::Dwarf<Reader<'a>>;
+/// The bytes of a debug section.
+pub type Reader<'a> = gimli::EndianSlice<'a, gimli::LittleEndian>;
+/// The debug sections of one file.
+pub type Dwarf<'a> = gimli::Dwarf<Reader<'a>>;
 
 /// Where a debugging information entry is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -127,6 +129,11 @@ impl<'a> DebugInfo<'a> {
     pub fn language(&self, die: Die) -> Language {
         self.units[die.unit as usize].language
     }
+}
+
+/// The debug sections of the native `module`, for a runtime that reads them by itself.
+pub fn sections<'a>(process: &'a Process, module: ModuleId, storage: &'a Storage<'a>) -> Option<&'a Dwarf<'a>> {
+    Some(sections::Sections::load(storage, &process.modules[module], &process.files)?.dwarf)
 }
 
 impl<'a> Unit<'a> {

@@ -1,8 +1,9 @@
 //! The program and its shared libraries, found from their headers in memory, without asking the loader.
 
-use super::symbols::{Symbol, Symbols};
+use super::symbols::{Symbol, Symbols, demangle};
 use super::{Address, ElfFile, FileLocator, Mapping, Snapshot, wasm};
 use object::LittleEndian as LE;
+use object::Object;
 use object::elf::{self, FileHeader64};
 use object::read::elf::{FileHeader, NoteIterator, ProgramHeader};
 use std::ops::{Index, Range};
@@ -278,6 +279,15 @@ impl Module {
     /// The variable or function that covers `address`.
     pub fn symbol_at(&self, address: Address) -> Option<&Symbol<'_>> {
         self.symbols().at(address.wrapping_sub(self.bias))
+    }
+
+    /// The name that the source gives one of the module's symbols.
+    pub fn source_name(&self, symbol: &Symbol) -> String {
+        let is_go = || self.file.as_ref().is_some_and(|file| file.elf().section_by_name(".go.buildinfo").is_some());
+        // A dot in one of Go's names follows the package. In one of C's it starts a suffix, which has a number.
+        let is_qualified =
+            symbol.name.split_once('.').is_some_and(|(_, rest)| !rest.split('.').any(|it| it.parse::<u64>().is_ok()));
+        if is_qualified && is_go() { symbol.name.into() } else { demangle(symbol.name) }
     }
 
     /// The address of the variable or function whose mangled name is `name`.

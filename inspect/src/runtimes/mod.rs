@@ -9,6 +9,7 @@ mod conservative;
 mod coroutines;
 mod declared;
 mod dwarf;
+mod go;
 mod managed;
 mod mappings;
 mod python;
@@ -30,6 +31,7 @@ use std::ops::Range;
 pub const RUNTIMES: &[&dyn Runtime] = &[
     &declared::Declarations,
     &python::Python,
+    &go::Go,
     &dwarf::Dwarf,
     &arenas::Arenas,
     &vtables::Vtables,

@@ -15,6 +15,7 @@ impl Purge for Tcmalloc {
         };
         let in_spans = Ranges::from_iter(spans.iter().map(|span| span.range.clone()));
         Survey {
+            stacks: <_>::default(),
             tables: in_spans.gaps_in(area).into_iter().collect(),
             returnable: spans.into_iter().filter(|span| !span.is_in_use).map(|span| span.range).collect(),
         }

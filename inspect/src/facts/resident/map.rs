@@ -4,7 +4,7 @@ use super::sampling::Sampler;
 use super::sweep::{self, Division};
 use crate::allocators::{Allocator, Listing};
 use crate::graph::Interner;
-use crate::process::{Address, Module, Usage, demangle};
+use crate::process::{Address, Module, Usage};
 use crate::program::{Area, Content, Pool, Program, ThreadState};
 use heapstats_format::facts::{MemoryKind, ResidentPart};
 use heapstats_format::figure;
@@ -93,6 +93,7 @@ impl Map {
         };
         self.allocated += division.allocated;
         self.add(MemoryKind::Heap, allocator, "", 0, division.live);
+        self.add(MemoryKind::CoroutineStack, allocator, "", division.stacks.1, division.stacks.0);
         self.add(MemoryKind::Overhead, allocator, "", 0, division.overhead);
         let path = mapping.path.to_string_lossy();
         match &area.content {
@@ -166,7 +167,7 @@ impl Map {
             let range = start.max(area.range.start)..end.min(area.range.end);
             let usage = program.regions.areas.residency.usage(range.clone());
             if usage.bytes() >= LEAST_VARIABLE && program.blocks.within(range).next().is_none() {
-                self.add(MemoryKind::Data, &module.name, &demangle(symbol.name), 0, usage);
+                self.add(MemoryKind::Data, &module.name, &module.source_name(symbol), 0, usage);
                 all = all.without(usage);
             }
             next = end.max(next + LEAST_VARIABLE / 2);

@@ -11,7 +11,9 @@ use std::ops::Range;
 pub struct Division {
     /// The live blocks.
     pub live: Usage,
-    /// Their headers and rounding, and the allocator's tables.
+    /// The blocks that are stacks, which are not among those, and their number.
+    pub stacks: (Usage, u64),
+    /// The blocks' headers and rounding, and the allocator's tables.
     pub overhead: Usage,
     /// The free pages that a purge would give back.
     pub returnable: Usage,
@@ -31,7 +33,9 @@ struct Sweep<'a> {
     program: &'a Program<'a>,
     residency: &'a Residency,
     purge: Option<&'static dyn Purge>,
-    survey: Survey,
+    survey: &'a Survey,
+    /// The smallest gap that is looked up in the survey.
+    least_surveyed: u64,
     sampler: &'a mut Sampler,
     found: Division,
     /// The run of alike pages that the last block was in, and the live bytes and the overhead in it that are not `found` yet.
@@ -46,10 +50,14 @@ pub fn divide(program: &Program, area: &Area, sampler: &mut Sampler) -> Division
         Content::Pool(Pool::BehindTracker(allocator)) => (None, allocator.and_then(Allocator::purge)),
         _ => (None, None),
     };
-    let survey = purge.map(|purge| purge.survey(program.process, area.range.clone())).unwrap_or_default();
+    let part = program.heap.allocators().find(|(it, _)| owner.is_some_and(|owner| owner.name() == it.name()));
+    let from_walk = part.and_then(|(_, part)| part.survey.as_ref());
+    let of_area = purge.map(|purge| purge.survey(program.process, area.range.clone())).unwrap_or_default();
+    let (survey, least_surveyed) = from_walk.map_or((&of_area, program.process.page_size), |survey| (survey, 1));
     let (Program { heap, blocks, memory, .. }, residency) = (program, &program.regions.areas.residency);
+    let found = Division::default();
     let mut sweep =
-        Sweep { program, residency, purge, survey, sampler, found: Division::default(), run: 0..0, in_run: [0; 2] };
+        Sweep { program, residency, purge, survey, least_surveyed, sampler, found, run: 0..0, in_run: [0; 2] };
     let (mut next, mut before) = (area.range.start, None);
     let mut ids = blocks.within(area.range.clone()).peekable();
     while let Some(block) = ids.next() {
@@ -67,7 +75,14 @@ pub fn divide(program: &Program, area: &Area, sampler: &mut Sampler) -> Division
     }
     sweep.add_gap(Gap { range: next..area.range.end, before, after: None });
     sweep.end_run();
-    sweep.found
+    let mut found = sweep.found;
+    for stacks in survey.stacks.within(area.range.clone()) {
+        found.allocated = found.allocated.saturating_sub(stacks.end - stacks.start);
+        found.stacks.1 += blocks.within(stacks.clone()).count() as u64;
+        found.stacks.0 += residency.usage(stacks);
+    }
+    found.live = found.live.without(found.stacks.0);
+    found
 }
 
 impl Sweep<'_> {
@@ -95,7 +110,7 @@ impl Sweep<'_> {
         let mut rest = self.residency.usage(gap.range.clone());
         let Some(purge) = self.purge else { return self.found.rest += rest };
         let mut on_request = 0;
-        if rest.bytes() >= self.program.process.page_size {
+        if rest.bytes() >= self.least_surveyed {
             let outside_tables = self.usage_outside_tables(gap.range.clone());
             self.found.overhead += rest.without(outside_tables);
             rest = outside_tables;

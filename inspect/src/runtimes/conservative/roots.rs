@@ -79,7 +79,7 @@ impl Scan<'_> {
     /// The root for the variable of `module` at `address`, or else for the rest of its data.
     fn static_root(&mut self, module: &Module, address: Address) -> RootId {
         let symbol = module.symbol_at(address);
-        let name = symbol.map_or_else(|| format!("data of {}", module.name), |symbol| demangle(symbol.name));
+        let name = symbol.map_or_else(|| format!("data of {}", module.name), |symbol| module.source_name(symbol));
         self.graph.root(name, "static", &module.name, None)
     }
 

@@ -1,0 +1,80 @@
+//! Go's objects, read from outside: nothing runs in the program.
+//!
+//! The edges are the collector's own, from its maps of pointers, so no size depends on a type. Types only give names.
+//! They come from the program's descriptors and from its `debug_info`, and each is compiled into one of the `plans`. The
+//! `walk` follows those from the `roots`, and gives each block that it reaches one of the `views`. What it does not
+//! reach is garbage. `objects` is what goes into the graph.
+
+mod debug_info;
+mod objects;
+mod plans;
+mod roots;
+mod types;
+mod views;
+mod walk;
+
+use super::managed::Standing;
+use super::{Absent, Objects, Runtime, Tracing};
+use crate::debuginfo::{self, Storage};
+use crate::golang::{Executable, Goroutine, Spans};
+use debug_info::DebugInfo;
+use heapstats_format::facts::{Language, Note};
+use objects::GoObjects;
+use types::Types;
+use walk::Walk;
+
+/// The newest release whose runtime this code has been checked against.
+const NEWEST_MINOR: u32 = 26;
+
+/// Go, as a runtime.
+pub struct Go;
+
+impl Runtime for Go {
+    fn name(&self) -> &'static str {
+        "Go"
+    }
+
+    fn trace<'a>(&self, tracing: &mut Tracing<'a, '_>) -> Result<Box<dyn Objects + 'a>, Absent> {
+        let (program, storage) = (tracing.program, Storage::default());
+        let part = program.heap.allocators().find(|(allocator, _)| allocator.name() == "go");
+        let (_, part) = part.ok_or("its allocator was not found")?;
+        let go = Executable::find(program.process)?;
+        let spans = Spans::read(&go).ok_or("its list of spans was not found")?;
+        let home = &program.modules[go.home];
+        let sections =
+            program.process.reads_debug_info.then(|| debuginfo::sections(program.process, go.home, &storage));
+        let info = sections.flatten().map(|dwarf| DebugInfo::new(dwarf, home.bias)).filter(DebugInfo::has_variables);
+        if info.is_none() {
+            tracing.graph.note(Note::StrippedGo { module: home.name.clone() });
+        }
+        if go.build.minor > NEWEST_MINOR {
+            tracing.graph.note(Note::NewerGo { version: go.build.version.clone() });
+        }
+        if !tracing.graph.facts.languages.contains(&Language::Go) {
+            tracing.graph.facts.languages.push(Language::Go);
+        }
+        let has_native_units = info.as_ref().is_some_and(|info| info.has_native_units);
+
+        let goroutines = Goroutine::all(&go, &spans);
+        let mut walk = Walk::new(tracing, &go, &spans, Types::new(&go, info.as_ref()));
+        roots::add_all(&mut walk, &goroutines);
+        let findings = walk.finish();
+
+        let (managed, mut has_native_blocks) = (&mut tracing.managed, false);
+        managed.standings.resize(program.blocks.len(), Standing::Native);
+        for block in program.blocks.ids() {
+            match spans.at(program.blocks.range(block).start) {
+                // C may keep a pointer to Go's memory only while Go does too.
+                Some(_) => managed.standings[block.index()] = Standing::Sealed,
+                None => has_native_blocks = true,
+            }
+        }
+        // Otherwise the module's C code has variables and types to add.
+        if !has_native_blocks || !has_native_units {
+            managed.modules.push(go.home);
+        }
+        managed.first_native_root = tracing.graph.next_root();
+        part.territory.iter().for_each(|range| tracing.claimed.insert(range));
+        Ok(Box::new(GoObjects::new(program, go, spans, findings)))
+    }
+}

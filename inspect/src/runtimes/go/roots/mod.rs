@@ -1,0 +1,20 @@
+//! The collector's roots: package `variables`, the `frames` of `goroutines`, and the `runtime`'s own lists.
+//!
+//! The collector says which of their `words` are live pointers. A variable then takes those that it explains.
+
+mod frames;
+mod goroutines;
+mod runtime;
+mod variables;
+mod words;
+
+use super::walk::Walk;
+use crate::golang::Goroutine;
+
+/// Adds all roots to the graph, and has `walk` follow them.
+pub fn add_all(walk: &mut Walk, goroutines: &[Goroutine]) {
+    // The records of goroutines must be known first, since no variable holds them.
+    goroutines::add(walk, goroutines);
+    variables::add(walk);
+    runtime::add(walk);
+}
