@@ -262,7 +262,9 @@ fn a_heap_of_many_arenas_or_segments_is_whole() {
     let code = "LARGE = [bytes(20_000) for _ in range(4000)]; SMALL = [b'%400d' % n for n in range(100_000)]";
     let report = folder
         .report(&start_code(&folder, &format!("{code}; print('ready', flush=True); input()")).dump_from_outside());
-    for (name, bytes) in [("__main__.LARGE", 4000 * 20_041), ("__main__.SMALL", 100_000 * 441)] {
+    // With its place in the list.
+    let overhead = 8 + folder.run(&python(), &["-c", "print(b''.__sizeof__())"]).trim().parse::<u64>().unwrap();
+    for (name, bytes) in [("__main__.LARGE", 4000 * (20_000 + overhead)), ("__main__.SMALL", 100_000 * (400 + overhead))] {
         assert!(named(&report["roots"], name, "retained").abs_diff(bytes) < bytes / 50, "{report}");
     }
 }
@@ -278,4 +280,37 @@ fn duplicates_and_pinned_pools_are_named() {
     let code = "SURVIVORS = [b'%300d' % n for n in range(300_000)][::12]\nprint('ready', flush=True); input()";
     let report = folder.report(&start_code(&folder, code).dump_from_outside());
     assert!(findings(&report)[0].contains("pinned") && findings(&report)[0].contains("__main__.SURVIVORS"), "{report}");
+}
+
+#[test]
+fn an_unknown_version_gets_a_note_and_the_native_report() {
+    let folder = Folder::new();
+    // From 3.11 on an interpreter states its version in a constant, and from 3.13 on also in `_Py_DebugOffsets`.
+    let code = "import ctypes, os
+KEPT = [bytes(5000) for _ in range(2000)]
+constant, runtime = (ctypes.addressof(ctypes.c_long.in_dll(ctypes.pythonapi, it)) for it in ('Py_Version', '_PyRuntime'))
+with open('/proc/self/mem', 'r+b', 0) as memory:
+    os.pwrite(memory.fileno(), bytes([99]), runtime + 10 if ctypes.string_at(runtime, 8) == b'xdebugpy' else constant + 2)
+print('ready', flush=True); input()";
+    folder.write("app.py", code);
+    let app = folder.start_command(&mut folder.command("/usr/bin/python3", &["app.py"]));
+    let report = folder.heapstats(&[&app.dump_from_outside()]);
+    assert!(report.contains("This is CPython 3.99,") && !report.contains("KEPT"), "{report}");
+}
+
+#[test]
+fn the_workers_of_gunicorn_are_one_service() {
+    let folder = Folder::new();
+    let code = "import os
+PAGES = [os.urandom(1000) for _ in range(20_000)]
+def serve(environment, start_response): pass
+os.write(1, b'ready\\n')
+";
+    folder.write("blog.py", code);
+    let arguments = ["-m", "gunicorn", "--workers=2", "--bind=unix:socket", "--log-level=error", "blog:serve"];
+    let mut master = folder.start_command(&mut folder.command("/usr/bin/python3", &arguments));
+    master.await_ready();
+    folder.heapstats(&["dump", "--tree", &master.pid().to_string(), "-o", "service"]);
+    let report = folder.report("service");
+    assert!(findings(&report)[0].contains("in 2 processes") && findings(&report)[0].contains("blog.PAGES"), "{report}");
 }

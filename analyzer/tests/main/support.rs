@@ -266,7 +266,7 @@ pub struct Running<'a> {
 }
 
 impl Running<'_> {
-    fn await_ready(&mut self) {
+    pub fn await_ready(&mut self) {
         let mut lines = BufReader::new(self.child.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
         while let Some(line) = Some(lines.next().expect("the program ended early")).filter(|line| line != "ready") {
             self.claims.push(line);

@@ -2,6 +2,7 @@
 
 use super::Call;
 use super::tracee::Tracee;
+use super::padding::{MASK, entry};
 use crate::arch::KernelRegisters;
 use heapstats_inspect::Address;
 
@@ -14,14 +15,6 @@ pub const RESULT: usize = 0;
 const NUMBER: usize = 8;
 
 const SVC: u32 = 0xd400_0001;
-/// Where the signal mask is in the padding, and where the instructions start.
-const MASK: u64 = 16;
-const CODE: u64 = 24;
-
-/// The address of the system call in the padding at `padding`.
-pub fn entry(padding: Address) -> Address {
-    padding + CODE
-}
 
 /// Whether `thread` is at a system call, to which the kernel winds an interrupted one back, or just after one.
 pub fn is_in_call(thread: &Tracee, registers: &KernelRegisters) -> bool {

@@ -62,7 +62,11 @@ pub struct Fork {
 impl Fork {
     /// Has one of the stopped `threads` of process `pid` fork. There is no fork if none was stopped.
     pub fn take(pid: i32, threads: &Threads) -> io::Result<Option<Self>> {
-        let Some(thread) = choose_thread(threads)? else { return Ok(None) };
+        let Some(thread) = choose_thread(threads)? else {
+            // A copy in its place would be the long pause that the user has asked to avoid.
+            let has_stopped = threads.slots().iter().any(|slot| slot.state() == State::Stopped);
+            return if has_stopped { Err(io::Error::other("its threads were all taking signals just then")) } else { Ok(None) };
+        };
         permission::check_filters(pid, &thread)?;
         let (returned, padding) = thread.call_and_return(FORK, &padding::find(pid)?)?;
         let pid = returned.child.ok_or_else(|| io::Error::other("its fork was not reported"))?;
@@ -74,7 +78,7 @@ impl Fork {
         let copy = Tracee(self.pid);
         copy.adopt()?;
         let _ = std::fs::write(format!("/proc/{}/oom_score_adj", self.pid), "1000");
-        let call = |call| copy.call(cpu::entry(self.padding), call);
+        let call = |call| copy.call(padding::entry(self.padding), call);
         // Linux has `close_range` from 5.9 on.
         if call(CLOSE_ALL).is_err() {
             call(UNSHARE)?;

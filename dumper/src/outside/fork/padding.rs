@@ -10,6 +10,14 @@ use std::io;
 
 /// The most bytes that are put there.
 pub const LENGTH: u64 = 256;
+/// Where the signal mask is in the padding, and where the instructions start.
+pub const MASK: u64 = 16;
+const CODE: u64 = 24;
+
+/// The address of the system call in the padding at `padding`.
+pub fn entry(padding: Address) -> Address {
+    padding + CODE
+}
 
 /// The address of the padding of each module of process `pid` that has enough.
 pub fn find(pid: i32) -> io::Result<Vec<Address>> {

@@ -95,7 +95,7 @@ impl Tracee {
         self.write(at, &words)?;
 
         // From each of these steps on, a thread that lost its tracer would find its way back through the padding.
-        self.set_registers(cpu::for_call(saved, cpu::entry(at), call))?;
+        self.set_registers(cpu::for_call(saved, padding::entry(at), call))?;
         self.exchange(PTRACE_SETSIGMASK, 8, [u64::MAX])?;
         let returned = self.run_call()?;
         // Only from a stop like the first does the kernel restart the call that the thread was in.

@@ -2,6 +2,7 @@
 
 use super::Call;
 use super::tracee::Tracee;
+use super::padding::MASK;
 use crate::arch::KernelRegisters;
 use heapstats_inspect::Address;
 
@@ -22,14 +23,6 @@ const R11: Register = (6, 11);
 const ARGUMENTS: [Register; 4] = [(14, 7), (13, 6), (12, 2), (7, 10)];
 
 const SYSCALL: [u8; 2] = [0x0f, 0x05];
-/// Where the signal mask is in the padding, and where the instructions start.
-const MASK: u64 = 16;
-const CODE: u64 = 24;
-
-/// The address of the system call in the padding at `padding`.
-pub fn entry(padding: Address) -> Address {
-    padding + CODE
-}
 
 /// Whether a thread with these `registers` has been stopped in a system call.
 pub fn is_in_call(_: &Tracee, registers: &KernelRegisters) -> bool {

@@ -80,11 +80,11 @@ impl Tracer for Container {
             let Some(block) = blocks.find(address).filter(|&block| site.source != Source::Block(block)) else {
                 continue;
             };
-            let is_derived = plan.polymorphic && walk.dynamic_class(blocks.range(block).start).is_some();
-            if !(blocks.fits(block, plan.size) || is_derived) {
+            let start = blocks.range(block).start;
+            if !(blocks.fits(block, plan.size) || plan.polymorphic && walk.dynamic_class(start).is_some()) {
                 is_whole = false;
             } else if seen.insert(block) {
-                pointer.follow_from(walk, &blocks.range(block).start.to_le_bytes(), step.shown_as, None, site);
+                pointer.follow_from(walk, &start.to_le_bytes(), step.shown_as, None, site);
                 waiting.extend((0..self.links).filter_map(|link| memory.word(address + link * word)));
             }
         }
