@@ -264,7 +264,9 @@ fn a_heap_of_many_arenas_or_segments_is_whole() {
         .report(&start_code(&folder, &format!("{code}; print('ready', flush=True); input()")).dump_from_outside());
     // With its place in the list.
     let overhead = 8 + folder.run(&python(), &["-c", "print(b''.__sizeof__())"]).trim().parse::<u64>().unwrap();
-    for (name, bytes) in [("__main__.LARGE", 4000 * (20_000 + overhead)), ("__main__.SMALL", 100_000 * (400 + overhead))] {
+    for (name, bytes) in
+        [("__main__.LARGE", 4000 * (20_000 + overhead)), ("__main__.SMALL", 100_000 * (400 + overhead))]
+    {
         assert!(named(&report["roots"], name, "retained").abs_diff(bytes) < bytes / 50, "{report}");
     }
 }
@@ -310,7 +312,7 @@ os.write(1, b'ready\\n')
     let arguments = ["-m", "gunicorn", "--workers=2", "--bind=unix:socket", "--log-level=error", "blog:serve"];
     let mut master = folder.start_command(&mut folder.command("/usr/bin/python3", &arguments));
     master.await_ready();
-    folder.heapstats(&["dump", "--tree", &master.pid().to_string(), "-o", "service"]);
-    let report = folder.report("service");
+    folder.heapstats(&["dump", "--tree", &master.child.id().to_string(), "-o", "service"]);
+    let report = folder.json(&["service"]);
     assert!(findings(&report)[0].contains("in 2 processes") && findings(&report)[0].contains("blog.PAGES"), "{report}");
 }

@@ -1,8 +1,8 @@
 //! The instructions and registers for a system call on aarch64.
 
 use super::Call;
-use super::tracee::Tracee;
 use super::padding::{MASK, entry};
+use super::tracee::Tracee;
 use crate::arch::KernelRegisters;
 use heapstats_inspect::Address;
 

@@ -65,7 +65,11 @@ impl Fork {
         let Some(thread) = choose_thread(threads)? else {
             // A copy in its place would be the long pause that the user has asked to avoid.
             let has_stopped = threads.slots().iter().any(|slot| slot.state() == State::Stopped);
-            return if has_stopped { Err(io::Error::other("its threads were all taking signals just then")) } else { Ok(None) };
+            return if has_stopped {
+                Err(io::Error::other("its threads were all taking signals just then"))
+            } else {
+                Ok(None)
+            };
         };
         permission::check_filters(pid, &thread)?;
         let (returned, padding) = thread.call_and_return(FORK, &padding::find(pid)?)?;

@@ -1,8 +1,8 @@
 //! The instructions and registers for a system call on x86-64.
 
 use super::Call;
-use super::tracee::Tracee;
 use super::padding::MASK;
+use super::tracee::Tracee;
 use crate::arch::KernelRegisters;
 use heapstats_inspect::Address;
 
