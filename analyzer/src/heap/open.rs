@@ -87,14 +87,21 @@ impl OpenOptions {
     ///
     /// `filter` is the one that they will be reported with. It decides which of the biggest objects are kept.
     pub fn summarize(&self, paths: &[impl AsRef<Path>], filter: &Filter) -> Result<Vec<Summary>> {
+        let is_pruned = paths.len() > LONG_SERIES && filter.focus.is_none();
         let summarize = |path: &Path| {
             let mut summary = Summary::new(&self.analyse(path, Analysis::new)?, path, filter);
-            if paths.len() > LONG_SERIES && filter.focus.is_none() {
+            if is_pruned {
                 summary.paths = summary.paths.drawable();
             }
             Ok(summary)
         };
-        paths.iter().map(AsRef::as_ref).map(summarize).collect()
+        let mut summaries = paths.iter().map(AsRef::as_ref).map(summarize).collect::<Result<Vec<_>>>()?;
+        if is_pruned {
+            // With a limit of its own for each dump, what is pruned would seem to grow with the heap.
+            let largest = summaries.iter().map(|summary| summary.paths.bytes()).max().unwrap_or(0);
+            summaries.iter_mut().for_each(|summary| summary.paths = summary.paths.drawable_beside(largest));
+        }
+        Ok(summaries)
     }
 
     /// Reads the dump at `path`, and does not analyse it.

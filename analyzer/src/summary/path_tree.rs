@@ -252,8 +252,13 @@ impl PathTree {
 
     /// The tree without the branches that are too narrow to see, even after zooming in a long way.
     pub fn drawable(&self) -> Self {
+        self.drawable_beside(self.bytes())
+    }
+
+    /// Like [`Self::drawable`], at the scale of a tree of `bytes`.
+    pub fn drawable_beside(&self, bytes: u64) -> Self {
         const NARROWEST_SHARE: u64 = 20_000;
-        self.filtered(&Filter::default().min_size(self.bytes() / NARROWEST_SHARE))
+        self.filtered(&Filter::default().min_size(bytes / NARROWEST_SHARE))
     }
 
     /// The indexes of the branches from a holder down to `id`.

@@ -2,6 +2,7 @@
 
 use crate::outputs::image;
 use crate::support::*;
+use heapstats_format::{Catalog, Edge, Info, Label, LabelId, Object, ObjectId, Root, Strength, Type, TypeId, Writer};
 use serde_json::Value;
 
 /// Three dumps of `fixtures/crates/src/bin/leaks.rs`, 2,000 requests apart.
@@ -64,6 +65,30 @@ fn a_healthy_service_raises_no_alarm() {
     let names: Vec<String> = (0..12).map(|n| format!("Part{n}")).collect();
     folder.write("even", image(&Vec::from_iter(names.iter().map(String::as_str)), 3000, 1));
     assert!(folder.heapstats(&["even"]).contains("Nothing stands out."));
+}
+
+#[test]
+fn small_holders_do_not_seem_to_grow_beside_one_that_does() {
+    let (folder, dumps) = (Folder::new(), ["1", "2", "3", "4", "5"]);
+    for (step, dump) in (1..).zip(dumps) {
+        let mut writer = Writer::new(Vec::new()).unwrap();
+        let info = Info { pid: 7, time_ms: 1000 * step, ..Info::default() };
+        let (types, labels) = (vec![Type::named("Row")], vec![Label::new("", Strength::Owning)]);
+        let mut catalog = Catalog { info, types, labels, ..Catalog::default() };
+        for id in 0..5000 {
+            let size = if id == 0 { step * 20_000_000 } else { id.into() };
+            writer.object(Object { id: u64::from(id) << 32, size, type_id: TypeId(0), fill: None }, []).unwrap();
+            let edges = vec![Edge { target: ObjectId(id), label: LabelId(0) }];
+            catalog.roots.push(Root { name: format!("table_{id}"), kind: "static".into(), edges, ..Root::default() });
+        }
+        folder.write(dump, writer.finish(&catalog).unwrap());
+    }
+    let growing = &folder.json(&dumps)["growing"];
+    assert_eq!(
+        Vec::from_iter(growing.as_array().unwrap().iter().map(|it| number(&it["bytes"]))),
+        [80_000_000],
+        "{growing}"
+    );
 }
 
 #[test]
