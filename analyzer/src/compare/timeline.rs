@@ -53,6 +53,8 @@ pub fn different_processes<'a>(dumps: impl IntoIterator<Item = &'a Summary>) -> 
 
 impl Timeline {
     /// Puts `dumps` in order of time, and drops any that is there twice. There must be at least one, all of one process.
+    ///
+    /// Dumps that record no time stay in the order given, unless their names differ only in their numbers.
     pub fn new(mut dumps: Vec<Summary>) -> Result<Self> {
         if dumps.is_empty() {
             return Err(Error::new(ErrorKind::InvalidRequest, "a timeline needs a dump"));
@@ -62,12 +64,16 @@ impl Timeline {
             let message = format!("these dumps are of different processes ({first} and {other}); {advice}");
             return Err(Error::new(ErrorKind::InvalidRequest, message));
         }
-        dumps.sort_by_cached_key(|dump| (dump.file.time_ms, dump.file.numbers()));
-        // Copying files shuffles their times. If those are all that there is, numbered names know better.
-        let is_numbered = |dump: &Summary| dump.info.time_ms == 0 && dump.file.is_sibling_of(&dumps[0].file);
-        if dumps.iter().all(is_numbered) {
-            let times: Vec<u64> = dumps.iter().map(|dump| dump.file.time_ms).collect();
-            dumps.sort_by_cached_key(|dump| dump.file.numbers());
+        if dumps.iter().all(|dump| dump.info.time_ms > 0) {
+            dumps.sort_by_cached_key(|dump| (dump.file.time_ms, dump.file.numbers()));
+        } else {
+            // A shell puts `heap10` before `heap9`.
+            if dumps.iter().all(|dump| dump.file.is_sibling_of(&dumps[0].file) && !dump.file.numbers().is_empty()) {
+                dumps.sort_by_cached_key(|dump| dump.file.numbers());
+            }
+            // Copying files shuffles their times, so those only space the dumps out.
+            let mut times: Vec<u64> = dumps.iter().map(|dump| dump.file.time_ms).collect();
+            times.sort_unstable();
             dumps.iter_mut().zip(times).for_each(|(dump, time)| dump.file.time_ms = time);
         }
         // dump.bin is one of the others again.

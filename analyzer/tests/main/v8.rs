@@ -27,6 +27,10 @@ fn a_leak_is_found_between_two_snapshots() {
     assert!(diff.lines().next().unwrap().contains(".service → .sessions → [items]: 1,000 more Session"), "{diff}");
     folder.run("touch", &["heap9"]);
     assert_eq!(named(&folder.json(&["heap10", "heap9"])["types"], "Session", "count"), 2000);
+    folder.run("cp", &["heap10", "after"]);
+    folder.run("cp", &["heap9", "before"]);
+    folder.run("touch", &["-d", "1 hour ago", "after"]);
+    assert_eq!(named(&folder.json(&["before", "after"])["types"], "Session", "count"), 2000);
 }
 
 #[test]
