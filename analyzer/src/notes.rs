@@ -170,6 +170,9 @@ fn sentence(note: &facts::Note, facts: &Facts) -> String {
         Note::DanglingReferences { references } => {
             format!("{} to objects that are not in the dump were left out.", plural(*references, "dangling reference"))
         }
+        Note::LayoutAssumed => "The dump does not show how its JVM lays objects out, so sizes assume compressed \
+             references. With ZGC or a heap over 32 GiB they are too small: compare with `jcmd PID GC.class_histogram`."
+            .into(),
         Note::OcamlInterfacesMissing { modules } => format!(
             "Some globals of {} have no name or type, because their .cmi or .cmt files are missing or of another \
              build. Name the folder that has them (dune's _build/default) in HEAPSTATS_DEBUG_DIR.",

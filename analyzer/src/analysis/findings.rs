@@ -8,6 +8,7 @@ use super::paths::{FrameId, Subject};
 use super::steps::StepId;
 use super::waste::Waste;
 use crate::graph::OrderedMap;
+use heapstats_format::facts::Language;
 use std::cmp::Reverse;
 
 /// The most places that hold memory, and the most that waste it.
@@ -19,6 +20,8 @@ const HELD_PERCENT: u64 = 20;
 /// Leaked and wasted bytes do no work, so they stand out sooner.
 const LEAKED_PERCENT: u64 = 5;
 const WASTED_PERCENT: u64 = 10;
+/// Every collected heap has some garbage.
+const GARBAGE_PERCENT: u64 = 50;
 /// From this many objects on, a type that is spread over the heap may be a finding.
 const MANY_OBJECTS: u64 = 1000;
 
@@ -44,6 +47,16 @@ pub enum FindingKind {
     Duplicates,
     /// The buffers at one path are kept alive only by small slices of them.
     PinnedBuffers,
+    /// Most of a Java heap is unreachable, and waits for the collector.
+    Garbage,
+    /// The numbers at one path are each an object of its own.
+    BoxedNumbers,
+    /// The direct buffers at one path own much memory outside the heap.
+    DirectBuffers,
+    /// The DOM trees at one path are in no document.
+    DetachedDom,
+    /// Very many listeners wait for the events of one object.
+    Listeners,
     /// An allocator keeps much free memory.
     FreeMemory,
     /// An allocator's headers, rounding and tables take much memory.
@@ -77,6 +90,11 @@ impl FindingKind {
             Self::EmptyContainers => "empty-containers",
             Self::Duplicates => "duplicates",
             Self::PinnedBuffers => "pinned-buffers",
+            Self::Garbage => "garbage",
+            Self::BoxedNumbers => "boxed-numbers",
+            Self::DirectBuffers => "direct-buffers",
+            Self::DetachedDom => "detached-dom",
+            Self::Listeners => "listeners",
             Self::FreeMemory => "free-memory",
             Self::Overhead => "overhead",
             Self::Stacks => "stacks",
@@ -125,6 +143,7 @@ pub fn find(analysis: &Analysis, measures: &Measures, waste: &[Waste]) -> Vec<Su
                 // A leak is a fault even where it takes only addresses.
                 let is_large = |leak: &Suspect| leak.bytes + leak.untouched >= threshold(LEAKED_PERCENT);
                 suspects.extend(leak(analysis, measures, top).filter(is_large));
+                suspects.extend(garbage(analysis, top).filter(|it| it.bytes >= threshold(GARBAGE_PERCENT)));
             }
             _ => suspects.extend(accumulations(analysis, measures, top, threshold(HELD_PERCENT))),
         }
@@ -194,6 +213,16 @@ fn leak(analysis: &Analysis, measures: &Measures, top: FrameId) -> Option<Suspec
     };
     let untouched = (paths[top].bytes - measures.resident(analysis, top)).min(bytes);
     Some(Suspect { untouched, ..Suspect::at(analysis, kind, frame, bytes - untouched) })
+}
+
+/// All that is below the unreachable `top` of a Java heap, at the frame that has the most of it.
+///
+/// A JVM collects before it dumps, unless it has run out of memory. Other heaps are caught between two collections.
+fn garbage(analysis: &Analysis, top: FrameId) -> Option<Suspect> {
+    let paths = &analysis.paths;
+    let &largest = paths[top].children.iter().max_by_key(|&&child| paths[child].bytes)?;
+    let is_java = analysis.nodes.facts.languages.first() == Some(&Language::Java);
+    is_java.then(|| Suspect::at(analysis, FindingKind::Garbage, largest, paths[top].bytes))
 }
 
 /// The type with many objects that has the most bytes outside the frames that are `explained` already.

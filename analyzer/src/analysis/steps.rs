@@ -23,7 +23,7 @@ impl StepId {
     /// The object is where an unreachable cycle is entered.
     pub const CYCLE: Self = Self(4);
     /// Only a collector's weak or soft reference leads to the object, so it is unreachable but perhaps still cached.
-    const WEAKLY_HELD: Self = Self(5);
+    pub const WEAKLY_HELD: Self = Self(5);
     /// Any number of steps through the fields of a library's types.
     pub const LIBRARY: Self = Self(6);
     /// One of the many keys of an object that is used as a dictionary.

@@ -7,9 +7,11 @@ use crate::analysis::findings::{FindingKind, Suspect};
 use crate::analysis::holders::HolderKind;
 use crate::analysis::measures::Measures;
 use crate::analysis::paths::{Frame, FrameId, Subject};
+use crate::analysis::steps::StepId;
 use crate::sentence::{self, PathItem, Sentence};
 use crate::words;
 use heapstats_format::Root;
+use heapstats_format::facts::Language;
 use std::fmt;
 
 /// Something that stands out in a program's memory. It is displayed as a sentence of at most 200 characters.
@@ -67,7 +69,11 @@ impl Finding {
 
     /// The finding with its sentence, which says what share it is of so many bytes in all.
     pub(super) fn among(self, all_bytes: u64) -> Self {
-        let amount = format!("{} ({}) is ", words::bytes(self.bytes), words::percent(self.bytes, all_bytes));
+        let amount = match self.kind {
+            // They are no part of the heap.
+            FindingKind::DirectBuffers => format!("{} is ", words::bytes(self.bytes)),
+            _ => format!("{} ({}) is ", words::bytes(self.bytes), words::percent(self.bytes, all_bytes)),
+        };
         Self { sentence: self.predicate.text(&amount), ..self }
     }
 
@@ -108,6 +114,30 @@ impl Finding {
                     false => times(at_path("in "), analysis, frame, suspect.count, suspect.certainty),
                 };
                 sentence.words(", whose reference counts are too high").remark().words("; a Py_DECREF is missing")
+            }
+            FindingKind::Garbage if frame.transition().is_some_and(|it| it.step == StepId::WEAKLY_HELD) => {
+                objects(say("garbage or held only by soft or weak references, the most in "))
+            }
+            FindingKind::Garbage => objects(say("unreachable garbage, the most in "))
+                .remark()
+                .words("; after an OutOfMemoryError, the thread that held it has ended"),
+            FindingKind::BoxedNumbers => {
+                times(at_path("boxed numbers in "), analysis, frame, suspect.count, suspect.certainty)
+                    .remark()
+                    .words("; use a primitive type")
+            }
+            FindingKind::DirectBuffers => {
+                let sentence = at_path("outside the heap, in the direct buffers of ");
+                times(sentence, analysis, frame, suspect.count, suspect.certainty)
+            }
+            FindingKind::DetachedDom => objects(at_path("detached DOM trees, held by ")),
+            FindingKind::Listeners => {
+                let sentence = say(&format!("held by {} in ", words::plural(suspect.count, "listener")));
+                sentence.path(path.clone()).remark().words("; remove them when they have served")
+            }
+            FindingKind::PinnedBuffers if analysis.nodes.facts.languages.first() == Some(&Language::JavaScript) => {
+                let strings = words::plural(suspect.count, "long string");
+                at_path("pinned by slices in ").words(strings).remark().words("; if the slices are short, copy them out")
             }
             FindingKind::EmptyContainers => {
                 let sentence = at_path("spare capacity of empty containers in ");

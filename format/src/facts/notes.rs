@@ -223,6 +223,8 @@ notes! {
         /// How many references were left out.
         references: u64,
     };
+    /// A Java dump does not show how its JVM lays objects out, so sizes are those of the usual settings.
+    LayoutAssumed = "layout-assumed", incomplete: false;
     /// The `.cmi` or `.cmt` files of some of an OCaml program's modules are missing, or are of another build.
     OcamlInterfacesMissing = "ocaml-interfaces-missing", incomplete: false, {
         /// The names of the modules.

@@ -1,14 +1,13 @@
 //! Each class as a type, a size, and the places and labels of its references.
 
-use super::first_pass::FirstPass;
-use super::layout::{Fields, Layout};
+use super::first_pass::{FirstPass, lineage};
+use super::{hidden, loaders};
+use super::layout::{Fields, Gaps, Layout};
 use super::records::{Class, File, Id, PRIMITIVES, REFERENCE, width};
 use crate::graph::Interner;
 use heapstats_format::{Label, Strength, Type};
 use rustc_hash::FxHashMap;
 
-/// A damaged dump may have a cycle of superclasses, so only so many are followed.
-const MAX_SUPERCLASSES: usize = 256;
 /// More fields than a JVM allows in one object.
 const MAX_FIELDS: usize = 1 << 16;
 /// The fields with which the standard collections link their own parts.
@@ -43,6 +42,9 @@ pub const UNNAMED: u32 = 0;
 pub const ITEMS: u32 = 1;
 pub const PARTS: u32 = 2;
 pub const RELATED: u32 = 3;
+/// The labels from an object to its class, and from a loader to a class that it has defined.
+pub const TO_CLASS: u32 = 7;
+pub const DEFINED: u32 = 8;
 /// Types that every dump has. Those of the arrays of primitives follow.
 pub const UNKNOWN: u32 = 0;
 pub const CLASS: u32 = 1;
@@ -58,6 +60,41 @@ pub struct ClassLayout {
     pub references: Vec<(u32, u32)>,
     /// The label of an array's elements.
     pub elements: u32,
+    /// Whether the class is freed with its loader. It is then held by its instances, and holds its static fields.
+    pub is_unloadable: bool,
+    /// The target and the label of each static field of such a class.
+    pub statics: Vec<(Id, u32)>,
+    /// The classes that each instance has defined, if this is the class of unloadable loaders.
+    pub defined: FxHashMap<Id, Vec<Id>>,
+    /// Where an instance says how many words of stack it has, if this is the class of virtual threads' stacks.
+    pub stack_words: Option<Field>,
+}
+
+/// The place of a field in an instance's record.
+#[derive(Clone, Copy)]
+pub struct Field {
+    offset: usize,
+    code: u8,
+}
+
+impl Field {
+    /// The field of `class` that is called `name`.
+    pub fn find(file: &File, by_id: &FxHashMap<Id, &Class>, class: Id, name: &str) -> Option<Self> {
+        let mut offset = 0;
+        for &(field, code) in lineage(by_id, class).flat_map(|class| &class.fields) {
+            if file.text(field) == name {
+                return Some(Self { offset, code });
+            }
+            offset += width(code, file.id_size)?;
+        }
+        None
+    }
+
+    /// The field's target or bits, in an instance whose record has these `fields`.
+    #[inline]
+    pub fn read(self, file: &File, fields: &[u8]) -> Option<u64> {
+        file.cursor(fields.get(self.offset..)?).bits(self.code)
+    }
 }
 
 /// The classes of a dump, and the types and labels that they make.
@@ -74,20 +111,15 @@ pub struct Classes {
     class_fields: Fields,
 }
 
-/// The name of a class as the source has it: `[[Ljava/lang/String;` as `java.lang.String[][]`.
-pub fn source_name(name: &str) -> String {
-    let element = name.trim_start_matches('[');
-    let primitive = PRIMITIVES.iter().find(|primitive| element.chars().eq([primitive.1])).map(|primitive| primitive.0);
-    let class = element.strip_prefix('L').and_then(|class| class.strip_suffix(';'));
-    let plain = class.or(primitive).filter(|_| element != name).unwrap_or(element);
-    // A lambda's class has its address in its name, which would keep two runs from being compared.
-    let plain = plain.split_once("$$Lambda").map_or(plain.into(), |(outer, _)| format!("{outer}$$Lambda"));
-    plain.replace('/', ".") + &"[]".repeat(name.len() - element.len())
+/// Whether a static `field` is the JVM's own, such as the constants that a class has resolved. `$VALUES` is an enum's.
+pub fn is_added_by_jvm(field: &str) -> bool {
+    field.starts_with(['<', '$']) && !field.starts_with("$V")
 }
 
-/// The source name of the class with that id.
-pub fn class_name(file: &File, class: Id) -> String {
-    file.class_names.get(&class).map_or_else(|| format!("class {class:#x}"), |&name| source_name(&file.text(name)))
+/// The label of a static `field` of an unloadable `class`. It names the class, which no other step of a path does.
+fn static_label(class: &str, field: &str) -> Label {
+    let name = format!("{}.{field}", class.rsplit('.').next().unwrap_or(class));
+    Label { internal: is_added_by_jvm(field), ..Label::new(name, Strength::Owning) }
 }
 
 /// The label of the reference in a `field` of a `class`. The standard collections show as keys, values and items.
@@ -105,11 +137,6 @@ fn field_label(class: &str, field: &str) -> Label {
     }
 }
 
-/// A class and its superclasses, which is the order of the fields in an instance's record.
-pub fn lineage<'a>(by_id: &FxHashMap<Id, &'a Class>, class: Id) -> impl Iterator<Item = &'a Class> {
-    std::iter::successors(by_id.get(&class), |class| by_id.get(&class.related[0])).take(MAX_SUPERCLASSES).copied()
-}
-
 /// What fields with these type `codes` need together.
 fn field_totals(codes: impl Iterator<Item = u8>) -> Fields {
     codes.fold([0, 0], |[bytes, count], code| {
@@ -123,20 +150,30 @@ impl Classes {
         let by_id = first_pass.classes_by_id();
         let codes =
             |class| lineage(&by_id, class).flat_map(|class| &class.fields).take(MAX_FIELDS).map(|&(_, code)| code);
-        let layout =
-            Layout::infer(file, &first_pass.gaps, |class| by_id.get(&class).map(|_| field_totals(codes(class))));
+        let unloadable = loaders::find_unloadable(file, first_pass);
+        let stated = Layout::stated(file, &first_pass.classes, first_pass.id_bits);
+        let layout = Layout::infer(file, stated, &first_pass.gaps, |class| by_id.get(&class).map(|_| field_totals(codes(class))));
         let mut types = vec![Type::default(), Type::named("java.lang.Class")];
         types.extend(PRIMITIVES.map(|(name, ..)| Type { name: format!("{name}[]"), generic: true, shape_only: false }));
-        let names = ["", "[items]", "[items]", "(superclass)", "(class loader)", "(signers)", "(protection domain)"];
+        let names = ["", "[items]", "[items]", "(superclass)", "(class loader)", "(signers)", "(protection domain)", "(class)", "(defined class)"];
         let mut labels: Vec<Label> = names.map(|name| Label::new(name, Strength::Owning)).into();
         labels[PARTS as usize].internal = true;
         let mut field_labels = Interner::default();
         // The type code and the label of each field that a class declares itself.
         let mut own = FxHashMap::default();
+        let (mut own_hidden, mut statics) = (FxHashMap::default(), FxHashMap::default());
         for class in &first_pass.classes {
-            let name = class_name(file, class.id);
-            let mut label =
-                |field| (labels.len() + field_labels.insert_full(field_label(&name, &file.text(field))).0) as u32;
+            let name = file.class_name(class.id);
+            let mut intern = |label| (labels.len() + field_labels.insert_full(label).0) as u32;
+            if unloadable.contains_key(&class.loader()) {
+                let labelled = |(field, target)| (target, intern(static_label(&name, &file.text(field))));
+                statics.insert(class.id, Vec::from_iter(class.static_references().map(labelled)));
+            }
+            if !file.is_android {
+                let declares = |wanted: &str| class.fields.iter().any(|&(field, _)| file.text(field) == wanted);
+                own_hidden.insert(class.id, hidden::fields(&name, declares));
+            }
+            let mut label = |field| intern(field_label(&name, &file.text(field)));
             let fields = class
                 .fields
                 .iter()
@@ -147,7 +184,7 @@ impl Classes {
         let mut class_fields = [0, 0];
         let mut layouts = FxHashMap::default();
         for class in &first_pass.classes {
-            let (name, fields) = (class_name(file, class.id), field_totals(codes(class.id)));
+            let (name, fields) = (file.class_name(class.id), field_totals(codes(class.id)));
             let (mut references, mut offset) = (Vec::new(), 0);
             let is_used = first_pass.gaps.has_instances(class.id);
             for &(code, label) in
@@ -158,9 +195,27 @@ impl Classes {
             }
             class_fields = if name == "java.lang.Class" { fields } else { class_fields };
             let elements = if name.starts_with("java.util.") && name.contains('$') { PARTS } else { ITEMS };
-            let size = layout.observed_instance(fields, class.id, &first_pass.gaps);
-            layouts.insert(class.id, ClassLayout { type_id: types.len() as u32, size, references, elements });
+            let hidden = lineage(&by_id, class.id).filter_map(|class| own_hidden.get(&class.id));
+            let hidden = hidden.fold([0, 0], |sum: Fields, own| [sum[0] + own[0], sum[1] + own[1]]);
+            let is_stack = name == "jdk.internal.vm.StackChunk";
+            // The gap after a stack says nothing of its fields.
+            let gaps = if is_stack { &Gaps::default() } else { &first_pass.gaps };
+            let class_layout = ClassLayout {
+                type_id: types.len() as u32,
+                size: layout.observed_instance(fields, hidden, class.id, gaps),
+                references,
+                elements,
+                is_unloadable: unloadable.contains_key(&class.loader()),
+                statics: statics.remove(&class.id).unwrap_or_default(),
+                defined: FxHashMap::default(),
+                stack_words: is_stack.then(|| Field::find(file, &by_id, class.id, "size")).flatten(),
+            };
+            layouts.insert(class.id, class_layout);
             types.push(Type { generic: name.starts_with("java.") || name.ends_with(']'), name, shape_only: false });
+        }
+        for class in &first_pass.classes {
+            let loaders_class = unloadable.get(&class.loader()).and_then(|id| layouts.get_mut(id));
+            loaders_class.into_iter().for_each(|it| it.defined.entry(class.loader()).or_default().push(class.id));
         }
         Self { by_id: layouts, layout, types, labels, class_fields }
     }
@@ -170,10 +225,4 @@ impl Classes {
         let statics = field_totals(class.statics.iter().map(|&(_, (code, _))| code));
         self.layout.instance([0, 1].map(|part| self.class_fields[part] + statics[part]))
     }
-}
-
-#[test]
-fn names_are_as_in_the_source() {
-    let names = ["[[Ljava/lang/String;", "[I", "I", "a/B$$Lambda/0x0001", "int[]"].map(source_name);
-    assert_eq!(names, ["java.lang.String[][]", "int[]", "I", "a.B$$Lambda", "int[]"]);
 }

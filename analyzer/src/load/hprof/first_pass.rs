@@ -9,6 +9,8 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 const PIECE_BYTES: usize = 1 << 20;
+/// A damaged dump may have a cycle of superclasses, so only so many are followed.
+const MAX_SUPERCLASSES: usize = 256;
 
 /// A run of whole records that is worth a task.
 pub struct Piece<'a> {
@@ -25,6 +27,10 @@ pub struct FirstPass<'a> {
     pub pieces: Vec<Piece<'a>>,
     /// The number of objects, classes included.
     pub objects: usize,
+    /// The number of arrays of primitives.
+    pub primitive_arrays: usize,
+    /// The bits that are set in any object's id.
+    pub id_bits: Id,
     /// The classes.
     pub classes: Vec<Class>,
     /// The roots.
@@ -77,6 +83,7 @@ impl<'a> FirstPass<'a> {
             if let Some(id) = record.id() {
                 id_index::push(&mut self.words, id, self.objects as Node);
                 self.objects += 1;
+                self.id_bits |= id;
                 if let Some((before, shape)) = previous.take() {
                     self.gaps.record(shape, id.wrapping_sub(before));
                 }
@@ -86,7 +93,10 @@ impl<'a> FirstPass<'a> {
                 Record::Array { id, elements, .. } => {
                     previous = Some((id, Shape::References((elements.len() / file.id_size) as u64)))
                 }
-                Record::Primitives { id, code, length, .. } => previous = Some((id, Shape::primitives(code, length))),
+                Record::Primitives { id, code, length, .. } => {
+self.primitive_arrays += 1;
+previous = Some((id, Shape::primitives(code, length)))
+}
                 Record::Class(class) => self.classes.push(*class),
                 Record::Root(root) => self.roots.push(root),
                 Record::Other => {}
@@ -106,6 +116,8 @@ impl<'a> FirstPass<'a> {
             .chain(later.words.iter_mut().map(|word| &mut word.first));
         firsts.for_each(|first| *first = first.wrapping_add(self.objects as Node));
         self.objects += later.objects;
+        self.primitive_arrays += later.primitive_arrays;
+        self.id_bits |= later.id_bits;
         self.pieces.extend(later.pieces);
         self.words.extend(later.words);
         self.classes.extend(later.classes);
@@ -133,4 +145,9 @@ impl<'a> FirstPass<'a> {
         };
         pieces.into_iter().flat_map(records).collect()
     }
+}
+
+/// A class and its superclasses, which is the order of the fields in an instance's record.
+pub fn lineage<'a>(by_id: &FxHashMap<Id, &'a Class>, class: Id) -> impl Iterator<Item = &'a Class> {
+    std::iter::successors(by_id.get(&class), |class| by_id.get(&class.related[0])).take(MAX_SUPERCLASSES).copied()
 }

@@ -1,7 +1,7 @@
-//! How large objects really are. The file does not say, but ids are addresses, and a heap is packed:
-//! the gap to the next object is nearly always an object's size.
+//! How large objects really are. The file does not say, but the constants of its class `Unsafe` tell the JVM's
+//! settings. Ids are addresses too, and in a compacted heap the gap to the next object is that object's size.
 
-use super::records::{File, Id, width};
+use super::records::{Class, File, Id, width};
 use rustc_hash::FxHashMap;
 
 /// The number of arrays whose gaps each task keeps.
@@ -10,8 +10,8 @@ const SAMPLES: usize = 2000;
 ///
 /// The only thing that a dump leaves out between two objects is the object of a class, and that is larger.
 const SURELY_HIDDEN: u64 = 32;
-/// The most padding that the JVM adds to an instance against false sharing.
-const MAX_HIDDEN: u64 = 1024;
+/// How much padding the JVM adds to an instance against false sharing, if it adds any.
+const PADDINGS: std::ops::RangeInclusive<u64> = 256..=1024;
 
 /// What decides the size of an object.
 #[derive(Clone, Copy)]
@@ -83,14 +83,33 @@ pub struct Layout {
     array_header: u64,
     reference: u64,
     alignment: u64,
-    /// Whether the gaps bear these settings out.
-    is_observed: bool,
+    /// Whether the dump shows these settings. If not, they are the usual ones.
+    pub is_known: bool,
+    /// Whether nearly all gaps are sizes. ZGC and Shenandoah leave holes, and do not dump in order of address.
+    is_packed: bool,
 }
 
 impl Layout {
-    /// The layout that explains most of the `gaps`, or without evidence the usual one. `fields` gives what a class's
-    /// fields need.
-    pub fn infer(file: &File, gaps: &Gaps, fields: impl Fn(Id) -> Option<Fields>) -> Self {
+    /// The layout that the constants of `Unsafe` state, if they are among the `classes`. `id_bits` are those that are
+    /// set in any address.
+    pub fn stated(file: &File, classes: &[Class], id_bits: Id) -> Option<Self> {
+        let of_class = |class: &Class| {
+            let constant = |wanted: &str| class.statics.iter().find(|it| file.text(it.0) == wanted).map(|it| it.1.1);
+            let reference = constant("ARRAY_OBJECT_INDEX_SCALE").filter(|scale| [4, 8].contains(scale))?;
+            let array_header = constant("ARRAY_BYTE_BASE_OFFSET").filter(|offset| [12, 16, 20, 24].contains(offset))?;
+            // An array's length follows the header. Before JDK 22, its elements started at a whole word.
+            let header = (array_header - 4).min(16);
+            let alignment = 1 << id_bits.trailing_zeros().clamp(3, 8);
+            Some(Self { header, array_header, reference, alignment, is_known: true, is_packed: false })
+        };
+        let is_unsafe =
+            |class: &&Class| ["jdk.internal.misc.Unsafe", "sun.misc.Unsafe"].contains(&&*file.class_name(class.id));
+        classes.iter().filter(|class| !file.is_android && class.loader() == 0).filter(is_unsafe).find_map(of_class)
+    }
+
+    /// The `stated` layout, or else the one that explains most of the `gaps`, or else the usual one. `fields` gives what
+    /// a class's fields need.
+    pub fn infer(file: &File, stated: Option<Self>, gaps: &Gaps, fields: impl Fn(Id) -> Option<Fields>) -> Self {
         // Android lists the header as fields of `Object`.
         let (header, array_header) = if file.is_android {
             (0, 12)
@@ -99,7 +118,7 @@ impl Layout {
         } else {
             (12, 16)
         };
-        let usual = Self { header, array_header, reference: 4, alignment: 8, is_observed: false };
+        let usual = Self { header, array_header, reference: 4, alignment: 8, is_known: file.is_android || file.id_size == 4, is_packed: false };
         let mut candidates = vec![usual];
         for (header, array_header) in [(12, 16), (16, 24), (16, 20), (8, 12)].into_iter().filter(|_| file.id_size == 8)
         {
@@ -113,9 +132,11 @@ impl Layout {
             let arrays = gaps.arrays.iter().filter(|&&(shape, gap)| layout.array(shape) == gap).count();
             arrays + instances.iter().filter(|&&(fields, gap)| layout.instance(fields) == gap).count()
         };
-        let is_convincing = |best: &Self| score(best) >= 20.max((gaps.arrays.len() + instances.len()) / 2);
-        let best = candidates.into_iter().rev().max_by_key(score).filter(is_convincing);
-        let layout = best.map_or(usual, |best| Self { is_observed: true, ..best });
+        let samples = gaps.arrays.len() + instances.len();
+        let is_convincing = |best: &Self| score(best) >= 20.max(samples / 2);
+        let best = stated.or_else(|| candidates.into_iter().rev().max_by_key(score).filter(is_convincing));
+        let layout =
+            best.map_or(usual, |best| Self { is_known: true, is_packed: score(&best) >= samples / 10 * 9, ..best });
         log::debug!("objects are sized by {layout:?}");
         layout
     }
@@ -125,15 +146,24 @@ impl Layout {
         (self.header + primitives + references * self.reference).max(8).next_multiple_of(self.alignment)
     }
 
-    /// The size of an instance of `class`, with the fields and the padding that the JVM adds to some classes and does
-    /// not list.
-    pub fn observed_instance(&self, fields: Fields, class: Id, gaps: &Gaps) -> u64 {
-        let listed = self.instance(fields);
-        match gaps.instances.get(&class).filter(|_| self.is_observed) {
-            Some(&[gap, ..]) if (listed..=listed + SURELY_HIDDEN).contains(&gap) => gap,
-            Some(&[gap, times @ (2..), all]) if (listed..=listed + MAX_HIDDEN).contains(&gap) && 2 * times > all => gap,
-            _ => listed,
+    /// The size of an instance of `class`, which has the `listed` fields and is believed to have the `hidden` ones.
+    pub fn observed_instance(&self, listed: Fields, hidden: Fields, class: Id, gaps: &Gaps) -> u64 {
+        let (least, expected) = (self.instance(listed), self.instance([0, 1].map(|part| listed[part] + hidden[part])));
+        match gaps.instances.get(&class).copied().filter(|&[gap, ..]| gap >= least) {
+            // No object reaches into the next.
+            Some([gap, ..]) if gap <= expected => gap,
+            _ if !self.is_packed => expected,
+            Some([gap, ..]) if gap <= expected + SURELY_HIDDEN => gap,
+            Some([gap, times @ (2..), all]) if PADDINGS.contains(&(gap - least)) && 2 * times > all => gap,
+            _ => expected,
         }
+    }
+
+    /// The size of a virtual thread's `StackChunk`, whose fields take `instance` bytes. So many `words` of stack follow
+    /// them, and then a bit for each place that could have a reference.
+    pub fn stack_chunk(&self, instance: u64, words: u64) -> u64 {
+        let bitmap_words = (words * 8 / self.reference).div_ceil(64);
+        (instance + 8 * (words + bitmap_words)).next_multiple_of(self.alignment)
     }
 
     /// The size of an array of that `shape`.

@@ -1,15 +1,19 @@
 //! Java's `.hprof`, from HotSpot and Android.
 //!
-//! A `first_pass` over the `records` collects the classes and the roots, and where each object is (`id_index`). The gaps
-//! between the objects' addresses give their `layout`. With that, a second pass turns the `objects` into the graph.
+//! A `first_pass` over the `records` collects the classes and the roots, and where each object is (`id_index`). The
+//! JVM's `layout` and its `hidden` fields give the sizes of the `classes`. Their `loaders` decide which of them are `roots`,
+//! beside the `threads`. A second pass then turns the `objects` into the graph.
 
 mod classes;
 mod first_pass;
+mod hidden;
 mod id_index;
 mod layout;
+mod loaders;
 mod objects;
 mod records;
 mod roots;
+mod threads;
 
 use crate::graph::{Edges, Graph};
 use crate::input::Input;
@@ -36,13 +40,16 @@ pub fn load(input: &Input) -> Result<Graph> {
     ensure!(first_pass.objects as u64 <= MAX_OBJECTS / 2, "it has more objects than heapstats can hold; dump earlier");
     let classes = classes::Classes::new(&file, &first_pass);
     let mut facts = super::collected_facts(Language::Java, first_pass.objects);
-    let roots = roots::find(&file, &first_pass, &mut facts);
+    let roots = roots::find(&file, &first_pass, &classes, &mut facts);
     if let Some(Damage { is_truncated, offset }) = damage {
         facts.notes.push(Note::DamagedFile { is_truncated, offset, roots_lost: first_pass.roots.is_empty() });
     }
     let columns = objects::build(&file, input, first_pass, &classes)?;
     if columns.dangling > 0 {
         facts.notes.push(Note::DanglingReferences { references: columns.dangling });
+    }
+    if !classes.layout.is_known {
+        facts.notes.push(Note::LayoutAssumed);
     }
     let info = super::collected_info("hprof", "Java", file.time_ms);
     let catalog = Catalog { info, types: classes.types, labels: classes.labels, roots, ..Catalog::default() };

@@ -1,6 +1,6 @@
 //! The second pass: each object's type, size and references.
 
-use super::classes::{CLASS, Classes, FIRST_PRIMITIVE, ITEMS, RELATED, UNKNOWN};
+use super::classes::{CLASS, Classes, DEFINED, FIRST_PRIMITIVE, ITEMS, RELATED, TO_CLASS, UNKNOWN};
 use super::first_pass::{FirstPass, Piece};
 use super::layout::Shape;
 use super::records::{File, Id, Record};
@@ -23,7 +23,7 @@ pub struct Columns {
     pub targets: Vec<u32>,
     /// Each edge's label.
     pub labels: Column,
-    /// The number of references that were left out, because their target is not in the dump.
+    /// The number of references that were left out, because their target is missing from the dump.
     pub dangling: u64,
 }
 
@@ -83,19 +83,28 @@ impl Part {
         while let Some(record) = from.record() {
             let mut refer = |id: Id, label: u32| references.extend((id != 0).then_some((id, label)));
             let (id, type_id, size) = match record {
-                Record::Instance { id, class, fields } => match classes.by_id.get(&class) {
+                Record::Instance { id, class: class_id, fields } => match classes.by_id.get(&class_id) {
                     Some(class) => {
                         let value = |&(offset, label): &(u32, u32)| {
                             Some((file.cursor(fields.get(offset as usize..)?).id()?, label))
                         };
                         class.references.iter().map_while(value).for_each(|(target, label)| refer(target, label));
-                        (id, class.type_id, class.size)
+                        if class.is_unloadable {
+                            refer(class_id, TO_CLASS);
+                        }
+                        class.defined.get(&id).into_iter().flatten().for_each(|&target| refer(target, DEFINED));
+                        let words = class.stack_words.and_then(|field| field.read(file, fields));
+                        let with_stack = |words: u64| classes.layout.stack_chunk(class.size, words.min(u32::MAX.into()));
+                        (id, class.type_id, words.map_or(class.size, with_stack))
                     }
                     None => (id, UNKNOWN, classes.layout.instance([fields.len() as u64, 0])),
                 },
                 Record::Array { id, class, elements } => {
-                    let (type_id, label) =
-                        classes.by_id.get(&class).map_or((UNKNOWN, ITEMS), |class| (class.type_id, class.elements));
+                    let layout = classes.by_id.get(&class);
+                    let (type_id, label) = layout.map_or((UNKNOWN, ITEMS), |class| (class.type_id, class.elements));
+                    if layout.is_some_and(|class| class.is_unloadable) {
+                        refer(class, TO_CLASS);
+                    }
                     let mut targets = file.cursor(elements);
                     std::iter::from_fn(|| targets.id()).for_each(|target| refer(target, label));
                     (id, type_id, classes.layout.array(Shape::References((elements.len() / file.id_size) as u64)))
@@ -105,6 +114,8 @@ impl Part {
                 }
                 Record::Class(class) => {
                     class.related.into_iter().zip(RELATED..).for_each(|(target, label)| refer(target, label));
+                    let statics = classes.by_id.get(&class.id).into_iter().flat_map(|class| &class.statics);
+                    statics.for_each(|&(target, label)| refer(target, label));
                     (class.id, CLASS, classes.size_of_class(&class))
                 }
                 Record::Root(_) | Record::Other => continue,
@@ -115,24 +126,28 @@ impl Part {
             ids.push(id);
         }
         part.objects.ids = Ids::pack(piece.first, &ids);
-        part.resolve(&references, first_pass);
+        part.resolve(&references, first_pass, classes);
         part
     }
 
     /// Turns the ids in `references` into nodes, and drops those that dangle.
     ///
     /// This is a loop of its own, so that many cache misses are in flight.
-    fn resolve(&mut self, references: &[(Id, u32)], first_pass: &FirstPass) {
+    fn resolve(&mut self, references: &[(Id, u32)], first_pass: &FirstPass, classes: &Classes) {
         const DANGLING: Node = Node::MAX;
         self.targets = references.iter().map(|&(id, _)| first_pass.id_index.find(id).unwrap_or(DANGLING)).collect();
         let kept = references.iter().zip(&self.targets).filter(|(_, target)| **target != DANGLING);
         self.labels = kept.map(|(&(_, label), _)| label).collect();
         if self.labels.len() < self.targets.len() {
-            let mut start = 0;
-            for end in &mut self.ends {
-                self.dangling +=
-                    self.targets[start..*end as usize].iter().filter(|&&target| target == DANGLING).count() as u64;
-                (start, *end) = (*end as usize, *end - self.dangling as u32);
+            let (mut start, mut dropped) = (0, 0);
+            for (end, &type_id) in self.ends.iter_mut().zip(&self.types) {
+                let count = self.targets[start..*end as usize].iter().filter(|&&target| target == DANGLING).count();
+                // The JVM's archive of shared classes lists those that are not loaded too, and no dump has them.
+                if count > 0 && classes.types[type_id as usize].name != "java.lang.Object[]" {
+                    self.dangling += count as u64;
+                }
+                dropped += count as u32;
+                (start, *end) = (*end as usize, *end - dropped);
             }
             self.targets.retain(|&target| target != DANGLING);
         }

@@ -98,10 +98,16 @@ impl<'a> Cursor<'a> {
         self.id().filter(|_| self.u32().is_some())
     }
 
-    /// Takes a typed value, and returns its type code, and its target if it is a reference.
+    /// Takes a typed value, and returns its type code, and its target or its bits.
     fn value(&mut self) -> Option<(u8, Id)> {
         let code = self.u8()?;
-        Some((code, if code == REFERENCE { self.id()? } else { self.bytes(width(code, 0)?).map(|_| 0)? }))
+        Some((code, self.bits(code)?))
+    }
+
+    /// Takes a value with the type `code`, and returns its target or its bits.
+    #[inline]
+    pub fn bits(&mut self, code: u8) -> Option<u64> {
+        Some(self.bytes(width(code, self.id_size)?)?.iter().fold(0, |bits, &byte| bits << 8 | u64::from(byte)))
     }
 
     /// Takes a record of a heap dump. It returns nothing if the record is cut short or of no known kind.
@@ -205,10 +211,23 @@ pub struct Class {
     pub id: Id,
     /// The ids of its superclass, its loader, its signers and its protection domain.
     pub related: [Id; 4],
-    /// Each static field's name, and its type code and target.
+    /// Each static field's name, and its type code and its target or bits.
     pub statics: Vec<(Id, (u8, Id))>,
     /// Each instance field's name and type code, without those that the class inherits.
     pub fields: Vec<(Id, u8)>,
+}
+
+impl Class {
+    /// The id of the class's loader, which is 0 for the boot loader.
+    pub fn loader(&self) -> Id {
+        self.related[1]
+    }
+
+    /// The name and the target of each static field that refers to an object.
+    pub fn static_references(&self) -> impl Iterator<Item = (Id, Id)> {
+        let references = self.statics.iter().filter(|&&(_, (code, target))| code == REFERENCE && target != 0);
+        references.map(|&(name, (_, target))| (name, target))
+    }
 }
 
 /// A reference from outside the heap.
@@ -254,8 +273,8 @@ pub struct File<'a> {
     strings: FxHashMap<Id, &'a [u8]>,
     /// The string that names each class, by the class's id.
     pub class_names: FxHashMap<Id, Id>,
-    /// The same, by the class's serial number.
-    pub serial_names: FxHashMap<u32, Id>,
+    /// The id of each class, by its serial number.
+    pub serial_classes: FxHashMap<u32, Id>,
     /// The frames of all traces, by id.
     pub frames: FxHashMap<Id, Frame>,
     /// The ids of the frames of each trace, by its serial number.
@@ -318,7 +337,7 @@ impl<'a> File<'a> {
             LOAD_CLASS => {
                 let (serial, class, name) = (body.u32()?, body.object()?, body.id()?);
                 self.class_names.insert(class, name);
-                self.serial_names.insert(serial, name);
+                self.serial_classes.insert(serial, class);
             }
             STACK_FRAME => {
                 let (id, method, _signature, source) = (body.id()?, body.id()?, body.id()?, body.id()?);
@@ -336,9 +355,31 @@ impl<'a> File<'a> {
         self.strings.get(&id).map_or("?".into(), |text| String::from_utf8_lossy(&text[..text.len().min(1000)]))
     }
 
+    /// The source name of the class with that id.
+    pub fn class_name(&self, class: Id) -> String {
+        self.class_names.get(&class).map_or_else(|| format!("class {class:#x}"), |&name| source_name(&self.text(name)))
+    }
+
     /// A cursor over `bytes`, with this file's size of ids.
     #[inline(always)]
     pub fn cursor<'b>(&self, bytes: &'b [u8]) -> Cursor<'b> {
         Cursor { rest: bytes, id_size: self.id_size }
     }
+}
+
+/// The name of a class as the source has it: `[[Ljava/lang/String;` as `java.lang.String[][]`.
+fn source_name(name: &str) -> String {
+    let element = name.trim_start_matches('[');
+    let primitive = PRIMITIVES.iter().find(|primitive| element.chars().eq([primitive.1])).map(|primitive| primitive.0);
+    let class = element.strip_prefix('L').and_then(|class| class.strip_suffix(';'));
+    let plain = class.or(primitive).filter(|_| element != name).unwrap_or(element);
+    // A lambda's class has its address in its name, which would keep two runs from being compared.
+    let plain = plain.split_once("$$Lambda").map_or(plain.into(), |(outer, _)| format!("{outer}$$Lambda"));
+    plain.replace('/', ".") + &"[]".repeat(name.len() - element.len())
+}
+
+#[test]
+fn names_are_as_in_the_source() {
+    let names = ["[[Ljava/lang/String;", "[I", "I", "a/B$$Lambda/0x0001", "int[]"].map(source_name);
+    assert_eq!(names, ["java.lang.String[][]", "int[]", "I", "a.B$$Lambda", "int[]"]);
 }
