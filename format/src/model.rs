@@ -122,6 +122,9 @@ impl Root {
     /// The kind of a root that stands for a group of goroutines. It has one edge to the stack of each.
     pub const GOROUTINES: &str = "goroutines";
 
+    /// The kind of a root that is a runtime's own. What one of the program's roots holds too counts as that root's.
+    pub const ENGINE: &str = "engine";
+
     /// Whether the root is a variable that each thread has for as long as it runs.
     pub fn is_thread_local(&self) -> bool {
         self.kind == "thread-local"

@@ -22,6 +22,8 @@ const LEAKED_PERCENT: u64 = 5;
 const WASTED_PERCENT: u64 = 10;
 /// Every collected heap has some garbage.
 const GARBAGE_PERCENT: u64 = 50;
+/// From this many listeners for each object on, they pile up.
+const MANY_LISTENERS: u64 = 100;
 /// From this many objects on, a type that is spread over the heap may be a finding.
 const MANY_OBJECTS: u64 = 1000;
 
@@ -151,6 +153,14 @@ pub fn find(analysis: &Analysis, measures: &Measures, waste: &[Waste]) -> Vec<Su
     suspects.extend(many_small(analysis, measures, &suspects).filter(|many| many.bytes >= threshold(HELD_PERCENT)));
     suspects.sort_by_key(|suspect| Reverse(suspect.bytes));
     suspects.truncate(MAX_SUSPECTS);
+    let mut hoards = hoards(analysis, measures);
+    hoards.retain(|hoard| hoard.bytes >= threshold(LEAKED_PERCENT));
+    hoards.sort_by_key(|hoard| Reverse(hoard.bytes));
+    for hoard in hoards.into_iter().take(MAX_SUSPECTS) {
+        // It says more of the same memory.
+        suspects.retain(|other| (other.frame, other.bytes) != (hoard.frame, hoard.bytes));
+        suspects.push(hoard);
+    }
     for Waste { kind, frame, tally } in waste.iter().take(MAX_SUSPECTS) {
         let suspect = Suspect { count: tally.objects, ..Suspect::at(analysis, *kind, *frame, tally.bytes) };
         let is_told = suspects.iter().any(|told| (told.kind, told.frame) == (*kind, *frame));
@@ -215,6 +225,38 @@ fn leak(analysis: &Analysis, measures: &Measures, top: FrameId) -> Option<Suspec
     Some(Suspect { untouched, ..Suspect::at(analysis, kind, frame, bytes - untouched) })
 }
 
+/// The frames that have what programs are known to forget: detached DOM trees, listeners and direct buffers.
+fn hoards(analysis: &Analysis, measures: &Measures) -> Vec<Suspect> {
+    let paths = &analysis.paths;
+    let step = |id: FrameId| analysis.frame_names(&paths[id])[0];
+    let is_javascript = analysis.nodes.facts.languages.contains(&Language::JavaScript);
+    let is_detached = |id: FrameId| analysis.frame_names(&paths[id])[1].starts_with("Detached ");
+    // Node's `EventEmitter` has an array of functions for each event.
+    let is_in_emitter =
+        |id| step(id) == "[items]" && paths.ancestry(id).nth(2).is_some_and(|it| step(it) == "._events");
+    let mut found = Vec::new();
+    for (id, frame) in paths.iter() {
+        let outside = measures.outside_heap.get(id);
+        if outside.bytes > 0 {
+            let suspect = Suspect::at(analysis, FindingKind::DirectBuffers, id, outside.bytes);
+            found.push(Suspect { count: outside.objects, ..suspect });
+        }
+        let Some(parent) = frame.parent().filter(|_| is_javascript) else { continue };
+        if is_detached(id) && !paths.ancestry(parent).any(is_detached) {
+            found.push(Suspect::at(analysis, FindingKind::DetachedDom, id, frame.bytes));
+        } else if frame.count >= MANY_LISTENERS * paths[parent].count.max(1)
+            && (step(id) == "[listeners]" || is_in_emitter(id))
+        {
+            // The step to a listener's function has its name.
+            let is_main_function =
+                |&child: &FrameId| step(child).ends_with("()") && 2 * paths[child].count > frame.count;
+            let named = frame.children.iter().copied().find(is_main_function).unwrap_or(id);
+            found.push(Suspect::at(analysis, FindingKind::Listeners, named, paths[named].bytes));
+        }
+    }
+    found
+}
+
 /// All that is below the unreachable `top` of a Java heap, at the frame that has the most of it.
 ///
 /// A JVM collects before it dumps, unless it has run out of memory. Other heaps are caught between two collections.
@@ -229,7 +271,10 @@ fn garbage(analysis: &Analysis, top: FrameId) -> Option<Suspect> {
 fn many_small(analysis: &Analysis, measures: &Measures, explained: &[Suspect]) -> Option<Suspect> {
     let paths = &analysis.paths;
     let mut is_explained = vec![false; paths.iter().len()];
-    explained.iter().for_each(|suspect| is_explained[suspect.frame.index()] = true);
+    for suspect in explained {
+        let frame = if suspect.kind == FindingKind::Garbage { paths.top_of(suspect.frame) } else { suspect.frame };
+        is_explained[frame.index()] = true;
+    }
     let mut by_type: Vec<Option<Suspect>> = analysis.types.ids().map(|_| None).collect();
     for (id, frame) in paths.iter() {
         is_explained[id.index()] |= frame.parent().is_some_and(|parent| is_explained[parent.index()]);

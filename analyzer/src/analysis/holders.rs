@@ -3,6 +3,8 @@
 use super::sharing::Sharing;
 use super::tree::{Position, Tree};
 use crate::graph::Nodes;
+use heapstats_format::Root;
+use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
@@ -20,7 +22,7 @@ pub struct HolderId(pub u32);
 /// What holds a part of the heap.
 #[derive(Debug, PartialEq)]
 pub enum HolderKind {
-    /// One root alone.
+    /// One root alone, or beside the roots of its engine.
     Root {
         /// The root's position in the catalog.
         index: usize,
@@ -53,10 +55,16 @@ impl Holders {
     /// Assigns each child of the top of `tree` to a holder.
     pub fn new(nodes: &Nodes, tree: &Tree, sharing: &Sharing) -> Self {
         let mut holders = Self { list: Vec::new(), heads: Vec::with_capacity(sharing.heads.len() + 1) };
-        let holder_of_group = holders.add_shared_sets(nodes, tree, sharing);
+        let has_engine = nodes.catalog.roots.iter().any(|root| root.kind == Root::ENGINE);
+        let owner = |group| (has_engine && group != 0).then(|| owner(nodes, tree, sharing, group)).flatten();
+        let owners = Vec::from_iter((0..sharing.group_count() as u32).map(owner));
+        let holder_of_group = holders.add_shared_sets(nodes, tree, sharing, &owners);
+        let (mut holder_of_root, mut owned) = (FxHashMap::default(), Vec::new());
         for (head, &position) in (0..).zip(&sharing.heads) {
             let Some(index) = nodes.root_index(tree.node(position)) else {
-                holders.heads.push((position, holder_of_group[sharing.group_of[head as usize] as usize]));
+                let group = sharing.group_of[head as usize] as usize;
+                owned.extend(owners[group].map(|root| (holders.heads.len(), root)));
+                holders.heads.push((position, holder_of_group[group]));
                 continue;
             };
             let bytes = tree.retained(position);
@@ -65,7 +73,13 @@ impl Holders {
                 let reachable = shared.map_or(Some(bytes), |shared| shared.map(|shared| shared + bytes));
                 let id = holders.add(&nodes.catalog.roots[index].name, HolderKind::Root { index, reachable }, bytes);
                 holders.heads.push((position, id));
+                holder_of_root.insert(index, id);
             }
+        }
+        for (head, root) in owned {
+            let (position, id) = (holders.heads[head].0, holder_of_root[&root]);
+            holders.heads[head].1 = id;
+            holders.list[id.0 as usize].bytes += tree.retained(position);
         }
         if tree.descendant_count(tree.unreachable()) > 0 {
             let id = holders.add(UNREACHABLE, HolderKind::Unreachable, tree.retained(tree.unreachable()));
@@ -79,13 +93,20 @@ impl Holders {
         HolderId(self.list.len() as u32 - 1)
     }
 
-    /// Adds a holder for each group of sharing roots, and returns the holder of each group.
-    fn add_shared_sets(&mut self, nodes: &Nodes, tree: &Tree, sharing: &Sharing) -> Vec<HolderId> {
+    /// Adds a holder for each group of sharing roots that has none of the `owners`, and returns the holder of each group.
+    fn add_shared_sets(
+        &mut self,
+        nodes: &Nodes,
+        tree: &Tree,
+        sharing: &Sharing,
+        owners: &[Option<usize>],
+    ) -> Vec<HolderId> {
         let mut group_bytes = vec![None; sharing.group_count()];
         for (&position, &group) in sharing.heads.iter().zip(&sharing.group_of).filter(|(_, group)| **group != 0) {
             *group_bytes[group as usize].get_or_insert(0) += tree.retained(position);
         }
         let mut groups: Vec<_> = (0..).zip(group_bytes).filter_map(|(group, bytes)| Some((group, bytes?))).collect();
+        groups.retain(|&(group, _)| owners[group as usize].is_none());
         groups.sort_by_key(|&(_, bytes)| Reverse(bytes));
         let mut holder_of_group = vec![HolderId(MAX_SHARED_SETS as u32); sharing.group_count()];
         for &(group, bytes) in groups.iter().take(MAX_SHARED_SETS) {
@@ -148,6 +169,14 @@ impl std::ops::Index<HolderId> for Holders {
     fn index(&self, id: HolderId) -> &Holder {
         &self.list[id.0 as usize]
     }
+}
+
+/// The position in the catalog of the only root of the program's in a `group`, if all the others are its engine's.
+fn owner(nodes: &Nodes, tree: &Tree, sharing: &Sharing, group: u32) -> Option<usize> {
+    let (members, has_more) = sharing.members(group);
+    let roots = members.iter().filter_map(|&root| nodes.root_index(tree.node(root)));
+    let mut programs = roots.filter(|&root| nodes.catalog.roots[root].kind != Root::ENGINE);
+    programs.next().filter(|_| !has_more && programs.next().is_none())
 }
 
 /// A few words for a set of `roots`. `has_more` says that roots which were not traced belong to it too.

@@ -5,7 +5,7 @@
 
 use super::joins::{Joins, Reference};
 use super::path_builder::{Detail, PathBuilder, Sources};
-use super::paths::{FrameId, Paths, Tenure};
+use super::paths::{FrameId, Paths, Subject, Tenure};
 use super::steps::StepId;
 use super::tree::Position;
 use super::types::{Role, TypeId};
@@ -208,11 +208,15 @@ impl Search<'_> {
         let id = |position| nodes.objects.ids.get(tree.node(position));
         let has_distance = source_type.is_some() && target_type.is_some_and(|type_id| self.from.is_sole(type_id));
         let (rank, link_kinds) = (self.rank_of(reference), self.link_kinds(reference));
+        // A root's own parts, such as the global object of a realm, are one of a kind whatever their type.
+        let is_from_root = matches!(self.builder.paths()[frame].subject, Subject::Holder(_));
+        let is_roots_part = is_from_root && rank == Rank::GlobalField && reference.step == StepId::INTERNAL;
+        let rank = if is_roots_part { Rank::Variable } else { rank };
         Claim {
             rank: if link_kinds > 0 { rank.max(Rank::GlobalField) } else { rank },
             is_into_structure: link_kinds > 0,
             link_kinds,
-            is_from_many: source_type.is_some_and(|type_id| !self.from.is_sole(type_id)),
+            is_from_many: !is_from_root && source_type.is_some_and(|type_id| !self.from.is_sole(type_id)),
             distance: if has_distance { id(reference.source).abs_diff(id(reference.target)).min(FAR) } else { 0 },
             depth: self.builder.paths()[frame].depth,
             frame: Some(frame),

@@ -31,6 +31,8 @@ pub struct Measures {
     pub lost_references: ByFrame,
     /// The storage of containers that have no element.
     pub empty: ByFrame,
+    /// The bytes that objects own outside the heap.
+    pub outside_heap: ByFrame,
     /// The objects that are mappings.
     pub mappings: ByFrame,
     /// The resident bytes of mapped files.
@@ -96,6 +98,9 @@ impl Measures {
         let (untouched, files) = (own(MeasureKind::Untouched), tally(MeasureKind::File));
         let shared = within_frames(tally(MeasureKind::Shared), &files);
         let empty = nodes.objects.fills.iter().filter(|fill| fill.length == 0 && fill.capacity > 0);
+        let empty = empty.map(|fill| (fill.node, nodes.size(fill.node)));
+        let collections =
+            of_kind(MeasureKind::Empty).flat_map(|measure| measure.iter()).map(|(id, bytes)| (id.0, bytes));
         let pins = of_kind(MeasureKind::Pins).map(|measure| {
             (measure.name.clone(), ByFrame::new(analysis, measure.iter().map(|(id, bytes)| (id.0, bytes))))
         });
@@ -107,7 +112,8 @@ impl Measures {
             copies: own(MeasureKind::Copy),
             outside_slices: own(MeasureKind::OutsideSlices),
             lost_references: own(MeasureKind::LostReference),
-            empty: ByFrame::new(analysis, empty.map(|fill| (fill.node, nodes.size(fill.node)))),
+            empty: within_frames(ByFrame::new(analysis, empty.chain(collections)), &ByFrame::default()),
+            outside_heap: tally(MeasureKind::OutsideHeap),
             mappings: own(MeasureKind::Mapping),
             files,
             pins: pins.collect(),

@@ -91,7 +91,10 @@ impl<'a> PathBuilder<'a> {
         let mut paths = Paths::empty(from.tree.len());
         let users_roots: FxHashSet<u32> = from.nodes.facts.authorship.roots.iter().copied().collect();
         let knows_authors = !from.nodes.facts.authorship.is_empty();
-        let is_users_root = |root: usize| !knows_authors || users_roots.contains(&(root as u32));
+        let is_users_root = |root: usize| match knows_authors {
+            true => users_roots.contains(&(root as u32)),
+            false => from.nodes.catalog.roots[root].kind != Root::ENGINE,
+        };
         let thread_names = ThreadNames::new(&from.nodes.facts.threads);
         let mut by_name = FxHashMap::default();
         let top = |(id, holder): (u32, &'a Holder)| {

@@ -2,9 +2,22 @@
 
 use super::Analysis;
 use super::findings::FindingKind;
+use super::holders::HolderKind;
 use super::measures::{Measures, Tally};
-use super::paths::FrameId;
+use super::paths::{FrameId, Subject};
+use heapstats_format::ObjectId;
 use std::cmp::Reverse;
+
+/// The types whose objects each wrap one number.
+const BOXES: [&str; 7] = [
+    "java.lang.Byte",
+    "java.lang.Character",
+    "java.lang.Double",
+    "java.lang.Float",
+    "java.lang.Integer",
+    "java.lang.Long",
+    "java.lang.Short",
+];
 
 /// What the objects of one frame waste.
 pub struct Waste {
@@ -26,8 +39,11 @@ pub fn find(analysis: &Analysis, measures: &Measures) -> Vec<Waste> {
             true => (FindingKind::EmptyContainers, resident(empty)),
             false => (FindingKind::SpareCapacity, resident(spare)),
         };
+        let is_box = BOXES.contains(&analysis.frame_names(frame)[1]);
+        let boxes = if is_box { Tally { objects: frame.count, bytes: frame.own_bytes } } else { Tally::default() };
         let kinds = [
             unused,
+            (FindingKind::BoxedNumbers, boxes),
             (FindingKind::Duplicates, measures.copies.get(id)),
             (FindingKind::PinnedBuffers, resident(measures.outside_slices.get(id))),
             (FindingKind::LostReferences, measures.lost_references.get(id)),
@@ -38,6 +54,15 @@ pub fn find(analysis: &Analysis, measures: &Measures) -> Vec<Waste> {
         Some(Waste { kind, frame: id, tally })
     };
     let mut found: Vec<_> = analysis.paths.iter().filter_map(of_frame).collect();
+    found.retain(|waste| !is_garbage(analysis, waste.frame));
     found.sort_by_key(|waste| Reverse(waste.tally.bytes));
     found
+}
+
+/// Whether `frame` is unreachable in a heap that is all collected. No change to a field would save that.
+fn is_garbage(analysis: &Analysis, frame: FrameId) -> bool {
+    let Subject::Holder(holder) = analysis.paths[analysis.paths.top_of(frame)].subject else { return false };
+    let is_collected =
+        |range: &std::ops::Range<ObjectId>| (range.end.0 - range.start.0) as usize == analysis.nodes.object_count();
+    analysis.holders[holder].kind == HolderKind::Unreachable && analysis.nodes.facts.collected.iter().any(is_collected)
 }

@@ -137,7 +137,10 @@ impl Finding {
             }
             FindingKind::PinnedBuffers if analysis.nodes.facts.languages.first() == Some(&Language::JavaScript) => {
                 let strings = words::plural(suspect.count, "long string");
-                at_path("pinned by slices in ").words(strings).remark().words("; if the slices are short, copy them out")
+                at_path("pinned by slices in ")
+                    .words(strings)
+                    .remark()
+                    .words("; if the slices are short, copy them out")
             }
             FindingKind::EmptyContainers => {
                 let sentence = at_path("spare capacity of empty containers in ");

@@ -1,40 +1,119 @@
 //! Dumps from a JVM, against its own histogram; and made-up ones in the forms that it does not write.
 
 use crate::support::*;
+use serde_json::Value;
+
+/// The JDK of the system, and the JDK 25 that `scripts/install-test-tools` installs: how their programs' paths start.
+const SYSTEM_JDK: &str = "";
+const JDK_25: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/jdk-25/bin/");
+
+/// A folder with the classes of `fixtures/programs/SOURCE`.
+fn compiled(source: &str) -> Folder {
+    let folder = Folder::new();
+    folder.run("javac", &["--release", "17", "-d", ".", fixture("programs").join(source).to_str().unwrap()]);
+    folder
+}
+
+/// Runs `java` with `arguments`, and writes its heap to `dump`. Returns the report, and the JVM's own histogram.
+fn dump_of(folder: &Folder, jdk: &str, arguments: &[&str], dump: &str, options: &[&str]) -> (Value, String) {
+    let java = folder.start_command(folder.command(format!("{jdk}java"), &["-Xmx512m"]).args(arguments));
+    let (pid, path) = (java.child.id().to_string(), folder.join(dump).display().to_string());
+    let jcmd = |command: &[&str]| folder.run(&format!("{jdk}jcmd"), &[&[&*pid], command].concat());
+    jcmd(&[&["GC.heap_dump"], options, &[&*path]].concat());
+    (folder.report(dump), jcmd(&["GC.class_histogram"]))
+}
+
+/// Compares the size of an instance of every class, and all the arrays that the fixtures make, with the `histogram`.
+fn assert_as_in_histogram(report: &Value, histogram: &str, flags: &[&str]) {
+    let mut compared = 0;
+    for line in histogram.lines() {
+        let [_, count, bytes, name, ..] = Vec::from_iter(line.split_whitespace())[..] else { continue };
+        let (Ok(count), Ok(bytes)) = (count.parse::<u64>(), bytes.parse::<u64>()) else { continue };
+        let arrays = [("[[I", "int[][]"), ("[D", "double[]"), ("[S", "short[]"), ("[F", "float[]")];
+        let name = arrays.iter().find(|array| array.0 == name).map_or(name, |array| array.1);
+        let ours = ["count", "shallow"].map(|key| named(&report["types"], name, key));
+        if name.ends_with("[]") || name.ends_with("StackChunk") || name == "Leaky$Session" {
+            assert_eq!(ours, [count, bytes], "{name}, {flags:?}");
+        } else if ours[0] > 0 && name != "java.lang.Class" {
+            // The JVM goes on between the two commands, so the counts of its own objects change.
+            assert_eq!(ours[1] * count, bytes * ours[0], "{line}: {ours:?}, {flags:?}");
+            compared += 1;
+        }
+    }
+    assert!(compared > 100 && report["notes"] == serde_json::json!([]), "{compared}, {}", report["notes"]);
+}
+
+#[test]
+fn sizes_are_the_jvm_s_own_with_every_collector() {
+    let folder = compiled("Wasteful.java");
+    let collectors: [&[&str]; 3] =
+        [&["-XX:+UseG1GC"], &["-XX:+UseZGC"], &["-XX:+UseShenandoahGC", "-XX:-UseCompressedOops"]];
+    for (version, jdk, way) in [("system", SYSTEM_JDK, "sparse"), ("25", JDK_25, "virtual")] {
+        for flags in collectors {
+            let dump = format!("{version}{}", flags[0]);
+            let (report, histogram) = dump_of(&folder, jdk, &[flags, &["Wasteful", way]].concat(), &dump, &[]);
+            assert_as_in_histogram(&report, &histogram, &[&dump]);
+            assert_eq!(named(&report["types"], "jdk.internal.vm.StackChunk", "count") >= 2000, way == "virtual");
+        }
+    }
+}
+
+#[test]
+fn waste_is_named_by_its_field() {
+    let folder = compiled("Wasteful.java");
+    let (report, _) = dump_of(&folder, JDK_25, &["Wasteful", "strings", "arrays", "sparse", "buffers"], "first", &[]);
+    assert_finding(&report, "duplicates", ".country: 19,990 of 20,000 × java.lang.String");
+    assert_finding(&report, "duplicates", ".weights: 9,996 of 10,000 × int[]");
+    assert_finding(&report, "spare-capacity", ".children: 10,000 × java.util.ArrayList");
+    assert_finding(&report, "direct-buffers", "30 MiB is outside the heap, in the direct buffers of Wasteful.ROWS");
+    folder.heapstats(&["convert", "first", "-o", "image"]);
+    crate::conformance::check(&std::fs::read(folder.join("image")).unwrap());
+    assert_eq!(folder.report("image")["suspects"], report["suspects"]);
+
+    let (report, _) = dump_of(&folder, SYSTEM_JDK, &["Wasteful", "empty", "boxes"], "second", &[]);
+    assert_finding(&report, "empty-containers", ".tags: 10,000 × java.util.HashMap");
+    assert_finding(&report, "boxed-numbers", ".stamp: 200,000 × java.lang.Long");
+}
+
+#[test]
+fn a_leaked_loader_is_held_through_an_instance_of_its_class() {
+    let folder = compiled("Wasteful.java");
+    let (report, _) = dump_of(&folder, SYSTEM_JDK, &["Wasteful", "plugin"], "dump", &[]);
+    assert_finding(&report, "accumulation", "held by thread main → ");
+    assert_finding(&report, "accumulation", ".value → (class) → Wasteful$Plugin.TABLE: 1 × long[]");
+    let (id, _) = folder.objects("dump").into_iter().find(|(_, row)| row.0 == "java.net.URLClassLoader").unwrap();
+    let why = folder.heapstats(&["why", "dump", &format!("{id:#x}")]);
+    assert!(["thread main", "Wasteful$Plugin", "(class loader)"].iter().all(|step| why.contains(step)), "{why}");
+
+    // The launcher of source files has a loader of its own, which is no leak.
+    let (report, _) = dump_of(&folder, JDK_25, &[fixture("programs/Leaky.java").to_str().unwrap()], "source", &[]);
+    assert_finding(&report, "accumulation", "held by Leaky.SESSIONS");
+}
+
+#[test]
+fn garbage_that_fills_the_heap_is_a_finding() {
+    let folder = compiled("Wasteful.java");
+    let arguments = ["-XX:+UseSerialGC", "-Xmn200m", "Wasteful", "garbage"];
+    let (report, _) = dump_of(&folder, SYSTEM_JDK, &arguments, "garbage", &["-all"]);
+    assert_finding(&report, "garbage", "is unreachable garbage, the most in ");
+    let (report, _) = dump_of(&folder, SYSTEM_JDK, &["Wasteful", "soft"], "soft", &[]);
+    assert_finding(&report, "garbage", "soft or weak references, the most in 1 × long[]");
+}
 
 #[test]
 fn sizes_are_the_jvm_s_own_in_every_layout() {
-    let layouts: [&[&str]; 4] =
-        [&[], &["-XX:-UseCompressedOops"], &["-XX:-UseCompressedClassPointers"], &["-XX:ObjectAlignmentInBytes=16"]];
-    let folder = Folder::new();
-    folder.run("javac", &["-d", ".", fixture("programs/Leaky.java").to_str().unwrap()]);
-    for (index, flags) in layouts.into_iter().enumerate() {
-        let java = folder.start_command(folder.command("java", flags).args(["-Xshare:off", "Leaky"]));
-        let (pid, dump) = (java.child.id().to_string(), format!("dump{index}"));
-        let path = folder.join(&dump).display().to_string();
-        folder.run("jcmd", &[&[&*pid, "GC.heap_dump"], &["-gz=1"][..index % 2], &[&*path]].concat());
-        let (histogram, report) = (folder.run("jcmd", &[&pid, "GC.class_histogram"]), folder.report(&dump));
-        let theirs = |name: &str| {
-            let row = histogram
-                .lines()
-                .map(|line| Vec::from_iter(line.split_whitespace()))
-                .find(|row| row.get(3) == Some(&name));
-            [1, 2].map(|column| row.as_ref().unwrap()[column].parse::<u64>().unwrap())
-        };
-        let names = [
-            ("Leaky$Session", "Leaky$Session"),
-            ("int[][]", "[[I"),
-            ("double[]", "[D"),
-            ("short[]", "[S"),
-            ("java.lang.Thread", "java.lang.Thread"),
-        ];
-        for (name, signature) in names {
-            assert_eq!(
-                ["count", "shallow"].map(|key| named(&report["types"], name, key)),
-                theirs(signature),
-                "{name}, {flags:?}"
-            );
-        }
+    let layouts: [(&str, &[&str]); 5] = [
+        (SYSTEM_JDK, &[]),
+        (SYSTEM_JDK, &["-XX:-UseCompressedOops"]),
+        (SYSTEM_JDK, &["-XX:-UseCompressedClassPointers"]),
+        (SYSTEM_JDK, &["-XX:ObjectAlignmentInBytes=16"]),
+        (JDK_25, &["-XX:+UseCompactObjectHeaders"]),
+    ];
+    let folder = compiled("Leaky.java");
+    for (index, (jdk, flags)) in layouts.into_iter().enumerate() {
+        let (arguments, dump) = ([flags, &["-Xshare:off", "Leaky"]].concat(), format!("dump{index}"));
+        let (report, histogram) = dump_of(&folder, jdk, &arguments, &dump, &["-gz=1"][..index % 2]);
+        assert_as_in_histogram(&report, &histogram, flags);
         let retained = |root| named(&report["roots"], root, "retained");
         assert!((800_016..=800_032).contains(&retained("Leaky.strong")), "a weak reference took it");
         assert!((400_016..402_000).contains(&retained("Leaky.serve (thread main)")));
@@ -113,7 +192,9 @@ fn every_version_and_width_of_id_reads() {
             ["Box.FIRST", "(JNI global)"].map(|root| named(&report["roots"], root, "retained")),
             [2 * instance, 416]
         );
-        assert!(report["notes"][0].as_str().unwrap().starts_with("1 dangling reference"), "{report}");
+        let notes = report["notes"].to_string();
+        assert!(notes.contains("1 dangling reference"), "{report}");
+        assert_eq!(notes.contains("sizes assume compressed references"), id_size == 8);
     }
 }
 

@@ -258,6 +258,12 @@ pub fn named(rows: &Value, name: &str, key: &str) -> u64 {
     sum(&rows.as_array().unwrap().iter().filter(|row| row["name"] == name).cloned().collect(), key)
 }
 
+/// Fails unless `report` has a finding of that `kind` whose sentence has `words` in it.
+pub fn assert_finding(report: &Value, kind: &str, words: &str) {
+    let is_it = |finding: &Value| finding["kind"] == kind && finding["sentence"].as_str().unwrap().contains(words);
+    assert!(report["suspects"].as_array().unwrap().iter().any(is_it), "{kind}, {words}: {:#}", report["suspects"]);
+}
+
 pub struct Running<'a> {
     folder: &'a Folder,
     pub child: Child,

@@ -1,17 +1,65 @@
-//! Snapshots from Node, against the engine of Chrome DevTools.
+//! Snapshots from Node and Chromium, against the engine of Chrome DevTools.
 
 use crate::support::*;
 use serde_json::{Map, Value};
+
+/// Compares each object's sizes and class. Our classes lack DevTools' ids and addresses, and the keys that may be data.
+fn assert_as_in_devtools(folder: &Folder, snapshot: &str) {
+    let (ours, theirs) = (folder.objects(snapshot), folder.devtools_objects(snapshot));
+    let is_plain = |class: &str| class == "Object" || class.starts_with('{');
+    let is_same = |ours: &(String, u64, u64), theirs: &(String, u64, u64)| {
+        let rest = theirs.0.strip_prefix(&ours.0);
+        let is_same_class = rest.is_some_and(|rest| rest.is_empty() || rest.contains('@') || rest.contains("://"));
+        (ours.1, ours.2) == (theirs.1, theirs.2) && (is_same_class || is_plain(&ours.0) && is_plain(&theirs.0))
+    };
+    let wrong: Vec<_> =
+        theirs.iter().filter(|(id, row)| !is_same(&ours[id], row)).map(|(id, row)| (id, row, &ours[id])).collect();
+    assert!(theirs.len() > 100_000 && wrong.is_empty(), "{}: {:#?}", wrong.len(), &wrong[..wrong.len().min(10)]);
+    assert_eq!(number(&folder.report(snapshot)["bytes"]), theirs.values().map(|row| row.1).sum::<u64>());
+}
+
+#[test]
+fn a_page_s_leaks_are_named_by_its_variables() {
+    let (folder, page) = (Folder::new(), fixture("programs/leaky.html"));
+    let steps = "empty.heapsnapshot closures first.heapsnapshot reload closures again.heapsnapshot \
+        reload data buffers detached slices duplicates listeners all.heapsnapshot";
+    folder.node("peers/page_heap.mjs", &Vec::from_iter([page.to_str().unwrap()].into_iter().chain(steps.split(' '))));
+
+    let report = folder.report("first.heapsnapshot");
+    assert_finding(&report, "accumulation", "held by Window → .keep → [items] → .payload: 5,000 × Array");
+    assert!(number(&report["shared_bytes"]) < number(&report["bytes"]) / 100);
+    let diff = folder.heapstats(&["diff", "empty.heapsnapshot", "first.heapsnapshot"]);
+    assert!(diff.lines().next().unwrap().contains("in Window → .keep → [items]: 5,000 more Function"), "{diff}");
+    let again = folder.report("again.heapsnapshot");
+    for row in report["types"].as_array().unwrap() {
+        let count = named(&again["types"], row["name"].as_str().unwrap(), "count");
+        assert!(count.abs_diff(number(&row["count"])) < 1000, "{row} became {count}");
+    }
+
+    assert_as_in_devtools(&folder, "all.heapsnapshot");
+    let report = folder.report("all.heapsnapshot");
+    assert_finding(&report, "accumulation", "Window → .lexical → [items]: 50 × Uint8Array");
+    assert_finding(&report, "detached-dom", "Window → .removed → [items]: 200 × Detached <ul>");
+    assert_finding(&report, "pinned-buffers", "Window → .tokens → [items]: 40 long strings");
+    assert_finding(&report, "duplicates", "Window → .countries → [items] → .country: 19,990 of 20,000");
+    assert_finding(&report, "listeners", "3,000 listeners in Window → [listeners] → onResize()");
+
+    folder.heapstats(&["convert", "all.heapsnapshot", "-o", "image"]);
+    let exported = folder.heapstats(&["export", "--format", "heapsnapshot", "image"]);
+    let original = folder.read("all.heapsnapshot");
+    for data in ["_499", "-a@example.com", "_key", "_other", "_symbol>", "_function", "_id"] {
+        let data = format!("private{data}");
+        assert!(original.contains(&data) && !exported.contains(&data), "{data}");
+    }
+}
 
 #[test]
 fn every_object_is_as_in_devtools() {
     let folder = Folder::new();
     folder.node("programs/leaky.mjs", &["snapshot"]);
-    let (ours, theirs) = (folder.objects("snapshot"), folder.devtools_objects("snapshot"));
-    let wrong: Vec<_> =
-        theirs.iter().filter(|(id, row)| ours[id] != **row).map(|(id, row)| (id, row, &ours[id])).collect();
-    assert!(theirs.len() > 100_000 && wrong.is_empty(), "{}: {:#?}", wrong.len(), &wrong[..wrong.len().min(10)]);
-    assert_eq!(number(&folder.report("snapshot")["bytes"]), theirs.values().map(|row| row.1).sum::<u64>());
+    assert_as_in_devtools(&folder, "snapshot");
+    let ours = folder.objects("snapshot");
+    assert_eq!(ours.values().filter(|row| row.0 == "{places}").count() / 100, 500);
 
     folder.heapstats(&["convert", "snapshot", "-o", "image"]);
     assert!(folder.objects("image") == ours);

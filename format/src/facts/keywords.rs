@@ -153,6 +153,10 @@ keywords! {
         Copy = "copy",
         /// Its bytes outside the slices that alone keep it alive.
         OutsideSlices = "outside-slices",
+        /// Its size and that of its storage, if it is a collection that has no element.
+        Empty = "empty",
+        /// The bytes that it owns outside the heap, which are in no object.
+        OutsideHeap = "outside-heap",
         /// Its size, if it is a mapping and no block.
         Mapping = "mapping",
         /// Its size, if its reference count is higher than all the references to it explain.

@@ -1,9 +1,10 @@
 //! Each class as a type, a size, and the places and labels of its references.
 
-use super::first_pass::{FirstPass, lineage};
-use super::{hidden, loaders};
+use super::first_pass::{Field, FirstPass, lineage};
 use super::layout::{Fields, Gaps, Layout};
 use super::records::{Class, File, Id, PRIMITIVES, REFERENCE, width};
+use super::waste::Probe;
+use super::{hidden, loaders};
 use crate::graph::Interner;
 use heapstats_format::{Label, Strength, Type};
 use rustc_hash::FxHashMap;
@@ -68,33 +69,8 @@ pub struct ClassLayout {
     pub defined: FxHashMap<Id, Vec<Id>>,
     /// Where an instance says how many words of stack it has, if this is the class of virtual threads' stacks.
     pub stack_words: Option<Field>,
-}
-
-/// The place of a field in an instance's record.
-#[derive(Clone, Copy)]
-pub struct Field {
-    offset: usize,
-    code: u8,
-}
-
-impl Field {
-    /// The field of `class` that is called `name`.
-    pub fn find(file: &File, by_id: &FxHashMap<Id, &Class>, class: Id, name: &str) -> Option<Self> {
-        let mut offset = 0;
-        for &(field, code) in lineage(by_id, class).flat_map(|class| &class.fields) {
-            if file.text(field) == name {
-                return Some(Self { offset, code });
-            }
-            offset += width(code, file.id_size)?;
-        }
-        None
-    }
-
-    /// The field's target or bits, in an instance whose record has these `fields`.
-    #[inline]
-    pub fn read(self, file: &File, fields: &[u8]) -> Option<u64> {
-        file.cursor(fields.get(self.offset..)?).bits(self.code)
-    }
+    /// What its instances may waste.
+    pub probe: Option<Probe>,
 }
 
 /// The classes of a dump, and the types and labels that they make.
@@ -152,10 +128,22 @@ impl Classes {
             |class| lineage(&by_id, class).flat_map(|class| &class.fields).take(MAX_FIELDS).map(|&(_, code)| code);
         let unloadable = loaders::find_unloadable(file, first_pass);
         let stated = Layout::stated(file, &first_pass.classes, first_pass.id_bits);
-        let layout = Layout::infer(file, stated, &first_pass.gaps, |class| by_id.get(&class).map(|_| field_totals(codes(class))));
+        let layout = Layout::infer(file, stated, &first_pass.gaps, |class| {
+            by_id.get(&class).map(|_| field_totals(codes(class)))
+        });
         let mut types = vec![Type::default(), Type::named("java.lang.Class")];
         types.extend(PRIMITIVES.map(|(name, ..)| Type { name: format!("{name}[]"), generic: true, shape_only: false }));
-        let names = ["", "[items]", "[items]", "(superclass)", "(class loader)", "(signers)", "(protection domain)", "(class)", "(defined class)"];
+        let names = [
+            "",
+            "[items]",
+            "[items]",
+            "(superclass)",
+            "(class loader)",
+            "(signers)",
+            "(protection domain)",
+            "(class)",
+            "(defined class)",
+        ];
         let mut labels: Vec<Label> = names.map(|name| Label::new(name, Strength::Owning)).into();
         labels[PARTS as usize].internal = true;
         let mut field_labels = Interner::default();
@@ -197,6 +185,11 @@ impl Classes {
             let elements = if name.starts_with("java.util.") && name.contains('$') { PARTS } else { ITEMS };
             let hidden = lineage(&by_id, class.id).filter_map(|class| own_hidden.get(&class.id));
             let hidden = hidden.fold([0, 0], |sum: Fields, own| [sum[0] + own[0], sum[1] + own[1]]);
+            // The fields of a subclass start after its base's padding, and fill none of its holes.
+            let is_padded = |base: &&Class| own_hidden.get(&base.id).is_some_and(|own| own[0] >= hidden::PADDING);
+            let padded_base = lineage(&by_id, class.id).skip(1).find(is_padded);
+            let hidden =
+                [hidden[0] + padded_base.map_or(0, |base| layout.holes(field_totals(codes(base.id)))), hidden[1]];
             let is_stack = name == "jdk.internal.vm.StackChunk";
             // The gap after a stack says nothing of its fields.
             let gaps = if is_stack { &Gaps::default() } else { &first_pass.gaps };
@@ -207,6 +200,7 @@ impl Classes {
                 elements,
                 is_unloadable: unloadable.contains_key(&class.loader()),
                 statics: statics.remove(&class.id).unwrap_or_default(),
+                probe: Probe::of(file, &by_id, class.id, &name),
                 defined: FxHashMap::default(),
                 stack_words: is_stack.then(|| Field::find(file, &by_id, class.id, "size")).flatten(),
             };

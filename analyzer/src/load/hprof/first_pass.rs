@@ -2,7 +2,7 @@
 
 use super::id_index::{self, IdIndex, IdWord};
 use super::layout::{Gaps, Shape};
-use super::records::{Class, Damage, File, Id, Record, Root};
+use super::records::{Class, Damage, File, Id, Record, Root, width};
 use crate::graph::Node;
 use crate::input::Input;
 use rayon::prelude::*;
@@ -94,9 +94,9 @@ impl<'a> FirstPass<'a> {
                     previous = Some((id, Shape::References((elements.len() / file.id_size) as u64)))
                 }
                 Record::Primitives { id, code, length, .. } => {
-self.primitive_arrays += 1;
-previous = Some((id, Shape::primitives(code, length)))
-}
+                    self.primitive_arrays += 1;
+                    previous = Some((id, Shape::primitives(code, length)))
+                }
                 Record::Class(class) => self.classes.push(*class),
                 Record::Root(root) => self.roots.push(root),
                 Record::Other => {}
@@ -150,4 +150,31 @@ previous = Some((id, Shape::primitives(code, length)))
 /// A class and its superclasses, which is the order of the fields in an instance's record.
 pub fn lineage<'a>(by_id: &FxHashMap<Id, &'a Class>, class: Id) -> impl Iterator<Item = &'a Class> {
     std::iter::successors(by_id.get(&class), |class| by_id.get(&class.related[0])).take(MAX_SUPERCLASSES).copied()
+}
+
+/// The place of a field in an instance's record.
+#[derive(Clone, Copy)]
+pub struct Field {
+    offset: usize,
+    code: u8,
+}
+
+impl Field {
+    /// The field of `class` that is called `name`.
+    pub fn find(file: &File, by_id: &FxHashMap<Id, &Class>, class: Id, name: &str) -> Option<Self> {
+        let mut offset = 0;
+        for &(field, code) in lineage(by_id, class).flat_map(|class| &class.fields) {
+            if file.text(field) == name {
+                return Some(Self { offset, code });
+            }
+            offset += width(code, file.id_size)?;
+        }
+        None
+    }
+
+    /// The field's target or bits, in an instance whose record has these `fields`.
+    #[inline]
+    pub fn read(self, file: &File, fields: &[u8]) -> Option<u64> {
+        file.cursor(fields.get(self.offset..)?).bits(self.code)
+    }
 }

@@ -5,7 +5,7 @@
 use super::layout::Fields;
 
 /// The bytes on each side of a class or a group of fields that is `@Contended`.
-const PADDING: u64 = 128;
+pub const PADDING: u64 = 128;
 
 /// The hidden fields and padding that `class` itself adds. `declares` tells its fields, and so the JDK's version.
 pub fn fields(class: &str, declares: impl Fn(&str) -> bool) -> Fields {
@@ -21,8 +21,10 @@ pub fn fields(class: &str, declares: impl Fn(&str) -> bool) -> Fields {
         "java.util.concurrent.ConcurrentHashMap$CounterCell"
         | "java.util.concurrent.atomic.Striped64$Cell"
         | "java.util.concurrent.Exchanger$Slot"
-        | "java.util.concurrent.ForkJoinPool"
         | "java.util.concurrent.ForkJoinPool$WorkQueue" => [2 * PADDING, 0],
+        // Its padded group starts with a `long` and ends with an `int`, which leaves two holes.
+        "java.util.concurrent.ForkJoinPool" => [2 * PADDING + 8, 0],
+        "java.lang.InternalError" => [1, 0],
         _ => [0, 0],
     }
 }

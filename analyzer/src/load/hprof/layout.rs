@@ -118,7 +118,14 @@ impl Layout {
         } else {
             (12, 16)
         };
-        let usual = Self { header, array_header, reference: 4, alignment: 8, is_known: file.is_android || file.id_size == 4, is_packed: false };
+        let usual = Self {
+            header,
+            array_header,
+            reference: 4,
+            alignment: 8,
+            is_known: file.is_android || file.id_size == 4,
+            is_packed: false,
+        };
         let mut candidates = vec![usual];
         for (header, array_header) in [(12, 16), (16, 24), (16, 20), (8, 12)].into_iter().filter(|_| file.id_size == 8)
         {
@@ -146,6 +153,11 @@ impl Layout {
         (self.header + primitives + references * self.reference).max(8).next_multiple_of(self.alignment)
     }
 
+    /// The bytes that an instance with these fields leaves unused, up to a whole word.
+    pub fn holes(&self, [primitives, references]: Fields) -> u64 {
+        (self.header + primitives + references * self.reference).wrapping_neg() % 8
+    }
+
     /// The size of an instance of `class`, which has the `listed` fields and is believed to have the `hidden` ones.
     pub fn observed_instance(&self, listed: Fields, hidden: Fields, class: Id, gaps: &Gaps) -> u64 {
         let (least, expected) = (self.instance(listed), self.instance([0, 1].map(|part| listed[part] + hidden[part])));
@@ -164,6 +176,11 @@ impl Layout {
     pub fn stack_chunk(&self, instance: u64, words: u64) -> u64 {
         let bitmap_words = (words * 8 / self.reference).div_ceil(64);
         (instance + 8 * (words + bitmap_words)).next_multiple_of(self.alignment)
+    }
+
+    /// The number of references that fit into an array of `size` bytes.
+    pub fn slots(&self, size: u64) -> u32 {
+        (size.saturating_sub(self.array_header) / self.reference) as u32
     }
 
     /// The size of an array of that `shape`.

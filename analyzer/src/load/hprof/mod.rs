@@ -2,7 +2,7 @@
 //!
 //! A `first_pass` over the `records` collects the classes and the roots, and where each object is (`id_index`). The
 //! JVM's `layout` and its `hidden` fields give the sizes of the `classes`. Their `loaders` decide which of them are `roots`,
-//! beside the `threads`. A second pass then turns the `objects` into the graph.
+//! beside the `threads`. A second pass then turns the `objects` into the graph, and notes their `waste`.
 
 mod classes;
 mod first_pass;
@@ -14,6 +14,7 @@ mod objects;
 mod records;
 mod roots;
 mod threads;
+mod waste;
 
 use crate::graph::{Edges, Graph};
 use crate::input::Input;
@@ -53,5 +54,8 @@ pub fn load(input: &Input) -> Result<Graph> {
     }
     let info = super::collected_info("hprof", "Java", file.time_ms);
     let catalog = Catalog { info, types: classes.types, labels: classes.labels, roots, ..Catalog::default() };
-    Ok(Graph::new(catalog, facts, columns.objects, Edges::new(columns.offsets, columns.targets, columns.labels)))
+    let mut graph =
+        Graph::new(catalog, facts, columns.objects, Edges::new(columns.offsets, columns.targets, columns.labels));
+    columns.waste.record(&mut graph, &classes.layout);
+    Ok(graph)
 }

@@ -4,6 +4,7 @@ use super::classes::{CLASS, Classes, DEFINED, FIRST_PRIMITIVE, ITEMS, RELATED, T
 use super::first_pass::{FirstPass, Piece};
 use super::layout::Shape;
 use super::records::{File, Id, Record};
+use super::waste::{Observations, Waste};
 use crate::graph::{Column, Ids, Node, Objects, Sizes, raw};
 use crate::input::Input;
 use anyhow::{Result, ensure};
@@ -25,6 +26,8 @@ pub struct Columns {
     pub labels: Column,
     /// The number of references that were left out, because their target is missing from the dump.
     pub dangling: u64,
+    /// What the objects waste.
+    pub waste: Waste,
 }
 
 /// The part of the [`Columns`] that comes from one piece of the file.
@@ -36,6 +39,7 @@ struct Part {
     targets: Vec<u32>,
     labels: Vec<u32>,
     dangling: u64,
+    observations: Observations,
 }
 
 /// Reads the pieces that the first pass has found, in parallel.
@@ -48,7 +52,14 @@ pub fn build(file: &File, input: &Input, first_pass: FirstPass, classes: &Classe
         ..Objects::default()
     };
     let (targets, labels) = (raw::with_capacity(max_edges), Column::with_capacity(max_edges, classes.labels.len()));
-    let mut columns = Columns { objects, offsets: raw::with_capacity(count + 1), targets, labels, dangling: 0 };
+    let mut columns = Columns {
+        objects,
+        offsets: raw::with_capacity(count + 1),
+        targets,
+        labels,
+        dangling: 0,
+        waste: Waste::new(&first_pass),
+    };
     columns.offsets.push(0);
     let mut parsed = Vec::new();
     for wave in first_pass.pieces.chunks(WAVE).chain([&[][..]]) {
@@ -73,6 +84,7 @@ impl Columns {
         self.targets.extend(part.targets);
         self.labels.extend(&part.labels);
         self.dangling += part.dangling;
+        self.waste.append(part.observations);
     }
 }
 
@@ -82,6 +94,7 @@ impl Part {
         let mut references = Vec::<(Id, u32)>::with_capacity(piece.bytes.len() / 16);
         while let Some(record) = from.record() {
             let mut refer = |id: Id, label: u32| references.extend((id != 0).then_some((id, label)));
+            let node = piece.first + ids.len() as Node;
             let (id, type_id, size) = match record {
                 Record::Instance { id, class: class_id, fields } => match classes.by_id.get(&class_id) {
                     Some(class) => {
@@ -93,8 +106,12 @@ impl Part {
                             refer(class_id, TO_CLASS);
                         }
                         class.defined.get(&id).into_iter().flatten().for_each(|&target| refer(target, DEFINED));
+                        if let Some(probe) = class.probe {
+                            part.observations.instance(node, probe, fields, file, first_pass);
+                        }
                         let words = class.stack_words.and_then(|field| field.read(file, fields));
-                        let with_stack = |words: u64| classes.layout.stack_chunk(class.size, words.min(u32::MAX.into()));
+                        let with_stack =
+                            |words: u64| classes.layout.stack_chunk(class.size, words.min(u32::MAX.into()));
                         (id, class.type_id, words.map_or(class.size, with_stack))
                     }
                     None => (id, UNKNOWN, classes.layout.instance([fields.len() as u64, 0])),
@@ -109,7 +126,8 @@ impl Part {
                     std::iter::from_fn(|| targets.id()).for_each(|target| refer(target, label));
                     (id, type_id, classes.layout.array(Shape::References((elements.len() / file.id_size) as u64)))
                 }
-                Record::Primitives { id, code, length, .. } => {
+                Record::Primitives { id, code, length, data } => {
+                    part.observations.array(node, code, data);
                     (id, FIRST_PRIMITIVE + u32::from(code) - 4, classes.layout.array(Shape::primitives(code, length)))
                 }
                 Record::Class(class) => {

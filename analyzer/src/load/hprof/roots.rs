@@ -47,7 +47,11 @@ impl Roots<'_> {
 /// Returns the roots of the dump, and adds their threads to `facts`.
 pub fn find(file: &File, first_pass: &FirstPass, classes: &Classes, facts: &mut Facts) -> Vec<Root> {
     let mut roots = Roots { first_pass, by_name: OrderedMap::default() };
-    first_pass.classes.iter().filter(|class| !classes.by_id[&class.id].is_unloadable).for_each(|class| roots.add_class(file, class));
+    first_pass
+        .classes
+        .iter()
+        .filter(|class| !classes.by_id[&class.id].is_unloadable)
+        .for_each(|class| roots.add_class(file, class));
     let threads = first_pass.roots.iter().filter(|root| root.kind == "thread");
     let threads: FxHashMap<u32, &records::Root> = threads.filter_map(|root| Some((root.thread?, root))).collect();
     let names = threads::names(file, first_pass, threads.values().map(|thread| thread.id).collect());

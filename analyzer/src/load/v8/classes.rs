@@ -16,6 +16,18 @@ const MAX_INTERFACE_WIDTH: usize = 120;
 const GENERIC: [&str; 9] =
     ["Object", "Array", "Map", "Set", "WeakMap", "Function", "Promise", "system / Context", "Module"];
 
+/// How the names of the engine's own containers and cells start. Nothing in a program's source stands for them.
+const PLUMBING: [&str; 8] = [
+    "system / ",
+    "InternalNode",
+    "V8EventListener",
+    "blink::BasicHeap",
+    "blink::DisallowNewWrapper",
+    "blink::EventTargetData",
+    "blink::Heap",
+    "blink::RegisteredEventListener",
+];
+
 /// The class of each node, as far as its kind and name decide it.
 pub struct ClassTable {
     /// The classes that have a name of their own. Their ids follow those of the meta's kinds of node.
@@ -23,10 +35,12 @@ pub struct ClassTable {
     kind_count: usize,
     /// The class that each string names, or 0 if it names no object.
     of_name: Vec<u32>,
-    /// The classes of plain objects, of closures' variables, and of strings' storage outside the heap.
+    /// The classes of plain objects, of arrays, and of strings' storage outside the heap.
     plain: u32,
-    context: u32,
+    array: u32,
     external: u32,
+    /// Whether each of the `named` classes is the engine's plumbing.
+    is_plumbing: Vec<bool>,
 }
 
 impl ClassTable {
@@ -35,16 +49,17 @@ impl ClassTable {
         let kind_count = names.meta.node_kinds.len();
         let mut named = Interner::default();
         let mut intern = |name: String| (kind_count + named.insert_full(name).0) as u32;
-        let [plain, context, external] =
-            ["Object", "system / Context", "system / ExternalStringData"].map(|name| intern(name.into()));
+        let [plain, array, external] =
+            ["Object", "Array", "system / ExternalStringData"].map(|name| intern(name.into()));
         let mut of_name = raw::zeroed(names.strings.len());
         for node in 0..names.kinds.len() as Node {
             let string = names.names[node as usize] as usize;
             if matches!(names.kind(node), NodeKind::Object | NodeKind::Native) && of_name[string] == 0 {
-                of_name[string] = intern(without_attributes(names.name(node)));
+                of_name[string] = intern(class_name(&names.name(node)));
             }
         }
-        Self { named, kind_count, of_name, plain, context, external }
+        let is_plumbing = named.iter().map(|name| PLUMBING.iter().any(|start| name.starts_with(start))).collect();
+        Self { named, kind_count, of_name, plain, array, external, is_plumbing }
     }
 
     #[inline]
@@ -64,7 +79,24 @@ impl ClassTable {
     /// Whether `node` is a part of whatever refers to it, so that paths leave it out.
     #[inline]
     pub fn is_part(&self, names: &Names, node: Node) -> bool {
-        self.is_storage(names, node) || self.of(names, node) == self.context
+        match names.kind(node) {
+            NodeKind::Object | NodeKind::Native => self.is_plumbing[self.of(names, node) as usize - self.kind_count],
+            kind => matches!(kind, NodeKind::Hidden | NodeKind::Array | NodeKind::Shape),
+        }
+    }
+
+    /// Whether `node` is a function, or an object that a class has made. A plain object or an array is neither.
+    #[inline]
+    pub fn is_instance(&self, names: &Names, node: Node) -> bool {
+        matches!(names.kind(node), NodeKind::Object | NodeKind::Native | NodeKind::Closure)
+            && ![self.plain, self.array].contains(&self.of(names, node))
+    }
+
+    /// The nodes of the class that is called `name`.
+    pub fn nodes_of<'a>(&'a self, names: &'a Names, name: &str) -> impl Iterator<Item = Node> + 'a {
+        let class = self.named.get_index_of(name).map(|index| (self.kind_count + index) as u32);
+        let count = if class.is_some() { names.kinds.len() as Node } else { 0 };
+        (0..count).filter(move |&node| Some(self.of(names, node)) == class)
     }
 
     /// Returns the graph's types, and the type of each node. Plain objects and detached DOM nodes get classes of their
@@ -92,13 +124,19 @@ impl ClassTable {
     }
 }
 
-/// The name of an HTML element without its attributes: `<div class="a">` as `<div>`.
-fn without_attributes(name: String) -> String {
-    let tag = name.strip_prefix("Detached ").unwrap_or(&name);
-    match tag.find(' ').filter(|_| tag.starts_with('<')) {
-        Some(space) => format!("{}>", &name[..name.len() - tag.len() + space]),
-        None => name,
+/// The class of a node that is called `name`, without what differs between two loads of a page.
+///
+/// That is an element's attributes (`<div class="a">`), an address (`Window / https://…`), and an id (`… / scope @7`).
+pub fn class_name(name: &str) -> String {
+    let tag = name.strip_prefix("Detached ").unwrap_or(name);
+    if let Some(space) = tag.find(' ').filter(|_| tag.starts_with('<')) {
+        return format!("{}>", &name[..name.len() - tag.len() + space]);
     }
+    let has_id = |part: &str| part.rsplit_once('@').is_some_and(|(_, id)| id.parse::<u64>().is_ok());
+    let mut parts = name.split(" / ");
+    let first = parts.next();
+    let stable = parts.take_while(|part| !has_id(part) && !part.contains("://"));
+    Vec::from_iter(first.into_iter().chain(stable)).join(" / ")
 }
 
 /// The DOM nodes that are detached. One of unknown state takes that of a node that refers to it, an attached one first.
@@ -200,14 +238,12 @@ fn interface(graph: &Graph, properties: impl Iterator<Item = u32>) -> (String, V
     let (mut name, mut members) = (String::from("{"), Vec::new());
     for label in properties {
         let property = &graph.nodes.catalog.labels[label as usize].name[1..];
-        let needs_quotes = property.contains([',', '\'', '"', '{', '}']);
-        let shown = if needs_quotes { serde_json::Value::from(property).to_string() } else { property.into() };
         if property == "__proto__" {
             continue;
-        } else if !members.is_empty() && name.chars().count() + shown.chars().count() > MAX_INTERFACE_WIDTH {
+        } else if !members.is_empty() && name.chars().count() + property.chars().count() > MAX_INTERFACE_WIDTH {
             break;
         }
-        name.extend([if members.is_empty() { "" } else { ", " }, &shown]);
+        name.extend([if members.is_empty() { "" } else { ", " }, property]);
         members.push(label);
     }
     (name + "}", members)

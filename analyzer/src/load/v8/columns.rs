@@ -94,6 +94,12 @@ pub struct EdgeColumns {
 }
 
 impl EdgeColumns {
+    /// The position in the strings of the name of `edge`, if it is of that `kind` and has no label yet.
+    #[inline]
+    pub fn name_if(&self, edge: usize, kind: EdgeKind) -> Option<u32> {
+        (self.labels[edge] % (1 << KIND_BITS) == kind as u32).then_some(self.labels[edge] >> KIND_BITS)
+    }
+
     /// Parses the array that `scanner` stands at.
     pub fn read(scanner: &mut Scanner, meta: &Meta) -> Result<Self> {
         let ([count, fields], [kind, name, target]) = (meta.edges, meta.edge_fields);

@@ -1,18 +1,18 @@
-//! EdgeColumns' names as labels. Only property and variable names are kept: indexes and the contents of strings are not.
+//! Edges' names as labels. Only the names in the program's source are kept: indexes and keys are not.
 
 use super::columns::{EdgeColumns, KIND_BITS};
 use super::json::Strings;
 use super::meta::EdgeKind::{self, *};
+use super::vocabulary::Vocabulary;
 use crate::graph::{BitSet, Ids, edge_batches, raw};
-use anyhow::{Result, ensure};
 use heapstats_format::{Label, Strength};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 /// The label of an edge that would hold, if it did not come from a debugger or from garbage.
 pub const IGNORED: u32 = 0;
-/// The label of the edge from a root to its node, which paths leave out.
-pub const FROM_ROOT: u32 = 1;
+/// The label of an edge that paths leave out, like that from a root to its node.
+pub const LEFT_OUT: u32 = 1;
 /// The label of an edge without a name.
 pub const UNNAMED: u32 = 2;
 /// The labels of the edges to a `WeakMap`'s value: from its table, which does not hold it, and from its key, which
@@ -20,8 +20,19 @@ pub const UNNAMED: u32 = 2;
 const FROM_TABLE: u32 = 3;
 const FROM_KEY: u32 = 4;
 
-/// The names by which a native context refers to its global object, which paths leave out.
-const TO_GLOBAL: [&str; 4] = ["security_token", "global_object", "global_proxy_object", "extension"];
+/// The names of the edges from a realm to its global object, from a typed array to its buffer, and from a string to its
+/// pieces. Paths leave them out.
+const TO_PARTS: [&str; 9] = [
+    "security_token",
+    "global_object",
+    "global_proxy_object",
+    "global_proxy",
+    "extension",
+    "buffer",
+    "first",
+    "second",
+    "parent",
+];
 
 /// The kinds of edge that a file can have, in the order of their numbers.
 const IN_FILE: [EdgeKind; 7] = [Context, Element, Property, Internal, Hidden, Shortcut, Weak];
@@ -61,15 +72,16 @@ pub fn assign(
     ids: &Ids,
     is_part: &BitSet,
     strings: &Strings,
-) -> Result<(Vec<Label>, Vec<EdgeKind>)> {
-    ensure!(edges.used.len() <= strings.len().max(1) && strings.len() > 0, "an edge's name is missing");
+    vocabulary: &Vocabulary,
+) -> (Vec<Label>, Vec<EdgeKind>) {
     let mut table = LabelTable::default();
     table.add("(not retaining)".into(), Weak);
     table.add(String::new(), Element);
-    table.labels[FROM_ROOT as usize].internal = true;
+    table.labels[LEFT_OUT as usize].internal = true;
     table.add(String::new(), Element);
     table.add("[WeakMap value]".into(), Pair);
     table.add("[WeakMap value]".into(), Internal);
+    let entry = table.add("[values]".into(), Entry);
     // By string: where its labels start in `listed`, which has one for each kind that it is used with.
     let (mut starts, mut listed) = (raw::zeroed::<u32>(edges.used.len()), Vec::new());
     let (mut merged, mut pairs) = (FxHashMap::default(), FxHashMap::default());
@@ -81,9 +93,10 @@ pub fn assign(
                 *merged.entry((name.to_owned(), kind as u8)).or_insert_with(|| table.add(name.into(), kind))
             };
             listed.push(match (kind, table_of_pair(&name)) {
+                (Property, _) if !vocabulary.has_property(string, &name) => entry,
                 (Context | Property, _) => table.add(format!(".{name}"), kind),
                 (Hidden, _) => merge(""),
-                (Internal, _) if TO_GLOBAL.contains(&&*name) => FROM_ROOT,
+                (Internal, _) if TO_PARTS.contains(&&*name) => LEFT_OUT,
                 (Internal, Some(id)) => {
                     pairs.insert(string, id);
                     FROM_KEY
@@ -107,7 +120,7 @@ pub fn assign(
             *slot = label
                 + u32::from(
                     (kind == Internal as u32 || kind == Hidden as u32)
-                        & (label != FROM_ROOT)
+                        & (label != LEFT_OUT)
                         & is_part.contains(targets[edge]),
                 );
             if label == FROM_KEY {
@@ -117,5 +130,5 @@ pub fn assign(
             }
         }
     });
-    Ok((table.labels, table.kinds))
+    (table.labels, table.kinds)
 }

@@ -15,6 +15,13 @@ pub enum NodeKind {
     Object,
     Native,
     Synthetic,
+    Code,
+    Closure,
+    /// A hidden class, or a part of one.
+    Shape,
+    String,
+    /// A string that is a range of another.
+    Slice,
     Other,
 }
 
@@ -30,6 +37,8 @@ pub enum EdgeKind {
     Weak,
     /// From a `WeakMap`'s table to a value, which only the key holds. It is `Internal` in the file.
     Pair,
+    /// A property whose name is the program's data. It is `Property` in the file.
+    Entry,
 }
 
 /// The layout of a snapshot's arrays.
@@ -95,13 +104,16 @@ impl Meta {
 fn node_kind(name: &str) -> (NodeKind, String) {
     let kind = match name {
         "hidden" => return (NodeKind::Hidden, "(system)".into()),
-        "code" => return (NodeKind::Other, "(compiled code)".into()),
-        "closure" => return (NodeKind::Other, "Function".into()),
+        "code" => return (NodeKind::Code, "(compiled code)".into()),
+        "closure" => return (NodeKind::Closure, "Function".into()),
         "regexp" => return (NodeKind::Other, "RegExp".into()),
         "array" => NodeKind::Array,
         "object" => NodeKind::Object,
         "native" => NodeKind::Native,
         "synthetic" => NodeKind::Synthetic,
+        "object shape" => NodeKind::Shape,
+        "string" => NodeKind::String,
+        "sliced string" => NodeKind::Slice,
         _ => NodeKind::Other,
     };
     (kind, format!("({name})"))

@@ -2,7 +2,9 @@
 //!
 //! `json` finds the arrays and `columns` reads them as `meta` describes. Then `labels` names the edges, `classes` names
 //! the objects, `owners` moves the sizes of internal arrays, and `retention` decides which edges hold.
+//! `vocabulary` tells names from data, `realms` and `browser` add what Chrome leaves out, and `strings` measures waste.
 
+mod browser;
 mod classes;
 mod columns;
 mod json;
@@ -10,7 +12,10 @@ mod labels;
 mod meta;
 mod numbers;
 mod owners;
+mod realms;
 mod retention;
+mod strings;
+mod vocabulary;
 
 use crate::graph::{BitSet, Column, Edges, Graph, Node};
 use crate::input::Input;
@@ -19,7 +24,7 @@ use columns::{EdgeColumns, NodeColumns};
 use heapstats_format::Catalog;
 use heapstats_format::facts::Language;
 use json::{Scanner, Strings};
-use meta::{Meta, NodeKind};
+use meta::{EdgeKind, Meta, NodeKind};
 
 const DAMAGED: &str = "the V8 snapshot is truncated or corrupt (copy it again, or take another)";
 
@@ -45,6 +50,11 @@ impl Names<'_> {
         self.strings.get(self.names[node as usize])
     }
 
+    /// Whether `edge`, which has no label yet, is the one of V8's own that is called `name`.
+    fn is_edge_called(&self, edges: &EdgeColumns, edge: usize, name: &str) -> bool {
+        edges.name_if(edge, EdgeKind::Internal).is_some_and(|string| self.strings.get(string) == name)
+    }
+
     /// Whether `node` is the one of V8's made-up nodes that is called `name`.
     fn is_synthetic(&self, node: Node, name: &str) -> bool {
         self.kind(node) == NodeKind::Synthetic && self.name(node) == name
@@ -56,24 +66,32 @@ pub fn load(input: &Input) -> Result<Graph> {
     let (meta, nodes, mut edges, strings) = read(input)?;
     ensure!(nodes.offsets.last() == Some(&(edges.targets.len() as u32)), "{DAMAGED}: its edges do not add up");
     ensure!(nodes.names.iter().all(|&name| (name as usize) < strings.len()), "{DAMAGED}: a name is missing");
+    ensure!(edges.used.len() <= strings.len(), "{DAMAGED}: an edge's name is missing");
     let names = Names { meta, strings, kinds: nodes.kinds, names: nodes.names, states: nodes.states };
     let objects = nodes.objects;
     let classes = classes::ClassTable::new(&names);
     let is_part = BitSet::from_fn(names.kinds.len(), |node| classes.is_part(&names, node));
-    let (labels, kinds) =
-        labels::assign(&mut edges, &nodes.offsets, &objects.ids, &is_part, &names.strings).context(DAMAGED)?;
+    let realms = realms::find(&names, &classes, &edges, &nodes.offsets);
+    let globals = Vec::from_iter(realms.iter().map(|realm| realm.global));
+    let vocabulary = vocabulary::Vocabulary::new(&names, &classes, &edges, &nodes.offsets, &globals);
+    let (labels, mut kinds) =
+        labels::assign(&mut edges, &nodes.offsets, &objects.ids, &is_part, &names.strings, &vocabulary);
     let info = super::collected_info("v8", "JavaScript", 0);
     let catalog = Catalog { info, labels, ..Catalog::default() };
     let facts = super::collected_facts(Language::JavaScript, names.kinds.len());
     let mut graph =
         Graph::new(catalog, facts, objects, Edges::new(nodes.offsets, edges.targets, Column::U32(edges.labels)));
+    browser::Relabelling { graph: &mut graph, kinds: &mut kinds, names: &names, classes: &classes }
+        .run(&is_part, &vocabulary);
     let (user_objects, (moves, types)) = rayon::join(
         || retention::UserObjects::find(&graph, &kinds, &names),
         || rayon::join(|| owners::find(&graph, &kinds, &names, &classes), || classes.assign(&graph, &kinds, &names)),
     );
     (graph.nodes.catalog.types, graph.nodes.objects.types) = types;
     owners::move_sizes(&mut graph, moves);
-    user_objects.add_roots(&mut graph, &kinds, &names);
+    let measures = rayon::join(|| strings::copies(&graph, &names), || strings::outside_slices(&graph, &kinds, &names));
+    graph.nodes.facts.measures = <[_; 2]>::from(measures).into();
+    user_objects.add_roots(&mut graph, &kinds, &names, realms::roots(&names, &realms));
     Ok(graph)
 }
 

@@ -3,7 +3,7 @@
 //! What the program can reach is held only by the program: the debugger's and the engine's references to it do not count.
 
 use super::Names;
-use super::labels::{FROM_ROOT, IGNORED, UNNAMED};
+use super::labels::{IGNORED, LEFT_OUT, UNNAMED};
 use super::meta::{EdgeKind, NodeKind};
 use crate::graph::{BitSet, Flood, Graph, Node, Verdict};
 use heapstats_format::{Edge, LabelId, ObjectId, Root};
@@ -48,8 +48,9 @@ impl UserObjects {
         Self { held, members }
     }
 
-    /// Marks the edges that do not count, and adds the roots to `graph`.
-    pub fn add_roots(self, graph: &mut Graph, kinds: &[EdgeKind], names: &Names) {
+    /// Marks the edges that do not count, and adds the roots to `graph`. Those of the `realms` stand in if the
+    /// snapshot has none of the program's own.
+    pub fn add_roots(self, graph: &mut Graph, kinds: &[EdgeKind], names: &Names, realms: Vec<Root>) {
         let count = graph.nodes.count() as Node;
         for node in (TOP + 1..count).filter(|&node| !self.members.contains(node)) {
             for edge in graph.edges.of(node) {
@@ -60,6 +61,9 @@ impl UserObjects {
         }
         let starts = take_roots(graph, kinds, names);
         let mut roots: Vec<Root> = starts.iter().map(|&node| root(names, node)).collect();
+        if roots.iter().all(|root| root.kind == Root::ENGINE) {
+            roots.extend(realms);
+        }
         let (mut reached, mut referred) = (self.held, BitSet::new(count as usize));
         let passes = |edge| holds(kind_of(graph, kinds, edge));
         graph.edges.mark_reachable(&mut reached, starts, passes);
@@ -73,7 +77,7 @@ impl UserObjects {
         let edges = orphans.clone().map(|node| Edge { target: ObjectId(node), label: LabelId(UNNAMED) });
         roots.push(Root {
             name: "(only weakly held)".into(),
-            kind: "engine".into(),
+            kind: Root::ENGINE.into(),
             edges: edges.collect(),
             ..Root::default()
         });
@@ -107,8 +111,8 @@ fn take_roots(graph: &mut Graph, kinds: &[EdgeKind], names: &Names) -> Vec<Node>
 /// The root that holds `node`, and is named after it.
 fn root(names: &Names, node: Node) -> Root {
     let (name, kind) = match names.kind(node) {
-        _ if node == TOP => ("(root)".into(), "engine"),
-        NodeKind::Synthetic | NodeKind::Native => (names.name(node), "engine"),
+        _ if node == TOP => ("(root)".into(), Root::ENGINE),
+        NodeKind::Synthetic | NodeKind::Native => (names.name(node), Root::ENGINE),
         // A window's name goes on with its address.
         NodeKind::Object => (names.name(node).split(" / ").next().unwrap_or_default().trim().into(), "global"),
         _ => ("global".into(), "global"),
@@ -116,7 +120,7 @@ fn root(names: &Names, node: Node) -> Root {
     Root {
         name,
         kind: kind.into(),
-        edges: vec![Edge { target: ObjectId(node), label: LabelId(FROM_ROOT) }],
+        edges: vec![Edge { target: ObjectId(node), label: LabelId(LEFT_OUT) }],
         ..Root::default()
     }
 }
