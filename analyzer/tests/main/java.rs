@@ -3,9 +3,10 @@
 use crate::support::*;
 use serde_json::Value;
 
-/// The JDK of the system, and the JDK 25 that `scripts/install-test-tools` installs: how their programs' paths start.
-const SYSTEM_JDK: &str = "";
-const JDK_25: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/jdk-25/bin/");
+/// The version of the JDK on the `PATH`. `scripts/test-jdks` puts others there.
+fn jdk_version(folder: &Folder) -> u32 {
+    folder.run("java", &["--version"]).split([' ', '.', '-']).nth(1).unwrap().parse().unwrap()
+}
 
 /// A folder with the classes of `fixtures/programs/SOURCE`.
 fn compiled(source: &str) -> Folder {
@@ -15,10 +16,10 @@ fn compiled(source: &str) -> Folder {
 }
 
 /// Runs `java` with `arguments`, and writes its heap to `dump`. Returns the report, and the JVM's own histogram.
-fn dump_of(folder: &Folder, jdk: &str, arguments: &[&str], dump: &str, options: &[&str]) -> (Value, String) {
-    let java = folder.start_command(folder.command(format!("{jdk}java"), &["-Xmx512m"]).args(arguments));
+fn dump_of(folder: &Folder, arguments: &[&str], dump: &str, options: &[&str]) -> (Value, String) {
+    let java = folder.start_command(folder.command("java", &["-Xmx512m"]).args(arguments));
     let (pid, path) = (java.child.id().to_string(), folder.join(dump).display().to_string());
-    let jcmd = |command: &[&str]| folder.run(&format!("{jdk}jcmd"), &[&[&*pid], command].concat());
+    let jcmd = |command: &[&str]| folder.run("jcmd", &[&[&*pid], command].concat());
     jcmd(&[&["GC.heap_dump"], options, &[&*path]].concat());
     (folder.report(dump), jcmd(&["GC.class_histogram"]))
 }
@@ -48,20 +49,18 @@ fn sizes_are_the_jvm_s_own_with_every_collector() {
     let folder = compiled("Wasteful.java");
     let collectors: [&[&str]; 3] =
         [&["-XX:+UseG1GC"], &["-XX:+UseZGC"], &["-XX:+UseShenandoahGC", "-XX:-UseCompressedOops"]];
-    for (version, jdk, way) in [("system", SYSTEM_JDK, "sparse"), ("25", JDK_25, "virtual")] {
-        for flags in collectors {
-            let dump = format!("{version}{}", flags[0]);
-            let (report, histogram) = dump_of(&folder, jdk, &[flags, &["Wasteful", way]].concat(), &dump, &[]);
-            assert_as_in_histogram(&report, &histogram, &[&dump]);
-            assert_eq!(named(&report["types"], "jdk.internal.vm.StackChunk", "count") >= 2000, way == "virtual");
-        }
+    let way = if jdk_version(&folder) >= 21 { "virtual" } else { "sparse" };
+    for flags in collectors {
+        let (report, histogram) = dump_of(&folder, &[flags, &["Wasteful", way]].concat(), &flags[0][5..], &[]);
+        assert_as_in_histogram(&report, &histogram, flags);
+        assert_eq!(named(&report["types"], "jdk.internal.vm.StackChunk", "count") >= 2000, way == "virtual");
     }
 }
 
 #[test]
 fn waste_is_named_by_its_field() {
     let folder = compiled("Wasteful.java");
-    let (report, _) = dump_of(&folder, JDK_25, &["Wasteful", "strings", "arrays", "sparse", "buffers"], "first", &[]);
+    let (report, _) = dump_of(&folder, &["Wasteful", "strings", "arrays", "sparse", "buffers"], "first", &[]);
     assert_finding(&report, "duplicates", ".country: 19,990 of 20,000 × java.lang.String");
     assert_finding(&report, "duplicates", ".weights: 9,996 of 10,000 × int[]");
     assert_finding(&report, "spare-capacity", ".children: 10,000 × java.util.ArrayList");
@@ -70,7 +69,7 @@ fn waste_is_named_by_its_field() {
     crate::conformance::check(&std::fs::read(folder.join("image")).unwrap());
     assert_eq!(folder.report("image")["suspects"], report["suspects"]);
 
-    let (report, _) = dump_of(&folder, SYSTEM_JDK, &["Wasteful", "empty", "boxes"], "second", &[]);
+    let (report, _) = dump_of(&folder, &["Wasteful", "empty", "boxes"], "second", &[]);
     assert_finding(&report, "empty-containers", ".tags: 10,000 × java.util.HashMap");
     assert_finding(&report, "boxed-numbers", ".stamp: 200,000 × java.lang.Long");
 }
@@ -78,7 +77,7 @@ fn waste_is_named_by_its_field() {
 #[test]
 fn a_leaked_loader_is_held_through_an_instance_of_its_class() {
     let folder = compiled("Wasteful.java");
-    let (report, _) = dump_of(&folder, SYSTEM_JDK, &["Wasteful", "plugin"], "dump", &[]);
+    let (report, _) = dump_of(&folder, &["Wasteful", "plugin"], "dump", &[]);
     assert_finding(&report, "accumulation", "held by thread main → ");
     assert_finding(&report, "accumulation", ".value → (class) → Wasteful$Plugin.TABLE: 1 × long[]");
     let (id, _) = folder.objects("dump").into_iter().find(|(_, row)| row.0 == "java.net.URLClassLoader").unwrap();
@@ -86,7 +85,7 @@ fn a_leaked_loader_is_held_through_an_instance_of_its_class() {
     assert!(["thread main", "Wasteful$Plugin", "(class loader)"].iter().all(|step| why.contains(step)), "{why}");
 
     // The launcher of source files has a loader of its own, which is no leak.
-    let (report, _) = dump_of(&folder, JDK_25, &[fixture("programs/Leaky.java").to_str().unwrap()], "source", &[]);
+    let (report, _) = dump_of(&folder, &[fixture("programs/Leaky.java").to_str().unwrap()], "source", &[]);
     assert_finding(&report, "accumulation", "held by Leaky.SESSIONS");
 }
 
@@ -94,25 +93,27 @@ fn a_leaked_loader_is_held_through_an_instance_of_its_class() {
 fn garbage_that_fills_the_heap_is_a_finding() {
     let folder = compiled("Wasteful.java");
     let arguments = ["-XX:+UseSerialGC", "-Xmn200m", "Wasteful", "garbage"];
-    let (report, _) = dump_of(&folder, SYSTEM_JDK, &arguments, "garbage", &["-all"]);
+    let (report, _) = dump_of(&folder, &arguments, "garbage", &["-all"]);
     assert_finding(&report, "garbage", "is unreachable garbage, the most in ");
-    let (report, _) = dump_of(&folder, SYSTEM_JDK, &["Wasteful", "soft"], "soft", &[]);
+    let (report, _) = dump_of(&folder, &["Wasteful", "soft"], "soft", &[]);
     assert_finding(&report, "garbage", "soft or weak references, the most in 1 × long[]");
 }
 
 #[test]
 fn sizes_are_the_jvm_s_own_in_every_layout() {
-    let layouts: [(&str, &[&str]); 5] = [
-        (SYSTEM_JDK, &[]),
-        (SYSTEM_JDK, &["-XX:-UseCompressedOops"]),
-        (SYSTEM_JDK, &["-XX:-UseCompressedClassPointers"]),
-        (SYSTEM_JDK, &["-XX:ObjectAlignmentInBytes=16"]),
-        (JDK_25, &["-XX:+UseCompactObjectHeaders"]),
-    ];
     let folder = compiled("Leaky.java");
-    for (index, (jdk, flags)) in layouts.into_iter().enumerate() {
+    let mut layouts: Vec<&[&str]> = vec![
+        &[],
+        &["-XX:-UseCompressedOops"],
+        &["-XX:-UseCompressedClassPointers"],
+        &["-XX:ObjectAlignmentInBytes=16"],
+    ];
+    if jdk_version(&folder) >= 25 {
+        layouts.push(&["-XX:+UseCompactObjectHeaders"]);
+    }
+    for (index, flags) in layouts.into_iter().enumerate() {
         let (arguments, dump) = ([flags, &["-Xshare:off", "Leaky"]].concat(), format!("dump{index}"));
-        let (report, histogram) = dump_of(&folder, jdk, &arguments, &dump, &["-gz=1"][..index % 2]);
+        let (report, histogram) = dump_of(&folder, &arguments, &dump, &["-gz=1"][..index % 2]);
         assert_as_in_histogram(&report, &histogram, flags);
         let retained = |root| named(&report["roots"], root, "retained");
         assert!((800_016..=800_032).contains(&retained("Leaky.strong")), "a weak reference took it");
