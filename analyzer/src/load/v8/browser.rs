@@ -51,6 +51,8 @@ impl Relabelling<'_> {
             for edge in self.graph.edges.of(node) {
                 let label = match self.graph.edges.target(edge) {
                     _ if self.kind(edge) != EdgeKind::Element => continue,
+                    // Chrome's native contexts are native nodes, and their steps are labelled already.
+                    _ if self.graph.edges.labels.get(edge) == LEFT_OUT => continue,
                     target if is_part.contains(target) => LEFT_OUT,
                     target if is_listener.contains(target) => to_listener,
                     _ => UNNAMED,

@@ -72,7 +72,7 @@ pub fn load(input: &Input) -> Result<Graph> {
     let classes = classes::ClassTable::new(&names);
     let is_part = BitSet::from_fn(names.kinds.len(), |node| classes.is_part(&names, node));
     let realms = realms::find(&names, &classes, &edges, &nodes.offsets);
-    let globals = Vec::from_iter(realms.iter().map(|realm| realm.global));
+    let globals = realms::global_objects(&names, &realms, &edges, &nodes.offsets);
     let vocabulary = vocabulary::Vocabulary::new(&names, &classes, &edges, &nodes.offsets, &globals);
     let (labels, mut kinds) =
         labels::assign(&mut edges, &nodes.offsets, &objects.ids, &is_part, &names.strings, &vocabulary);

@@ -42,6 +42,12 @@ pub fn find(names: &Names, classes: &ClassTable, edges: &EdgeColumns, offsets: &
     contexts.into_iter().filter_map(realm).collect()
 }
 
+/// The global objects of the `realms`, and those that the top leads to, as in Node's snapshots.
+pub fn global_objects(names: &Names, realms: &[Realm], edges: &EdgeColumns, offsets: &[u32]) -> Vec<Node> {
+    let below_top = edges.targets[..offsets[1] as usize].iter().copied();
+    below_top.filter(|&node| names.kind(node) == NodeKind::Object).chain(realms.iter().map(|it| it.global)).collect()
+}
+
 /// A root for the live `realms` of each class of global object: `Window`.
 ///
 /// It holds their contexts, which the engine's roots hold directly too. So no object's retained size changes.
