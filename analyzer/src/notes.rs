@@ -132,12 +132,13 @@ fn sentence(note: &facts::Note, facts: &Facts) -> String {
         Note::FileNotMapped { file } => {
             format!("There was no room to map {file}, so some names and types are missing. Raise `ulimit -v`.")
         }
-        Note::MemoryOutsideHeap { bytes } => format!(
-            "{}: {} MiB is in mappings that no known allocator made. {}",
-            Info::OUTSIDE,
-            bytes >> 20,
-            foreign_heap_advice(facts)
-        ),
+        Note::MemoryOutsideHeap { bytes } => {
+            let place = match facts.foreign_heaps.first() {
+                Some(ForeignHeap::Jvm | ForeignHeap::V8) => "the runtime's mappings",
+                _ => "mappings that no known allocator made",
+            };
+            format!("{}: {} MiB is in {place}. {}", Info::OUTSIDE, bytes >> 20, foreign_heap_advice(facts))
+        }
         Note::UntrackedMalloc { bytes } => format!(
             "{}: {} MiB is free, or belongs to C libraries, which `Tracked` does not see. `heapstats run` sees both.",
             Info::OUTSIDE,

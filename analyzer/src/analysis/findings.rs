@@ -59,6 +59,8 @@ pub enum FindingKind {
     DetachedDom,
     /// Very many listeners wait for the events of one object.
     Listeners,
+    /// A native dump has the mappings in which a JVM or V8 keeps its own heap.
+    RuntimeHeap,
     /// An allocator keeps much free memory.
     FreeMemory,
     /// An allocator's headers, rounding and tables take much memory.
@@ -97,6 +99,7 @@ impl FindingKind {
             Self::DirectBuffers => "direct-buffers",
             Self::DetachedDom => "detached-dom",
             Self::Listeners => "listeners",
+            Self::RuntimeHeap => "runtime-heap",
             Self::FreeMemory => "free-memory",
             Self::Overhead => "overhead",
             Self::Stacks => "stacks",

@@ -1,10 +1,13 @@
 //! `heapstats dump`: from a process, a core or a WebAssembly memory to an image. Only a process needs Linux.
 //!
 //! `save` writes the image, `tree` those of a service, `sparse` finds the holes in a core, and `exhaustion` reports a limit that was reached.
+//! `own_dump` tells how a JVM or Node writes the dump that has its objects.
 
 #[cfg(unix)]
 mod exhaustion;
 pub mod hints;
+#[cfg(captures)]
+mod own_dump;
 mod save;
 mod sparse;
 #[cfg(captures)]
@@ -112,6 +115,7 @@ fn of_process(
 ) -> Result<(Inspection, Duration)> {
     use heapstats_dumper::internal::attach;
     let pid = stand_in::program_behind(pid);
+    own_dump::advice(pid, folder).into_iter().flatten().for_each(output::advise);
     let (forks, max_memory, on_stage) = (arguments.fork, arguments.max_memory, &progress.listener());
     let (inspection, pause) =
         attach::inspect(pid, attach::Options { files, code, folder, forks, max_memory, on_stage })?;

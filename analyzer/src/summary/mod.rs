@@ -1,6 +1,6 @@
 //! What reports say about one dump, by name. A summary is small, so a series of dumps keeps only these.
 //!
-//! `findings` and `places` word the first lines, `rows`, `resident` and `resident_map` fill the tables, and `path_tree` is
+//! `findings`, `places` and `runtime_heap` word the first lines, `rows`, `resident` and `resident_map` fill the tables, and `path_tree` is
 //! what pictures draw. Its `landmarks` let a diff follow objects from one dump to the next, and `sites` says who made
 //! them. `service` adds summaries up, and `sums` their findings.
 
@@ -13,6 +13,7 @@ mod places;
 pub mod resident;
 pub mod resident_map;
 pub mod rows;
+mod runtime_heap;
 mod service;
 pub mod sites;
 mod sums;
@@ -93,7 +94,11 @@ impl Summary {
         let places = map.as_ref().map(|map| places::all(analysis, &measures, map)).unwrap_or_default();
         let total = map.as_ref().map(ResidentMap::total);
         let all_bytes = total.map_or(analysis.bytes(), |total| total.resident + total.swapped);
-        let suspects = crate::analysis::findings::find(analysis, &measures, &waste);
+        let mut suspects = crate::analysis::findings::find(analysis, &measures, &waste);
+        let runtime_heap = map.as_ref().and_then(|map| runtime_heap::finding(facts, map));
+        if runtime_heap.is_some() {
+            suspects.retain(|suspect| !runtime_heap::covers(analysis, &measures, suspect));
+        }
         let (paths, branch_of_frame) = PathTree::of_homes(analysis);
         let describe = |suspect: &Suspect| Finding {
             branch: (suspect.kind == FindingKind::Accumulation).then(|| branch_of_frame[suspect.frame.index()]),
@@ -101,6 +106,7 @@ impl Summary {
         };
         let mut findings: Vec<_> = suspects.iter().map(describe).collect();
         findings.extend(places::standing_out(&places, all_bytes));
+        findings.extend(runtime_heap);
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.bytes));
         let mut kept_facts = facts.clone();
         kept_facts.measures = Vec::new();

@@ -77,11 +77,11 @@ fn waste_is_named_by_its_field() {
 #[test]
 fn a_leaked_loader_is_held_through_an_instance_of_its_class() {
     let folder = compiled("Wasteful.java");
-    let (report, _) = dump_of(&folder, &["Wasteful", "plugin"], "dump", &[]);
+    let (report, _) = dump_of(&folder, &["Wasteful", "plugin"], "plugin", &[]);
     assert_finding(&report, "accumulation", "held by thread main → ");
     assert_finding(&report, "accumulation", ".value → (class) → Wasteful$Plugin.TABLE: 1 × long[]");
-    let (id, _) = folder.objects("dump").into_iter().find(|(_, row)| row.0 == "java.net.URLClassLoader").unwrap();
-    let why = folder.heapstats(&["why", "dump", &format!("{id:#x}")]);
+    let (id, _) = folder.objects("plugin").into_iter().find(|(_, row)| row.0 == "java.net.URLClassLoader").unwrap();
+    let why = folder.heapstats(&["why", "plugin", &format!("{id:#x}")]);
     assert!(["thread main", "Wasteful$Plugin", "(class loader)"].iter().all(|step| why.contains(step)), "{why}");
 
     // The launcher of source files has a loader of its own, which is no leak.
@@ -211,4 +211,20 @@ fn a_damaged_dump_gets_a_report_or_an_error() {
         folder.write("heap", &whole[..at]);
         assert_eq!(folder.output(&["check", "heap", "--max-total=1G"]).status.code(), Some(2), "{at} bytes");
     }
+}
+
+#[test]
+fn a_dump_by_pid_starts_with_the_jvm_s_own_command() {
+    let folder = compiled("Leaky.java");
+    std::fs::create_dir(folder.join("my dumps")).unwrap();
+    let java = folder.start_command(&mut folder.command("java", &["-Xms128m", "-XX:+AlwaysPreTouch", "Leaky"]));
+    let commands = java.advised_commands("my dumps/native");
+    let report = folder.run("sh", &["-ec", &commands.join("\n").replace("\nheapstats ", "\n\"$0\" "), HEAPSTATS]);
+    assert!(report.contains("held by Leaky.SESSIONS"), "{commands:?}: {report}");
+
+    let native = folder.report("my dumps/native");
+    assert_finding(&native, "runtime-heap", "where the JVM has its heap");
+    assert!(number(&native["suspects"][0]["bytes"]) >= 128 << 20);
+    assert_eq!(native["suspects"].to_string().matches("mapping").count(), 1, "{:#}", native["suspects"]);
+    java.finish();
 }

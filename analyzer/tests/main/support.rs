@@ -325,6 +325,14 @@ impl Running<'_> {
         "attached".into()
     }
 
+    /// Runs `heapstats dump` into `image`, and returns the commands that it starts by advising.
+    pub fn advised_commands(&self, image: &str) -> Vec<String> {
+        let output = self.folder.output(&["dump", &self.child.id().to_string(), "-o", image]);
+        assert!(output.status.success(), "{output:?}");
+        let said = String::from_utf8(output.stderr).unwrap();
+        said.lines().skip(1).map_while(|line| Some(line.strip_prefix("  ")?.into())).collect()
+    }
+
     /// By `heapstats dump --fork`.
     pub fn dump_by_fork(&self) -> String {
         self.folder.heapstats(&["dump", "--fork", &self.child.id().to_string(), "-o", "forked"]);

@@ -2,6 +2,7 @@
 
 use crate::support::*;
 use serde_json::{Map, Value};
+use std::io::{BufRead, BufReader, Write};
 
 /// Compares each object's sizes and class. Our classes lack DevTools' ids and addresses, and the keys that may be data.
 fn assert_as_in_devtools(folder: &Folder, snapshot: &str) {
@@ -118,4 +119,37 @@ fn mistaken_files_are_named() {
     {
         folder.refuses(&[file], expected);
     }
+}
+
+#[test]
+fn a_dump_by_pid_starts_with_node_s_own_command() {
+    let folder = Folder::new();
+    let program = "globalThis.rows = Array.from({ length: 50 }, () => new Array(50_000).fill(0.5)); \
+        console.log('ready'); process.stdin.resume()";
+    let has_rows = |command: &str| {
+        let command = command.replacen("heapstats ", "\"$0\" ", 1);
+        let output = folder.command("sh", &["-c", &command, HEAPSTATS]).output().unwrap();
+        String::from_utf8_lossy(&output.stdout).contains(".rows → [items]: 50 × Array")
+    };
+
+    let node = folder.start_command(&mut folder.command("node", &["--heapsnapshot-signal=SIGUSR2", "-e", program]));
+    let [send, read] = &node.advised_commands("native")[..] else { panic!("not two commands") };
+    let native = folder.report("native");
+    assert_finding(&native, "runtime-heap", "where V8 has its heap");
+    assert_eq!(native["suspects"].to_string().matches("mapping").count(), 1, "{:#}", native["suspects"]);
+    folder.run("sh", &["-c", send]);
+    wait_until("the snapshot", || has_rows(read));
+
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let options = format!("--inspect-port={port}");
+    let node = folder.start_command(folder.command("node", &["-e", program]).env("NODE_OPTIONS", options));
+    let [open, take, read] = &node.advised_commands("native")[..] else { panic!("not three commands") };
+    assert!(open.contains(&format!("127.0.0.1:{port}")), "{open}");
+    let mut debugger = folder.spawn(&mut folder.command("sh", &["-c", open]));
+    let mut shown = BufReader::new(debugger.child.stdout.take().unwrap());
+    // Its prompt is `debug>`.
+    shown.read_until(b'>', &mut Vec::new()).unwrap();
+    writeln!(debugger.child.stdin.as_mut().unwrap(), "{take}").unwrap();
+    assert!(shown.lines().any(|line| line.unwrap().contains("Wrote snapshot")));
+    assert!(has_rows(read));
 }
