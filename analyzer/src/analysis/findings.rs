@@ -189,7 +189,9 @@ fn accumulations(analysis: &Analysis, measures: &Measures, top: FrameId, min_byt
         };
         let is_large = |&child: &FrameId| resident(child) >= enough && !is_vague(child);
         let large = frame.children.iter().copied().filter(is_large);
-        if large.clone().map(resident).sum::<u64>() < bytes / 2 {
+        // A JavaScript root has all of a program's variables, so any large one is a better answer than `Window`.
+        let is_scope = id == top && analysis.nodes.facts.languages.first() == Some(&Language::JavaScript);
+        if large.clone().map(resident).sum::<u64>() < if is_scope { min_bytes } else { bytes / 2 } {
             found.push(Suspect {
                 untouched: frame.bytes - bytes,
                 ..Suspect::at(analysis, FindingKind::Accumulation, id, bytes)
