@@ -156,3 +156,13 @@ fn a_dump_by_pid_starts_with_node_s_own_command() {
     assert!(shown.lines().any(|line| line.unwrap().contains("Wrote snapshot")));
     assert!(has_rows(read));
 }
+
+#[test]
+fn listeners_pile_up_in_an_event_emitter() {
+    let folder = Folder::new();
+    let program = "globalThis.bus = new events.EventEmitter().setMaxListeners(0); \
+        for (let n = 0; n < 3000; n++) { const state = new Array(200).fill(n); bus.on('tick', () => state.length) } \
+        v8.writeHeapSnapshot('snapshot')";
+    folder.run("node", &["-e", program]);
+    assert_finding(&folder.report("snapshot"), "listeners", "3,000 listeners in global → .bus → ._events");
+}
