@@ -36,6 +36,9 @@ impl Strength {
     pub const ALL: [Self; 6] = [Self::Owning, Self::Raw, Self::Borrowed, Self::Guessed, Self::Stray, Self::Weak];
 }
 
+/// The name of the type of the dead objects that Go's collector has not freed yet. They have no edges.
+pub const GARBAGE_TYPE: &str = "uncollected garbage";
+
 /// What a set of edges has in common.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Label {

@@ -26,6 +26,8 @@ const GARBAGE_PERCENT: u64 = 50;
 const MANY_LISTENERS: u64 = 100;
 /// From this many objects on, a type that is spread over the heap may be a finding.
 const MANY_OBJECTS: u64 = 1000;
+/// From this many on, goroutines that wait in one place are the finding themselves, whatever each of them holds.
+const MANY_GOROUTINES: u64 = 50;
 
 /// Why a [`Finding`](crate::Finding) stands out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,7 +51,7 @@ pub enum FindingKind {
     Duplicates,
     /// The buffers at one path are kept alive only by small slices of them.
     PinnedBuffers,
-    /// Most of a Java heap is unreachable, and waits for the collector.
+    /// Most of a Java or Go heap is unreachable, and waits for the collector.
     Garbage,
     /// The numbers at one path are each an object of its own.
     BoxedNumbers,
@@ -139,7 +141,9 @@ impl Suspect {
 
 /// The frames that stand out most, largest first. `waste` is all that the frames waste, largest first.
 pub fn find(analysis: &Analysis, measures: &Measures, waste: &[Waste]) -> Vec<Suspect> {
-    let resident = analysis.bytes() - measures.untouched.bytes();
+    let dead = analysis.paths.iter().filter(|&(id, _)| analysis.is_garbage(id));
+    let garbage_bytes: u64 = dead.map(|(id, _)| measures.resident(analysis, id)).sum();
+    let resident = (analysis.bytes() - measures.untouched.bytes()).saturating_sub(garbage_bytes);
     let threshold = |percent: u64| (resident / 100 * percent).max(MIN_BYTES);
     let mut suspects = Vec::new();
     for &top in analysis.paths.tops() {
@@ -189,9 +193,10 @@ fn accumulations(analysis: &Analysis, measures: &Measures, top: FrameId, min_byt
         };
         let is_large = |&child: &FrameId| resident(child) >= enough && !is_vague(child);
         let large = frame.children.iter().copied().filter(is_large);
+        let is_pile = id == top && analysis.goroutines(top).is_some_and(|(_, count)| count >= MANY_GOROUTINES);
         // A JavaScript root has all of a program's variables, so any large one is a better answer than `Window`.
         let is_scope = id == top && analysis.nodes.facts.languages.first() == Some(&Language::JavaScript);
-        if large.clone().map(resident).sum::<u64>() < if is_scope { min_bytes } else { bytes / 2 } {
+        if is_pile || large.clone().map(resident).sum::<u64>() < if is_scope { min_bytes } else { bytes / 2 } {
             found.push(Suspect {
                 untouched: frame.bytes - bytes,
                 ..Suspect::at(analysis, FindingKind::Accumulation, id, bytes)
@@ -282,6 +287,7 @@ fn many_small(analysis: &Analysis, measures: &Measures, explained: &[Suspect]) -
     }
     let mut by_type: Vec<Option<Suspect>> = analysis.types.ids().map(|_| None).collect();
     for (id, frame) in paths.iter() {
+        is_explained[id.index()] |= analysis.is_garbage(id);
         is_explained[id.index()] |= frame.parent().is_some_and(|parent| is_explained[parent.index()]);
         let Some(type_id) = frame.type_id().filter(|_| !is_explained[id.index()]) else { continue };
         let empty = Suspect {

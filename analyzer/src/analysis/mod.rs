@@ -173,6 +173,19 @@ impl Analysis {
         frame.type_id().is_some_and(|id| !self.types[id].is_known)
     }
 
+    /// The name of the group of goroutines at which the path of the frame `id` starts, and their number.
+    pub fn goroutines(&self, id: FrameId) -> Option<(&str, u64)> {
+        let paths::Subject::Holder(holder) = self.paths[self.paths.top_of(id)].subject else { return None };
+        let holders::HolderKind::Root { index, .. } = self.holders[holder].kind else { return None };
+        let root = Some(&self.nodes.catalog.roots[index]).filter(|it| it.kind == heapstats_format::Root::GOROUTINES)?;
+        Some((&root.name, self.nodes.root_degrees[index] as u64))
+    }
+
+    /// Whether the frame `id` has the dead objects that Go's collector has not freed yet.
+    pub fn is_garbage(&self, id: FrameId) -> bool {
+        self.paths[id].type_id().is_some_and(|id| self.types[id].short_name == heapstats_format::GARBAGE_TYPE)
+    }
+
     /// Whether the path of the frame `id` has a field that the user's source declares.
     pub fn is_below_users_field(&self, id: FrameId) -> bool {
         let mut transitions = self.paths.ancestry(id).filter_map(|id| self.paths[id].transition());

@@ -1,6 +1,7 @@
 //! Limits that dumps must keep to.
 
 use super::diff::Diff;
+use super::merged::change;
 use super::timeline;
 use crate::error::{Error, ErrorKind, Result};
 use crate::summary::Summary;
@@ -122,7 +123,9 @@ impl Budgets {
 fn judge(dumps: &[&Summary], quantity: &Quantity, budget: u64) -> Result<Verdict> {
     let worst = |subject: &str, measure: &dyn Fn(&Summary) -> Measurement| judge_worst(dumps, subject, budget, measure);
     Ok(match quantity {
-        Quantity::Total => worst("total", &|dump| (dump.bytes, Some(dump.paths.heaviest_below(TOP)))),
+        Quantity::Total => worst("total", &|dump| {
+            (dump.bytes.saturating_sub(dump.garbage_bytes()), Some(dump.paths.heaviest_below(TOP)))
+        }),
         Quantity::Root(wanted) => {
             let all = dumps.iter().flat_map(|dump| &dump.holders).map(|row| &*row.name);
             let names = words::matching_names(wanted, all, "root")?;
@@ -134,12 +137,16 @@ fn judge(dumps: &[&Summary], quantity: &Quantity, budget: u64) -> Result<Verdict
             worst(&format!("type {wanted}"), &|dump| measure_types(dump, &names))
         }
         Quantity::Unreachable => worst("unreachable", &|dump| {
-            (dump.unreachable_bytes, heaviest_below_holder(dump, |holder| holder.kind == BranchKind::Unreachable))
+            (
+                dump.unreachable_bytes.saturating_sub(dump.garbage_bytes()),
+                heaviest_below_holder(dump, |holder| holder.kind == BranchKind::Unreachable),
+            )
         }),
         Quantity::Growth => {
             let diff = first_to_last(dumps)?;
             let in_heap = diff.growth().iter().find(|growth| growth.kind.is_none());
-            Verdict::new("growth", diff.bytes(), budget, in_heap.map(ToString::to_string))
+            let more_garbage = change(&[diff.old, diff.new].map(Summary::garbage_bytes));
+            Verdict::new("growth", diff.bytes() - more_garbage, budget, in_heap.map(ToString::to_string))
         }
         Quantity::Resident => {
             let (bytes, dump) =

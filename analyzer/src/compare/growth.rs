@@ -6,6 +6,7 @@ use crate::sentence::Sentence;
 use crate::summary::path_tree::{BranchKind, TOP};
 use crate::summary::sites::{Site, shares};
 use crate::words;
+use heapstats_format::GARBAGE_TYPE;
 use std::cmp::Reverse;
 
 /// A place must have this share of all growth, in percent, to be named.
@@ -53,7 +54,12 @@ impl std::fmt::Display for Growth {
 /// The places that grew from the first of the `merged` dumps to the last, largest first. None is below another.
 pub fn find(merged: &Merged) -> Vec<Growth> {
     let paths = &merged.paths;
-    let gain = |id: usize| change(&paths[id].bytes);
+    // Garbage comes and goes with each collection. It is right below its holder.
+    let garbage = paths.iter().position(|path| path.name == GARBAGE_TYPE);
+    let gain = |id: usize| match garbage.filter(|&it| it == id || paths[it].parent == id) {
+        Some(garbage) => change(&paths[id].bytes) - change(&paths[garbage].bytes),
+        None => change(&paths[id].bytes),
+    };
     // What has grown at or below each path, which a loss beside it must not hide.
     let mut gross = vec![0; paths.len()];
     for id in (1..paths.len()).rev() {

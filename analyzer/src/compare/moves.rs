@@ -10,6 +10,7 @@
 use crate::graph::{Interner, OrderedMap};
 use crate::summary::Summary;
 use crate::summary::path_tree::{Branch, Builder, PathTree, TOP};
+use heapstats_format::GARBAGE_TYPE;
 use std::cmp::Reverse;
 
 /// By how many standard deviations the landmarks may understate a move.
@@ -47,7 +48,7 @@ fn moves_by_address(earlier: &PathTree, later: &PathTree) -> Vec<((usize, usize)
         let Some(new) = later.landmarks.at(old.address).filter(|new| new.size == old.size) else { continue };
         let (from, to) = (&earlier.branches[old.branch], &later.branches[new.branch]);
         // Otherwise the block was freed, and its address was used again.
-        if from.name == to.name || from.is_untyped() || to.is_untyped() {
+        if from.name != GARBAGE_TYPE && (from.name == to.name || from.is_untyped() || to.is_untyped()) {
             let (exact, sampled) = found.entry((old.branch, new.branch)).or_default();
             if old.size >= spacing { *exact += old.size } else { *sampled += 1 }
         }

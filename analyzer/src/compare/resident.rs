@@ -4,6 +4,7 @@ use super::growth::{Growth, MIN_PERCENT};
 use super::merged::change;
 use crate::analysis::findings::FindingKind;
 use crate::sentence::Sentence;
+use crate::summary::resident_map::GO;
 use crate::summary::rows::LargeBlocksRow;
 use crate::summary::{Finding, Summary};
 use crate::words;
@@ -22,12 +23,15 @@ pub fn add_growth(dumps: &[&Summary], of_heap: Vec<Growth>) -> Vec<Growth> {
         return of_heap;
     }
     let mut all: Vec<_> = of_heap.into_iter().map(|growth| without_untouched(growth, first, last)).collect();
-    let mut more: Vec<_> = last.places.iter().filter_map(|place| of_place(dumps, place)).collect();
-    more.extend(last.large_blocks.iter().filter_map(|row| of_touched_blocks(dumps, row)));
-    // These two grow with the objects, whose place is the better answer.
-    let follows_heap = |growth: &Growth| matches!(growth.kind, Some(FindingKind::Overhead | FindingKind::Profiler));
+    // These grow with the objects, whose place is the better answer. Go lets its heap double between collections.
+    let follows_heap = |place: &Finding| match place.kind {
+        FindingKind::FreeMemory => place.key == GO,
+        kind => matches!(kind, FindingKind::Overhead | FindingKind::Profiler | FindingKind::Garbage),
+    };
     let in_heap: u64 = all.iter().map(|growth| growth.bytes).sum();
-    more.retain(|growth| !follows_heap(growth) || in_heap < growth.bytes / 8);
+    let own_growth = |place| of_place(dumps, place).filter(|it| !follows_heap(place) || in_heap < it.bytes / 8);
+    let mut more: Vec<_> = last.places.iter().filter_map(own_growth).collect();
+    more.extend(last.large_blocks.iter().filter_map(|row| of_touched_blocks(dumps, row)));
     let least = (in_heap + more.iter().map(|growth| growth.bytes).sum::<u64>()) / 100 * MIN_PERCENT as u64;
     if !more.is_empty() {
         all.extend(more);
@@ -50,7 +54,12 @@ fn of_place(dumps: &[&Summary], place: &Finding) -> Option<Growth> {
         let in_use = dumps.iter().flat_map(|dump| &dump.map).map(|map| map.sum(|part| is_in_use(&part.kind)).resident);
         gain += change(&Vec::from_iter(in_use)).min(0);
     }
-    if matches!(place.kind, FindingKind::FreeMemory | FindingKind::Code) {
+    if place.kind == FindingKind::Garbage {
+        // Garbage in memory that was resident already takes no more.
+        let resident = dumps.iter().map(|dump| dump.resident_bytes().unwrap_or(0));
+        gain = gain.min(change(&Vec::from_iter(resident)));
+    }
+    if matches!(place.kind, FindingKind::FreeMemory | FindingKind::Code | FindingKind::Garbage) {
         least = CHURN.0.max(dumps[0].resident_bytes()? / CHURN.1);
     }
     let bytes = u64::try_from(gain).ok().filter(|&bytes| bytes >= least)?;

@@ -87,6 +87,7 @@ pub fn of_dump(summary: &Summary, filter: &Filter) -> Value {
         "reachable_bytes": summary.bytes - summary.unreachable_bytes,
         "shared_bytes": summary.shared_bytes,
         "unreachable_bytes": summary.unreachable_bytes,
+        "garbage_bytes": summary.garbage_bytes(),
         "typed_bytes": summary.typed_bytes,
         "inferred_bytes": summary.inferred_bytes,
         "source": info.source,

@@ -13,8 +13,13 @@ const MAX_GROWTH_SENTENCES: usize = 3;
 /// Without a map of resident memory, the objects come first.
 pub fn headline(summary: &Summary) -> String {
     let objects = words::plural(summary.objects, "object");
-    let share = |part| words::percent(part, summary.bytes.saturating_sub(summary.mapping_bytes).max(part));
-    let mut line = format!("{} in {objects}, {} typed", bytes(summary.bytes), share(summary.typed_bytes));
+    let garbage = summary.garbage_bytes();
+    let share = |part| words::percent(part, summary.bytes.saturating_sub(summary.mapping_bytes + garbage).max(part));
+    let (all, typed) = (bytes(summary.bytes), share(summary.typed_bytes));
+    let mut line = match garbage > summary.bytes / 100 {
+        true => format!("{all} in {objects}, {} of it garbage, the rest {typed} typed", bytes(garbage)),
+        false => format!("{all} in {objects}, {typed} typed"),
+    };
     if summary.inferred_bytes > summary.bytes / 100 {
         line += &format!(", {} by inference", share(summary.inferred_bytes));
     }

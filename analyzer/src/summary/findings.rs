@@ -10,7 +10,6 @@ use crate::analysis::paths::{Frame, FrameId, Subject};
 use crate::analysis::steps::StepId;
 use crate::sentence::{self, PathItem, Sentence};
 use crate::words;
-use heapstats_format::Root;
 use heapstats_format::facts::Language;
 use std::fmt;
 
@@ -92,7 +91,7 @@ impl Finding {
                 objects(say("in ")).words(", to which no pointer was found")
             }
             FindingKind::Accumulation if goroutines.is_some() && frame.parent().is_none() => {
-                say("held by ").path(shown.clone())
+                with_largest_part(say("held by ").path(shown.clone()), analysis, suspect.frame)
             }
             FindingKind::Accumulation if is_shared(analysis, suspect.frame) => objects(at_path("")),
             FindingKind::Accumulation => objects(at_path("held by ")),
@@ -214,11 +213,19 @@ fn is_shared(analysis: &Analysis, frame: FrameId) -> bool {
 
 /// The name of the group of goroutines at which the path of `frame` starts, with their number before it.
 fn counted_goroutines(analysis: &Analysis, frame: FrameId) -> Option<PathItem> {
-    let Subject::Holder(holder) = analysis.paths[analysis.paths.top_of(frame)].subject else { return None };
-    let HolderKind::Root { index, .. } = analysis.holders[holder].kind else { return None };
-    let root = Some(&analysis.nodes.catalog.roots[index]).filter(|root| root.kind == Root::GOROUTINES)?;
-    let counted = words::plural(analysis.nodes.root_degrees[index] as u64, "goroutine");
-    Some(PathItem::Name(root.name.replacen("goroutines", &counted, 1)))
+    let (name, count) = analysis.goroutines(frame)?;
+    Some(PathItem::Name(name.replacen("goroutines", &words::plural(count, "goroutine"), 1)))
+}
+
+/// Adds to `sentence` the path below `top` that has most of its bytes, if there is one.
+fn with_largest_part(sentence: Sentence, analysis: &Analysis, top: FrameId) -> Sentence {
+    let paths = &analysis.paths;
+    let main_child =
+        |&id: &FrameId| paths[id].children.iter().copied().find(|&it| paths[it].bytes > paths[top].bytes / 2);
+    match std::iter::successors(Some(top), main_child).skip(1).last() {
+        Some(id) => sentence.remark().words("; the most in ").path(analysis.path(id)[1..].to_vec()),
+        None => sentence,
+    }
 }
 
 /// Whether no root leads to the objects of `frame`.

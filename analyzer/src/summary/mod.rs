@@ -29,7 +29,7 @@ use crate::analysis::measures::Measures;
 use crate::analysis::waste;
 use crate::notes::{self, Note};
 use dump_file::DumpFile;
-use heapstats_format::{Facts, Info, ThreadCounters, figure};
+use heapstats_format::{Facts, GARBAGE_TYPE, Info, ThreadCounters, figure};
 use path_tree::PathTree;
 use resident::Resident;
 use resident_map::ResidentMap;
@@ -166,6 +166,11 @@ impl Summary {
     /// The bytes of the objects that no root reaches.
     pub fn unreachable_bytes(&self) -> u64 {
         self.unreachable_bytes
+    }
+
+    /// The part of those that is Go's garbage. It comes and goes with each collection, so no budget counts it.
+    pub(crate) fn garbage_bytes(&self) -> u64 {
+        self.types.iter().filter(|row| row.name == GARBAGE_TYPE).map(|row| row.totals.shallow).sum()
     }
 
     /// What stands out in the program's memory, largest first. It is empty if nothing does.

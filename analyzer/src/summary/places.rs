@@ -3,7 +3,7 @@
 //! Each such place has a finding, however small. A report shows those that stand out, and a diff those that grew.
 
 use super::findings::{self, Finding};
-use super::resident_map::{self, ResidentMap};
+use super::resident_map::{self, GO, ResidentMap};
 use crate::analysis::Analysis;
 use crate::analysis::findings::FindingKind;
 use crate::analysis::measures::Measures;
@@ -12,6 +12,7 @@ use crate::graph::OrderedMap;
 use crate::notes::NO_CACHES;
 use crate::sentence::{self, Sentence};
 use crate::words::{bytes, plural};
+use heapstats_format::GARBAGE_TYPE;
 use heapstats_format::facts::{MemoryKind, ResidentPart};
 use std::cmp::Reverse;
 
@@ -21,6 +22,7 @@ pub fn all(analysis: &Analysis, measures: &Measures, map: &ResidentMap) -> Vec<F
     let allocators =
         resident_map::merge(map.parts.iter().filter(|part| is_free(part)), |part| (&MemoryKind::Free, &part.name, ""));
     places.extend(allocators.iter().map(|free| free_memory(analysis, measures, map, free)));
+    places.extend(garbage(analysis, measures));
     let merged = resident_map::merge(&map.parts, |part| match part.kind {
         MemoryKind::Data => (&part.kind, &part.name, &part.detail),
         MemoryKind::Stack | MemoryKind::Unexplained => (&part.kind, &part.name, ""),
@@ -37,6 +39,8 @@ pub fn standing_out(places: &[Finding], resident: u64) -> Vec<Finding> {
         // Every program has code, and overhead grows with the objects that other findings name.
         let (percent, least) = match kind {
             FindingKind::Overhead | FindingKind::Profiler => (50, 8 << 20),
+            // By default, Go collects when half of its heap is garbage.
+            FindingKind::Garbage => (50, 8 << 20),
             FindingKind::Code => (20, 8 << 20),
             _ => (10, 2 << 20),
         };
@@ -55,6 +59,15 @@ pub fn standing_out(places: &[Finding], resident: u64) -> Vec<Finding> {
         }
     });
     large.into_iter().cloned().chain(together.filter(|sum| is_large(sum.kind, sum.bytes))).collect()
+}
+
+/// The place that is all of Go's garbage.
+fn garbage(analysis: &Analysis, measures: &Measures) -> Option<Finding> {
+    let (id, frame) = analysis.paths.iter().find(|&(id, _)| analysis.is_garbage(id))?;
+    let sentence = say("garbage that Go's collector has not freed yet");
+    let predicate = sentence.remark().words("; a lower GOGC or GOMEMLIMIT has it collect sooner");
+    let place = Finding::plain(FindingKind::Garbage, GARBAGE_TYPE, predicate, [measures.resident(analysis, id); 2]);
+    Some(Finding { count: frame.count, ..place })
 }
 
 fn is_free(part: &ResidentPart) -> bool {
@@ -128,7 +141,7 @@ fn common_name<'a>(stacks: impl Iterator<Item = &'a ResidentPart>) -> Option<&'a
 /// The place that is all the `free` memory of one allocator: what pins it, and what would give it back.
 fn free_memory(analysis: &Analysis, measures: &Measures, map: &ResidentMap, free: &ResidentPart) -> Finding {
     let of_kind = |kind| map.sum(|part| part.kind == kind && part.name == free.name).resident;
-    let sentence = say("free in ").name(&free.name);
+    let sentence = say("free in ").name(if free.name == GO { "Go's heap" } else { &free.name });
     let mut place = Finding::plain(FindingKind::FreeMemory, &free.name, sentence, [free.resident, free.proportional]);
     if of_kind(MemoryKind::Cached) > free.resident / 2 {
         let threads = plural(map.sum(|part| part.kind == MemoryKind::Stack).count, "thread");
@@ -161,6 +174,7 @@ fn with_remedy(sentence: Sentence, free: &ResidentPart, returnable: u64, kept: u
         "jemalloc" => "mallctl(\"arena.4096.purge\")",
         "mimalloc" => "MIMALLOC_PURGE_DELAY=0 (2.0: DECOMMIT_DELAY)",
         "tcmalloc" => "MallocExtension_ReleaseFreeMemory()",
+        GO => "debug.FreeOSMemory()",
         "musl" => return sentence.remark().words("; musl has no purge, so allocate the survivors apart"),
         _ => return sentence,
     };

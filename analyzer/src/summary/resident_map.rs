@@ -5,6 +5,9 @@ use crate::graph::OrderedMap;
 use heapstats_format::facts::{MemoryKind, ResidentPart};
 use std::cmp::Reverse;
 
+/// The name of Go's allocator.
+pub const GO: &str = "go";
+
 /// A process's resident memory, in parts that add up to it.
 #[derive(Clone)]
 pub struct ResidentMap {
@@ -33,26 +36,36 @@ pub fn heading(kind: &MemoryKind) -> &'static str {
     }
 }
 
-/// What a table calls memory of that `kind`.
-fn label(kind: &MemoryKind) -> &'static str {
-    match kind {
+/// The same for one `part`. Go has no malloc.
+fn own_heading(part: &ResidentPart) -> &'static str {
+    match heading(&part.kind) {
+        "malloc overhead" if part.name == GO => "runtime overhead",
+        "free in malloc" if part.name == GO => "free in Go's heap",
+        other => other,
+    }
+}
+
+/// What a table calls the kind of `part`.
+fn label(part: &ResidentPart) -> &'static str {
+    match part.kind {
         MemoryKind::Returnable => "free, and can be returned",
         MemoryKind::Pinned => "free, but pinned",
         MemoryKind::Cached => "free, in threads' caches",
         MemoryKind::Stack => "stacks of live threads",
         MemoryKind::UnjoinedStack => "stacks of unjoined threads",
         MemoryKind::CachedStack => "stacks kept for reuse",
+        MemoryKind::CoroutineStack if part.name == GO => "stacks of goroutines",
         MemoryKind::CoroutineStack => "stacks of coroutines",
-        other => heading(other),
+        _ => own_heading(part),
     }
 }
 
 /// The kind and the name of `part`, as one text: `code: libc.so.6`.
 pub fn title(part: &ResidentPart) -> String {
     match &*part.name {
-        "" => label(&part.kind).into(),
+        "" => label(part).into(),
         name if name.starts_with("shared ") => name.into(),
-        name => format!("{}: {name}", label(&part.kind)),
+        name => format!("{}: {name}", label(part)),
     }
 }
 
@@ -106,7 +119,7 @@ impl ResidentMap {
     /// The resident bytes under each [`heading`], largest first.
     pub fn by_heading(&self) -> Vec<(&'static str, u64)> {
         let mut sums = OrderedMap::<_, u64>::default();
-        self.parts.iter().for_each(|part| *sums.entry(heading(&part.kind)).or_default() += part.resident);
+        self.parts.iter().for_each(|part| *sums.entry(own_heading(part)).or_default() += part.resident);
         let mut sums = Vec::from_iter(sums);
         sums.sort_by_key(|&(_, bytes)| Reverse(bytes));
         sums
@@ -116,7 +129,7 @@ impl ResidentMap {
     pub fn tree(&self) -> PathTree {
         let mut builder = Builder::new();
         for part in &self.parts {
-            let (heading, label) = (heading(&part.kind), label(&part.kind));
+            let (heading, label) = (own_heading(part), label(part));
             let names = [if label == heading { "" } else { label }, &part.name, &part.detail];
             let mut id = builder.child(TOP, heading, BranchKind::Root);
             for (name, kind) in names.into_iter().zip([BranchKind::Step, BranchKind::Type, BranchKind::Step]) {

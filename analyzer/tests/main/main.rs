@@ -13,6 +13,7 @@ mod exports;
 mod faults;
 mod files;
 mod from_outside;
+mod go;
 mod growth;
 mod holes;
 mod homes;

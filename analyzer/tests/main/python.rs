@@ -1,6 +1,8 @@
 //! CPython, against what the interpreter says of itself. `scripts/test-pythons` runs these in every version.
 
-use crate::support::{Folder, HEAPSTATS, Running, SECRET, assert_holds_none_of, fixture, named, number};
+use crate::support::{
+    Folder, HEAPSTATS, Running, SECRET, assert_holds_none_of, bytes_below, findings, fixture, named, number,
+};
 use heapstats_format::{Chunk, Image, Strength};
 use serde_json::Value;
 use std::collections::{BTreeSet, HashMap};
@@ -23,20 +25,6 @@ fn start_code<'a>(folder: &'a Folder, code: &str) -> Running<'a> {
 fn config(folder: &Folder, name: &str) -> String {
     let code = format!("import sysconfig; print(sysconfig.get_config_var('{name}'))");
     folder.run(&python(), &["-c", &code]).trim().into()
-}
-
-/// The sentences of a report's findings.
-fn findings(report: &Value) -> Vec<&str> {
-    report["suspects"].as_array().unwrap().iter().map(|finding| finding["sentence"].as_str().unwrap()).collect()
-}
-
-/// The bytes of the folded stacks that have all of `frames` in them, in that order.
-fn bytes_below(folded: &str, frames: &[&str]) -> u64 {
-    let has_frames = |stack: &str| {
-        frames.iter().try_fold(stack, |rest, frame| rest.split_once(frame).map(|(_, after)| after)).is_some()
-    };
-    let stacks = folded.lines().map(|line| line.rsplit_once(' ').unwrap());
-    stacks.filter(|(stack, _)| has_frames(stack)).map(|(_, bytes)| bytes.parse::<u64>().unwrap()).sum()
 }
 
 /// The objects of an image, in order of address.

@@ -264,6 +264,20 @@ pub fn assert_finding(report: &Value, kind: &str, words: &str) {
     assert!(report["suspects"].as_array().unwrap().iter().any(is_it), "{kind}, {words}: {:#}", report["suspects"]);
 }
 
+/// The sentences of a report's findings.
+pub fn findings(report: &Value) -> Vec<&str> {
+    report["suspects"].as_array().unwrap().iter().map(|finding| finding["sentence"].as_str().unwrap()).collect()
+}
+
+/// The bytes of the folded stacks that have all of `frames` in them, in that order.
+pub fn bytes_below(folded: &str, frames: &[&str]) -> u64 {
+    let has_frames = |stack: &str| {
+        frames.iter().try_fold(stack, |rest, frame| rest.split_once(frame).map(|(_, after)| after)).is_some()
+    };
+    let stacks = folded.lines().map(|line| line.rsplit_once(' ').unwrap());
+    stacks.filter(|(stack, _)| has_frames(stack)).map(|(_, bytes)| bytes.parse::<u64>().unwrap()).sum()
+}
+
 pub struct Running<'a> {
     folder: &'a Folder,
     pub child: Child,

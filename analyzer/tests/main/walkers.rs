@@ -242,11 +242,6 @@ fn a_refusal_names_its_cause() {
 #[test]
 fn a_heap_that_cannot_be_seen_is_named() {
     let folder = Folder::new();
-    folder.write("wait.go", "package main\nimport \"fmt\"\nfunc main() { fmt.Println(\"ready\"); fmt.Scanln() }");
-    folder.run("go", &["build", "wait.go"]);
-    let go = folder.start_command(&mut folder.command("./wait", &[]));
-    folder.refuses(&["dump", &go.child.id().to_string()], "Go has a heap of its own");
-
     let script = "held = [b'%2000d' % n for n in range(60_000)][::50]; print('ready', flush=True); input()";
     let python = folder.start_command(&mut folder.command("/usr/bin/python3", &["-c", script]));
     let report = folder.report(&python.dump_from_outside());

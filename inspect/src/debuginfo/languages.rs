@@ -9,6 +9,8 @@ struct Head {
     language: Option<Language>,
     /// The positions of the units that it imports.
     imports: Vec<usize>,
+    /// Whether it is in Go, whose runtime reads it by itself.
+    is_go: bool,
 }
 
 impl DebugInfo<'_> {
@@ -37,6 +39,7 @@ impl DebugInfo<'_> {
         for (position, language) in positions.zip(languages) {
             let unit = &mut self.units[position];
             unit.language = language.unwrap_or(usual);
+            unit.is_needed &= !heads[position - first].is_go;
             unit.is_needed &=
                 language.is_some() || !common_file.as_ref().is_some_and(|it| it.contains(&(position as u32)));
         }
@@ -48,7 +51,10 @@ impl DebugInfo<'_> {
         let unit = self.units.get(position).filter(|unit| unit.is_needed)?;
         let abbreviations = unit.dwarf.abbreviations(&unit.header).ok()?;
         let mut entries = unit.header.entries(&abbreviations);
-        let language = match entries.next_dfs().ok()??.1.attr_value(DW_AT_language).ok()? {
+        let stated = entries.next_dfs().ok()??.1.attr_value(DW_AT_language).ok()?;
+        let is_go = stated == Some(gimli::AttributeValue::Language(DW_LANG_Go));
+        let language = match stated {
+            _ if is_go => Some(Language::C),
             Some(gimli::AttributeValue::Language(DW_LANG_Rust)) => Some(Language::Rust),
             Some(gimli::AttributeValue::Language(
                 DW_LANG_C89 | DW_LANG_C | DW_LANG_C99 | DW_LANG_C11 | DW_LANG_C17 | DW_LANG_Mips_Assembler,
@@ -64,6 +70,6 @@ impl DebugInfo<'_> {
             let imported = import.and_then(|import| self.reference(Die { unit: position as u32, offset: 0 }, import));
             imports.extend(imported.map(|die| die.unit as usize));
         }
-        Some(Head { language, imports })
+        Some(Head { language, imports, is_go })
     }
 }

@@ -57,7 +57,8 @@ pub struct Descriptors<'a> {
     /// Where each module has its descriptors. Their names are at offsets from the start.
     sections: Vec<Range<Address>>,
     /// The structs of the first module by name. Of two with one name, the first.
-    structs: FxHashMap<&'a str, Address>,
+    by_name: FxHashMap<&'a str, Address>,
+    structs: Vec<Address>,
 }
 
 /// The descriptor of one type.
@@ -84,7 +85,8 @@ pub struct Field<'a> {
 impl<'a> Descriptors<'a> {
     /// The descriptors in `section`, with an index of its structs.
     pub fn new(memory: &'a Memory, section: Range<Address>) -> Self {
-        let mut all = Self { memory, sections: vec![section.clone()], structs: FxHashMap::default() };
+        let (by_name, structs) = Default::default();
+        let mut all = Self { memory, sections: vec![section.clone()], by_name, structs };
         let bytes = memory.bytes_from(section.start);
         let bytes = &bytes[..bytes.len().min(section.end.saturating_sub(section.start) as usize)];
         // No list has them all. The kind is the last byte of a descriptor's third word.
@@ -93,7 +95,8 @@ impl<'a> Descriptors<'a> {
             // A struct's fields follow its descriptor closely.
             let has_fields = |it: &Descriptor| it.extra(1).wrapping_sub(address) <= 2 * COMMON;
             if let Some(descriptor) = all.recognise(address).filter(has_fields) {
-                all.structs.entry(descriptor.name()).or_insert(address);
+                all.by_name.entry(descriptor.name()).or_insert(address);
+                all.structs.push(address);
             }
         }
         all
@@ -121,7 +124,12 @@ impl<'a> Descriptors<'a> {
 
     /// The struct that `%T` prints as `name`.
     pub fn named(&self, name: &str) -> Option<Descriptor<'a>> {
-        self.at(*self.structs.get(name)?)
+        self.at(*self.by_name.get(name)?)
+    }
+
+    /// The structs of the first module.
+    pub fn structs(&self) -> impl Iterator<Item = Descriptor<'a>> {
+        self.structs.iter().filter_map(|&address| self.at(address))
     }
 
     /// The offset of the field at `path`, such as `sched.sp`, in the struct called `name`.
@@ -200,7 +208,9 @@ impl<'a> Descriptor<'a> {
         let count = if self.kind() == Kind::Struct { self.extra(2).min(MOST_FIELDS) } else { 0 };
         (0..count).map_while(move |index| {
             let word = |position: u64| this.memory.word(first.wrapping_add((3 * index + position) * WORD));
-            Some(Field { name: this.name_at(word(0)?), descriptor: word(1)?, offset: word(2)? })
+            // The fields of a struct that `reflect` has made may be named after data.
+            let name = if this.section.is_some() { this.name_at(word(0)?) } else { "field" };
+            Some(Field { name, descriptor: word(1)?, offset: word(2)? })
         })
     }
 

@@ -3,6 +3,7 @@
 //! The `build` info gives the version and the user's packages. The `module_data` leads to the `functions` and to the
 //! `descriptors` of types. Those describe the runtime's own structures too, which gives the `layout` by which its
 //! `spans` and `goroutines` are read. So no offset in those structures is written down for any release.
+//! `records` finds the memory that the runtime keeps for itself.
 
 mod build;
 mod descriptors;
@@ -11,6 +12,7 @@ mod goroutines;
 mod layout;
 mod module_data;
 mod names;
+mod records;
 mod spans;
 
 pub use build::Build;
@@ -19,7 +21,7 @@ pub use functions::{Bitmap, Function, StackObject};
 pub use goroutines::{Goroutine, Status};
 pub use layout::Layout;
 pub use module_data::ModuleData;
-pub use names::{function_name, short_name};
+pub use names::{function_name, package_of, receiver_of, short_name};
 pub use spans::{Span, Spans, rounding};
 
 use crate::process::{Address, Memory, ModuleId, Process};

@@ -8,6 +8,12 @@ pub fn package_of(symbol: &str) -> String {
     plain[..end].replace("%2e", ".")
 }
 
+/// The name of the type whose pointer is the receiver of the method `symbol`: `http.conn` of `net/http.(*conn).serve`.
+pub fn receiver_of(symbol: &str) -> Option<String> {
+    let (package, rest) = symbol.split_once(".(*")?;
+    Some(short_name(&format!("{package}.{}", rest.split_once(").")?.0)))
+}
+
 /// `name` with packages in place of import paths, and the usual aliases: `map[string]any`, `[]byte`, `http.Server`.
 pub fn short_name(name: &str) -> String {
     // The code of a generic function knows only the shapes of its type arguments.
@@ -56,5 +62,6 @@ fn names_are_the_source_s() {
     assert_eq!(short_name("*main.Box[go.shape.struct { a []int }]"), "*main.Box[...]");
     assert_eq!(short_name("main._Ctype_struct_row"), "C.struct_row");
     assert_eq!(function_name("example.com/chi/v5.(*Tree[a/b.C]).Find.func1"), "chi.(*Tree[...]).Find.func1");
+    assert_eq!(receiver_of("net/http.(*conn).serve-fm").unwrap(), "http.conn");
     assert_eq!(package_of("gopkg.in/yaml%2ev3.(*parser).node"), "gopkg.in/yaml.v3");
 }

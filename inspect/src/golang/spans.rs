@@ -1,13 +1,13 @@
 //! The spans of the heap: which of their slots have objects, and which words of an object are pointers.
 
-use super::{Descriptor, Executable, WORD};
+use super::{Descriptor, Executable, WORD, records};
 use crate::process::{Address, Ranges};
 use std::ops::Range;
 
 /// The size of the runtime's own pages.
-const PAGE: u64 = 8 << 10;
+pub(super) const PAGE: u64 = 8 << 10;
 /// The heap is reserved in aligned arenas of this size.
-const ARENA: u64 = 64 << 20;
+pub(super) const ARENA: u64 = 64 << 20;
 /// An object up to this size has its pointer map at the end of its span. A larger one names its type in a header.
 const LARGEST_WITHOUT_HEADER: u64 = 512;
 /// A larger object has a span to itself, which names its type.
@@ -47,7 +47,7 @@ pub struct Spans {
     /// All the addresses that are reserved for the heap.
     pub arenas: Ranges,
     /// The memory outside the heap in which the spans are recorded.
-    pub records: Vec<Range<Address>>,
+    records: Vec<Range<Address>>,
     /// For each run of arenas, its start, and for each page the position in the list plus one.
     pages: Vec<(Address, Vec<u32>)>,
     /// The bytes that the Green Tea collector keeps at the end of a span of small objects. Any other keeps none.
@@ -145,6 +145,11 @@ impl Spans {
         let arenas: Ranges = list.iter().map(|span| span.range.clone()).chain(former).map(whole_arenas).collect();
         let pages = arenas.iter().map(|arena| (arena.start, page_table(&list, arena))).collect();
         Some(Self { inline_marks: inline_marks(&list), list, arenas, records, pages })
+    }
+
+    /// The memory outside the heap that has the runtime's own records.
+    pub fn records(&self, go: &Executable) -> impl Iterator<Item = Range<Address>> {
+        self.records.iter().cloned().chain(records::find(go, &self.list))
     }
 
     /// The span that `address` is in.

@@ -32,7 +32,7 @@ impl Inspection {
     pub fn new(snapshot: Snapshot) -> Self {
         let process = Process::new(snapshot);
         let heap = Heap::find(&process, ALLOCATORS);
-        let stacks = Stack::find_all(&process, &heap.blocks);
+        let stacks = Stack::find_all(&process, &heap);
         Self::from_parts(process, heap, stacks)
     }
 

@@ -1,6 +1,6 @@
 //! The live part of each thread's stack.
 
-use crate::allocators::Blocks;
+use crate::allocators::{Heap, Survey};
 use crate::process::unwind::{self, Frame};
 use crate::process::{Address, Mapping, Process, Registers, Thread};
 use heapstats_format::facts::{self, ThreadId};
@@ -22,14 +22,18 @@ pub struct Stack {
 
 impl Stack {
     /// The stacks of a native program, the main thread's first.
-    pub fn find_all(process: &Process, blocks: &Blocks) -> Vec<Self> {
+    pub fn find_all(process: &Process, heap: &Heap) -> Vec<Self> {
         let mut threads: Vec<_> =
             process.threads.iter().filter_map(|thread| Some((thread, thread.registers?))).collect();
         threads.sort_by_key(|(thread, _)| (!process.is_main(thread), thread.tid));
         let stack = |(id, (thread, registers)): (u32, (&Thread, Registers))| {
-            // A stack that the program allocated is a block like any other.
-            let whole =
-                extent(process, thread, &registers).filter(|whole| blocks.find(whole.end.wrapping_sub(1)).is_none());
+            // A stack that the program allocated is a block like any other, and so is a goroutine's.
+            let is_block = |whole: &Range<Address>| {
+                let is_runtime_s = |survey: &Survey| survey.stacks.overlaps(whole.clone());
+                heap.blocks.find(whole.end.wrapping_sub(1)).is_some()
+                    || heap.parts().flat_map(|part| &part.survey).any(is_runtime_s)
+            };
+            let whole = extent(process, thread, &registers).filter(|whole| !is_block(whole));
             let (whole, pointer) = (whole.unwrap_or(0..0), registers.stack_pointer);
             let lowest_used = if whole.contains(&pointer) { pointer.saturating_sub(process.abi().red_zone) } else { 0 };
             let top = lowest_used.max(whole.start);

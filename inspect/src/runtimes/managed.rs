@@ -25,6 +25,7 @@ pub struct Managed {
     /// The first root that is not the runtime's, nor an earlier one's.
     pub first_native_root: RootId,
     pub extensions: Vec<Extension>,
+    pub native_structs: Vec<NativeStructs>,
     /// The labels of the edges from words of which the runtime does not know the meaning.
     pub vague_labels: Vec<LabelId>,
     /// What the debug info says of such edges, in order of block.
@@ -42,6 +43,13 @@ pub struct Extension {
     pub bases: &'static [&'static str],
     /// The block and the address of each instance.
     pub objects: Vec<(BlockId, Address)>,
+}
+
+/// The native blocks that the runtime's pointers take for one of C's structs.
+pub struct NativeStructs {
+    /// The tag of that struct.
+    pub name: String,
+    pub blocks: Vec<BlockId>,
 }
 
 impl Managed {

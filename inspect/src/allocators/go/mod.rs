@@ -39,7 +39,7 @@ impl Allocator for Go {
         let mut blocks = Vec::new();
         process.workers.for_each(&Vec::from_iter(spans.list.chunks(RUN)), blocks_of, |more| blocks.extend(more));
 
-        let records = pages_of_records(process, &spans);
+        let records = whole_pages(process, spans.records(&go));
         let in_use: Ranges = spans.list.iter().map(|span| span.range.clone()).collect();
         let survey = Survey {
             tables: spans.list.iter().map(Span::rest).chain(records.iter()).collect(),
@@ -67,12 +67,12 @@ impl Allocator for Go {
 /// `debug.FreeOSMemory` returns the pages that are in no span, which the walk has surveyed. Any free slot is pinned.
 impl Purge for Go {}
 
-/// The pages that have the records of `spans`, with the short gaps between them.
-fn pages_of_records(process: &Process, spans: &Spans) -> Ranges {
+/// The pages that have the runtime's `records`, with the short gaps between them.
+fn whole_pages(process: &Process, records: impl Iterator<Item = Range<Address>>) -> Ranges {
     let page = process.page_size;
-    let pages = |range: &Range<Address>| range.start / page * page..range.end.div_ceil(page).saturating_mul(page);
+    let pages = |range: Range<Address>| range.start / page * page..range.end.div_ceil(page).saturating_mul(page);
     let is_anonymous = |range: &Range<Address>| process.mapping_at(range.start).is_some_and(Mapping::is_anonymous);
-    let mut found = Vec::from_iter(Ranges::from_iter(spans.records.iter().map(pages)).iter().filter(is_anonymous));
+    let mut found = Vec::from_iter(Ranges::from_iter(records.map(pages)).iter().filter(is_anonymous));
     found.dedup_by(|later, earlier| {
         (later.start - earlier.end < RECORDS_CHUNK).then(|| earlier.end = later.end).is_some()
     });

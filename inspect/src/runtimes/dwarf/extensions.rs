@@ -3,12 +3,16 @@
 use super::findings::Findings;
 use super::paths::Path;
 use super::plan::Ty;
-use super::walk::{Site, Source, Trust, Walk};
+use super::tracers;
+use super::walk::{Fit, Site, Source, Trust, Walk};
 use crate::allocators::BlockId;
-use crate::runtimes::managed::{Extension, Managed};
+use crate::debuginfo::name_key;
+use crate::runtimes::managed::{Extension, Managed, NativeStructs};
 use heapstats_format::Edge;
 
 /// Keeps the walk out of the managed blocks, but for the native fields of the extensions' objects.
+///
+/// Also starts it at the native structs that the runtime points at.
 pub fn scan(walk: &mut Walk, managed: &Managed) {
     let program = walk.program;
     program.blocks.ids().filter(|&block| managed.has(block)).for_each(|block| walk.coverage.add_whole(block));
@@ -19,6 +23,15 @@ pub fn scan(walk: &mut Walk, managed: &Managed) {
         for &(block, address) in &extension.objects {
             let site = Site { source: Source::Block(block), path: Path::EMPTY, trust: Trust::Certain };
             program.memory.bytes(address, extension.size).inspect(|bytes| walk.scan(steps, bytes, site));
+        }
+    }
+    for NativeStructs { name, blocks } in &managed.native_structs {
+        let definitions = walk.plans.info.index.named(name_key(name)).iter().filter(|it| it.name == name);
+        let types = Vec::from_iter(definitions.map(|definition| walk.plans.ty(definition.die)));
+        for &block in blocks {
+            if let Some(&ty) = types.iter().find(|&&ty| program.blocks.fits(block, walk.plans.plan(ty).size)) {
+                tracers::scan_as(walk, block, 0, ty, Fit::Exact);
+            }
         }
     }
 }

@@ -58,9 +58,10 @@ impl Runtime for Go {
         let goroutines = Goroutine::all(&go, &spans);
         let mut walk = Walk::new(tracing, &go, &spans, Types::new(&go, info.as_ref()));
         roots::add_all(&mut walk, &goroutines);
-        let findings = walk.finish();
+        let (findings, native_structs) = walk.finish();
 
         let (managed, mut has_native_blocks) = (&mut tracing.managed, false);
+        managed.native_structs.extend(native_structs);
         managed.standings.resize(program.blocks.len(), Standing::Native);
         for block in program.blocks.ids() {
             match spans.at(program.blocks.range(block).start) {

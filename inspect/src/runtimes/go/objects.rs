@@ -16,18 +16,18 @@ pub struct GoObjects<'a> {
     go: Executable<'a>,
     spans: Spans,
     found: Findings,
-    /// By block, whether it is among [`Findings::of_goroutines`].
-    is_goroutine_s: Vec<u64>,
+    /// By block, whether it is among [`Findings::of_scheduler`].
+    is_scheduler_s: Vec<u64>,
     /// Whether there are blocks outside Go's heap.
     has_c_heap: bool,
 }
 
 impl<'a> GoObjects<'a> {
     pub fn new(program: Program<'a>, go: Executable<'a>, spans: Spans, found: Findings) -> Self {
-        let mut is_goroutine_s = vec![0; program.blocks.len().div_ceil(64)];
-        found.of_goroutines.iter().for_each(|block| is_goroutine_s[block.index() / 64] |= 1 << (block.index() % 64));
+        let mut is_scheduler_s = vec![0; program.blocks.len().div_ceil(64)];
+        found.of_scheduler.iter().for_each(|block| is_scheduler_s[block.index() / 64] |= 1 << (block.index() % 64));
         let in_arenas: usize = spans.arenas.iter().map(|arena| program.blocks.within(arena).count()).sum();
-        Self { program, go, has_c_heap: in_arenas < program.blocks.len(), spans, found, is_goroutine_s }
+        Self { program, go, has_c_heap: in_arenas < program.blocks.len(), spans, found, is_scheduler_s }
     }
 
     /// Adds the edges of the object at `slot`, which has that `view`.
@@ -36,7 +36,7 @@ impl<'a> GoObjects<'a> {
         self.spans.for_each_pointer(&self.go, span, slot, |address| {
             let word = self.go.word(address, 0);
             let Some(target) = self.program.blocks.find(word) else { return };
-            if self.is_goroutine_s[target.index() / 64] >> (target.index() % 64) & 1 == 0 {
+            if self.is_scheduler_s[target.index() / 64] >> (target.index() % 64) & 1 == 0 {
                 edges.push(Edge { target: target.into(), label: self.label(view, &contents, address, target) });
             }
         });
@@ -52,7 +52,7 @@ impl<'a> GoObjects<'a> {
         let offset = address - contents.start;
         let slot = match view.form {
             Form::Record | Form::Index => return if self.is_storage(target) { *internal } else { *untyped },
-            Form::One | Form::Closure if view.is_whole && offset >= view.stride => None,
+            form if form.is_single() && view.is_whole && offset >= view.stride => None,
             _ if view.is_whole => plans.slot_at(view.plan, offset),
             _ => {
                 let earlier = parts.range((contents.start, <_>::default())..(address + 1, <_>::default()));
@@ -89,7 +89,7 @@ impl<'a> GoObjects<'a> {
 
 /// How full the `contents` of a block are, if they are a container's storage that could take more.
 fn fill(view: &View, used: Use, contents: &Range<Address>) -> Option<Fill> {
-    let is_storage = view.form != Form::One && view.form != Form::Closure && view.is_whole;
+    let is_storage = !view.form.is_single() && view.is_whole;
     let (length, capacity) = (used.bytes().filter(|_| is_storage && used.has_room())?, contents.end - contents.start);
     let stride = if view.form == Form::Record || length % view.stride.max(1) != 0 { 1 } else { view.stride.max(1) };
     (length <= capacity).then(|| Fill { length: length / stride, capacity: capacity / stride })
@@ -100,9 +100,10 @@ impl Objects for GoObjects<'_> {
         let (slot, state) = (self.program.blocks.range(block).start, self.found.states[block.index()]);
         let view = &self.found.views[state.view];
         let Some(span) = self.spans.at(slot) else {
-            return if view.is_whole {
-                description.set_type(view.type_id)
-            };
+            if view.is_whole {
+                description.set_type(view.type_id);
+            }
+            return;
         };
         description.is_collected = true;
         if span.is_manual() {

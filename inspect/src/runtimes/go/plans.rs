@@ -19,6 +19,8 @@ pub struct PlanId(u32);
 pub enum Holds {
     Untyped,
     Pointer(Ty),
+    /// It is outside Go's heap, and the collector's maps leave it out.
+    Foreign(Ty),
     /// Its length follows it.
     String,
     /// Its length and its capacity follow it.
@@ -29,8 +31,8 @@ pub enum Holds {
     },
     /// With the type of the map.
     Map(Ty),
-    /// With the type of the channel.
-    Chan(Ty),
+    /// Its record has the type of its elements.
+    Chan,
     Func,
     /// A part of the source, which is full of values of this type.
     Storage(Ty),
@@ -63,6 +65,8 @@ pub struct Plan {
     pub slots: Vec<Slot>,
     /// One bit for each pointer among the first 64 words.
     pub pointer_map: u64,
+    /// Whether the collector follows any of them.
+    pub is_scanned: bool,
 }
 
 /// The way from the start of a value to one of its parts, such as `[items].conn.buf`.
@@ -191,10 +195,15 @@ impl Compiler<'_, '_> {
         slots.sort_by_key(|slot| slot.offset);
         let bits = |slot: &Slot| match slot.holds {
             Holds::Array { plan, length } => self.plans.pointer_map(plan, length) << (slot.offset / WORD),
+            Holds::Foreign(_) => 0,
             _ => 1 << (slot.offset / WORD),
         };
         let pointer_map = slots.iter().filter(|slot| slot.offset < 64 * WORD).map(bits).fold(0, |all, it| all | it);
-        self.plans.list.push(Plan { size, slots, pointer_map });
+        let is_scanned = slots.iter().any(|slot| match slot.holds {
+            Holds::Array { plan, .. } => self.plans[plan].is_scanned,
+            holds => !matches!(holds, Holds::Foreign(_)),
+        });
+        self.plans.list.push(Plan { size, slots, pointer_map, is_scanned });
         *self.plans.by_type.entry((ty, path)).or_insert(PlanId(self.plans.list.len() as u32 - 1))
     }
 
@@ -218,10 +227,13 @@ impl Compiler<'_, '_> {
             }
             Shape::UnsafePointer => Holds::Untyped,
             Shape::Pointer(target) => self.pointer_to(target),
+            // The runtime's own would only lead into its records.
+            Shape::ForeignPointer(target) if !self.types.get(target).name.starts_with("C.") => return,
+            Shape::ForeignPointer(target) => Holds::Foreign(target),
             Shape::String => Holds::String,
             Shape::Slice(element) => Holds::Slice(element),
             Shape::Map(_) => Holds::Map(ty),
-            Shape::Chan(_) => Holds::Chan(ty),
+            Shape::Chan => Holds::Chan,
             Shape::Func => Holds::Func,
         };
         self.push(holds, offset, path, slots);
@@ -256,7 +268,11 @@ impl Compiler<'_, '_> {
                 return Holds::TrieNode { entry, branch };
             }
         }
-        if pointee.size == 0 { Holds::Untyped } else { Holds::Pointer(target) }
+        match (pointee.size, &*pointee.name) {
+            (0, _) => Holds::Untyped,
+            (_, "runtime.hchan") => Holds::Chan,
+            _ => Holds::Pointer(target),
+        }
     }
 
     fn add_struct(&mut self, this: &Type, offset: u64, path: &Path, levels: u32, slots: &mut Vec<Slot>) {

@@ -1,7 +1,7 @@
 //! Go's types, each read once. A type that has a descriptor is read from that, so that DWARF and interfaces agree on it.
 
 use super::debug_info::{DebugInfo, Die, Member, TypeEntry};
-use crate::golang::{Descriptor, Executable, Function, Kind, WORD, function_name, short_name};
+use crate::golang::{Descriptor, Executable, Function, Kind, WORD, function_name, package_of, receiver_of, short_name};
 use crate::graph::Interner;
 use crate::process::Address;
 use std::rc::Rc;
@@ -28,6 +28,8 @@ enum Source {
     Entry(Die),
     /// The type of the closures of the function that starts here.
     Closure(Address),
+    PointerTo(Ty),
+    ChannelOf(Ty),
     Byte,
 }
 
@@ -51,6 +53,8 @@ pub enum Shape {
     Unknown,
     UnsafePointer,
     Pointer(Ty),
+    /// A pointer that the collector skips: to a record of the runtime's, or to a C type that cgo knows only by name.
+    ForeignPointer(Ty),
     String,
     Slice(Ty),
     Array(Ty),
@@ -60,7 +64,7 @@ pub enum Shape {
     },
     /// With the struct in which it has eight entries.
     Map(Ty),
-    Chan(Ty),
+    Chan,
     Func,
 }
 
@@ -127,6 +131,11 @@ impl<'a> Types<'a> {
         self.intern(Source::Closure(function.entry))
     }
 
+    /// The type of a channel of `element`s, in both directions.
+    pub fn channel_of(&mut self, element: Ty) -> Ty {
+        self.intern(Source::ChannelOf(element))
+    }
+
     /// The struct that `%T` prints as `name`, if it has a descriptor.
     pub fn named(&mut self, name: &str) -> Option<Ty> {
         Some(self.of_descriptor(self.go.descriptors.named(name)?.address))
@@ -158,6 +167,11 @@ impl<'a> Types<'a> {
             Source::Descriptor(address) => self.go.descriptors.at(address).map(|it| self.read_descriptor(it)),
             Source::Entry(die) => self.info.and_then(|info| self.read_entry(info.type_entry(die)?)),
             Source::Closure(entry) => self.go.function_at(entry).map(|function| self.read_closure(function)),
+            Source::PointerTo(target) => Some(Type { size: WORD, shape: Shape::Pointer(target), ..Type::default() }),
+            Source::ChannelOf(element) => {
+                let name = format!("chan {}", self.get(element).name);
+                Some(Type { name, size: WORD, shape: Shape::Chan, is_users: false })
+            }
             Source::Byte => Some(Type { name: "byte".into(), size: 1, ..Type::default() }),
         };
         self.known.resize(self.sources.len(), None);
@@ -187,11 +201,12 @@ impl<'a> Types<'a> {
             Kind::Invalid => Shape::Unknown,
             Kind::Number => Shape::Number,
             Kind::UnsafePointer => Shape::UnsafePointer,
+            Kind::Pointer if !descriptor.has_pointers() => Shape::ForeignPointer(element()),
             Kind::Pointer => Shape::Pointer(element()),
             Kind::String => Shape::String,
             Kind::Slice => Shape::Slice(element()),
             Kind::Array => Shape::Array(element()),
-            Kind::Chan => Shape::Chan(element()),
+            Kind::Chan => Shape::Chan,
             Kind::Func => Shape::Func,
             Kind::Interface => Shape::Interface { has_methods: descriptor.length() > 0 },
             Kind::Map => Shape::Map(self.of_descriptor(descriptor.group())),
@@ -226,7 +241,7 @@ impl<'a> Types<'a> {
             Kind::String => Shape::String,
             Kind::Slice => Shape::Slice(element?),
             Kind::Array => Shape::Array(element?),
-            Kind::Chan => Shape::Chan(element?),
+            Kind::Chan => Shape::Chan,
             Kind::Func => Shape::Func,
             Kind::Interface => Shape::Interface { has_methods: entry.has_methods },
             Kind::Struct => Shape::Struct(self.fields(entry.members)),
@@ -245,9 +260,19 @@ impl<'a> Types<'a> {
         members.into_iter().map(field).collect()
     }
 
+    /// The type of the receiver, if that is a pointer and `symbol` is the function behind a method value.
+    fn receiver(&mut self, symbol: &str) -> Option<Ty> {
+        let descriptor = self.go.descriptors.named(&receiver_of(symbol.strip_suffix("-fm")?)?)?;
+        let target = (descriptor.package() == package_of(symbol)).then(|| self.of_descriptor(descriptor.address))?;
+        Some(self.intern(Source::PointerTo(target)))
+    }
+
     /// A closure is the address of its function, and then what that has captured.
     fn read_closure(&mut self, function: Function) -> Type {
-        let fields = self.fields(self.info.map(|info| info.captures(function.entry)).unwrap_or_default());
+        let fields = match self.receiver(function.symbol()) {
+            Some(ty) => vec![Field { name: "receiver".into(), offset: WORD, ty }],
+            None => self.fields(self.info.map(|info| info.captures(function.entry)).unwrap_or_default()),
+        };
         let size = fields.iter().map(|field| field.offset.saturating_add(self.get(field.ty).size)).fold(WORD, u64::max);
         let name = function_name(function.symbol());
         Type {

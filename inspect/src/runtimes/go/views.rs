@@ -3,13 +3,15 @@
 use super::plans::{PathId, PlanId, Plans};
 use super::types::{Shape, Ty, Type, Types};
 use crate::graph::GraphBuilder;
-use heapstats_format::TypeId;
+use heapstats_format::{GARBAGE_TYPE, TypeId};
 
 /// How a block holds values of some type.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Form {
     #[default]
     One,
+    /// One value, whose type no pointer proves.
+    Inferred,
     /// The elements of a slice.
     Array,
     /// The bytes of a string.
@@ -21,6 +23,14 @@ pub enum Form {
     /// One of the blocks between the record of a map and its entries. The type is that of the map.
     Index,
     Closure,
+}
+
+impl Form {
+    /// Whether the block has a single value.
+    #[inline]
+    pub fn is_single(self) -> bool {
+        matches!(self, Self::One | Self::Inferred | Self::Closure)
+    }
 }
 
 const FORMS: usize = Form::Closure as usize + 1;
@@ -75,7 +85,7 @@ impl Views {
     pub fn new(graph: &mut GraphBuilder) -> Self {
         let (form, plan, rank) = Default::default();
         let view = |type_id| View { type_id, form, plan, stride: 0, is_whole: false, is_bytes: false, rank };
-        Self { list: vec![view(graph.shape_id("garbage")), view(GraphBuilder::UNKNOWN_TYPE)], known: Vec::new() }
+        Self { list: vec![view(graph.shape_id(GARBAGE_TYPE)), view(GraphBuilder::UNKNOWN_TYPE)], known: Vec::new() }
     }
 
     /// The view of values of `ty` in this `form`, if there is one yet.
@@ -108,6 +118,7 @@ impl Views {
         };
         // Only the runtime knows what is inside a record or a closure, so no other view of one says more.
         let size = if has_plan && form != Form::Closure { this.size } else { u64::MAX };
+        let size = if form == Form::Inferred { 0 } else { size };
         let rank = (is_whole, size, 2 * types.levels(ty) + u32::from(!this.lacks_arguments()));
         let type_id = type_id(&this, form, is_whole, graph);
         self.list.push(View { type_id, form, plan, stride: this.size, is_whole, is_bytes, rank });
@@ -132,8 +143,10 @@ fn type_id(this: &Type, form: Form, is_whole: bool, graph: &mut GraphBuilder) ->
         _ => this.name.clone(),
     };
     // A part of a string is in a string, but a slice may be of an array in a struct.
-    let id = if is_whole || form == Form::Text { graph.type_id(&name) } else { graph.inferred_type_id(&name) };
-    let is_itself = matches!(form, Form::One | Form::Record | Form::Closure) && this.of_map().is_none();
+    let is_proved = is_whole && form != Form::Inferred || form == Form::Text;
+    let id = if is_proved { graph.type_id(&name) } else { graph.inferred_type_id(&name) };
+    let is_itself =
+        matches!(form, Form::One | Form::Inferred | Form::Record | Form::Closure) && this.of_map().is_none();
     if is_itself && this.is_users {
         graph.mark_users_type(id, false);
     } else if !is_itself || this.fields().is_empty() {

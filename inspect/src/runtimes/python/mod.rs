@@ -74,6 +74,7 @@ impl Runtime for Python {
         // A program that embeds the interpreter has types of its own too.
         let modules = modules.filter(|(_, module)| !module.is_program || module.name.starts_with("python"));
         tracing.managed = Managed {
+            native_structs: Vec::new(),
             standings: program.blocks.ids().map(|block| objects.standing(block)).collect(),
             modules: modules.map(|(id, _)| id).collect(),
             first_native_root: tracing.graph.next_root(),

@@ -61,7 +61,7 @@ struct Scan<'w> {
 pub fn add<'w>(walk: &mut Walk<'w>, goroutines: &[Goroutine]) {
     let (mut unwinder, mut scan) = (Unwinder::default(), Scan::default());
     let records = goroutines.iter().filter_map(|goroutine| walk.program.blocks.find(goroutine.record));
-    walk.found.of_goroutines.extend(records);
+    walk.found.of_scheduler.extend(records);
     let type_id = walk.graph.type_id("goroutine stack");
     for goroutine in goroutines {
         let Some(block) = walk.program.blocks.find(goroutine.stack.start) else { continue };
@@ -74,7 +74,7 @@ pub fn add<'w>(walk: &mut Walk<'w>, goroutines: &[Goroutine]) {
         let mut seen = held_by_roots;
         for pointer in taken {
             match pointer.target {
-                Some(target) if walk.found.of_goroutines.contains(&target) || !seen.insert(target) => {}
+                Some(target) if walk.found.of_scheduler.contains(&target) || !seen.insert(target) => {}
                 // The calls of libraries only borrow what the program's own variables hold.
                 Some(target) if goroutine.id == 1 => {
                     edges
@@ -88,7 +88,7 @@ pub fn add<'w>(walk: &mut Walk<'w>, goroutines: &[Goroutine]) {
         let targets = stack.stray.iter().filter_map(|&word| walk.follow(Reference::new(word, Holds::Untyped)));
         edges.extend(targets.map(|target| Edge { target: target.into(), label }));
         walk.found.stacks.insert(block, (type_id, edges));
-        walk.found.of_goroutines.insert(block);
+        walk.found.of_scheduler.insert(block);
     }
 }
 
@@ -109,7 +109,7 @@ fn own_records(walk: &mut Walk, goroutine: &Goroutine, stack: &Stack) -> Vec<Edg
     let edge = |(address, name)| {
         let holds = walk.types.named(name).map_or(Holds::Untyped, Holds::Pointer);
         let block = walk.follow(Reference::new(address, holds))?;
-        walk.found.of_goroutines.insert(block);
+        walk.found.of_scheduler.insert(block);
         Some(Edge { target: block.into(), label: walk.found.internal })
     };
     Vec::from_iter(records).into_iter().filter_map(edge).collect()

@@ -13,8 +13,9 @@ use crate::golang::Goroutine;
 
 /// Adds all roots to the graph, and has `walk` follow them.
 pub fn add_all(walk: &mut Walk, goroutines: &[Goroutine]) {
-    // The records of goroutines must be known first, since no variable holds them.
+    // The scheduler's records must be known first, since no variable holds them.
+    let scheduler = runtime::Scheduler::find(walk);
     goroutines::add(walk, goroutines);
     variables::add(walk);
-    runtime::add(walk);
+    runtime::add(walk, &scheduler);
 }

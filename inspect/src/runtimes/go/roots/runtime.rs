@@ -1,7 +1,8 @@
-//! What the runtime holds for the program: timers, finalizers and cleanups.
+//! What the runtime holds for the program: timers, finalizers and cleanups; and its scheduler.
 
 use super::super::plans::Holds;
 use super::super::types::Shape;
+use super::super::views::ViewId;
 use super::super::walk::{Reference, Walk};
 use crate::golang::WORD;
 use crate::process::Address;
@@ -11,17 +12,53 @@ use rustc_hash::FxHashSet;
 const FINALIZERS: &str = "finalizers";
 const CLEANUPS: &str = "cleanups";
 
+/// The records of processors and threads. Goroutines and timers point at them, and would seem to share all they hold.
+#[derive(Default)]
+pub struct Scheduler {
+    processors: Vec<Address>,
+    threads: Vec<Address>,
+}
+
+impl Scheduler {
+    /// Finds the records, which are large enough to name their types, and has no other object hold them.
+    pub fn find(walk: &mut Walk) -> Self {
+        let (go, spans) = (walk.go, walk.spans);
+        let mut find = |name: &str| {
+            let Some(wanted) = go.descriptors.named(name) else { return Vec::new() };
+            let mut records = Vec::new();
+            for span in spans.list.iter().filter(|it| it.names_types() && it.object_size / wanted.size.max(1) == 1) {
+                let is_wanted = |&slot: &Address| span.type_of(go, slot).is_some_and(|it| it.address == wanted.address);
+                records.extend(span.objects(go).filter(is_wanted).map(|slot| span.contents(slot).start));
+            }
+            walk.found.of_scheduler.extend(records.iter().filter_map(|&record| walk.program.blocks.find(record)));
+            records
+        };
+        Self { processors: find("runtime.p"), threads: [find("runtime.m"), find("runtime.mPadded")].concat() }
+    }
+}
+
 /// Adds the roots.
-pub fn add(walk: &mut Walk) {
-    add_timers(walk);
+pub fn add(walk: &mut Walk, scheduler: &Scheduler) {
     add_attached(walk);
     add_queued_finalizers(walk);
     add_queued_cleanups(walk);
+    // The records of ended threads, and of processors that are no longer wanted, are garbage.
+    walk.run();
+    let live = |walk: &Walk, records: &[Address]| {
+        let blocks = records.iter().filter_map(|&record| Some((record, walk.object_at(record)?)));
+        Vec::from_iter(blocks.filter(|(_, block)| walk.found.states[block.index()].view != ViewId::UNREACHED))
+    };
+    let (processors, threads) = (live(walk, &scheduler.processors), live(walk, &scheduler.threads));
+    for &(_, block) in processors.iter().chain(&threads) {
+        let root = walk.graph.root("scheduler".into(), "runtime", "", None);
+        walk.graph.add_root_edge(root, block, walk.found.untyped);
+    }
+    add_timers(walk, &Vec::from_iter(processors.iter().map(|&(record, _)| record)));
 }
 
 /// Has the root called `name` hold what the pointer at `address` does.
 fn hold(walk: &mut Walk, name: &str, reference: Reference, label: (&str, Strength)) {
-    if let Some(block) = walk.follow(reference).filter(|block| !walk.found.of_goroutines.contains(block)) {
+    if let Some(block) = walk.follow(reference).filter(|block| !walk.found.of_scheduler.contains(block)) {
         let (root, label) = (walk.graph.root(name.into(), "runtime", "", None), walk.graph.label(label.0, label.1));
         walk.graph.add_root_edge(root, block, label);
     }
@@ -34,20 +71,14 @@ fn chain(walk: &Walk, first: Address, link: u64) -> Vec<Address> {
     records.take_while(|&record| record != 0 && seen.insert(record)).collect()
 }
 
-/// Each processor has a heap of the timers that are set. Its record is large enough to name its type.
-fn add_timers(walk: &mut Walk) -> Option<()> {
-    let (go, spans) = (walk.go, walk.spans);
-    let processor = go.descriptors.named("runtime.p")?;
-    let offset = ["timers.heap", "timers"].into_iter().find_map(|path| go.descriptors.offset("runtime.p", path))?;
-    for span in spans.list.iter().filter(|span| span.names_types() && span.object_size / processor.size.max(1) == 1) {
-        for slot in
-            span.objects(go).filter(|&it| span.type_of(go, it).is_some_and(|it| it.address == processor.address))
-        {
-            let heap = go.word(span.contents(slot).start, offset);
-            let Some(block) = walk.object_at(heap) else { continue };
+/// Each of the `processors` has a heap of the timers that are set.
+fn add_timers(walk: &mut Walk, processors: &[Address]) -> Option<()> {
+    let offset =
+        ["timers.heap", "timers"].into_iter().find_map(|path| walk.go.descriptors.offset("runtime.p", path))?;
+    for &processor in processors {
+        if let Some(block) = walk.object_at(walk.go.word(processor, offset)) {
             let root = walk.graph.root("timers".into(), "runtime", "", None);
             walk.graph.add_root_edge(root, block, walk.found.internal);
-            walk.follow(Reference::new(span.contents(slot).start, Holds::Untyped));
         }
     }
     Some(())

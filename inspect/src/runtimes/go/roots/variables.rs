@@ -7,6 +7,10 @@ use crate::golang::{Bitmap, WORD, short_name};
 use crate::graph::RootId;
 use crate::process::Address;
 use crate::runtimes::mappings::Referrer;
+use heapstats_format::Strength;
+
+/// The standard library's lists of things that have other owners.
+const REGISTRIES: [&str; 4] = ["sync.allPools", "sync.oldPools", "syscall.mapper", "golang.org/x/sys/unix.mapper"];
 
 /// Adds the roots of all variables that hold anything.
 pub fn add(walk: &mut Walk) {
@@ -26,12 +30,15 @@ pub fn add(walk: &mut Walk) {
             let root = root(walk, variable.symbol);
             walk.graph.set_root_type(root, this.name.clone());
             let plan = walk.plan(ty, PathId::default());
-            roots.push((root, words.take(walk, plan, &|offset| variable.address.checked_add(offset))));
+            roots.push((root, variable.symbol, words.take(walk, plan, &|offset| variable.address.checked_add(offset))));
         }
     }
     // Only now, so that a variable which points at another does not take that one's pointers.
-    for (root, mut taken) in roots {
+    for (root, symbol, mut taken) in roots {
         words.take_behind(walk, &mut taken);
+        if REGISTRIES.contains(&symbol) {
+            taken.iter_mut().for_each(|it| it.label = walk.graph.weakened(it.label, Strength::Borrowed));
+        }
         add_edges(walk, root, &taken);
     }
     while let Some(&address) = words.0.first() {
@@ -71,7 +78,7 @@ fn add_untyped(walk: &mut Walk, words: &mut Words, address: Address) {
 pub fn add_edges(walk: &mut Walk, root: RootId, taken: &[Taken]) {
     for &Taken { reference, target, label, .. } in taken {
         match target {
-            Some(block) if walk.found.of_goroutines.contains(&block) => {}
+            Some(block) if walk.found.of_scheduler.contains(&block) => {}
             Some(block) => walk.graph.add_root_edge(root, block, label),
             None => walk.refer_to_mapping(Referrer::Root(root), label, reference),
         }

@@ -4,7 +4,7 @@
 //! and a thread may have stored only half of an interface. So a type must agree with the collector's map of the block.
 
 use super::super::plans::Holds;
-use super::super::types::{Shape, Ty};
+use super::super::types::Ty;
 use super::super::views::{Form, ViewId};
 use super::{Values, Walk};
 use crate::allocators::BlockId;
@@ -44,13 +44,18 @@ pub(super) struct Target<'s> {
 }
 
 impl Target<'_> {
+    /// Whether several small objects may share this block.
+    #[inline]
+    fn is_tiny(&self) -> bool {
+        self.span.object_size == TINY && !self.span.has_pointers
+    }
+
     /// Whether the program may have got this block by asking for so many `bytes`.
     #[inline]
     pub fn fits(&self, bytes: u64) -> bool {
-        let is_tiny = self.span.object_size == TINY && !self.span.has_pointers;
         (self.end - self.start)
             .checked_sub(bytes)
-            .is_some_and(|spare| is_tiny || spare <= rounding(self.span.object_size))
+            .is_some_and(|spare| self.is_tiny() || spare <= rounding(self.span.object_size))
     }
 }
 
@@ -68,6 +73,9 @@ impl<'w> Walk<'w> {
     #[inline]
     pub fn follow(&mut self, reference: Reference) -> Option<BlockId> {
         let Some(target) = self.target(reference.address) else { return self.follow_into_c(reference) };
+        if matches!(reference.holds, Holds::Foreign(_)) {
+            return None;
+        }
         let is_at_start = reference.address == target.start;
         match reference.holds {
             Holds::Pointer(ty) => self.claim(target, reference.address, (ty, Form::One), Some(1)),
@@ -79,7 +87,7 @@ impl<'w> Walk<'w> {
                 self.claim(target, reference.address, (ty, Form::One), Some(1));
             }
             Holds::Map(ty) if is_at_start => self.claim_map(target, ty),
-            Holds::Chan(ty) if is_at_start => self.claim_channel(target, ty),
+            Holds::Chan if is_at_start => self.claim_channel(target),
             Holds::Func if is_at_start => self.claim_closure(target),
             _ => self.reach(target),
         }
@@ -90,7 +98,7 @@ impl<'w> Walk<'w> {
     fn follow_into_c(&mut self, reference: Reference) -> Option<BlockId> {
         let block = self.object_at(reference.address)?;
         let (ty, count) = match reference.holds {
-            Holds::Pointer(ty) => (ty, 1),
+            Holds::Pointer(ty) | Holds::Foreign(ty) => (ty, 1),
             Holds::Slice(element) => (element, reference.capacity.unwrap_or(0)),
             _ => return Some(block),
         };
@@ -98,12 +106,19 @@ impl<'w> Walk<'w> {
         let form = match reference.holds {
             _ if blocks.range(block).start != reference.address => return Some(block),
             Holds::Pointer(_) if size > 1 && blocks.fits(block, size) => Form::One,
+            // Only C's debug info can tell whether the block is one of those.
+            Holds::Foreign(_) => {
+                self.in_c.push((ty, block));
+                return Some(block);
+            }
             // C points at an array as it does at one element.
             _ if size == 1 || count > 1 && blocks.fits(block, size.saturating_mul(count)) => Form::Array,
             _ => return Some(block),
         };
         let view = self.view(ty, form, true);
-        self.improve(block, view);
+        if self.improve(block, view) && form == Form::One {
+            self.in_c.push((ty, block));
+        }
         Some(block)
     }
 
@@ -147,10 +162,10 @@ impl<'w> Walk<'w> {
     #[inline]
     fn see_whole(&mut self, target: Target, ty: Ty, form: Form) {
         let id = self.view(ty, form, true);
-        if self.improve(target.block, id) && target.span.has_pointers {
+        if self.improve(target.block, id) && !self.found.plans[self.found.views[id].plan].slots.is_empty() {
             let view = &self.found.views[id];
             // The collector also follows the elements past a slice's length.
-            let count = if form == Form::One { 1 } else { (target.end - target.start) / view.stride.max(1) };
+            let count = if form.is_single() { 1 } else { (target.end - target.start) / view.stride.max(1) };
             self.typed.push(Values { block: target.block, plan: view.plan, start: target.start, count });
         }
     }
@@ -182,19 +197,25 @@ impl<'w> Walk<'w> {
             self.spans.small_pointer_map(self.go, target.span, target.slot),
             self.found.plans.pointer_map(view.plan, count),
         );
-        let has_slots = !self.found.plans[view.plan].slots.is_empty();
+        let is_scanned = self.found.plans[view.plan].is_scanned;
         let own = if map == 0 { 0 } else { map >> (offset / WORD) & u64::MAX >> (64 - bytes.div_ceil(WORD)) };
-        if own != expected || has_slots && !target.span.has_pointers {
+        if own != expected || is_scanned && !target.span.has_pointers {
             return self.reach(target);
         }
-        let all = if form == Form::One { expected } else { self.found.plans.pointer_map(view.plan, 64) };
+        let all = if form.is_single() { expected } else { self.found.plans.pointer_map(view.plan, 64) };
         if offset == 0 && target.fits(bytes) && map & !all == 0 {
             return self.see_whole(target, ty, form);
+        }
+        if form == Form::One && target.is_tiny() {
+            return self.see_whole(target, ty, Form::Inferred);
         }
         self.reach(target);
         if !self.found.views[self.found.states[target.block.index()].view].is_whole {
             let partial = self.view(ty, form, false);
-            self.improve(target.block, partial);
+            if self.improve(target.block, partial) && target.span.has_pointers {
+                self.largest_parts.insert(target.block, (offset, ty, form));
+            }
+            let has_slots = !self.found.plans[view.plan].slots.is_empty();
             if has_slots && self.found.parts.insert((address, view.plan), address + bytes) < Some(address + bytes) {
                 self.typed.push(Values { block: target.block, plan: view.plan, start: address, count });
             }
@@ -226,14 +247,6 @@ impl<'w> Walk<'w> {
         let is_literal = |symbol: &str| symbol.ends_with("-fm") || symbol.contains(".func") || symbol.contains("wrap");
         if function.is_some_and(|function| is_literal(function.symbol())) {
             self.claim_closure(target);
-        }
-    }
-
-    /// The type of the elements of the channel or the groups of the map `ty`.
-    pub(super) fn element_of(&mut self, ty: Ty) -> Option<Ty> {
-        match self.types.get(ty).shape {
-            Shape::Chan(element) | Shape::Map(element) => Some(element),
-            _ => None,
         }
     }
 }

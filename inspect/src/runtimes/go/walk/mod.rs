@@ -2,8 +2,10 @@
 //!
 //! A typed pointer makes a `claim` of the block that it leads to. Maps and channels, whose `records` the runtime manages,
 //! are followed by hand, and `slices` says how much of an array is in use. The words that have no type are followed last.
+//! What is then left without a type may have a `likeness` to one.
 
 mod claim;
+mod likeness;
 mod records;
 mod slices;
 
@@ -19,6 +21,7 @@ use crate::graph::GraphBuilder;
 use crate::process::{Address, Ranges};
 use crate::program::Program;
 use crate::runtimes::Tracing;
+use crate::runtimes::managed::NativeStructs;
 use crate::runtimes::mappings::{Field, Pointer, Pointers, Referrer};
 use heapstats_format::{Edge, LabelId, TypeId};
 use records::MapLayout;
@@ -52,8 +55,8 @@ pub struct Findings {
     pub parts: BTreeMap<(Address, PlanId), Address>,
     /// The type and the edges of each goroutine's stack.
     pub stacks: FxHashMap<BlockId, (TypeId, Vec<Edge>)>,
-    /// The scheduler's records that belong to one goroutine. They live as long as it does, whatever else points at them.
-    pub of_goroutines: FxHashSet<BlockId>,
+    /// The stacks and the records of goroutines, threads and processors. Each has one holder, whatever else points at it.
+    pub of_scheduler: FxHashSet<BlockId>,
     /// The labels of a pointer without a type, of one to a part of its source, and of a number that may be a C pointer.
     pub untyped: LabelId,
     pub internal: LabelId,
@@ -73,6 +76,12 @@ pub struct Walk<'w> {
     /// The values whose pointers are still to be followed, and the blocks of which that goes for all.
     typed: Vec<Values>,
     untyped: Vec<BlockId>,
+    /// The small objects with pointers that had no type when they were scanned, in that order.
+    nameless: Vec<BlockId>,
+    /// The offset, the type and the form of the largest value that is known to be in some of those.
+    largest_parts: FxHashMap<BlockId, (u64, Ty, Form)>,
+    /// The blocks of malloc's that typed pointers lead to.
+    in_c: Vec<(Ty, BlockId)>,
     /// What an interface holds, by its first word.
     dynamic: FxHashMap<(Address, bool), Holds>,
     /// The view of a closure, by its first word.
@@ -93,7 +102,7 @@ impl<'w> Walk<'w> {
             states: vec![State::default(); program.blocks.len()],
             parts: BTreeMap::new(),
             stacks: FxHashMap::default(),
-            of_goroutines: FxHashSet::default(),
+            of_scheduler: FxHashSet::default(),
             untyped: graph.label("", Owning),
             internal: graph.label_with("", Owning, true),
             guessed: graph.label("", Guessed),
@@ -108,6 +117,9 @@ impl<'w> Walk<'w> {
             into_mappings: &mut tracing.into_mappings,
             typed: Vec::new(),
             untyped: Vec::new(),
+            nameless: Vec::new(),
+            largest_parts: FxHashMap::default(),
+            in_c: Vec::new(),
             dynamic: FxHashMap::default(),
             closures: FxHashMap::default(),
             slices: Vec::new(),
@@ -147,11 +159,20 @@ impl<'w> Walk<'w> {
         }
     }
 
-    /// Ends the walk.
-    pub fn finish(mut self) -> Findings {
+    /// Ends the walk. Also returns the blocks that Go takes for structs of C's.
+    pub fn finish(mut self) -> (Findings, Vec<NativeStructs>) {
         self.run();
+        self.infer_types();
         self.measure_slices();
-        self.found
+        self.in_c.sort_unstable_by_key(|&(ty, block)| (ty.index(), block));
+        self.in_c.dedup();
+        let structs = self.in_c.chunk_by(|a, b| a.0 == b.0).filter_map(|alike| {
+            let ty = self.types.get(alike[0].0);
+            let name = ty.name.strip_prefix("C.")?.trim_start_matches("struct_").into();
+            Some(NativeStructs { name, blocks: alike.iter().map(|&(_, block)| block).collect() })
+        });
+        let structs = structs.collect();
+        (self.found, structs)
     }
 
     /// Follows the pointers in `values`.
@@ -183,6 +204,7 @@ impl<'w> Walk<'w> {
         let Some(span) = self.spans.at(start).filter(|_| !view.is_whole || view.rank.1 == u64::MAX) else { return };
         if !view.is_whole && !span.names_types() {
             self.recognise(block, start);
+            self.nameless.push(block);
         }
         let mut previous = start.wrapping_sub(WORD);
         self.spans.for_each_pointer(go, span, start, |address| {

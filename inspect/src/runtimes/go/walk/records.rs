@@ -1,7 +1,7 @@
 //! Maps and channels. A value of either points at a record of the runtime's, which leads to the storage.
 
 use super::super::plans::Holds;
-use super::super::types::{Ty, Types};
+use super::super::types::{Shape, Ty, Types};
 use super::super::views::Form;
 use super::claim::Target;
 use super::{Reference, Walk};
@@ -72,7 +72,7 @@ impl Walk<'_> {
 
     /// Follows the map of type `ty` whose record is at `record`. Returns the groups that are not in the heap.
     pub fn follow_map(&mut self, record: Address, ty: Ty) -> Option<Reference> {
-        let (go, group) = (self.go, self.element_of(ty)?);
+        let (go, &Shape::Map(group)) = (self.go, &self.types.get(ty).shape) else { return None };
         let first = match self.map_layout? {
             MapLayout::Buckets { length, arrays: [new, old], extra, .. } => {
                 self.follow_groups(go.word(record, old), group, None);
@@ -137,18 +137,19 @@ impl Walk<'_> {
         }
     }
 
-    /// Records that `target` is the record of a channel of type `ty`. Elements without pointers are in the same block.
-    pub(super) fn claim_channel(&mut self, target: Target, ty: Ty) {
+    /// Records that `target` is the record of a channel. Elements without pointers are in the same block.
+    pub(super) fn claim_channel(&mut self, target: Target) {
         let (go, layout) = (self.go, self.go.layout.channel);
         if target.end - target.start < go.layout.channel_size
             || go.descriptors.at(go.word(target.start, layout.element)).is_none()
         {
             return self.reach(target);
         }
+        let element = self.types.of_descriptor(go.word(target.start, layout.element));
+        let ty = self.types.channel_of(element);
         if !self.see_as_runtime_s(target, ty, Form::Record) {
             return;
         }
-        let element = self.types.of_descriptor(go.word(target.start, layout.element));
         let Some(buffer) = self.target(go.word(target.start, layout.buffer)) else { return };
         let [length, capacity] = [layout.length, layout.capacity].map(|offset| go.word(target.start, offset));
         let mut used = length.saturating_mul(self.types.get(element).size);

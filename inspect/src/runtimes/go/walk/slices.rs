@@ -80,6 +80,8 @@ impl Walk<'_> {
             let is_little = (1..=(range.end - range.start) / SMALL_SHARE).contains(&covered.bytes());
             if is_array && state.used.0 & Use::IS_COVERED == 0 && is_little && has_been_cut {
                 measure.add(block.into(), range.end - range.start - covered.bytes());
+                // The same bytes are not to count as spare capacity too.
+                self.found.states[block.index()].used.0 &= !Use::HAS_ROOM;
             }
         }
         self.graph.add_measure(measure);
