@@ -48,11 +48,15 @@ pub fn find<'a>(program: &Program<'a>, pointers: &Pointers, graph: &GraphBuilder
         while let Some((next, pointer)) = starts.next_if(|&(next, _)| next < area.range.end) {
             // What another field points at within a known length is a part of the same mapping.
             let is_within = first.is_some_and(|first| first.field != pointer.field && next - start < first.length);
-            // A pointer into a stack may be at a page by chance, so stacks are split only at the top of one.
-            let may_end = || {
-                !matches!(area.content, Content::CoroutineStack)
-                    || coroutines::is_mapped_stack(program.process, &(start..next))
-                    || program.regions.areas.residency.usage(start..next).bytes() == 0
+            let may_end = || match area.content {
+                // The kernel does not merge these, so a pointer into one is no sign of another. It may be a stale one.
+                Content::SharedMemory => first.is_none(),
+                // A pointer into a stack may be at a page by chance, so stacks are split only at the top of one.
+                Content::CoroutineStack => {
+                    coroutines::is_mapped_stack(program.process, &(start..next))
+                        || program.regions.areas.residency.usage(start..next).bytes() == 0
+                }
+                _ => true,
             };
             if next > start && !is_within && may_end() {
                 pieces.push(Piece::new(program, area, start..next, first.is_some()));
