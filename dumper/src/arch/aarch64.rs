@@ -10,6 +10,9 @@ pub type KernelRegisters = [u64; 34];
 /// The words of `NT_PRFPREG`.
 pub type KernelVectors = [u64; 66];
 
+/// The words at the thread pointer that all threads must agree on. Here glibc keeps its secrets in variables instead.
+pub const COMMON_THREAD_WORDS: &[usize] = &[];
+
 /// The address from which the calling thread's thread-locals are found.
 #[inline(always)]
 pub fn thread_pointer() -> Address {

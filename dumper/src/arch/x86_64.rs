@@ -11,6 +11,10 @@ pub type KernelRegisters = [u64; 27];
 /// The words of `NT_PRFPREG`.
 pub type KernelVectors = [u64; 64];
 
+/// The words at the thread pointer that all threads must agree on: the stack's canary, and the key of glibc's mangled
+/// pointers. Before glibc 2.31 even `clock_gettime` calls through one.
+pub const COMMON_THREAD_WORDS: &[usize] = &[5, 6];
+
 /// The address from which the calling thread's thread-locals are found.
 #[inline(always)]
 pub fn thread_pointer() -> Address {

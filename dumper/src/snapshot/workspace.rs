@@ -49,12 +49,15 @@ impl Workspace {
         sys::advise(address, length, libc::MADV_NOHUGEPAGE);
         let new = address.cast::<Self>();
         // SAFETY: the mapping is new, and large enough. The x86-64 ABI wants a thread pointer to point at itself.
+        // The common words are in this thread's own record.
         unsafe {
             let _ = syscall!(SYS_mprotect, address, GUARD, libc::PROT_NONE);
             (&raw mut (*new).threads).write(threads);
             (*new).tls_reach = tls_reach;
             let record = (*new).thread_pointer().cast::<*mut u8>();
             [0, 2].into_iter().for_each(|word| record.add(word).write(record.cast()));
+            let own = arch::thread_pointer() as *const *mut u8;
+            arch::COMMON_THREAD_WORDS.iter().for_each(|&word| record.add(word).write(own.add(word).read()));
             WORKSPACE.store(new, SeqCst);
             Ok(&*new)
         }
