@@ -27,7 +27,7 @@ const MANY_LISTENERS: u64 = 100;
 /// From this many objects on, a type that is spread over the heap may be a finding.
 const MANY_OBJECTS: u64 = 1000;
 /// From this many on, goroutines that wait in one place are the finding themselves, whatever each of them holds.
-const MANY_GOROUTINES: u64 = 50;
+pub const MANY_GOROUTINES: u64 = 50;
 
 /// Why a [`Finding`](crate::Finding) stands out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -173,12 +173,18 @@ impl Analysis {
         frame.type_id().is_some_and(|id| !self.types[id].is_known)
     }
 
+    /// How many goroutines a holder of that `kind` stands for.
+    pub fn goroutine_count(&self, kind: &holders::HolderKind) -> u64 {
+        let holders::HolderKind::Root { index, .. } = *kind else { return 0 };
+        let is_group = self.nodes.catalog.roots[index].kind == heapstats_format::Root::GOROUTINES;
+        if is_group { self.nodes.root_degrees[index] as u64 } else { 0 }
+    }
+
     /// The name of the group of goroutines at which the path of the frame `id` starts, and their number.
     pub fn goroutines(&self, id: FrameId) -> Option<(&str, u64)> {
         let paths::Subject::Holder(holder) = self.paths[self.paths.top_of(id)].subject else { return None };
-        let holders::HolderKind::Root { index, .. } = self.holders[holder].kind else { return None };
-        let root = Some(&self.nodes.catalog.roots[index]).filter(|it| it.kind == heapstats_format::Root::GOROUTINES)?;
-        Some((&root.name, self.nodes.root_degrees[index] as u64))
+        let holder = &self.holders[holder];
+        Some((&*holder.name, self.goroutine_count(&holder.kind))).filter(|&(_, count)| count > 0)
     }
 
     /// Whether the frame `id` has the dead objects that Go's collector has not freed yet.

@@ -77,7 +77,7 @@ impl<'a> Diff<'a> {
         let types = [old, new].map(|dump| {
             dump.types.iter().map(|row| (&*row.name, row.totals.shallow, Some((row.totals.count, row.certainty))))
         });
-        let (mut growth, paths) = (resident::add_growth(&[old, new], growth::find(&merged)), sorted(paths));
+        let (mut growth, paths) = (resident::add_growth(&[old, new], growth::find(&merged, old, new)), sorted(paths));
         let site_changes = SiteChanges::new(old, new);
         growth.iter_mut().for_each(|growth| site_changes.explain(growth));
         let parts = [(old, new), (new, old)].map(|(dump, other)| {

@@ -1,8 +1,9 @@
 //! Where a heap grew: the places at which more objects explain the more bytes.
 
 use super::merged::{Merged, Objects, Path, change};
-use crate::analysis::findings::FindingKind;
+use crate::analysis::findings::{FindingKind, MANY_GOROUTINES};
 use crate::sentence::Sentence;
+use crate::summary::Summary;
 use crate::summary::path_tree::{BranchKind, TOP};
 use crate::summary::sites::{Site, shares};
 use crate::words;
@@ -51,11 +52,20 @@ impl std::fmt::Display for Growth {
     }
 }
 
-/// The places that grew from the first of the `merged` dumps to the last, largest first. None is below another.
-pub fn find(merged: &Merged) -> Vec<Growth> {
+/// The places that grew from the `first` of the `merged` dumps to the `last`, largest first. None is below another.
+pub fn find(merged: &Merged, first: &Summary, last: &Summary) -> Vec<Growth> {
     let paths = &merged.paths;
     // Garbage comes and goes with each collection. It is right below its holder.
-    let garbage = paths.iter().position(|path| path.name == GARBAGE_TYPE);
+    let is_garbage = |path: &Path| path.name == GARBAGE_TYPE && paths[path.parent].kind == BranchKind::Unreachable;
+    let garbage = paths.iter().position(is_garbage);
+    let new_goroutines = |id: usize| {
+        let count =
+            |dump: &Summary| dump.holders.iter().find(|row| row.name == paths[id].name).map_or(0, |it| it.goroutines);
+        Some(id)
+            .filter(|&id| paths[id].parent == TOP)
+            .and_then(|_| count(last).checked_sub(count(first)))
+            .filter(|&more| more >= MANY_GOROUTINES)
+    };
     let gain = |id: usize| match garbage.filter(|&it| it == id || paths[it].parent == id) {
         Some(garbage) => change(&paths[id].bytes) - change(&paths[garbage].bytes),
         None => change(&paths[id].bytes),
@@ -72,7 +82,10 @@ pub fn find(merged: &Merged) -> Vec<Growth> {
     while let Some(id) = pending.pop() {
         let is_explained_here = (has_multiplied(&paths[id]) || is_spread_over_untyped_blocks(merged, id, &gross))
             && 2 * gain(id) >= gross[id];
-        if is_explained_here || 2 * grown(id).map(|child| gross[child]).sum::<i64>() < gain(id) {
+        if is_explained_here
+            || new_goroutines(id).is_some()
+            || 2 * grown(id).map(|child| gross[child]).sum::<i64>() < gain(id)
+        {
             found.push(id);
         } else {
             pending.extend(grown(id));
@@ -85,7 +98,7 @@ pub fn find(merged: &Merged) -> Vec<Growth> {
         path: merged.text(id),
         bytes: gain(id) as u64,
         sites: Vec::new(),
-        predicate: predicate(merged, id),
+        predicate: predicate(merged, id, new_goroutines(id)),
     };
     found.into_iter().map(describe).collect()
 }
@@ -108,7 +121,7 @@ fn has_multiplied(path: &Path) -> bool {
 }
 
 /// Says where the path `id` is, which objects it has gained, and where below it most of the new bytes are.
-fn predicate(merged: &Merged, id: usize) -> Sentence {
+fn predicate(merged: &Merged, id: usize, new_goroutines: Option<u64>) -> Sentence {
     let (paths, ancestry) = (&merged.paths, merged.ancestry(id));
     let start = Sentence::default().words(if paths[ancestry[0]].kind == BranchKind::Shared { "" } else { "in " });
     let place = start.clone().path(merged.items(&ancestry));
@@ -116,6 +129,7 @@ fn predicate(merged: &Merged, id: usize) -> Sentence {
     let most = paths[id].types.iter().max_by_key(|objects| change(&objects.bytes));
     let named = |before: Sentence, objects: &Objects| before.name(objects.name).words(objects.certainty.suffix());
     let sentence = match most.map(|objects| (change(&objects.counts), objects)) {
+        _ if new_goroutines.is_some() => start.words(more(new_goroutines.unwrap_or(0) as i64)).name(paths[id].name),
         Some((count @ 1.., objects)) if ancestry.len() == 1 => named(start.words(more(count)), objects),
         Some((count @ 1.., objects)) => named(place.words(": ").words(more(count)), objects),
         Some((_, objects)) if objects.name != paths[id].name => named(place.words(": larger "), objects),

@@ -106,7 +106,8 @@ impl Timeline {
             let bytes_per_minute = slope(&times, bytes).map(|rate| rate * 60.0);
             is_steady.then_some(Trend { growth, bytes_per_minute })
         };
-        let growth = resident::add_growth(&Vec::from_iter(&self.dumps), growth::find(&merged));
+        let growth =
+            resident::add_growth(&Vec::from_iter(&self.dumps), growth::find(&merged, &self.dumps[0], self.last()));
         growth.into_iter().filter_map(trend).take(MAX_TRENDS).collect()
     }
 

@@ -29,6 +29,8 @@ pub struct HolderRow {
     pub retained: u64,
     /// What kind of holder it is.
     pub role: Role,
+    /// How many goroutines it stands for.
+    pub goroutines: u64,
 }
 
 /// What a [`HolderRow`] stands for.
@@ -149,8 +151,13 @@ pub fn holders(analysis: &Analysis) -> Vec<HolderRow> {
         HolderKind::Unreachable => Role::Unreachable,
     };
     let list = analysis.holders.list().iter();
-    list.map(|holder| HolderRow { name: holder.name.clone(), retained: holder.bytes, role: role(&holder.kind) })
-        .collect()
+    list.map(|holder| HolderRow {
+        name: holder.name.clone(),
+        retained: holder.bytes,
+        role: role(&holder.kind),
+        goroutines: analysis.goroutine_count(&holder.kind),
+    })
+    .collect()
 }
 
 /// Every type that has objects, those with the most shallow bytes first.

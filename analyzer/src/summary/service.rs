@@ -149,7 +149,7 @@ fn holders(paths: &PathTree) -> Vec<HolderRow> {
             BranchKind::Unreachable => Role::Unreachable,
             _ => Role::Root { kind: String::new(), type_name: String::new(), location: String::new(), reachable: None },
         };
-        HolderRow { name: branch.name.clone(), retained: branch.bytes, role }
+        HolderRow { name: branch.name.clone(), retained: branch.bytes, role, goroutines: 0 }
     };
     paths.branches[TOP].children.iter().map(row).collect()
 }

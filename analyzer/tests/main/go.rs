@@ -66,7 +66,8 @@ fn sizes_equal_the_runtimes_own() {
         let report = folder.json(&[&dump, "--top", "1000"]);
         let live = heap_bytes(&report) - number(&report["unreachable_bytes"]);
         assert_near(live, figure(&zoo, "heap"), 1, "the live heap");
-        assert!(number(&report["typed_bytes"]) > live / 100 * 99, "{}", report["types"]);
+        // What is left is below closures, whose variables Go 1.22 does not describe.
+        assert!(number(&report["typed_bytes"]) > live / 100 * 95, "{}", report["types"]);
 
         let freed: Vec<_> = zoo.claims.iter().filter_map(|it| it.strip_prefix("freed ")?.rsplit_once(' ')).collect();
         assert!(freed.len() > 20);
@@ -163,6 +164,7 @@ fn a_collection_in_progress_changes_nothing() {
         let held: u64 = goroutines.map(|root| number(&root["retained"])).sum();
         assert!(held + number(&report["shared_bytes"]) >= 3 * ((1 << 14) - 1) * (48 + 24), "{report}");
         assert!(!findings(&report).iter().any(|it| it.contains("leak")), "{report}");
+        assert_eq!(report["garbage_bytes"], report["unreachable_bytes"]);
     }
 }
 
@@ -209,6 +211,17 @@ fn garbage_idle_spans_and_stacks_equal_the_runtimes_figures() {
         }));
         assert!(!findings(&report).iter().any(|it| it.contains("leak")), "{report}");
     }
+}
+
+#[test]
+fn a_diff_counts_the_new_goroutines() {
+    let folder = Folder::new();
+    build(&folder, "waste", &[]);
+    let mut program = start(&folder, "waste", &["stacks"]);
+    std::fs::rename(folder.join(program.dump_from_outside()), folder.join("before")).unwrap();
+    program.proceed();
+    let diff = folder.heapstats(&["diff", "before", &program.dump_from_outside()]);
+    assert!(diff.starts_with("+25 MiB in 200 more goroutines in main.recurse, blocked in an empty select"), "{diff}");
 }
 
 #[test]

@@ -28,7 +28,7 @@ impl TracedHeap<'_> {
             image.append(batch)
         })?;
         image.graph.add_measure(copies.finish());
-        traced.mappings.write(&mut image)?;
+        traced.mappings.write(&traced.managed, &mut image)?;
         image.finish()
     }
 }

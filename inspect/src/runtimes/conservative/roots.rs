@@ -5,6 +5,7 @@ use crate::debuginfo::display::simplify;
 use crate::graph::{GraphBuilder, RootId};
 use crate::process::{Address, Module, Ranges, demangle};
 use crate::program::{Program, Stack};
+use crate::runtimes::Managed;
 use crate::runtimes::Tracing;
 use crate::runtimes::mappings::{Field, Pointer, Pointers, Referrer};
 use heapstats_format::{CodeRegion, Strength};
@@ -19,12 +20,13 @@ struct Scan<'a> {
     claimed: &'a mut Ranges,
     graph: &'a mut GraphBuilder,
     into_mappings: &'a mut Pointers,
+    managed: &'a Managed,
 }
 
 /// Scans all that is not claimed. Returns the blocks that hold thread-locals, whose words now belong to roots.
-pub fn add_all(Tracing { program, claimed, graph, into_mappings, .. }: &mut Tracing) -> FxHashSet<BlockId> {
+pub fn add_all(Tracing { program, claimed, graph, into_mappings, managed, .. }: &mut Tracing) -> FxHashSet<BlockId> {
     let program = &*program;
-    let mut scan = Scan { program, claimed, graph, into_mappings };
+    let mut scan = Scan { program, claimed, graph, into_mappings, managed };
     program.modules.iter().for_each(|module| scan.module_data(module));
     let mut tls_blocks = FxHashSet::default();
     for stack in program.stacks {
@@ -51,6 +53,7 @@ impl Scan<'_> {
         for part in self.claimed.claim(range) {
             self.program.guess(part, |address, word, block| found.push((address, word, block)));
         }
+        found.retain(|&(_, _, block)| !self.managed.is_sealed(block.into()));
         found
     }
 

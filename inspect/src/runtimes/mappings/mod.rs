@@ -9,7 +9,7 @@ mod pointers;
 
 pub use pointers::{Field, Pointer, Pointers, Referrer};
 
-use super::Description;
+use super::{Description, Managed};
 use crate::allocators::BlockId;
 use crate::graph::{GraphBuilder, ImageWriter, RootId};
 use crate::process::{Address, Mapping, Ranges};
@@ -133,11 +133,12 @@ impl<'a> Mappings<'a> {
     }
 
     /// Adds the objects to `image`, which has all the blocks by now.
-    pub fn write<W: Write>(self, image: &mut ImageWriter<W>) -> io::Result<()> {
+    pub fn write<W: Write>(self, managed: &Managed, image: &mut ImageWriter<W>) -> io::Result<()> {
         let kinds = [MeasureKind::Mapping, MeasureKind::File, MeasureKind::Shared];
         let [mut in_memory, mut files, mut shared] = kinds.map(|kind| Measure::new(kind, ""));
         for (position, (piece, state)) in self.pieces.iter().zip(&self.states).enumerate() {
-            let (id, edges) = (self.object_id(position), self.edges_of(position));
+            let (id, mut edges) = (self.object_id(position), self.edges_of(position));
+            edges.retain(|edge| !managed.is_sealed(edge.target));
             // A cycle through a mapping is no leak for certain: a runtime may know of it in ways that are not seen.
             if !state.has_root && (!state.has_block.load(Relaxed) || !edges.is_empty()) {
                 let root = root_of(&self.program.process.mappings[piece.area.mapping], &mut image.graph);

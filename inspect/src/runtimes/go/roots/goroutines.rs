@@ -149,7 +149,10 @@ impl<'w> Scan<'w> {
             .flat_map(|frame| frame.site.calls.iter().map(|&(symbol, pc)| (symbol, pc, frame.site.function)));
         let calls = Vec::from_iter(calls.filter(|call| !is_wrapper(call.0)));
         // That is the user's innermost function, or else the one that the goroutine was started in.
-        let users = calls.iter().position(|call| walk.go.build.is_users_symbol(call.0));
+        // One that runs is in another function at each moment, so there it is the user's outermost.
+        let mut users = (0..calls.len()).filter(|&index| walk.go.build.is_users_symbol(calls[index].0));
+        let is_waiting = matches!(goroutine.status, Status::Waiting | Status::InSystemCall);
+        let users = if is_waiting { users.next() } else { users.next_back() };
         let (inner, named) = (&calls[..users.unwrap_or(calls.len())], users.map_or(calls.last(), |it| calls.get(it)));
         let wait = inner.iter().rev().find_map(|call| WAITS.iter().find(|(symbol, _)| *symbol == call.0));
         let state = match (goroutine.status, wait) {
