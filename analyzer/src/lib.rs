@@ -28,6 +28,7 @@
 //! |---|---|
 //! | walk objects, references, roots, types and the dominator tree | [`Heap`] |
 //! | keep only the totals, findings and paths of a dump | [`Summary`] |
+//! | ask in SQL | [`Database`] |
 //! | see what grew | [`Diff`], [`Timeline`] |
 //! | add up the processes of one service | [`Service`] |
 //! | hold a program to limits, as in a test | [`Budgets`] |
@@ -58,6 +59,7 @@ mod compare;
 mod heap;
 
 mod report;
+mod sql;
 
 mod explorer;
 mod export;
@@ -93,5 +95,6 @@ pub use heap::{
 pub use heapstats_format::{Facts, Info, Strength, facts};
 pub use notes::Note;
 pub use report::{Picture, Report};
+pub use sql::{Database, QueryFormat};
 pub use summary::sites::Site;
 pub use summary::{Filter, Finding, Service, Summary};

@@ -3,7 +3,7 @@
 pub use heapstats_notation::units::bytes;
 
 use crate::error::{Error, ErrorKind, Result};
-use heapstats_format::Info;
+use heapstats_format::{Info, Strength};
 use rustc_hash::FxHashSet;
 use std::borrow::Cow;
 
@@ -64,6 +64,24 @@ pub fn printable(name: &str) -> Cow<'_, str> {
         c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
     };
     if name.contains(harmful) { name.replace(harmful, "\u{fffd}").into() } else { name.into() }
+}
+
+/// `name` as a cell of CSV that stays text. A spreadsheet runs one that starts like a formula, unless an apostrophe comes first.
+pub fn inert(name: &str) -> String {
+    let name = printable(name);
+    if name.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{name}") } else { name.into() }
+}
+
+/// The word for a reference of this `strength`.
+pub fn strength(strength: Strength) -> &'static str {
+    match strength {
+        Strength::Owning => "owning",
+        Strength::Raw => "raw",
+        Strength::Borrowed => "borrowed",
+        Strength::Guessed => "guessed",
+        Strength::Stray => "stray",
+        Strength::Weak => "weak",
+    }
 }
 
 /// `name` in at most `width` characters. If it is longer, `mark` replaces its middle.

@@ -43,6 +43,8 @@ enum Format {
     Pprof,
     /// A V8 snapshot, for the Memory panel of Chrome DevTools
     Heapsnapshot,
+    /// A SQLite database, with the tables of `heapstats query`
+    Sqlite,
     /// The type graph, for Graphviz
     Dot,
     /// Generated code, as perf's map of symbols
@@ -57,7 +59,7 @@ enum Format {
 pub fn run(Arguments { format, dump, output, certainty, stacks, filter, analysis }: Arguments) -> Result<ExitCode> {
     ensure!(!certainty || matches!(format, Format::Objects), "--certainty needs --format objects");
     ensure!(!stacks || matches!(format, Format::Folded | Format::Pprof), "--stacks needs --format folded or pprof");
-    let is_text = !matches!(format, Format::Pprof | Format::Elf);
+    let is_text = !matches!(format, Format::Pprof | Format::Sqlite | Format::Elf);
     ensure!(
         is_text || output.is_some() || !std::io::stdout().is_terminal(),
         "that format is not text; name a file with -o"
@@ -70,6 +72,7 @@ pub fn run(Arguments { format, dump, output, certainty, stacks, filter, analysis
         Format::Objects => (ExportFormat::Objects, FileKind::Unknown),
         Format::Pprof => (ExportFormat::Pprof, FileKind::Unknown),
         Format::Heapsnapshot => (ExportFormat::HeapSnapshot, FileKind::V8Snapshot),
+        Format::Sqlite => (ExportFormat::Sqlite, FileKind::Unknown),
         Format::Dot => (ExportFormat::Dot, FileKind::Unknown),
         Format::PerfMap => (ExportFormat::PerfMap, FileKind::Unknown),
         Format::Spatch => (ExportFormat::Spatch, FileKind::Unknown),

@@ -12,6 +12,7 @@ mod logging;
 mod manual;
 mod options;
 mod present;
+mod query;
 mod report;
 mod view;
 mod why;
@@ -37,6 +38,7 @@ Examples:
   heapstats diff old.bin new.bin       what grew
   heapstats why dump.bin Session       what keeps a type alive
   heapstats view dump.bin              explore it in a browser
+  heapstats query dump.bin 'SELECT …'  ask in SQL
   heapstats app.heapsnapshot           V8 snapshots and Java .hprof files work everywhere too";
 
 /// Says what is holding a program's memory: retained sizes by variable, field and type
@@ -60,6 +62,7 @@ enum Command {
     Diff(diff::Arguments),
     Why(why::Arguments),
     View(view::Arguments),
+    Query(query::Arguments),
     Check(check::Arguments),
     Convert(convert::Arguments),
     Export(export::Arguments),
@@ -110,6 +113,7 @@ fn dispatch(cli: Cli) -> Result<ExitCode> {
         Some(Command::Diff(arguments)) => diff::run(arguments),
         Some(Command::Why(arguments)) => why::run(arguments),
         Some(Command::View(arguments)) => view::run(arguments),
+        Some(Command::Query(arguments)) => query::run(arguments),
         Some(Command::Check(arguments)) => check::run(arguments),
         Some(Command::Convert(arguments)) => convert::run(arguments),
         Some(Command::Export(arguments)) => export::run(arguments),

@@ -5,12 +5,14 @@
 mod page;
 mod queries;
 mod server;
+mod sql;
 
 pub use server::Server;
 
 use crate::compare::timeline::{self, Timeline};
 use crate::error::{Error, ErrorKind, Result};
 use crate::heap::OpenOptions;
+use crate::sql::Database;
 use crate::summary::{Filter, Summary};
 use page::Mode;
 use queries::Queries;
@@ -42,7 +44,7 @@ impl Explorer {
             drop(heap);
             heap = options.open(timeline.last().path())?;
         }
-        Ok(Self { timeline, queries: Error::catch_out_of_memory(|| Ok(Queries::new(heap)))? })
+        Ok(Self { timeline, queries: Error::catch_out_of_memory(|| Ok(Queries::new(Database::new(heap))))? })
     }
 
     /// The summaries of the dumps, in the order in which the page shows them.

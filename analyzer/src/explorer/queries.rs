@@ -7,7 +7,7 @@ use crate::analysis::holders::{HolderId, HolderKind};
 use crate::analysis::tree::Position;
 use crate::analysis::types::TypeId;
 use crate::graph::Node;
-use crate::heap::Heap;
+use crate::sql::Database;
 use crate::words;
 use heapstats_format::Strength;
 use rayon::prelude::*;
@@ -25,7 +25,7 @@ const MAX_PATH: usize = 60;
 
 /// A heap, with the indexes that keep the page's questions quick. Each list of objects is the largest first.
 pub struct Queries {
-    heap: Heap,
+    pub database: Database,
     /// The children of each object that has many.
     many_children: FxHashMap<Position, Vec<Position>>,
     /// The objects directly below each holder.
@@ -88,16 +88,17 @@ fn index_by_type(analysis: &Analysis) -> Vec<Vec<Position>> {
 
 impl Queries {
     /// Indexes `heap`.
-    pub fn new(heap: Heap) -> Self {
+    pub fn new(database: Database) -> Self {
+        let heap = database.heap();
         let analysis = &heap.analysis;
         let index = || (index_many_children(analysis), index_by_holder(analysis), index_by_type(analysis));
         let (_, (many_children, by_holder, by_type)) = rayon::join(|| heap.retainers(), index);
-        Self { heap, many_children, by_holder, by_type }
+        Self { database, many_children, by_holder, by_type }
     }
 
     /// The key of each type, by its name.
     pub fn type_keys(&self) -> FxHashMap<&str, String> {
-        let types = &self.heap.analysis.types;
+        let types = &self.database.heap().analysis.types;
         types.ids().map(|id| (types.name(id), format!("t{}", id.0))).collect()
     }
 
@@ -105,7 +106,7 @@ impl Queries {
     pub fn about(&self, key: &str, range: Range<usize>) -> Option<Value> {
         let (kind, index) = key.split_at_checked(1)?;
         let index: u32 = index.parse().ok()?;
-        let analysis = &self.heap.analysis;
+        let analysis = &self.database.heap().analysis;
         let is_below = |length: usize| (index as usize) < length;
         match kind {
             "h" if is_below(self.by_holder.len()) => Some(self.about_holder(HolderId(index), &range)),
@@ -118,7 +119,7 @@ impl Queries {
     }
 
     fn about_holder(&self, id: HolderId, range: &Range<usize>) -> Value {
-        let analysis = &self.heap.analysis;
+        let analysis = &self.database.heap().analysis;
         let sharers = if let HolderKind::Shared(roots) = &analysis.holders[id].kind { &roots[..] } else { &[] };
         json!({
             "row": self.holder_row(id),
@@ -128,14 +129,14 @@ impl Queries {
     }
 
     fn about_type(&self, id: TypeId, range: &Range<usize>) -> Value {
-        let (name, totals) = (self.heap.analysis.types.name(id), self.heap.analysis.totals(id));
+        let (name, totals) = (self.database.heap().analysis.types.name(id), self.database.heap().analysis.totals(id));
         let key = format!("t{}", id.0);
         let row = json!({"key": key, "name": shown(name), "shallow": totals.shallow, "retained": totals.retained, "count": totals.count});
         json!({"row": row, "children": self.object_list(&self.by_type[id.index()], range)})
     }
 
     fn about_object(&self, object: Position, range: &Range<usize>) -> Value {
-        let (analysis, edges) = (&self.heap.analysis, &self.heap.edges);
+        let (analysis, edges) = (&self.database.heap().analysis, &self.database.heap().edges);
         let children = match self.many_children.get(&object) {
             Some(children) => self.object_list(children, range),
             None => self.object_list(&largest_first(analysis, analysis.tree.children(object).collect()), range),
@@ -152,7 +153,7 @@ impl Queries {
             "row": self.object_row(object),
             "path": path,
             "children": children,
-            "retainers": list(self.heap.retainers().of(node), range, |edge| self.edge_row(edge, edges.source(edge))),
+            "retainers": list(self.database.heap().retainers().of(node), range, |edge| self.edge_row(edge, edges.source(edge))),
             "references": list(edges.of(node), range, |edge| self.edge_row(edge, edges.target(edge))),
         })
     }
@@ -162,18 +163,18 @@ impl Queries {
     }
 
     fn holder_row(&self, id: HolderId) -> Value {
-        let holder = &self.heap.analysis.holders[id];
+        let holder = &self.database.heap().analysis.holders[id];
         let opens = !self.by_holder[id.0 as usize].is_empty();
         json!({"key": format!("h{}", id.0), "name": shown(&holder.name), "retained": holder.bytes, "opens": opens})
     }
 
     fn object_row(&self, object: Position) -> Value {
-        let (analysis, tree) = (&self.heap.analysis, &self.heap.analysis.tree);
+        let (analysis, tree) = (&self.database.heap().analysis, &self.database.heap().analysis.tree);
         json!({
             "key": format!("o{}", object.0),
             "step": shown(analysis.steps.name(analysis.steps.to(object))),
             "name": shown(analysis.name_of(tree.node(object))),
-            "id": words::object_id(self.heap.info(), analysis.nodes.objects.ids.get(tree.node(object))),
+            "id": words::object_id(self.database.heap().info(), analysis.nodes.objects.ids.get(tree.node(object))),
             "note": analysis.object_certainty(object).warning().unwrap_or_default(),
             "shallow": tree.shallow(object),
             "retained": tree.retained(object),
@@ -183,7 +184,7 @@ impl Queries {
 
     /// The row of an object or a root. A root that holds nothing has no key.
     fn node_row(&self, node: Node) -> Value {
-        let analysis = &self.heap.analysis;
+        let analysis = &self.database.heap().analysis;
         let position = analysis.tree.position(node);
         if analysis.is_object(position) {
             return self.object_row(position);
@@ -196,7 +197,10 @@ impl Queries {
 
     /// The row of the `node` at one end of `edge`, with what is known of the edge.
     fn edge_row(&self, edge: usize, node: Node) -> Value {
-        let (label, holds) = (self.heap.edges.label(&self.heap.analysis.nodes, edge), self.heap.edges.holds(edge));
+        let (label, holds) = (
+            self.database.heap().edges.label(&self.database.heap().analysis.nodes, edge),
+            self.database.heap().edges.holds(edge),
+        );
         let mut row = self.node_row(node);
         row["step"] = shown(&label.name).into();
         if !holds || label.strength > Strength::Raw {

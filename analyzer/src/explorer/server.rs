@@ -1,11 +1,12 @@
 //! Serves the page and its answers to this machine alone, and only to whoever has the link.
 
-use super::Explorer;
 use super::page::{self, Mode};
+use super::{Explorer, sql};
 use crate::error::{Error, ErrorKind, Result};
-use http_body_util::Full;
+use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::{Bytes, Incoming};
 use hyper::header::{self, HeaderValue};
+use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -17,6 +18,8 @@ use std::time::Duration;
 
 /// The rows of each list in one answer.
 const ROWS: usize = 100;
+const MAX_REQUEST_BYTES: usize = 1 << 20;
+const TEXT: &str = "text/plain; charset=utf-8";
 /// How long to wait after a connection could not be accepted, as when no descriptors are left.
 const RETRY_DELAY: Duration = Duration::from_millis(50);
 
@@ -78,7 +81,8 @@ impl Server {
 async fn serve_connection(stream: tokio::net::TcpStream, site: Arc<Site>) {
     // Without this, a small answer would only be slower.
     let _ = stream.set_nodelay(true);
-    let service = hyper::service::service_fn(|request| std::future::ready(Ok::<_, Infallible>(site.respond(&request))));
+    let site = &*site;
+    let service = hyper::service::service_fn(|request| async move { Ok::<_, Infallible>(site.respond(request).await) });
     let mut http = hyper::server::conn::http1::Builder::new();
     let connection = http.timer(TokioTimer::new()).keep_alive(false).serve_connection(TokioIo::new(stream), service);
     if let Err(error) = connection.await {
@@ -86,49 +90,66 @@ async fn serve_connection(stream: tokio::net::TcpStream, site: Arc<Site>) {
     }
 }
 
+fn response(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response<Full<Bytes>> {
+    let headers = [
+        (header::CONTENT_TYPE, content_type),
+        (header::CACHE_CONTROL, "no-store"),
+        (header::REFERRER_POLICY, "no-referrer"),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::X_FRAME_OPTIONS, "DENY"),
+    ];
+    let mut response = Response::new(Full::new(body.into()));
+    *response.status_mut() = status;
+    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+}
+
 impl Site {
-    fn respond(&self, request: &Request<Incoming>) -> Response<Full<Bytes>> {
-        const TEXT: &str = "text/plain; charset=utf-8";
-        let (status, content_type, body) = match self.admit(request) {
-            Ok("") => (StatusCode::OK, "text/html; charset=utf-8", self.page.clone()),
-            Ok(route) => match self.answer(route) {
-                Some(answer) => (StatusCode::OK, "application/json; charset=utf-8", answer.to_string().into()),
-                None => (StatusCode::NOT_FOUND, TEXT, "There is no such thing in this dump.\n".into()),
-            },
-            Err(status) => (status, TEXT, "Open the link that `heapstats view` printed.\n".into()),
+    async fn respond(&self, request: Request<Incoming>) -> Response<Full<Bytes>> {
+        let (head, body) = request.into_parts();
+        let Some(route) = self.admit(&head) else {
+            return response(StatusCode::FORBIDDEN, TEXT, "Open the link that `heapstats view` printed.\n");
         };
-        let headers = [
-            (header::CONTENT_TYPE, content_type),
-            (header::CACHE_CONTROL, "no-store"),
-            (header::REFERRER_POLICY, "no-referrer"),
-            (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-            (header::X_FRAME_OPTIONS, "DENY"),
-        ];
-        let mut response = Response::new(Full::new(body));
-        *response.status_mut() = status;
-        response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
-        response
+        let answer = match (&head.method, route) {
+            (&Method::GET, "/") => return response(StatusCode::OK, "text/html; charset=utf-8", self.page.clone()),
+            // The page's requests are relative to its last slash.
+            (&Method::GET, "") => {
+                let mut redirect = response(StatusCode::TEMPORARY_REDIRECT, TEXT, "");
+                redirect.headers_mut().extend(format!("/{}/", self.token).parse().map(|link| (header::LOCATION, link)));
+                return redirect;
+            }
+            (&Method::GET, route) => self.answer(route),
+            (&Method::POST, "/sql") => match Limited::new(body, MAX_REQUEST_BYTES).collect().await {
+                Ok(text) => {
+                    let text = String::from_utf8_lossy(&text.to_bytes()).into();
+                    Some(sql::answer(self.explorer.queries.database.clone(), text).await)
+                }
+                Err(_) => return response(StatusCode::PAYLOAD_TOO_LARGE, TEXT, "That query is too long.\n"),
+            },
+            _ => return response(StatusCode::METHOD_NOT_ALLOWED, TEXT, "The explorer changes nothing.\n"),
+        };
+        match answer {
+            Some(answer) => response(StatusCode::OK, "application/json; charset=utf-8", answer.to_string()),
+            None => response(StatusCode::NOT_FOUND, TEXT, "There is no such thing in this dump.\n"),
+        }
     }
 
-    /// The answer to the route `about/KEY/FIRST-ROW`.
+    /// The answer to the route `/about/KEY/FIRST-ROW`.
     fn answer(&self, route: &str) -> Option<serde_json::Value> {
-        let (key, first) = route.strip_prefix("about/")?.split_once('/')?;
+        let (key, first) = route.strip_prefix("/about/")?.split_once('/')?;
         let first = first.parse::<u32>().ok()? as usize;
         self.explorer.queries.about(key, first..first + ROWS)
     }
 
     /// Returns the request's path after the token, if the request may be answered.
-    fn admit<'a>(&self, request: &'a Request<Incoming>) -> std::result::Result<&'a str, StatusCode> {
+    fn admit<'a>(&self, request: &'a Parts) -> Option<&'a str> {
         // A foreign host is a web site that has pointed its own name at this machine. Any port will do, for tunnels.
-        let host = request.headers().get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+        let host = request.headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
         let is_local = host.is_some_and(|host| ["127.0.0.1", "localhost", "[::1]"].contains(&host.host()));
-        let (token, route) =
-            request.uri().path().strip_prefix('/').and_then(|path| path.split_once('/')).unwrap_or_default();
+        let path = request.uri.path().strip_prefix('/')?;
+        let (token, route) = path.split_at(path.find('/').unwrap_or(path.len()));
         // The comparison takes the same time wherever the tokens differ.
         let difference = token.bytes().zip(self.token.bytes()).fold(0, |bits, (theirs, ours)| bits | (theirs ^ ours));
-        if !is_local || token.len() != self.token.len() || difference != 0 {
-            return Err(StatusCode::FORBIDDEN);
-        }
-        if request.method() == Method::GET { Ok(route) } else { Err(StatusCode::METHOD_NOT_ALLOWED) }
+        (is_local && token.len() == self.token.len() && difference == 0).then_some(route)
     }
 }

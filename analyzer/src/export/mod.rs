@@ -44,6 +44,8 @@ pub enum ExportFormat {
     FoldedStacks,
     /// Like `Pprof`, with only the allocation stacks. Types and paths are labels.
     PprofStacks,
+    /// A SQLite database with the tables of a [`Database`](crate::Database). A filter does not apply.
+    Sqlite,
 }
 
 impl Heap {
@@ -63,6 +65,7 @@ impl Heap {
             }
             ExportFormat::PprofStacks => pprof::write_stacks(out, sampled(self)?, filter),
             ExportFormat::HeapSnapshot => return heapsnapshot::write(out, self),
+            ExportFormat::Sqlite => return crate::sql::write_file(out, self),
             ExportFormat::Dot => dot::write(out, &paths(), filter.top),
             ExportFormat::PerfMap => write_code(out, generated_code(self)?, perf_map::perf_map_line),
             ExportFormat::Spatch => write_code(out, generated_code(self)?, perf_map::spatch_entry),

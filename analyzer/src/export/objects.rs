@@ -12,7 +12,7 @@ const COLUMNS: [&str; 5] = ["id", "type", "shallow", "retained", "dominator"];
 pub fn write(out: &mut dyn Write, heap: &Heap, filter: &Filter, with_certainty: bool) -> io::Result<()> {
     let types = &heap.analysis.types;
     let cell_of_type: Vec<_> =
-        types.ids().map(|id| types.name(id)).map(|name| filter.matches(name).then(|| inert(name))).collect();
+        types.ids().map(|id| types.name(id)).map(|name| filter.matches(name).then(|| words::inert(name))).collect();
     let mut csv = csv::Writer::from_writer(out);
     csv.write_record(COLUMNS.into_iter().chain(with_certainty.then_some("certainty")))?;
     for object in heap.objects() {
@@ -30,10 +30,4 @@ pub fn write(out: &mut dyn Write, heap: &Heap, filter: &Filter, with_certainty: 
         if with_certainty { csv.serialize((row, object.certainty().keyword()))? } else { csv.serialize(row)? }
     }
     csv.flush()
-}
-
-/// `name` as a cell that stays text. A spreadsheet runs one that starts like a formula, unless an apostrophe comes first.
-fn inert(name: &str) -> String {
-    let name = words::printable(name);
-    if name.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{name}") } else { name.into() }
 }

@@ -54,6 +54,15 @@ impl Ids {
         self.0[self.0.partition_point(|run| run.first <= node) - 1].get(node)
     }
 
+    /// Every id, by node.
+    pub fn to_vec(&self) -> Vec<u64> {
+        let mut ids = Vec::with_capacity(self.0.iter().map(|run| usize::from(run.length)).sum());
+        for run in &self.0 {
+            ids.extend((run.first..run.first + Node::from(run.length)).map(|node| run.get(node)));
+        }
+        ids
+    }
+
     /// Every object, with its id.
     pub fn par_iter(&self) -> impl ParallelIterator<Item = (Node, u64)> {
         let runs = self.0.par_iter();

@@ -14,7 +14,7 @@ use crate::analysis::holders::HolderId;
 use crate::analysis::retention_paths::Retention;
 use crate::analysis::types::TypeId;
 use crate::error::{Error, ErrorKind, Result};
-use crate::graph::{Edges, Node, Retainers};
+use crate::graph::{Edges, IdIndex, Node, Retainers};
 use crate::notes::{self, Note};
 use crate::summary::sites::{Samples, Site};
 use crate::summary::{Filter, Finding, Summary};
@@ -36,8 +36,9 @@ pub struct Heap {
     pub(crate) edges: Edges,
     path: PathBuf,
     notes: Vec<Note>,
-    /// These two are made when they are first asked for.
+    /// These three are made when they are first asked for.
     retainers: OnceLock<Retainers>,
+    id_index: OnceLock<IdIndex>,
     summary: OnceLock<Summary>,
 }
 
@@ -65,7 +66,15 @@ impl Heap {
 
     fn new(analysis: Analysis, edges: Edges, path: &Path) -> Self {
         let notes = notes::of(&analysis.nodes.facts);
-        Self { analysis, edges, path: path.into(), notes, retainers: OnceLock::new(), summary: OnceLock::new() }
+        Self {
+            analysis,
+            edges,
+            path: path.into(),
+            notes,
+            retainers: OnceLock::new(),
+            id_index: OnceLock::new(),
+            summary: OnceLock::new(),
+        }
     }
 
     /// The program, the process and the time that the dump is of.
@@ -193,6 +202,11 @@ impl Heap {
         let bytes = types.iter().map(|wanted| self.analysis.totals(wanted.id()).shallow).sum();
         let sites = Samples::new(&self.analysis).sites(bytes, |sample| has_wanted_type(sample.position));
         RetentionPaths { subject, certainty, is_lower_bound, retention, sites, notes: &self.notes }
+    }
+
+    /// The objects by their id, which are indexed at the first call.
+    pub(crate) fn id_index(&self) -> &IdIndex {
+        self.id_index.get_or_init(|| IdIndex::new(&self.analysis.nodes.objects.ids))
     }
 
     /// The edges by their target, which are indexed at the first call.

@@ -47,7 +47,7 @@ pub fn publish(path: &Path, mode: u32, fill: impl FnOnce(&mut dyn Write) -> Resu
     };
     write().map_err(|failure| match failure {
         Failure::Writing(error) => {
-            anyhow::Error::new(error).context(format!("cannot write {} (choose another place with -o)", path.display()))
+            anyhow::Error::new(error).context(format!("cannot write {} (choose another place)", path.display()))
         }
         Failure::Filling(error) => error,
     })

@@ -27,6 +27,7 @@ mod notes;
 mod ocaml;
 mod outputs;
 mod python;
+mod queries;
 mod real_programs;
 mod resident;
 mod runtimes;

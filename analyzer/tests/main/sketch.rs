@@ -62,6 +62,11 @@ impl Sketch {
         })
     }
 
+    /// Makes `object` the storage of a container.
+    pub fn fill(&mut self, object: ObjectId, fill: Fill) {
+        self.objects[object.0 as usize].0.fill = Some(fill);
+    }
+
     pub fn facts_of(&mut self, type_name: &str) -> &mut TypeFacts {
         let id = self.type_id(type_name);
         &mut self.facts.types[id.0 as usize]

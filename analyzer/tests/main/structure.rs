@@ -136,7 +136,8 @@ fn a_cycle_is_found_however_it_is_written() {
 #[test]
 fn the_command_uses_only_the_interface_of_the_library() {
     let imports = imports(&fixture("../analyzer/src"));
-    let private = ["graph", "load", "analysis", "summary", "compare", "heap", "report", "explorer", "export", "notes"];
+    let private =
+        ["graph", "load", "analysis", "summary", "compare", "heap", "report", "explorer", "export", "notes", "sql"];
     assert!(private.iter().all(|&module| imports.contains_key(module)) && imports["cli"].contains("Budgets"));
     for module in ["cli", "launch", "output"] {
         assert_eq!(private.iter().find(|&&name| imports[module].contains(name)), None, "in {module}");

@@ -1,0 +1,91 @@
+//! What the tables are read from: a heap, and whatever has been worked out from it for earlier rows.
+
+use super::groups::Groups;
+use crate::analysis::Analysis;
+use crate::analysis::measures::Measures;
+use crate::analysis::paths::FrameId;
+use crate::analysis::tree::Position;
+use crate::heap::Heap;
+use crate::sentence;
+use crate::summary::sites::Samples;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+/// Each part is made when it is first asked for, and is kept for later queries.
+#[derive(Default)]
+pub struct Cache {
+    paths: OnceLock<Vec<(FrameId, String)>>,
+    measures: OnceLock<Measures>,
+    samples: OnceLock<Samples>,
+    /// By table, and then by column.
+    groups: Vec<Vec<OnceLock<Groups>>>,
+    /// The position of the object whose id was read last. A function or a join is likely to ask for it next.
+    latest: AtomicU32,
+}
+
+impl Cache {
+    /// An empty cache, for tables that have these numbers of columns.
+    pub fn new(widths: impl Iterator<Item = usize>) -> Self {
+        Self { groups: widths.map(|width| (0..width).map(|_| OnceLock::new()).collect()).collect(), ..Self::default() }
+    }
+}
+
+/// A heap with its [`Cache`].
+#[derive(Clone, Copy)]
+pub struct Source<'h> {
+    pub heap: &'h Heap,
+    pub analysis: &'h Analysis,
+    cache: &'h Cache,
+}
+
+impl<'h> Source<'h> {
+    /// The `cache` must serve no other heap.
+    pub fn new(heap: &'h Heap, cache: &'h Cache) -> Self {
+        Self { heap, analysis: &heap.analysis, cache }
+    }
+
+    /// The id of the object at `position`, if it is one. SQLite's integers are signed, and so are its hex literals.
+    pub fn id(self, position: Position) -> Option<i64> {
+        self.analysis.is_object(position).then(|| {
+            self.cache.latest.store(position.0, Relaxed);
+            self.analysis.nodes.objects.ids.get(self.analysis.tree.node(position)) as i64
+        })
+    }
+
+    /// The positions of the objects that have this `id`.
+    pub fn objects(self, id: i64) -> impl Iterator<Item = Position> {
+        self.heap.id_index().find(id as u64).map(move |node| self.analysis.tree.position(node))
+    }
+
+    /// The position of an object that has this `id`.
+    pub fn object(self, id: i64) -> Option<Position> {
+        let latest = Position(self.cache.latest.load(Relaxed));
+        if self.id(latest) == Some(id) { Some(latest) } else { self.objects(id).next() }
+    }
+
+    /// Every frame of the heap's paths, with its text.
+    pub fn paths(self) -> &'h [(FrameId, String)] {
+        let with_text = |(id, _)| (id, sentence::path_text(&self.analysis.path(id)));
+        self.cache.paths.get_or_init(|| self.analysis.paths.iter().map(with_text).collect())
+    }
+
+    /// The path of the object at `position`.
+    pub fn path(self, position: Position) -> &'h str {
+        &self.paths()[self.analysis.paths.frame_of(position).index()].1
+    }
+
+    /// What the dump has measured of the objects of each frame.
+    pub fn measures(self) -> &'h Measures {
+        self.cache.measures.get_or_init(|| Measures::new(self.analysis))
+    }
+
+    /// The objects whose allocation stacks are known.
+    pub fn samples(self) -> &'h Samples {
+        self.cache.samples.get_or_init(|| Samples::new(self.analysis))
+    }
+
+    /// The place for the index of one column of one table.
+    pub fn groups(self, table: usize, column: usize) -> &'h OnceLock<Groups> {
+        &self.cache.groups[table][column]
+    }
+}
