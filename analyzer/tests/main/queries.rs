@@ -188,7 +188,7 @@ fn a_query_only_reads_and_a_bad_one_is_explained() {
     let folder = Folder::new();
     folder.write("heap", image(&HOSTILE_NAMES, 2, 0));
     for (sql, expected) in [
-        ("SELECT * FROM nothing", "no such table: nothing\nThe tables are:\n  objects: id, type,"),
+        ("SELECT * FROM missing", "no such table: missing\nThe tables are:\n  objects: id, type,"),
         ("SELEC 1", "syntax error"),
         (" ", "the query is empty"),
         ("SELECT 1; SELECT 2", "one statement"),
