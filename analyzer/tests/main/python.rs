@@ -304,3 +304,15 @@ os.write(1, b'ready\\n')
     let report = folder.json(&["service"]);
     assert!(findings(&report)[0].contains("in 2 processes") && findings(&report)[0].contains("blog.PAGES"), "{report}");
 }
+
+#[test]
+fn what_a_running_call_is_building_is_that_calls() {
+    let folder = Folder::new();
+    // The list comes from the interpreter's free list, which keeps a stale pointer to it.
+    let code = "def load():
+    spare = [[] for _ in range(50)]; del spare
+    return [bytes(5000) if n < 4000 else (print('ready', flush=True), input()) for n in range(4001)]
+load()";
+    let report = folder.report(&start_code(&folder, code).dump_from_outside());
+    assert!(findings(&report)[0].contains("call of __main__.") && !findings(&report)[0].contains("shared"), "{report}");
+}

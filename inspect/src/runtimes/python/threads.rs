@@ -106,10 +106,8 @@ impl Scan<'_, '_> {
             }
             self.refer(root, once(value), strength);
         }
-        for value in frame.temporaries {
-            let strength = if value.1 == Counted::Possibly { Strength::Guessed } else { Strength::Borrowed };
-            self.refer(call, value, strength);
-        }
+        // Even one that may be stale outranks a native guess, such as a free list's pointer to what it has given out.
+        frame.temporaries.into_iter().for_each(|value| self.refer(call, value, Strength::Borrowed));
         frame.machinery.into_iter().for_each(|object| self.refer(call, (object, Counted::Likely), Strength::Borrowed));
     }
 

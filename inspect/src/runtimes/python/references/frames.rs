@@ -137,7 +137,7 @@ impl Walker<'_> {
             self.refer(step, value);
         }
         for (value, counted) in frame.temporaries {
-            let strength = if counted == Counted::Possibly { Strength::Guessed } else { Strength::Owning };
+            let strength = if counted == Counted::Possibly { Strength::Borrowed } else { Strength::Owning };
             let make = || Step::element("").counted(counted).holding(strength);
             let step = self.step_from(Origin::Field(0, counted as u64), make);
             self.refer(step, value);
