@@ -10,6 +10,7 @@ use crate::graph::{Interner, intern};
 use crate::process::backtrace::{ANY_MODULE, HEADER_SIZE, fingerprint};
 use crate::process::{FileLocator, Module, ModuleId, Modules, Process, demangle};
 use crate::program::Program;
+use crate::runtimes::Managed;
 use heapstats_format::MAX_BYTES;
 use heapstats_format::facts::{Facts, Location, Sample, Sampling, SourceFrame};
 use std::collections::BTreeMap;
@@ -20,10 +21,15 @@ const MOST_PIECES: u64 = 256;
 const LIBRARY_FOLDERS: [&str; 3] = ["/lib", "/usr/lib", "/nix/store/"];
 
 /// The samples of `program`. The modules of their locations are in the order of its own.
-pub fn sampling(program: &Program) -> Sampling {
+///
+/// The `managed` objects have none: their stacks show the interpreter, and not the code that it runs.
+pub fn sampling(program: &Program, managed: &Managed) -> Sampling {
     let (mut sampling, mut total) = (Sampling::default(), 0);
     let (mut frames, mut stacks) = (Interner::<u64>::default(), Interner::<Vec<u32>>::default());
     for block in program.heap.parts().flat_map(|part| &part.samples) {
+        if program.blocks.find(block.start).is_some_and(|block| managed.has(block)) {
+            continue;
+        }
         let stack = Vec::from_iter(block.frames.iter().map(|frame| intern(&mut frames, frame)));
         let stack = intern(&mut stacks, stack.as_slice());
         for (object, bytes) in objects(program.blocks, block) {

@@ -228,7 +228,7 @@ fn a_diff_under_run_names_what_grew_and_not_the_traffic() {
     let folder = Folder::new();
     let code = "import collections, os
 class Entry:
-    def __init__(self): self.body = os.urandom(200).hex()
+    def __init__(self): self.body = os.urandom(300).hex()
 RECENT, HISTORY = collections.deque(maxlen=20_000), {}
 while True:
     RECENT.extend(Entry() for _ in range(30_000))
@@ -241,7 +241,7 @@ while True:
     app.proceed();
     let diff = folder.heapstats(&["diff", &before, &app.dump()]);
     let first = diff.lines().find(|line| line.contains("__main__.")).unwrap_or_default();
-    assert!(first.contains("__main__.HISTORY"), "{diff}");
+    assert!(first.contains("__main__.HISTORY") && !first.contains("made in"), "{diff}");
 }
 
 #[test]

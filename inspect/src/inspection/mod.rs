@@ -99,7 +99,7 @@ impl Inspection {
         facts::add_before_tracing(&whole, &mut graph);
         match runtimes::trace(program, runtimes, &mut graph) {
             Ok(traced) => {
-                graph.facts.sampling = sites::sampling(&program);
+                graph.facts.sampling = sites::sampling(&program, &traced.managed);
                 graph.facts.notes.extend(self.process.files.problems());
                 facts::add_after_tracing(&whole, program.blocks, &traced, &mut graph);
                 TracedHeap { program, graph, traced }
