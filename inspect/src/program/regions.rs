@@ -77,14 +77,16 @@ impl Regions {
                 Use::File if has_pooled_blocks(process, heap, mapping) => continue,
                 Use::File | Use::Stack | Use::Ours | Use::Unknown => {}
             }
-            let mut next = mapping.start;
-            let mut add = |range| found.extend(territory.gaps_in(range).into_iter().map(|gap| (gap, mapping)));
-            for block in heap.blocks.within(mapping.range()) {
-                let range = heap.blocks.range(block);
-                add(next..range.start);
-                next = heap.dedicated_memory(&process.memory, block).unwrap_or(range).end.max(next);
+            let mut add = |range: Range<Address>| found.extend((!range.is_empty()).then_some((range, mapping)));
+            for gap in territory.gaps_in(mapping.range()) {
+                let mut next = gap.start;
+                for block in heap.blocks.within(gap.clone()) {
+                    let range = heap.blocks.range(block);
+                    add(next..range.start);
+                    next = heap.dedicated_memory(&process.memory, block).unwrap_or(range).end.max(next);
+                }
+                add(next..gap.end);
             }
-            add(next..mapping.end);
         }
         found
     }

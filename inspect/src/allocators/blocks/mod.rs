@@ -139,7 +139,8 @@ impl Blocks {
     /// Indexes the blocks of `allocators`. A block that starts inside another is dropped.
     pub(super) fn new(mut list: Vec<Block>, allocators: Vec<&'static dyn Allocator>) -> Self {
         if !list.is_sorted_by(|earlier, later| earlier.reach() <= later.start) {
-            list.sort_unstable();
+            // The stable sort merges runs, and each allocator lists its blocks in long ones.
+            list.sort();
             list.dedup_by(|later, earlier| later.start < earlier.reach());
         }
         list.truncate(heapstats_format::MAX_OBJECTS as usize + 1);
