@@ -1,7 +1,7 @@
 //! `heapstats view`: the explorer, served or as one file.
 
 use super::options::AnalysisOptions;
-use super::present;
+use super::{folders, present};
 use crate::input::FileKind;
 use crate::{Explorer, Server, output};
 use anyhow::{Context, Result};
@@ -9,11 +9,11 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
 
-/// Explore dumps in a browser; several give a diff and a timeline too
+/// Explore dumps in a browser; several give a diff and a timeline, or the sum of a service
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  heapstats view heap.dump.4211.*\n  heapstats view dump.bin --html leak.html")]
 pub struct Arguments {
-    /// A dump, or several
+    /// A dump, several of one process, or those of a service's processes or their folder
     #[arg(value_name = "DUMP", required = true)]
     dumps: Vec<PathBuf>,
     /// Write one self-contained page, with the largest objects, in place of serving
@@ -31,6 +31,7 @@ pub struct Arguments {
 
 /// Writes the page, or serves it until the process is ended.
 pub fn run(Arguments { dumps, html, port, no_open, analysis }: Arguments) -> Result<ExitCode> {
+    let dumps = folders::expand(&dumps)?.concat();
     // Whatever can be refused is tried before the long work.
     let outputs = analysis.outputs(&dumps);
     outputs.check(html.as_deref(), FileKind::Unknown)?;

@@ -1,42 +1,51 @@
-//! Answers the page's questions about one holder, type or object. Whatever would take long is done once, beforehand.
+//! Answers the page's questions about one thing, which it names by a key.
 //!
-//! The page names those by a key: `h3` is a holder, `t3` a type, and `o3` the object at a position of the tree.
+//! | key | names |
+//! |---|---|
+//! | `h3`, `t3`, `f3`, `s3` | a holder, a type, a field, an allocation site |
+//! | `b3` | a branch of the paths, which is a frame of the flamegraph |
+//! | `o3` | the object at a position of the dominator tree |
+//! | `i8000` | the object that has an id, or that an address is inside of |
 
+use super::indexes::{Indexes, largest_first};
 use crate::analysis::Analysis;
+use crate::analysis::certainty::Certainty;
 use crate::analysis::holders::{HolderId, HolderKind};
+use crate::analysis::paths::FrameId;
 use crate::analysis::tree::Position;
 use crate::analysis::types::TypeId;
-use crate::graph::Node;
+use crate::graph::{Node, OrderedMap};
+use crate::heap::Heap;
 use crate::sql::Database;
+use crate::summary::path_tree::{BranchKind, PathTree, TOP};
+use crate::summary::sites::{Site, shares};
 use crate::words;
 use heapstats_format::Strength;
-use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 use std::cmp::Reverse;
 use std::ops::Range;
+use std::sync::Arc;
 
-/// The children of an object that has more than so many are sorted beforehand.
-const MANY_CHILDREN: usize = 2000;
-/// Only so many of the largest objects of each type are listed.
-const OBJECTS_PER_TYPE: usize = 500;
-/// Only so many of an object's nearest dominators are listed.
-const MAX_PATH: usize = 60;
+/// Of a long chain of dominators, only so many are listed from each end.
+const PATH_ENDS: usize = 20;
 
-/// A heap, with the indexes that keep the page's questions quick. Each list of objects is the largest first.
+/// A heap, with the indexes that keep the page's questions quick.
 pub struct Queries {
     pub database: Database,
-    /// The children of each object that has many.
-    many_children: FxHashMap<Position, Vec<Position>>,
-    /// The objects directly below each holder.
-    by_holder: Vec<Vec<Position>>,
-    /// The largest objects of each type.
-    by_type: Vec<Vec<Position>>,
+    indexes: Indexes,
+    /// The number of each site, by the address of its place.
+    site_numbers: FxHashMap<usize, usize>,
 }
 
 /// A name from a dump as the page shows it: printable, and not too long.
 pub fn shown(name: &str) -> String {
     words::printable(&words::shorten(name, 300, "…")).into()
+}
+
+/// How a type is known, in words.
+pub fn known(certainty: Certainty) -> &'static str {
+    certainty.warning().unwrap_or(certainty.keyword())
 }
 
 /// The rows of those `items` that are in `range`, and the number of all items.
@@ -45,146 +54,297 @@ fn list<T>(items: impl ExactSizeIterator<Item = T>, range: &Range<usize>, row: i
     json!({"rows": items.take(range.end).skip(range.start).map(row).collect::<Value>(), "total": total})
 }
 
-fn largest_first(analysis: &Analysis, mut objects: Vec<Position>) -> Vec<Position> {
-    objects.par_sort_by_cached_key(|&object| Reverse(analysis.tree.retained(object)));
-    objects
-}
-
-fn objects(analysis: &Analysis) -> impl Iterator<Item = Position> {
-    analysis.tree.subtree(Position::TOP).filter(|&position| analysis.is_object(position))
-}
-
-fn index_many_children(analysis: &Analysis) -> FxHashMap<Position, Vec<Position>> {
-    let tree = &analysis.tree;
-    let parents = objects(analysis).filter(|&object| tree.children(object).nth(MANY_CHILDREN).is_some());
-    parents.map(|parent| (parent, largest_first(analysis, tree.children(parent).collect()))).collect()
-}
-
-fn index_by_holder(analysis: &Analysis) -> Vec<Vec<Position>> {
-    let mut by_holder = vec![Vec::new(); analysis.holders.list().len()];
-    for &(head, holder) in analysis.holders.heads() {
-        by_holder[holder.0 as usize].extend(analysis.top_objects(head));
-    }
-    by_holder.into_iter().map(|objects| largest_first(analysis, objects)).collect()
-}
-
-fn index_by_type(analysis: &Analysis) -> Vec<Vec<Position>> {
-    let keep_largest = |objects: &mut Vec<Position>| {
-        objects.sort_by_key(|&object| Reverse(analysis.tree.retained(object)));
-        objects.truncate(OBJECTS_PER_TYPE);
-    };
-    let mut by_type = vec![Vec::new(); analysis.types.ids().len()];
-    for position in analysis.tree.subtree(Position::TOP) {
-        let Some(id) = analysis.types.of(position) else { continue };
-        let objects = &mut by_type[id.index()];
-        objects.push(position);
-        if objects.len() == 4 * OBJECTS_PER_TYPE {
-            keep_largest(objects);
-        }
-    }
-    by_type.iter_mut().for_each(keep_largest);
-    by_type
+/// Those `facts` that have a text, as `[title, text]`.
+fn facts<const N: usize>(facts: [(&str, &str); N]) -> Value {
+    facts.into_iter().filter(|(_, text)| !text.is_empty()).map(|(title, text)| json!([title, shown(text)])).collect()
 }
 
 impl Queries {
     /// Indexes `heap`.
-    pub fn new(database: Database) -> Self {
-        let heap = database.heap();
-        let analysis = &heap.analysis;
-        let index = || (index_many_children(analysis), index_by_holder(analysis), index_by_type(analysis));
-        let (_, (many_children, by_holder, by_type)) = rayon::join(|| heap.retainers(), index);
-        Self { database, many_children, by_holder, by_type }
+    pub fn new(heap: Heap) -> Self {
+        let indexes = Indexes::new(&heap);
+        let site_numbers = heap.summary().sites.iter().map(|site| Arc::as_ptr(&site.place) as usize).zip(0..).collect();
+        Self { database: Database::new(heap), indexes, site_numbers }
     }
 
-    /// The key of each type, by its name.
-    pub fn type_keys(&self) -> FxHashMap<&str, String> {
-        let types = &self.database.heap().analysis.types;
-        types.ids().map(|id| (types.name(id), format!("t{}", id.0))).collect()
+    /// The heap that the questions are about.
+    pub fn heap(&self) -> &Heap {
+        self.database.heap()
+    }
+
+    fn analysis(&self) -> &Analysis {
+        &self.heap().analysis
+    }
+
+    fn paths(&self) -> &PathTree {
+        &self.heap().summary().paths
     }
 
     /// What the page shows of the thing with that `key`, if there is one. Each list in the answer is cut to `range`.
     pub fn about(&self, key: &str, range: Range<usize>) -> Option<Value> {
-        let (kind, index) = key.split_at_checked(1)?;
-        let index: u32 = index.parse().ok()?;
-        let analysis = &self.database.heap().analysis;
-        let is_below = |length: usize| (index as usize) < length;
-        match kind {
-            "h" if is_below(self.by_holder.len()) => Some(self.about_holder(HolderId(index), &range)),
-            "t" if is_below(self.by_type.len()) => Some(self.about_type(TypeId(index), &range)),
-            "o" if is_below(analysis.tree.len()) && analysis.is_object(Position(index)) => {
-                Some(self.about_object(Position(index), &range))
+        let (kind, number) = key.split_at_checked(1)?;
+        let number: u64 = number.parse().ok()?;
+        let below = |length: usize| (number < length as u64).then_some(number as usize);
+        let (analysis, indexes, range) = (self.analysis(), &self.indexes, &range);
+        Some(match kind {
+            "h" => self.about_holder(HolderId(below(indexes.by_holder.len())? as u32), range),
+            "t" => self.about_type(TypeId(below(indexes.by_type.len())? as u32), range),
+            "f" => self.about_field(below(indexes.fields.len())?, range),
+            "s" => self.about_site(&self.heap().summary().sites[below(self.heap().summary().sites.len())?], range),
+            "b" => self.about_branch(below(indexes.by_branch.len())?, range),
+            "o" => {
+                let position = Position(below(analysis.tree.len())? as u32);
+                self.about_object(analysis.is_object(position).then_some(position)?, range)
             }
-            _ => None,
-        }
+            "i" => self.about_object(self.object_at(number)?, range),
+            _ => return None,
+        })
+    }
+
+    /// The object that has this `id`. Where ids are addresses, one inside the object will do.
+    pub fn object_at(&self, id: u64) -> Option<Position> {
+        let (nodes, (start, node)) = (&self.analysis().nodes, self.heap().id_index().at_or_before(id)?);
+        let is_inside = id - start < nodes.size(node) && !nodes.is_collected(node);
+        (id == start || is_inside).then(|| self.analysis().tree.position(node))
     }
 
     fn about_holder(&self, id: HolderId, range: &Range<usize>) -> Value {
-        let analysis = &self.database.heap().analysis;
-        let sharers = if let HolderKind::Shared(roots) = &analysis.holders[id].kind { &roots[..] } else { &[] };
-        json!({
+        let (analysis, edges) = (self.analysis(), &self.heap().edges);
+        let (holder, first_root) = (&analysis.holders[id], analysis.nodes.roots().start);
+        let mut answer = json!({
             "row": self.holder_row(id),
-            "children": self.object_list(&self.by_holder[id.0 as usize], range),
-            "retainers": list(sharers.iter(), range, |&root| self.node_row(analysis.nodes.roots().start + root as Node)),
-        })
+            "children": self.object_list(&self.indexes.by_holder[id.0 as usize], range),
+            "sites": self.site_list(self.heap().summary().sites_by_holder.get(&holder.name), range),
+        });
+        match &holder.kind {
+            &HolderKind::Root { index, reachable } => {
+                let root = &analysis.nodes.catalog.roots[index];
+                let thread = self.heap().facts().thread_of_root(index).map_or("", |thread| &thread.name);
+                answer["row"]["reachable"] = json!(reachable);
+                answer["facts"] = facts([
+                    ("Root", &root.kind),
+                    ("Type", &root.type_name),
+                    ("Where", &root.location),
+                    ("Thread", thread),
+                ]);
+                answer["references"] =
+                    list(edges.of(first_root + index as Node), range, |edge| self.edge_row(edge, edges.target(edge)));
+            }
+            HolderKind::Shared(roots) => {
+                answer["sharers"] = list(roots.iter(), range, |&root| self.node_row(first_root + root as Node));
+            }
+            HolderKind::Unreachable => {}
+        }
+        answer
     }
 
     fn about_type(&self, id: TypeId, range: &Range<usize>) -> Value {
-        let (name, totals) = (self.database.heap().analysis.types.name(id), self.database.heap().analysis.totals(id));
-        let key = format!("t{}", id.0);
-        let row = json!({"key": key, "name": shown(name), "shallow": totals.shallow, "retained": totals.retained, "count": totals.count});
-        json!({"row": row, "children": self.object_list(&self.by_type[id.index()], range)})
+        let analysis = self.analysis();
+        let frames = analysis.paths.iter().filter(|(_, frame)| frame.type_id() == Some(id) && frame.count > 0);
+        let mut branches = Vec::from_iter(frames.map(|(frame, _)| self.branch_of(frame)));
+        branches.sort_by_key(|&branch| (Reverse(self.paths().branches[branch].bytes), branch));
+        branches.dedup();
+        json!({
+            "row": self.type_row(id),
+            "facts": facts([("Type", known(analysis.type_certainty(id))), ("Aliases", &analysis.types[id].aliases.join(", "))]),
+            "sites": self.site_list(self.heap().summary().sites_by_type.get(analysis.types.name(id)), range),
+            "paths": list(branches.into_iter(), range, |branch| self.branch_row(branch)),
+            "children": self.object_list(&self.indexes.by_type[id.index()], range),
+        })
+    }
+
+    fn about_field(&self, number: usize, range: &Range<usize>) -> Value {
+        let branches = &self.indexes.fields[number];
+        json!({
+            "row": self.field_row(number),
+            "paths": list(branches.iter(), range, |&branch| self.branch_row(branch)),
+            "children": self.objects_at(branches, range),
+        })
+    }
+
+    fn about_site(&self, site: &Site, range: &Range<usize>) -> Value {
+        let samples = self.heap().summary().samples.0.iter();
+        let made = samples.filter(|sample| sample.stack.site.as_ref().is_some_and(|it| Arc::ptr_eq(it, &site.place)));
+        let made = Vec::from_iter(made);
+        let mut held = OrderedMap::<usize, u64>::default();
+        for (sample, bytes) in made.iter().zip(shares::apportion(&made, site.bytes)) {
+            *held.entry(self.branch_of(self.analysis().paths.frame_of(sample.position))).or_default() += bytes;
+        }
+        held.sort_by(|_, one, _, other| other.cmp(one));
+        let held_row = |(branch, bytes): (usize, u64)| {
+            let mut row = self.branch_row(branch);
+            row["retained"] = bytes.into();
+            row
+        };
+        let objects = largest_first(self.analysis(), made.iter().map(|sample| sample.position).collect());
+        let caller = site.caller.as_ref().map_or("", |caller| &caller.name);
+        json!({
+            "row": self.site_row(site),
+            "facts": facts([("File", &site.place.file), ("Module", &site.place.module), ("Called from", caller)]),
+            "paths": list(held.into_iter(), range, held_row),
+            "children": self.object_list(&objects, range),
+        })
+    }
+
+    fn about_branch(&self, id: usize, range: &Range<usize>) -> Value {
+        let (branches, samples) = (&self.paths().branches, &self.heap().summary().samples.0);
+        let (mut sampled, mut pending) = (Vec::new(), Vec::from_iter((!samples.is_empty()).then_some(id)));
+        while let Some(below) = pending.pop() {
+            sampled.extend(
+                self.indexes.samples_by_branch.get(&below).into_iter().flatten().map(|&number| &samples[number]),
+            );
+            pending.extend(&branches[below].children);
+        }
+        json!({
+            "row": self.branch_row(id),
+            "facts": facts([("Type", branches[id].certainty.map_or("", known))]),
+            "sites": self.site_list(Some(&shares::sites(&sampled, branches[id].bytes)), range),
+            "children": self.objects_at(&[id], range),
+        })
     }
 
     fn about_object(&self, object: Position, range: &Range<usize>) -> Value {
-        let (analysis, edges) = (&self.database.heap().analysis, &self.database.heap().edges);
-        let children = match self.many_children.get(&object) {
-            Some(children) => self.object_list(children, range),
-            None => self.object_list(&largest_first(analysis, analysis.tree.children(object).collect()), range),
-        };
-        let dominators = analysis.tree.ancestry(object).skip(1).filter(|&above| analysis.is_object(above));
-        let mut path: Vec<Value> = dominators.take(MAX_PATH + 1).map(|above| self.object_row(above)).collect();
-        if let Some(gap) = path.get_mut(MAX_PATH) {
-            *gap = json!({"name": "…"});
-        }
-        path.push(self.holder_row(analysis.holders.of(object)));
-        path.reverse();
+        let (analysis, edges, summary) = (self.analysis(), &self.heap().edges, self.heap().summary());
         let node = analysis.tree.node(object);
+        let (all, nearest) = (self.heap().retainers().of(node), self.indexes.edge_towards_root(node));
+        let retainers = nearest.into_iter().chain(all.clone().filter(|&edge| Some(edge) != nearest));
+        let retainer_row = |edge| {
+            let mut row = self.edge_row(edge, edges.source(edge));
+            if analysis.nodes.root_index(edges.source(edge)).is_some() {
+                row["mark"] = "root".into();
+            } else if Some(edge) == nearest {
+                row["mark"] = "shortest way to a root".into();
+            }
+            row
+        };
+        let sample = self.indexes.sample_of.get(&object).map(|&number| &summary.samples.0[number]);
+        let sites = sample.map(|sample| shares::sites(&[sample], analysis.tree.shallow(object)));
+        let branch = self.branch_of(analysis.paths.frame_of(object));
+        let mut row = self.object_row(object);
+        row["type"] = format!("t{}", analysis.type_of(node).0).into();
         json!({
-            "row": self.object_row(object),
-            "path": path,
-            "children": children,
-            "retainers": list(self.database.heap().retainers().of(node), range, |edge| self.edge_row(edge, edges.source(edge))),
+            "row": row,
+            "facts": facts([("Type", known(analysis.object_certainty(object)))]),
+            "home": {"key": format!("b{branch}"), "name": shown(&analysis.path_text(object))},
+            "sites": self.site_list(sites.as_ref(), range),
+            "dominators": self.dominators(object),
+            "children": self.object_list(&self.indexes.children(analysis, object), range),
+            "retainers": {"rows": retainers.take(range.end).skip(range.start).map(retainer_row).collect::<Value>(), "total": all.len()},
             "references": list(edges.of(node), range, |edge| self.edge_row(edge, edges.target(edge))),
         })
+    }
+
+    /// The rows from the holder of `object` down to its dominator. A row without a key stands for the middle of a long chain.
+    fn dominators(&self, object: Position) -> Value {
+        let analysis = self.analysis();
+        let mut chain = Vec::from_iter(analysis.tree.ancestry(object).skip(1));
+        chain.pop_if(|top| !analysis.is_object(*top));
+        let left_out =
+            if chain.len() > 3 * PATH_ENDS { chain.drain(PATH_ENDS..chain.len() - PATH_ENDS).len() } else { 0 };
+        let mut rows = Vec::from_iter(chain.iter().rev().map(|&above| self.object_row(above)));
+        if left_out > 0 {
+            rows.insert(PATH_ENDS, json!({"name": format!("… {} levels …", words::count(left_out as u64))}));
+        }
+        rows.insert(0, self.holder_row(analysis.holders.of(object)));
+        rows.into()
     }
 
     fn object_list(&self, objects: &[Position], range: &Range<usize>) -> Value {
         list(objects.iter(), range, |&object| self.object_row(object))
     }
 
-    fn holder_row(&self, id: HolderId) -> Value {
-        let holder = &self.database.heap().analysis.holders[id];
-        let opens = !self.by_holder[id.0 as usize].is_empty();
-        json!({"key": format!("h{}", id.0), "name": shown(&holder.name), "retained": holder.bytes, "opens": opens})
+    /// The objects at some `branches`. One that has none of its own, as a field or a root, has those that it leads to.
+    fn objects_at(&self, branches: &[usize], range: &Range<usize>) -> Value {
+        let (mut candidates, mut total, mut pending) = (Vec::new(), 0, branches.to_vec());
+        while let Some(id) = pending.pop() {
+            match &self.indexes.by_branch[id][..] {
+                [] => pending.extend(&self.paths().branches[id].children),
+                objects => {
+                    total += objects.len();
+                    candidates.extend(objects.iter().take(range.end));
+                }
+            }
+        }
+        let mut list = self.object_list(&largest_first(self.analysis(), candidates), range);
+        list["total"] = total.into();
+        list
+    }
+
+    fn site_list(&self, sites: Option<&Vec<Site>>, range: &Range<usize>) -> Value {
+        list(sites.map_or(&[][..], |sites| sites).iter(), range, |site| self.site_row(site))
+    }
+
+    /// The branch of the paths that `frame` counts towards.
+    pub fn branch_of(&self, frame: FrameId) -> usize {
+        self.indexes.branch_of_frame[frame.index()]
+    }
+
+    /// The row of a branch, which is named by its whole path. Its note is the type that the path leaves out.
+    pub fn branch_row(&self, id: usize) -> Value {
+        let (paths, branch) = (self.paths(), &self.paths().branches[id]);
+        let names = paths.path(id).into_iter().filter(|above| paths.is_named_in_paths(above)).map(|above| &*above.name);
+        let name = if id == TOP { "The whole heap".into() } else { Vec::from_iter(names).join(" → ") };
+        let mut row = json!({"key": format!("b{id}"), "name": shown(&name), "retained": branch.bytes});
+        if !paths.is_named_in_paths(branch) {
+            row["note"] = shown(&branch.name).into();
+        }
+        if branch.kind == BranchKind::Type && branch.count > 0 {
+            (row["count"], row["shallow"]) = (branch.count.into(), branch.own_bytes.into());
+        }
+        row
+    }
+
+    /// The row of each field, those with the largest path first.
+    pub fn field_rows(&self) -> impl ExactSizeIterator<Item = Value> {
+        (0..self.indexes.fields.len()).map(|number| self.field_row(number))
+    }
+
+    fn field_row(&self, number: usize) -> Value {
+        let (paths, branches) = (self.paths(), &self.indexes.fields[number]);
+        let name = &paths.branches[branches[0]].name;
+        let is_outermost = |&&id: &&usize| paths.path(id).iter().filter(|above| above.name == *name).count() == 1;
+        let bytes: u64 = branches.iter().filter(is_outermost).map(|&id| paths.branches[id].bytes).sum();
+        json!({"key": format!("f{number}"), "name": shown(name), "retained": bytes})
+    }
+
+    /// The row of a `site`, with the bytes that it has made of some objects.
+    pub fn site_row(&self, site: &Site) -> Value {
+        let mut row = json!({"name": shown(&site.place.label()), "retained": site.bytes, "samples": site.samples});
+        if let Some(number) = self.site_numbers.get(&(Arc::as_ptr(&site.place) as usize)) {
+            row["key"] = format!("s{number}").into();
+        }
+        row
+    }
+
+    /// The row of a type.
+    pub fn type_row(&self, id: TypeId) -> Value {
+        let (name, totals) = (shown(self.analysis().types.name(id)), self.analysis().totals(id));
+        json!({"key": format!("t{}", id.0), "name": name, "shallow": totals.shallow, "retained": totals.retained, "count": totals.count})
+    }
+
+    /// The row of a holder.
+    pub fn holder_row(&self, id: HolderId) -> Value {
+        let (holder, children) = (&self.analysis().holders[id], self.indexes.by_holder[id.0 as usize].len());
+        json!({"key": format!("h{}", id.0), "name": shown(&holder.name), "retained": holder.bytes, "children": children})
     }
 
     fn object_row(&self, object: Position) -> Value {
-        let (analysis, tree) = (&self.database.heap().analysis, &self.database.heap().analysis.tree);
+        let (analysis, tree) = (self.analysis(), &self.analysis().tree);
         json!({
             "key": format!("o{}", object.0),
             "step": shown(analysis.steps.name(analysis.steps.to(object))),
             "name": shown(analysis.name_of(tree.node(object))),
-            "id": words::object_id(self.database.heap().info(), analysis.nodes.objects.ids.get(tree.node(object))),
+            "id": words::object_id(self.heap().info(), analysis.nodes.objects.ids.get(tree.node(object))),
             "note": analysis.object_certainty(object).warning().unwrap_or_default(),
             "shallow": tree.shallow(object),
             "retained": tree.retained(object),
-            "opens": tree.descendant_count(object) > 0,
+            "children": self.indexes.child_count(analysis, object),
         })
     }
 
     /// The row of an object or a root. A root that holds nothing has no key.
     fn node_row(&self, node: Node) -> Value {
-        let analysis = &self.database.heap().analysis;
+        let analysis = self.analysis();
         let position = analysis.tree.position(node);
         if analysis.is_object(position) {
             return self.object_row(position);
@@ -197,17 +357,13 @@ impl Queries {
 
     /// The row of the `node` at one end of `edge`, with what is known of the edge.
     fn edge_row(&self, edge: usize, node: Node) -> Value {
-        let (label, holds) = (
-            self.database.heap().edges.label(&self.database.heap().analysis.nodes, edge),
-            self.database.heap().edges.holds(edge),
-        );
+        let (label, holds) = (self.heap().edges.label(&self.analysis().nodes, edge), self.heap().edges.holds(edge));
         let mut row = self.node_row(node);
         row["step"] = shown(&label.name).into();
         if !holds || label.strength > Strength::Raw {
-            let strength = format!("{:?}", label.strength).to_lowercase();
             let remarks = [
                 row["note"].as_str().filter(|note| !note.is_empty()),
-                Some(&strength),
+                Some(words::strength(label.strength)),
                 (!holds).then_some("holds nothing"),
             ];
             row["note"] = remarks.into_iter().flatten().collect::<Vec<_>>().join(", ").into();

@@ -1,5 +1,6 @@
 //! Serves the page and its answers to this machine alone, and only to whoever has the link.
 
+use super::contents::Room;
 use super::page::{self, Mode};
 use super::{Explorer, sql};
 use crate::error::{Error, ErrorKind, Result};
@@ -10,9 +11,11 @@ use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use serde_json::{Value, json};
 use std::convert::Infallible;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -60,7 +63,7 @@ impl Server {
 
     /// Serves `explorer` on the calling thread until the process ends. It returns only if it cannot start.
     pub fn serve(self, explorer: Explorer) -> io::Result<Infallible> {
-        let page = page::render(&explorer.timeline, &explorer.queries, Mode::Served)?.into();
+        let page = page::render(&explorer, Mode::Served)?.into();
         let site = Arc::new(Site { explorer, page, token: self.token });
         self.listener.set_nonblocking(true)?;
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
@@ -88,6 +91,13 @@ async fn serve_connection(stream: tokio::net::TcpStream, site: Arc<Site>) {
     if let Err(error) = connection.await {
         log::debug!("a connection ended early: {error}");
     }
+}
+
+/// The key and the rows that the route `/about/KEY/FIRST-ROW` asks for.
+fn parse_about(route: &str) -> Option<(&str, Range<usize>)> {
+    let (key, first) = route.strip_prefix("/about/")?.split_once('/')?;
+    let first = first.parse::<u32>().ok()? as usize;
+    Some((key, first..first + ROWS))
 }
 
 fn response(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response<Full<Bytes>> {
@@ -118,27 +128,34 @@ impl Site {
                 redirect.headers_mut().extend(format!("/{}/", self.token).parse().map(|link| (header::LOCATION, link)));
                 return redirect;
             }
-            (&Method::GET, route) => self.answer(route),
-            (&Method::POST, "/sql") => match Limited::new(body, MAX_REQUEST_BYTES).collect().await {
-                Ok(text) => {
-                    let text = String::from_utf8_lossy(&text.to_bytes()).into();
-                    Some(sql::answer(self.explorer.queries.database.clone(), text).await)
-                }
-                Err(_) => return response(StatusCode::PAYLOAD_TOO_LARGE, TEXT, "That query is too long.\n"),
+            (&Method::GET, "/contents") => page::dump(&self.explorer, self.dump_of(&head), Room::Served),
+            (&Method::GET, route) => match parse_about(route) {
+                Some((key, rows)) => self.explorer.queries(self.dump_of(&head)).and_then(|queries| {
+                    queries
+                        .about(key, rows)
+                        .ok_or_else(|| Error::new(ErrorKind::NotFound, "This dump has no such thing."))
+                }),
+                None => return response(StatusCode::NOT_FOUND, TEXT, "There is no such page.\n"),
             },
+            (&Method::POST, "/sql") => self.query(self.dump_of(&head), body).await,
             _ => return response(StatusCode::METHOD_NOT_ALLOWED, TEXT, "The explorer changes nothing.\n"),
         };
-        match answer {
-            Some(answer) => response(StatusCode::OK, "application/json; charset=utf-8", answer.to_string()),
-            None => response(StatusCode::NOT_FOUND, TEXT, "There is no such thing in this dump.\n"),
-        }
+        let answer = answer.unwrap_or_else(|error| json!({"error": error.to_string()}));
+        response(StatusCode::OK, "application/json; charset=utf-8", answer.to_string())
     }
 
-    /// The answer to the route `/about/KEY/FIRST-ROW`.
-    fn answer(&self, route: &str) -> Option<serde_json::Value> {
-        let (key, first) = route.strip_prefix("/about/")?.split_once('/')?;
-        let first = first.parse::<u32>().ok()? as usize;
-        self.explorer.queries.about(key, first..first + ROWS)
+    /// The position in the timeline of the dump that a request is about. That is the last, unless it ends in `?dump=N`.
+    fn dump_of(&self, request: &Parts) -> usize {
+        let given = request.uri.query().and_then(|query| query.strip_prefix("dump=")?.parse().ok());
+        given.unwrap_or(self.explorer.last())
+    }
+
+    async fn query(&self, dump: usize, body: Incoming) -> Result<Value> {
+        let text = Limited::new(body, MAX_REQUEST_BYTES).collect().await;
+        let text =
+            text.map_err(|error| Error::new(ErrorKind::InvalidRequest, format!("cannot read the query: {error}")))?;
+        let database = self.explorer.queries(dump)?.database.clone();
+        sql::answer(database, String::from_utf8_lossy(&text.to_bytes()).into()).await
     }
 
     /// Returns the request's path after the token, if the request may be answered.

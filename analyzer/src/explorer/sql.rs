@@ -19,16 +19,15 @@ impl Drop for CancelOnDrop {
     }
 }
 
-/// The rows of the query `sql`, or its error. The server drops this future when the page hangs up, which ends the query.
-pub async fn answer(database: Database, sql: String) -> Value {
+/// The rows of the query `sql`. The server drops this future when the page hangs up, which ends the query.
+pub async fn answer(database: Database, sql: String) -> Result<Value> {
     let cancellation = Cancellation::default();
     let _guard = CancelOnDrop(cancellation.clone());
     // The server's thread may be the only one of rayon's global pool, and it takes no work.
     let threads = rayon::current_num_threads();
     let pool = move || rayon::ThreadPoolBuilder::new().num_threads(threads).build().map_err(Error::output);
     let run = move || pool()?.install(|| database.run(&sql, &cancellation, first_rows));
-    let outcome = tokio::task::spawn_blocking(run).await.unwrap_or_else(|error| Err(Error::output(error)));
-    outcome.unwrap_or_else(|error| json!({"error": error.to_string()}))
+    tokio::task::spawn_blocking(run).await.map_err(Error::output)?
 }
 
 fn first_rows(mut results: Results) -> Result<Value> {

@@ -27,6 +27,16 @@ impl IdIndex {
     pub fn find(&self, id: u64) -> impl Iterator<Item = Node> {
         let first = self.ids.partition_point(|&other| other < id);
         let indexes = (first..self.ids.len()).take_while(move |&index| self.ids[index] == id);
-        indexes.map(|index| self.nodes.get(index).copied().unwrap_or(index as Node))
+        indexes.map(|index| self.node(index))
+    }
+
+    /// The greatest id that is not above `id`, and its object.
+    pub fn at_or_before(&self, id: u64) -> Option<(u64, Node)> {
+        let index = self.ids.partition_point(|&other| other <= id).checked_sub(1)?;
+        Some((self.ids[index], self.node(index)))
+    }
+
+    fn node(&self, index: usize) -> Node {
+        self.nodes.get(index).copied().unwrap_or(index as Node)
     }
 }

@@ -33,7 +33,11 @@ pub fn register(connection: &Connection, database: &Database, cancellation: &Can
     })?;
     connection.create_scalar_function("regexp", 2, flags, |call| {
         let (ValueRef::Text(_), ValueRef::Text(text)) = (call.get_raw(0), call.get_raw(1)) else { return Ok(None) };
-        let compile = |pattern: ValueRef| Regex::new(&String::from_utf8_lossy(pattern.as_bytes().unwrap_or_default()));
+        let compile = |pattern: ValueRef| {
+            let regex = Regex::new(&String::from_utf8_lossy(pattern.as_bytes().unwrap_or_default()));
+            // The lines before the last only draw the pattern.
+            regex.map_err(|error| format!("REGEXP: {}", error.to_string().lines().last().unwrap_or_default()))
+        };
         Ok(Some(call.get_or_create_aux(0, compile)?.is_match(&String::from_utf8_lossy(text))))
     })
 }

@@ -103,10 +103,7 @@ impl Database {
         if !statement.readonly() {
             return Err(Error::new(ErrorKind::InvalidRequest, READ_ONLY));
         }
-        let columns: Vec<String> = statement.column_names().map(String::from).collect();
-        if columns.is_empty() {
-            return Err(Error::new(ErrorKind::InvalidRequest, "the query is empty; try SELECT * FROM types"));
-        }
+        let columns = statement.column_names().map(String::from).collect();
         read(Results::new(self.heap(), columns, statement.query([]).map_err(explain)?, &explain))
     }
 
@@ -149,6 +146,7 @@ impl Database {
                 return Error::new(ErrorKind::OutOfMemory, message);
             }
             (Some(ErrorCode::AuthorizationForStatementDenied), _) => READ_ONLY.into(),
+            (_, rusqlite::Error::Empty) => "the query is empty; try SELECT * FROM types".into(),
             (_, rusqlite::Error::MultipleStatement) => "a query is one statement; run the others separately".into(),
             (_, rusqlite::Error::SqlInputError { msg, .. }) => msg,
             (_, other) => other.to_string(),

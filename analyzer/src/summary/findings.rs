@@ -39,6 +39,8 @@ pub struct Finding {
     pub(crate) proportional: u64,
     /// The branch of its summary's paths, if the finding is about all that is there and below.
     pub(super) branch: Option<usize>,
+    /// The frame of the objects that the finding names, if it names any.
+    pub(crate) frame: Option<FrameId>,
 }
 
 impl fmt::Display for Finding {
@@ -63,6 +65,7 @@ impl Finding {
             key,
             proportional,
             branch: None,
+            frame: None,
         }
     }
 

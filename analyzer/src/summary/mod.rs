@@ -102,6 +102,7 @@ impl Summary {
         let (paths, branch_of_frame) = PathTree::of_homes(analysis);
         let describe = |suspect: &Suspect| Finding {
             branch: (suspect.kind == FindingKind::Accumulation).then(|| branch_of_frame[suspect.frame.index()]),
+            frame: Some(suspect.frame),
             ..Finding::new(analysis, &measures, &samples, suspect)
         };
         let mut findings: Vec<_> = suspects.iter().map(describe).collect();

@@ -67,7 +67,7 @@ fn garbage(analysis: &Analysis, measures: &Measures) -> Option<Finding> {
     let sentence = say("garbage that Go's collector has not freed yet");
     let predicate = sentence.remark().words("; a lower GOGC or GOMEMLIMIT has it collect sooner");
     let place = Finding::plain(FindingKind::Garbage, GARBAGE_TYPE, predicate, [measures.resident(analysis, id); 2]);
-    Some(Finding { count: frame.count, ..place })
+    Some(Finding { count: frame.count, frame: Some(id), ..place })
 }
 
 fn is_free(part: &ResidentPart) -> bool {
@@ -160,6 +160,7 @@ fn free_memory(analysis: &Analysis, measures: &Measures, map: &ResidentMap, free
         };
         (place.path, place.count, place.certainty) =
             (sentence::path_text(&path), frame.count, analysis.frame_certainty(frame));
+        place.frame = Some(id);
         let sentence = findings::times(place.predicate.words(lead), analysis, frame, place.count, place.certainty);
         place.predicate = sentence.words(format!(" ({}) in ", bytes(frame.own_bytes))).path(path);
     }
@@ -213,6 +214,7 @@ fn mapped_files(analysis: &Analysis, measures: &Measures) -> Vec<Finding> {
         let sizes = [resident, resident.saturating_sub(sum(&|id| measures.shared.get(id).bytes))];
         Some(Finding {
             count: sum(&|id| measures.files.get(id).objects),
+            frame: Some(largest),
             ..Finding::plain(FindingKind::MappedFile, &path, sentence, sizes)
         })
     };

@@ -85,5 +85,5 @@ fn stand_for(same: &Same, processes: usize, bytes: u64, count: u64) -> Option<Fi
         _ => format!("in {processes} processes; in {pid}, {} is ", words::bytes(largest.bytes)),
     };
     let predicate = largest.predicate.clone().after(lead);
-    Some(Finding { bytes, proportional: bytes, count, predicate, branch: None, ..largest.clone() })
+    Some(Finding { bytes, proportional: bytes, count, predicate, branch: None, frame: None, ..largest.clone() })
 }

@@ -72,6 +72,12 @@ impl Sketch {
         &mut self.facts.types[id.0 as usize]
     }
 
+    /// Gives the last root a type and a place in the source.
+    pub fn declare(&mut self, type_name: &str, location: &str) {
+        let root = self.catalog.roots.last_mut().unwrap();
+        (root.type_name, root.location) = (type_name.into(), location.into());
+    }
+
     /// Moves the last root to a new thread called `name`.
     pub fn give_thread(&mut self, name: &str) {
         self.facts.threads.push(Thread::new(self.facts.threads.len() as u64 + 1, name));

@@ -1,41 +1,60 @@
-// The panel about the selected holder, type or object.
+// The panel about the selection: an object, a holder, a type, a path, a field or an allocation site.
 
-/** @param {Row} row */
-function detailLine(row) {
-  const name = row.key ? link({ select: row.key }, ...rowName(row)) : make("span", {}, ...rowName(row));
-  return box("detail", name, span("size", row.retained !== undefined && bytes(row.retained)));
-}
+/** What the panel calls the size and the objects of a selection, by the first letter of its key. @type {Record<string, string[]>} */
+const WORDS = {
+  o: ["retained", "Dominates"],
+  h: ["retained", "Largest objects"],
+  t: ["retained", "Largest objects"],
+  b: ["here and below", "Objects at this path"],
+  f: ["held", "Largest objects"],
+  s: ["made, by estimate", "Sampled objects"],
+};
+/** A list that is beside the point of a panel shows only so many rows at first. */
+const FEW_ROWS = 5;
 
 /** @param {string} key @returns {Promise<Child[]>} */
 async function details(key) {
   const answer = await ask(key);
-  const { row, path } = answer;
-  const isObject = Boolean(path);
+  const { row, facts, home, dominators } = answer;
+  const [sizeTitle, objectsTitle] = WORDS[row.key?.[0] ?? "o"];
 
-  /** @param {string} title @param {"children" | "retainers" | "references"} field */
-  function section(title, field) {
-    const list = answer[field];
-    if (!list?.total) return undefined;
-    const element = make("section", { className: field }, make("h3", {}, title, span("size", count(list.total))));
-    appendPaged(element, list, detailLine, async (from) => (await ask(key, from))[field]);
+  /** @param {string} title @param {ListName} name */
+  function list(title, name, firstRows = PAGE_ROWS) {
+    const whole = answer[name];
+    if (!whole?.total) return undefined;
+    const element = section(name, make("span", {}, title, span("size", count(whole.total))));
+    /** @param {number} from */
+    const next = async (from) => (from < whole.rows.length ? { ...whole, rows: whole.rows.slice(from) } : (await ask(key, from))[name]);
+    appendPaged(element, { ...whole, rows: whole.rows.slice(0, firstRows) }, next);
     return element;
   }
 
-  /** @param {string} title @param {number | undefined} value @param {(value: number) => string} format */
-  const figure = (title, value, format) => value !== undefined && box("", make("b", {}, format(value)), title);
+  /** @param {string} title @param {number | null | undefined} value @param {(value: number) => string} format */
+  const figure = (title, value, format) => typeof value === "number" && box("", make("b", {}, format(value)), title);
+  /** @param {string} tab @param {Changes} changes @param {string} text */
+  const action = (tab, changes, text) => Object.assign(link(changes, text), { className: `action to-${tab}` });
+  const isDrawn = row.key !== "b0" && dump.picture.some((branch) => branch[5] === row.key);
   return [
-    make("h2", {}, row.name, span("id", row.id)),
+    make("h2", {}, row.type ? link({ select: row.type }, row.name) : row.name, span("id", row.id), span("note", row.note)),
     box(
       "figures",
-      figure("retained", row.retained, bytes),
-      figure("of the heap", row.retained, (size) => percent(size, data.bytes)),
+      figure(sizeTitle, row.retained, bytes),
+      figure("of the heap", row.retained, (size) => percent(size, dump.bytes)),
+      figure("reachable", row.reachable, bytes),
       figure("shallow", row.shallow, bytes),
       figure("objects", row.count, count),
+      figure("samples", row.samples, count),
     ),
-    row.count === undefined && state.get("tab") !== "tree" && link({ tab: "tree", search: "" }, "Show in the dominator tree"),
-    path && make("section", { className: "path" }, make("h3", {}, "Dominated by"), ...path.map(detailLine)),
-    section(isObject ? "Retainers" : "Shared by", "retainers"),
-    section("References", "references"),
-    isObject ? undefined : section("Largest objects", "children"),
+    make("dl", {}, ...(facts ?? []).flatMap(([title, text]) => [make("dt", {}, title), make("dd", {}, text)])),
+    home && make("dl", {}, make("dt", {}, "Path"), make("dd", { className: "name" }, link({ select: home.key ?? "" }, home.name))),
+    row.children !== undefined && action("tree", toTab("tree"), "Show in the dominator tree"),
+    isDrawn && action("flame", toBranch(row.key ?? ""), "Show in the flamegraph"),
+    list("Made in", "sites", FEW_ROWS),
+    list("Held at", "paths", FEW_ROWS),
+    list("Shared by", "sharers", 2 * FEW_ROWS),
+    list("Retainers", "retainers", 2 * FEW_ROWS),
+    dominators && section("dominators", "Dominated by", ...dominators.map(listLine)),
+    list("References", "references", 2 * FEW_ROWS),
+    list(objectsTitle, "children"),
   ];
 }

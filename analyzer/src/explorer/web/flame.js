@@ -5,52 +5,54 @@ const FRAME_HEIGHT = 24;
 const KINDS = ["holder", "step", "type", "leak", "holder"];
 const FREED = 4;
 
-/** The branch at a path as suspects write it, without the types after steps. @param {string} path */
-function branchAt(path) {
-  const texts = [""];
-  for (const [name, , parent] of data.picture.slice(1)) {
-    const isNamed = KINDS[data.picture[parent][1]] !== "step";
-    texts.push(isNamed ? (parent ? `${texts[parent]} → ${name}` : name) : texts[parent]);
-  }
-  return Math.max(0, texts.indexOf(path));
+/** The changes that zoom the heap's flamegraph to the branch with this `key`, and select it. @param {string} key */
+function toBranch(key) {
+  const index = dump.picture.findIndex((branch) => branch[5] === key);
+  return { ...toTab("flame"), zoom: index > 0 ? String(index) : "", select: key };
 }
 
-/** @param {Branch[]} branches @param {boolean} isDiff */
-function flamegraph(branches, isDiff) {
+/** A click zooms to a frame, and selects its objects. @param {Branch[]} branches @param {FlameOptions} options */
+function flamegraph(branches, { zoomName = "zoom", isDiff = false, leadsTo } = {}) {
   /** @type {number[][]} */
   const children = branches.map(() => []);
   branches.forEach(([, , parent], id) => id && children[parent].push(id));
   children.forEach((ids) => ids.sort((a, b) => branches[b][3] - branches[a][3]));
   /** @param {number} id @returns {number[]} */
   const ancestry = (id) => (id ? [...ancestry(branches[id][2]), id] : [0]);
-  const zoom = branches[Number(state.get("zoom"))] ? Number(state.get("zoom")) : 0;
-  const [whole, isSearch, matches] = [branches[0][3], Boolean(state.get("search")), searchTest()];
+  const zoom = branches[Number(state.get(zoomName))] ? Number(state.get(zoomName)) : 0;
+  const [whole, isSearch, matches, selected] = [branches[0][3], Boolean(searchText()), searchTest(), state.get("select")];
   const [graph, status] = [box("flame"), box("status")];
   /** @type {Map<number, HTMLElement>} */
   const frames = new Map();
+  let levels = 0;
 
   /** @param {number} id */
   function describe(id) {
-    const [name, kind, , size, objects] = branches[id];
-    const row = isDiff ? undefined : [data.roots, undefined, data.types, data.roots][kind]?.rows.find((row) => row.name === name);
+    const [name, , , size, objects, , warning] = branches[id];
     const facts = `${bytes(size)} (${percent(size, whole)})${objects ? `, ${count(objects)} here` : ""}`;
-    status.replaceChildren(span("facts", facts), row?.key ? link({ select: row.key }, name) : span("name", name));
+    status.replaceChildren(span("facts", facts), span("name", name), span("note", warning));
   }
 
   /** @param {number} id @param {number} depth @param {number} left @param {number} width */
   function place(id, depth, left, width) {
-    const [name, kind, , size] = branches[id];
-    const half = isDiff && id ? (branches[ancestry(id)[1]][1] === FREED ? "freed" : "grew") : "";
-    const role = id ? KINDS[kind] : "step";
-    const found = isSearch ? (id && matches(name) ? "found" : "dim") : "";
-    const frame = box(`frame ${role} ${half} ${found}`, width > 0.015 && name, width > 0.12 && span("size", bytes(size)));
-    Object.assign(frame, { tabIndex: id === zoom ? 0 : -1, role: "button", title: `${name}\n${bytes(size)}` });
+    const [name, kind, , size, , key, warning] = branches[id];
+    const exit = leadsTo?.(ancestry(id).map((above) => branches[above][0]));
+    const styles = [
+      id ? KINDS[kind] : "step",
+      isDiff && id && (branches[ancestry(id)[1]][1] === FREED ? "freed" : "grew"),
+      isSearch && (id && matches(name) ? "found" : "dim"),
+      warning && "inferred",
+      exit && "exit",
+      id && key && key === selected && "selected",
+    ];
+    const frame = box(`frame ${styles.filter(Boolean).join(" ")}`, width > 0.015 && name, width > 0.12 && span("size", bytes(size)));
+    Object.assign(frame, { tabIndex: id === zoom ? 0 : -1, role: "button", title: `${name}\n${bytes(size)} ${warning}`.trim() });
     Object.assign(frame.style, { top: `${depth * FRAME_HEIGHT}px`, left: `${100 * left}%`, width: `${100 * width}%` });
-    frame.onclick = () => state.set({ zoom: id ? String(id) : "" });
+    frame.onclick = exit ?? (() => state.set({ [zoomName]: id ? String(id) : "", ...(key && { select: id ? key : "" }) }));
     frame.onfocus = frame.onmouseenter = () => describe(id);
     frame.onkeydown = (event) => move(event, id);
-    frames.set(id, graph.appendChild(frame));
-    graph.style.height = `${Math.max(parseInt(graph.style.height) || 0, (depth + 1) * FRAME_HEIGHT)}px`;
+    frames.set(id, graph.appendChild(placed(`${zoomName} ${id}`, frame)));
+    levels = Math.max(levels, depth + 1);
   }
 
   /** @param {number} id @param {number} depth @param {number} left */
@@ -66,7 +68,7 @@ function flamegraph(branches, isDiff) {
 
   /** @param {KeyboardEvent} event @param {number} id */
   function move(event, id) {
-    const [parent, siblings] = [branches[id][2], children[branches[id][2]]];
+    const [parent, siblings] = [branches[id][2], id ? children[branches[id][2]] : []];
     /** @type {Record<string, number | undefined>} */
     const targets = {
       ArrowUp: parent,
@@ -82,6 +84,7 @@ function flamegraph(branches, isDiff) {
 
   ancestry(zoom).forEach((id, depth) => place(id, depth, 0, 1));
   placeBelow(zoom, ancestry(zoom).length, 0);
+  graph.style.height = `${levels * FRAME_HEIGHT}px`;
   describe(zoom);
   if (isSearch) {
     /** @param {number} id @returns {number} */

@@ -1,120 +1,134 @@
 // The frame of the page: the heading, the tabs, the keys, and drawing whatever the state asks for.
 
-/** @param {string[]} sentences */
-const findings = (sentences) => box("findings", ...sentences.map((sentence) => box("finding", sentence)));
-
-/** @param {NonNullable<Data["diff"]>} diff */
-function diffTab(diff) {
-  const lists = { Path: diff.paths, Root: diff.roots, Type: diff.types };
-  const [title, list] = Object.entries(lists).find(([title]) => title === state.get("by")) ?? ["Path", diff.paths];
-  const choices = Object.keys(lists).map((by) => Object.assign(link({ by }, `By ${by.toLowerCase()}`), { ariaCurrent: String(by === title) }));
-  return box(
-    "",
-    box("hint", diff.headline),
-    findings(diff.sentences.length ? diff.sentences : ["Nothing grew."]),
-    ...diff.notes.map((note) => box("hint", `Note: ${note}`)),
-    flamegraph(diff.picture, true),
-    make("nav", {}, ...choices),
-    changesTable(list, title),
-  );
-}
-
-/** @param {NonNullable<Data["timeline"]>} timeline */
-function timelineTab({ sentences: [headline, ...trends], chart }) {
-  const svg = new DOMParser().parseFromString(chart, "image/svg+xml").documentElement;
-  return box("timeline", box("hint", headline), findings(trends), svg);
-}
-
-function flameTab() {
-  const suspects = data.suspects.map(({ sentence, path }) => box("finding", link({ zoom: String(branchAt(path)) }, sentence)));
-  const notes = data.notes.map((note) => box("hint", `Note: ${note}`));
-  return box("", box("findings", ...suspects, ...notes), flamegraph(data.picture, false));
-}
-
-/** @type {{id: string, title: string, draw: () => HTMLElement}[]} */
-const tabs = [
-  { id: "flame", title: "Flamegraph", draw: flameTab },
-  { id: "tree", title: "Dominators", draw: dominatorTree },
-  { id: "types", title: "Types", draw: typesTable },
-  { id: "roots", title: "Roots", draw: rootsTable },
-];
-if (data.diff) tabs.push({ id: "diff", title: "Diff", draw: diffTab.bind(null, data.diff) });
-if (data.timeline) tabs.push({ id: "timeline", title: "Timeline", draw: timelineTab.bind(null, data.timeline) });
-
-/** @param {string} tab */
-const toTab = (tab) => ({ tab, zoom: "", sort: "" });
 const isDark = () => (state.get("theme") || (matchMedia("(prefers-color-scheme: dark)").matches && "dark")) === "dark";
 const switchTheme = () => state.set({ theme: isDark() ? "light" : "dark" }, true);
 
 const page = {
-  links: tabs.map(({ id, title }) => link(toTab(id), title)),
-  search: make("input", { type: "search", placeholder: "Search  /", ariaLabel: "Search" }),
+  title: box("title"),
+  tabs: make("nav", {}),
+  search: make("input", { type: "search", placeholder: "Type, field, root or id", ariaLabel: "Search" }),
   theme: make("button", { onclick: switchTheme }),
+  results: box(""),
+  content: box(""),
   main: make("main", {}),
-  aside: make("aside", { ariaLabel: "Selection" }),
+  aside: make("aside", { ariaLabel: "Selection", hidden: true }),
 };
 
-function draw() {
-  const tab = tabs.find(({ id }) => id === state.get("tab")) ?? tabs[0];
+/** What the page shows now, each with the number of its dump. */
+const drawn = { tab: "", selection: "", search: "" };
+/** How far each tab was scrolled when it was left. @type {Map<string, number>} */
+const scrolls = new Map();
+/** Counts the calls of `draw`, so that a slow one can see that it is no longer wanted. */
+let drawings = 0;
+
+/** @param {string} place @returns {HTMLElement | null} */
+const elementAt = (place) => document.querySelector(`[data-place="${CSS.escape(place)}"]`);
+
+/** Fetches whatever the state needs, and then changes the page at once. */
+async function draw() {
+  const drawing = ++drawings;
   document.documentElement.dataset.theme = isDark() ? "dark" : "light";
+  document.body.ariaBusy = "true";
   page.theme.textContent = isDark() ? "Light" : "Dark";
-  page.links.forEach((anchor, index) => (anchor.ariaCurrent = String(tabs[index] === tab)));
   if (page.search.value !== state.get("search")) page.search.value = state.get("search");
-  const hadFocus = page.main.contains(document.activeElement);
-  const content = tab.draw();
-  if (content !== page.main.firstChild) {
-    page.main.replaceChildren(content);
-    if (hadFocus) focusContent();
+  const failure = await turnToDump().then(() => undefined, apology);
+  const tabs = availableTabs();
+  const tab = tabs.find(({ id }) => id === state.get("tab")) ?? tabs[0];
+  const isOfDump = !failure && tab.id !== "processes";
+  const [key, search] = isOfDump ? [state.get("select"), searchText()] : ["", ""];
+  const wanted = { tab: `${dumpNumber} ${tab.id}`, selection: `${dumpNumber} ${key}`, search: `${dumpNumber} ${search}` };
+  const [content, results, panel] = await Promise.all([
+    failure && tab.id !== "processes" ? failure : tab.draw(),
+    wanted.search !== drawn.search && (search ? searchResults() : box("")),
+    wanted.selection !== drawn.selection && (key ? details(key).catch((error) => [apology(error)]) : []),
+  ]);
+  if (drawing !== drawings) return;
+
+  const focused = /** @type {HTMLElement | null} */ (document.activeElement);
+  const wasInPanel = page.aside.contains(focused);
+  scrolls.set(drawn.tab, page.main.scrollTop);
+  drawHeader(tabs, tab);
+  if (results) page.results.replaceChildren(results);
+  if (content !== page.content.firstChild) page.content.replaceChildren(content);
+  if (panel) drawPanel(panel);
+  page.main.scrollTop = results && search ? 0 : (scrolls.get(wanted.tab) ?? 0);
+  if (panel || wanted.tab !== drawn.tab) page.content.querySelector(".selected")?.scrollIntoView({ block: "nearest" });
+  if (focused && !focused.isConnected) restoreFocus(focused.dataset.place, wasInPanel);
+  for (const anchor of document.querySelectorAll("header a, aside a, .results a, .query a")) {
+    anchor.setAttribute("href", state.link(linkChanges.get(anchor) ?? {}));
   }
-  drawSelection();
+  Object.assign(drawn, wanted);
+  document.body.ariaBusy = "false";
+}
+
+/** @param {Tab[]} tabs @param {Tab} current */
+function drawHeader(tabs, current) {
+  const service = current.id === "processes" ? data.service : undefined;
+  const { program, file, headline } = service ?? dump;
+  const source = service ? `${count(service.processes.total)} processes, each page counted once` : file;
+  document.title = `${program} · heapstats`;
+  document.body.dataset.tab = current.id;
+  page.title.replaceChildren(make("h1", {}, program), span("id", source), span("headline", headline));
+  /** @param {Tab} tab */
+  const tabLink = (tab) => Object.assign(placed(`tab ${tab.id}`, link(toTab(tab.id), tab.title)), { ariaCurrent: String(tab === current) });
+  page.tabs.replaceChildren(...tabs.map(tabLink));
+  elementAt(`tab ${current.id}`)?.scrollIntoView({ block: "nearest", inline: "nearest" });
+}
+
+/** @param {Child[]} parts */
+function drawPanel(parts) {
+  const close = Object.assign(link({ select: "" }, "×"), { className: "close", ariaLabel: "Close" });
+  page.aside.replaceChildren(make("div", { tabIndex: -1 }, close, ...parts));
+  page.aside.hidden = !parts.length;
+  page.aside.scrollTop = 0;
+}
+
+/** Gives the focus to whatever has replaced the element that had it. @param {string | undefined} place @param {boolean} wasInPanel */
+function restoreFocus(place, wasInPanel) {
+  const successor = wasInPanel && !page.aside.hidden ? page.aside.querySelector("div") : place && elementAt(place);
+  if (successor) successor.focus({ preventScroll: true });
+  else focusContent();
 }
 
 function focusContent() {
-  const first = [".selected a", "[tabindex='0']", "[aria-sort] a"].map((query) => page.main.querySelector(query)).find(Boolean);
+  const candidates = [".selected a", ".heap [tabindex='0']", "[tabindex='0']", "tbody [data-place]"];
+  const first = candidates.map((selector) => page.content.querySelector(selector)).find(Boolean);
   /** @type {HTMLElement | undefined} */ (first)?.focus({ preventScroll: true });
 }
 
-async function drawSelection() {
-  const key = state.get("select");
-  const parts = key ? await details(key).catch((error) => [apology(error)]) : [];
-  if (key !== state.get("select")) return;
-  const close = Object.assign(link({ select: "" }, "×"), { className: "close", ariaLabel: "Close" });
-  page.aside.replaceChildren(box("", close, ...parts));
-  page.aside.hidden = !key;
-}
-
 /** @param {KeyboardEvent} event */
-function onKey(event) {
-  const [isTyping, tab] = [event.target === page.search, tabs[Number(event.key) - 1]];
+async function onKey(event) {
+  const [isSearching, tab] = [event.target === page.search, availableTabs()[Number(event.key) - 1]];
   if (event.ctrlKey || event.metaKey || event.altKey) return;
-  if (event.key === "Escape") {
-    const last = isTyping ? "search" : ["select", "zoom", "search"].find(state.get);
-    if (last) state.set({ [last]: "" });
-    focusContent();
-  } else if (isTyping) {
-    if (event.key === "Enter") focusContent();
+  if (event.target === query.text) {
+    if (event.key === "Escape") query.run.focus();
+  } else if (event.key === "Escape") {
+    const last = isSearching ? "search" : ["select", "zoom", "map", "search"].find(state.get);
+    if (last) await state.set({ [last]: "" });
+    if (isSearching || document.activeElement === document.body) focusContent();
+  } else if (isSearching) {
+    if (event.key !== "Enter") return;
+    await draw();
+    const first = page.results.querySelector("a");
+    first?.focus();
+    first?.click();
   } else if (event.key === "/") {
     event.preventDefault();
     page.search.select();
   } else if (event.key === "t") {
     switchTheme();
   } else if (tab) {
-    state.set(toTab(tab.id));
+    await state.set(toTab(tab.id));
     focusContent();
   }
 }
 
-document.title = `${data.program} · heapstats`;
-page.search.oninput = () => state.set({ search: page.search.value }, true);
+page.search.oninput = () => state.set({ search: page.search.value, rows: "" }, true);
+page.main.append(page.results, page.content);
 document.body.append(
-  make(
-    "header",
-    {},
-    box("title", make("h1", {}, data.program), span("id", data.file), span("headline", data.headline)),
-    make("nav", {}, ...page.links, page.search, page.theme),
-  ),
+  make("header", {}, page.title, box("bar", page.tabs, page.search, page.theme)),
   box("panes", page.main, page.aside),
-  make("footer", {}, `1–${tabs.length} tabs · / search · arrows move · Enter opens · Esc goes back · t theme`),
+  make("footer", {}, "1–9 tabs · / search · arrows move · Enter opens · Esc goes back · t theme"),
 );
 addEventListener("hashchange", draw);
 addEventListener("keydown", onKey);

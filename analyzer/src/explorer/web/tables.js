@@ -2,8 +2,18 @@
 
 const TABLE_ROWS = 300;
 
-/** The first column sorts at first, and has the bars. @param {List} list @param {Column[]} columns */
-function table(list, columns) {
+/** The number of first rows that a long list shows. @param {number} least */
+const shownRows = (least) => Math.max(least, Number(state.get("rows")) || 0);
+
+/** The changes that a click on `row` makes, if it leads anywhere. @param {Row} row @returns {Changes | undefined} */
+function targetOf({ key, dump: number }) {
+  if (typeof number === "number") return { ...toTab("flame"), dump: String(number), select: "", open: "" };
+  return key ? { select: key } : undefined;
+}
+
+/** The first column sorts at first, and has the bars. @param {string} name @param {List} list @param {Column[]} allColumns */
+function table(name, list, allColumns) {
+  const columns = allColumns.filter(({ field }, index) => !index || list.rows.some((row) => (row[field] ?? "") !== ""));
   const [chosen, order] = state.get("sort").split(" ");
   const sorted = columns.find((column) => column.field === chosen) ?? columns[0];
   const direction = (order === "reversed" ? -1 : 1) * (sorted.format ? -1 : 1);
@@ -14,66 +24,46 @@ function table(list, columns) {
     return direction * (Number(first > second) - Number(first < second));
   });
   const most = list.rows.reduce((most, row) => Math.max(most, Math.abs(Number(row[columns[0].field]))), 1);
+  const [shown, selected] = [shownRows(TABLE_ROWS), state.get("select")];
+  /** A narrow screen has room only for the first column and the name. @param {Column} column */
+  const styleOf = (column) => (column.field === "name" ? "name" : `${column.format ? "number" : "note"} ${column === columns[0] ? "" : "extra"}`);
 
   /** @param {Column} column */
   function heading(column) {
     const sort = column === sorted && order !== "reversed" ? `${column.field} reversed` : column.field;
     const ariaSort = column === sorted ? (direction < 0 ? "descending" : "ascending") : null;
-    return make("th", { className: column.format ? "number" : "", ariaSort }, link({ sort }, column.title));
+    return make("th", { className: styleOf(column), ariaSort }, placed(`${name} by ${column.field}`, link({ sort }, column.title)));
   }
 
-  /** @param {Row} row @param {Column} column */
-  function cell(row, { field, format }) {
-    const value = row[field];
+  /** @param {Row} row @param {Column} column @param {string} place */
+  function cell(row, column, place) {
+    const [value, className, target] = [row[column.field], styleOf(column), targetOf(row)];
     const title = String(value ?? "");
-    if (field === "name") return make("td", { className: "name", title }, row.key ? link({ select: row.key }, title) : title);
-    if (!format) return make("td", { className: "note", title }, title);
-    const text = typeof value === "number" ? format(value) : "";
-    return make("td", { className: "number" }, field === columns[0].field ? meter(text, Number(value) / most) : text);
+    if (column.field === "name") return make("td", { className, title }, target ? placed(place, link(target, title)) : title);
+    if (!column.format) return make("td", { className, title }, title);
+    const text = typeof value === "number" ? column.format(value) : "";
+    return make("td", { className }, column === columns[0] ? meter(text, Number(value) / most) : text);
   }
 
-  /** @param {Row} row */
-  function line(row) {
-    const className = row.key && row.key === state.get("select") ? "selected" : "";
-    return make("tr", { className }, ...columns.map((column) => cell(row, column)));
+  /** @param {Row} row @param {number | string} index */
+  function line(row, index) {
+    const className = row.key && row.key === selected ? "selected" : "";
+    return make("tr", { className }, ...columns.map((column) => cell(row, column, `${name} ${index}`)));
   }
 
-  const body = make("tbody", {});
-  const part = (/** @type {number} */ from) => ({ rows: rows.slice(from, from + TABLE_ROWS), total: rows.length });
-  appendPaged(body, part(0), line, async (from) => part(from));
+  const body = make("tbody", { onkeydown: (event) => moveFocus(event, body) });
+  rows.slice(0, shown).forEach((row, index) => body.append(line(row, index)));
+  if (rows.length > shown) {
+    const more = moreButton(rows.length - shown, () => state.set({ rows: String(shown + TABLE_ROWS) }, true));
+    body.append(make("tr", {}, make("td", { colSpan: 2 }, placed(`${name} ${shown}`, more))));
+    const farSelection = rows.slice(shown).find((row) => row.key && row.key === selected);
+    if (farSelection) body.append(line(farSelection, "selected"));
+  }
   const missing = list.total - list.rows.length;
   return box(
-    "",
+    name,
     make("table", {}, make("thead", {}, make("tr", {}, ...columns.map(heading))), body),
-    !rows.length && box("hint", "Nothing matches."),
+    !rows.length && box("hint", searchText() ? "No row of this table matches." : "There are none."),
     missing > 0 && box("hint", `${count(missing)} smaller rows are not in this page.`),
   );
 }
-
-const typesTable = () =>
-  table(data.types, [
-    { field: "retained", title: "Retained", format: bytes },
-    { field: "shallow", title: "Shallow", format: bytes },
-    { field: "count", title: "Count", format: count },
-    { field: "name", title: "Type" },
-    { field: "note", title: "Remarks" },
-  ]);
-
-const rootsTable = () =>
-  table(data.roots, [
-    { field: "retained", title: "Retained", format: bytes },
-    { field: "reachable", title: "Reachable", format: bytes },
-    { field: "name", title: "Root" },
-    { field: "note", title: "What it is" },
-    { field: "location", title: "Where" },
-  ]);
-
-/** @param {List} list @param {string} title */
-const changesTable = (list, title) =>
-  table(list, [
-    { field: "change", title: "Change", format: signed(bytes) },
-    { field: "old", title: "Old", format: bytes },
-    { field: "new", title: "New", format: bytes },
-    { field: "objects", title: "Objects", format: signed(count) },
-    { field: "name", title },
-  ]);

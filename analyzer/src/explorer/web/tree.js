@@ -1,92 +1,111 @@
-// The dominator tree. An item's children are fetched when it is first opened.
+// The dominator tree. It is drawn from the state alone: the open items, and the way to the selection.
 
-/** Kept while other tabs show, with whatever is open in it. */
-const tree = {
-  element: make("div", { className: "tree", role: "tree" }),
-  /** @type {Map<string, {line: HTMLElement, open: (wanted: boolean) => Promise<void>}>} */
-  items: new Map(),
-  /** @type {string | undefined} */
-  search: undefined,
-};
+/** How many children each open item shows, by its key. The address has them as `h0 o12*300`. */
+function openItems() {
+  const items = state.get("open").split(" ").filter(Boolean);
+  return new Map(items.map((item) => item.split("*")).map(([key, shown]) => [key, Number(shown) || PAGE_ROWS]));
+}
 
-/** @param {Row} row @param {number} depth @param {HTMLElement} [parentLine] */
-function treeItem(row, depth, parentLine) {
-  const key = row.key ?? "";
-  const arrow = box("arrow");
-  const label = box("label", arrow, ...rowName(row));
-  const retained = meter(bytes(row.retained ?? 0), (row.retained ?? 0) / data.bytes);
-  const line = box("line", retained, box("number", row.shallow !== undefined && bytes(row.shallow)), label);
-  const group = make("div", { role: "group", hidden: true });
-  Object.assign(line, { role: "treeitem", tabIndex: -1, ariaExpanded: row.opens ? "false" : null });
-  label.style.paddingLeft = `${Math.min(depth, 40) * 16}px`;
-  /** @type {Promise<void> | undefined} */
-  let loaded;
+/** The changes after which the item with this `key` shows so many children. @param {string} key @param {number} shown */
+function toShown(key, shown) {
+  const items = [...openItems().set(key, shown)].filter(([, shown]) => shown);
+  return { open: items.map(([key, shown]) => (shown === PAGE_ROWS ? key : `${key}*${shown}`)).join(" ") };
+}
 
-  /** @param {boolean} wanted */
-  async function open(wanted) {
-    if (!row.opens) return;
-    [group.hidden, line.ariaExpanded] = [!wanted, String(wanted)];
-    const next = async (/** @type {number} */ from) => (await ask(key, from)).children;
-    loaded ??= next(0).then(
-      (list) => appendPaged(group, list, (child) => treeItem(child, depth + 1, line), next),
-      (error) => group.append(apology(error)),
-    );
-    await loaded;
+/** The first children of `row`, and why there are fewer than were asked for. @param {Row} row @param {number} shown */
+async function childrenOf(row, shown) {
+  const length = Math.ceil(Math.min(shown, row.children ?? 0) / PAGE_ROWS);
+  const pages = await Promise.allSettled(Array.from({ length }, (_, page) => ask(row.key ?? "", page * PAGE_ROWS)));
+  const rows = pages.flatMap((page) => (page.status === "fulfilled" ? page.value.children.rows : []));
+  const failure = pages.find((page) => page.status === "rejected")?.reason;
+  const wantsMore = shown > PAGE_ROWS && rows.length < Math.min(shown, row.children ?? 0);
+  return { rows, error: failure ?? (wantsMore ? NOT_CARRIED : undefined) };
+}
+
+/** The rows from a holder down to the selection, if the tree has it. One without a key stands for many levels. */
+async function wayToSelection() {
+  const answer = state.get("select") ? await ask(state.get("select")).catch(() => undefined) : undefined;
+  return answer?.row.children === undefined ? [] : [...(answer.dominators ?? []), answer.row];
+}
+
+async function dominatorTree() {
+  const [open, way, matches] = [openItems(), await wayToSelection(), searchText() ? searchTest() : () => false];
+  const selected = way.at(-1)?.key;
+  /** What follows the item with this `key` on the way to the selection. @param {string} key */
+  const onward = (key) => (!key || way.some((row) => row.key === key) ? way.slice(way.findIndex((row) => row.key === key) + 1) : []);
+
+  /** @param {HTMLElement} element @param {number} depth */
+  function indented(element, depth) {
+    // Deep levels get less room, so that their names stay in sight.
+    element.style.setProperty("--indent", String(Math.min(depth, 10) + Math.min(Math.max(depth - 10, 0), 60) / 5));
+    return element;
   }
 
-  /** @param {number} offset */
-  function step(offset) {
-    const visible = [...tree.element.querySelectorAll(".line, .more")].filter((other) => other.checkVisibility());
-    /** @type {HTMLElement | undefined} */ (visible[visible.indexOf(line) + offset])?.focus();
-  }
-
-  arrow.onclick = (event) => {
-    event.stopPropagation();
-    open(Boolean(group.hidden));
-  };
-  line.onclick = () => {
-    state.set({ select: key });
-    open(true);
-  };
-  line.onkeydown = (event) => {
-    /** @type {Record<string, () => unknown>} */
-    const actions = {
-      ArrowDown: () => step(1),
-      ArrowUp: () => step(-1),
-      ArrowRight: () => (group.hidden ? open(true) : step(1)),
-      ArrowLeft: () => (group.hidden ? parentLine?.focus() : open(false)),
-      Enter: () => line.click(),
+  /** @param {Row} row @param {number} depth @param {string} place @param {string} parentPlace */
+  function line(row, depth, place, parentPlace) {
+    const key = row.key ?? "";
+    const isOpen = Boolean(row.children) && (open.has(key) || onward(key).length > 0);
+    const opening = row.children && !isOpen ? toShown.bind(null, key, PAGE_ROWS) : () => ({});
+    // The way to the selection is always open, so closing it takes the selection along.
+    const closing = () => ({ ...toShown(key, 0), ...(onward(key).length > 0 && { select: key }) });
+    const arrow = box("arrow");
+    const retained = meter(bytes(row.retained ?? 0), (row.retained ?? 0) / dump.bytes);
+    const styles = `line ${key === selected ? "selected" : ""} ${matches(row.name) || (row.step && matches(row.step)) ? "found" : ""}`;
+    const shallow = box("number extra", row.shallow !== undefined && bytes(row.shallow));
+    const element = box(styles, retained, shallow, box("label", arrow, ...rowName(row)));
+    Object.assign(element, { role: "treeitem", tabIndex: -1, ariaLevel: depth + 1, ariaSelected: key === selected });
+    element.ariaExpanded = row.children ? String(isOpen) : null;
+    arrow.onclick = (event) => {
+      if (!row.children) return;
+      event.stopPropagation();
+      state.set(isOpen ? closing() : opening(), true);
     };
-    if (!(event.key in actions)) return;
-    event.preventDefault();
-    actions[event.key]();
-  };
-  tree.items.set(key, { line, open });
-  return box("", line, group);
-}
-
-/** Opens the way to the selection. */
-async function revealSelection() {
-  const key = state.get("select");
-  if (key && !tree.items.get(key)?.line.checkVisibility()) {
-    const { path = [] } = await ask(key).catch(() => ({ path: [] }));
-    for (const above of path) await tree.items.get(above.key ?? "")?.open(true);
+    element.onclick = () => state.set({ select: key, ...(row.children && !open.has(key) && toShown(key, PAGE_ROWS)) });
+    element.onkeydown = (event) => {
+      /** @type {Record<string, () => unknown>} */
+      const actions = {
+        ArrowRight: () => (isOpen ? /** @type {HTMLElement | null} */ (element.nextElementSibling)?.focus() : arrow.click()),
+        ArrowLeft: () => (isOpen ? arrow.click() : elementAt(parentPlace)?.focus()),
+        Enter: () => element.click(),
+      };
+      if (!(event.key in actions) || (event.key === "ArrowRight" && !row.children)) return;
+      event.preventDefault();
+      actions[event.key]();
+    };
+    return placed(place, indented(element, depth));
   }
-  for (const [other, { line }] of tree.items) line.ariaSelected = String(other === key);
-  tree.items.get(key)?.line.scrollIntoView({ block: "nearest" });
-}
 
-function dominatorTree() {
-  if (tree.search !== state.get("search")) {
-    tree.search = state.get("search");
-    tree.items.clear();
-    tree.element.replaceChildren(box("head", box("number", "Retained"), box("number", "Shallow"), box("label", "Holder")));
-    const matches = searchTest();
-    const rows = data.roots.rows.filter((row) => matches(row.name));
-    const part = (/** @type {number} */ from) => ({ rows: rows.slice(from, from + 100), total: rows.length });
-    appendPaged(tree.element, part(0), (row) => treeItem(row, 0), async (from) => part(from));
-    tree.element.querySelector(".line")?.setAttribute("tabindex", "0");
+  /** The line of `row`, and those below it. @type {(row: Row, depth: number, place: string, parentPlace: string) => Promise<HTMLElement[]>} */
+  async function item(row, depth, place, parentPlace) {
+    const [key, own] = [row.key ?? "", line(row, depth, place, parentPlace)];
+    if (own.ariaExpanded !== "true") return [own];
+    const shown = open.get(key) ?? 0;
+    const showMore = () => state.set(toShown(key, shown + PAGE_ROWS), true);
+    return [own, ...(await level({ key, place, total: row.children ?? 0, showMore, ...(await childrenOf(row, shown)) }, depth + 1))];
   }
-  queueMicrotask(revealSelection);
-  return tree.element;
+
+  /** The lines of the first children of an item, and of the one on the way to the selection. @param {Level} children @param {number} depth */
+  async function level({ key, place, rows, total, error, showMore }, depth) {
+    const parts = rows.map((row, index) => item(row, depth, `tree ${key} ${index}`, place));
+    const [first, second] = onward(key);
+    const isApart = first?.key !== undefined && !rows.some((row) => row.key === first.key);
+    const rest = total - rows.length - Number(isApart);
+    const more = error ? apology(error) : rest > 0 && placed(`tree ${key} ${rows.length}`, moreButton(rest, showMore));
+    const ending = more ? [indented(more, depth)] : [];
+    const gap = first && !first.key ? [indented(box("hint", first.name), depth)] : [];
+    const far = gap.length ? second : isApart && first;
+    const apart = [gap, far ? item(far, depth, `tree ${key} far`, place) : []];
+    const lines = await Promise.all(rows.length ? [...parts, ending, ...apart] : [...apart, ending]);
+    return lines.flat();
+  }
+
+  const shown = shownRows(PAGE_ROWS);
+  const showMore = () => state.set({ rows: String(shown + PAGE_ROWS) }, true);
+  const error = shown >= dump.roots.rows.length && dump.roots.total > dump.roots.rows.length ? NOT_CARRIED : undefined;
+  const lines = await level({ key: "", place: "", rows: dump.roots.rows.slice(0, shown), total: dump.roots.total, error, showMore }, 0);
+  const head = box("head", box("number", "Retained"), box("number extra", "Shallow"), box("label", "Holder"));
+  const tree = make("div", { className: "tree", role: "tree", onkeydown: (event) => moveFocus(event, tree) }, head);
+  lines.forEach((element) => tree.append(element));
+  (tree.querySelector(".selected") ?? tree.querySelector(".line"))?.setAttribute("tabindex", "0");
+  return tree;
 }

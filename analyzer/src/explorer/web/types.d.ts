@@ -1,18 +1,30 @@
-// What `page.rs` and `queries.rs` send.
+// What `page.rs`, `contents.rs`, `queries.rs` and `sql.rs` send, and what the scripts pass to each other.
 
-/** A holder, a type, an object, or a change. One without a key cannot be selected. */
+/** Anything that a list or a table shows. One without a key cannot be selected. */
 interface Row {
   name: string;
   key?: string;
+  /** The number of the dump that the row leads to. */
+  dump?: number | null;
+  /** The key of an object's type. */
+  type?: string;
   step?: string;
   id?: string;
   note?: string;
+  /** What sets the row apart from the others of its list. */
+  mark?: string;
+  kind?: string;
   location?: string;
-  opens?: boolean;
+  origin?: string;
+  /** The number of its children, if it is in the dominator tree. */
+  children?: number;
   shallow?: number;
   retained?: number;
   reachable?: number | null;
+  resident?: number | null;
+  proportional?: number | null;
   count?: number;
+  samples?: number;
   change?: number;
   old?: number;
   new?: number;
@@ -25,30 +37,73 @@ interface List {
   total: number;
 }
 
-interface Answer {
+type ListName = "children" | "retainers" | "references" | "sharers" | "sites" | "paths";
+
+interface Answer extends Partial<Record<ListName, List>> {
   row: Row;
-  path?: Row[];
   children: List;
-  retainers?: List;
-  references?: List;
+  facts?: [title: string, text: string][];
+  /** The path of an object. */
+  home?: Row;
+  dominators?: Row[];
 }
 
-type Branch = [name: string, kind: number, parent: number, bytes: number, count: number];
+type Branch = [name: string, kind: number, parent: number, bytes: number, count: number, key: string, warning: string];
 
-interface Data {
+/** What a dump and a service have in common. */
+interface Report {
   program: string;
   file: string;
   headline: string;
   bytes: number;
-  suspects: { sentence: string; path: string }[];
-  notes: string[];
+  findings: Row[];
+  notes: List;
+  resident?: Branch[];
   picture: Branch[];
-  roots: List;
-  types: List;
-  diff?: { headline: string; sentences: string[]; notes: string[]; picture: Branch[]; roots: List; paths: List; types: List };
-  timeline?: { sentences: string[]; chart: string };
+}
+
+interface Dump extends Report, Record<"roots" | "types" | "fields" | "sites" | "waste" | "pins" | "untouched", List> {
+  stacks?: Branch[];
+  diff?: Diff;
   /** Only in a self-contained page. */
   answers?: Record<string, Answer>;
+}
+
+interface Service extends Report {
+  processes: List;
+}
+
+interface Diff extends Record<"notes" | "roots" | "paths" | "types", List> {
+  headline: string;
+  sentences: string[];
+  picture: Branch[];
+}
+
+interface Data {
+  /** The number of the dump that the page starts with. */
+  last: number;
+  dumps: Record<number, Dump>;
+  service?: Service;
+  timeline?: { sentences: string[]; chart: string };
+  /** Only in a page that is served. */
+  schema?: string[];
+}
+
+type QueryCell = number | string | { id: string } | null;
+
+interface QueryResult {
+  columns: string[];
+  rows: QueryCell[][];
+  more: boolean;
+}
+
+/** New values for some names of the state. */
+type Changes = Record<string, string>;
+
+interface Tab {
+  id: string;
+  title: string;
+  draw: () => HTMLElement | Promise<HTMLElement>;
 }
 
 interface Column {
@@ -56,6 +111,24 @@ interface Column {
   title: string;
   /** Set for a column of numbers. */
   format?: (value: number) => string;
+}
+
+interface FlameOptions {
+  /** The name under which the state has the frame that is zoomed to. */
+  zoomName?: string;
+  isDiff?: boolean;
+  /** What a click does in place of zooming, by the names from the top down to the frame. */
+  leadsTo?: (names: string[]) => (() => unknown) | undefined;
+}
+
+/** The children of one item of the dominator tree. */
+interface Level {
+  key: string;
+  place: string;
+  rows: Row[];
+  total: number;
+  error: unknown;
+  showMore: () => unknown;
 }
 
 type Child = Node | string | false | undefined;
