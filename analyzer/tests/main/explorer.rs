@@ -68,7 +68,7 @@ fn crowded_heap() -> Sketch {
     let head = heap.hang(list, "", "Link", 16);
     (1..200).fold(head, |link, _| heap.hang(link, ".next", "Link", 16));
     heap.address = 0x100_0000;
-    let session = |number| {
+    let session = |number: u64| {
         let (text, inbox) = (heap.object("String", 9000 - number), heap.object("Vec<app::Message>", 64));
         heap.address = if number == 649 { 0x50_0000 } else { heap.address };
         let session = heap.object("app::Session", 48);

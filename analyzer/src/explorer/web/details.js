@@ -31,8 +31,8 @@ async function details(key) {
 
   /** @param {string} title @param {number | null | undefined} value @param {(value: number) => string} format */
   const figure = (title, value, format) => typeof value === "number" && box("", make("b", {}, format(value)), title);
-  /** @param {string} tab @param {Changes} changes @param {string} text */
-  const action = (tab, changes, text) => Object.assign(link(changes, text), { className: `action to-${tab}` });
+  /** @param {Changes} changes @param {string} text */
+  const action = (changes, text) => Object.assign(link(changes, text), { className: "action" });
   const isDrawn = row.key !== "b0" && dump.picture.some((branch) => branch[5] === row.key);
   return [
     make("h2", {}, row.type ? link({ select: row.type }, row.name) : row.name, span("id", row.id), span("note", row.note)),
@@ -47,8 +47,8 @@ async function details(key) {
     ),
     make("dl", {}, ...(facts ?? []).flatMap(([title, text]) => [make("dt", {}, title), make("dd", {}, text)])),
     home && make("dl", {}, make("dt", {}, "Path"), make("dd", { className: "name" }, link({ select: home.key ?? "" }, home.name))),
-    row.children !== undefined && action("tree", toTab("tree"), "Show in the dominator tree"),
-    isDrawn && action("flame", toBranch(row.key ?? ""), "Show in the flamegraph"),
+    row.children !== undefined && action({ ...toTab("tree"), way: "" }, "Show in the dominator tree"),
+    isDrawn && action(toBranch(row.key ?? ""), "Show in the flamegraph"),
     list("Made in", "sites", FEW_ROWS),
     list("Held at", "paths", FEW_ROWS),
     list("Shared by", "sharers", 2 * FEW_ROWS),

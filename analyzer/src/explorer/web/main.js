@@ -15,7 +15,7 @@ const page = {
 };
 
 /** What the page shows now, each with the number of its dump. */
-const drawn = { tab: "", selection: "", search: "" };
+const drawn = { tab: "", selection: "", search: "", way: "" };
 /** How far each tab was scrolled when it was left. @type {Map<string, number>} */
 const scrolls = new Map();
 /** Counts the calls of `draw`, so that a slow one can see that it is no longer wanted. */
@@ -36,7 +36,7 @@ async function draw() {
   const tab = tabs.find(({ id }) => id === state.get("tab")) ?? tabs[0];
   const isOfDump = !failure && tab.id !== "processes";
   const [key, search] = isOfDump ? [state.get("select"), searchText()] : ["", ""];
-  const wanted = { tab: `${dumpNumber} ${tab.id}`, selection: `${dumpNumber} ${key}`, search: `${dumpNumber} ${search}` };
+  const wanted = { tab: `${dumpNumber} ${tab.id}`, selection: `${dumpNumber} ${key}`, search: `${dumpNumber} ${search}`, way: state.get("way") };
   const [content, results, panel] = await Promise.all([
     failure && tab.id !== "processes" ? failure : tab.draw(),
     wanted.search !== drawn.search && (search ? searchResults() : box("")),
@@ -52,7 +52,7 @@ async function draw() {
   if (content !== page.content.firstChild) page.content.replaceChildren(content);
   if (panel) drawPanel(panel);
   page.main.scrollTop = results && search ? 0 : (scrolls.get(wanted.tab) ?? 0);
-  if (panel || wanted.tab !== drawn.tab) page.content.querySelector(".selected")?.scrollIntoView({ block: "nearest" });
+  if (panel || wanted.tab !== drawn.tab || (drawn.way && !wanted.way)) page.content.querySelector(".selected")?.scrollIntoView({ block: "nearest" });
   if (focused && !focused.isConnected) restoreFocus(focused.dataset.place, wasInPanel);
   for (const anchor of document.querySelectorAll("header a, aside a, .results a, .query a")) {
     anchor.setAttribute("href", state.link(linkChanges.get(anchor) ?? {}));
@@ -67,7 +67,6 @@ function drawHeader(tabs, current) {
   const { program, file, headline } = service ?? dump;
   const source = service ? `${count(service.processes.total)} processes, each page counted once` : file;
   document.title = `${program} · heapstats`;
-  document.body.dataset.tab = current.id;
   page.title.replaceChildren(make("h1", {}, program), span("id", source), span("headline", headline));
   /** @param {Tab} tab */
   const tabLink = (tab) => Object.assign(placed(`tab ${tab.id}`, link(toTab(tab.id), tab.title)), { ariaCurrent: String(tab === current) });

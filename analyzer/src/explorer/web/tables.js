@@ -7,7 +7,7 @@ const shownRows = (least) => Math.max(least, Number(state.get("rows")) || 0);
 
 /** The changes that a click on `row` makes, if it leads anywhere. @param {Row} row @returns {Changes | undefined} */
 function targetOf({ key, dump: number }) {
-  if (typeof number === "number") return { ...toTab("flame"), dump: String(number), select: "", open: "" };
+  if (typeof number === "number") return { ...toTab("flame"), dump: String(number), select: "", open: "", way: "" };
   return key ? { select: key } : undefined;
 }
 

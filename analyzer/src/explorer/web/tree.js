@@ -1,4 +1,4 @@
-// The dominator tree. It is drawn from the state alone: the open items, and the way to the selection.
+// The dominator tree. It is drawn from the state alone: the open items, and the way to one more.
 
 /** How many children each open item shows, by its key. The address has them as `h0 o12*300`. */
 function openItems() {
@@ -22,16 +22,26 @@ async function childrenOf(row, shown) {
   return { rows, error: failure ?? (wantsMore ? NOT_CARRIED : undefined) };
 }
 
-/** The rows from a holder down to the selection, if the tree has it. One without a key stands for many levels. */
-async function wayToSelection() {
-  const answer = state.get("select") ? await ask(state.get("select")).catch(() => undefined) : undefined;
+/** The rows from a holder down to the thing with this `key`, if the tree has it. One without a key stands for many levels. @param {string} key */
+async function wayTo(key) {
+  const answer = key ? await ask(key).catch(() => undefined) : undefined;
   return answer?.row.children === undefined ? [] : [...(answer.dominators ?? []), answer.row];
 }
 
+/**
+ * The key of the item whose way is open. That is the selection, unless it was made in the tree, which then stays as it
+ * was: `way` in the address has the earlier key, and the selection that it is kept for.
+ */
+function revealedKey() {
+  const [kept, selection] = state.get("way").split(" ");
+  return selection === state.get("select") ? kept : state.get("select");
+}
+
 async function dominatorTree() {
-  const [open, way, matches] = [openItems(), await wayToSelection(), searchText() ? searchTest() : () => false];
-  const selected = way.at(-1)?.key;
-  /** What follows the item with this `key` on the way to the selection. @param {string} key */
+  const [open, matches] = [openItems(), searchText() ? searchTest() : () => false];
+  const [way, toSelection] = await Promise.all([revealedKey(), state.get("select")].map(wayTo));
+  const selected = toSelection.at(-1)?.key;
+  /** What follows the item with this `key` on the way. @param {string} key */
   const onward = (key) => (!key || way.some((row) => row.key === key) ? way.slice(way.findIndex((row) => row.key === key) + 1) : []);
 
   /** @param {HTMLElement} element @param {number} depth */
@@ -46,8 +56,7 @@ async function dominatorTree() {
     const key = row.key ?? "";
     const isOpen = Boolean(row.children) && (open.has(key) || onward(key).length > 0);
     const opening = row.children && !isOpen ? toShown.bind(null, key, PAGE_ROWS) : () => ({});
-    // The way to the selection is always open, so closing it takes the selection along.
-    const closing = () => ({ ...toShown(key, 0), ...(onward(key).length > 0 && { select: key }) });
+    const closing = () => ({ ...toShown(key, 0), ...(onward(key).length > 0 && { way: `${key} ${state.get("select")}` }) });
     const arrow = box("arrow");
     const retained = meter(bytes(row.retained ?? 0), (row.retained ?? 0) / dump.bytes);
     const styles = `line ${key === selected ? "selected" : ""} ${matches(row.name) || (row.step && matches(row.step)) ? "found" : ""}`;
@@ -60,7 +69,7 @@ async function dominatorTree() {
       event.stopPropagation();
       state.set(isOpen ? closing() : opening(), true);
     };
-    element.onclick = () => state.set({ select: key, ...(row.children && !open.has(key) && toShown(key, PAGE_ROWS)) });
+    element.onclick = () => state.set({ select: key, way: `${revealedKey()} ${key}`, ...opening() });
     element.onkeydown = (event) => {
       /** @type {Record<string, () => unknown>} */
       const actions = {
@@ -84,7 +93,7 @@ async function dominatorTree() {
     return [own, ...(await level({ key, place, total: row.children ?? 0, showMore, ...(await childrenOf(row, shown)) }, depth + 1))];
   }
 
-  /** The lines of the first children of an item, and of the one on the way to the selection. @param {Level} children @param {number} depth */
+  /** The lines of the first children of an item, and of the one on the way. @param {Level} children @param {number} depth */
   async function level({ key, place, rows, total, error, showMore }, depth) {
     const parts = rows.map((row, index) => item(row, depth, `tree ${key} ${index}`, place));
     const [first, second] = onward(key);
