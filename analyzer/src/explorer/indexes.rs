@@ -26,6 +26,8 @@ pub struct Indexes {
     pub by_branch: Vec<Vec<Position>>,
     /// The branch of each frame.
     pub branch_of_frame: Vec<usize>,
+    /// The branches that have objects of each type, largest first.
+    pub branches_by_type: Vec<Vec<usize>>,
     /// The branches at which each field or other step is taken, largest first.
     pub fields: OrderedMap<String, Vec<usize>>,
     /// The numbers of the samples at each branch that has any, and of the sample of each object that has one.
@@ -65,13 +67,14 @@ impl Indexes {
             samples_by_branch.entry(branch_of(sample.position)).or_default().push(number);
             sample_of.insert(sample.position, number);
         }
-        let fields = fields(&paths);
+        let (fields, branches_by_type) = (fields(&paths), branches_by_type(analysis, &paths, &branch_of_frame));
         Self {
             many_children,
             by_holder,
             by_type,
             by_branch,
             branch_of_frame,
+            branches_by_type,
             fields,
             samples_by_branch,
             sample_of,
@@ -132,6 +135,20 @@ fn by_holder(analysis: &Analysis) -> Vec<Vec<Position>> {
         by_holder[holder.0 as usize].extend(analysis.top_objects(head));
     }
     by_holder.into_iter().map(|objects| largest_first(analysis, objects)).collect()
+}
+
+fn branches_by_type(analysis: &Analysis, paths: &PathTree, branch_of_frame: &[usize]) -> Vec<Vec<usize>> {
+    let mut by_type = vec![Vec::new(); analysis.types.ids().len()];
+    for (id, frame) in analysis.paths.iter().filter(|(_, frame)| frame.count > 0) {
+        if let Some(type_id) = frame.type_id() {
+            by_type[type_id.index()].push(branch_of_frame[id.index()]);
+        }
+    }
+    for branches in &mut by_type {
+        branches.sort_by_key(|&id| (Reverse(paths.branches[id].bytes), id));
+        branches.dedup();
+    }
+    by_type
 }
 
 fn fields(paths: &PathTree) -> OrderedMap<String, Vec<usize>> {

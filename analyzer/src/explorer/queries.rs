@@ -23,7 +23,6 @@ use crate::words;
 use heapstats_format::Strength;
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
-use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -140,15 +139,11 @@ impl Queries {
 
     fn about_type(&self, id: TypeId, range: &Range<usize>) -> Value {
         let analysis = self.analysis();
-        let frames = analysis.paths.iter().filter(|(_, frame)| frame.type_id() == Some(id) && frame.count > 0);
-        let mut branches = Vec::from_iter(frames.map(|(frame, _)| self.branch_of(frame)));
-        branches.sort_by_key(|&branch| (Reverse(self.paths().branches[branch].bytes), branch));
-        branches.dedup();
         json!({
             "row": self.type_row(id),
             "facts": facts([("Type", known(analysis.type_certainty(id))), ("Aliases", &analysis.types[id].aliases.join(", "))]),
             "sites": self.site_list(self.heap().summary().sites_by_type.get(analysis.types.name(id)), range),
-            "paths": list(branches.into_iter(), range, |branch| self.branch_row(branch)),
+            "paths": list(self.indexes.branches_by_type[id.index()].iter(), range, |&branch| self.branch_row(branch)),
             "children": self.object_list(&self.indexes.by_type[id.index()], range),
         })
     }

@@ -101,10 +101,10 @@ fn write_random(folder: &Folder) -> Vec<Vec<usize>> {
     let mut sources = Vec::from_iter(objects.iter().map(|&object| object.into()));
     sources.extend(["x", "y", "z"].map(|name| heap.root(name, "static")));
     let mut targets = vec![Vec::new(); sources.len()];
-    for index in 0..objects.len() {
+    for (index, &object) in objects.iter().enumerate() {
         let parent = if index < 3 { 400 + index } else { random.usize(..index) };
         for source in [Some(parent), (index % 4 == 0).then(|| random.usize(..sources.len()))].into_iter().flatten() {
-            heap.link(sources[source], [".a", ".b", ""][random.usize(..3)], objects[index]);
+            heap.link(sources[source], [".a", ".b", ""][random.usize(..3)], object);
             targets[source].push(index);
         }
     }

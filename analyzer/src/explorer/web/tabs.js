@@ -91,8 +91,8 @@ const typesTab = () =>
     { field: "shallow", title: "Shallow", format: bytes },
     { field: "count", title: "Count", format: count },
     { field: "name", title: "Type" },
-    { field: "kind", title: "Certainty" },
     { field: "origin", title: "Origin" },
+    { field: "kind", title: "Certainty" },
   ]);
 
 const rootsTab = () =>
