@@ -78,7 +78,9 @@ fn of_touched_blocks(dumps: &[&Summary], row: &LargeBlocksRow) -> Option<Growth>
     let rows = dumps.iter().map(|dump| dump.large_blocks.iter().find(|other| other.path == row.path));
     let rows: Vec<_> = rows.collect::<Option<_>>()?;
     let history: Vec<u64> = rows.iter().map(|row| row.bytes - row.untouched).collect();
-    let gain = change(&history) - change(&[rows[0].bytes, row.bytes]).max(0);
+    // Several rows may have one path. Only the first of them is compared.
+    let last = rows.last().filter(|&&last| std::ptr::eq(last, row))?;
+    let gain = change(&history) - change(&[rows[0].bytes, last.bytes]).max(0);
     let bytes = u64::try_from(gain).ok().filter(|&bytes| bytes >= NOISE)?;
     let predicate = Sentence::default().words("in ").file(&row.path).words(": more of its blocks has been touched");
     Some(Growth { path: row.path.clone(), bytes, sites: Vec::new(), kind: None, history, predicate })

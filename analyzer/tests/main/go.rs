@@ -121,7 +121,9 @@ fn paths_are_in_gos_words() {
         assert_names_the_senders(&folder.report(&dump));
     }
     zoo.proceed();
-    let folded = folded(&folder, &zoo.dump_from_outside());
+    let dump = zoo.dump_from_outside();
+    let (report, folded) = (folder.json(&[&dump, "--top", "1000"]), folded(&folder, &dump));
+    assert!(named(&report["roots"], "main.pool", "retained") >= SESSIONS, "{}", report["shared"]);
     assert!(bytes_below(&folded, &["main.pool;", "sync.Pool", "main.Session"]) >= SESSIONS, "{folded}");
 }
 

@@ -118,6 +118,9 @@ impl Objects for GoObjects<'_> {
             return;
         }
         self.add_edges(span, slot, view, &mut description.edges);
+        if self.found.borrowers.contains(&block) {
+            description.edges.iter_mut().for_each(|edge| edge.label = self.found.borrowed);
+        }
         description.fill = fill(view, state.used, &span.contents(slot));
         if view.is_bytes && view.is_whole {
             let length = if view.form == Form::One { Some(view.stride) } else { state.used.bytes() };

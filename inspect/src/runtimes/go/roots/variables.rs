@@ -7,10 +7,9 @@ use crate::golang::{Bitmap, WORD, short_name};
 use crate::graph::RootId;
 use crate::process::Address;
 use crate::runtimes::mappings::Referrer;
-use heapstats_format::Strength;
 
-/// The standard library's lists of things that have other owners.
-const REGISTRIES: [&str; 4] = ["sync.allPools", "sync.oldPools", "syscall.mapper", "golang.org/x/sys/unix.mapper"];
+/// The lists by which the collector empties pools. Those have other owners.
+const LISTS_OF_POOLS: [&str; 2] = ["sync.allPools", "sync.oldPools"];
 
 /// Adds the roots of all variables that hold anything.
 pub fn add(walk: &mut Walk) {
@@ -36,8 +35,8 @@ pub fn add(walk: &mut Walk) {
     // Only now, so that a variable which points at another does not take that one's pointers.
     for (root, symbol, mut taken) in roots {
         words.take_behind(walk, &mut taken);
-        if REGISTRIES.contains(&symbol) {
-            taken.iter_mut().for_each(|it| it.label = walk.graph.weakened(it.label, Strength::Borrowed));
+        if LISTS_OF_POOLS.contains(&symbol) {
+            walk.found.borrowers.extend(taken.iter().filter_map(|it| it.target));
         }
         add_edges(walk, root, &taken);
     }

@@ -211,6 +211,8 @@ impl<'w> Walk<'w> {
         }
         self.reach(target);
         if !self.found.views[self.found.states[target.block.index()].view].is_whole {
+            // A block with pointers is no array of values that have none.
+            let form = if target.span.has_pointers && !is_scanned { Form::One } else { form };
             let partial = self.view(ty, form, false);
             if self.improve(target.block, partial) && target.span.has_pointers {
                 self.largest_parts.insert(target.block, (offset, ty, form));

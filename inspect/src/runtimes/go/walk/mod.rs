@@ -57,6 +57,9 @@ pub struct Findings {
     pub stacks: FxHashMap<BlockId, (TypeId, Vec<Edge>)>,
     /// The stacks and the records of goroutines, threads and processors. Each has one holder, whatever else points at it.
     pub of_scheduler: FxHashSet<BlockId>,
+    /// The few blocks whose pointers only borrow, and the label of those.
+    pub borrowers: Vec<BlockId>,
+    pub borrowed: LabelId,
     /// The labels of a pointer without a type, of one to a part of its source, and of a number that may be a C pointer.
     pub untyped: LabelId,
     pub internal: LabelId,
@@ -94,7 +97,7 @@ pub struct Walk<'w> {
 
 impl<'w> Walk<'w> {
     pub fn new(tracing: &'w mut Tracing, go: &'w Executable<'w>, spans: &'w Spans, mut types: Types<'w>) -> Self {
-        use heapstats_format::Strength::{Guessed, Owning};
+        use heapstats_format::Strength::{Borrowed, Guessed, Owning};
         let (program, graph) = (tracing.program, &mut *tracing.graph);
         let found = Findings {
             plans: Plans::new(),
@@ -103,6 +106,8 @@ impl<'w> Walk<'w> {
             parts: BTreeMap::new(),
             stacks: FxHashMap::default(),
             of_scheduler: FxHashSet::default(),
+            borrowers: Vec::new(),
+            borrowed: graph.label("[items]", Borrowed),
             untyped: graph.label("", Owning),
             internal: graph.label_with("", Owning, true),
             guessed: graph.label("", Guessed),
