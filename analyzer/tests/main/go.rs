@@ -247,6 +247,17 @@ fn the_memory_of_cgo_is_in_the_same_graph() {
 }
 
 #[test]
+fn under_run_the_dump_signal_does_not_end_the_program() {
+    let folder = Folder::new();
+    build(&folder, "native", &[]);
+    let mut program = folder.start(&["./native"]);
+    for _ in 0..2 {
+        assert!(named(&folder.report(&program.dump())["roots"], "main.store", "retained") > 4000 * 1008);
+    }
+    program.finish();
+}
+
+#[test]
 fn an_older_release_is_refused_and_a_newer_one_gets_a_note() {
     let folder = Folder::new();
     build(&folder, "waste", &[]);
