@@ -162,7 +162,8 @@ fn a_collection_in_progress_changes_nothing() {
         let report = folder.report(way[1]);
         assert_eq!(named(&report["roots"], "main.kept", "retained"), ((1 << 16) - 1) * (48 + 24));
         let roots = report["roots"].as_array().unwrap().iter();
-        let goroutines = roots.filter(|root| root["name"].as_str().unwrap().starts_with("goroutines in main."));
+        // One that is caught where its stack cannot be unwound has no function in its name.
+        let goroutines = roots.filter(|root| root["name"].as_str().unwrap().starts_with("goroutines"));
         let held: u64 = goroutines.map(|root| number(&root["retained"])).sum();
         assert!(held + number(&report["shared_bytes"]) >= 3 * ((1 << 14) - 1) * (48 + 24), "{report}");
         assert!(!findings(&report).iter().any(|it| it.contains("leak")), "{report}");
