@@ -14,7 +14,8 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 /// Each part is made when it is first asked for, and is kept for later queries.
 #[derive(Default)]
 pub struct Cache {
-    paths: OnceLock<Vec<(FrameId, String)>>,
+    /// Each frame, and the text of its path.
+    frames: OnceLock<Vec<(FrameId, OnceLock<String>)>>,
     measures: OnceLock<Measures>,
     samples: OnceLock<Samples>,
     /// By table, and then by column.
@@ -63,15 +64,23 @@ impl<'h> Source<'h> {
         if self.id(latest) == Some(id) { Some(latest) } else { self.objects(id).next() }
     }
 
-    /// Every frame of the heap's paths, with its text.
-    pub fn paths(self) -> &'h [(FrameId, String)] {
-        let with_text = |(id, _)| (id, sentence::path_text(&self.analysis.path(id)));
-        self.cache.paths.get_or_init(|| self.analysis.paths.iter().map(with_text).collect())
+    fn frames(self) -> &'h [(FrameId, OnceLock<String>)] {
+        self.cache.frames.get_or_init(|| self.analysis.paths.iter().map(|(id, _)| (id, OnceLock::new())).collect())
+    }
+
+    /// The frame that has this `number` among the heap's paths.
+    pub fn frame(self, number: u32) -> FrameId {
+        self.frames()[number as usize].0
+    }
+
+    /// The text of the path of `frame`.
+    pub fn path_of(self, frame: FrameId) -> &'h str {
+        self.frames()[frame.index()].1.get_or_init(|| sentence::path_text(&self.analysis.path(frame)))
     }
 
     /// The path of the object at `position`.
     pub fn path(self, position: Position) -> &'h str {
-        &self.paths()[self.analysis.paths.frame_of(position).index()].1
+        self.path_of(self.analysis.paths.frame_of(position))
     }
 
     /// What the dump has measured of the objects of each frame.

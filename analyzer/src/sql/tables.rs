@@ -300,8 +300,8 @@ fn root_sizes(Source { analysis, .. }: Source, row: u32) -> (u64, Option<u64>) {
 
 /// A row is a frame.
 static PATHS: [Column; 10] = [
-    text("path", |from, row| Some(&from.paths()[row as usize].1)),
-    text("parent", |from, row| Some(&from.paths()[frame(from, row).parent()?.index()].1)),
+    text("path", |from, row| Some(from.path_of(from.frame(row)))),
+    text("parent", |from, row| Some(from.path_of(frame(from, row).parent()?))),
     text("type", |from, row| Some(from.analysis.types.name(frame(from, row).type_id()?))),
     integer("count", |from, row| number(frame(from, row).count)),
     integer("shallow", |from, row| number(frame(from, row).own_bytes)),
@@ -310,17 +310,17 @@ static PATHS: [Column; 10] = [
     integer("duplicates", |from, row| measured(from, row, |measures| &measures.copies)),
     integer("untouched", |from, row| measured(from, row, |measures| &measures.untouched)),
     integer("pinned", |from, row| {
-        let id = from.paths()[row as usize].0;
+        let id = from.frame(row);
         number(from.measures().pins.iter().map(|(_, pins)| pins.get(id).bytes).sum())
     }),
 ];
 
 fn frame(from: Source<'_>, row: u32) -> &Frame {
-    &from.analysis.paths[from.paths()[row as usize].0]
+    &from.analysis.paths[from.frame(row)]
 }
 
 fn measured(from: Source, row: u32, measure: fn(&Measures) -> &ByFrame) -> Option<i64> {
-    number(measure(from.measures()).get(from.paths()[row as usize].0).bytes)
+    number(measure(from.measures()).get(from.frame(row)).bytes)
 }
 
 static MAPPINGS: [Column; 5] = [
