@@ -7,7 +7,7 @@ pub use crate::config::install_from_environment;
 pub use crate::outside::attach;
 pub use crate::outside::pager::Allocator as PagingAllocator;
 pub use crate::procfs::cgroup::parse_size_or_share;
-pub use crate::procfs::descendants;
+pub use crate::procfs::{descendants, kibibytes, status};
 pub use crate::snapshot::schedule::Pause;
 pub use crate::snapshot::{handler, is_owner, publish, sandbox, stderr};
 pub use crate::tracker::threads::{Mode, in_mode};

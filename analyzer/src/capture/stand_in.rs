@@ -1,5 +1,7 @@
 //! The process that `heapstats run` leaves as the parent of a program that it dumps from outside.
 
+use heapstats_dumper::internal::status;
+
 /// How the name of such a parent starts. The program's id follows.
 pub const NAME_PREFIX: &str = "hs-run:";
 
@@ -8,11 +10,5 @@ pub fn program_behind(pid: i32) -> i32 {
     let name = std::fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default();
     let child = name.strip_prefix(NAME_PREFIX).and_then(|digits| digits.trim().parse().ok());
     // In another pid namespace the number means another process.
-    child.filter(|&child| status_number(child, "PPid:") == Some(pid as u64)).unwrap_or(pid)
-}
-
-/// The number after `key` in the status of process `pid`.
-pub fn status_number(pid: i32, key: &str) -> Option<u64> {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    status.lines().find_map(|line| line.strip_prefix(key))?.split_whitespace().next()?.parse().ok()
+    child.filter(|&child| status(child, "PPid") == Some(pid.to_string())).unwrap_or(pid)
 }

@@ -9,8 +9,9 @@ pub use dumps::Settings;
 
 use super::program;
 use crate::arguments::run::Arguments;
-use crate::capture::stand_in::{NAME_PREFIX, status_number};
+use crate::capture::stand_in::NAME_PREFIX;
 use anyhow::{Context, Result};
+use heapstats_dumper::internal::{kibibytes, status};
 use std::convert::Infallible;
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -45,7 +46,7 @@ pub fn run(mut command: Command, arguments: &Arguments, dump_signal: i32, settin
             due = arguments.every.and_then(|every| Instant::now().checked_add(every));
             dumper.request();
         }
-        let resident = threshold.and_then(|_| status_number(pid, "VmRSS:")).map(|kibibytes| kibibytes << 10);
+        let resident = threshold.and_then(|_| kibibytes(&status(pid, "VmRSS")?));
         if let Some(resident) = resident.filter(|&resident| Some(resident) > threshold) {
             threshold = Some(resident + resident / 4);
             dumper.request();
