@@ -66,7 +66,7 @@ fn sentences_and_tables_say_what_is_inferred() {
     says(&["why", "new", "value_t"], &["app::Value (inferred): at least 30 objects"]);
     says(&["check", "new", "--max-type", "value_t=1MiB"], &["OVER", "30 × app::Value (inferred)"]);
     says(&["view", "new", "--html", "page.html"], &[]);
-    assert!(folder.read("page.html").contains(r#""note":"inferred, at least so many""#));
+    assert!(folder.read("page.html").contains(r#""kind":"inferred, at least so many""#));
     folder.refuses(&["why", "new", "value_"], "try one of: value_t");
 }
 
