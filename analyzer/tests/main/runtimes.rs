@@ -8,6 +8,12 @@ pub fn with_libraries() -> Folder {
     let (folder, built) = (Folder::new(), Path::new(HEAPSTATS).parent().unwrap());
     // With a test among the targets, the dependencies have the features that they are already built with.
     let mut build = folder.command(env!("CARGO"), &["build", "--locked", "--workspace", "--lib", "--test", "main"]);
+    // ring's build script watches these. Cargo would compile it again, and replace the command that other tests run.
+    let is_about_package =
+        |name: &String| ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"].iter().any(|it| name.starts_with(it));
+    for name in std::env::vars().map(|(name, _)| name).filter(is_about_package) {
+        build.env_remove(name);
+    }
     succeed(build.args(built.ends_with("release").then_some("--release")).current_dir(fixture("..")));
     folder.run(fixture("../scripts/install-c-library").to_str().unwrap(), &["prefix", built.to_str().unwrap()]);
     folder
