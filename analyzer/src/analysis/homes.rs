@@ -18,6 +18,8 @@ use std::collections::BinaryHeap;
 const OWNER_DEPTH: usize = 8;
 /// From this distance between two ids on, it says nothing that one is nearer than another.
 const FAR: u64 = 1 << 16;
+/// A path with one in so many of a type's objects is a main place for them.
+const MAIN_SHARE: u64 = 10;
 
 /// The kinds of home, the best first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -65,6 +67,9 @@ struct Claim {
     is_into_structure: bool,
     /// Whether the source is one of many of its type, like a request.
     is_from_many: bool,
+    /// It is false for a link between objects that are at a main place for their type. So a hash table keeps the objects
+    /// in its chains, though the ends of a list lead to them too.
+    is_aside: bool,
     /// For a pointer into a structure, how many kinds of link lead to its target. The ends of a list have the fewest.
     link_kinds: u8,
     /// For the only object of its type, how far its id is from the source's. An owner is made along with what it owns,
@@ -212,11 +217,15 @@ impl Search<'_> {
         let is_from_root = matches!(self.builder.paths()[frame].subject, Subject::Holder(_));
         let is_roots_part = is_from_root && rank == Rank::GlobalField && reference.step == StepId::INTERNAL;
         let rank = if is_roots_part { Rank::Variable } else { rank };
+        let is_main_place = |type_id: TypeId| {
+            self.builder.paths()[frame].count * MAIN_SHARE >= self.from.type_totals[type_id.index()].count
+        };
         Claim {
             rank: if link_kinds > 0 { rank.max(Rank::GlobalField) } else { rank },
             is_into_structure: link_kinds > 0,
             link_kinds,
             is_from_many: !is_from_root && source_type.is_some_and(|type_id| !self.from.is_sole(type_id)),
+            is_aside: !(reference.is_recursive && source_type.is_some_and(is_main_place)),
             distance: if has_distance { id(reference.source).abs_diff(id(reference.target)).min(FAR) } else { 0 },
             depth: self.builder.paths()[frame].depth,
             frame: Some(frame),
@@ -300,6 +309,7 @@ impl Search<'_> {
                 rank,
                 is_into_structure: false,
                 is_from_many: false,
+                is_aside: true,
                 link_kinds: 0,
                 distance,
                 depth: 0,

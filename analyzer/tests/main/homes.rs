@@ -81,6 +81,19 @@ fn a_thread_with_a_job_of_its_own_owns_what_it_lends_to_a_pool() {
 }
 
 #[test]
+fn the_copies_that_a_move_leaves_behind_do_not_hide_an_owner() {
+    let folder = Folder::new();
+    for level in ["-Copt-level=0", "-Copt-level=1"] {
+        folder.build("rustc", "moved.rs", &["-g", level]);
+        let mut program = folder.start(&["./program"]);
+        let report = folder.report(&program.dump());
+        let first = report["suspects"][0]["sentence"].as_str().unwrap();
+        assert!(first.contains("is held by moved::main::server (thread main) → .store → .rows"), "{level}: {first}");
+        assert!(first.contains("shared with moved::pass_on::snapshot"), "{level}: {first}");
+    }
+}
+
+#[test]
 fn a_socket_does_not_own_the_tasks_of_its_scheduler() {
     let mut sketch = Sketch::new(7, 0);
     let scheduler = scheduler(&mut sketch);
@@ -192,6 +205,24 @@ fn a_cursor_does_not_own_the_list_that_it_points_into() {
         let finding = first_finding(&sketch);
         assert!(finding.starts_with("8.0 MiB (100%) is held by app::head: 8 × app::Node"), "{links:?}: {finding}");
     }
+}
+
+#[test]
+fn a_hash_table_keeps_its_chains_from_the_ends_of_a_list() {
+    let mut sketch = Sketch::new(7, 0);
+    let items = Vec::from_iter((0..256).map(|_| sketch.object("app::Item", MIB)));
+    for pair in items.windows(2) {
+        sketch.link(pair[0], ".newer", pair[1]);
+        sketch.link(pair[1], ".older", pair[0]);
+    }
+    let [table, oldest] = ["app::table", "app::oldest"].map(|name| sketch.root(name, "static"));
+    sketch.link(oldest, "[items]", items[0]);
+    // A bucket starts with its newest item.
+    let buckets = sketch.hang(table, "", "app::Item*[]", 512);
+    items[192..].iter().for_each(|&item| sketch.link(buckets, "[items]", item));
+    (64..256).for_each(|index| sketch.link(items[index], ".chain", items[index - 64]));
+    let finding = first_finding(&sketch);
+    assert!(finding.contains("is held by app::table") && finding.contains("255 × app::Item"), "{finding}");
 }
 
 #[test]

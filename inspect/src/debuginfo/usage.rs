@@ -12,12 +12,15 @@ const MOST_BYTES: usize = 96 << 20;
 /// How many typedefs and qualifiers may lie before a record.
 const MOST_ALIASES: usize = 16;
 
-/// How the C and C++ code uses records, which are told apart by name alone.
+/// A record's name and size. A program and a library in it may each have a `dict`.
+type Record<'a> = (&'a str, Option<u64>);
+
+/// How the C and C++ code uses records.
 #[derive(Default)]
 pub struct Usage<'a> {
     /// The numbers of the functions that have a variable which points to each record, in order.
-    functions: FxHashMap<&'a str, Vec<u32>>,
-    /// The records to which there is any pointer type.
+    functions: FxHashMap<Record<'a>, Vec<u32>>,
+    /// The names of the records to which there is any pointer type.
     pointed_to: FxHashSet<&'a str>,
     count: u32,
 }
@@ -60,9 +63,9 @@ impl<'a> Usage<'a> {
             }
             match type_die {
                 Some(type_die) if is_local => {
-                    let pointee = || info.record_name(info.pointee(type_die)?);
-                    if let Some(name) = *pointees.entry(type_die).or_insert_with(pointee) {
-                        let functions = self.functions.entry(name).or_default();
+                    let pointee = || record_at(info, info.pointee(type_die)?);
+                    if let Some(record) = *pointees.entry(type_die).or_insert_with(pointee) {
+                        let functions = self.functions.entry(record).or_default();
                         functions.extend((functions.last() != Some(&self.count)).then_some(self.count));
                     }
                 }
@@ -79,10 +82,15 @@ impl<'a> Usage<'a> {
     }
 
     /// How many functions have pointers to both of two records.
-    pub fn functions_with_both(&self, names: [&str; 2]) -> usize {
-        let [one, other] = names.map(|name| self.functions.get(name).map_or(&[][..], |list| list));
+    pub fn functions_with_both(&self, info: &DebugInfo<'a>, records: [Die; 2]) -> usize {
+        let functions = |die| self.functions.get(&record_at(info, die)?);
+        let [Some(one), Some(other)] = records.map(functions) else { return 0 };
         one.iter().filter(|function| other.binary_search(function).is_ok()).count()
     }
+}
+
+fn record_at<'a>(info: &DebugInfo<'a>, die: Die) -> Option<Record<'a>> {
+    Some((info.record_name(die)?, info.size_of(die)))
 }
 
 impl<'a> DebugInfo<'a> {

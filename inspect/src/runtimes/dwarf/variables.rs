@@ -6,6 +6,7 @@ use crate::debuginfo::{Context, Die, Entry};
 use crate::graph::RootId;
 use crate::process::{Address, Ranges, Width};
 use crate::program::Stack;
+use gimli::constants::DW_TAG_pointer_type;
 use rustc_hash::FxHashSet;
 
 /// Makes roots of the statics and thread-locals, and claims their memory.
@@ -119,6 +120,7 @@ fn scan_local(
     if !is_local || !words.any(|word| program.leads_to_object(word) || on_stack(word)) {
         return None;
     }
+    let start = found.ranges.first().map(|range| range.start);
     found.ranges.into_iter().for_each(|range| explained.insert(range));
     let own_name = if variable.name.is_empty() { "_" } else { variable.name };
     let function = info.entry(function)?;
@@ -126,6 +128,11 @@ fn scan_local(
     let root = add_root(walk, name, "local", &variable, Some(stack));
     if info.is_users(&function) {
         walk.graph.mark_users_root(root);
+    }
+    walk.local_starts.extend(start.map(|start| (root, start)));
+    let is_pointer = |die| info.resolve(die).is_some_and(|it| it.tag == DW_TAG_pointer_type);
+    if function.name.starts_with("call_once") && variable.type_die.is_some_and(is_pointer) {
+        walk.called_closures.extend(program.blocks.find(walk.word(&found.bytes, 0)).map(|block| (block, root)));
     }
     let site = Site { source: Source::Local(root), path: Path::EMPTY, trust: Trust::Stale };
     let steps = walk.plans.plan_of(variable.type_die?).steps;

@@ -108,7 +108,9 @@ impl<'a> Judge<'a> {
         }
         scored.sort_by(|a, b| b.mean.total_cmp(&a.mean));
         let best = scored.first().filter(|best| best.mean >= WEAK).ok_or(Vec::new())?.mean;
-        scored.retain(|candidate| candidate.mean >= best - WIDE_MARGIN);
+        // A struct with a flexible array is a candidate at any size, so it needs evidence of its own to be in the way.
+        let has_only_room = |candidate: &Scored| candidate.layout.tail.is_some() && candidate.mean < WEAK;
+        scored.retain(|candidate| candidate.mean >= best - WIDE_MARGIN && !has_only_room(candidate));
         let close = best - MARGIN.max(best / 8.0);
 
         let known = self.found.get(&kind.origin).map_or(&[][..], |known| known);
@@ -150,6 +152,8 @@ impl<'a> Judge<'a> {
         rivals.sort_by_key(|&(shared, _)| Reverse(shared));
         match rivals[..] {
             [(most, favoured), (next, _), ..] if most >= LEAST_FUNCTIONS.max(next * LEAD) => {
+                let (name, mean) = (&favoured.layout.name, favoured.mean);
+                log::debug!("{most} functions speak for {name}, whose score is {mean:.1}; {next} for any other");
                 rivals = vec![(most, favoured)]
             }
             _ => {}
@@ -175,12 +179,9 @@ impl<'a> Judge<'a> {
 
     /// How many functions have pointers both to a `candidate` and to the struct that holds the blocks of `kind`.
     fn shared_functions(&self, walk: &Walk<'a>, kind: Kind, candidate: &Scored) -> usize {
-        let holder = walk
-            .names
-            .named(kind.origin.holder)
-            .and_then(|named| walk.plans.info.record_name(walk.plans.die(named.ty)));
-        let count = |holder| Some(self.usage(walk)?.functions_with_both([candidate.layout.record_name, holder]));
-        holder.and_then(count).unwrap_or(0)
+        let Some(holder) = walk.names.named(kind.origin.holder) else { return 0 };
+        let records = [candidate.layout.ty, holder.ty].map(|ty| walk.plans.die(ty));
+        self.usage(walk).map_or(0, |usage| usage.functions_with_both(walk.plans.info, records))
     }
 
     /// Whether the `count` blocks of one `kind` far outnumber those of the sizes next to theirs, as a struct's do.

@@ -28,6 +28,7 @@ use crate::process::{Address, Width};
 use crate::program::Program;
 use heapstats_format::{Edge, Fill, Strength, TypeId};
 use names::{Rank, TypeNames};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Deeper than this, a job waits in a queue instead of on the call stack.
 const DEEPEST: u32 = 24;
@@ -126,6 +127,12 @@ pub struct Walk<'a> {
     pub weighs_only_owners: bool,
     /// Values on a stack that a local refers to.
     pub on_stacks: Vec<(Site, Ty, Address)>,
+    /// The addresses on a stack that a local borrows. A value that is borrowed has not been moved away.
+    pub borrowed: FxHashSet<Address>,
+    /// Where each local starts.
+    pub local_starts: FxHashMap<RootId, Address>,
+    /// The boxed closures that are being called, each with a local of the call. Their values have moved out of the box.
+    pub called_closures: FxHashMap<BlockId, RootId>,
     width: Width,
     states: Vec<State>,
     edges: Vec<(BlockId, Edge)>,
@@ -157,6 +164,9 @@ impl<'a> Walk<'a> {
             lookahead: 0,
             weighs_only_owners: false,
             on_stacks: Vec::new(),
+            borrowed: FxHashSet::default(),
+            local_starts: FxHashMap::default(),
+            called_closures: FxHashMap::default(),
             width: program.memory.width,
             states: vec![State::default(); program.blocks.len()],
             edges: Vec::new(),
@@ -203,6 +213,9 @@ impl<'a> Walk<'a> {
         let strength = match (claim, site.trust, site.source) {
             (_, Trust::Spare, _) => Strength::Stray,
             (_, _, Source::Local(_)) | (Claim::Owner(_), Trust::Stale | Trust::Slot, _) => {
+                return self.disputes.push(Dispute { site, target, claim, is_storage });
+            }
+            (Claim::Owner(_), Trust::Doubtful, Source::Block(source)) if self.called_closures.contains_key(&source) => {
                 return self.disputes.push(Dispute { site, target, claim, is_storage });
             }
             (Claim::Owner(_), ..) => {

@@ -1,30 +1,66 @@
 //! Once every value has been scanned: who owns the blocks that are in dispute, and what no type has explained.
 
 use super::{Claim, Dispute, Fit, Site, Source, Trust, Walk};
+use crate::allocators::BlockId;
 use crate::graph::GraphBuilder;
+use crate::process::Address;
 use crate::runtimes::dwarf::Findings;
 use crate::runtimes::dwarf::paths::Path;
 use heapstats_format::Strength;
+use heapstats_format::facts::ThreadId;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// How many bytes at the start of a chunk are searched for its size.
 const LONGEST_HEADER: u64 = 64;
 
+/// When a value that may be stale claims its place among the owners of a block.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Turn {
+    /// It is in the heap or in a static.
+    Stored,
+    /// It is a local that is borrowed, and so has not been moved away.
+    Borrowed,
+    /// It is any other local.
+    Local,
+    /// Its [`Claimant`] has claimed the block already.
+    Repeated,
+}
+
+/// Locals that are likely to be one value, and so should have one place among a block's owners.
+#[derive(PartialEq, Eq, Hash)]
+enum Claimant {
+    /// Those that start at this address, which is borrowed.
+    Value(Address),
+    /// The others of a thread. A value leaves a copy in each frame that it moves through.
+    Thread(Option<ThreadId>),
+}
+
 impl<'a> Walk<'a> {
+    /// The turn of `dispute`, given what has been `claimed` in the disputes before it.
+    fn turn_of(&self, dispute: &Dispute, claimed: &mut FxHashSet<(Claimant, BlockId)>) -> Turn {
+        let local = match dispute.site.source {
+            Source::Local(root) => Some(root),
+            Source::Block(block) => self.called_closures.get(&block).copied(),
+            Source::Static(_) => None,
+        };
+        let Some(local) = local else { return Turn::Stored };
+        if !matches!(dispute.claim, Claim::Owner(2..)) {
+            return Turn::Local;
+        }
+        let (claimant, turn) = match self.local_starts.get(&local).filter(|start| self.borrowed.contains(start)) {
+            Some(&start) => (Claimant::Value(start), Turn::Borrowed),
+            None => (Claimant::Thread(self.graph.thread_of(local)), Turn::Local),
+        };
+        if claimed.insert((claimant, dispute.target)) { turn } else { Turn::Repeated }
+    }
+
     /// Gives each block's free owner's places to the stale values that claim them, the heap's before the locals'.
     /// Of locals that merely point, the outermost holds, if nothing else does.
     fn settle_disputes(&mut self) {
         let mut disputes = std::mem::take(&mut self.disputes);
-        // A value leaves a copy in each frame that it moves through. So every thread gets a place before any gets two.
-        let mut claimed_by_thread = FxHashSet::default();
-        disputes.sort_by_cached_key(|&Dispute { site, target, claim, .. }| {
-            let is_repeated = match (claim, site.source) {
-                (Claim::Owner(2..), Source::Local(root)) => {
-                    !claimed_by_thread.insert((self.graph.thread_of(root), target))
-                }
-                _ => false,
-            };
-            (matches!(claim, Claim::Pointer(_)), matches!(site.source, Source::Local(_)), is_repeated)
+        let mut claimed = FxHashSet::default();
+        disputes.sort_by_cached_key(|dispute| {
+            (matches!(dispute.claim, Claim::Pointer(_)), self.turn_of(dispute, &mut claimed))
         });
         let pointers = disputes.partition_point(|dispute| matches!(dispute.claim, Claim::Owner(_)));
         // Locals were scanned from the innermost frame out, and from the last thread to the first.

@@ -137,10 +137,11 @@ impl Pointer {
     fn follow_elsewhere(&self, walk: &mut Walk, address: Address, length: Option<u64>, site: Site) {
         if let Some(rest) = walk.program.blocks.rest_around(address) {
             walk.refer(site, rest, Claim::Pointer(Strength::Guessed), false);
-        } else if let (Source::Local(_), Target::One(ty), Kind::Plain(_)) = (site.source, self.target, self.kind)
+        } else if let (Source::Local(_), Target::One(ty), Kind::Plain(strength)) = (site.source, self.target, self.kind)
             && walk.program.stacks.iter().any(|stack| stack.live.contains(&address))
         {
             walk.on_stacks.push((site, ty, address));
+            walk.borrowed.extend((strength == Strength::Borrowed).then_some(address));
         } else {
             let strength = if let Kind::Plain(strength) = self.kind { strength } else { Strength::Owning };
             walk.refer_to_mapping(site, address, length.unwrap_or(0), strength);
