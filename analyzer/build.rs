@@ -18,8 +18,8 @@ fn main() -> io::Result<()> {
     }
     println!("cargo::rustc-cfg=captures");
     let (target, out) = (var_os("TARGET").unwrap(), PathBuf::from(var_os("OUT_DIR").unwrap()));
-    // Beside `debug` and `release`, so that they share one build.
-    let shared = out.ancestors().nth(4).filter(|folder| folder.join("CACHEDIR.TAG").exists());
+    // Beside `debug` and `release`, so that they and clippy share one build.
+    let shared = out.ancestors().nth(3).filter(|profile| profile.join(".fingerprint").exists()).and_then(Path::parent);
     let folder = shared.unwrap_or(&out).join("embedded");
     copy_workspace(Path::new("carried"), &folder.join("source"))?;
     let mut cargo = Command::new(var_os("CARGO").unwrap());
