@@ -159,6 +159,22 @@ fn a_mapping_that_nothing_points_at_is_said_to_be_so() {
 }
 
 #[test]
+fn no_library_holds_the_loader_s_mappings() {
+    let folder = Folder::new();
+    // A library that is bound lazily points at the loader's record of it. With so many, some records start a mapping.
+    folder.write("library.c", "int getpid(void); int call(void) { return getpid(); }");
+    folder.run("gcc", &["-shared", "-fPIC", "-Wl,-z,lazy", "library.c", "-o", "library"]);
+    let libraries = Vec::from_iter((0..40).map(|number| format!("./library{number}.so")));
+    libraries.iter().for_each(|copy| folder.write(copy, std::fs::read(folder.join("library")).unwrap()));
+    let flags = Vec::from_iter(["-g", "-Wl,--no-as-needed"].into_iter().chain(libraries.iter().map(String::as_str)));
+    folder.build("gcc", "typed.c", &flags);
+    for way in LIVE {
+        let report = way.report(&folder, &[]);
+        assert!(!report["types"].to_string().contains("mapping"), "{way:?}: {:#}", report["roots"]);
+    }
+}
+
+#[test]
 fn growth_outside_the_heap_is_named_drawn_and_held_to_budgets() {
     let folder = with_program(&["-g"]);
     for (how, words) in [("pool", "in shelves"), ("file", "records.db, held by store"), ("touch", "in scratch")] {

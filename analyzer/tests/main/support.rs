@@ -107,8 +107,6 @@ impl Folder {
     pub fn command(&self, program: impl AsRef<OsStr>, arguments: &[&str]) -> Command {
         let mut command = Command::new(program);
         command.args(arguments).current_dir(self.0.path()).env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"));
-        // Cargo's long list makes the loader map more memory, and how much of it is in the heap depends on ASLR.
-        command.env_remove("LD_LIBRARY_PATH");
         command
     }
 

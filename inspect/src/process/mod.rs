@@ -8,6 +8,7 @@ pub mod backtrace;
 pub mod debug_files;
 mod directory;
 pub mod files;
+mod loader;
 mod mapping;
 mod memory;
 mod modules;
@@ -84,6 +85,11 @@ impl Process {
     #[inline]
     pub fn word(&self, address: Address) -> u64 {
         self.memory.word(address).unwrap_or(0)
+    }
+
+    /// The address of the loader's `link_map` of each module.
+    pub fn link_maps(&self) -> impl Iterator<Item = Address> {
+        loader::link_maps(&self.memory, &self.modules)
     }
 
     /// Where the thread that has `thread_pointer` keeps the thread-locals of `module`, if it has any yet.

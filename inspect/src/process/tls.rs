@@ -1,11 +1,9 @@
 //! Where each thread keeps each module's thread-locals, from the tables of glibc or musl.
 
-use super::{Address, Memory, Module, ModuleId, Modules, Snapshot};
+use super::{Address, Memory, Module, ModuleId, Modules, Snapshot, loader};
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-const DT_DEBUG: u64 = 21;
-const MOST_MODULES: usize = 100_000;
 /// A larger size or alignment of a module's thread-locals is damage.
 const LARGEST_BLOCK: u64 = 1 << 30;
 
@@ -18,7 +16,7 @@ impl Slots {
         let descriptor = modules.lookup(Module::is_glibc, "_thread_db_link_map_l_tls_modid");
         let offset = descriptor.and_then(|descriptor| Some(memory.word(descriptor + 4)? >> 32));
         let (mut slots, mut counted) = (BTreeMap::new(), 0);
-        for link in loaded(memory, modules) {
+        for link in loader::link_maps(memory, modules) {
             let module = memory.word(link.wrapping_add(16)).and_then(|dynamic| modules.id_at(dynamic));
             if let Some(id) = module.filter(|&id| modules[id].tls.is_some()) {
                 counted += 1;
@@ -55,14 +53,4 @@ impl Slots {
         };
         Some(start..start.saturating_add(size))
     }
-}
-
-/// The loader's `link_map` of each module.
-fn loaded<'a>(memory: &'a Memory, modules: &Modules) -> impl Iterator<Item = Address> + 'a {
-    let dynamic = modules.program().and_then(|program| program.dynamic);
-    let entries = dynamic.into_iter().flat_map(|start| (start..).step_by(16));
-    let mut entries = entries.map_while(|at| Some((memory.word(at).filter(|&tag| tag != 0)?, memory.word(at + 8)?)));
-    let first = entries.find(|&(tag, _)| tag == DT_DEBUG).and_then(|(_, debug)| memory.word(debug.wrapping_add(8)));
-    std::iter::successors(first, |&link| memory.word(link.wrapping_add(24)).filter(|&next| next != 0))
-        .take(MOST_MODULES)
 }

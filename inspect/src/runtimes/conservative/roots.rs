@@ -21,12 +21,15 @@ struct Scan<'a> {
     graph: &'a mut GraphBuilder,
     into_mappings: &'a mut Pointers,
     managed: &'a Managed,
+    /// A module points at its own `link_map`, but the mapping that this is in belongs to the loader.
+    link_maps: FxHashSet<Address>,
 }
 
 /// Scans all that is not claimed. Returns the blocks that hold thread-locals, whose words now belong to roots.
 pub fn add_all(Tracing { program, claimed, graph, into_mappings, managed, .. }: &mut Tracing) -> FxHashSet<BlockId> {
     let program = &*program;
-    let mut scan = Scan { program, claimed, graph, into_mappings, managed };
+    let link_maps = program.process.link_maps().collect();
+    let mut scan = Scan { program, claimed, graph, into_mappings, managed, link_maps };
     program.modules.iter().for_each(|module| scan.module_data(module));
     let mut tls_blocks = FxHashSet::default();
     for stack in program.stacks {
@@ -62,7 +65,10 @@ impl Scan<'_> {
         let (Program { memory, regions, blocks, .. }, mut found) = (self.program, Vec::new());
         for part in self.claimed.gaps_in(range) {
             memory.for_each_word(part, |address, word| {
-                if regions.areas.may_hold_mapping(word) && blocks.find(word).is_none() {
+                if regions.areas.may_hold_mapping(word)
+                    && blocks.find(word).is_none()
+                    && !self.link_maps.contains(&word)
+                {
                     found.push((address, word));
                 }
             });
