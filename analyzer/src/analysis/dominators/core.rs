@@ -16,7 +16,7 @@ pub fn solve(edges: &Edges, parents: &mut [Node], heads: &BitSet, open: OpenEdge
     log::debug!("{} of {} nodes are searched for their dominators", members.len(), edges.node_count());
     let graph = extract(edges, parents, heads, &core, &members);
     let starts = (0..).zip(&members).filter(|&(_, &node)| heads.contains(node)).map(|(vertex, _)| vertex);
-    let (number_of, dominator) = semi_nca::compute(graph, starts);
+    let (number_of, dominator) = semi_nca::compute(graph, &Vec::from_iter(starts));
     let mut node_of = raw::zeroed(members.len() + 1);
     node_of[0] = parents.len() as Node - 1;
     members.iter().zip(&number_of).for_each(|(&node, &number)| node_of[number as usize] = node);

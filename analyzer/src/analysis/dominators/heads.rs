@@ -16,13 +16,39 @@ pub type OpenEdges = Vec<Vec<(Node, Node)>>;
 const NODES_PER_EDGE: usize = 16;
 /// How many edges ahead the loads of a loop start.
 const AHEAD: usize = 16;
+/// So many nodes make one task.
+const RUN: usize = 1 << 16;
+/// A sample has up to so many edges from each of so many nodes.
+const SAMPLED_EDGES: usize = 64;
+const SAMPLED_NODES: usize = 1 << 14;
+/// The rounds pay if one in so many edges leads to a head from the start.
+const LEAST_SHARE: usize = 32;
+
+/// Whether the graph has many edges beside the tree's, and next to none in a sample of them leads to a head.
+pub fn are_of_no_help(edges: &Edges, parents: &[Node], edges_beside: usize) -> bool {
+    if edges_beside <= edges.node_count() / 2 {
+        return false;
+    }
+    let sources = (0..edges.node_count() as Node).step_by(edges.node_count() / SAMPLED_NODES + 1);
+    let pairs = sources.flat_map(|node| edges.held_by(node).take(SAMPLED_EDGES).map(move |target| (node, target)));
+    let sample = Vec::from_iter(pairs.filter(|&(source, target)| parents[target as usize] != source));
+    let (mut heads, mut links) = (children_of_top(parents), raw::zeroed(parents.len()));
+    split_regions(parents, &mut heads, &mut links, |regions| regions.split_by(&sample));
+    let explained = sample.iter().filter(|&&(_, target)| heads.contains(target)).count();
+    log::debug!("{explained} of {} sampled edges lead to a head", sample.len());
+    explained * LEAST_SHARE < sample.len()
+}
+
+fn children_of_top(parents: &[Node]) -> BitSet {
+    BitSet::from_fn(parents.len(), |node| parents[node as usize] as usize == parents.len() - 1)
+}
 
 /// Hangs the heads that it finds from the top, which is the last node of `parents`. Returns all known heads.
 ///
 /// `edges_beside` is the number of edges that hold, and are not the tree's.
 pub fn lift(edges: &Edges, parents: &mut [Node], edges_beside: usize) -> (BitSet, OpenEdges) {
     let top = parents.len() as Node - 1;
-    let mut heads = BitSet::from_fn(parents.len(), |node| parents[node as usize] == top);
+    let mut heads = children_of_top(parents);
     let is_worth_a_round = |count: usize| count * NODES_PER_EDGE >= top as usize;
     let (mut links, node_batches) = (raw::zeroed(parents.len()), batches(edges.node_count()));
     // The first round reads the graph itself: a list of so many edges would set the peak of memory.
@@ -73,8 +99,7 @@ fn for_each_run(
 }
 
 /// Has `split` look at the open edges, and adds the heads that it finds. `links` is room for a word by node.
-fn round(parents: &mut [Node], heads: &mut BitSet, links: &mut [Node], split: impl FnOnce(&Regions)) {
-    const RUN: usize = 1 << 16;
+fn split_regions(parents: &[Node], heads: &mut BitSet, links: &mut [Node], split: impl FnOnce(&Regions)) {
     let top = parents.len() as Node - 1;
     links.par_chunks_mut(RUN).zip(parents.par_chunks(RUN)).enumerate().for_each(|(run, (links, parents))| {
         for ((node, link), &parent) in ((run * RUN) as Node..).zip(links).zip(parents) {
@@ -84,6 +109,12 @@ fn round(parents: &mut [Node], heads: &mut BitSet, links: &mut [Node], split: im
     let mut found = heads.clone();
     split(&Regions { heads, links: raw::atomic_u32(links), found: found.shared() });
     *heads = found;
+}
+
+/// Does [`split_regions`], and hangs the new heads from the top.
+fn round(parents: &mut [Node], heads: &mut BitSet, links: &mut [Node], split: impl FnOnce(&Regions)) {
+    let top = parents.len() as Node - 1;
+    split_regions(parents, heads, links, split);
     parents.par_chunks_mut(RUN).enumerate().for_each(|(run, parents)| {
         for (node, parent) in ((run * RUN) as Node..).zip(parents) {
             *parent = std::hint::select_unpredictable(heads.contains(node), top, *parent);

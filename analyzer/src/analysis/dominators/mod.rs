@@ -6,11 +6,14 @@
 //! 2. The references that are left beside the tree's own, with the ancestors of their ends, make the `core`. Outside
 //!    it, an object's parent is its dominator.
 //! 3. `semi_nca` searches only the core.
+//!
+//! A tangle that one root holds has no heads, and is all core. It is searched `whole`, which saves those steps.
 
 mod core;
 mod heads;
 mod semi_nca;
 mod sparse_stack;
+mod whole;
 
 use super::holding::SpanningTree;
 use crate::graph::{Edges, Node, raw};
@@ -27,7 +30,9 @@ pub struct Dominators {
 
 /// Finds the immediate dominators over the `edges` that hold. `tree` spans them.
 pub fn compute(edges: &Edges, SpanningTree { order, mut parents, edges_beside }: SpanningTree) -> Dominators {
-    if edges_beside > 0 {
+    if heads::are_of_no_help(edges, &parents, edges_beside) {
+        whole::solve(edges, &mut parents);
+    } else if edges_beside > 0 {
         let (heads, open) = heads::lift(edges, &mut parents, edges_beside);
         core::solve(edges, &mut parents, &heads, open);
     }

@@ -4,8 +4,9 @@
 //! only the edges that run against the order need a query, and they are sorted a cache-sized range at a time.
 
 use super::sparse_stack::SparseStack;
-use crate::graph::{BitSet, Edges, Node, batches, raw};
+use crate::graph::{BitSet, Edges, NON_HOLDING, Node, batches, raw};
 use rayon::prelude::*;
+use std::borrow::Borrow;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// The preorder number of the made-up node above the starts.
@@ -13,12 +14,12 @@ const TOP: u32 = 0;
 
 /// Returns each node's preorder number, and for each number that of its immediate dominator.
 ///
-/// The `starts` lead to every node, and no edge leads to one of them.
-pub fn compute(edges: Edges<()>, starts: impl Iterator<Item = Node>) -> (Vec<u32>, Vec<u32>) {
-    let mut search = Search::new(edges.node_count());
-    starts.for_each(|start| search.descend(&edges, start));
+/// The `starts` lead to every node, and only the top dominates them. `edges` that are owned are freed early.
+pub fn compute<Labels: Sync>(edges: impl Borrow<Edges<Labels>>, starts: &[Node]) -> (Vec<u32>, Vec<u32>) {
+    let mut search = Search::new(edges.borrow().node_count(), starts);
+    starts.iter().for_each(|&start| search.descend(edges.borrow(), start));
     let Search { number_of, mut links, .. } = { search };
-    let backward = sort_edges(&edges, &number_of, &mut links);
+    let backward = sort_edges(edges.borrow(), &number_of, &mut links);
     drop(edges);
     let mut tree = semidominators(links, backward);
     let mut parents = raw::with_capacity(number_of.len() + 1);
@@ -41,10 +42,13 @@ struct Search {
 }
 
 impl Search {
-    fn new(nodes: usize) -> Self {
+    /// Each of the `starts` counts as seen until its turn, so that no edge is followed to it.
+    fn new(nodes: usize, starts: &[Node]) -> Self {
         let (number_of, mut links) = (raw::zeroed(nodes), raw::with_capacity(nodes + 1));
         links.push([TOP, TOP]);
-        Self { seen: BitSet::new(nodes), number_of, links, stack: Vec::new() }
+        let mut seen = BitSet::new(nodes);
+        starts.iter().for_each(|&start| _ = seen.insert(start));
+        Self { seen, number_of, links, stack: Vec::new() }
     }
 
     /// Gives `node` the next number, and returns it.
@@ -57,7 +61,8 @@ impl Search {
     }
 
     /// Visits `start`, and all that it leads to and that has not been seen.
-    fn descend(&mut self, edges: &Edges<()>, start: Node) {
+    fn descend<Labels>(&mut self, edges: &Edges<Labels>, start: Node) {
+        self.seen.remove(start);
         self.stack.push((start, TOP));
         let mut compact_at = edges.node_count() / 2 + 1024;
         while let Some((node, parent)) = self.stack.pop() {
@@ -73,7 +78,7 @@ impl Search {
             let number = self.number(node, parent);
             let pushed = self.stack.len();
             for &target in edges.targets[edges.of(node)].iter().rev() {
-                if !self.seen.contains(target) {
+                if target & NON_HOLDING == 0 && !self.seen.contains(target) {
                     edges.prefetch_offset(target);
                     raw::prefetch(&self.number_of, target as usize);
                     self.stack.push((target, number));
@@ -116,7 +121,7 @@ struct BackwardBatch {
 }
 
 /// Lowers each link's `least` by the forward edges that lead to it, and returns the backward edges.
-fn sort_edges(edges: &Edges<()>, number_of: &[u32], links: &mut [Link]) -> Vec<BackwardBatch> {
+fn sort_edges<Labels: Sync>(edges: &Edges<Labels>, number_of: &[u32], links: &mut [Link]) -> Vec<BackwardBatch> {
     let ranges = (links.len() >> RANGE_BITS) + 1;
     let links = raw::atomic_u32(links.as_flattened_mut());
     let lower = |target: u32, source: u32| {
