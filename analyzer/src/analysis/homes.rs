@@ -78,6 +78,8 @@ struct Claim {
     depth: u32,
     /// The source's frame. It makes the objects of one path all choose the same home.
     frame: Option<FrameId>,
+    /// Whether the step is neither a field nor an element. V8 holds a global both by its name and by a cell's `(value)`.
+    is_nameless: bool,
 }
 
 /// A place where a join could go.
@@ -207,7 +209,7 @@ impl Search<'_> {
     }
 
     fn claim_of(&self, reference: Reference) -> Claim {
-        let Sources { nodes, tree, types, .. } = self.from;
+        let Sources { nodes, tree, types, steps, .. } = self.from;
         let frame = self.builder.paths().frame_of(reference.source);
         let [source_type, target_type] = [reference.source, reference.target].map(|position| types.of(position));
         let id = |position| nodes.objects.ids.get(tree.node(position));
@@ -229,6 +231,7 @@ impl Search<'_> {
             distance: if has_distance { id(reference.source).abs_diff(id(reference.target)).min(FAR) } else { 0 },
             depth: self.builder.paths()[frame].depth,
             frame: Some(frame),
+            is_nameless: !steps.is_field(reference.step) && !steps.has_elements(reference.step),
         }
     }
 
@@ -314,6 +317,7 @@ impl Search<'_> {
                 distance,
                 depth: 0,
                 frame: None,
+                is_nameless: false,
             };
             self.claims.push(claim, Home::Start(position, type_id));
         }

@@ -226,6 +226,20 @@ fn a_hash_table_keeps_its_chains_from_the_ends_of_a_list() {
 }
 
 #[test]
+fn a_name_wins_over_the_engine_s_way_to_the_same_object() {
+    for labels in [["[values]", "(value)"], ["(value)", "[values]"]] {
+        let mut sketch = Sketch::new(7, 0);
+        let [window, compiler] =
+            [("app::WINDOW", "static"), ("job", "local")].map(|(name, kind)| sketch.root(name, kind));
+        let array = sketch.hang(compiler, "", "Array", 64);
+        (0..100).for_each(|_| _ = sketch.hang(array, "[items]", "Function", MIB));
+        labels.iter().for_each(|label| sketch.link(window, label, array));
+        let finding = first_finding(&sketch);
+        assert!(finding.contains("is held by app::WINDOW → [values]"), "{finding}");
+    }
+}
+
+#[test]
 fn a_field_is_not_split_by_the_sizes_of_its_untyped_blocks() {
     let folder = Folder::new();
     let [old, new] = [1, 3].map(|count| {
