@@ -6,9 +6,9 @@ use rustc_hash::FxHashMap;
 
 /// The number of arrays whose gaps each task keeps.
 const SAMPLES: usize = 2000;
-/// So many bytes more than its fields need are surely a part of an instance.
+/// So many bytes more than its fields need are surely a part of an instance, if they follow several.
 ///
-/// The only thing that a dump leaves out between two objects is the object of a class, and that is larger.
+/// A dump leaves out the objects of classes, but those are larger.
 const SURELY_HIDDEN: u64 = 32;
 /// How much padding the JVM adds to an instance against false sharing, if it adds any.
 const PADDINGS: std::ops::RangeInclusive<u64> = 256..=1024;
@@ -165,7 +165,8 @@ impl Layout {
             // No object reaches into the next.
             Some([gap, ..]) if gap <= expected => gap,
             _ if !self.is_packed => expected,
-            Some([gap, ..]) if gap <= expected + SURELY_HIDDEN => gap,
+            // One gap may be a hole.
+            Some([gap, (2..), _]) if gap <= expected + SURELY_HIDDEN => gap,
             Some([gap, times @ (2..), all]) if PADDINGS.contains(&(gap - least)) && 2 * times > all => gap,
             _ => expected,
         }
@@ -194,4 +195,15 @@ impl Layout {
         let start = if width == 8 { self.array_header.next_multiple_of(8) } else { self.array_header };
         (start + bytes + self.alignment - 1) & !(self.alignment - 1)
     }
+}
+
+#[test]
+fn a_hole_after_a_single_instance_is_no_part_of_it() {
+    let layout = Layout { header: 12, array_header: 16, reference: 4, alignment: 16, is_known: true, is_packed: true };
+    let mut gaps = Gaps::default();
+    let sizes = [(); 2].map(|()| {
+        gaps.record(Shape::Instance(1), 48);
+        layout.observed_instance([0, 4], [0, 0], 1, &gaps)
+    });
+    assert_eq!(sizes, [32, 48]);
 }
