@@ -4,16 +4,25 @@ use crate::allocators::{BlockId, Blocks};
 use crate::process::{Address, Ranges, Width};
 use std::ops::Range;
 
-/// The mask of a block that is explained whole.
-const ALL: u64 = u64::MAX;
 /// A block of more words is mostly untouched, as a rule, so a bit for each would cost more than the block does.
 const MOST_BITS: u64 = 1 << 22;
+
+/// How much of a block is explained.
+#[derive(Clone, Copy, PartialEq)]
+enum Explained {
+    Nothing,
+    Partly,
+    Whole,
+}
 
 /// The explained words of all blocks.
 pub struct Coverage<'a> {
     blocks: &'a Blocks,
-    /// For each block 0 if none of it is explained, or [`ALL`]. Otherwise it depends on the number of words. Up to 64:
-    /// a bit for each. Up to [`MOST_BITS`]: where its bits start in `long`. Beyond: its position in `huge`.
+    explained: Vec<Explained>,
+    /// Which words of a block are explained, if only some are. Few blocks need it, so most of its pages stay blank.
+    ///
+    /// Its meaning depends on the number of words. Up to 64: a bit for each. Up to [`MOST_BITS`]: where its bits start
+    /// in `long`. Beyond: its position in `huge`.
     masks: Vec<u64>,
     long: Vec<u64>,
     huge: Vec<Ranges>,
@@ -25,14 +34,13 @@ pub struct Coverage<'a> {
 #[inline]
 fn bits(words: &Range<u64>, group: u64) -> u64 {
     let [start, end] = [words.start, words.end].map(|word| word.clamp(64 * group, 64 * group + 64) - 64 * group);
-    (ALL >> (64 - (end - start))) << start
+    (u64::MAX >> (64 - (end - start))) << start
 }
 
 impl<'a> Coverage<'a> {
     pub fn new(blocks: &'a Blocks, width: Width) -> Self {
-        // Position 0 is not used, since that mask means "none".
-        let (long, huge) = (vec![0], vec![Ranges::default()]);
-        Self { blocks, masks: vec![0; blocks.len()], long, huge, shift: width.bytes().ilog2() }
+        let (explained, masks) = (vec![Explained::Nothing; blocks.len()], vec![0; blocks.len()]);
+        Self { blocks, explained, masks, long: Vec::new(), huge: Vec::new(), shift: width.bytes().ilog2() }
     }
 
     /// How many words the block has, and which of them `range` touches. That is at least one.
@@ -46,11 +54,10 @@ impl<'a> Coverage<'a> {
         (count, first..words_until(range.end).clamp(first + 1, count))
     }
 
-    /// Whether one `word` of a block of `count` is explained.
+    /// Whether one `word` of a partly explained block of `count` is explained.
     #[inline]
     fn has(&self, block: BlockId, count: u64, word: u64) -> bool {
         match self.masks[block.index()] {
-            mask @ (0 | ALL) => mask == ALL,
             mask if count <= 64 => mask >> word & 1 != 0,
             start if count <= MOST_BITS => self.long[(start + word / 64) as usize] >> (word % 64) & 1 != 0,
             position => self.huge[position as usize].contains(word),
@@ -59,35 +66,51 @@ impl<'a> Coverage<'a> {
 
     /// Makes room for one more block.
     pub fn add_block(&mut self) {
+        self.explained.push(Explained::Nothing);
         self.masks.push(0);
     }
 
     /// Whether no word of `block` is explained.
+    #[inline]
     pub fn is_untouched(&self, block: BlockId) -> bool {
-        self.masks[block.index()] == 0
+        self.explained[block.index()] == Explained::Nothing
     }
 
     /// Whether `range` is explained. It goes by both ends, so that an object is new even if its first member is not.
     #[inline]
     pub fn contains(&self, block: BlockId, range: Range<Address>) -> bool {
-        let (count, words) = self.words(block, range);
-        self.has(block, count, words.start) && self.has(block, count, words.end - 1)
+        match self.explained[block.index()] {
+            Explained::Nothing => false,
+            Explained::Whole => true,
+            Explained::Partly => {
+                let (count, words) = self.words(block, range);
+                self.has(block, count, words.start) && self.has(block, count, words.end - 1)
+            }
+        }
     }
 
     /// Marks `range` of `block` as explained, and returns whether it is new.
     #[inline]
     pub fn add(&mut self, block: BlockId, range: Range<Address>) -> bool {
-        let (count, words) = self.words(block, range);
-        if self.has(block, count, words.start) && self.has(block, count, words.end - 1) {
+        if self.contains(block, range.clone()) {
             return false;
         }
+        match self.words(block, range) {
+            (count, words) if words == (0..count) => self.add_whole(block),
+            (count, words) => self.add_words(block, count, words),
+        }
+        true
+    }
+
+    /// Marks some `words` of a block of `count` as explained.
+    fn add_words(&mut self, block: BlockId, count: u64, words: Range<u64>) {
+        let is_first = self.is_untouched(block);
+        self.explained[block.index()] = Explained::Partly;
         let mask = &mut self.masks[block.index()];
-        if words == (0..count) {
-            *mask = ALL;
-        } else if count <= 64 {
+        if count <= 64 {
             *mask |= bits(&words, 0);
         } else if count <= MOST_BITS {
-            if *mask == 0 {
+            if is_first {
                 *mask = self.long.len() as u64;
                 self.long.resize(self.long.len() + count.div_ceil(64) as usize, 0);
             }
@@ -95,39 +118,41 @@ impl<'a> Coverage<'a> {
                 self.long[(*mask + group) as usize] |= bits(&words, group);
             }
         } else {
-            if *mask == 0 {
+            if is_first {
                 *mask = self.huge.len() as u64;
                 self.huge.push(Ranges::default());
             }
             self.huge[*mask as usize].insert(words);
         }
-        true
     }
 
     /// Marks all of `block` as explained.
+    #[inline]
     pub fn add_whole(&mut self, block: BlockId) {
-        self.masks[block.index()] = ALL;
+        self.explained[block.index()] = Explained::Whole;
     }
 
     /// Visits each range of `block` that is not explained.
     #[inline]
     pub fn for_each_gap(&self, block: BlockId, mut visit: impl FnMut(Range<Address>)) {
+        match self.explained[block.index()] {
+            Explained::Nothing => visit(self.blocks.range(block)),
+            Explained::Partly => self.for_each_gap_between_words(block, visit),
+            Explained::Whole => {}
+        }
+    }
+
+    fn for_each_gap_between_words(&self, block: BlockId, mut visit: impl FnMut(Range<Address>)) {
         let whole = self.blocks.range(block);
         let (count, mut word) = (self.words(block, whole.clone()).0, 0);
         let address = |word: u64| whole.end.min(whole.start + (word << self.shift));
-        match self.masks[block.index()] {
-            ALL => {}
-            0 => visit(whole.clone()),
-            position if count > MOST_BITS => {
-                let gaps = self.huge[position as usize].gaps_in(0..count);
-                gaps.into_iter().for_each(|gap| visit(address(gap.start)..address(gap.end)));
-            }
-            _ => {
-                while let Some(start) = (word..count).find(|&word| !self.has(block, count, word)) {
-                    word = (start..count).find(|&word| self.has(block, count, word)).unwrap_or(count);
-                    visit(address(start)..address(word));
-                }
-            }
+        if count > MOST_BITS {
+            let gaps = self.huge[self.masks[block.index()] as usize].gaps_in(0..count);
+            return gaps.into_iter().for_each(|gap| visit(address(gap.start)..address(gap.end)));
+        }
+        while let Some(start) = (word..count).find(|&word| !self.has(block, count, word)) {
+            word = (start..count).find(|&word| self.has(block, count, word)).unwrap_or(count);
+            visit(address(start)..address(word));
         }
     }
 }

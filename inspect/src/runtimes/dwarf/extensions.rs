@@ -39,9 +39,8 @@ pub fn scan(walk: &mut Walk, managed: &Managed) {
 /// The edges that the walk has found from the extensions' objects, in order of block.
 pub fn edges(findings: &Findings, managed: &Managed) -> Vec<(BlockId, Edge)> {
     let blocks = managed.extensions.iter().flat_map(|extension| &extension.objects).map(|&(block, _)| block);
-    let mut edges: Vec<_> = blocks
-        .flat_map(|block| findings.edges(block).unwrap_or_default().iter().map(move |&edge| (block, edge)))
-        .collect();
+    let mut edges: Vec<_> =
+        blocks.flat_map(|block| findings.edges(block).into_iter().flatten().map(move |edge| (block, edge))).collect();
     edges.sort_by_key(|&(block, _)| block);
     edges
 }

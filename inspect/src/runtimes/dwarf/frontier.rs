@@ -21,7 +21,7 @@ pub fn log(findings: &Findings, blocks: &Blocks, graph: &GraphBuilder) {
     log::info!("debug info gives types to {} of {total} bytes", total - uncounted.iter().sum::<u64>());
     let mut behind = FxHashMap::default();
     for (block, type_id) in blocks.ids().filter_map(|block| Some((block, findings.type_of(block)?))) {
-        for edge in findings.edges(block).unwrap_or_default() {
+        for edge in findings.edges(block).into_iter().flatten() {
             if let bytes @ 1.. = std::mem::take(&mut uncounted[edge.target.0 as usize]) {
                 *behind.entry((type_id, edge.label)).or_insert(0) += bytes;
             }

@@ -110,11 +110,14 @@ impl Walk<'_> {
     /// Records that a pointer from `origin` leads to `address` in `block`.
     #[inline]
     pub fn add_to_group(&mut self, origin: Origin, block: BlockId, address: Address) {
+        if !self.is_undecided(block) {
+            return;
+        }
         let (blocks, range) = (self.program.blocks, self.program.blocks.range(block));
         let (size, offset) = (range.end - range.start, address.wrapping_sub(range.start));
         // Of 32 bits too many numbers look like addresses. And the size of a part is itself only a guess.
         let is_whole = blocks.allocator(block).is_some() && self.program.memory.width == Width::Wide;
-        if is_whole && offset <= LONGEST_HEADER && self.is_undecided(block) {
+        if is_whole && offset <= LONGEST_HEADER {
             self.undecided.groups.entry(Kind { origin, size, offset }).or_default().push(block);
         }
     }

@@ -54,8 +54,9 @@ impl Sibling {
 
 /// The values of `tags`, for the step at `offset` in `value`.
 #[inline]
-pub fn read_tags(tags: Tags, value: &[u8], offset: u64) -> [u64; 2] {
-    tags.map(|tag| tag.and_then(|tag| tag.read(value, offset)).unwrap_or(0))
+pub fn read_tags([first, second]: Tags, value: &[u8], offset: u64) -> [u64; 2] {
+    let read = |tag: Option<Sibling>| tag.and_then(|tag| tag.read(value, offset)).unwrap_or(0);
+    [read(first), read(second)]
 }
 
 fn has_word(name: &str, wanted: &[&str]) -> bool {

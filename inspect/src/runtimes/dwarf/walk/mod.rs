@@ -147,6 +147,7 @@ pub struct Walk<'a> {
     /// Whether what is being scanned has its type from an inference.
     is_inferring: bool,
     depth: u32,
+    last_warmed: Address,
 }
 
 impl<'a> Walk<'a> {
@@ -178,6 +179,7 @@ impl<'a> Walk<'a> {
             queues: <_>::default(),
             running: Priority::Owned,
             depth: 0,
+            last_warmed: 0,
             is_inferring: false,
         }
     }

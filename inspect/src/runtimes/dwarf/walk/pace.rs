@@ -2,12 +2,15 @@
 
 use super::{Priority, Trust, Walk};
 use crate::allocators::BlockId;
+use crate::program::Program;
 use crate::runtimes::dwarf::plan::Ty;
 
 /// What is known of fewer blocks than this stays in the cache.
 const LEAST_BLOCKS: usize = 1 << 17;
 /// So many bytes are warmed at once.
 pub const WARMED: usize = 256;
+/// A target that is so near to the last one is likely to be in the cache.
+const NEAR: u64 = 1024;
 
 /// Whether a raw pointer leads to a block, and which job waits to scan all of it as the type that it has now.
 #[derive(Clone, Copy, Default)]
@@ -36,24 +39,23 @@ impl Marks {
 impl Walk<'_> {
     /// Loads what is known of the targets of the first words of `bytes`. Unlike those of a scan, these loads overlap.
     #[inline]
-    pub fn warm(&self, bytes: &[u8]) {
+    pub fn warm(&mut self, bytes: &[u8]) {
         if self.states.len() < LEAST_BLOCKS {
             return;
         }
-        let (blocks, words) = (self.program.blocks, bytes[..bytes.len().min(WARMED)].as_chunks().0);
-        let (mut targets, mut count) = ([None; WARMED / 8], 0);
-        for &word in words {
-            if let Some(block) = blocks.near(u64::from_le_bytes(word)) {
-                targets[count] = Some((block, u64::from_le_bytes(word)));
-                count += 1;
+        let (Program { blocks, memory, .. }, mut loaded) = (self.program, 0u64);
+        for &word in bytes[..bytes.len().min(WARMED)].as_chunks().0 {
+            let address = u64::from_le_bytes(word);
+            if blocks.may_have(address)
+                && std::mem::replace(&mut self.last_warmed, address).abs_diff(address) > NEAR
+                && let Some(block) = blocks.near(address)
+            {
+                let first_byte = memory.bytes_from(address).first().copied().unwrap_or(0);
+                let known = u64::from(self.states[block.index()].owners) + u64::from(self.coverage.is_untouched(block));
+                loaded = loaded.wrapping_add(blocks.size(block) + known + u64::from(first_byte));
             }
         }
-        let load = |&(block, word): &(BlockId, u64)| {
-            let first_byte = self.program.memory.bytes_from(word).first().copied().unwrap_or(0);
-            let known = u64::from(self.states[block.index()].owners) + u64::from(self.coverage.is_untouched(block));
-            blocks.size(block) + known + u64::from(first_byte)
-        };
-        std::hint::black_box(targets[..count].iter().flatten().map(load).fold(0, u64::wrapping_add));
+        std::hint::black_box(loaded);
     }
 
     /// Whether the job that scans all of `block` as a `ty` would wait, and an equal one waits already.

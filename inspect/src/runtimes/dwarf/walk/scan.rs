@@ -47,8 +47,9 @@ impl<'a> Walk<'a> {
     #[inline(always)]
     fn take(&mut self, step: &Step<'a>, value: &[u8], bytes: &[u8], site: Site) {
         let is_number = matches!(step.action, Action::Opaque) && step.size == self.word_size();
-        let leads_nowhere =
-            |word| self.program.guessed(word).is_none() && !self.program.regions.areas.may_hold_mapping(word);
+        let leads_nowhere = |word| {
+            word == 0 || self.program.guessed(word).is_none() && !self.program.regions.areas.may_hold_mapping(word)
+        };
         if is_number && leads_nowhere(self.word(bytes, 0)) {
             return;
         }
@@ -116,7 +117,10 @@ impl<'a> Walk<'a> {
 
     #[inline]
     fn guess_between(&mut self, value: &[u8], range: Range<u64>, site: Site) {
-        if let Some(bytes) = value.get(range.start.next_multiple_of(self.word_size()) as usize..range.end as usize) {
+        // Most steps follow each other without a gap.
+        if range.start + self.word_size() <= range.end
+            && let Some(bytes) = value.get(range.start.next_multiple_of(self.word_size()) as usize..range.end as usize)
+        {
             self.guess(bytes, site);
         }
     }
@@ -126,7 +130,7 @@ impl<'a> Walk<'a> {
     pub fn guess(&mut self, bytes: &[u8], site: Site) {
         let is_stale = matches!(site.source, Source::Local(_)) || site.trust == Trust::Spare;
         let strength = if is_stale { Strength::Stray } else { Strength::Guessed };
-        for (_, run) in self.program.memory.written_values(bytes, self.word_size()) {
+        self.program.memory.written_values(bytes, self.word_size()).for_each(|(_, run)| {
             self.width.for_each_word(run, |word| {
                 if let Some(target) = self.program.guessed(word) {
                     self.add_edge(site, target, strength, false);
@@ -134,6 +138,6 @@ impl<'a> Walk<'a> {
                     self.refer_to_mapping(site, word, 0, strength);
                 }
             });
-        }
+        });
     }
 }

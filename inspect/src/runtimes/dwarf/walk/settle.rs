@@ -187,7 +187,8 @@ impl<'a> Walk<'a> {
         *into_mappings = self.into_mappings;
         let scanned = self.program.blocks.ids().map(|block| !self.coverage.is_untouched(block)).collect();
         drop(self.coverage);
-        let types = self.states.into_iter().map(|state| state.type_id).collect();
+        let mut types = Vec::from_iter(self.states.into_iter().map(|state| state.type_id));
+        types.shrink_to_fit();
         Findings::new(types, scanned, self.edges, self.fills, self.data)
     }
 }

@@ -29,9 +29,12 @@ struct Beside {
 impl Tracer for Pointer {
     #[inline]
     fn follow<'a>(&'a self, walk: &mut Walk<'a>, outer: &[u8], step: &Step, site: Site) -> bool {
+        let value = &outer[step.offset as usize..];
+        if walk.word(value, self.offset) == 0 {
+            return true;
+        }
         let length =
             self.length.map(|(distance, width)| number(outer, (step.offset.wrapping_add_signed(distance), width)));
-        let value = &outer[step.offset as usize..];
         let target = self.table.and_then(|distance| {
             let (blocks, address) = (walk.program.blocks, walk.word(value, 0));
             let block = blocks.find(address).filter(|&block| blocks.range(block).start == address)?;
@@ -289,9 +292,12 @@ fn is_later_element(block: &Range<Address>, address: Address, size: u64) -> bool
 /// Whether the pointers in `block` confirm that it is a `ty`.
 ///
 /// Rust copies padding along with a value, so a large one is full of stale words unless its type is believed.
+#[inline]
 fn is_borne_out(walk: &mut Walk, block: BlockId, ty: Ty) -> bool {
     let plan = walk.plans.plan(ty);
-    let is_worth_it = plan.language == Language::Rust && plan.size >= 128 && walk.coverage.is_untouched(block);
-    let value = walk.program.memory.bytes(walk.program.blocks.range(block).start, plan.size).filter(|_| is_worth_it);
+    if plan.language != Language::Rust || plan.size < 128 || !walk.coverage.is_untouched(block) {
+        return false;
+    }
+    let value = walk.program.memory.bytes(walk.program.blocks.range(block).start, plan.size);
     value.and_then(|value| walk.evidence(plan.steps, value)).is_some_and(|pointers| pointers > 0)
 }
