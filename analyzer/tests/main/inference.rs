@@ -163,3 +163,15 @@ fn a_leaked_cycle_finished_tasks_and_a_bump_arena() {
     assert!(named(&report["roots"], "leftovers::TERMS", "retained") >= 3000 * 800, "{:#}", report["roots"]);
     assert_eq!(row(&report, "leftovers::Pane")["certainty"], "inferred");
 }
+
+#[test]
+fn state_is_named_though_no_variable_leads_to_its_owner() {
+    let folder = Folder::new();
+    folder.build("rustc", "unseen.rs", &["-g", "-Copt-level=0"]);
+    for holding in ["lent", "boxed", "counted"] {
+        let report = folder.report(&folder.start(&["./program", holding]).dump());
+        let first = report["suspects"][0]["sentence"].as_str().unwrap();
+        assert!(first.contains("unseen::App → .rows"), "{holding}: {first}");
+        assert_eq!(row(&report, "unseen::App")["certainty"], "inferred", "{holding}");
+    }
+}

@@ -95,10 +95,7 @@ impl<'a> Walk<'a> {
     pub fn type_erased_blocks(&mut self) {
         while let Some(block) = self.erased.waiting.pop() {
             let range = self.program.blocks.range(block);
-            if range.end - range.start > LARGEST
-                || !self.coverage.is_untouched(block)
-                || self.erased.trials > MOST_TRIALS
-            {
+            if range.end - range.start > LARGEST || !self.lacks_own_type(block) || self.erased.trials > MOST_TRIALS {
                 continue;
             }
             if let Some(ty) = self.erased_type(block) {

@@ -195,7 +195,7 @@ impl<'a> Walk<'a> {
     }
 
     /// Whether `block` starts with two small counts, as that of an `Rc` or an `Arc` does.
-    fn has_counts(&self, block: BlockId) -> bool {
+    pub fn has_counts(&self, block: BlockId) -> bool {
         let (range, word) = (self.program.blocks.range(block), self.word_size());
         let is_count = |address| self.program.memory.word(address).is_some_and(|count| (1..1 << 20).contains(&count));
         range.end - range.start > 2 * word && is_count(range.start) && is_count(range.start + word)
@@ -224,7 +224,7 @@ pub fn type_by_tables(walk: &mut Walk) {
     let (blocks, info) = (walk.program.blocks, walk.plans.info);
     let (cpp, rust) = (info.speaks(Language::Cpp), info.speaks(Language::Rust));
     for block in blocks.ids().filter(|_| cpp || rust) {
-        if !walk.coverage.is_untouched(block) {
+        if !walk.lacks_own_type(block) {
             continue;
         }
         let range = blocks.range(block);
@@ -246,12 +246,11 @@ pub fn type_counted_blocks(walk: &mut Walk) {
     if !walk.plans.info.speaks(Language::Rust) {
         return;
     }
-    let mut blocks = Vec::from_iter(
-        walk.program.blocks.ids().filter(|&block| walk.coverage.is_untouched(block) && walk.has_counts(block)),
-    );
+    let mut blocks =
+        Vec::from_iter(walk.program.blocks.ids().filter(|&block| walk.lacks_own_type(block) && walk.has_counts(block)));
     for least in [2, 1] {
         blocks.retain(|&block| {
-            let found = walk.coverage.is_untouched(block).then(|| walk.counted_type(block, least));
+            let found = walk.lacks_own_type(block).then(|| walk.counted_type(block, least));
             if let Some(Some(ty)) = found {
                 walk.inferring(|walk| tracers::scan_as(walk, block, 0, ty, Fit::Likely));
                 walk.run();

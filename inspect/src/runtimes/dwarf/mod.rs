@@ -2,7 +2,8 @@
 //!
 //! `plan` compiles each type once into the steps that find its pointers. `tracers` know the pointers and containers
 //! that those steps meet. `walk` runs them, from the `variables` first. Then come the blocks that say what they are
-//! (`infer`, `erased`), and those that only have a `likeness` to a type. `arenas` finds objects inside large blocks.
+//! (`infer`, `erased`, `trait_objects`), and those that only have a `likeness` to a type. `arenas` finds objects inside
+//! large blocks.
 //! No word is explained away on a guess: whatever is in doubt is also scanned conservatively.
 
 mod arenas;
@@ -18,6 +19,7 @@ mod paths;
 mod plan;
 mod threads;
 mod tracers;
+mod trait_objects;
 mod variables;
 mod walk;
 
@@ -112,6 +114,7 @@ fn infer_all(walk: &mut Walk) {
     let mut judge = Judge::default();
     walk.type_erased_blocks();
     infer::type_by_tables(walk);
+    trait_objects::type_their_blocks(walk);
     judge.decide(walk);
     infer::type_counted_blocks(walk);
     let info = walk.plans.info;

@@ -135,6 +135,13 @@ impl Walk<'_> {
         self.rank(block).has(Fit::Likely)
     }
 
+    /// Whether no type has led to `block`, or only that of a part, as a reference to one of its fields does.
+    #[inline]
+    pub fn lacks_own_type(&self, block: BlockId) -> bool {
+        let is_part = || self.names.named(self.type_id(block)).is_some_and(|named| named.form == Form::Part);
+        self.coverage.is_untouched(block) || self.rank(block).is(Fit::Interior) && is_part()
+    }
+
     /// Runs `act` so that all the names that follow from it count as inferred.
     #[inline]
     pub fn inferring<T>(&mut self, act: impl FnOnce(&mut Self) -> T) -> T {
