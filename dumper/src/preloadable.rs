@@ -1,7 +1,7 @@
 //! Whether the loader will put our library into a program. It allocates nothing, since it also runs before an `exec`.
 
 use crate::sys::{self, RawFile, Text, cpu, syscall};
-use libc::{Elf64_Ehdr, Elf64_Phdr};
+use libc::{Elf64_Ehdr, Elf64_Phdr, Elf64_Shdr};
 use std::ffi::{CStr, c_int};
 use std::fmt;
 
@@ -19,6 +19,8 @@ pub enum Obstacle {
     ThirtyTwoBit,
     /// The program's loader would refuse to start it.
     Musl,
+    /// Go's own handler of the dump signal would run after ours, and end the program.
+    Go,
 }
 
 impl fmt::Display for Obstacle {
@@ -28,6 +30,7 @@ impl fmt::Display for Obstacle {
             Self::Static => "is statically linked",
             Self::ThirtyTwoBit => "is a 32-bit program",
             Self::Musl => "uses musl",
+            Self::Go => "is a Go program",
         })
     }
 }
@@ -82,12 +85,24 @@ fn obstacle_within(folder: c_int, path: &CStr, interpreters: usize) -> Option<Ob
     match segments.find(|segment| segment.p_type == libc::PT_INTERP) {
         Some(segment) => {
             let loader = file.read_at(segment.p_offset, &mut buffer).split(|&byte| byte == 0).next()?;
-            base_name(loader).starts_with(b"ld-musl").then_some(Obstacle::Musl)
+            let musl = base_name(loader).starts_with(b"ld-musl").then_some(Obstacle::Musl);
+            musl.or_else(|| has_section(&file, &header, b".go.buildinfo")?.then_some(Obstacle::Go))
         }
         // A loader has no loader, and can be run with a program as its argument.
         None if [b"ld-", b"ld."].iter().any(|name| base_name(path.to_bytes()).starts_with(*name)) => None,
         None => Some(Obstacle::Static),
     }
+}
+
+/// Whether the ELF `file` with that `header` has a section of that `name`. Only the first names are read.
+#[inline(never)]
+fn has_section(file: &RawFile, header: &Elf64_Ehdr, name: &[u8]) -> Option<bool> {
+    let offset = header.e_shoff.checked_add(u64::from(header.e_shstrndx) * size_of::<Elf64_Shdr>() as u64)?;
+    // SAFETY: a section's header is plain integers.
+    let names = unsafe { read_record::<Elf64_Shdr>(file, offset) }?;
+    let mut buffer = [0; 1024];
+    let names = file.read_at(names.sh_offset, buffer.get_mut(..names.sh_size.min(1024) as usize)?);
+    Some(names.split(|&byte| byte == 0).any(|found| found == name))
 }
 
 /// What follows the last slash of a path.

@@ -2,9 +2,6 @@
 
 use anyhow::{Result, bail};
 use heapstats_dumper::internal::preloadable::{self, Obstacle};
-use object::elf::FileHeader64;
-use object::read::elf::FileHeader;
-use object::{Endianness, ReadCache};
 use std::ffi::{CString, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
@@ -23,11 +20,10 @@ pub fn find(name: &OsStr) -> Option<PathBuf> {
 /// It fails if that would not work either; the signal would then end the program.
 pub fn is_preloadable(path: &Path) -> Result<bool> {
     let Some(obstacle) = preloadable::obstacle(libc::AT_FDCWD, &CString::new(path.as_os_str().as_bytes())?) else {
-        // Go's own handler of the dump signal would run after ours, and end the program.
-        return Ok(!has_section(path, ".go.buildinfo").unwrap_or(false));
+        return Ok(true);
     };
     let advice = match obstacle {
-        Obstacle::Static | Obstacle::Musl => return Ok(false),
+        Obstacle::Static | Obstacle::Musl | Obstacle::Go => return Ok(false),
         Obstacle::Privileged => {
             "so the loader ignores preloaded libraries; run a copy without those privileges as the user that it needs, \
              or start it as usual and use `heapstats dump PID`"
@@ -35,14 +31,6 @@ pub fn is_preloadable(path: &Path) -> Result<bool> {
         Obstacle::ThirtyTwoBit => "and the tracker is 64-bit; build it for 64 bits",
     };
     bail!("{} {obstacle}, {advice}", path.display())
-}
-
-/// Whether the file at `path` has a section of that `name`, if it is a 64-bit ELF file.
-fn has_section(path: &Path, name: &str) -> Option<bool> {
-    let file = ReadCache::new(std::fs::File::open(path).ok()?);
-    let header = FileHeader64::<Endianness>::parse(&file).ok()?;
-    let endian = header.endian().ok()?;
-    Some(header.sections(endian, &file).ok()?.section_by_name(endian, name.as_bytes()).is_some())
 }
 
 /// Whether SIGPIPE was ignored when we were started, as systemd has it. Rust's runtime forgets that.

@@ -259,6 +259,17 @@ fn under_run_the_dump_signal_does_not_end_the_program() {
 }
 
 #[test]
+fn a_script_that_starts_a_program_with_cgo_gets_a_warning() {
+    let folder = Folder::new();
+    build(&folder, "native", &[]);
+    let mut program = folder.start(&["sh", "-c", "exec ./native"]);
+    let warning = program.stderr_line();
+    assert!(warning.contains("./native is a Go program, so the dump signal will not dump it"), "{warning}");
+    assert!(named(&folder.report(&program.dump_from_outside())["roots"], "main.store", "retained") > 4000 * 1008);
+    program.finish();
+}
+
+#[test]
 fn an_older_release_is_refused_and_a_newer_one_gets_a_note() {
     let folder = Folder::new();
     build(&folder, "waste", &[]);

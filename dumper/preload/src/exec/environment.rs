@@ -43,7 +43,7 @@ pub fn can_restore(given: Environment) -> bool {
 pub struct Changes {
     /// Put back this library, and each setting that is missing.
     pub restore: bool,
-    /// Take out this library, which the new program's loader cannot load.
+    /// Take out this library, which the new program cannot load or cannot bear.
     pub drop_library: bool,
     /// Tell the new program that it inherits a seccomp filter that forbids dumps.
     pub forbid_dumps: bool,

@@ -107,7 +107,7 @@ fn plan(target: Target, launch: Launch, given: Environment) -> Option<Plan> {
     }
     let changes = Changes {
         restore,
-        drop_library: has_library && matches!(obstacle, Some(Obstacle::Musl | Obstacle::ThirtyTwoBit)),
+        drop_library: has_library && matches!(obstacle, Some(Obstacle::Musl | Obstacle::ThirtyTwoBit | Obstacle::Go)),
         forbid_dumps: keeps_library && sys::seccomp::known_filters().find_map(sandbox::punished_call).is_some(),
     };
     Some(Plan { changes, keeps_library })
