@@ -87,7 +87,10 @@ impl Hints {
 }
 
 fn parse(text: &str) -> Result<Vec<Hint>, HintError> {
-    let lines = (1..).zip(text.lines()).map(|(line, text)| (line, text.split('#').next().unwrap_or_default().trim()));
+    let text = text.replace("\r\n", "\n");
+    let lines = (1..)
+        .zip(text.split(['\n', '\r']))
+        .map(|(line, text)| (line, text.split('#').next().unwrap_or_default().trim()));
     let hints = lines.filter(|(_, text)| !text.is_empty());
     hints.map(|(line, text)| parse_line(line, text).map_err(|expected| HintError::Syntax { line, expected })).collect()
 }
@@ -161,6 +164,9 @@ fn each_form_is_read() {
 #[test]
 fn an_error_gives_its_line() {
     for bad in ["a.b", "= c*", "a. = c*", "a.b = c", "a.b = c**", "a.b = c[1 + n]", "a.b = c* if d", "a = c[n]"] {
-        assert!(matches!(parse(&format!("a.b = c*\n{bad}")), Err(HintError::Syntax { line: 2, .. })), "{bad}");
+        for end in ["\n", "\r\n", "\r"] {
+            let text = format!("a.b = c* # good{end}{bad}");
+            assert!(matches!(parse(&text), Err(HintError::Syntax { line: 2, .. })), "{text:?}");
+        }
     }
 }
