@@ -110,7 +110,7 @@ impl<Labels> Edges<Labels> {
 
     /// The targets of those edges of `node` that hold.
     #[inline]
-    pub fn held_by(&self, node: Node) -> impl Iterator<Item = Node> {
+    pub fn held_by(&self, node: Node) -> impl DoubleEndedIterator<Item = Node> {
         self.targets[self.of(node)].iter().copied().filter(|target| target & NON_HOLDING == 0)
     }
 

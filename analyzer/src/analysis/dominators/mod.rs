@@ -20,6 +20,9 @@ use crate::graph::{Edges, Node, raw};
 use rayon::prelude::*;
 use std::sync::atomic::Ordering::Relaxed;
 
+/// So many nodes make one task.
+const TASK: usize = 1 << 16;
+
 /// The immediate dominators of a graph, in the numbers that the order of its spanning tree gives the nodes.
 pub struct Dominators {
     /// Each node's number. One more node, after the roots, stands above everything unreachable.
@@ -36,14 +39,20 @@ pub fn compute(edges: &Edges, SpanningTree { order, mut parents, edges_beside }:
         let (heads, open) = heads::lift(edges, &mut parents, edges_beside);
         core::solve(edges, &mut parents, &heads, open);
     }
-    let mut number_of = raw::zeroed(order.len());
-    let slots = raw::atomic_u32(&mut number_of);
-    let numbered = order.par_iter().enumerate().with_min_len(1 << 16);
-    numbered.for_each(|(number, &node)| slots[node as usize].store(number as u32, Relaxed));
+    let mut number_of = invert(&order, order.len());
     // Two loops, so that no load depends on another.
     let mut dominator: Vec<Node> = order;
-    dominator.par_iter_mut().with_min_len(1 << 16).for_each(|slot| *slot = parents[*slot as usize]);
-    dominator.par_iter_mut().with_min_len(1 << 16).for_each(|slot| *slot = number_of[*slot as usize]);
+    dominator.par_iter_mut().with_min_len(TASK).for_each(|slot| *slot = parents[*slot as usize]);
+    dominator.par_iter_mut().with_min_len(TASK).for_each(|slot| *slot = number_of[*slot as usize]);
     number_of.pop();
     Dominators { number_of, dominator }
+}
+
+/// For each number below `count`, its index in `numbers`, which has none twice. One that is not there gets 0.
+fn invert(numbers: &[u32], count: usize) -> Vec<u32> {
+    let mut indexes = raw::zeroed(count);
+    let slots = raw::atomic_u32(&mut indexes);
+    let indexed = numbers.par_iter().enumerate().with_min_len(TASK);
+    indexed.for_each(|(index, &number)| slots[number as usize].store(index as u32, Relaxed));
+    indexes
 }

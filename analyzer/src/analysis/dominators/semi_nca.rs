@@ -4,7 +4,7 @@
 //! only the edges that run against the order need a query, and they are sorted a cache-sized range at a time.
 
 use super::sparse_stack::SparseStack;
-use crate::graph::{BitSet, Edges, NON_HOLDING, Node, batches, raw};
+use crate::graph::{BitSet, Edges, Node, batches, raw};
 use rayon::prelude::*;
 use std::borrow::Borrow;
 use std::sync::atomic::Ordering::Relaxed;
@@ -77,8 +77,8 @@ impl Search {
             }
             let number = self.number(node, parent);
             let pushed = self.stack.len();
-            for &target in edges.targets[edges.of(node)].iter().rev() {
-                if target & NON_HOLDING == 0 && !self.seen.contains(target) {
+            for target in edges.held_by(node).rev() {
+                if !self.seen.contains(target) {
                     edges.prefetch_offset(target);
                     raw::prefetch(&self.number_of, target as usize);
                     self.stack.push((target, number));

@@ -1,12 +1,8 @@
 //! The search of a whole graph, for one whose core would be nearly all of it.
 
-use super::semi_nca;
-use crate::graph::{Column, Edges, Node, raw};
+use super::{TASK, invert, semi_nca};
+use crate::graph::{Column, Edges, Node};
 use rayon::prelude::*;
-use std::sync::atomic::Ordering::Relaxed;
-
-/// So many nodes make one task.
-const TASK: usize = 1 << 16;
 
 /// Replaces the parent of each node by its immediate dominator.
 pub fn solve(edges: &Edges, parents: &mut [Node]) {
@@ -17,10 +13,7 @@ pub fn solve(edges: &Edges, parents: &mut [Node]) {
     let first_entry = starts.iter().copied().find(|&start| parents[start as usize] == unreachable);
     let (number_of, mut dominator) = semi_nca::compute::<Column>(edges, &starts);
 
-    let mut node_of = raw::zeroed(dominator.len());
-    let slots = raw::atomic_u32(&mut node_of);
-    let numbered = number_of.par_iter().enumerate().with_min_len(TASK);
-    numbered.for_each(|(node, &number)| slots[number as usize].store(node as Node, Relaxed));
+    let mut node_of = invert(&number_of, dominator.len());
     // No edge that holds leads between the reachable nodes and the others, which are therefore numbered last.
     let first_unreachable = first_entry.map_or(dominator.len(), |entry| number_of[entry as usize] as usize);
     let (of_reachable, of_unreachable) = dominator.split_at_mut(first_unreachable);
