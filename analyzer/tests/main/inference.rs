@@ -175,3 +175,12 @@ fn state_is_named_though_no_variable_leads_to_its_owner() {
         assert_eq!(row(&report, "unseen::App")["certainty"], "inferred", "{holding}");
     }
 }
+
+#[test]
+fn a_reference_to_a_first_field_makes_no_array() {
+    let folder = Folder::new();
+    folder.build("rustc", "unseen.rs", &["-g", "-Copt-level=0"]);
+    let report = folder.report(&folder.start(&["./program", "first field"]).dump());
+    assert_eq!(named(&report["types"], "[unseen::Counters]", "count"), 0);
+    assert_eq!(row(&report, "unseen::Counters and more")["count"], 1);
+}

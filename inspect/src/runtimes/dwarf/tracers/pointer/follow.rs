@@ -230,7 +230,7 @@ impl Pointer {
                 walk.suspect_pointer(site, block, address, ty, count);
             }
             if count.is_none() && header == 0 {
-                scan_inexact(walk, block, address, ty, beside.length, site);
+                scan_inexact(walk, self.kind, block, address, ty, beside.length, site);
             } else if let Some(count) = count.filter(|&count| header == 0 && count > 0) {
                 name_part(walk, block, ty);
                 Values { block, address, ty, extent: Extent::Exactly(count) }

@@ -1,12 +1,13 @@
 //! A pointer whose type does not account for the block that it points into.
 
-use super::COUNTS;
+use super::{COUNTS, Kind};
 use crate::allocators::BlockId;
 use crate::debuginfo::Language;
 use crate::process::{Address, Width};
 use crate::runtimes::dwarf::plan::{Action, Step, Ty, has_pointers};
 use crate::runtimes::dwarf::tracers::values::{Extent, Values};
 use crate::runtimes::dwarf::walk::{Fit, Form, Priority, Site, Source, Trust, Walk};
+use heapstats_format::Strength;
 
 /// How many bytes of a header are searched for the size of its block.
 const LONGEST_HEADER: u64 = 128;
@@ -62,7 +63,15 @@ fn points_at(step: &Step, ty: Ty) -> bool {
 }
 
 /// Scans a block that is larger than the type that points at it: an array, a struct that embeds it, or an arena.
-pub fn scan_inexact(walk: &mut Walk, block: BlockId, address: Address, ty: Ty, length: Option<u64>, site: Site) {
+pub(super) fn scan_inexact(
+    walk: &mut Walk,
+    kind: Kind,
+    block: BlockId,
+    address: Address,
+    ty: Ty,
+    length: Option<u64>,
+    site: Site,
+) {
     let (range, plan) = (walk.program.blocks.range(block), walk.plans.plan(ty));
     let room = range.end - address;
     if plan.size == 0 || plan.size > room || walk.is_exact(block) {
@@ -102,6 +111,8 @@ pub fn scan_inexact(walk: &mut Walk, block: BlockId, address: Address, ty: Ty, l
         }
         _ => walk.embedder(ty, block, address),
     };
+    // A reference is to one value, which may as well be the first field of a struct.
+    let may_be_array = at_start && is_multiple && !plan.is_byte && kind != Kind::Plain(Strength::Borrowed);
     let (mut values, mut priority) = (Values { block, address, ty, extent: Extent::One }, Priority::Pointed);
     if let Some(outer) = outer {
         let values = Values { address: range.start, ty: outer, ..values };
@@ -114,7 +125,7 @@ pub fn scan_inexact(walk: &mut Walk, block: BlockId, address: Address, ty: Ty, l
     } else if at_start && plan.tail.is_some() {
         walk.name(block, ty, Form::Plain, Fit::Start);
         return values.schedule(walk, priority, Trust::Doubtful);
-    } else if at_start && is_multiple && !plan.is_byte && !is_header(walk, block, ty) && !is_link(walk, ty) {
+    } else if may_be_array && !is_header(walk, block, ty) && !is_link(walk, ty) {
         walk.name(block, ty, Form::Array, Fit::Elements);
         values.extent = Extent::Filling(length);
         // Among so many numbers of 32 bits, one would be the address of every leaked block.
