@@ -77,7 +77,7 @@ impl<'a> Coverage<'a> {
     }
 
     /// Whether `range` is explained. It goes by both ends, so that an object is new even if its first member is not.
-    #[inline]
+    #[inline(always)]
     pub fn contains(&self, block: BlockId, range: Range<Address>) -> bool {
         match self.explained[block.index()] {
             Explained::Nothing => false,
@@ -100,6 +100,16 @@ impl<'a> Coverage<'a> {
             (count, words) => self.add_words(block, count, words),
         }
         true
+    }
+
+    /// Like [`Self::add`], for the range of all of `block`.
+    #[inline]
+    pub fn add_all(&mut self, block: BlockId) -> bool {
+        let is_new = self.is_untouched(block) || !self.contains(block, self.blocks.range(block));
+        if is_new {
+            self.add_whole(block);
+        }
+        is_new
     }
 
     /// Marks some `words` of a block of `count` as explained.

@@ -94,7 +94,7 @@ impl<'a> Paths<'a> {
     }
 
     /// The label in `graph` of an edge at `path`.
-    #[inline]
+    #[inline(always)]
     pub fn label(
         &mut self,
         path: Path,
@@ -103,11 +103,20 @@ impl<'a> Paths<'a> {
         info: &DebugInfo,
         graph: &mut GraphBuilder,
     ) -> LabelId {
-        *self.labels[path.0 as usize][strength as usize][usize::from(internal)].get_or_insert_with(|| {
-            let segments = &self.segments[path.0 as usize];
-            graph.label_with_fold(&text(segments), strength, internal, fold(segments, info))
-        })
+        let slot = &mut self.labels[path.0 as usize][strength as usize][usize::from(internal)];
+        *slot.get_or_insert_with(|| add_label(&self.segments[path.0 as usize], strength, internal, info, graph))
     }
+}
+
+#[cold]
+fn add_label(
+    segments: &[Segment],
+    strength: Strength,
+    internal: bool,
+    info: &DebugInfo,
+    graph: &mut GraphBuilder,
+) -> LabelId {
+    graph.label_with_fold(&text(segments), strength, internal, fold(segments, info))
 }
 
 fn text(segments: &[Segment]) -> String {

@@ -35,7 +35,7 @@ struct Scanner;
 
 impl Values {
     /// Has the values scanned, unless they have been.
-    #[inline]
+    #[inline(always)]
     pub fn schedule(self, walk: &mut Walk, priority: Priority, trust: Trust) {
         let size = walk.plans.plan(self.ty).size;
         let [kind, count] = match self.extent {
@@ -77,9 +77,10 @@ impl Tracer for Scanner {
         let site = Site { source: Source::Block(job.block), path: Path::EMPTY, trust: job.trust };
         match (kind, room.get(..plan.size as usize)) {
             (0 | 1, Some(value))
-                if walk
-                    .coverage
-                    .add(job.block, if kind == 1 { whole.clone() } else { address..address + plan.size }) =>
+                if match kind {
+                    1 => walk.coverage.add_all(job.block),
+                    _ => walk.coverage.add(job.block, address..address + plan.size),
+                } =>
             {
                 if plan.steps.len() > 2 {
                     walk.warm(value);

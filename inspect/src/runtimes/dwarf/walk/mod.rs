@@ -196,7 +196,7 @@ impl<'a> Walk<'a> {
         value.get(offset as usize..).and_then(|rest| self.width.read(rest)).unwrap_or(UNKNOWN)
     }
 
-    #[inline]
+    #[inline(always)]
     fn add_edge(&mut self, site: Site, target: BlockId, strength: Strength, is_storage: bool) {
         // A container that has no name of its own is all that its holder is.
         let is_internal = is_storage && site.path == Path::EMPTY;
@@ -209,7 +209,7 @@ impl<'a> Walk<'a> {
     }
 
     /// Records a reference. One that may be stale, or is only a local's, waits until all others are known.
-    #[inline]
+    #[inline(always)]
     pub fn refer(&mut self, site: Site, target: BlockId, claim: Claim, is_storage: bool) {
         let state = &mut self.states[target.index()];
         let strength = match (claim, site.trust, site.source) {

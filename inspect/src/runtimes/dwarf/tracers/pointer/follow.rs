@@ -111,7 +111,7 @@ fn tail_evidence(walk: &mut Walk, address: Address, ty: Ty) -> Option<u32> {
 
 impl Pointer {
     /// The type pointed at, how many there are if it is a slice, their offset in the block, and the block's size.
-    #[inline]
+    #[inline(always)]
     fn expected(&self, walk: &mut Walk, value: &[u8]) -> Option<(Ty, Option<u64>, u64, u64)> {
         let (ty, count) = match self.target {
             Target::Unknown | Target::Void | Target::Opaque => return None,
