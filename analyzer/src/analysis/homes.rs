@@ -54,6 +54,8 @@ enum Rank {
     InPassingField,
     /// A library's structure in a local variable, such as a runtime.
     InVariable,
+    /// A library's structure in a field of an object that is itself in such a runtime. A socket has a way back to it.
+    InTenantsField,
     /// A path with nothing of the user's on it.
     Library,
 }
@@ -277,6 +279,7 @@ impl Search<'_> {
             Tenure::OwnThread if is_named => Rank::ThreadField,
             Tenure::Passing if is_named => Rank::PassingField,
             _ if !standing.has_field => Rank::InVariable,
+            _ if standing.is_tenant => Rank::InTenantsField,
             Tenure::Global | Tenure::Lasting => Rank::InLastingField,
             Tenure::Task | Tenure::OwnThread | Tenure::Passing => Rank::InPassingField,
         }

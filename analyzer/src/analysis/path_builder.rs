@@ -193,6 +193,8 @@ impl<'a> PathBuilder<'a> {
             None => {
                 let frame =
                     if self.detail == Detail::Everything { self.follow(transition) } else { self.fold(transition) };
+                let is_recursive = self.paths.ancestry(parent).any(|above| above == frame);
+                self.paths[frame].is_recursive |= is_recursive;
                 *self.targets.entry(transition).or_insert(frame)
             }
         };
@@ -206,6 +208,9 @@ impl<'a> PathBuilder<'a> {
         frame.count += u64::from(is_instance);
         frame.shared_count += u64::from(is_instance && is_shared);
         frame.inferred_count += u64::from(is_instance && self.from.types.is_inferred(position));
+        if is_instance {
+            frame.largest_bytes = frame.largest_bytes.max(self.from.tree.retained(position));
+        }
         frame.objects += 1;
         frame.own_bytes += self.from.tree.shallow(position);
     }
@@ -236,7 +241,9 @@ impl<'a> PathBuilder<'a> {
             _ if role == Role::Library => StepId::LIBRARY,
             _ => StepId::UNNAMED,
         };
-        self.follow(Transition { parent, step, type_id })
+        let frame = self.follow(Transition { parent, step, type_id });
+        self.paths[frame].standing.is_tenant |= is_in_library && step == StepId::UNNAMED && !standing.has_field;
+        frame
     }
 
     /// The frame that `transition` leads to, which may be new. Recursion leads back into the frame where it began.
@@ -277,7 +284,7 @@ impl<'a> PathBuilder<'a> {
     }
 
     fn start(&mut self, subject: Subject, tenure: Tenure) -> FrameId {
-        let standing = Standing { tenure, is_users: true, has_field: false };
+        let standing = Standing { tenure, is_users: true, has_field: false, is_tenant: false };
         *self.starts.entry(subject).or_insert_with(|| self.paths.add(subject, standing))
     }
 }
@@ -311,6 +318,7 @@ fn standing_of(
             tenure: Tenure::Passing,
             is_users: holder.kind == HolderKind::Unreachable,
             has_field: false,
+            is_tenant: false,
         };
     };
     let is_users = is_users_root(index);
@@ -323,5 +331,5 @@ fn standing_of(
         Some(thread) if thread_names.has_own_name(thread) => Tenure::OwnThread,
         Some(_) => Tenure::Passing,
     };
-    Standing { tenure, is_users, has_field: is_users && tenure == Tenure::Global }
+    Standing { tenure, is_users, has_field: is_users && tenure == Tenure::Global, is_tenant: false }
 }

@@ -67,6 +67,8 @@ pub struct Standing {
     pub is_users: bool,
     /// Whether the path has one of the user's fields or global variables.
     pub has_field: bool,
+    /// Whether the path gets to the user's objects through a library's structure, such as an event loop, by no field.
+    pub is_tenant: bool,
 }
 
 /// All the objects at one path.
@@ -87,6 +89,10 @@ pub struct Frame {
     pub shared_count: u64,
     /// How many of them have the type only by inference.
     pub inferred_count: u64,
+    /// The most that one of them retains. It means little if the frame `is_recursive`.
+    pub largest_bytes: u64,
+    /// Whether some of them are below others, as in a list or a tree.
+    pub is_recursive: bool,
     /// The start of another of the user's paths that holds some of the objects.
     pub sharer: Option<FrameId>,
     /// The bytes of the frame's objects and of their internal parts.
@@ -162,6 +168,8 @@ impl Paths {
             count: 0,
             shared_count: 0,
             inferred_count: 0,
+            largest_bytes: 0,
+            is_recursive: false,
             sharer: None,
             own_bytes: 0,
             spare_bytes: 0,

@@ -114,10 +114,14 @@ fn is_spread_over_untyped_blocks(merged: &Merged, id: usize, gross: &[i64]) -> b
 }
 
 /// Whether the new objects at `path`, at the average size, make half of its gain.
+///
+/// The average leaves out the largest object. One session that grows is no reason to blame those that come and go.
 fn has_multiplied(path: &Path) -> bool {
     let last = path.bytes.len() - 1;
     let [old, new] = [0, last].map(|dump| path.types.iter().map(|objects| objects.counts[dump]).sum::<u64>() as f64);
-    new >= old + 2.0 && (new - old) / new * path.bytes[last] as f64 >= change(&path.bytes) as f64 / 2.0
+    let average =
+        path.bytes[last].saturating_sub(path.largest_bytes) as f64 / (new - f64::from(path.largest_bytes > 0));
+    new >= old + 2.0 && (new - old) * average >= change(&path.bytes) as f64 / 2.0
 }
 
 /// Says where the path `id` is, which objects it has gained, and where below it most of the new bytes are.

@@ -21,6 +21,8 @@ pub struct Path<'a> {
     pub own_bytes: Vec<u64>,
     /// The bytes here and below.
     pub bytes: Vec<u64>,
+    /// The most that one object here retains in the last dump, or 0 if the objects make a list or a tree.
+    pub largest_bytes: u64,
 }
 
 impl Path<'_> {
@@ -65,6 +67,7 @@ impl<'a> Merged<'a> {
             types: vec![],
             own_bytes: zeros(),
             bytes: zeros(),
+            largest_bytes: 0,
         };
         let (mut paths, mut by_name, mut by_type) =
             (vec![new("all", BranchKind::Root, 0)], FxHashMap::default(), FxHashMap::default());
@@ -82,6 +85,9 @@ impl<'a> Merged<'a> {
                 }
                 let path = &mut paths[id];
                 path.own_bytes[dump] += branch.own_bytes;
+                if dump == trees.len() - 1 {
+                    path.largest_bytes = path.largest_bytes.max(branch.largest_bytes);
+                }
                 if branch.kind == BranchKind::Type {
                     let position = *by_type.entry((id, &*branch.name)).or_insert_with(|| {
                         path.types.push(Objects {

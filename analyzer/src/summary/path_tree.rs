@@ -58,6 +58,8 @@ pub struct Branch {
     pub own_bytes: u64,
     /// The bytes here and below.
     pub bytes: u64,
+    /// The most that one object here retains, or 0 if the objects make a list or a tree.
+    pub largest_bytes: u64,
     /// Whether the path from here on says what the objects are, whatever leads here. That is so at one of the user's
     /// types, at what is shared, and at the first object below a holder that is no global variable.
     pub is_anchor: bool,
@@ -69,6 +71,11 @@ impl Branch {
     /// Whether the objects here are known only by their size.
     pub fn is_untyped(&self) -> bool {
         self.certainty == Some(Certainty::Unknown)
+    }
+
+    /// Records that one of the objects here retains so many `bytes`.
+    fn add_largest(&mut self, bytes: u64) {
+        self.largest_bytes = self.largest_bytes.max(bytes);
     }
 
     /// Records that some of the objects here have that `certainty`.
@@ -112,6 +119,7 @@ impl<'a> Builder<'a> {
     pub fn child_like(&mut self, parent: usize, original: &'a Branch) -> usize {
         let id = self.child(parent, &original.name, original.kind);
         self.branches[id].is_anchor |= original.is_anchor;
+        self.branches[id].add_largest(original.largest_bytes);
         self.branches[id].add_certainty(original.certainty);
         id
     }
@@ -204,6 +212,7 @@ impl PathTree {
             builder.add(id, frame.count, frame.own_bytes.saturating_sub(left_out(frame_id)));
             builder.branches[id].is_anchor |= is_anchor(analysis, paths, frame);
             builder.branches[id].add_certainty(frame.type_id().map(|_| analysis.frame_certainty(frame)));
+            builder.branches[id].add_largest(if frame.is_recursive { 0 } else { frame.largest_bytes });
             branch_of_frame.push(id);
         }
         (builder.finish(), branch_of_frame)

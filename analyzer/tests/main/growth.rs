@@ -157,3 +157,24 @@ fn a_busy_service_grows_only_in_its_queue() {
     let trends = Timeline::new(dumps.into()).unwrap().trends();
     check(trends[0].to_string(), trends[0].growth.bytes, 4);
 }
+
+#[test]
+fn one_session_that_grows_is_not_taken_for_more_sessions() {
+    let folder = Folder::new();
+    let growth = |dumps: [&[u64]; 2]| {
+        let [old, new] = [0, 1].map(|number| {
+            let mut sketch = Sketch::new(7, 1000 * number);
+            let root = sketch.root("app::SESSIONS", "static");
+            for (index, &messages) in (1..).zip(dumps[number as usize]) {
+                sketch.address = index << 32;
+                let session = sketch.hang(root, "[items]", "app::Session", 64);
+                (0..messages).for_each(|_| _ = sketch.hang(session, ".history[items]", "String", RECORD_BYTES));
+            }
+            sketch.save(&folder, "dump")
+        });
+        Diff::new(&old, &new).growth()[0].to_string()
+    };
+    let (one_grows, more_come) = (growth([&[400, 1], &[800, 1, 1, 1]]), growth([&[200; 2], &[200; 4]]));
+    assert!(one_grows.ends_with(".history[items]: 402 more String"), "{one_grows}");
+    assert!(more_come.contains(": 2 more app::Session"), "{more_come}");
+}

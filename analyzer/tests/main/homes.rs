@@ -104,6 +104,21 @@ fn a_socket_does_not_own_the_tasks_of_its_scheduler() {
 }
 
 #[test]
+fn a_listener_does_not_own_the_sessions_of_its_event_loop() {
+    let mut sketch = Sketch::new(7, 0);
+    let io = sketch.root("app::main::io", "local");
+    let services = sketch.hang(io, "|.services", "runtime::Services", 64);
+    let listener = sketch.hang(services, "|.accepting", "app::Listener", 64);
+    let strand = sketch.hang(listener, ".acceptor|.strand", "runtime::Strand", 64);
+    let queue = sketch.hang(services, "|.queue", "runtime::Queue", 64);
+    sketch.link(strand, "|.queue", queue);
+    (0..8).for_each(|_| _ = sketch.hang(queue, "|.ready", "app::Session", MIB));
+    let finding = first_finding(&sketch);
+    assert!(finding.contains("app::main::io") && finding.ends_with("8 × app::Session"), "{finding}");
+    assert!(!finding.contains("Listener"), "{finding}");
+}
+
+#[test]
 fn a_timer_does_not_own_the_tasks_that_it_is_linked_to() {
     for waiting in ["task app::wait", "runtime::Connection"] {
         let mut sketch = Sketch::new(7, 0);
