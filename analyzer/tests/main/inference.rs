@@ -184,3 +184,25 @@ fn a_reference_to_a_first_field_makes_no_array() {
     assert_eq!(named(&report["types"], "[unseen::Counters]", "count"), 0);
     assert_eq!(row(&report, "unseen::Counters and more")["count"], 1);
 }
+
+#[test]
+fn objects_with_a_common_header_are_no_arrays_of_it() {
+    let folder = Folder::new();
+    folder.build("gcc", "headers.c", &["-g"]);
+    let report = folder.report(&folder.start(&["./program"]).dump());
+    let counts = ["object[]", "table", "object and more"].map(|name| named(&report["types"], name, "count"));
+    assert_eq!(counts, [0, 1000, 1000], "{:#}", report["types"]);
+}
+
+#[test]
+fn variables_of_coroutines_and_lambdas_have_the_names_in_the_source() {
+    let folder = Folder::new();
+    folder.build("g++", "frames.cpp", &["-g", "-std=c++20"]);
+    let dump = folder.start(&["./program"]).dump();
+    let folded = folder.heapstats(&["export", "--format", "folded", &dump]);
+    for (root, frame, least) in
+        [("reader", ";coroutine read_lines;.seen;", 4_000_000), ("callback", ";.lines;", 2_000_000)]
+    {
+        assert!(bytes_below(&folder, &dump, root, frame) >= least, "{folded}");
+    }
+}

@@ -82,6 +82,19 @@ pub fn is_carrier(name: &str) -> bool {
     CARRIERS.iter().chain([&TASK]).any(|prefix| name.starts_with(prefix))
 }
 
+/// Whether `name` is the one that GCC gives the struct with a C++ coroutine's variables.
+pub fn is_coroutine_frame(name: &str) -> bool {
+    name.starts_with("_Z") && name.ends_with(".Frame")
+}
+
+/// The variable that a `field` of such a frame holds. GCC adds two numbers for its scope.
+pub fn variable_in_frame(field: &str) -> &str {
+    fn without_number(name: &str) -> Option<&str> {
+        name.rsplit_once('_').filter(|(_, number)| number.parse::<u32>().is_ok()).map(|(rest, _)| rest)
+    }
+    without_number(field).and_then(without_number).unwrap_or(field)
+}
+
 /// The qualified `name` of a type or a function, as people write it.
 pub fn simplify(name: &str) -> String {
     let name = &*without_abi(name).0;
@@ -90,6 +103,9 @@ pub fn simplify(name: &str) -> String {
     if let Some(future) = first_argument(TASK) {
         let future = simplify(future);
         return format!("task {}", future.trim_start_matches("async fn "));
+    }
+    if let Some((function, _)) = name.rsplit_once("::").filter(|(_, last)| is_coroutine_frame(last)) {
+        return format!("coroutine {}", simplify(function));
     }
     // `module::<impl path::Type>::method` is `path::Type::method`.
     if let Some((inside, rest)) =
@@ -198,6 +214,7 @@ fn names_are_as_people_write_them() {
         ("a::b::<impl c::Trait for d::Type<u8>>::run::host", "d::Type<u8>::run::host"),
         ("std::vector<nlohmann::json_abi_v3_11_2::basic_json<std::map, std::vector, bool> >", "vector<nlohmann::json>"),
         ("operator<", "operator<"),
+        ("Session::reader::_ZN7Session6readerEv.Frame", "coroutine Session::reader"),
         (
             "absl::lts_20240722::flat_hash_set<int, absl::lts_20240722::hash_internal::Hash<int> >",
             "absl::flat_hash_set<int>",

@@ -136,6 +136,16 @@ impl<'a> DebugInfo<'a> {
         None
     }
 
+    /// Whether `record` is larger than `header` and starts with it: as a base, as its first field, or with its fields.
+    pub fn extends(&self, record: &Entry, header: &Entry) -> bool {
+        let (own, common) = (self.members(record), self.members(header));
+        let is_header = |first: Entry| (first.name, first.size) == (header.name, header.size) && !first.name.is_empty();
+        let is_same = |(own, common): (&Member, &Member)| (own.name, own.offset) == (common.name, common.offset);
+        let repeats_fields = (2..own.len()).contains(&common.len()) && own.iter().zip(&common).all(is_same);
+        let first = own.first().filter(|first| first.offset == 0).and_then(|first| self.resolve(first.type_die));
+        record.size > header.size && (repeats_fields || first.is_some_and(is_header))
+    }
+
     /// The member at the end of a `path` of names, each of which may be nested any depth below the one before.
     pub fn field(&self, record: &Entry, path: &[&str]) -> Option<Member<'a>> {
         path.iter().try_fold(Member { name: "", offset: 0, type_die: record.die }, |outer, &name| {

@@ -5,10 +5,11 @@ use super::plan::{Action, Step, Ty};
 use super::tracers;
 use super::walk::{Fit, Walk};
 use crate::allocators::{BlockId, RequestedSizes};
-use crate::debuginfo::{Definition, Die, Entry, Language, Member, name_key};
+use crate::debuginfo::{Definition, Entry, Language, Member, display, name_key};
 use crate::process::Address;
 use crate::program::Program;
 use crate::runtimes::vtables;
+use gimli::constants::DW_TAG_formal_parameter;
 use rustc_hash::FxHashMap;
 
 /// How far into a block a pointer to a table of functions is looked for.
@@ -18,14 +19,18 @@ const TABLE_WORDS: u64 = 8;
 /// point at.
 const LOOKAHEAD: u32 = 2;
 const LARGEST_EMBEDDER: u64 = 1 << 16;
+/// How many of the next larger structs are searched for one that extends a header.
+const MOST_EXTENDERS: usize = 10_000;
 
 /// Answers that have been worked out before.
 #[derive(Default)]
 pub struct Inferred<'a> {
     classes: FxHashMap<Address, Option<Ty>>,
+    frames: FxHashMap<Address, Option<Ty>>,
     traits: FxHashMap<Address, Option<Ty>>,
     erased: FxHashMap<(Address, RequestedSizes), Option<Ty>>,
     embedders: FxHashMap<(Ty, u64, RequestedSizes), &'a [Ty]>,
+    headers: FxHashMap<Ty, bool>,
     counted: FxHashMap<RequestedSizes, &'a [Ty]>,
     /// Rust's generic structs, by their arguments.
     by_arguments: Option<FxHashMap<&'a str, Vec<Definition<'a>>>>,
@@ -58,7 +63,7 @@ impl<'a> Walk<'a> {
             let name = vtables::class_name(&program, vtable)?;
             let by_name = info.index.named(name_key(&name)).first().map(|definition| definition.die);
             // Local classes are spelled differently. Their virtual functions know them.
-            let base_name = crate::debuginfo::display::split_outside_brackets(&name, "::").last()?.split('<').next()?;
+            let base_name = display::split_outside_brackets(&name, "::").last()?.split('<').next()?;
             by_name.or_else(|| {
                 Some(
                     self.functions_in(vtable)
@@ -70,6 +75,20 @@ impl<'a> Walk<'a> {
         };
         let class = remembered!(self.classes[vtable], find().map(|die| self.plans.ty(die)))?;
         Some((class, program.memory.width.add(address, program.memory.word(vtable - 2 * self.word_size())?)))
+    }
+
+    /// The type of `block`, if it is a coroutine's frame as GCC makes it. That starts with the function that takes it.
+    fn coroutine_frame(&mut self, block: BlockId) -> Option<Ty> {
+        let (program, info) = (self.program, self.plans.info);
+        let resume = program.memory.word(program.blocks.range(block).start)?;
+        program.modules.id_at(resume)?;
+        let find = || {
+            let function = info.index.functions_at(program.modules.function(resume)?).next()?;
+            let frame = info.pointee(info.children(function, &[DW_TAG_formal_parameter]).first()?.type_die?)?;
+            info.resolve(frame).filter(|frame| display::is_coroutine_frame(frame.name))
+        };
+        let frame = remembered!(self.frames[resume], find().map(|frame| self.plans.ty(frame.die)))?;
+        (self.plans.plan(frame).size <= program.blocks.size(block)).then_some(frame)
     }
 
     /// The functions that the first slots of `table` point at.
@@ -128,12 +147,30 @@ impl<'a> Walk<'a> {
         Some(self.plans.ty(found.die))
     }
 
+    /// Whether `ty` is a node of a list that other structs start with, like the header of an interpreter's objects.
+    pub fn is_common_header(&mut self, ty: Ty) -> bool {
+        remembered!(self.headers[ty], self.find_extender(ty).is_some())
+    }
+
+    fn find_extender(&mut self, ty: Ty) -> Option<Entry<'a>> {
+        let (info, plan) = (self.plans.info, self.plans.plan(ty));
+        let header = info.resolve(self.plans.die(ty)).filter(|_| plan.language != Language::Rust)?;
+        let is_own_kind = |pointee: Ty| {
+            pointee == ty || info.resolve(self.plans.die(pointee)).is_some_and(|base| info.extends(&header, &base))
+        };
+        let is_link = |step: &&Step| matches!(step.action, Action::Trace(it) if it.pointee().is_some_and(is_own_kind));
+        plan.steps.iter().find(is_link)?;
+        let larger = info.index.sized(plan.size + 1..=u64::MAX).iter().take(MOST_EXTENDERS);
+        larger.filter_map(|definition| info.resolve(definition.die)).find(|record| info.extends(record, &header))
+    }
+
     /// The struct that fills `block` and has a `link` at `address`, if one fits its contents better than any other.
     pub fn embedder(&mut self, link: Ty, block: BlockId, address: Address) -> Option<Ty> {
         let (info, blocks) = (self.plans.info, self.program.blocks);
         let sizes = Some(blocks.requested_sizes(block)).filter(|sizes| *sizes.end() <= LARGEST_EMBEDDER)?;
         let offset = address - blocks.range(block).start;
         let candidates = remembered!(self.embedders[(link, offset, sizes.clone())], {
+            let is_header = offset == 0 && self.is_common_header(link);
             let link = info.resolve(self.plans.die(link)).filter(|link| link.is_record() && !link.name.is_empty());
             let is_link = |die| {
                 info.resolve(die)
@@ -143,9 +180,9 @@ impl<'a> Walk<'a> {
             let sized = info.index.sized(sizes.clone()).iter().filter(|_| link.is_some());
             let records = sized.map(|definition| definition.die).filter(|&die| !is_link(die));
             let is_there = |member: &Member| member.offset == offset && is_link(member.type_die);
-            let embeds =
-                |&die: &Die| info.resolve(die).is_some_and(|record| info.find_member(&record, is_there).is_some());
-            self.plans.list_of(records.filter(embeds))
+            let extends = |record: &Entry| is_header && link.is_some_and(|link| info.extends(record, &link));
+            let embeds = |record: Entry| extends(&record) || info.find_member(&record, is_there).is_some();
+            self.plans.list_of(records.filter(|&die| info.resolve(die).is_some_and(embeds)))
         });
         self.best_of(candidates, block, 0)
     }
@@ -232,7 +269,8 @@ pub fn type_by_tables(walk: &mut Walk) {
             if cpp && range.end - range.start >= walk.word_size() { walk.dynamic_class(range.start) } else { None };
         let class =
             class.filter(|&(class, start)| start == range.start && blocks.fits(block, walk.plans.plan(class).size));
-        if let Some(ty) = class.map(|(class, _)| class).or_else(|| rust.then(|| walk.erased_type(block))?) {
+        let found = class.map(|(class, _)| class).or_else(|| cpp.then(|| walk.coroutine_frame(block))?);
+        if let Some(ty) = found.or_else(|| rust.then(|| walk.erased_type(block))?) {
             tracers::scan_as(walk, block, 0, ty, Fit::Likely);
             walk.run();
         }

@@ -1,7 +1,7 @@
 //! From a type's debug info to its steps: arrays, records, unions and enums.
 
 use super::{Action, Plan, Plans, Sibling, Step, Ty, UNKNOWN};
-use crate::debuginfo::{Entry, Language, Member};
+use crate::debuginfo::{Entry, Language, Member, display};
 use crate::process::Width;
 use crate::runtimes::dwarf::paths::Path;
 use crate::runtimes::dwarf::tracers;
@@ -138,7 +138,13 @@ impl<'a> Plans<'a> {
 
     /// The path of a field, as the source spells it.
     fn field_path(&mut self, name: &'a str) -> Path {
+        let owner = self.compiling.and_then(|record| self.info.entry(record));
+        let cpp_owner = owner.filter(|owner| self.info.language(owner.die) == Language::Cpp).map(|owner| owner.name);
         let name = match name.strip_prefix("__") {
+            _ if cpp_owner.is_some_and(display::is_coroutine_frame) => display::variable_in_frame(name),
+            Some(captured) if cpp_owner.is_some_and(|owner| owner.is_empty() || owner.starts_with("<lambda")) => {
+                captured
+            }
             Some("awaitee") => "await",
             Some(index) if index.starts_with(|c: char| c.is_ascii_digit()) => index,
             _ => name.trim_start_matches("_ref__"),

@@ -87,7 +87,10 @@ pub(super) fn scan_inexact(
     }
     let blocks = walk.program.blocks;
     let fills = |bytes: u64| blocks.fits(block, bytes.saturating_add(address - range.start));
-    let (at_start, is_multiple) = (address == range.start, fills(room / plan.size * plan.size));
+    let at_start = address == range.start;
+    let has_exact_length = length.is_some_and(|length| fills(length.saturating_mul(plan.size)));
+    let is_array_sized =
+        at_start && fills(room / plan.size * plan.size) && (has_exact_length || !walk.is_common_header(ty));
     // `new T[n]` puts n before elements that have a destructor.
     let cookie = walk.program.memory.word(address.wrapping_sub(walk.word_size())).filter(|&count| {
         plan.language == Language::Cpp
@@ -101,7 +104,7 @@ pub(super) fn scan_inexact(
             .schedule_if_pointers(walk, Priority::Pointed);
     }
     let outer = match plan.language {
-        _ if plan.steps.is_empty() || plan.tail.is_some() || at_start && is_multiple && length.is_some() => None,
+        _ if plan.steps.is_empty() || plan.tail.is_some() || is_array_sized && length.is_some() => None,
         Language::Rust => {
             if at_start {
                 walk.erased_type(block)
@@ -112,7 +115,7 @@ pub(super) fn scan_inexact(
         _ => walk.embedder(ty, block, address),
     };
     // A reference is to one value, which may as well be the first field of a struct.
-    let may_be_array = at_start && is_multiple && !plan.is_byte && kind != Kind::Plain(Strength::Borrowed);
+    let may_be_array = is_array_sized && !plan.is_byte && kind != Kind::Plain(Strength::Borrowed);
     let (mut values, mut priority) = (Values { block, address, ty, extent: Extent::One }, Priority::Pointed);
     if let Some(outer) = outer {
         let values = Values { address: range.start, ty: outer, ..values };
