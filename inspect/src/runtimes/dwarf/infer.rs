@@ -170,7 +170,6 @@ impl<'a> Walk<'a> {
         let sizes = Some(blocks.requested_sizes(block)).filter(|sizes| *sizes.end() <= LARGEST_EMBEDDER)?;
         let offset = address - blocks.range(block).start;
         let candidates = remembered!(self.embedders[(link, offset, sizes.clone())], {
-            let is_header = offset == 0 && self.is_common_header(link);
             let link = info.resolve(self.plans.die(link)).filter(|link| link.is_record() && !link.name.is_empty());
             let is_link = |die| {
                 info.resolve(die)
@@ -180,8 +179,7 @@ impl<'a> Walk<'a> {
             let sized = info.index.sized(sizes.clone()).iter().filter(|_| link.is_some());
             let records = sized.map(|definition| definition.die).filter(|&die| !is_link(die));
             let is_there = |member: &Member| member.offset == offset && is_link(member.type_die);
-            let extends = |record: &Entry| is_header && link.is_some_and(|link| info.extends(record, &link));
-            let embeds = |record: Entry| extends(&record) || info.find_member(&record, is_there).is_some();
+            let embeds = |record: Entry| info.find_member(&record, is_there).is_some();
             self.plans.list_of(records.filter(|&die| info.resolve(die).is_some_and(embeds)))
         });
         self.best_of(candidates, block, 0)
