@@ -190,8 +190,9 @@ fn objects_with_a_common_header_are_no_arrays_of_it() {
     let folder = Folder::new();
     folder.build("gcc", "headers.c", &["-g"]);
     let report = folder.report(&folder.start(&["./program"]).dump());
-    let counts = ["object[]", "object and more"].map(|name| named(&report["types"], name, "count"));
-    assert_eq!(counts, [0, 2000], "{:#}", report["types"]);
+    let counts =
+        ["object[]", "object and more", "spare[]", "spare and more"].map(|name| named(&report["types"], name, "count"));
+    assert_eq!(counts, [0, 2000, 0, 1000], "{:#}", report["types"]);
 }
 
 #[test]

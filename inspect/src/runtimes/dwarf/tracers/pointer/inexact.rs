@@ -44,11 +44,12 @@ fn is_header(walk: &mut Walk, block: BlockId, ty: Ty) -> bool {
 
 /// Whether `ty` is nothing but pointers to its own kind: the link of an intrusive list, which lies inside each item.
 ///
-/// C also makes arrays of those, for hash tables.
+/// C also makes arrays of those, for hash tables. A single pointer is rather the link of a free list.
 fn is_link(walk: &mut Walk, ty: Ty) -> bool {
     let plan = walk.plans.plan(ty);
     let links = plan.steps.iter().filter(|step| points_at(step, ty));
-    plan.language != Language::C && links.map(|step| step.size).sum::<u64>() == plan.size
+    let may_be_bucket = plan.language == Language::C && plan.size > walk.word_size();
+    !may_be_bucket && links.map(|step| step.size).sum::<u64>() == plan.size
 }
 
 /// Whether `step` is a pointer to a `ty`, or an `Option` of one.
