@@ -61,6 +61,17 @@ fn each_walker_finds_exactly_the_blocks_that_are_held() {
 }
 
 #[test]
+fn long_fast_bins_are_read_at_any_address() {
+    let folder = Folder::new();
+    for linking in ["-pie", "-no-pie", "-static"] {
+        folder.build("gcc", "fast_bins.c", &["-g", "-DUSABLE", linking]);
+        let program = folder.start_command(&mut folder.command("./program", &[]));
+        let report = program.check(&program.dump_from_outside());
+        assert_eq!(report["incomplete"], false, "{linking}: {}", report["notes"]);
+    }
+}
+
+#[test]
 fn allocators_as_they_are_shipped_are_exact_by_pid_and_from_a_core() {
     let folder = Folder::new();
     let (jemalloc, none) = (library("libjemalloc.so.2"), ("", ""));

@@ -48,12 +48,7 @@ impl Allocator for Glibc {
         }
         chunks::walk_mapped(process, &mut part);
         part.blocks.sort_unstable();
-        for arena in &arenas {
-            caches::fast_bins(process, arena, &mut part, &mut free);
-        }
-        for thread_locals in process.thread_locals_of_all_threads(home) {
-            caches::thread_cache(process, thread_locals, &part, &mut free);
-        }
+        free.extend(caches::free_blocks(process, home, &arenas, &mut part));
         part.remove_blocks(free);
         let is_in_use = !arenas.is_empty() || !part.blocks.is_empty() && process.modules[home].is_libc();
         if is_in_use { Ok(part) } else { Err("no arena of its malloc was found") }
