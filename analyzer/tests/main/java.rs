@@ -100,6 +100,20 @@ fn garbage_that_fills_the_heap_is_a_finding() {
 }
 
 #[test]
+fn objects_that_wait_for_a_blocked_finalizer_are_held() {
+    let folder = compiled("Wasteful.java");
+    let (report, histogram) = dump_of(&folder, &["Wasteful", "finalizers"], "stuck", &[]);
+    // The histogram comes after one more collection.
+    let survivors = histogram.lines().find(|line| line.ends_with("Wasteful$Connection")).unwrap();
+    assert_eq!(survivors.split_whitespace().nth(1), Some("3500"));
+    assert_finding(&report, "accumulation", "held by (waiting for finalize)");
+    // One is being finalized, and the open ones do not wait.
+    let retained = |root| named(&report["roots"], root, "retained") / (16 + 8016);
+    assert_eq!([retained("(waiting for finalize)"), retained("Wasteful.OPEN")], [2999, 500]);
+    assert!(number(&report["unreachable_bytes"]) < 1 << 20, "{:#?}", findings(&report));
+}
+
+#[test]
 fn sizes_are_the_jvm_s_own_in_every_layout() {
     let folder = compiled("Leaky.java");
     let mut layouts: Vec<&[&str]> = vec![

@@ -1,5 +1,6 @@
 //! Each class as a type, a size, and the places and labels of its references.
 
+use super::finalizers::Finalizer;
 use super::first_pass::{Field, FirstPass, lineage};
 use super::layout::{Fields, Gaps, Layout};
 use super::records::{Class, File, Id, PRIMITIVES, REFERENCE, width};
@@ -71,6 +72,8 @@ pub struct ClassLayout {
     pub stack_words: Option<Field>,
     /// What its instances may waste.
     pub probe: Option<Probe>,
+    /// Where an instance says whether an object waits for it, if this is the class of finalizers.
+    pub finalizer: Option<Finalizer>,
 }
 
 /// The classes of a dump, and the types and labels that they make.
@@ -201,6 +204,7 @@ impl Classes {
                 is_unloadable: unloadable.contains_key(&class.loader()),
                 statics: statics.remove(&class.id).unwrap_or_default(),
                 probe: Probe::of(file, &by_id, class.id, &name),
+                finalizer: Finalizer::of(file, &by_id, class.id, &name),
                 defined: FxHashMap::default(),
                 stack_words: is_stack.then(|| Field::find(file, &by_id, class.id, "size")).flatten(),
             };

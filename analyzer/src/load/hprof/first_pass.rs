@@ -162,14 +162,18 @@ pub struct Field {
 impl Field {
     /// The field of `class` that is called `name`.
     pub fn find(file: &File, by_id: &FxHashMap<Id, &Class>, class: Id, name: &str) -> Option<Self> {
-        let mut offset = 0;
+        Self::all(file, by_id, class, name).first().copied()
+    }
+
+    /// Each field of `class` that is called `name`. Those of its bases, which its own hides, come last.
+    pub fn all(file: &File, by_id: &FxHashMap<Id, &Class>, class: Id, name: &str) -> Vec<Self> {
+        let (mut offset, mut found) = (0, Vec::new());
         for &(field, code) in lineage(by_id, class).flat_map(|class| &class.fields) {
-            if file.text(field) == name {
-                return Some(Self { offset, code });
-            }
-            offset += width(code, file.id_size)?;
+            found.extend((file.text(field) == name).then_some(Self { offset, code }));
+            let Some(width) = width(code, file.id_size) else { break };
+            offset += width;
         }
-        None
+        found
     }
 
     /// The field's target or bits, in an instance whose record has these `fields`.

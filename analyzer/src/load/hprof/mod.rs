@@ -2,9 +2,11 @@
 //!
 //! A `first_pass` over the `records` collects the classes and the roots, and where each object is (`id_index`). The
 //! JVM's `layout` and its `hidden` fields give the sizes of the `classes`. Their `loaders` decide which of them are `roots`,
-//! beside the `threads`. A second pass then turns the `objects` into the graph, and notes their `waste`.
+//! beside the `threads`. A second pass then turns the `objects` into the graph, and notes their `waste` and which
+//! of them wait for `finalizers`.
 
 mod classes;
+mod finalizers;
 mod first_pass;
 mod hidden;
 mod id_index;
@@ -41,11 +43,13 @@ pub fn load(input: &Input) -> Result<Graph> {
     ensure!(first_pass.objects as u64 <= MAX_OBJECTS / 2, "it has more objects than heapstats can hold; dump earlier");
     let classes = classes::Classes::new(&file, &first_pass);
     let mut facts = super::collected_facts(Language::Java, first_pass.objects);
-    let roots = roots::find(&file, &first_pass, &classes, &mut facts);
+    let mut roots = roots::find(&file, &first_pass, &classes, &mut facts);
     if let Some(Damage { is_truncated, offset }) = damage {
         facts.notes.push(Note::DamagedFile { is_truncated, offset, roots_lost: first_pass.roots.is_empty() });
     }
     let columns = objects::build(&file, input, first_pass, &classes)?;
+    roots.extend(finalizers::root(&columns.unfinalized));
+    facts.root_threads.resize(roots.len(), None);
     if columns.dangling > 0 {
         facts.notes.push(Note::DanglingReferences { references: columns.dangling });
     }

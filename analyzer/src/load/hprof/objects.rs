@@ -28,6 +28,8 @@ pub struct Columns {
     pub dangling: u64,
     /// What the objects waste.
     pub waste: Waste,
+    /// The objects that wait for their `finalize` to be called.
+    pub unfinalized: Vec<Node>,
 }
 
 /// The part of the [`Columns`] that comes from one piece of the file.
@@ -40,6 +42,7 @@ struct Part {
     labels: Vec<u32>,
     dangling: u64,
     observations: Observations,
+    unfinalized: Vec<Node>,
 }
 
 /// Reads the pieces that the first pass has found, in parallel.
@@ -59,6 +62,7 @@ pub fn build(file: &File, input: &Input, first_pass: FirstPass, classes: &Classe
         labels,
         dangling: 0,
         waste: Waste::new(&first_pass),
+        unfinalized: Vec::new(),
     };
     columns.offsets.push(0);
     let mut parsed = Vec::new();
@@ -85,6 +89,7 @@ impl Columns {
         self.labels.extend(&part.labels);
         self.dangling += part.dangling;
         self.waste.append(part.observations);
+        self.unfinalized.extend(part.unfinalized);
     }
 }
 
@@ -108,6 +113,9 @@ impl Part {
                         class.defined.get(&id).into_iter().flatten().for_each(|&target| refer(target, DEFINED));
                         if let Some(probe) = class.probe {
                             part.observations.instance(node, probe, fields, file, first_pass);
+                        }
+                        if let Some(waiting) = class.finalizer.and_then(|it| it.waiting(file, fields)) {
+                            part.unfinalized.extend(first_pass.id_index.find(waiting));
                         }
                         let words = class.stack_words.and_then(|field| field.read(file, fields));
                         let with_stack =
