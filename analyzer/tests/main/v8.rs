@@ -72,6 +72,20 @@ fn every_object_is_as_in_devtools() {
 }
 
 #[test]
+fn no_name_that_is_made_from_data_is_kept() {
+    let (folder, word) = (Folder::new(), "correctHorseBattery");
+    folder.node("programs/named_by_data.mjs", &[word, "snapshot"]);
+    for suffix in ["Field", "Base", "OnFunction", "OnError", "Global", "Realm"] {
+        assert!(folder.read("snapshot").contains(&format!("{word}{suffix}")), "{suffix}");
+    }
+    folder.heapstats(&["convert", "snapshot", "-o", "image"]);
+    assert_holds_none_of(&std::fs::read(folder.join("image")).unwrap(), word);
+    assert!(!folder.heapstats(&["export", "--format", "heapsnapshot", "image"]).contains(word));
+    assert_finding(&folder.report("image"), "accumulation", ".kept → .users → [items] → .avatar: 300 × Array");
+    assert_eq!(named(&folder.report("image")["types"], "User", "count"), 300);
+}
+
+#[test]
 fn a_leak_is_found_between_two_snapshots() {
     let folder = Folder::new();
     folder.node("programs/leaky.mjs", &["heap9", "heap10"]);

@@ -2,6 +2,7 @@
 
 use super::Names;
 use super::meta::{EdgeKind, NodeKind};
+use super::vocabulary::Vocabulary;
 use crate::graph::{Column, Graph, Interner, Node, OrderedMap, batches, raw};
 use heapstats_format::Type;
 use rayon::prelude::*;
@@ -35,31 +36,32 @@ pub struct ClassTable {
     kind_count: usize,
     /// The class that each string names, or 0 if it names no object.
     of_name: Vec<u32>,
-    /// The classes of plain objects, of arrays, and of strings' storage outside the heap.
+    /// The classes of plain objects, and of strings' storage outside the heap.
     plain: u32,
-    array: u32,
     external: u32,
     /// Whether each of the `named` classes is the engine's plumbing.
     is_plumbing: Vec<bool>,
 }
 
 impl ClassTable {
-    /// Makes a class of each kind of node, and of each name that an object has.
-    pub fn new(names: &Names) -> Self {
+    /// Makes a class of each kind of node, and of each name that an object has. An object whose name is data, and so
+    /// is not in the `vocabulary`, counts as a plain one.
+    pub fn new(names: &Names, vocabulary: &Vocabulary) -> Self {
         let kind_count = names.meta.node_kinds.len();
         let mut named = Interner::default();
         let mut intern = |name: String| (kind_count + named.insert_full(name).0) as u32;
-        let [plain, array, external] =
-            ["Object", "Array", "system / ExternalStringData"].map(|name| intern(name.into()));
+        let [plain, external] = ["Object", "system / ExternalStringData"].map(|name| intern(name.into()));
         let mut of_name = raw::zeroed(names.strings.len());
         for node in 0..names.kinds.len() as Node {
             let string = names.names[node as usize] as usize;
             if matches!(names.kind(node), NodeKind::Object | NodeKind::Native) && of_name[string] == 0 {
-                of_name[string] = intern(class_name(&names.name(node)));
+                let name = class_name(&names.name(node));
+                let is_data = names.kind(node) == NodeKind::Object && !vocabulary.has_class(&name);
+                of_name[string] = if is_data { plain } else { intern(name) };
             }
         }
         let is_plumbing = named.iter().map(|name| PLUMBING.iter().any(|start| name.starts_with(start))).collect();
-        Self { named, kind_count, of_name, plain, array, external, is_plumbing }
+        Self { named, kind_count, of_name, plain, external, is_plumbing }
     }
 
     #[inline]
@@ -83,13 +85,6 @@ impl ClassTable {
             NodeKind::Object | NodeKind::Native => self.is_plumbing[self.of(names, node) as usize - self.kind_count],
             kind => matches!(kind, NodeKind::Hidden | NodeKind::Array | NodeKind::Shape),
         }
-    }
-
-    /// Whether `node` is a function, or an object that a class has made. A plain object or an array is neither.
-    #[inline]
-    pub fn is_instance(&self, names: &Names, node: Node) -> bool {
-        matches!(names.kind(node), NodeKind::Object | NodeKind::Native | NodeKind::Closure)
-            && ![self.plain, self.array].contains(&self.of(names, node))
     }
 
     /// The nodes of the class that is called `name`.

@@ -93,7 +93,7 @@ pub fn assign(
                 *merged.entry((name.to_owned(), kind as u8)).or_insert_with(|| table.add(name.into(), kind))
             };
             listed.push(match (kind, table_of_pair(&name)) {
-                (Property, _) if !vocabulary.has_property(string, &name) => entry,
+                (Property, _) if !vocabulary.has_property(&name) => entry,
                 (Context | Property, _) => table.add(format!(".{name}"), kind),
                 (Hidden, _) => merge(""),
                 (Internal, _) if TO_PARTS.contains(&&*name) => LEFT_OUT,

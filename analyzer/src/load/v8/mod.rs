@@ -69,11 +69,10 @@ pub fn load(input: &Input) -> Result<Graph> {
     ensure!(edges.used.len() <= strings.len(), "{DAMAGED}: an edge's name is missing");
     let names = Names { meta, strings, kinds: nodes.kinds, names: nodes.names, states: nodes.states };
     let objects = nodes.objects;
-    let classes = classes::ClassTable::new(&names);
+    let vocabulary = vocabulary::Vocabulary::new(&names, &edges, &nodes.offsets);
+    let classes = classes::ClassTable::new(&names, &vocabulary);
     let is_part = BitSet::from_fn(names.kinds.len(), |node| classes.is_part(&names, node));
     let realms = realms::find(&names, &classes, &edges, &nodes.offsets);
-    let globals = realms::global_objects(&names, &realms, &edges, &nodes.offsets);
-    let vocabulary = vocabulary::Vocabulary::new(&names, &classes, &edges, &nodes.offsets, &globals);
     let (labels, mut kinds) =
         labels::assign(&mut edges, &nodes.offsets, &objects.ids, &is_part, &names.strings, &vocabulary);
     let info = super::collected_info("v8", "JavaScript", 0);
@@ -91,7 +90,7 @@ pub fn load(input: &Input) -> Result<Graph> {
     owners::move_sizes(&mut graph, moves);
     let measures = rayon::join(|| strings::copies(&graph, &names), || strings::outside_slices(&graph, &kinds, &names));
     graph.nodes.facts.measures = <[_; 2]>::from(measures).into();
-    user_objects.add_roots(&mut graph, &kinds, &names, realms::roots(&names, &realms));
+    user_objects.add_roots(&mut graph, &kinds, &names, &vocabulary, realms::roots(&names, &vocabulary, &realms));
     Ok(graph)
 }
 

@@ -7,6 +7,7 @@ use super::classes::ClassTable;
 use super::columns::EdgeColumns;
 use super::labels::LEFT_OUT;
 use super::meta::{EdgeKind, NodeKind};
+use super::vocabulary::Vocabulary;
 use crate::graph::{Node, OrderedMap};
 use heapstats_format::{Edge, LabelId, ObjectId, Root};
 use rustc_hash::FxHashSet;
@@ -17,7 +18,7 @@ const NATIVE_CONTEXT: &str = "system / NativeContext";
 pub struct Realm {
     context: Node,
     /// Its global object.
-    pub global: Node,
+    global: Node,
     /// Whether the engine holds it. Only the program can hold a frame that has been removed, and that is a leak.
     is_live: bool,
 }
@@ -42,19 +43,19 @@ pub fn find(names: &Names, classes: &ClassTable, edges: &EdgeColumns, offsets: &
     contexts.into_iter().filter_map(realm).collect()
 }
 
-/// The global objects of the `realms`, and those that the top leads to, as in Node's snapshots.
-pub fn global_objects(names: &Names, realms: &[Realm], edges: &EdgeColumns, offsets: &[u32]) -> Vec<Node> {
-    let below_top = edges.targets[..offsets[1] as usize].iter().copied();
-    below_top.filter(|&node| names.kind(node) == NodeKind::Object).chain(realms.iter().map(|it| it.global)).collect()
+/// The class of the `global` object, without the address that a window's name goes on with.
+pub fn global_name(names: &Names, vocabulary: &Vocabulary, global: Node) -> String {
+    let name = names.name(global);
+    name.split(' ').next().filter(|class| vocabulary.has_class(class)).unwrap_or("global").into()
 }
 
 /// A root for the live `realms` of each class of global object: `Window`.
 ///
 /// It holds their contexts, which the engine's roots hold directly too. So no object's retained size changes.
-pub fn roots(names: &Names, realms: &[Realm]) -> Vec<Root> {
+pub fn roots(names: &Names, vocabulary: &Vocabulary, realms: &[Realm]) -> Vec<Root> {
     let mut by_name = OrderedMap::<String, Vec<Edge>>::default();
     for realm in realms.iter().filter(|realm| realm.is_live) {
-        let name = names.name(realm.global).split(' ').next().unwrap_or_default().into();
+        let name = global_name(names, vocabulary, realm.global);
         by_name.entry(name).or_default().push(Edge { target: ObjectId(realm.context), label: LabelId(LEFT_OUT) });
     }
     // Beside a page's realms, one with a plain global object is the browser's own.

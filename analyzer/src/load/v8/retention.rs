@@ -5,6 +5,8 @@
 use super::Names;
 use super::labels::{IGNORED, LEFT_OUT, UNNAMED};
 use super::meta::{EdgeKind, NodeKind};
+use super::realms::global_name;
+use super::vocabulary::Vocabulary;
 use crate::graph::{BitSet, Flood, Graph, Node, Verdict};
 use heapstats_format::{Edge, LabelId, ObjectId, Root};
 
@@ -50,7 +52,14 @@ impl UserObjects {
 
     /// Marks the edges that do not count, and adds the roots to `graph`. Those of the `realms` stand in if the
     /// snapshot has none of the program's own.
-    pub fn add_roots(self, graph: &mut Graph, kinds: &[EdgeKind], names: &Names, realms: Vec<Root>) {
+    pub fn add_roots(
+        self,
+        graph: &mut Graph,
+        kinds: &[EdgeKind],
+        names: &Names,
+        vocabulary: &Vocabulary,
+        realms: Vec<Root>,
+    ) {
         let count = graph.nodes.count() as Node;
         for node in (TOP + 1..count).filter(|&node| !self.members.contains(node)) {
             for edge in graph.edges.of(node) {
@@ -60,7 +69,7 @@ impl UserObjects {
             }
         }
         let starts = take_roots(graph, kinds, names);
-        let mut roots: Vec<Root> = starts.iter().map(|&node| root(names, node)).collect();
+        let mut roots: Vec<Root> = starts.iter().map(|&node| root(names, vocabulary, node)).collect();
         if roots.iter().all(|root| root.kind == Root::ENGINE) {
             roots.extend(realms);
         }
@@ -109,12 +118,11 @@ fn take_roots(graph: &mut Graph, kinds: &[EdgeKind], names: &Names) -> Vec<Node>
 }
 
 /// The root that holds `node`, and is named after it.
-fn root(names: &Names, node: Node) -> Root {
+fn root(names: &Names, vocabulary: &Vocabulary, node: Node) -> Root {
     let (name, kind) = match names.kind(node) {
         _ if node == TOP => ("(root)".into(), Root::ENGINE),
         NodeKind::Synthetic | NodeKind::Native => (names.name(node), Root::ENGINE),
-        // A window's name goes on with its address.
-        NodeKind::Object => (names.name(node).split(" / ").next().unwrap_or_default().trim().into(), "global"),
+        NodeKind::Object => (global_name(names, vocabulary, node), "global"),
         _ => ("global".into(), "global"),
     };
     Root {

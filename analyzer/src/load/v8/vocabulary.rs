@@ -1,21 +1,17 @@
 //! Which names are the program's source, and not its data.
 //!
-//! A snapshot does not tell a field from the key of a dictionary or of parsed JSON. So a name counts as data, unless
-//! the program's code has it, or an instance of a class has it among a few properties.
+//! A snapshot does not tell a field from the key of a dictionary or of parsed JSON, nor a class's name from a
+//! `Symbol.toStringTag`. So a name counts as data, unless the program's code has it.
 
 use super::Names;
-use super::classes::ClassTable;
 use super::columns::EdgeColumns;
 use super::meta::{EdgeKind, NodeKind};
-use crate::graph::{Node, batches, raw};
+use crate::graph::{Node, batches};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
-use std::sync::atomic::Ordering::Relaxed;
 
-/// An instance with more edges than this may be used as a dictionary.
-const MAX_INSTANCE_EDGES: usize = 64;
-/// A name with more digits than this is an id, unless the code has it.
-const MAX_DIGITS: usize = 2;
+/// A longer string in the code is no name.
+const LONGEST_NAME: usize = 256;
 /// How the names start of those of V8's structures that have only what the parser has read.
 ///
 /// Inline caches and optimised code are not among them: they remember the keys that the code has met.
@@ -30,60 +26,77 @@ const FROM_PARSER: [&str; 8] = [
     "system / SharedFunctionInfo",
 ];
 
+/// The words in the tags of the standard's objects, and in what V8 and Chrome add to a class's name. No script has them.
+const BUILT_IN: &str = "Async AsyncFunction AsyncGenerator AsyncGeneratorFunction Atomics CSS Generator GeneratorFunction \
+    Helper Intl Iterator JSON Math Now Reflect RegExp String Sync Temporal WebAssembly from \
+    Collator DateTimeFormat DisplayNames DurationFormat ListFormat Locale NumberFormat PluralRules RelativeTimeFormat \
+    Segmenter JSGlobalObject JSGlobalProxy cache global internal prototype";
+/// Node's `process` has more properties than this, and few other objects have.
+const FEWEST_OF_PROCESS: usize = 32;
+
 /// The names that are known to be in the program's source.
 pub struct Vocabulary {
     in_code: FxHashSet<String>,
-    /// For each string, 1 if an instance or a global object has a property of that name.
-    on_instance: Vec<u8>,
+    /// Whether the snapshot has no strings, and so is no engine's but an image's, whose names have been chosen already.
+    is_exported: bool,
 }
 
 impl Vocabulary {
     /// Collects the names, from `edges` that still have theirs.
-    pub fn new(names: &Names, classes: &ClassTable, edges: &EdgeColumns, offsets: &[u32], globals: &[Node]) -> Self {
+    pub fn new(names: &Names, edges: &EdgeColumns, offsets: &[u32]) -> Self {
         let edges_of = |node: Node| offsets[node as usize] as usize..offsets[node as usize + 1] as usize;
-        let mut on_instance = raw::zeroed(names.strings.len());
-        let marks = raw::atomic_u8(&mut on_instance);
-        let mark_properties = |node: Node| {
-            for name in edges_of(node).filter_map(|edge| edges.name_if(edge, EdgeKind::Property)) {
-                marks.get(name as usize).filter(|it| it.load(Relaxed) == 0).inspect(|it| it.store(1, Relaxed));
-            }
-        };
-        globals.iter().copied().for_each(mark_properties);
         let in_batch = |nodes: std::ops::Range<Node>| {
             let mut in_code = FxHashSet::default();
             for node in nodes {
-                if classes.is_instance(names, node) && edges_of(node).len() <= MAX_INSTANCE_EDGES {
-                    mark_properties(node);
-                } else if is_from_parser(names, node) {
-                    for edge in edges_of(node).filter(|&edge| names.kind(edges.targets[edge]) == NodeKind::String) {
-                        let text = names.name(edges.targets[edge]);
-                        if names.is_edge_called(edges, edge, "source") {
-                            in_code.extend(properties_in(&text).map(String::from));
-                        } else if is_identifier(&text) {
-                            in_code.insert(text);
-                        }
+                if !is_from_parser(names, node) {
+                    if let Some(script) = evaluated_script(names, edges, node, edges_of(node)) {
+                        in_code.extend(properties_in(&script).map(String::from));
+                    }
+                    continue;
+                }
+                for edge in edges_of(node).filter(|&edge| names.kind(edges.targets[edge]) == NodeKind::String) {
+                    let text = names.name(edges.targets[edge]);
+                    if names.is_edge_called(edges, edge, "source") {
+                        in_code.extend(properties_in(&text).map(String::from));
+                    } else if text.len() <= LONGEST_NAME {
+                        in_code.insert(text);
                     }
                 }
             }
             in_code
         };
-        let in_code = batches(names.kinds.len()).into_par_iter().flat_map_iter(in_batch).collect();
-        Self { in_code, on_instance }
+        let is_exported = (0..names.kinds.len() as Node).all(|node| names.kind(node) != NodeKind::String);
+        Self { in_code: batches(names.kinds.len()).into_par_iter().flat_map_iter(in_batch).collect(), is_exported }
     }
 
-    /// Whether the property `name`, which is the string at `index`, is in the source.
-    pub fn has_property(&self, index: u32, name: &str) -> bool {
+    /// Whether the property `name` is in the source.
+    pub fn has_property(&self, name: &str) -> bool {
         let plain = name.strip_prefix("get ").or(name.strip_prefix("set ")).unwrap_or(name);
-        let is_field = self.on_instance[index as usize] != 0
-            && is_identifier(plain)
-            && plain.bytes().filter(u8::is_ascii_digit).count() <= MAX_DIGITS;
-        is_field || name == "__proto__" || self.in_code.contains(plain)
+        name == "__proto__" || self.has_in_code(plain)
     }
 
-    /// Whether the program's code has `name`.
+    /// Whether the program's code has the identifier `name`.
     pub fn has_in_code(&self, name: &str) -> bool {
-        self.in_code.contains(name)
+        is_identifier(name) && (self.is_exported || self.in_code.contains(name))
     }
+
+    /// Whether the class `name` of a JavaScript object is V8's or is in the source, whole or word by word.
+    pub fn has_class(&self, name: &str) -> bool {
+        let mut words = name.split(|it| !is_in_identifier(it)).filter(|word| !word.is_empty());
+        let is_known = |word| self.has_in_code(word) || BUILT_IN.split(' ').any(|built_in| built_in == word);
+        self.is_exported || name.starts_with("system / ") || self.in_code.contains(name) || words.all(is_known)
+    }
+}
+
+/// The script of `node -e`, if `node`, which has the edges at `own`, is Node's `process`. V8 may have freed its own copy.
+#[inline]
+fn evaluated_script(names: &Names, edges: &EdgeColumns, node: Node, mut own: std::ops::Range<usize>) -> Option<String> {
+    if own.len() < FEWEST_OF_PROCESS || names.kind(node) != NodeKind::Object || names.name(node) != "process" {
+        return None;
+    }
+    let is_script =
+        |&edge: &usize| edges.name_if(edge, EdgeKind::Property).is_some_and(|it| names.strings.get(it) == "_eval");
+    own.find(is_script).map(|edge| names.name(edges.targets[edge]))
 }
 
 /// Whether the strings that `node` refers to are from the source, or built into V8.
