@@ -34,6 +34,7 @@ pub fn find(analysis: &Analysis, measures: &Measures) -> Vec<Waste> {
     let of_frame = |(id, frame): (FrameId, &super::paths::Frame)| {
         let untouched = measures.untouched.get(id).bytes;
         let resident = |tally: Tally| Tally { bytes: tally.bytes.saturating_sub(untouched), ..tally };
+        let at_most_resident = |tally: Tally| Tally { bytes: tally.bytes.min(frame.own_bytes - untouched), ..tally };
         let (spare, empty) = (Tally { objects: frame.count, bytes: frame.spare_bytes }, measures.empty.get(id));
         let unused = match empty.bytes >= spare.bytes / 10 * 9 && empty.bytes > 0 {
             true => (FindingKind::EmptyContainers, resident(empty)),
@@ -44,9 +45,9 @@ pub fn find(analysis: &Analysis, measures: &Measures) -> Vec<Waste> {
         let kinds = [
             unused,
             (FindingKind::BoxedNumbers, boxes),
-            (FindingKind::Duplicates, measures.copies.get(id)),
+            (FindingKind::Duplicates, at_most_resident(measures.copies.get(id))),
             (FindingKind::PinnedBuffers, resident(measures.outside_slices.get(id))),
-            (FindingKind::LostReferences, measures.lost_references.get(id)),
+            (FindingKind::LostReferences, at_most_resident(measures.lost_references.get(id))),
         ];
         // Of nearly equal savings the later is the root of the matter: pinned buffers are often copies too.
         let most = kinds.iter().map(|(_, tally)| tally.bytes).max().filter(|&bytes| bytes > 0)?;

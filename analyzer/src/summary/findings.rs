@@ -71,6 +71,8 @@ impl Finding {
 
     /// The finding with its sentence, which says what share it is of so many bytes in all.
     pub(super) fn among(self, all_bytes: u64) -> Self {
+        // Untouched bytes are sampled, and the images of earlier releases have none for small objects.
+        let all_bytes = all_bytes.max(self.bytes);
         let amount = match self.kind {
             // They are no part of the heap.
             FindingKind::DirectBuffers => format!("{} is ", words::bytes(self.bytes)),

@@ -7,25 +7,24 @@ use heapstats_format::facts::{Measure, MeasureKind};
 
 /// Measures the `blocks` of `program`.
 pub fn measure(program: &Program, blocks: &Blocks) -> [Measure; 2] {
-    let (areas, page) = (&program.regions.areas, program.process.page_size);
+    let areas = &program.regions.areas;
     let mut pools = areas.list.iter().filter(|area| matches!(area.content, Content::Pool(_) | Content::Dedicated(_)));
     let is_any_shared = pools.any(|area| areas.residency.usage(area.range.clone()).of_others > 0.0);
     let [mut untouched, mut shared] = [MeasureKind::Untouched, MeasureKind::Shared].map(|kind| Measure::new(kind, ""));
-    let mut sampler = Sampler::default();
+    let (mut untouched_sampler, mut shared_sampler, mut run) = (Sampler::default(), Sampler::default(), 0..0);
     for block in blocks.ids() {
-        let size = blocks.object_size(block);
-        if size < page && !is_any_shared {
-            continue;
-        }
         // The parts of an arena's chunk have been written to, so what has not is in its rest.
         let range = blocks.chunk_of_rest(block).unwrap_or_else(|| blocks.range(block));
-        let (length, usage) = (range.end - range.start, areas.residency.usage(range));
-        let absent = (length - usage.bytes()).min(size);
-        if absent >= page {
-            untouched.add(block.into(), absent);
+        if !is_any_shared && run.start <= range.start && range.end <= run.end {
+            continue;
         }
+        run = if is_any_shared { 0..0 } else { areas.residency.run_at(range.end) };
+        let (size, length, usage) = (blocks.object_size(block), range.end - range.start, areas.residency.usage(range));
+        // An allocator that keeps no header beside a block hands out small ones from pages that nobody has touched.
+        let absent = (length - usage.bytes()).min(size);
+        untouched.add(block.into(), untouched_sampler.take(absent as f64));
         let share_of_others = usage.of_others / usage.bytes().max(1) as f64;
-        shared.add(block.into(), sampler.take(share_of_others * (size - absent) as f64));
+        shared.add(block.into(), shared_sampler.take(share_of_others * (size - absent) as f64));
     }
     [untouched, shared]
 }
