@@ -11,6 +11,7 @@ pub fn explain(error: Error) -> anyhow::Error {
         Error::TruncatedCore => {
             "copy it again, or raise `ulimit -c` (for systemd, ProcessSizeMax and ExternalSizeMax) and take another"
         }
+        Error::CorruptCoreHeaders => "copy it again, or take another",
         Error::CorruptCoreNotes => "take another",
         Error::UnknownProcessor(_) => "only cores from x86-64 and aarch64 can be read",
         Error::ExecutableNotFound { .. } => "pass that with --exe",

@@ -13,6 +13,8 @@ pub enum Error {
     TruncatedCore,
     /// The core's notes cannot be parsed, or describe no thread.
     CorruptCoreNotes,
+    /// The core's program headers contradict each other, or its notes.
+    CorruptCoreHeaders,
     /// The core is from a processor other than x86-64 and aarch64. The number is its `e_machine`.
     UnknownProcessor(u16),
     /// No file was found that is the executable which ran.
@@ -64,6 +66,7 @@ impl fmt::Display for Error {
             Self::NotACore => out.write_str("it is not a 64-bit ELF core file"),
             Self::TruncatedCore => out.write_str("the core file is truncated"),
             Self::CorruptCoreNotes => out.write_str("the core file's notes are corrupt or missing"),
+            Self::CorruptCoreHeaders => out.write_str("the core file's headers are corrupt"),
             Self::UnknownProcessor(machine) => {
                 write!(out, "the core is from another kind of processor (ELF machine {machine})")
             }

@@ -61,3 +61,58 @@ fn memory_that_is_only_reserved_takes_no_time() {
     // To read the terabyte once would take several minutes.
     assert!(started.elapsed() < Duration::from_secs(60), "{:?}", started.elapsed());
 }
+
+/// The size of a program header.
+const HEADER: usize = 56;
+
+/// `core`, which has its program headers at `table`, with its segments in order of size, as Linux 6.12 writes them.
+fn smallest_first(core: &[u8], table: std::ops::Range<usize>) -> Vec<u8> {
+    let field = |header: &[u8], offset: usize| usize::from_le_bytes(*header[offset..].first_chunk().unwrap());
+    let (mut sorted, mut headers) = (core[..table.end].to_vec(), Vec::from_iter(core[table.clone()].chunks(HEADER)));
+    // The notes come first.
+    headers[1..].sort_by_key(|header| field(header, 32));
+    for (place, header) in table.step_by(HEADER).zip(headers) {
+        let moved = [&header[..8], &sorted.len().to_le_bytes(), &header[16..]].concat();
+        sorted[place..][..HEADER].copy_from_slice(&moved);
+        sorted.extend(&core[field(header, 8)..][..field(header, 32)]);
+    }
+    sorted
+}
+
+#[test]
+fn a_core_with_a_damaged_header_is_refused_or_loses_nothing() {
+    /// Where a program header has its type, flags, offset, address, and sizes in the file and in memory.
+    const FIELDS: [usize; 6] = [0, 4, 8, 16, 32, 40];
+    let folder = Folder::new();
+    folder.build("gcc", "fast_bins.c", &["-static"]);
+    let program = folder.start_command(&mut folder.command("./program", &[]));
+    let mut core = std::fs::read(folder.join(program.core())).unwrap();
+    let passed = |core: &[u8]| {
+        folder.write("core", core);
+        let _ = std::fs::remove_file(folder.join("image"));
+        for command in [&["dump", "--core", "core", "-o", "image"][..], &["check", "image", "--max-total=1G"]] {
+            let output = folder.output(command);
+            if !output.status.success() {
+                assert_eq!(output.status.code(), Some(2), "{output:?}");
+                return Err(String::from_utf8(output.stderr).unwrap());
+            }
+        }
+        let report = folder.json(&["image"]);
+        Ok([named(&report["types"], "24-byte block (cells)", "count"), number(&report["unreachable_bytes"])])
+    };
+    let whole = passed(&core).unwrap();
+    assert!(whole[0] > 40_000);
+    let (first, count) = (u64::from_le_bytes(core[32..40].try_into().unwrap()) as usize, usize::from(core[56]));
+    assert_eq!(passed(&smallest_first(&core, first..first + count * HEADER)), Ok(whole));
+    let fields = (0..count).flat_map(|index| FIELDS.map(|field| first + index * HEADER + field));
+    let mut wrong = Vec::new();
+    // The last field is the number of headers.
+    for (field, bit) in
+        fields.flat_map(|field| [0, 1, 12, 17, 22].map(|bit| (field, bit))).chain((0..4).map(|bit| (56, bit)))
+    {
+        core[field + bit / 8] ^= 1 << (bit % 8);
+        wrong.extend(passed(&core).ok().filter(|&found| found != whole).map(|found| (field, bit, found)));
+        core[field + bit / 8] ^= 1 << (bit % 8);
+    }
+    assert!(wrong.is_empty(), "{whole:?} became {wrong:?}");
+}

@@ -1,6 +1,6 @@
 //! A Linux core file, from the kernel or from gdb: segments of memory, and notes about threads and mapped files.
 
-use super::module_files;
+use super::{core_headers, module_files};
 use crate::Error;
 use crate::process::files::path_from_bytes;
 use crate::process::{Address, Architecture, FileLocator, Mapping, Memory, Ranges, Registers, Snapshot, Thread};
@@ -49,6 +49,9 @@ struct ThreadNotes {
 pub fn read(core: Bytes, holes: &[Range<u64>], files: FileLocator) -> Result<Snapshot, Error> {
     let (architecture, segments) = segments(&core)?;
     let notes = Notes::read(&core, segments).ok_or(Error::CorruptCoreNotes)?;
+    if !core_headers::are_consistent(segments, &notes.files, notes.auxiliary_vector.get(&AT_RANDOM).copied()) {
+        return Err(Error::CorruptCoreHeaders);
+    }
     let threads = notes.threads.iter().map(|ThreadNotes { tid, saved, vectors, tls }| {
         let registers = Registers::from_kernel(architecture, saved, vectors, *tls)?;
         Some(Thread { tid: *tid, name: [0; 16], registers: Some(registers) })
@@ -167,7 +170,9 @@ impl Notes {
                         let (tid, saved) = (*words.get(TID)? as i32, words.get(REGISTERS..)?.into());
                         all.threads.push(ThreadNotes { tid, saved, ..ThreadNotes::default() })
                     }
-                    (elf::NT_PRFPREG, Some(thread)) => thread.vectors = words,
+                    (elf::NT_PRFPREG, Some(thread)) if thread.vectors.is_empty() => thread.vectors = words,
+                    // The note that starts the thread of these registers is damaged.
+                    (elf::NT_PRFPREG, _) => return None,
                     (elf::NT_ARM_TLS, Some(thread)) => thread.tls = *words.first()?,
                     (elf::NT_PRPSINFO, _) => all.pid = u64::from(*words.get(PID)? as u32),
                     (elf::NT_AUXV, _) => {

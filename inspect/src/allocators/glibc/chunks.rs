@@ -85,6 +85,9 @@ pub fn walk_arena(process: &Process, arena: &Arena, part: &mut Part) -> Vec<Addr
         true => main_heaps(process, arena, &top, &part.territory),
         false => thread_heaps(process, arena, top.start),
     };
+    if heaps.iter().all(Range::is_empty) {
+        part.faults.push(Note::UnreadableMemory { bytes: arena.system_bytes(process) });
+    }
     for heap in heaps {
         let mut next = Some(heap.start);
         while let Some(start) = next.take() {
