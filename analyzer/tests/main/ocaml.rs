@@ -93,6 +93,11 @@ fn the_type_checker_is_typed(folder: &Folder, version: u32) {
     assert!(number(&report["typed_bytes"]) * 10 > number(&report["bytes"]) * 9);
 }
 
+fn the_ephemerons_of_an_ended_domain_are_found(folder: &Folder) {
+    let data = folder.run("programs/_build/default/orphans.exe", &[]);
+    folder.check(&[format!("path unreachable;(weakly held);string {data}")], "dump.bin");
+}
+
 #[test]
 fn version_4() {
     let folder = build(4);
@@ -113,6 +118,7 @@ fn version_5() {
     globals_weigh_what_the_runtime_says(&folder);
     its_images_conform(&folder);
     the_type_checker_is_typed(&folder, 5);
+    the_ephemerons_of_an_ended_domain_are_found(&folder);
 
     let mut program = folder.start_command(&mut folder.command("programs/_build/default/parallel.exe", &[]));
     let suspended: u64 = program.claims.pop().unwrap().parse().unwrap();

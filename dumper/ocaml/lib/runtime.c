@@ -42,6 +42,7 @@ void heapstats_each_root(root_visitor visit) {
 #else
 #include <caml/domain.h>
 #include <caml/fiber.h>
+#include <caml/major_gc.h>
 #include <stdatomic.h>
 #include <unistd.h>
 
@@ -82,7 +83,26 @@ void heapstats_stop_the_world(void (*action)(void *), void *argument) {
 bool heapstats_in_main_domain(void) { return Caml_state->id == 0; }
 bool heapstats_is_counted(value block) { return Is_block(block) && block; }
 
+/* The ephemerons of ended domains, which wait in a private list of the runtime's until a collection adopts them.
+   Adding a made-up one to the front of that list, in the copy, leaves the rest in its link. */
+static value orphaned_ephemerons(void) {
+  static value block[1 + CAML_EPHE_FIRST_KEY] = {Caml_out_of_heap_header(CAML_EPHE_FIRST_KEY, Abstract_tag)};
+  static bool is_added;
+  value *front = block + 1;
+  if (!is_added) {
+    struct caml_ephe_info list = {.live = (value)front};
+#if OCAML_VERSION < 50200
+    caml_add_to_orphaned_ephe_list(&list);
+#else
+    caml_orphan_ephemerons(&(caml_domain_state){.ephe_info = &list});
+#endif
+    is_added = true;
+  }
+  return front[CAML_EPHE_LINK_OFFSET];
+}
+
 void heapstats_each_ephemeron(void (*visit)(value)) {
+  each_in_list(orphaned_ephemerons(), visit);
   for (int index = 0; index < domain_count; index++) {
     each_in_list(domains[index]->ephe_info->live, visit);
     each_in_list(domains[index]->ephe_info->todo, visit);
