@@ -1,15 +1,17 @@
 //! A client of debuginfod. It shares its cache and its environment variables with elfutils' own.
 
-use heapstats_inspect::{Artifact, DownloadError, Downloader};
+use heapstats_inspect::{Artifact, DownloadError, Downloader, fault_of_download};
 use indicatif::{ProgressBar, ProgressStyle};
 use rustc_hash::FxHashSet;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, mpsc};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::time::{Duration, Instant};
 
-/// How long a server may stay silent, unless `DEBUGINFOD_TIMEOUT` says.
+/// How long a server may take to answer, and then for each [`LEAST_PROGRESS`], unless `DEBUGINFOD_TIMEOUT` says.
 const TIMEOUT: Duration = Duration::from_secs(90);
+/// The bytes that must come within the timeout.
+const LEAST_PROGRESS: usize = 100 << 10;
 /// How long the cache remembers that no server has a file, unless its `cache_miss_s` says.
 const MISS_LIFETIME: Duration = Duration::from_secs(600);
 /// The most bytes of a file, unless `DEBUGINFOD_MAXSIZE` says.
@@ -18,16 +20,41 @@ const LARGEST_FILE: u64 = 32 << 30;
 /// The bytes of a file, as they come in.
 type Body = Box<dyn Read + Send>;
 
+/// One entry of `DEBUGINFOD_URLS`.
+#[derive(Debug)]
+struct Server {
+    url: String,
+    /// Whether its files may be used only with a valid signature, as `ima:enforcing` demands.
+    needs_signatures: bool,
+}
+
+impl Server {
+    /// The servers in `list`. A tag such as `ima:enforcing` or `ima:ignore` holds for those up to the next tag.
+    fn parse_all(list: &str) -> Vec<Self> {
+        let (mut servers, mut needs_signatures) = (Vec::new(), false);
+        for word in list.split_whitespace() {
+            if let Some(policy) = word.strip_prefix("ima:") {
+                needs_signatures = policy != "ignore";
+                continue;
+            }
+            let url = word.trim_end_matches('/').trim_end_matches("/buildid");
+            let url = if url.contains("://") { url.into() } else { format!("http://{url}") };
+            servers.push(Self { url, needs_signatures });
+        }
+        servers
+    }
+}
+
 /// The servers of `DEBUGINFOD_URLS`.
 #[derive(Debug)]
 pub struct Client {
-    servers: Vec<String>,
+    servers: Vec<Server>,
     /// The folder that has a folder for each build id.
     pub cache: PathBuf,
     timeout: Duration,
     largest_file: u64,
-    /// The servers that could not be reached, which are not asked again.
-    unreachable: Mutex<FxHashSet<String>>,
+    /// The positions of the servers that are not asked again, because asking would only cost the same time again.
+    given_up: Mutex<FxHashSet<usize>>,
 }
 
 impl Client {
@@ -36,19 +63,16 @@ impl Client {
         let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
         let number = |name| variable(name)?.to_str()?.parse::<u64>().ok().filter(|&number| number > 0);
         let urls = variable("DEBUGINFOD_URLS")?.into_string().ok()?;
-        // The list may also have directives, such as `ima:enforcing`.
-        let servers = urls.split_whitespace().filter(|url| !url.starts_with("ima:"));
-        let with_scheme = |url: &str| if url.contains("://") { url.into() } else { format!("http://{url}") };
         let home = std::env::home_dir().unwrap_or_else(std::env::temp_dir);
         let old_cache = Some(home.join(".debuginfod_client_cache")).filter(|folder| folder.is_dir());
         let caches = variable("XDG_CACHE_HOME").map_or(home.join(".cache"), PathBuf::from);
         let cache = variable("DEBUGINFOD_CACHE_PATH").map(PathBuf::from).or(old_cache);
         let client = Self {
-            servers: servers.map(|url| with_scheme(url.trim_end_matches('/').trim_end_matches("/buildid"))).collect(),
+            servers: Server::parse_all(&urls),
             cache: std::path::absolute(cache.unwrap_or(caches.join("debuginfod_client"))).ok()?,
             timeout: number("DEBUGINFOD_TIMEOUT").map_or(TIMEOUT, |seconds| Duration::from_secs(seconds.min(1 << 20))),
             largest_file: number("DEBUGINFOD_MAXSIZE").unwrap_or(LARGEST_FILE),
-            unreachable: Mutex::default(),
+            given_up: Mutex::default(),
         };
         (!client.servers.is_empty()).then(|| Arc::new(client))
     }
@@ -61,8 +85,16 @@ impl Client {
         age.is_some_and(|age| age < setting.map_or(MISS_LIFETIME, Duration::from_secs))
     }
 
+    /// The positions of the servers that are not asked again.
+    fn given_up(&self) -> MutexGuard<'_, FxHashSet<usize>> {
+        self.given_up.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// Asks `server` for `url`. Returns the body and its length, or nothing if the server does not have the file.
-    fn request(&self, server: &str, url: &str) -> io::Result<Option<(Body, Option<u64>)>> {
+    fn request(&self, server: &Server, url: &str) -> io::Result<Option<(Body, Option<u64>)>> {
+        if server.needs_signatures {
+            return Err(io::Error::other("ima:enforcing demands a signature, which heapstats cannot check"));
+        }
         if let Some(path) = url.strip_prefix("file://") {
             return Ok(std::fs::File::open(path).ok().map(|file| (Box::new(file) as _, None)));
         }
@@ -82,16 +114,15 @@ impl Client {
                 Ok(Some((Box::new(response.into_body().into_reader()), length)))
             }
             Err(ureq::Error::StatusCode(404)) => Ok(None),
-            Err(error) => {
-                self.unreachable.lock().map_err(|_| io::Error::other("a download has failed"))?.insert(server.into());
-                Err(error.into_io())
-            }
+            Err(error) => Err(error.into_io()),
         }
     }
 
-    /// Downloads `url` from `server` to `path`, with a bar for the module `name`. Returns whether the server has it.
-    fn fetch(&self, server: &str, url: &str, name: &str, path: &Path) -> io::Result<bool> {
-        let Some((body, length)) = self.request(server, url)? else { return Ok(false) };
+    /// Downloads `url` from the server at `position` to `path`, if it is a whole file that has `build_id`. Shows a bar
+    /// for the module `name`. Returns whether the server has the file.
+    fn fetch(&self, position: usize, url: &str, name: &str, build_id: &str, path: &Path) -> io::Result<bool> {
+        let answer = self.request(&self.servers[position], url).inspect_err(|_| _ = self.given_up().insert(position));
+        let Some((body, length)) = answer? else { return Ok(false) };
         let too_large = || io::Error::other("the file is larger than DEBUGINFOD_MAXSIZE");
         if length.is_some_and(|length| length > self.largest_file) {
             return Err(too_large());
@@ -105,13 +136,16 @@ impl Client {
             .with_finish(indicatif::ProgressFinish::AndClear);
         let mut file = tempfile::NamedTempFile::new_in(create_parent(path)?)?;
         let mut body = bar.wrap_read(Impatient::new(body, self.timeout)?).take(self.largest_file.saturating_add(1));
-        if io::copy(&mut body, &mut file)? > self.largest_file {
+        let copied = io::copy(&mut body, &mut file);
+        if copied.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::TimedOut) {
+            self.given_up().insert(position);
+        }
+        if copied? > self.largest_file {
             return Err(too_large());
         }
-        // A page that a proxy has sent in its place must not stay in the cache.
-        let mut magic = [0; 4];
-        if file.reopen()?.read_exact(&mut magic).is_err() || magic != *b"\x7fELF" {
-            return Err(io::Error::other("the server sent no ELF file"));
+        // In the cache, a wrong file would hide the right one from gdb too.
+        if let Some(fault) = fault_of_download(file.path(), build_id) {
+            return Err(io::Error::other(format!("the server sent {fault}")));
         }
         file.persist(path)?;
         Ok(true)
@@ -122,17 +156,18 @@ impl Downloader for Client {
     fn download(&self, name: &str, build_id: &str, artifact: Artifact) -> Result<Option<PathBuf>, DownloadError> {
         let path = self.cache.join(build_id).join(artifact.keyword());
         if path.metadata().is_ok_and(|file| file.len() > 0) {
-            return Ok(Some(path));
+            let Some(fault) = fault_of_download(&path, build_id) else { return Ok(Some(path)) };
+            log::info!("{name}: removing {}, which is {fault}", path.display());
+            // If it stays, a download replaces it.
+            let _ = std::fs::remove_file(&path);
         } else if self.is_recent_miss(&path) {
             return Ok(None);
         }
         let (mut failure, mut misses) = (None, 0);
-        for server in
-            self.servers.iter().filter(|&server| self.unreachable.lock().is_ok_and(|set| !set.contains(server)))
-        {
-            let url = format!("{server}/buildid/{build_id}/{}", artifact.keyword());
+        for position in (0..self.servers.len()).filter(|position| !self.given_up().contains(position)) {
+            let url = format!("{}/buildid/{build_id}/{}", self.servers[position].url, artifact.keyword());
             log::info!("{name}: asking for {}", without_password(&url));
-            match self.fetch(server, &url, name, &path) {
+            match self.fetch(position, &url, name, build_id, &path) {
                 Ok(true) => return Ok(Some(path)),
                 Ok(false) => misses += 1,
                 Err(error) => {
@@ -161,11 +196,14 @@ fn create_parent(path: &Path) -> io::Result<&Path> {
     std::fs::create_dir_all(folder).map(|()| folder).map_err(in_cache)
 }
 
-/// Reads on a thread of its own, in order to fail when no byte has come for some time. ureq limits only the whole time.
+/// Reads on a thread of its own, in order to fail when too little has come for some time. ureq limits only the whole time.
 struct Impatient {
     chunks: mpsc::Receiver<io::Result<Vec<u8>>>,
     current: io::Cursor<Vec<u8>>,
     timeout: Duration,
+    /// When the wait for the next [`LEAST_PROGRESS`] began, and the bytes that have come since.
+    since: Instant,
+    progress: usize,
 }
 
 impl Impatient {
@@ -176,16 +214,20 @@ impl Impatient {
             let mut read = || source.read(&mut buffer).map(|length| buffer[..length].to_vec());
             while sender.send(read()).is_ok() {}
         })?;
-        Ok(Self { chunks, current: io::Cursor::default(), timeout })
+        Ok(Self { chunks, current: io::Cursor::default(), timeout, since: Instant::now(), progress: 0 })
     }
 }
 
 impl Read for Impatient {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         if self.current.position() == self.current.get_ref().len() as u64 {
-            let chunk =
-                self.chunks.recv_timeout(self.timeout).map_err(|_| io::Error::other("the server has stalled"))?;
-            self.current = io::Cursor::new(chunk?);
+            let chunk = self.chunks.recv_timeout(self.timeout.saturating_sub(self.since.elapsed()));
+            let chunk = chunk.map_err(|_| io::Error::new(io::ErrorKind::TimedOut, "the server has stalled"))??;
+            self.progress += chunk.len();
+            if self.progress >= LEAST_PROGRESS {
+                (self.since, self.progress) = (Instant::now(), 0);
+            }
+            self.current = io::Cursor::new(chunk);
         }
         self.current.read(into)
     }

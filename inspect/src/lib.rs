@@ -45,7 +45,7 @@ pub use graph::{GraphBuilder, ImageWriter, RootId};
 pub use hints::{HintError, Hints};
 pub use inspection::{Inspection, TracedHeap};
 pub use process::backtrace;
-pub use process::debug_files::{Artifact, DownloadError, Downloader};
+pub use process::debug_files::{Artifact, DownloadError, Downloader, fault_of_download};
 pub use process::{
     Address, Architecture, FileLocator, Mapping, Memory, PageRun, PageState, Ranges, Registers, Snapshot, Thread,
     Workers,

@@ -178,6 +178,98 @@ fn debuginfod_serves_dumps_cores_runs_and_reports() {
     );
 }
 
+/// Starts a server that has `respond` answer the first line of each request, and returns its URL.
+fn serve(respond: impl Fn(&str, &mut TcpStream) -> std::io::Result<()> + Send + 'static) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        let answer = |mut stream: TcpStream| {
+            let lines = BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+            respond(&lines.collect::<String>(), &mut stream).map(|()| stream)
+        };
+        // The connections stay open.
+        listener.incoming().flatten().map(answer).collect::<Vec<_>>()
+    });
+    url
+}
+
+/// Starts a server that has only `file`, under the build `id`.
+fn serve_file(id: &'static str, file: Vec<u8>) -> String {
+    serve(move |request, stream| {
+        let (status, body) = if request.contains(id) { ("200 OK", &file[..]) } else { ("404 Not Found", &[][..]) };
+        write!(stream, "HTTP/1.1 {status}\r\nContent-Length: {}\r\n\r\n", body.len())?;
+        stream.write_all(body)
+    })
+}
+
+/// The build id of the program that [`with_split_program`] builds.
+const BUILD_ID: &str = "0123456789abcdef0123456789abcdef01234567";
+
+/// A folder with a stripped `program`, and the debug info that was taken out of it.
+fn with_split_program() -> (Folder, Vec<u8>) {
+    let folder = Folder::new();
+    folder.build("gcc", "typed.c", &["-g", "-DUSABLE", &format!("-Wl,--build-id=0x{BUILD_ID}")]);
+    folder.run("sh", &["-ec", &format!("{SPLIT}; rm program.debug")]);
+    let debug_info = std::fs::read(folder.join("other.debug")).unwrap();
+    (folder, debug_info)
+}
+
+/// Dumps `program` with the servers in `urls`, and returns the notes.
+fn notes_with_servers(folder: &Folder, program: &Running, urls: &str) -> String {
+    let mut dump = with_server(folder, urls, "cache", &["dump", &program.child.id().to_string()]);
+    succeed(dump.env("DEBUGINFOD_TIMEOUT", "1"));
+    folder.report("dump.bin")["notes"].to_string()
+}
+
+#[test]
+fn a_wrong_file_hides_no_good_one() {
+    let (folder, good) = with_split_program();
+    folder.compile("gcc", "typed.c", "other", &["-g", "-O1", "-Wl,--build-id"]);
+    let program = folder.start_command(&mut folder.command("./program", &[]));
+    let (cached, good_server) =
+        (folder.join(format!("cache/{BUILD_ID}/debuginfo")), serve_file(BUILD_ID, good.clone()));
+    let other = std::fs::read(folder.join("other")).unwrap();
+    for (wrong, cause) in [(other, "another build"), (good[..good.len() / 2].to_vec(), "cut off")] {
+        let bad_server = serve_file(BUILD_ID, wrong.clone());
+        let notes = notes_with_servers(&folder, &program, &bad_server);
+        assert!(notes.contains(cause) && !cached.exists(), "{notes}");
+        // Another client, or an earlier release, may have kept it.
+        std::fs::write(&cached, wrong).unwrap();
+        notes_with_servers(&folder, &program, &format!("{bad_server} {good_server}"));
+        program.check("dump.bin");
+        assert!(std::fs::read(&cached).unwrap() == good);
+        std::fs::remove_file(&cached).unwrap();
+    }
+}
+
+#[test]
+fn a_drip_of_bytes_ends_at_the_timeout() {
+    let (folder, _) = with_split_program();
+    let program = folder.start_command(&mut folder.command("./program", &[]));
+    let (sender, requests) = std::sync::mpsc::channel();
+    let url = serve(move |_, stream| {
+        sender.send(()).unwrap();
+        stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 50\r\n\r\n")?;
+        (0..50).try_for_each(|_| {
+            std::thread::sleep(std::time::Duration::from_millis(100));
+            stream.write_all(b"x")
+        })
+    });
+    let notes = notes_with_servers(&folder, &program, &url);
+    assert!(notes.contains("stalled"), "{notes}");
+    assert_eq!(requests.try_iter().count(), 1, "each module would wait as long");
+}
+
+#[test]
+fn no_unsigned_file_is_taken_where_signatures_are_enforced() {
+    let (folder, good) = with_split_program();
+    let (program, url) = (folder.start_command(&mut folder.command("./program", &[])), serve_file(BUILD_ID, good));
+    let notes = notes_with_servers(&folder, &program, &format!("ima:enforcing {url}"));
+    assert!(notes.contains("ima:enforcing") && !folder.join("cache").exists(), "{notes}");
+    notes_with_servers(&folder, &program, &format!("ima:enforcing {url} ima:ignore {url}"));
+    program.check("dump.bin");
+}
+
 #[test]
 fn a_bad_server_costs_only_types() {
     let folder = Folder::new();
@@ -189,19 +281,8 @@ fn a_bad_server_costs_only_types() {
         ("HTTP/1.1 200 OK\r\nContent-Length: 600\r\n\r\n\x7fELF", "stalled"),
         ("HTTP/1.1 200 OK\r\nContent-Length: 900000000000\r\n\r\n", "DEBUGINFOD_MAXSIZE"),
     ] {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let url = format!("http://ada:hunter2@{}", listener.local_addr().unwrap());
-        std::thread::spawn(move || {
-            let respond = |mut stream: TcpStream| {
-                BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
-                stream.write_all(answer.as_bytes()).map(|()| stream)
-            };
-            // The connections stay open.
-            listener.incoming().flatten().map(respond).collect::<Vec<_>>()
-        });
-        let mut dump = with_server(&folder, &url, "cache", &["dump", &program.child.id().to_string()]);
-        succeed(dump.env("DEBUGINFOD_TIMEOUT", "1"));
-        let notes = folder.report("dump.bin")["notes"].to_string();
+        let url = serve(move |_, stream| stream.write_all(answer.as_bytes())).replace("//", "//ada:hunter2@");
+        let notes = notes_with_servers(&folder, &program, &url);
         assert!(notes.contains("download failed") && notes.contains(cause) && !notes.contains("hunter2"), "{notes}");
         assert_eq!(folder.run("sh", &["-c", "find cache -type f; true"]), "");
     }

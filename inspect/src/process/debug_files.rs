@@ -51,6 +51,20 @@ pub trait Downloader: Debug + Send + Sync {
     fn download(&self, name: &str, build_id: &str, artifact: Artifact) -> Result<Option<PathBuf>, DownloadError>;
 }
 
+/// What is wrong with the file at `path` as one of the build whose id in hexadecimal is `build_id`, if anything is.
+///
+/// A file that cannot be opened or mapped is not judged.
+pub fn fault_of_download(path: &Path, build_id: &str) -> Option<&'static str> {
+    let bytes = FileLocator::default().map(path)?;
+    if !bytes.starts_with(&object::elf::ELFMAG) {
+        return Some("no ELF file");
+    }
+    let is_whole = |file: &ElfFile| file.elf().sections().all(|section| section.data().is_ok());
+    let Some(file) = ElfFile::parse(bytes).filter(is_whole) else { return Some("a file that is cut off") };
+    let is_supplement = supplement_section(&file).is_some_and(|(name, id)| name.is_empty() && hex(id) == build_id);
+    (hex(file.build_id()) != build_id && !is_supplement).then_some("a file of another build")
+}
+
 /// Why a file with debug info could not be used.
 pub enum Flaw {
     OtherBuild,

@@ -23,6 +23,11 @@ self_cell::self_cell!(
 );
 
 impl ElfFile {
+    /// Parses `bytes`, if they are a 64-bit ELF file.
+    pub(super) fn parse(bytes: Bytes) -> Option<Self> {
+        Self::try_new(bytes, |bytes| Elf::parse(bytes)).ok()
+    }
+
     /// The parsed file.
     pub fn elf(&self) -> &Elf<'_> {
         self.borrow_dependent()
@@ -112,7 +117,7 @@ impl FileLocator {
 
     /// Maps and parses the file at `path`, if it is a 64-bit ELF file.
     pub(crate) fn open(&self, path: &Path) -> Option<ElfFile> {
-        ElfFile::try_new(self.map(path)?, |bytes| Elf::parse(bytes)).ok()
+        ElfFile::parse(self.map(path)?)
     }
 
     /// Where the program's absolute `path` is on this machine.
