@@ -80,6 +80,10 @@ fn sentence(note: &facts::Note, facts: &Facts) -> String {
         Note::InconsistentSlabs { slabs, address } => corrupt_heap(&format!(
             "jemalloc's bitmaps of {slabs} slabs, the first at {address:#x}, disagree with their counts"
         )),
+        Note::ContainerInChange { container, address } => format!(
+            "The {container} at {address:#x} was being resized or sorted, so its elements count towards a thread's \
+             stack and not towards its holder. Take another dump."
+        ),
         Note::RegistersMissing { threads } => format!(
             "The registers of thread {} are missing. A block that only they point at shows as unreachable.",
             threads.join(", thread ")

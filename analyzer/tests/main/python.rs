@@ -86,8 +86,21 @@ const DROPPED: [&str; 16] = [
 
 #[test]
 fn classes_references_and_sizes_equal_the_interpreters_own() {
+    assert_as_in_the_interpreter(&[], 0);
+}
+
+#[test]
+fn an_interpreter_in_development_mode_is_read_as_well() {
+    assert_as_in_the_interpreter(&["-X", "dev"], 16);
+}
+
+/// Compares a dump of `zoo.py` with what an interpreter that has these `options` says itself.
+///
+/// Each of its blocks starts with a `header` of so many bytes, which are no part of the object's size.
+fn assert_as_in_the_interpreter(options: &[&str], header: u64) {
     let folder = Folder::new();
-    let mut zoo = start(&folder, "zoo.py", &[&[SECRET], &DROPPED[..]].concat());
+    let mut zoo =
+        folder.start_command(folder.command(python(), options).arg(fixture("python/zoo.py")).arg(SECRET).args(DROPPED));
     let dump = zoo.dump_from_outside();
     zoo.proceed();
     let truth: Value = serde_json::from_str(&folder.read("truth.json")).unwrap();
@@ -99,7 +112,7 @@ fn classes_references_and_sizes_equal_the_interpreters_own() {
     for object in truth["objects"].as_array().unwrap() {
         let class = object[1].as_str().unwrap();
         // The interpreter's own data has a few objects, and is no part of the heap.
-        let Some(position) = graph.at(number(&object[0])) else { continue };
+        let Some(position) = graph.at(number(&object[0]) - header) else { continue };
         *counts.entry(class).or_default() += 1;
         let name = &graph.types[position];
         // A generator has its function after its class. C's classes may leave out their modules.
@@ -107,7 +120,7 @@ fn classes_references_and_sizes_equal_the_interpreters_own() {
             wrong.insert(format!("a {class} is called {name:?}"));
         }
         let referents: BTreeSet<_> =
-            object[2].as_array().unwrap().iter().filter_map(|id| graph.at(number(id))).collect();
+            object[2].as_array().unwrap().iter().filter_map(|id| graph.at(number(id) - header)).collect();
         let edges = &graph.edges[position];
         // These show the collector what a block of theirs refers to, and not that block.
         let is_indirect = ["functools._lru_cache_wrapper", "PyCapsule"].contains(&class);
@@ -315,4 +328,96 @@ fn what_a_running_call_is_building_is_that_calls() {
 load()";
     let report = folder.report(&start_code(&folder, code).dump_from_outside());
     assert!(findings(&report)[0].contains("call of __main__.") && !findings(&report)[0].contains("shared"), "{report}");
+}
+
+#[test]
+fn a_reference_that_is_only_hidden_is_not_lost() {
+    let folder = Folder::new();
+    let report = folder.report(&start(&folder, "hidden.py", &[]).dump_from_outside());
+    assert!(!report["suspects"].to_string().contains("DECREF"), "{:#?}", findings(&report));
+    for name in ["__main__.TREE", "__main__.RECORDS", "__main__.PACKED"] {
+        let retained = named(&report["roots"], name, "retained");
+        assert!(retained > 3000 * 1000, "{name} retains {retained}");
+    }
+}
+
+#[test]
+fn no_name_that_is_made_from_data_is_kept() {
+    let (folder, word) = (Folder::new(), "correct_horse_battery_");
+    std::fs::copy(fixture("python/named_by_data.py"), folder.join("shop.py")).unwrap();
+    let code = "import shop; print('ready', flush=True); input()";
+    let dump = folder.start_command(&mut folder.command(python(), &["-c", code, word])).dump_from_outside();
+    assert_holds_none_of(&std::fs::read(folder.join(&dump)).unwrap(), word);
+    assert!(!folder.heapstats(&["export", "--format", "heapsnapshot", &dump]).contains(word));
+    let folded = folder.heapstats(&["export", "--format", "folded", "--top", "1000", &dump]);
+    let written: [&[&str]; 5] = [
+        &["shop.Settings;", ".fallback"],
+        &["shop.Level;", ".VERBOSE"],
+        &["shop.WRITTEN;", ".attachment"],
+        &["shop.WRITTEN;", ".pixels"],
+        &["shop.WRITTEN;", ".leftmost"],
+    ];
+    let own: Vec<_> = folded.lines().filter(|line| line.contains("shop")).collect();
+    for path in written {
+        assert!(bytes_below(&folded, path) >= 100_000, "{path:?}:\n{}", own.join("\n"));
+    }
+    // What has lost its name is still held.
+    assert!(named(&folder.report(&dump)["roots"], "shop.MADE", "retained") > 7 * 100_000, "{}", own.join("\n"));
+}
+
+#[test]
+fn a_list_that_is_being_sorted_makes_a_dump_incomplete() {
+    let folder = Folder::new();
+    let code = "ROWS = [bytes(1000) for _ in range(5000)]
+def wait(row): print('ready', flush=True); input(); raise SystemExit
+";
+    let dump = start_code(&folder, &format!("{code}ROWS.sort(key=wait)")).dump_from_outside();
+    folder.refuses(&["check", &dump, "--max-root", "__main__.ROWS=1MiB"], "was being resized or sorted");
+    // `sorted` makes a list of its own, and leaves this one as it is.
+    let dump = start_code(&folder, &format!("{code}sorted(ROWS, key=wait)")).dump_from_outside();
+    assert_eq!(folder.report(&dump)["incomplete"], false);
+}
+
+#[test]
+fn a_snapshot_that_catches_a_sort_is_taken_again() {
+    let folder = Folder::new();
+    // The sort goes on until its thread has been stopped once.
+    let code = "import resource
+ROWS = [bytes(1_000_000)]
+def stops(): return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
+def wait(row):
+    print('ready', flush=True)
+    before = stops()
+    while stops() == before: pass
+ROWS.sort(key=wait)
+input()";
+    let report = folder.report(&start_code(&folder, code).dump_from_outside());
+    assert!(
+        report["incomplete"] == false && named(&report["roots"], "__main__.ROWS", "retained") > 1_000_000,
+        "{report}"
+    );
+}
+
+#[test]
+fn a_table_that_is_being_resized_passes_no_budget_that_it_exceeds() {
+    let folder = Folder::new();
+    // The thread that resizes a table frees the old one before it is done. The hook stops there, if that is large.
+    // Only a free-threaded build, which has no use for `free`, gets to its end.
+    let hook = "#include <malloc.h>\n#include <stdio.h>\n#include <stdlib.h>\nvoid __libc_free(void *);
+        void free(void *block) {
+            if (malloc_usable_size(block) > 200000 && getenv(\"STOP\")) { puts(\"ready\"); fflush(stdout); getchar(); }
+            __libc_free(block);
+        }";
+    folder.write("hook.c", hook);
+    folder.run("gcc", &["-shared", "-fPIC", "hook.c", "-o", "hook.so"]);
+    let code = "import os
+ROWS = {n: bytes(200) for n in range(20_000)}
+os.putenv('STOP', '1')
+for n in range(20_000, 100_000): ROWS[n] = None
+print('ready', flush=True); input()";
+    let mut command = folder.command(python(), &["-c", code]);
+    let app = folder.start_command(command.env("LD_PRELOAD", folder.join("hook.so")));
+    let output = folder.output(&["check", &app.dump_from_outside(), "--max-root", "__main__.ROWS=3MiB"]);
+    let is_incomplete = String::from_utf8_lossy(&output.stderr).contains("was being resized or sorted");
+    assert_eq!(output.status.code(), Some(if is_incomplete { 2 } else { 1 }), "{output:?}");
 }

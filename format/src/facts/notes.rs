@@ -95,6 +95,13 @@ notes! {
         /// The address of the first of them.
         address: u64,
     };
+    /// A container was being resized or sorted, so its elements count towards a thread's stack.
+    ContainerInChange = "container-in-change", incomplete: true, {
+        /// The name of its type: `dict`.
+        container: String,
+        /// Its address.
+        address: u64,
+    };
     /// Some threads did not stop in time, or were left asleep, so pointers in their registers are missing.
     RegistersMissing = "registers-missing", incomplete: false, {
         /// The names of the threads, as in [`Thread::name`](super::Thread::name).

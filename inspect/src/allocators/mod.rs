@@ -24,6 +24,7 @@ pub use blocks::{BlockId, BlockRun, Blocks, RequestedSizes};
 pub use heap::Heap;
 pub use part::{EarlierParts, Listing, Part};
 pub use purge::{Fate, Gap, Purge, Survey};
+pub use pymalloc::debug_hooks;
 
 use crate::process::{Address, Mapping, Memory, Process};
 use std::ops::Range;

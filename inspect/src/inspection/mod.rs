@@ -57,9 +57,10 @@ impl Inspection {
         self.process.info.pid
     }
 
-    /// What made no sense to the allocators. If the heap was only caught in a change, a later snapshot has none.
+    /// What made no sense to the allocators, and the containers that were being rebuilt. If the heap was only caught in
+    /// a change, a later snapshot has none.
     pub fn faults(&self) -> Vec<Note> {
-        self.heap.faults().cloned().collect()
+        self.heap.faults().cloned().chain(runtimes::containers_in_change(self.programs().0)).collect()
     }
 
     /// Fails if the image would mislead or be empty: the executable is the wrong one, or there is no heap.

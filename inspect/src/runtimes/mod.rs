@@ -18,6 +18,7 @@ mod vtables;
 pub use dwarf::{Audit, audit};
 pub use managed::Managed;
 pub use mappings::Mappings;
+pub use python::containers_in_change;
 
 use crate::allocators::BlockId;
 use crate::graph::GraphBuilder;

@@ -2,6 +2,7 @@
 //!
 //! An interpreter lists its arenas in one array from malloc, which is found by its shape.
 
+pub mod debug_hooks;
 mod pool;
 
 pub(super) use pool::apparent_pools;
@@ -46,6 +47,11 @@ impl Arena {
 
 /// The arenas in the block of `size` bytes at `start`, if that is an interpreter's array of them.
 fn arenas_in(process: &Process, start: Address, size: u64) -> Option<Vec<Arena>> {
+    if size < FIRST_CAPACITY * RECORD {
+        return None;
+    }
+    let array = debug_hooks::requested(&process.memory, start..start.saturating_add(size));
+    let (start, size) = array.map_or((start, size), |array| (array.start, array.end - array.start));
     let capacity = 1 << (size / RECORD).checked_ilog2()?;
     if capacity < FIRST_CAPACITY || size - capacity * RECORD > 4096.min(size / 4) {
         return None;

@@ -9,10 +9,11 @@ use crate::process::Address;
 use crate::program::Program;
 use rustc_hash::FxHashMap;
 
-/// What stands before an object comes in steps of this size: the collector's links, and its attributes' pointers.
+/// What stands before an object comes in steps of this size: each debug header, the collector's links, and its
+/// attributes' pointers.
 const STEP: u64 = 16;
-/// The second word of a block from `PyObject_Malloc` under `PYTHONMALLOC=debug`, whose header takes one step.
-const DEBUG_MARK: u64 = 0xfdfd_fdfd_fdfd_fd6f;
+/// The bits that are 0 in the address of every object, and in which C code may keep a tag.
+pub const TAG_BITS: u64 = 7;
 /// No instance's fixed part is larger.
 const LARGEST_BASIC_SIZE: u64 = 1 << 20;
 
@@ -36,11 +37,11 @@ impl Entry {
     const NO_OBJECT: Self = Self(u32::MAX);
 
     fn new(class: usize, offset: u64) -> Self {
-        Self((class as u32) << 2 | (offset / STEP) as u32)
+        Self((class as u32) << 3 | (offset / STEP) as u32)
     }
 
     fn parts(self) -> Option<(usize, u64)> {
-        (self != Self::NO_OBJECT).then_some(((self.0 >> 2) as usize, u64::from(self.0 & 3) * STEP))
+        (self != Self::NO_OBJECT).then_some(((self.0 >> 3) as usize, u64::from(self.0 & 7) * STEP))
     }
 }
 
@@ -68,10 +69,10 @@ impl<'a> Census<'a> {
             let renumber = |(class, offset): (usize, u64)| Entry::new(positions[class], offset);
             census.entries.extend(entries.into_iter().map(|entry| entry.parts().map_or(entry, renumber)));
         });
-        census.classes = addresses.into_iter().map(|address| Class::read(reader, address)).collect();
+        census.classes = addresses.into_iter().map(|address| Class::read(program, reader, address)).collect();
         let objects = program.blocks.ids().filter_map(|block| census.object(block));
         let kinds = objects.map(|object| (census.class(object.class).kind, object.address));
-        census.listed = kinds.filter(|(kind, _)| matches!(kind, Kind::Code | Kind::Module)).collect();
+        census.listed = kinds.filter(|(kind, _)| matches!(kind, Kind::Class | Kind::Code | Kind::Module)).collect();
         census
     }
 
@@ -94,7 +95,7 @@ impl<'a> Census<'a> {
         &self.classes[id.0 as usize]
     }
 
-    /// The addresses of all code objects, or of all modules.
+    /// The addresses of all classes, of all code objects, or of all modules.
     pub fn objects_of_kind(&self, wanted: Kind) -> impl Iterator<Item = Address> {
         self.listed.iter().filter(move |(kind, _)| *kind == wanted).map(|&(_, address)| address)
     }
@@ -146,10 +147,11 @@ impl Probe<'_> {
         let (reader, layout) = (self.reader, self.reader.layout);
         let (words, _) = reader.memory.bytes_from(block.start).as_chunks::<8>();
         let word = |offset: u64| words.get(offset as usize / 8).map_or(0, |&bytes| u64::from_le_bytes(bytes));
-        let debug_header = if word(8) == DEBUG_MARK { STEP } else { 0 };
+        let requested = reader.requested(block.clone()).unwrap_or(block.clone());
         for preheader in [0, STEP, 2 * STEP] {
-            let offset = debug_header + preheader;
-            let (size, class) = ((block.end - block.start).saturating_sub(offset), word(offset + layout.object_type));
+            let offset = requested.start - block.start + preheader;
+            let (size, class) =
+                ((requested.end - block.start).saturating_sub(offset), word(offset + layout.object_type));
             if size < layout.object_size {
                 break;
             }

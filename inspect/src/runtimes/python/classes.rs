@@ -3,6 +3,7 @@
 use super::layout::flags;
 use super::reader::Reader;
 use crate::process::Address;
+use crate::program::Program;
 use std::ops::Range;
 
 /// No class has more bases above it, nor more members.
@@ -94,25 +95,31 @@ pub struct Class {
     /// The words of an instance that may refer to something, and that its kind does not explain.
     pub fields: Vec<Field>,
     /// The names of the items, if an instance is a named tuple.
-    pub item_names: Vec<String>,
+    pub item_names: Vec<Name>,
 }
 
 /// One word of an instance.
 pub struct Field {
     pub offset: u64,
     /// A field has a name only if it is known to hold an object.
-    pub name: Option<String>,
+    pub name: Option<Name>,
+}
+
+/// The name of a field.
+#[derive(Clone)]
+pub struct Name {
+    pub text: String,
+    /// Whether C code has given the name. One from `__slots__` or `_fields` may have been made from data.
+    pub is_compiled_in: bool,
 }
 
 impl Class {
     /// Reads the class at `address`.
-    pub fn read(reader: Reader, address: Address) -> Self {
+    pub fn read(program: Program, reader: Reader, address: Address) -> Self {
         let layout = reader.layout;
         let word = |offset| reader.word(address, offset);
-        let bases = std::iter::successors(Some(address), |&class| Some(reader.word(class, layout.type_base)));
-        let bases: Vec<Address> = bases.take_while(|&class| class != 0).take(MOST).collect();
-        let (kind, builtin) =
-            bases.iter().find_map(|&base| Some((kind_of(reader, base)?, base))).unwrap_or((Kind::Plain, 0));
+        let bases: Vec<Address> = with_bases(reader, address).collect();
+        let (kind, builtin) = kind_and_base(reader, address);
         let (module, name) = names_of(reader, address);
         let mut class = Self {
             address,
@@ -132,7 +139,7 @@ impl Class {
             fields: Vec::new(),
             item_names: Vec::new(),
         };
-        let members: Vec<_> = bases.iter().flat_map(|&base| members_of(reader, base)).collect();
+        let members: Vec<_> = bases.iter().flat_map(|&base| members_of(program, reader, base)).collect();
         class.fields = class.fields(reader, reader.word(builtin, layout.type_basic_size), &members);
         if kind == Kind::Tuple {
             class.item_names = item_names(reader, &bases, &members);
@@ -147,7 +154,7 @@ impl Class {
     }
 
     /// Lists the fields. The built-in class that gives the kind has `builtin_size` bytes.
-    fn fields(&self, reader: Reader, builtin_size: u64, members: &[(u64, String)]) -> Vec<Field> {
+    fn fields(&self, reader: Reader, builtin_size: u64, members: &[(u64, Name)]) -> Vec<Field> {
         let (layout, header) = (reader.layout, reader.layout.object_size);
         let word_at = |offset: u64| offset..offset + 8;
         let explained: Range<u64> = match self.kind {
@@ -171,8 +178,10 @@ impl Class {
         }
         let known = known_fields(reader, self.kind);
         let name_at = |offset| {
-            let member = members.iter().map(|(at, name)| (*at, name.as_str()));
-            known.iter().copied().chain(member).find(|&(at, _)| at == offset).map(|(_, name)| name.to_string())
+            let known = known.iter().find(|&&(at, _)| at == offset);
+            known
+                .map(|&(_, text)| Name { text: text.into(), is_compiled_in: true })
+                .or_else(|| member_at(members, offset))
         };
         let end = if self.kind == Kind::Frame { layout.frame_object_end } else { self.basic_size };
         let offsets = (header..end.saturating_sub(7)).step_by(8);
@@ -211,6 +220,17 @@ fn is_heap_type(reader: Reader, class: Address) -> bool {
     reader.word(class, reader.layout.type_flags) & flags::HEAP_TYPE != 0
 }
 
+/// `class`, and then each class whose layout it extends.
+fn with_bases(reader: Reader, class: Address) -> impl Iterator<Item = Address> {
+    let bases = std::iter::successors(Some(class), move |&class| Some(reader.word(class, reader.layout.type_base)));
+    bases.take_while(|&class| class != 0).take(MOST)
+}
+
+/// The kind of `class`, and the built-in class that gives it that kind, or 0.
+pub fn kind_and_base(reader: Reader, class: Address) -> (Kind, Address) {
+    with_bases(reader, class).find_map(|base| Some((kind_of(reader, base)?, base))).unwrap_or((Kind::Plain, 0))
+}
+
 /// The kind of `class`, if it is itself one of the built-in ones. A `class` statement never gives a name with a dot.
 fn kind_of(reader: Reader, class: Address) -> Option<Kind> {
     let name = reader.c_name(class, reader.layout.type_name)?;
@@ -233,20 +253,30 @@ pub fn names_of(reader: Reader, class: Address) -> (String, String) {
 }
 
 /// The offset and the name of each member of `class` that holds an object. Those of `__slots__` are members.
-fn members_of(reader: Reader, class: Address) -> Vec<(u64, String)> {
+fn members_of(program: Program, reader: Reader, class: Address) -> Vec<(u64, Name)> {
     let first = reader.word(class, reader.layout.type_members);
     let members = (0..MOST as u64).map(|index| first.wrapping_add(index * MEMBER));
     let members = members.map_while(|member| Some((member, reader.c_name(member, 0)?)));
     let members = members.filter(|&(member, _)| OBJECT_MEMBERS.contains(&reader.int(member, 8)));
-    members.map(|(member, name)| (reader.word(member, 16), name)).collect()
+    let is_compiled_in = |member| program.modules.at(reader.word(member, 0)).is_some();
+    members
+        .map(|(member, text)| (reader.word(member, 16), Name { text, is_compiled_in: is_compiled_in(member) }))
+        .collect()
+}
+
+/// The name of the one of `members` that is at `offset`.
+fn member_at(members: &[(u64, Name)], offset: u64) -> Option<Name> {
+    members.iter().find(|(at, _)| *at == offset).map(|(_, name)| name.clone())
 }
 
 /// The names of a named tuple's items: its `_fields`, or the `members` of one that C code has defined.
-fn item_names(reader: Reader, bases: &[Address], members: &[(u64, String)]) -> Vec<String> {
+fn item_names(reader: Reader, bases: &[Address], members: &[(u64, Name)]) -> Vec<Name> {
     let fields = bases.iter().find_map(|&base| reader.item(reader.word(base, reader.layout.type_dict), "_fields"));
     if let Some(fields) = fields {
-        return reader.tuple(fields).map_while(|name| reader.name(name)).collect();
+        return reader
+            .tuple(fields)
+            .map_while(|name| Some(Name { text: reader.name(name)?, is_compiled_in: false }))
+            .collect();
     }
-    let name_at = |offset| members.iter().find(|(at, _)| *at == offset).map(|(_, name)| name.clone());
-    (reader.layout.tuple_items..).step_by(8).map_while(name_at).collect()
+    (reader.layout.tuple_items..).step_by(8).map_while(|offset| member_at(members, offset)).collect()
 }

@@ -1,9 +1,9 @@
 //! Compares each object's reference count with the references that have been found.
 //!
 //! If Python's own references explain the count, no native word holds the object, whatever it looks like. If not even
-//! the native words explain it, some code has taken a reference and lost it.
+//! the native words explain it, some code has hidden a reference, or has taken one and lost it.
 
-use super::census::{Census, Object};
+use super::census::{Census, Object, TAG_BITS};
 use super::classes::Kind;
 use super::reader::Reader;
 use super::references::{Counted, Reference, References};
@@ -36,13 +36,15 @@ impl Balance {
     }
 }
 
-/// The balance of each block. `from_roots` are the references that no object has, and `is_ours` tells Python's blocks.
+/// The balance of each block, and how many of its references were not found.
+///
+/// `from_roots` are the references that no object has, and `is_ours` tells Python's blocks.
 pub fn balance(
     (program, reader, census): (Program, Reader, &Census),
     references: &References,
     from_roots: impl Iterator<Item = Reference> + Clone,
     is_ours: impl Fn(BlockId) -> bool + Sync,
-) -> Vec<Balance> {
+) -> (Vec<Balance>, Vec<u32>) {
     let objects = || program.blocks.ids().filter_map(|block| census.object(block));
     // How many of each object's references are still to be found.
     let mut missing = vec![0u32; program.blocks.len()];
@@ -72,7 +74,7 @@ pub fn balance(
         targets.into_iter().for_each(|target| explain(target, balance));
     }
     for_each_native_reference(program, census, is_ours, |target| explain(target, Balance::Open));
-    balances
+    (balances, missing)
 }
 
 /// The reference count of `object`, if references alone make it up.
@@ -87,7 +89,13 @@ fn count_of(reader: Reader, census: &Census, object: Object) -> Option<u32> {
     }
 }
 
-/// Visits the object of each word outside Python's own blocks that is the address of one.
+/// The memory outside blocks in which native code may keep a reference: variables, stacks and other mappings.
+pub fn native_areas(program: Program) -> impl Iterator<Item = std::ops::Range<Address>> {
+    let variables = program.modules.iter().flat_map(|module| module.writable.iter().cloned());
+    variables.chain(program.regions.outside_heap(program.process, program.heap).into_iter().map(|(range, _)| range))
+}
+
+/// Visits the object of each word outside Python's own blocks that is the address of one, with any tag in its low bits.
 fn for_each_native_reference(
     program: Program,
     census: &Census,
@@ -97,7 +105,7 @@ fn for_each_native_reference(
     let scan = |range: std::ops::Range<Address>, found: &mut Vec<BlockId>| {
         program.memory.for_each_word(range, |_, word| {
             if program.blocks.may_have(word) {
-                found.extend(census.object_at(word).map(|object| object.block));
+                found.extend(census.object_at(word & !TAG_BITS).map(|object| object.block));
             }
         });
     };
@@ -107,10 +115,8 @@ fn for_each_native_reference(
         found
     };
     program.process.workers.for_each(&program.blocks.runs(), scan_run, |found| found.into_iter().for_each(&mut visit));
-    let variables = program.modules.iter().flat_map(|module| module.writable.iter().cloned());
-    let mappings = program.regions.outside_heap(program.process, program.heap).into_iter().map(|(range, _)| range);
     let mut found: Vec<BlockId> = Vec::new();
-    for range in variables.chain(mappings).flat_map(|range| program.memory.written(range)) {
+    for range in native_areas(program).flat_map(|range| program.memory.written(range)) {
         scan(range, &mut found);
     }
     let registers = program.stacks.iter().flat_map(|stack| stack.registers.general.iter().flatten());

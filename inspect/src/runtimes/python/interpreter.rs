@@ -1,7 +1,10 @@
 //! Finds CPython in a process, and tells its version.
 
 use super::layout::Layout;
-use crate::process::{Address, Module, ModuleId, Process, Width};
+use super::reader::Reader;
+use crate::allocators::debug_hooks;
+use crate::process::{Address, Memory, Module, ModuleId, Process, Width};
+use crate::program::Program;
 use object::{Object, ObjectSection};
 
 /// What `_Py_DebugOffsets` starts with. The version and whether the build is free-threaded follow.
@@ -16,6 +19,7 @@ pub struct Interpreter {
     /// The address of `_PyRuntime`.
     pub runtime: Address,
     pub layout: Layout,
+    has_debug_hooks: bool,
 }
 
 /// Why there is no [`Interpreter`].
@@ -26,16 +30,16 @@ pub enum Missing {
 }
 
 impl Interpreter {
-    /// The interpreter that runs in `process`.
+    /// The interpreter that runs in `program`.
     ///
     /// An executable that has Python in it may load libpython as well, and only one of the two is in use.
-    pub fn find(process: &Process) -> Result<Self, Missing> {
-        let mut missing = Missing::NotStarted;
+    pub fn find(program: Program) -> Result<Self, Missing> {
+        let (process, mut missing) = (program.process, Missing::NotStarted);
         for (home, module) in process.modules.with_ids().filter(|(_, module)| !module.is_glibc() && !module.is_ours()) {
             let Some(runtime) = runtime_of(module) else { continue };
             match layout_of(process, module, runtime) {
                 Ok(layout) if process.word(runtime + layout.runtime_interpreters) != 0 => {
-                    return Ok(Self { home, runtime, layout });
+                    return Ok(Self { home, runtime, layout, has_debug_hooks: has_debug_hooks(program) });
                 }
                 Ok(_) => {}
                 Err(version) => missing = Missing::Unknown(version),
@@ -43,6 +47,18 @@ impl Interpreter {
         }
         Err(missing)
     }
+
+    /// What reads its objects in `memory`.
+    pub fn reader<'a>(&'a self, memory: &'a Memory) -> Reader<'a> {
+        Reader { memory, layout: &self.layout, has_debug_hooks: self.has_debug_hooks }
+    }
+}
+
+/// Whether the debug hooks are on. An interpreter has thousands of blocks in a row, so a few of each thousand tell.
+fn has_debug_hooks(program: Program) -> bool {
+    const STRIDE: usize = 256;
+    let mut blocks = program.blocks.ids().step_by(STRIDE).map(|block| program.blocks.range(block));
+    blocks.any(|block| debug_hooks::requested(program.memory, block).is_some())
 }
 
 /// The address of `_PyRuntime` in `module`. Its section outlasts even the symbols of an embedding program.

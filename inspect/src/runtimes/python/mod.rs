@@ -2,13 +2,17 @@
 //!
 //! `interpreter` finds the version, and with it the `layout` by which the `reader` reads. The `census` tells which blocks
 //! are objects, and of what `classes`. Then come their `references`, and the roots: the variables of `modules` and
-//! `threads`. `counts` checks all that against the reference counts, and `objects` is what goes into the graph.
+//! `threads`. `counts` checks all that against the reference counts, `hidden` searches for what those leave unexplained,
+//! and `changes` finds the containers that were being rebuilt. `objects` is what goes into the graph, with only the
+//! names that are in the `vocabulary`.
 
 mod authors;
 mod census;
+mod changes;
 mod classes;
 mod counts;
 mod dictionaries;
+mod hidden;
 mod interpreter;
 mod layout;
 mod modules;
@@ -17,18 +21,20 @@ mod reader;
 mod references;
 mod sizes;
 mod threads;
+mod vocabulary;
+
+pub use changes::on_stacks as containers_in_change;
 
 use super::{Absent, Managed, Objects, Runtime, Tracing};
-use authors::Vocabulary;
 use census::Census;
 use heapstats_format::Strength;
 use heapstats_format::facts::{ForeignHeap, Language, Note};
 use interpreter::{Interpreter, Missing};
 use modules::Modules;
 use objects::PythonObjects;
-use reader::Reader;
 use references::{Context, References};
 use threads::Threads;
+use vocabulary::Vocabulary;
 
 /// CPython, as a runtime.
 pub struct Python;
@@ -40,7 +46,7 @@ impl Runtime for Python {
 
     fn trace<'a>(&self, tracing: &mut Tracing<'a, '_>) -> Result<Box<dyn Objects + 'a>, Absent> {
         let program = tracing.program;
-        let interpreter = match Interpreter::find(program.process) {
+        let interpreter = match Interpreter::find(program) {
             Ok(interpreter) => interpreter,
             Err(Missing::NotStarted) => return Err("no interpreter has been started"),
             Err(Missing::Unknown(version)) => {
@@ -48,29 +54,31 @@ impl Runtime for Python {
                 return Err("its version is not known");
             }
         };
-        let reader = Reader { memory: program.memory, layout: &interpreter.layout };
+        let reader = interpreter.reader(program.memory);
         let mut census = Census::take(program, reader);
         let modules = Modules::find(reader, &census);
         if modules.is_empty() {
             return Err("no block is the module sys");
         }
         census.classes.iter_mut().for_each(|class| class.is_users = modules.is_users(&class.module));
-        let vocabulary = &Vocabulary::new(reader, &census);
+        let scripts = threads::outermost_code(reader, interpreter.runtime);
+        let vocabulary = &Vocabulary::new(program, reader, &census, &modules, scripts);
         let owners = references::owners(program, reader, &census);
         let context = Context { program, reader, census: &census, modules: &modules, vocabulary, owners: &owners };
         let mut references = References::find(&context);
-        let fixed = modules.add_roots(reader, &census, tracing.graph);
+        let fixed = modules.add_roots(reader, &census, vocabulary, tracing.graph);
         let threads =
             Threads::find(&context, interpreter.runtime, &mut references, tracing.graph, &mut tracing.claimed);
         drop(owners);
 
-        let facts = &mut tracing.graph.facts;
+        let (facts, home) = (&mut tracing.graph.facts, interpreter.home);
+        facts.notes.extend(changes::held(&census, &references, threads.references.iter().map(|&(_, it)| it)));
         facts.foreign_heaps.retain(|heap| *heap != ForeignHeap::Python);
         facts.languages.push(Language::Python);
-        let objects = PythonObjects::new(tracing, interpreter.layout, census, references, &fixed, threads);
+        let objects = PythonObjects::new(tracing, interpreter, census, references, &fixed, threads);
         let modules = program.modules.with_ids();
-        let modules = modules
-            .filter(|(id, module)| *id == interpreter.home || module.path.iter().any(|folder| folder == "lib-dynload"));
+        let modules =
+            modules.filter(|(id, module)| *id == home || module.path.iter().any(|folder| folder == "lib-dynload"));
         // A program that embeds the interpreter has types of its own too.
         let modules = modules.filter(|(_, module)| !module.is_program || module.name.starts_with("python"));
         tracing.managed = Managed {

@@ -1,9 +1,10 @@
 //! The imported modules. Each of their variables is a root.
 
-use super::authors::{is_identifier, is_users_module};
+use super::authors::is_users_module;
 use super::census::Census;
 use super::classes::Kind;
 use super::reader::Reader;
+use super::vocabulary::Vocabulary;
 use crate::allocators::BlockId;
 use crate::graph::GraphBuilder;
 use crate::process::Address;
@@ -62,11 +63,22 @@ impl Modules {
         self.users_names.contains(name)
     }
 
-    /// Adds a root for each module and each variable.
+    /// The name of each module, and the dictionary of its variables.
+    pub fn namespaces(&self) -> impl Iterator<Item = (&str, Address)> {
+        self.list.iter().map(|module| (module.name.as_str(), module.globals))
+    }
+
+    /// Adds a root for each module and each variable. One that the `vocabulary` lacks counts as its module.
     ///
     /// Returns the blocks that are the program's fixed structure: the modules, and the classes and functions in them.
     /// Each belongs to its root, however many objects refer to it.
-    pub fn add_roots(&self, reader: Reader, census: &Census, graph: &mut GraphBuilder) -> Vec<BlockId> {
+    pub fn add_roots(
+        &self,
+        reader: Reader,
+        census: &Census,
+        vocabulary: &Vocabulary,
+        graph: &mut GraphBuilder,
+    ) -> Vec<BlockId> {
         let (owning, mut fixed, mut seen) = (graph.label("", Strength::Owning), Vec::new(), FxHashSet::default());
         for module in &self.list {
             let root = graph.root(module.name.clone(), "module", "", None);
@@ -76,14 +88,17 @@ impl Modules {
             let file = reader.text_item(module.globals, "__file__").unwrap_or_default();
             for (key, value) in reader.items(module.globals) {
                 let Some(object) = census.object_at(value).filter(|_| !self.is_imported(value)) else { continue };
-                let (name, class) = (reader.name(key).filter(|name| is_identifier(name)), census.class(object.class));
+                let (name, class) = (reader.name(key).filter(|name| vocabulary.has(name)), census.class(object.class));
                 // What a module has imported by name stays with the module that it is from.
                 if name.as_deref() == Some("__builtins__") || !seen.insert((value, name.clone())) {
                     continue;
                 }
+                let is_named = name.is_some();
                 let name = name.map_or_else(|| module.name.clone(), |name| format!("{}.{name}", module.name));
                 let root = graph.root(name, "global", &file, None);
-                graph.set_root_type(root, class.name.clone());
+                if is_named {
+                    graph.set_root_type(root, class.name.clone());
+                }
                 graph.add_root_edge(root, object.block, owning);
                 if module.is_users {
                     graph.mark_users_root(root);

@@ -3,7 +3,8 @@
 use super::census::{Census, Object};
 use super::classes::Kind;
 use super::counts::{self, Balance};
-use super::layout::Layout;
+use super::hidden::{self, Hidden, Place, Search};
+use super::interpreter::Interpreter;
 use super::reader::Reader;
 use super::references::{Counted, Reference, References};
 use super::threads::Threads;
@@ -29,7 +30,7 @@ struct Labels {
 /// The objects of an interpreter, and their parts.
 pub struct PythonObjects<'a> {
     program: Program<'a>,
-    layout: Layout,
+    interpreter: Interpreter,
     census: Census<'a>,
     references: References,
     /// By step.
@@ -44,20 +45,26 @@ pub struct PythonObjects<'a> {
     contents: FxHashMap<BlockId, (Option<Fill>, Data)>,
     /// The frames that are objects and are in use.
     running: FxHashSet<BlockId>,
+    /// The edges from objects that only the search for hidden references has found.
+    hidden: FxHashMap<BlockId, Vec<Edge>>,
 }
 
 impl<'a> PythonObjects<'a> {
     /// Adds the types, the labels and the threads' edges to the graph. The `fixed` blocks belong to their roots.
     pub fn new(
         tracing: &mut Tracing<'a, '_>,
-        layout: Layout,
+        interpreter: Interpreter,
         mut census: Census<'a>,
         mut references: References,
         fixed: &[BlockId],
         threads: Threads,
     ) -> Self {
         let (program, graph) = (tracing.program, &mut *tracing.graph);
-        let parts = std::mem::take(&mut references.parts);
+        let mut parts = std::mem::take(&mut references.parts);
+        // A table of classes may look like an object. What it then seems to have as parts is not.
+        let lookalikes =
+            FxHashSet::from_iter(parts.iter().map(|it| it.block).filter(|&it| census.object(it).is_some()));
+        parts.retain(|part| !lookalikes.contains(&part.owner));
         parts.iter().for_each(|part| census.disown(part.block));
         let mut types = types_of_objects(program, &census, &references, graph);
         let (mut part_types, mut contents) = (FxHashMap::default(), FxHashMap::default());
@@ -69,12 +76,22 @@ impl<'a> PythonObjects<'a> {
                 contents.insert(part.block, (part.fill, part.data));
             }
         }
-        let reader = Reader { memory: program.memory, layout: &layout };
+        let reader = interpreter.reader(program.memory);
         let from_roots = threads.references.iter().map(|&(_, reference)| reference);
         let is_ours = |block: BlockId| types[block.index()] != GraphBuilder::UNKNOWN_TYPE;
-        let balances = counts::balance((program, reader, &census), &references, from_roots, is_ours);
+        let (mut balances, missing) = counts::balance((program, reader, &census), &references, from_roots, is_ours);
         let mut is_fixed = vec![false; types.len()];
         fixed.iter().for_each(|block| is_fixed[block.index()] = true);
+        let kind_of = |block| match contents.get(&block) {
+            Some((_, Data::Bytes)) => Place::Buffer,
+            _ if is_ours(block) => Place::Understood,
+            _ => Place::Native,
+        };
+        let found = Search { program, census: &census, references: &references, is_fixed: &is_fixed }.run(
+            &mut balances,
+            missing,
+            kind_of,
+        );
         let labels = references.steps.iter().map(|step| {
             let usual = step.label(graph);
             let borrowed = if step.is_internal { usual } else { graph.weakened(usual, Strength::Borrowed) };
@@ -83,14 +100,52 @@ impl<'a> PythonObjects<'a> {
         let labels = labels.collect();
         let running: FxHashSet<_> = threads.frame_objects.iter().filter_map(|&it| program.blocks.find(it)).collect();
         running.iter().for_each(|frame| is_fixed[frame.index()] = true);
-        let objects =
-            Self { program, layout, census, references, labels, types, balances, is_fixed, sizes, contents, running };
+        let hidden = FxHashMap::default();
+        let mut objects = Self {
+            program,
+            interpreter,
+            census,
+            references,
+            labels,
+            types,
+            balances,
+            is_fixed,
+            sizes,
+            contents,
+            running,
+            hidden,
+        };
         for (root, reference) in threads.references {
             objects.edge(reference, false).inspect(|edge| graph.add_root_edge(root, edge.target, edge.label));
         }
-        graph.add_measure(objects.surplus());
+        if let Some(found) = found {
+            objects.add_hidden(&found, graph);
+            graph.add_measure(objects.surplus());
+        }
         objects.refer_to_mappings(tracing);
         objects
+    }
+
+    #[inline]
+    fn reader(&self) -> Reader<'_> {
+        self.interpreter.reader(self.program.memory)
+    }
+
+    /// Adds an edge for each of the `found` words: from the object that has it or its block, or else from a root.
+    fn add_hidden(&mut self, found: &[Hidden], graph: &mut GraphBuilder) {
+        let owners = hidden::owners(self.program, &self.census, &self.references, found);
+        let [label, stray] = [Strength::Guessed, Strength::Stray].map(|strength| graph.label("", strength));
+        for &Hidden { place, target } in found {
+            let owner =
+                place.and_then(|it| if self.census.object(it).is_some() { Some(it) } else { owners.get(&it).copied() });
+            match owner {
+                Some(owner) => self.hidden.entry(owner).or_default().push(Edge { target: target.into(), label }),
+                None => {
+                    let root = graph.root("hidden pointers of native code".into(), "global", "", None);
+                    graph.add_root_edge(root, target, stray);
+                }
+            }
+        }
     }
 
     /// The edge that `reference` is, unless the counts say that it holds nothing. One that `only_borrows` owns nothing.
@@ -115,7 +170,7 @@ impl<'a> PythonObjects<'a> {
         let (mut extensions, census) = (Vec::new(), &self.census);
         let position_of = census.classes.iter().map(|class| {
             let (name, size) = class.native_base.clone().filter(|_| class.kind == Kind::Plain)?;
-            let (header, bases) = (self.layout.object_size, &["ob_base", "__pyx_base"]);
+            let (header, bases) = (self.interpreter.layout.object_size, &["ob_base", "__pyx_base"]);
             class.fields.iter().find(|field| field.name.is_none())?;
             extensions.push(Extension { name, size, header, bases, objects: Vec::new() });
             Some(extensions.len() - 1)
@@ -151,7 +206,7 @@ impl<'a> PythonObjects<'a> {
     /// The bytes that were asked for for `object`, if its block is what its allocator gives for so many.
     #[inline]
     fn size_of(&self, object: Object) -> Option<u64> {
-        let (reader, blocks) = (Reader { memory: self.program.memory, layout: &self.layout }, self.program.blocks);
+        let (reader, blocks) = (self.reader(), self.program.blocks);
         let size = reader.size(object.address, self.census.class(object.class))?;
         size.checked_add(object.address - blocks.range(object.block).start)
             .filter(|&size| blocks.fits(object.block, size))
@@ -161,9 +216,9 @@ impl<'a> PythonObjects<'a> {
     #[inline]
     fn data_of(&self, block: BlockId) -> Option<Data> {
         let (object, range) = (self.census.object(block)?, self.program.blocks.range(block));
-        let reader = Reader { memory: self.program.memory, layout: &self.layout };
+        let reader = self.reader();
         let (start, length) = match self.census.class(object.class).kind {
-            Kind::Bytes => (object.address + self.layout.bytes_data, reader.length(object.address)),
+            Kind::Bytes => (object.address + reader.layout.bytes_data, reader.length(object.address)),
             Kind::Str => {
                 let characters = reader.characters(object.address);
                 (characters.start, characters.count.checked_mul(characters.width)?)
@@ -219,11 +274,15 @@ impl Objects for PythonObjects<'_> {
             let is_running = self.running.contains(&block);
             let edge = |&it: &Reference| self.edge(it, is_running || self.is_fixed[it.target.index()]);
             description.set_edges(self.references.of(block).iter().filter_map(edge));
+            description.edges.extend(self.hidden.get(&block).into_iter().flatten());
             description.data = self.data_of(block).unwrap_or_default();
         } else {
             description.set_edges([]);
             description.size = self.sizes[block.index()].map(|size| size.get().into());
             (description.fill, description.data) = self.contents.get(&block).copied().unwrap_or_default();
+        }
+        if let Some(requested) = self.reader().requested(self.program.blocks.range(block)) {
+            description.size = Some(requested.end - requested.start);
         }
     }
 

@@ -1,7 +1,9 @@
 //! Reads CPython's basic values at given addresses: headers, names and tuples. What cannot be read is 0 or empty.
 
 use super::layout::{Layout, flags};
+use crate::allocators::debug_hooks;
 use crate::process::{Address, Memory};
+use std::ops::Range;
 
 /// The most characters in a name or a path.
 const LONGEST_NAME: u64 = 1024;
@@ -11,6 +13,8 @@ const LONGEST_NAME: u64 = 1024;
 pub struct Reader<'a> {
     pub memory: &'a Memory,
     pub layout: &'a Layout,
+    /// Whether the interpreter's blocks have the headers of [`debug_hooks`].
+    pub has_debug_hooks: bool,
 }
 
 /// Where the characters of a `str` are.
@@ -45,6 +49,12 @@ impl<'a> Reader<'a> {
     pub fn words(&self, start: Address, count: u64) -> impl ExactSizeIterator<Item = u64> + use<'a> {
         let (words, _) = self.memory.bytes_from(start).as_chunks();
         words.iter().take(count as usize).map(|&bytes| u64::from_le_bytes(bytes))
+    }
+
+    /// The part of `block` that Python has asked for, if a debug header says.
+    #[inline]
+    pub fn requested(&self, block: Range<Address>) -> Option<Range<Address>> {
+        self.has_debug_hooks.then(|| debug_hooks::requested(self.memory, block))?
     }
 
     /// The address of the class of `object`.
@@ -121,6 +131,9 @@ impl<'a> Reader<'a> {
         }
         let Characters { start, count, width } = self.characters(name);
         let bytes = (count <= LONGEST_NAME && width > 0).then(|| self.memory.bytes(start, count * width))??;
+        if width == 1 && bytes.is_ascii() {
+            return str::from_utf8(bytes).ok().map(String::from);
+        }
         let code_point = |unit: &[u8]| unit.iter().rev().fold(0u32, |value, &byte| value << 8 | u32::from(byte));
         let character = |unit| char::from_u32(code_point(unit)).unwrap_or(char::REPLACEMENT_CHARACTER);
         Some(bytes.chunks(width as usize).map(character).collect())

@@ -1,5 +1,6 @@
 //! The threads of all interpreters. Each local variable of a call in progress is a root.
 
+use super::reader::Reader;
 use super::references::{Context, Counted, Frame, Reference, References, Step, Walker};
 use crate::graph::{GraphBuilder, RootId};
 use crate::process::{Address, Ranges};
@@ -38,23 +39,47 @@ impl Threads {
         let (reader, layout) = (context.reader, context.reader.layout);
         let mut scan =
             Scan { context, walker: Walker::new(context), graph, roots: Vec::new(), frame_objects: Vec::new() };
-        for interpreter in chain(context, reader.word(runtime, layout.runtime_interpreters), layout.interpreter_next) {
-            let threads = chain(context, reader.word(interpreter, layout.interpreter_threads), layout.thread_next);
-            for thread in threads.take_while(|&thread| reader.word(thread, layout.thread_interpreter) == interpreter) {
-                scan.thread(thread);
-                // A chunk of frames starts with the address of the one before it, and its own size.
-                let newest = if layout.thread_chunk == 0 { 0 } else { reader.word(thread, layout.thread_chunk) };
-                chain(context, newest, 0).for_each(|it| claimed.insert(it..it.saturating_add(reader.word(it, 8))));
-            }
+        for thread in states(reader, runtime) {
+            scan.thread(thread);
+            // A chunk of frames starts with the address of the one before it, and its own size.
+            let newest = if layout.thread_chunk == 0 { 0 } else { reader.word(thread, layout.thread_chunk) };
+            chain(reader, newest, 0).for_each(|it| claimed.insert(it..it.saturating_add(reader.word(it, 8))));
         }
         let references = scan.roots.into_iter().zip(references.adopt(scan.walker.found)).collect();
         Self { references, frame_objects: scan.frame_objects }
     }
 }
 
+/// The code object of the outermost call of each thread of the `_PyRuntime` at `runtime`.
+pub fn outermost_code(reader: Reader, runtime: Address) -> Vec<Address> {
+    let frames = states(reader, runtime).filter_map(|state| frames(reader, state).last());
+    frames.map(|frame| reader.word(frame, reader.layout.frame_code) & !3).collect()
+}
+
+/// The `PyThreadState` of each thread of the `_PyRuntime` at `runtime`.
+fn states(reader: Reader, runtime: Address) -> impl Iterator<Item = Address> {
+    let layout = reader.layout;
+    chain(reader, reader.word(runtime, layout.runtime_interpreters), layout.interpreter_next).flat_map(
+        move |interpreter| {
+            let threads = chain(reader, reader.word(interpreter, layout.interpreter_threads), layout.thread_next);
+            threads.take_while(move |&thread| reader.word(thread, layout.thread_interpreter) == interpreter)
+        },
+    )
+}
+
+/// The frames of the calls of Python code in the thread that has `state`, innermost first.
+fn frames(reader: Reader, state: Address) -> impl Iterator<Item = Address> {
+    let layout = reader.layout;
+    let innermost = match (layout.minor, reader.word(state, layout.thread_frame)) {
+        (11 | 12, c_frame) => reader.word(c_frame, layout.c_frame_frame),
+        (_, frame) => frame,
+    };
+    chain(reader, innermost, layout.frame_caller).filter(move |&frame| !reader.is_shim(frame))
+}
+
 /// The records from `first` on, each of which has the address of the next at the offset `link`.
-fn chain<'a>(context: &Context<'a>, first: Address, link: u64) -> impl Iterator<Item = Address> + use<'a> {
-    let (reader, mut seen) = (context.reader, FxHashSet::default());
+fn chain(reader: Reader, first: Address, link: u64) -> impl Iterator<Item = Address> {
+    let mut seen = FxHashSet::default();
     let records = std::iter::successors(Some(first), move |&record| Some(reader.word(record, link)));
     records.take_while(move |&record| record != 0 && seen.insert(record))
 }
@@ -70,15 +95,9 @@ impl Scan<'_, '_> {
         for word in reader.words(state, layout.thread_size / 8) {
             self.refer(root, (word, Counted::Likely), Strength::Borrowed);
         }
-        let innermost = match (layout.minor, reader.word(state, layout.thread_frame)) {
-            (11 | 12, c_frame) => reader.word(c_frame, layout.c_frame_frame),
-            (_, frame) => frame,
-        };
-        for address in chain(self.context, innermost, layout.frame_caller) {
-            if !self.walker.is_shim(address) {
-                let frame = self.walker.frame(address, true);
-                self.frame(address, frame, stack);
-            }
+        for address in frames(*reader, state) {
+            let frame = self.walker.frame(address, true);
+            self.frame(address, frame, stack);
         }
     }
 
@@ -99,7 +118,11 @@ impl Scan<'_, '_> {
         let strength = if function.is_users { Strength::Raw } else { Strength::Borrowed };
         for (variable, value) in function.variables.iter().zip(frame.variables) {
             let Some(object) = self.context.census.object_at(value.0) else { continue };
-            let root = self.root(&format!("{} in {}", variable.name, function.name), "stack", stack);
+            let Some(name) = &variable.name else {
+                self.refer(call, once(value), strength);
+                continue;
+            };
+            let root = self.root(&format!("{name} in {}", function.name), "stack", stack);
             self.graph.set_root_type(root, self.context.census.class(object.class).name.clone());
             if function.is_users {
                 self.graph.mark_users_root(root);

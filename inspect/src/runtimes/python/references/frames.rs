@@ -2,18 +2,22 @@
 //!
 //! In 3.10 every frame is an object. Later ones are plain records, which get an object only when code asks for one.
 
+use super::instances::UNNAMED_ATTRIBUTES;
 use super::walker::Origin;
 use super::{Counted, Step, Walker};
 use crate::process::Address;
 use crate::runtimes::python::authors::is_users_file;
 use crate::runtimes::python::census::Object;
 use crate::runtimes::python::classes::Class;
+use crate::runtimes::python::reader::Reader;
 use heapstats_format::Strength;
 use std::rc::Rc;
 
 /// The values of a frame's `owner`. Any higher one marks a frame that the interpreter has for its own use.
 const OWNED_BY_GENERATOR: u8 = 1;
 const OWNED_BY_OBJECT: u8 = 2;
+/// What stands for the name of a generated function.
+const GENERATED: &str = "<generated>";
 /// No function has more temporaries.
 const MOST_TEMPORARIES: i32 = 1 << 16;
 
@@ -30,13 +34,15 @@ pub struct Function {
 pub struct Variable {
     /// The `str` that is its name.
     pub address: Address,
-    pub name: String,
+    /// A variable of generated code has no name, unless other code has that too.
+    pub name: Option<String>,
 }
 
 impl Function {
-    /// The function as what declares its variables, if it is the user's.
-    pub fn declarer(&self) -> Option<&str> {
-        self.is_users.then_some(&self.name)
+    /// The step to one of its variables.
+    pub(super) fn step_to(&self, variable: &Variable) -> Step {
+        let declarer = self.is_users.then_some(self.name.as_str());
+        variable.name.as_ref().map_or(Step::element(UNNAMED_ATTRIBUTES), |name| Step::field(name, declarer))
     }
 }
 
@@ -52,16 +58,27 @@ pub struct Frame {
     pub machinery: Vec<Address>,
 }
 
+impl Reader<'_> {
+    /// Whether the frame at `address` is of no call of Python code.
+    pub fn is_shim(&self, address: Address) -> bool {
+        self.layout.minor > 10 && self.byte(address, self.layout.frame_owner) > OWNED_BY_OBJECT
+    }
+}
+
 impl Walker<'_> {
     /// The function that has `code`, and the variables of whose module are in `globals`.
     pub(super) fn function_of(&mut self, code: Address, globals: Address) -> Rc<Function> {
         let (reader, layout) = (self.reader, self.reader.layout);
+        let vocabulary = self.context.vocabulary;
         let read = || {
+            // A function's name has those of the functions and classes that it is in.
+            let has_parts = |name: &str| name.split('.').all(|part| part == "<locals>" || vocabulary.has(part));
+            let name_at = |address| reader.name(address).filter(|it| !vocabulary.is_generated(code) || has_parts(it));
             let lists = [layout.code_variables, layout.code_cell_variables, layout.code_free_variables];
             let names =
                 lists.into_iter().filter(|&list| list != 0).flat_map(|list| reader.tuple(reader.word(code, list)));
-            let variable = |address| Variable { address, name: reader.name(address).unwrap_or_default() };
-            let name = reader.name(reader.word(code, layout.code_name)).unwrap_or_default();
+            let variable = |address| Variable { address, name: name_at(address) };
+            let name = name_at(reader.word(code, layout.code_name)).unwrap_or(GENERATED.into());
             Rc::new(Function {
                 name: reader.text_item(globals, "__name__").map_or(name.clone(), |module| format!("{module}.{name}")),
                 is_users: reader.name(reader.word(code, layout.code_file)).is_some_and(|path| is_users_file(&path)),
@@ -124,15 +141,10 @@ impl Walker<'_> {
         is_owned.then(|| address.wrapping_sub(layout.generator_frame))
     }
 
-    /// Whether the frame at `address` is of no call of Python code.
-    pub fn is_shim(&self, address: Address) -> bool {
-        self.reader.layout.minor > 10 && self.reader.byte(address, self.reader.layout.frame_owner) > OWNED_BY_OBJECT
-    }
-
     /// Adds the references of `frame`, which an object has in it.
     fn frame_in_object(&mut self, frame: Frame) {
         for (index, (variable, (value, counted))) in (0..).zip(frame.function.variables.iter().zip(frame.variables)) {
-            let make = || Step::field(&variable.name, frame.function.declarer()).counted(counted);
+            let make = || frame.function.step_to(variable).counted(counted);
             let step = self.step_from(Origin::Field(frame.code, 2 * index + u64::from(counted == Counted::Yes)), make);
             self.refer(step, value);
         }

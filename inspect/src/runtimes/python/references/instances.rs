@@ -3,14 +3,13 @@
 use super::walker::Origin;
 use super::{Counted, Step, Walker};
 use crate::process::Address;
-use crate::runtimes::python::authors::is_identifier;
 use crate::runtimes::python::census::Object;
-use crate::runtimes::python::classes::{Class, Kind, names_of};
+use crate::runtimes::python::classes::{Class, Kind, Name, names_of};
 use crate::runtimes::python::layout::flags;
 use heapstats_format::Strength;
 
 /// What stands in a path for the attributes whose names are data.
-const UNNAMED_ATTRIBUTES: &str = "[attributes]";
+pub(super) const UNNAMED_ATTRIBUTES: &str = "[attributes]";
 
 impl Walker<'_> {
     /// Adds all that `object` refers to.
@@ -37,6 +36,9 @@ impl Walker<'_> {
             Kind::Plain if class.item_size == 8 => self.unknown_items(object, class),
             _ => {}
         }
+        if reader.is_in_change(self.context.program, object.address, class.kind) {
+            self.found.in_change.push(object.block);
+        }
         self.fields(object, class);
         if class.dict_offset != 0 || class.flags & flags::MANAGED_DICT != 0 {
             self.attributes(object, class);
@@ -59,9 +61,13 @@ impl Walker<'_> {
 
     /// Adds the reference to `value` from the field `name`, which instances of `class` have at `offset`.
     #[inline]
-    pub(super) fn named_field(&mut self, class: &Class, offset: u64, name: &str, value: Address) {
-        let declarer = class.is_users.then_some(class.name.as_str());
-        let make = || if name.is_empty() { Step::element("") } else { Step::field(name, declarer) };
+    pub(super) fn named_field(&mut self, class: &Class, offset: u64, name: &Name, value: Address) {
+        let (declarer, vocabulary) = (class.is_users.then_some(class.name.as_str()), self.context.vocabulary);
+        let make = || match name.text.as_str() {
+            "" => Step::element(""),
+            text if name.is_compiled_in || vocabulary.has(text) => Step::field(text, declarer),
+            _ => Step::element(UNNAMED_ATTRIBUTES),
+        };
         let step = self.step_from(Origin::Field(class.address, offset), make);
         self.refer(step, value);
     }
@@ -101,7 +107,7 @@ impl Walker<'_> {
         let (context, reader) = (self.context, self.reader);
         let class = context.census.class(owner.class);
         let namespace = if matches!(class.kind, Kind::Class | Kind::Module) { owner.address } else { class.address };
-        let make = || match (class.kind, reader.name(name).filter(|name| is_identifier(name))) {
+        let make = || match (class.kind, reader.name(name).filter(|name| context.vocabulary.has(name))) {
             // Each variable of an imported module is a root.
             (Kind::Module, name) if context.modules.is_imported(owner.address) => {
                 let step = name.map_or(Step::element(UNNAMED_ATTRIBUTES), |name| Step::field(&name, None));
@@ -111,7 +117,7 @@ impl Walker<'_> {
                 let (module, declarer) = names_of(reader, owner.address);
                 Step::field(&name, context.modules.is_users(&module).then_some(&declarer))
             }
-            (_, Some(name)) if context.vocabulary.has(&name) => {
+            (_, Some(name)) => {
                 // The user's code may put an attribute on a library's object, as on an app's `state`.
                 let is_users = class.is_users || context.vocabulary.is_users(&name);
                 Step::field(&name, is_users.then_some(&class.name))
@@ -143,7 +149,7 @@ impl Walker<'_> {
             Some((known.variables.iter().find(|variable| variable.address == name)?, value))
         });
         for (variable, value) in closed_over.chain(defaulted).chain(by_keyword) {
-            let make = || Step::field(&variable.name, known.declarer()).counted(Counted::No);
+            let make = || known.step_to(variable).counted(Counted::No);
             let step = self.step_from(Origin::Attribute(code, variable.address), make);
             self.refer(step, value);
         }

@@ -35,6 +35,8 @@ pub struct References {
     pub task_names: Interner<(String, bool)>,
     /// The pointers from objects into mappings.
     pub into_mappings: Vec<(BlockId, StepId, Address)>,
+    /// The containers that were being resized or sorted.
+    pub in_change: Vec<BlockId>,
 }
 
 impl References {
@@ -60,14 +62,20 @@ impl References {
 
     /// Takes over what a walker has `found`, and returns its references with the steps' numbers in `self`.
     pub fn adopt(&mut self, found: Found) -> Vec<Reference> {
-        let Found { steps, mut references, parts, tasks, task_names, into_mappings } = found;
+        let Found { steps, mut references, parts, tasks, task_names, into_mappings, in_change } = found;
         let steps: Vec<_> = steps.into_iter().map(|step| StepId(self.steps.insert_full(step).0 as u32)).collect();
         let names: Vec<_> = task_names.into_iter().map(|name| self.task_names.insert_full(name).0).collect();
         references.iter_mut().for_each(|reference| reference.step = steps[reference.step.index()]);
         self.parts.extend(parts);
+        self.in_change.extend(in_change);
         self.tasks.extend(tasks.into_iter().map(|(block, name)| (block, names[name])));
         self.into_mappings.extend(into_mappings.into_iter().map(|(from, step, to)| (from, steps[step.index()], to)));
         references
+    }
+
+    /// The references from all objects.
+    pub fn all(&self) -> &[Reference] {
+        &self.list
     }
 
     /// The references from `block`.

@@ -58,6 +58,11 @@ impl Step {
         Self { strength, ..self }
     }
 
+    /// Whether the step is more than a guess, and holds its target.
+    pub fn is_firm(&self) -> bool {
+        self.strength < Strength::Guessed
+    }
+
     /// The label of the edges that take this step.
     pub fn label(&self, graph: &mut GraphBuilder) -> LabelId {
         let folded = |declarer: &String| [if declarer.is_empty() { "" } else { &self.name }.into(), declarer.clone()];

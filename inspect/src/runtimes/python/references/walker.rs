@@ -7,10 +7,10 @@ use crate::graph::Interner;
 use crate::process::Address;
 use crate::program::Program;
 use crate::runtimes::Data;
-use crate::runtimes::python::authors::Vocabulary;
-use crate::runtimes::python::census::Census;
+use crate::runtimes::python::census::{Census, TAG_BITS};
 use crate::runtimes::python::modules::Modules;
 use crate::runtimes::python::reader::Reader;
+use crate::runtimes::python::vocabulary::Vocabulary;
 use heapstats_format::{Fill, Strength};
 use rustc_hash::FxHashMap;
 use std::num::NonZeroU32;
@@ -48,6 +48,7 @@ pub struct Reference {
 /// A block that belongs to an object, and is none itself.
 pub struct Part {
     pub block: BlockId,
+    pub owner: BlockId,
     pub name: &'static str,
     /// The bytes that were asked for, if they can be told.
     pub size: Option<NonZeroU32>,
@@ -64,6 +65,7 @@ pub struct Found {
     pub(super) tasks: Vec<(BlockId, usize)>,
     pub(super) task_names: Interner<(String, bool)>,
     pub(super) into_mappings: Vec<(BlockId, StepId, Address)>,
+    pub(super) in_change: Vec<BlockId>,
 }
 
 /// What a step is made from, which is quicker to look up than its text.
@@ -151,7 +153,7 @@ impl<'a> Walker<'a> {
     pub(super) fn part(&mut self, owner: BlockId, address: Address, name: &'static str) -> Option<&mut Part> {
         let block = self.context.program.blocks.find(address).filter(|&block| block != owner)?;
         self.found.references.push(Reference { target: block, step: self.common.part });
-        self.found.parts.push(Part { block, name, size: None, fill: None, data: Data::Unknown });
+        self.found.parts.push(Part { block, owner, name, size: None, fill: None, data: Data::Unknown });
         self.found.parts.last_mut()
     }
 
@@ -182,10 +184,14 @@ impl<'a> Walker<'a> {
             return;
         };
         let step = match census.object(target) {
-            Some(object) if object.address == word => self.common.likely,
+            // The low bits may be a tag, as in the text of an `Element`.
+            Some(object) if object.address == word & !TAG_BITS => self.common.likely,
             // A pointer into an object's characters is valid only while another one holds the object.
             Some(_) => return,
             None if program.blocks.range(target).start == word => self.common.native,
+            None if self.reader.requested(program.blocks.range(target)).is_some_and(|it| it.start == word) => {
+                self.common.native
+            }
             None => self.common.guessed,
         };
         self.found.references.push(Reference { target, step });
