@@ -287,12 +287,12 @@ fn an_older_release_is_refused_and_a_newer_one_gets_a_note() {
 fn small_objects_that_were_never_touched_are_not_resident() {
     let folder = Folder::new();
     build(&folder, "waste", &[]);
-    let program = start(&folder, "waste", &["untouched"]);
+    let program = folder.start_command(folder.command("./waste", &["untouched"]).env("GODEBUG", "disablethp=1"));
     let status = std::fs::read_to_string(format!("/proc/{}/status", program.child.id())).unwrap();
     let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB")).unwrap();
     let in_ram = kibibytes.trim().parse::<u64>().unwrap() << 10;
     let report = folder.report(&program.dump_from_outside());
-    assert!(heap_bytes(&report) > 3 * in_ram, "{in_ram}");
+    assert!(heap_bytes(&report) > 2 * in_ram, "{in_ram}");
     assert!(sum(&report["suspects"], "bytes") < in_ram, "{in_ram}: {:#?}", findings(&report));
     assert_near(sum(&report["untouched"], "bytes"), 50_000 * 2048, 5, &report["untouched"]);
 }

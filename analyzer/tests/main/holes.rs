@@ -72,6 +72,7 @@ fn smallest_first(core: &[u8], table: std::ops::Range<usize>) -> Vec<u8> {
     // The notes come first.
     headers[1..].sort_by_key(|header| field(header, 32));
     for (place, header) in table.step_by(HEADER).zip(headers) {
+        sorted.resize(sorted.len().next_multiple_of(4096), 0);
         let moved = [&header[..8], &sorted.len().to_le_bytes(), &header[16..]].concat();
         sorted[place..][..HEADER].copy_from_slice(&moved);
         sorted.extend(&core[field(header, 8)..][..field(header, 32)]);
