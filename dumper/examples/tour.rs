@@ -28,7 +28,7 @@ fn count() {
 
 fn dump() -> Result<(), Error> {
     let config = Config::new().signal(Signal::USR2).dir("dumps").debug_dir("debug");
-    config.every(Duration::from_secs(3600)).above(8 << 30).keep(5).install()?;
+    config.every(Duration::from_secs(3600)).above(8 << 30).keep(5).pass_signal(true).install()?;
 
     let arena = vec![0u8; 4096];
     let start = arena.as_ptr() as usize;

@@ -12,8 +12,8 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 
-/// Settings other than the defaults. A variable overrides each: `HEAPSTATS_SIGNAL`, `HEAPSTATS_DIR`,
-/// `HEAPSTATS_DEBUG_DIR`, `HEAPSTATS_EVERY`, `HEAPSTATS_ABOVE`, `HEAPSTATS_KEEP`, `HEAPSTATS_SAMPLE`.
+/// Settings other than the defaults. A variable overrides each: `HEAPSTATS_SIGNAL`, `HEAPSTATS_PASS_SIGNAL`,
+/// `HEAPSTATS_DIR`, `HEAPSTATS_DEBUG_DIR`, `HEAPSTATS_EVERY`, `HEAPSTATS_ABOVE`, `HEAPSTATS_KEEP`, `HEAPSTATS_SAMPLE`.
 /// `HEAPSTATS_HINTS` names a file of hints.
 ///
 /// ```
@@ -26,6 +26,7 @@ use std::time::{Duration, SystemTime};
 #[must_use]
 pub struct Config {
     signal: Option<Signal>,
+    pass_signal: Option<bool>,
     dir: Option<PathBuf>,
     debug_dir: Option<PathBuf>,
     schedule: Schedule,
@@ -42,6 +43,11 @@ impl Config {
     /// The signal that asks for a dump.
     pub fn signal(self, signal: Signal) -> Self {
         Self { signal: Some(signal), ..self }
+    }
+
+    /// Whether the handler that the program had for the signal runs too, after each snapshot. By default it does not.
+    pub fn pass_signal(self, passes: bool) -> Self {
+        Self { pass_signal: Some(passes), ..self }
     }
 
     /// The folder for dumps. It is created when it is first needed.
@@ -85,8 +91,11 @@ impl Config {
         if let Some(bytes) = parsed("HEAPSTATS_SAMPLE", parse_size)?.or(self.sample) {
             sampler::set_interval(bytes);
         }
+        if let Some(passes) = parsed("HEAPSTATS_PASS_SIGNAL", parse_switch)?.or(self.pass_signal) {
+            handler::set_passes_on(passes);
+        }
         Box::leak(Box::new(self.folders()?)).install();
-        handler::install(signal.0, libc::sigaction, None);
+        handler::install(signal.0, libc::sigaction);
         sandbox::accept_present_filters();
         schedule::start(Schedule { every, above });
         Ok(())
@@ -130,17 +139,26 @@ fn parse_count(text: &str) -> Result<NonZeroU32, &'static str> {
     text.parse().map_err(|_| "write a number of dumps, 1 or more")
 }
 
+fn parse_switch(text: &str) -> Result<bool, &'static str> {
+    match text {
+        "1" | "true" => Ok(true),
+        "0" | "false" => Ok(false),
+        _ => Err("write 1 or 0"),
+    }
+}
+
 fn parsed<T>(name: &str, parse: Parser<T>) -> Result<Option<T>, Error> {
     let text = std::env::var(name).ok().filter(|text| !text.is_empty());
     text.map(|text| parse(&text).map_err(|advice| Error::failed(format!("{name} is {text:?}; {advice}")))).transpose()
 }
 
 /// Installs what `heapstats run` has put in the environment. It is for the preload library, and allocates nothing.
-pub fn install_from_environment(sigaction: handler::Sigaction, filter: handler::Filter) {
+pub fn install_from_environment(sigaction: handler::Sigaction) {
     static FOLDERS: OnceLock<Folders> = OnceLock::new();
     FOLDERS.get_or_init(Folders::from_environment).install();
     let signal = environment::parsed(c"HEAPSTATS_SIGNAL", |name| Signal::parse(name).ok_or(()));
-    handler::install(signal.unwrap_or(Signal::HUP).0, sigaction, Some(filter));
+    handler::set_passes_on(environment::parsed(c"HEAPSTATS_PASS_SIGNAL", parse_switch) == Some(true));
+    handler::install_with_listener(signal.unwrap_or(Signal::HUP).0, sigaction);
     let every = environment::parsed(c"HEAPSTATS_EVERY", parse_duration);
     schedule::start(Schedule { every, above: environment::parsed(c"HEAPSTATS_ABOVE", parse_size) });
 }

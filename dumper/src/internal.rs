@@ -8,6 +8,8 @@ pub use crate::outside::attach;
 pub use crate::outside::pager::Allocator as PagingAllocator;
 pub use crate::procfs::cgroup::parse_size_or_share;
 pub use crate::procfs::{descendants, kibibytes, status};
+pub use crate::snapshot::alias::Alias;
+pub use crate::snapshot::listener::{Absent, do_without_listener};
 pub use crate::snapshot::schedule::Pause;
 pub use crate::snapshot::{handler, is_owner, publish, sandbox, stderr};
 pub use crate::tracker::threads::{Mode, in_mode};
@@ -17,6 +19,11 @@ pub use crate::tracker::{forget, is_tracking, record, set_interposed, track_real
 pub const PASSIVE: &str = "passive-";
 /// The start of the name of every preload library.
 pub const PRELOAD_PREFIX: &str = "libheapstats-preload-";
+
+/// The variable that has the path of the `heapstats` command, for a program that is to be dumped from outside.
+pub const COMMAND_VARIABLE: &str = "HEAPSTATS_COMMAND";
+/// What comes before the name of a variable that is meant for such a program's loader, and not for the command's.
+pub const HIDDEN_PREFIX: &str = "HEAPSTATS_FOR_PROGRAM_";
 
 /// Whether the loader will put our library into a program.
 pub mod preloadable {
@@ -41,6 +48,7 @@ pub fn first_process() -> Option<(i32, u64)> {
 
 /// The large mappings that heapstats has made in this process.
 pub fn own_mappings() -> impl Iterator<Item = std::ops::Range<u64>> {
-    let workspace = crate::snapshot::workspace::Workspace::existing().into_iter().flat_map(|it| it.ranges());
-    crate::tracker::own_mappings().chain(workspace).chain(crate::snapshot::schedule::stack())
+    use crate::snapshot::{listener, schedule, workspace::Workspace};
+    let workspace = Workspace::existing().into_iter().flat_map(|it| it.ranges());
+    crate::tracker::own_mappings().chain(workspace).chain(schedule::stack()).chain(listener::memory())
 }

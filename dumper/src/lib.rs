@@ -62,7 +62,8 @@ cfg_if::cfg_if! {
 
 /// Makes a signal write a dump: SIGHUP, unless `HEAPSTATS_SIGNAL` names another.
 ///
-/// A handler that the program has already installed still runs, after the snapshot.
+/// A handler that the program has already installed runs only for a real hang-up, and for a signal that the program
+/// sends itself. [`Config::pass_signal`] has it run after each snapshot.
 pub fn install() -> Result<(), Error> {
     Config::new().install()
 }

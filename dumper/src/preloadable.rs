@@ -19,8 +19,15 @@ pub enum Obstacle {
     ThirtyTwoBit,
     /// The program's loader would refuse to start it.
     Musl,
-    /// Go's own handler of the dump signal would run after ours, and end the program.
+    /// Go's runtime sets its handlers and masks past libc, and would end the program on the dump signal.
     Go,
+}
+
+impl Obstacle {
+    /// Whether the `heapstats` command can stay as the parent of such a program, and dump it from outside.
+    pub fn allows_stand_in(self) -> bool {
+        matches!(self, Self::Static | Self::Musl | Self::Go)
+    }
 }
 
 impl fmt::Display for Obstacle {

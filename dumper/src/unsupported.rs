@@ -62,7 +62,7 @@ impl Config {
     }
 
     ignore!(signal: Signal, dir: impl Into<PathBuf>, debug_dir: impl Into<PathBuf>, every: Duration, above: u64, keep: u32);
-    ignore!(sample: u64);
+    ignore!(sample: u64, pass_signal: bool);
 
     refuse! {
         fn install(self) -> ();

@@ -28,6 +28,9 @@ pub struct Arguments {
     /// The signal that takes a dump, by name or number
     #[arg(long, value_name = "SIG", env = "HEAPSTATS_SIGNAL", default_value = "HUP")]
     pub signal: String,
+    /// Let the program get the signal too, after each snapshot, if it has a handler for it or waits for it
+    #[arg(long, env = "HEAPSTATS_PASS_SIGNAL", value_parser = clap::builder::FalseyValueParser::new())]
+    pub pass_signal: bool,
     /// More folders with debug info, separated by colons
     #[arg(long, value_name = "DIR", env = "HEAPSTATS_DEBUG_DIR")]
     pub debug_dir: Option<OsString>,
@@ -43,6 +46,9 @@ pub struct Arguments {
     /// Keep only the newest N dumps of each process
     #[arg(long, value_name = "N", env = "HEAPSTATS_KEEP")]
     pub keep: Option<NonZeroU32>,
+    /// For the preload library: the file to run from outside, with all the words of CMD as its arguments
+    #[arg(long, value_name = "FILE", hide = true, allow_hyphen_values = true)]
+    pub stand_in_for: Option<PathBuf>,
     /// The program and its arguments
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,

@@ -11,6 +11,7 @@ use crate::arguments::{debug_folders, run::Arguments};
 use crate::{capture, debuginfod, output};
 use anyhow::{Context, Result};
 use heapstats_dumper::Signal;
+use heapstats_dumper::internal::COMMAND_VARIABLE;
 use heapstats_inspect::FileLocator;
 use std::convert::Infallible;
 use std::ffi::OsString;
@@ -22,11 +23,18 @@ use std::path::{Path, PathBuf, absolute};
 pub fn exec(arguments: &Arguments) -> Result<Infallible> {
     let signal: Signal = arguments.signal.parse()?;
     let name = &arguments.command[0];
+    // Absolute, because services change their working directory.
+    let folder = absolute(arguments.dir.as_deref().unwrap_or(".".as_ref()))?;
+    if let Some(file) = &arguments.stand_in_for {
+        // An earlier `heapstats run` has checked the settings, and put them into the environment.
+        let mut command = std::process::Command::new(Path::new(".").join(file));
+        command.arg0(name).args(&arguments.command[1..]);
+        let settings = outside::Settings { folder, keep: arguments.keep, variables: Vec::new() };
+        return outside::run(command, arguments, signal.number(), settings);
+    }
     let path = program::find(name);
     let is_preloadable = path.as_deref().map_or(Ok(true), program::is_preloadable)?;
     let variables = input_variables(arguments, path.as_deref().filter(|_| is_preloadable))?;
-    // Absolute, because services change their working directory.
-    let folder = absolute(arguments.dir.as_deref().unwrap_or(".".as_ref()))?;
     if let Err(error) = output::create_folder(&folder) {
         output::advise(format_args!("heapstats: dumps will fail: {error:#}"));
     }
@@ -54,6 +62,8 @@ pub fn exec(arguments: &Arguments) -> Result<Infallible> {
     command.envs(arguments.above.map(|bytes| ("HEAPSTATS_ABOVE", bytes.to_string())));
     command.envs(arguments.sample.map(|bytes| ("HEAPSTATS_SAMPLE", bytes.to_string())));
     command.envs(arguments.keep.map(|dumps| ("HEAPSTATS_KEEP", dumps.to_string())));
+    command.env_remove("HEAPSTATS_PASS_SIGNAL").envs(arguments.pass_signal.then_some(("HEAPSTATS_PASS_SIGNAL", "1")));
+    command.envs(std::env::current_exe().ok().map(|path| (COMMAND_VARIABLE, path)));
     command.envs([heapstats_dumper::internal::first_process_variable()]);
     program::prepare_signals(&mut command, signal.number());
     Err(command.exec()).with_context(|| format!("cannot run {}; check its name and PATH", name.display()))

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail};
 use heapstats_dumper::internal::preloadable::{self, Obstacle};
+use heapstats_dumper::internal::{Alias, handler::first_word, sys};
 use std::ffi::{CString, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
@@ -23,12 +24,12 @@ pub fn is_preloadable(path: &Path) -> Result<bool> {
         return Ok(true);
     };
     let advice = match obstacle {
-        Obstacle::Static | Obstacle::Musl | Obstacle::Go => return Ok(false),
+        _ if obstacle.allows_stand_in() => return Ok(false),
         Obstacle::Privileged => {
             "so the loader ignores preloaded libraries; run a copy without those privileges as the user that it needs, \
              or start it as usual and use `heapstats dump PID`"
         }
-        Obstacle::ThirtyTwoBit => "and the tracker is 64-bit; build it for 64 bits",
+        _ => "and the tracker is 64-bit; build it for 64 bits",
     };
     bail!("{} {obstacle}, {advice}", path.display())
 }
@@ -64,15 +65,18 @@ pub fn keep_sigpipe(command: &mut Command) {
     }
 }
 
-/// Makes the program inherit what it would have without us, and holds the dump signal back until it can be handled.
+/// Makes the program inherit what it would have without us, in the form that the preload library keeps it in: the dump
+/// signal is blocked, and its alias is if the signal was.
 pub fn prepare_signals(command: &mut Command, dump_signal: i32) {
     keep_sigpipe(command);
     // SAFETY: zeros are an empty set, and these calls are async-signal-safe.
     unsafe {
         command.pre_exec(move || {
-            let mut held = std::mem::zeroed();
-            libc::sigaddset(&mut held, dump_signal);
-            libc::sigprocmask(libc::SIG_BLOCK, &held, std::ptr::null_mut());
+            // Through libc, since an outer `heapstats run` may have preloaded its library into this process.
+            let mut inherited = std::mem::zeroed();
+            libc::sigprocmask(libc::SIG_BLOCK, std::ptr::null(), &mut inherited);
+            let mask = Alias::of(dump_signal).renamed(*first_word(&mut inherited));
+            sys::set_signal_mask(libc::SIG_SETMASK, mask | sys::signal_bit(dump_signal));
             Ok(())
         });
     }

@@ -2,6 +2,7 @@
 
 use crate::runtimes::{link, with_libraries};
 use crate::support::*;
+use std::os::unix::process::ExitStatusExt;
 
 fn with_confined() -> Folder {
     let folder = Folder::new();
@@ -91,6 +92,50 @@ fn a_small_alternate_stack_does_not_overflow() {
     let folder = with_confined();
     for mode in ["tiny-stack", "small-stack", "small-stack-in-use"] {
         assert_dumps(folder.start(&["./confined", mode]));
+        assert_dumps(folder.start(&["--pass-signal", "./confined", mode]));
+    }
+}
+
+#[test]
+fn a_coroutines_stack_does_not_overflow() {
+    let folder = with_libraries();
+    folder.compile("gcc", "coroutine.c", "coroutine", &["-Wl,-z,now"]);
+    for bytes in ["1536", "4096"] {
+        assert_dumps(folder.start(&["./coroutine", bytes]));
+    }
+    // The library's handler runs there, below the kernel's frame. That has room for registers that are rarely in use.
+    // SAFETY: takes no pointers.
+    let frame = unsafe { libc::getauxval(libc::AT_MINSIGSTKSZ) };
+    link(&folder, "programs/coroutine.c", "-DLINKED -Wl,-z,now $shared");
+    assert_dumps(folder.start_command(&mut folder.command("./program", &[&(frame + 1024).to_string()])));
+}
+
+#[test]
+fn no_thread_keeps_a_privilege_that_the_program_gives_up() {
+    let folder = with_confined();
+    // SAFETY: takes no pointers.
+    let as_root: &[&str] = if unsafe { libc::geteuid() } == 0 { &[] } else { &["unshare", "-r"] };
+    let command = [as_root, &[HEAPSTATS, "run", "./confined", "drops-privileges"]].concat();
+    let program = folder.start_command(&mut folder.command("env", &command));
+    let tasks = std::fs::read_dir(format!("/proc/{}/task", program.child.id())).unwrap();
+    let privileges = Vec::from_iter(tasks.flatten().map(|task| {
+        let keys = ["Uid", "Gid", "CapEff", "CapBnd", "NoNewPrivs"];
+        let fields = keys.map(|key| status_field(task.path().strip_prefix("/proc").unwrap().display(), key));
+        (fields, task.path().join("ns/mnt").read_link().unwrap())
+    }));
+    assert!(privileges.len() == 2 && privileges[0] == privileges[1], "{privileges:?}");
+    program.finish();
+}
+
+#[test]
+fn a_program_ends_with_its_last_thread() {
+    let folder = with_confined();
+    for (mode, end) in [("ends-its-thread", (Some(7), None)), ("kills-its-thread", (None, Some(libc::SIGSYS)))] {
+        let mut program =
+            folder.start_command(&mut folder.command("prlimit", &["--core=0", HEAPSTATS, "run", "./confined", mode]));
+        std::io::Write::write_all(program.child.stdin.as_mut().unwrap(), b"\n").unwrap();
+        wait_until("the program's end", || program.child.try_wait().unwrap().is_some());
+        assert_eq!(program.child.wait().map(|status| (status.code(), status.signal())).unwrap(), end);
     }
 }
 

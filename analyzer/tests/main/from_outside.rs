@@ -41,6 +41,67 @@ fn the_parent_stands_in_for_the_program() {
     assert_eq!(folder.report(&program.await_dump())["source"], "musl");
 }
 
+/// What `inherits.c` has printed after `name`.
+fn inherited<'a>(program: &'a Running, name: &str) -> &'a str {
+    program.claims.iter().find_map(|line| line.strip_prefix(name)).unwrap().trim()
+}
+
+#[test]
+fn a_program_that_another_one_starts_is_dumped_and_lives() {
+    let folder = Folder::new();
+    folder.write("script", "#!/bin/sh\nexec ./program $(seq 2000)\n");
+    folder.run("chmod", &["+x", "script"]);
+    let spawn = "import os; os.posix_spawn('./program', ['name', 'word'], os.environ); os.wait()";
+    // Each with the name and the count of the arguments, and whether the program takes the first process's place.
+    let starters: [(&[&str], _, _); 6] = [
+        (&["./script"], "./program 2001", true),
+        (&["env", "-i", "./program", "--help"], "./program 2", true),
+        (&["env", "PATH=.", "/usr/bin/nice", "program"], "program 1", true),
+        (&["bash", "-c", "exec -a -name ./program"], "-name 1", true),
+        (&["sh", "-c", "./program; true"], "./program 1", false),
+        (&["/usr/bin/python3", "-c", spawn], "name 2", false),
+    ];
+    for (compiler, linking) in [("gcc", "-static"), ("musl-gcc", "-pie")] {
+        folder.build(compiler, "inherits.c", &[linking]);
+        for (command, arguments, is_first) in starters {
+            let program = folder.start(command);
+            assert_eq!([inherited(&program, "arguments"), inherited(&program, "blocked")], [arguments, ""]);
+            let started = status_field(inherited(&program, "pid"), "PPid");
+            assert_eq!(started == program.child.id().to_string(), is_first, "{command:?}");
+            send(started.parse().unwrap(), libc::SIGHUP);
+            let dump = format!("heap.dump.{started}.1");
+            wait_until(&dump, || folder.join(&dump).exists());
+            assert!(named(&folder.report(&dump)["roots"], "kept", "retained") >= 123_456, "{command:?}");
+            program.finish();
+        }
+    }
+}
+
+#[test]
+fn the_program_inherits_what_it_would_have_in_its_parents_place() {
+    let folder = Folder::new();
+    folder.build("musl-gcc", "inherits.c", &["-static"]);
+    // heapstats itself could not start with this library.
+    folder.write("libc.so.6", "");
+    let activate = ["-c", "LISTEN_PID=$$ WATCHDOG_PID=1 exec env --block-signal=HUP \"$@\"", "sh", HEAPSTATS, "run"];
+    for (starter, libraries) in [(&["./program"][..], ""), (&["env", "LD_LIBRARY_PATH=.", "./program"], ".")] {
+        let program = folder.start_command(folder.command("sh", &activate).args(starter).env_remove("LD_LIBRARY_PATH"));
+        let found = ["LISTEN_PID", "WATCHDOG_PID", "LD_LIBRARY_PATH", "blocked"].map(|name| inherited(&program, name));
+        assert_eq!(found, [inherited(&program, "pid"), "1", libraries, "1"]);
+        program.finish();
+    }
+}
+
+#[test]
+fn the_parent_reaps_the_children_of_a_script() {
+    let folder = Folder::new();
+    folder.build("musl-gcc", "inherits.c", &["-static"]);
+    let program = folder.start(&["sh", "-c", "sleep 200 > /dev/null 2>&1 & echo sleeper $!; exec ./program"]);
+    send(inherited(&program, "sleeper").parse().unwrap(), libc::SIGKILL);
+    wait_until("the child to be reaped", || program.children().len() == 1);
+    program.finish();
+}
+
 #[test]
 fn local_variables_are_found_through_the_frames_of_musl() {
     let folder = Folder::new();

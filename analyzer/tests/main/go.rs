@@ -259,13 +259,13 @@ fn under_run_the_dump_signal_does_not_end_the_program() {
 }
 
 #[test]
-fn a_script_that_starts_a_program_with_cgo_gets_a_warning() {
+fn the_dump_signal_does_not_end_a_program_behind_a_script() {
     let folder = Folder::new();
     build(&folder, "native", &[]);
     let mut program = folder.start(&["sh", "-c", "exec ./native"]);
-    let warning = program.stderr_line();
-    assert!(warning.contains("./native is a Go program, so the dump signal will not dump it"), "{warning}");
-    assert!(named(&folder.report(&program.dump_from_outside())["roots"], "main.store", "retained") > 4000 * 1008);
+    for dump in [program.dump(), program.dump_from_outside()] {
+        assert!(named(&folder.report(&dump)["roots"], "main.store", "retained") > 4000 * 1008);
+    }
     program.finish();
 }
 

@@ -1,5 +1,6 @@
 //! Terminals, shells and `exec`: the signal means what it would without heapstats, or else it dumps.
 
+use crate::runtimes::{link, with_libraries};
 use crate::support::*;
 use std::fs::File;
 use std::io::Write;
@@ -93,7 +94,7 @@ fn a_job_dies_with_its_terminal_but_not_of_a_typed_signal() {
         if !ampersand.is_empty() {
             terminal.type_line("kill -HUP %1");
             wait_until("a dump", || folder.join("dump.bin").exists());
-            wait_until("its end", || std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().count() == 1);
+            await_end_of_dump(pid);
         }
         if shell_is_told_first {
             send(terminal.leader.id() as i32, libc::SIGHUP);
@@ -101,6 +102,36 @@ fn a_job_dies_with_its_terminal_but_not_of_a_typed_signal() {
         }
         terminal.close().wait().unwrap();
         await_end(pid);
+    }
+}
+
+/// The shell passes a hang-up on, before or after it has lost the terminal. Without a shell, the kernel sends it.
+#[test]
+fn a_hang_up_reaches_a_program_that_has_a_use_for_it() {
+    let folder = with_libraries();
+    link(&folder, "programs/own_signal.c", "-DLINKED $shared");
+    folder.compile("gcc", "own_signal.c", "own", &[]);
+    let under_run = ["handler", "sigwait", "signalfd", "sigsuspend", "late"].map(|way| format!("$H run ./own {way}"));
+    for command in under_run.iter().map(String::as_str).chain(["./program handler"]) {
+        for (has_shell, shell_is_told_first) in [(false, false), (true, false), (true, true)] {
+            let line = format!("{command} > claims");
+            let mut terminal = match has_shell {
+                true => Terminal::with_bash(&folder),
+                false => Terminal::open(&folder, &["sh", "-c", &format!("exec {line}")]),
+            };
+            terminal.type_line(&format!("{line} & wait"));
+            wait_until("the program", || std::fs::read(folder.join("claims")).is_ok_and(|said| said == b"ready\n"));
+            if shell_is_told_first {
+                send(terminal.leader.id() as i32, libc::SIGHUP);
+                terminal.leader.wait().unwrap();
+            }
+            terminal.close().wait().unwrap();
+            wait_until(&format!("{command} to hear it: {has_shell} {shell_is_told_first}"), || {
+                folder.join("heard").exists()
+            });
+            assert_eq!(folder.read("heard"), if has_shell { "sent" } else { "kernel" }, "{command}");
+            folder.run("rm", &["heard", "claims"]);
+        }
     }
 }
 
@@ -185,9 +216,13 @@ fn any_other_loss_of_the_library_is_said_once() {
         assert!(output.status.success(), "{output:?}");
         String::from_utf8(output.stderr).unwrap()
     };
+    // Without the command, nothing can stand in for a static program.
     let cases = [
-        ("exec ./static execv true", "./static is statically linked"),
-        ("./static execv true; ./static execv true; true", "./static is statically linked"),
+        ("HEAPSTATS_COMMAND=/absent exec env ./static execv true", "./static is statically linked"),
+        (
+            "HEAPSTATS_COMMAND=/absent sh -c './static execv true; ./static execv true; true'",
+            "./static is statically linked",
+        ),
         ("env -i /bin/true; true", "/bin/true is started without heapstats"),
     ];
     for (script, expected) in cases {
@@ -195,7 +230,7 @@ fn any_other_loss_of_the_library_is_said_once() {
         assert!(said.contains(expected) && said.contains("heapstats dump PID") && said.lines().count() == 1, "{said}");
     }
     // What a program reads from its child is not ours to add to.
-    assert_eq!(stderr("test -z \"$(./static execv true 2>&1)\"; /absent 2>/dev/null; true"), "");
+    assert_eq!(stderr("test -z \"$(env -i /bin/true 2>&1)\"; /absent 2>/dev/null; true"), "");
 }
 
 #[test]
@@ -223,6 +258,24 @@ fn suspending_heapstats_does_not_freeze_the_program() {
             is_caught
         });
     }
+    program.finish();
+}
+
+/// The kernel discards the pending signal, which silences the timer that has sent it.
+#[test]
+fn a_stop_that_finds_a_signal_to_resume_pending_is_undone_too() {
+    let folder = Folder::with_traps();
+    let program = folder.start_command(&mut folder.command("./traps", &["plain"]));
+    let slowly = ["-D", "-f", "-o", "calls", "-e", "trace=ptrace", "-e", "inject=ptrace:delay_exit=200000"];
+    let mut command = folder.command("env", &["--block-signal=CONT", "strace"]);
+    let dump = folder.spawn(command.args(slowly).args([HEAPSTATS, "dump", &program.child.id().to_string()]));
+    let is_pending =
+        || u64::from_str_radix(&status_field(dump.child.id(), "ShdPnd"), 16).unwrap() >> (libc::SIGCONT - 1) & 1 != 0;
+    wait_until("the pause", || {
+        is_pending() && state(program.child.id() as i32) == Some('t') || folder.join("dump.bin").exists()
+    });
+    dump.signal(libc::SIGSTOP);
+    wait_until("the program to go on", || state(program.child.id() as i32) == Some('S'));
     program.finish();
 }
 

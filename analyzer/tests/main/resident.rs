@@ -284,7 +284,12 @@ fn stacks_are_told_apart_by_state_and_start_function() {
     for way in LIVE {
         let mut program = way.start(&folder, "", &["threads"]);
         let tasks = format!("/proc/{}/task", program.child.id());
-        wait_until("the short threads' end", || std::fs::read_dir(&tasks).unwrap().count() == 203);
+        let is_programs = |task: &std::fs::DirEntry| {
+            std::fs::read(task.path().join("comm")).ok().is_none_or(|name| name != b"heapstats-wait\n")
+        };
+        wait_until("the short threads' end", || {
+            std::fs::read_dir(&tasks).unwrap().flatten().filter(is_programs).count() == 203
+        });
         let report = folder.report(&way.dump(&folder, &mut program));
         let counts = [("stack", "poll_sensor"), ("stack", "parse_deeply"), ("unjoined-stack", "answer_once")];
         assert_eq!(counts.map(|(kind, name)| part_figure(&report, kind, name, "count")), [200, 2, 500], "{way:?}");

@@ -57,6 +57,17 @@ pub fn send(pid: i32, signal: i32) {
     assert_eq!(unsafe { libc::kill(pid, signal) }, 0);
 }
 
+/// The field `key` of `/proc/PROCESS/status`, or nothing. `process` may also be `PID/task/TID`.
+pub fn status_field(process: impl std::fmt::Display, key: &str) -> String {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap_or_default();
+    status.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':')).unwrap_or_default().trim().into()
+}
+
+/// Waits until a single-threaded program under `heapstats run` has no dump under way: it then has only the listener.
+pub fn await_end_of_dump(pid: impl std::fmt::Display) {
+    wait_until("the supervisor to end", || status_field(&pid, "Threads") == "2");
+}
+
 fn assert_refused(command: &mut Command, expected: &str) {
     let output = command.output().unwrap();
     let message = String::from_utf8_lossy(&output.stderr);

@@ -54,8 +54,7 @@ fn signals_during_a_dump_become_one_more() {
     send(pid, libc::SIGCONT);
     program.await_dump();
     program.await_dump();
-    let tasks = format!("/proc/{}/task", program.child.id());
-    wait_until("the supervisor to end", || std::fs::read_dir(&tasks).unwrap().count() == 1);
+    await_end_of_dump(program.child.id());
     assert_eq!(folder.names().iter().filter(|name| name.starts_with("heap.dump.")).count(), 2);
     program.finish();
 }

@@ -1,7 +1,20 @@
 //! The definitions that ours stand in front of.
 
+use heapstats_dumper::internal::sys;
 use std::ffi::{CStr, c_void};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+/// Whether the program's own code may be running, and so on a coroutine's stack.
+static IS_START_OVER: AtomicBool = AtomicBool::new(false);
+
+/// Has the loader's functions, which need kibibytes of stack, run on a stack of their own from now on.
+pub fn note_start_is_over() {
+    IS_START_OVER.store(true, Relaxed);
+}
+
+fn with_room_for_loader(work: &mut dyn FnMut()) {
+    if IS_START_OVER.load(Relaxed) { sys::on_own_stack(work) } else { work() }
+}
 
 /// A function that is looked up when it is first needed.
 pub struct Next {
@@ -32,14 +45,14 @@ impl Next {
     /// `scope` is a handle that `dlsym` takes.
     #[cold]
     pub unsafe fn look_up(&self, scope: *mut c_void) -> usize {
+        let mut address = 0;
         // SAFETY: the name ends in NUL. A failure must not be left for the program's next `dlerror` to find.
-        let address = unsafe {
-            let address = libc::dlsym(scope, self.name.as_ptr());
-            if address.is_null() {
+        with_room_for_loader(&mut || unsafe {
+            address = libc::dlsym(scope, self.name.as_ptr()) as usize;
+            if address == 0 {
                 libc::dlerror();
             }
-            address as usize
-        };
+        });
         self.address.store(address, Relaxed);
         address
     }
@@ -50,7 +63,7 @@ pub fn module_of(address: usize) -> libc::Dl_info {
     // SAFETY: zeros are a valid `Dl_info`, and the address is only compared.
     unsafe {
         let mut found: libc::Dl_info = std::mem::zeroed();
-        libc::dladdr(address as _, &mut found);
+        with_room_for_loader(&mut || _ = libc::dladdr(address as _, &mut found));
         found
     }
 }

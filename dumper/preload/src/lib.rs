@@ -1,16 +1,18 @@
-//! The library that `heapstats run` preloads. It tracks the `malloc` family, keeps the dump signal working whatever the
-//! program does with it, and keeps out of the way of programs that confine themselves.
+//! The library that `heapstats run` preloads. It tracks the `malloc` family, keeps the dump signal from the
+//! program whatever that does with it, and keeps out of the way of programs that confine themselves.
 //!
 //! Every exported function has the contract of the one that it stands before.
 #![cfg(target_os = "linux")]
 
 mod exec;
+mod forking;
 mod locking;
 mod operators;
 mod own_library;
 mod sandboxing;
 mod sanitizers;
 mod signals;
+mod system_calls;
 
 use heapstats_dumper::internal::{PASSIVE, preloadable, sys};
 use heapstats_interpose::malloc;
@@ -29,9 +31,12 @@ static CONSTRUCTOR: extern "C" fn() = {
             malloc::start();
         }
         sanitizers::start();
+        system_calls::start();
         sandboxing::start();
         exec::start();
+        forking::look_up();
         signals::start();
+        heapstats_interpose::next::note_start_is_over();
     }
     start
 };

@@ -16,5 +16,7 @@ pub struct FrameRegisters {
     pub frame_pointer: u64,
 }
 
+mod stacks;
 mod thread_words;
+pub use stacks::{is_in_thread_stack, note_if_first_thread, top_of_first_stack};
 pub use thread_words::{THREAD_WORDS, thread_words};

@@ -2,13 +2,17 @@
 
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
+use std::time::Duration;
 
 /// The signals by which a terminal suspends a job, and the one that resumes it.
 const SIGNALS: [c_int; 4] = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU, libc::SIGCONT];
 /// The signals by which a user ends a command.
 const ENDING: [c_int; 4] = [libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGHUP];
 /// How long a `SIGSTOP`, which cannot be caught, may last.
-const RESUME_EVERY: libc::timespec = libc::timespec { tv_sec: 0, tv_nsec: 50_000_000 };
+const RESUME_EVERY: Duration = Duration::from_millis(50);
+/// A `SIGSTOP` discards a `SIGCONT` that is pending, and the timer that has sent that one never sends another. So there
+/// are so many timers, each starting twice as late as the one before.
+const TIMERS: u32 = 14;
 
 /// The signal that would have suspended or ended this process, or 0.
 static PUT_OFF: AtomicI32 = AtomicI32::new(0);
@@ -16,7 +20,7 @@ static PUT_OFF: AtomicI32 = AtomicI32::new(0);
 /// A time in which this process is not suspended. A Ctrl-Z takes effect when it is dropped.
 pub struct NotSuspended {
     earlier_actions: Vec<(c_int, libc::sigaction)>,
-    timer: Option<libc::timer_t>,
+    timers: Vec<libc::timer_t>,
 }
 
 impl NotSuspended {
@@ -29,7 +33,7 @@ impl NotSuspended {
                 PUT_OFF.store(signal, SeqCst);
             }
         }
-        // SAFETY: zeros are a valid action and a valid event, all outlive their calls, and the handler only stores.
+        // SAFETY: zeros are a valid action, all outlive their calls, and the handler only stores.
         unsafe {
             let mut action: libc::sigaction = std::mem::zeroed();
             (action.sa_sigaction, action.sa_flags) = (put_off as *const () as usize, libc::SA_RESTART);
@@ -42,14 +46,25 @@ impl NotSuspended {
                     earlier_actions.push((signal, earlier));
                 }
             }
-            // The kernel's timers run on while their process is stopped.
-            let (mut event, mut timer): (libc::sigevent, _) = (std::mem::zeroed(), std::ptr::null_mut());
-            (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_SIGNAL, libc::SIGCONT);
-            let timer = (libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer) == 0).then_some(timer);
-            let times = libc::itimerspec { it_interval: RESUME_EVERY, it_value: RESUME_EVERY };
-            timer.inspect(|&timer| _ = libc::timer_settime(timer, 0, &times, std::ptr::null_mut()));
-            Self { earlier_actions, timer }
+            Self {
+                earlier_actions,
+                timers: (0..TIMERS).filter_map(|index| resume_from(RESUME_EVERY * (1 << index))).collect(),
+            }
         }
+    }
+}
+
+/// Starts a timer that resumes this process after `delay`, and from then on. The kernel's timers run while it is stopped.
+fn resume_from(delay: Duration) -> Option<libc::timer_t> {
+    let time = |time: Duration| libc::timespec { tv_sec: time.as_secs() as _, tv_nsec: time.subsec_nanos().into() };
+    let times = libc::itimerspec { it_interval: time(RESUME_EVERY), it_value: time(delay) };
+    // SAFETY: zeros are a valid event, and all outlive their calls.
+    unsafe {
+        let (mut event, mut timer): (libc::sigevent, _) = (std::mem::zeroed(), std::ptr::null_mut());
+        (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_SIGNAL, libc::SIGCONT);
+        let timer = (libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer) == 0).then_some(timer)?;
+        libc::timer_settime(timer, 0, &times, std::ptr::null_mut());
+        Some(timer)
     }
 }
 
@@ -60,9 +75,9 @@ pub fn check() -> std::io::Result<()> {
 
 impl Drop for NotSuspended {
     fn drop(&mut self) {
-        // SAFETY: the timer is ours, and the actions are those that were installed.
+        // SAFETY: the timers are ours, and the actions are those that were installed.
         unsafe {
-            self.timer.inspect(|&timer| _ = libc::timer_delete(timer));
+            self.timers.iter().for_each(|&timer| _ = libc::timer_delete(timer));
             for (signal, earlier) in &self.earlier_actions {
                 libc::sigaction(*signal, earlier, std::ptr::null_mut());
             }

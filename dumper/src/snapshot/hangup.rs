@@ -3,33 +3,39 @@
 //! The kernel marks its own. But an interactive shell passes the hang-up on to its jobs with a plain `kill`, and that
 //! differs from a typed `kill -HUP` in one way: the session's terminal is gone, or goes a moment later.
 
+use super::handler;
 use crate::sys::{self, Deadline, RawFile, syscall};
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst};
+use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
 use std::time::Duration;
 
 /// How long a shell may take from passing the hang-up on to giving up the terminal.
 const SHELL_EXIT: Duration = Duration::from_millis(100);
+/// How much longer it may take if it is not idle, as on a machine that hardly lets it run.
+const BUSY_SHELL_EXIT: Duration = Duration::from_secs(2);
 
 /// The session that the program started in, if that had a terminal. Otherwise 0.
 static SESSION: AtomicI32 = AtomicI32::new(0);
 static FIRST_PARENT: AtomicI32 = AtomicI32::new(0);
-/// Whether the running dump was asked for by a shell, and the program would die if that shell turned out to hang up.
-static SUSPECTED: AtomicBool = AtomicBool::new(false);
+/// The shell that has asked for the running dump, and may yet turn out to hang up. Otherwise 0.
+static SUSPECT: AtomicI32 = AtomicI32::new(0);
 
 /// What `/proc` says of a process's place among the jobs.
 #[derive(Clone, Copy)]
 struct Job {
+    is_busy: bool,
     parent: c_int,
     session: c_int,
     has_terminal: bool,
 }
 
 fn job(process: std::fmt::Arguments) -> Option<Job> {
-    let (stat, mut buffer) = (RawFile::open(format_args!("/proc/{process}/stat")).ok()?, [0; _]);
-    let mut fields = stat.stat_fields(&mut buffer).skip(1).map(|field| field.parse::<c_int>().ok());
+    let (stat, mut buffer) = (RawFile::open(format_args!("/proc/{process}/stat")).ok()?, [0; 128]);
+    let mut fields = stat.stat_fields(&mut buffer);
+    let is_busy = ["R", "D"].contains(&fields.next()?);
+    let mut fields = fields.map(|field| field.parse::<c_int>().ok());
     let [parent, _group, session, terminal] = [fields.next()??, fields.next()??, fields.next()??, fields.next()??];
-    Some(Job { parent, session, has_terminal: terminal != 0 })
+    Some(Job { is_busy, parent, session, has_terminal: terminal != 0 })
 }
 
 /// Notes the terminal that the program starts with.
@@ -62,16 +68,25 @@ pub fn terminal_is_gone() -> bool {
     job(format_args!("self")).is_some_and(|own| !own.has_terminal) && !leader_has_it()
 }
 
-/// Says whether the next dump's signal may yet turn out to be a hang-up.
-pub fn set_suspected(suspected: bool) {
-    SUSPECTED.store(suspected, SeqCst);
+/// Names the `shell` whose signal, which asks for the next dump, may yet turn out to be a hang-up.
+pub fn set_suspect(shell: Option<c_int>) {
+    SUSPECT.store(shell.unwrap_or(0), SeqCst);
 }
 
-/// For the supervisor, once the program runs again: whether a suspected signal was a hang-up after all.
+/// Waits for as long as `shell` may take to give up the terminal, and returns whether it has.
+pub fn terminal_goes(shell: c_int) -> bool {
+    let is_idle = || job(format_args!("{shell}")).is_none_or(|job| !job.is_busy);
+    Deadline::after(SHELL_EXIT).poll(terminal_is_gone)
+        || Deadline::after(BUSY_SHELL_EXIT).poll(is_idle) && terminal_is_gone()
+}
+
+/// For the supervisor, once the program runs again: whether a suspected signal was a hang-up that ends the program.
 ///
-/// `spare_stack` is the top of a stack that nothing uses meanwhile.
+/// A program that has a use for a hang-up is sent one instead. `spare_stack` is the top of a stack that nothing uses
+/// meanwhile.
 pub fn is_confirmed(spare_stack: *mut u8) -> bool {
-    let wait = || Deadline::after(SHELL_EXIT).poll(terminal_is_gone);
+    let shell = SUSPECT.swap(0, SeqCst);
     // SAFETY: the stack is unused, and the supervisor blocks all signals.
-    SUSPECTED.swap(false, SeqCst) && unsafe { sys::with_own_descriptors(spare_stack, wait) } == Some(true)
+    let has_gone = || unsafe { sys::with_own_descriptors(spare_stack, || terminal_goes(shell)) } == Some(true);
+    shell != 0 && has_gone() && !handler::hand_over_hangup()
 }

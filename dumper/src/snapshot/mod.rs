@@ -1,19 +1,25 @@
 //! Taking a dump from inside the program. Nothing here takes a lock or calls the program's allocator.
 //!
-//! 1. The signal's `handler`, the `schedule` or `dump()` asks for one. Unless the program's `sandbox` would punish it,
-//!    that starts the `supervisor`: a bare thread that libc does not know of.
+//! 1. The signal, the `schedule` or `dump()` asks for one. Unless the program's `sandbox` would punish it, that starts
+//!    the `supervisor`: a bare thread that libc does not know of.
 //! 2. The supervisor starts a `helper` process in the same memory, which holds the other threads still, forks, and lets
 //!    them go. The program runs on from here.
 //! 3. The fork is the `worker`. It captures its copy of the heap, and `publish`es the file.
 //! 4. The supervisor reaps it, reports a failure, and ends, unless more signals have come.
 //!
 //! Helper and worker send no signal when they end, and a plain `wait` does not see them.
+//!
+//! The `handler` decides whether a signal asks for a dump, or is the program's own, as a `hangup` is. Under
+//! `heapstats run` the `listener` takes the signal, and the program gets its own under an `alias`.
 
+pub mod alias;
 mod faults;
 pub mod folders;
 pub mod handler;
 mod hangup;
 mod helper;
+mod huge_pages;
+pub mod listener;
 mod mailbox;
 pub mod malloc_redirect;
 mod outcome;
@@ -23,6 +29,7 @@ pub mod sandbox;
 pub mod schedule;
 pub mod stderr;
 mod supervisor;
+mod thread_storage;
 mod worker;
 pub mod workspace;
 
@@ -44,15 +51,18 @@ const PENDING: u32 = 2;
 static STATE: AtomicU32 = AtomicU32::new(0);
 /// The process that all this state is about.
 static OWNER: AtomicI32 = AtomicI32::new(0);
+/// The process that the owner is a fork of, or 0.
+static FORKED_FROM: AtomicI32 = AtomicI32::new(0);
 
 /// Notes what a dump will need to know of the program's start. Call it before the first, outside a signal handler.
 fn prepare() {
     extern "C" fn start_afresh() {
-        OWNER.store(sys::pid(), SeqCst);
+        FORKED_FROM.store(OWNER.swap(sys::pid(), SeqCst), SeqCst);
         STATE.store(0, SeqCst);
         gate::reset();
         supervisor::reset();
         schedule::reset();
+        listener::start_afresh();
     }
     static PREPARED: AtomicBool = AtomicBool::new(false);
     if !PREPARED.swap(true, SeqCst) {
@@ -60,7 +70,7 @@ fn prepare() {
         stderr::remember();
         hangup::remember_terminal();
         sandbox::accept_present_filters();
-        // SAFETY: the handler only stores to atomics.
+        // SAFETY: the handler takes no lock and does not allocate.
         unsafe { libc::pthread_atfork(None, None, Some(start_afresh)) };
     }
 }
@@ -69,6 +79,11 @@ fn prepare() {
 /// `fork`, which may even share them with its parent.
 pub fn is_owner() -> bool {
     OWNER.load(SeqCst) == sys::pid()
+}
+
+/// Whether `pid` is this process, or the one that it is a fork of.
+fn is_same_program(pid: i32) -> bool {
+    pid != 0 && [sys::pid(), FORKED_FROM.load(SeqCst)].contains(&pid)
 }
 
 fn is_running() -> bool {

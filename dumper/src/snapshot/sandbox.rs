@@ -113,7 +113,7 @@ pub(super) fn may_have_unknown_filter() -> bool {
     ACCEPTED.load(SeqCst) > 0 || UNSEEN.load(SeqCst) == Unseen::AreTrusted as u8
 }
 
-/// Whether the helper may try ptrace, which filters often punish, at no risk to the program.
+/// Whether the helper may try a call that filters often punish, such as ptrace, at no risk to the program.
 pub(super) fn may_try_ptrace() -> bool {
     !may_have_unknown_filter() || HELPER_DIES_ALONE.load(SeqCst)
 }

@@ -6,7 +6,6 @@
 use super::{helper, sandbox, stderr};
 use crate::sys::{self, Deadline, syscall};
 use std::ffi::c_void;
-use std::io::ErrorKind;
 use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, Ordering::SeqCst};
@@ -133,7 +132,7 @@ extern "C" fn watch(_: *mut c_void) -> *mut c_void {
     let since_last = || beginning.elapsed().saturating_sub(Duration::from_millis(LAST_DUMP.load(SeqCst)));
     let set_last =
         |ago: Duration| LAST_DUMP.fetch_max(beginning.elapsed().saturating_sub(ago).as_millis() as u64, SeqCst);
-    while PAUSED.load(SeqCst) == 0 && !is_last_thread() {
+    while PAUSED.load(SeqCst) == 0 && !super::listener::is_only_company() {
         if super::is_running() {
             // A dump that takes longer than the interval is not followed by another at once.
             set_last(every.unwrap_or_default() / 2);
@@ -177,12 +176,4 @@ fn present_resident() -> u64 {
     // SAFETY: this thread is far from that end of its stack, and blocks all signals that the program can send.
     let pages = unsafe { sys::with_own_descriptors(spare_stack, helper::resident_pages) };
     pages.flatten().unwrap_or(0) * sys::page_size() as u64
-}
-
-/// This thread must not keep the process alive. A main thread that has ended is still listed, but has no program.
-fn is_last_thread() -> bool {
-    let status = |path| sys::file_status(libc::AT_FDCWD, path);
-    // A folder has two links more than it has subfolders.
-    let has_two_threads = status(c"/proc/self/task").is_ok_and(|folder| folder.st_nlink == 4);
-    has_two_threads && status(c"/proc/self/exe").is_err_and(|error| error.kind() == ErrorKind::NotFound)
 }

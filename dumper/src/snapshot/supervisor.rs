@@ -139,6 +139,7 @@ fn dump(caller: &mut *const Caller, folders: &Folders, typed: bool, insists: boo
         unsafe { Caller::wake(std::mem::take(caller)) };
     }
     let worker = forked?;
+    let _huge_pages = super::huge_pages::Kept::note(worker, workspace);
     if hangup::is_confirmed(workspace.helper_stack_top()) {
         worker::dismiss(worker);
         handler::die_of(libc::SIGHUP);

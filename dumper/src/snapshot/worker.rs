@@ -113,7 +113,7 @@ fn inspect(job: &Job, info: Info, program_memory: Option<File>) -> io::Result<In
     snapshot.threads = threads(job);
     snapshot.reads_debug_info = job.typed;
     snapshot.notes.extend((!job.typed).then_some(Note::TypingFailed));
-    let own = job.workspace.ranges().into_iter().chain([job.mailbox.range()]);
+    let own = job.workspace.ranges().chain([job.mailbox.range()]);
     snapshot.ours = shadow::directories().chain(own).chain(arena::state()).chain(faults::state()).collect();
     snapshot.preferred_beacon = Some(&raw const BEACON as Address);
     let mut files = FileLocator::default();

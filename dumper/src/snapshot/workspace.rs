@@ -1,6 +1,6 @@
 //! The stacks and the table of threads that a dump needs inside the program. Mapped at the first dump, and kept.
 
-use crate::arch;
+use super::{listener, thread_storage};
 use crate::stop::Threads;
 use crate::sys::{self, syscall};
 use std::cell::UnsafeCell;
@@ -14,10 +14,8 @@ const GUARD: usize = 64 << 10;
 /// The worker goes on with the helper's stack, and reads debug info on it.
 const HELPER_STACK: usize = 4 << 20;
 const SUPERVISOR_STACK: usize = 128 << 10;
-/// More than libc's own record of a thread, which lies at the thread pointer.
-const THREAD_RECORD: usize = 16 << 10;
 
-/// The start of our mapping. Thread-local storage for the supervisor follows, so that its `errno` is nobody else's.
+/// The start of our mapping. Thread-local storage for the supervisor follows.
 #[repr(C, align(4096))]
 pub struct Workspace {
     /// A guard, the helper's stack and the supervisor's.
@@ -41,23 +39,17 @@ impl Workspace {
         if let Some(existing) = Self::existing() {
             return Ok(existing);
         }
-        // SAFETY: only takes this thread's address of `errno`.
-        let errno = unsafe { libc::__errno_location() } as u64;
-        let tls_reach = (errno.abs_diff(arch::thread_pointer()) as usize + THREAD_RECORD).next_multiple_of(GUARD);
+        let tls_reach = thread_storage::reach();
         let (threads, length) = (Threads::with_capacity(MOST_THREADS)?, size_of::<Self>() + 2 * tls_reach);
         let address = sys::map(length, libc::MAP_PRIVATE)?;
         sys::advise(address, length, libc::MADV_NOHUGEPAGE);
         let new = address.cast::<Self>();
-        // SAFETY: the mapping is new, and large enough. The x86-64 ABI wants a thread pointer to point at itself.
-        // The common words are in this thread's own record.
+        // SAFETY: the mapping is new, and large enough.
         unsafe {
             let _ = syscall!(SYS_mprotect, address, GUARD, libc::PROT_NONE);
             (&raw mut (*new).threads).write(threads);
             (*new).tls_reach = tls_reach;
-            let record = (*new).thread_pointer().cast::<*mut u8>();
-            [0, 2].into_iter().for_each(|word| record.add(word).write(record.cast()));
-            let own = arch::thread_pointer() as *const *mut u8;
-            arch::COMMON_THREAD_WORDS.iter().for_each(|&word| record.add(word).write(own.add(word).read()));
+            thread_storage::prepare((*new).thread_pointer());
             WORKSPACE.store(new, SeqCst);
             Ok(&*new)
         }
@@ -82,8 +74,9 @@ impl Workspace {
         self.helper_stack_top().wrapping_add(SUPERVISOR_STACK)
     }
 
-    /// The addresses that the workspace takes up.
-    pub fn ranges(&self) -> [Range<u64>; 2] {
-        [self.start() as u64..self.thread_pointer() as u64 + self.tls_reach as u64, self.threads.range()]
+    /// The addresses that the workspace and the listener take up.
+    pub fn ranges(&self) -> impl Iterator<Item = Range<u64>> + use<> {
+        let own = self.start() as u64..self.thread_pointer() as u64 + self.tls_reach as u64;
+        [own, self.threads.range()].into_iter().chain(listener::memory())
     }
 }

@@ -16,7 +16,7 @@ pub fn ask(slot: &Slot) -> io::Result<()> {
 
 /// Updates the slot of a thread that was asked, if it has stopped or ended by now.
 pub fn collect(slot: &Slot) {
-    match sys::wait_for(slot.tid, libc::WNOHANG) {
+    match sys::stop_of(slot.tid, true) {
         Ok(None) => {}
         Ok(Some(status)) if libc::WIFSTOPPED(status) => {
             let is_for_a_signal = status >> 16 == 0;

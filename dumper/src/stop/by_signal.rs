@@ -60,6 +60,14 @@ pub(super) fn ask(pid: i32, slot: &Slot) -> io::Result<()> {
     }
 }
 
+/// Updates the slot of a thread that was asked, if it has answered by now.
+pub(super) fn collect(slot: &Slot) {
+    // SAFETY: the context is on the stack of a thread that waits for `release`.
+    if let Some(context) = unsafe { slot.context.load(SeqCst).as_ref() } {
+        slot.set_stopped(Some(arch::from_context(context, slot.thread_pointer.load(SeqCst))));
+    }
+}
+
 /// Lets every stopped thread go on.
 pub fn release() {
     HELD.store(std::ptr::null_mut(), SeqCst);
@@ -72,23 +80,23 @@ extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut
     // SAFETY: the kernel passes valid pointers, and libc's handler has this signature.
     unsafe {
         if (*info).si_code == libc::SI_QUEUE {
-            let context: &libc::ucontext_t = &*context.cast();
-            sys::with_enough_stack(&context.uc_stack, &mut || answer_and_wait(context));
+            answer_and_wait(context.cast());
         } else if let handler @ 2.. = LIBC_HANDLER.load(SeqCst) {
             std::mem::transmute::<usize, Handler>(handler)(signal, info, context);
         }
     }
 }
 
-#[inline(never)]
-fn answer_and_wait(context: &libc::ucontext_t) {
+/// Leaves the reading of `context` to [`collect`], since this thread's stack may be all but full.
+fn answer_and_wait(context: *mut libc::ucontext_t) {
     // First, because the next dump may begin before this thread wakes up.
     let round = ROUND.load(SeqCst);
     // SAFETY: only ever set from a `&'static`.
     let Some(threads) = (unsafe { HELD.load(SeqCst).as_ref() }) else { return };
     let tid = sys::tid();
     if let Some(slot) = threads.slots().iter().find(|slot| slot.tid == tid && slot.state() == State::Asked) {
-        slot.set_stopped(Some(arch::from_context(context, arch::thread_pointer())));
+        slot.thread_pointer.store(arch::thread_pointer(), SeqCst);
+        slot.context.store(context, SeqCst);
         sys::wait_while(&ROUND, round, None);
     }
 }

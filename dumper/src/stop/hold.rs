@@ -3,7 +3,7 @@
 use super::harm::{self, Harm};
 use super::sleep::{Activity, Task};
 use super::threads::{self, Slot, State, Threads};
-use super::{by_ptrace, by_signal};
+use super::{OWN_WAIT, by_ptrace, by_signal};
 use crate::sys::{self, Deadline};
 use std::io;
 use std::time::{Duration, Instant};
@@ -98,7 +98,7 @@ impl Hold<'_> {
         for slot in self.slots(State::Free).filter(|slot| !slot.was_seen_asleep.get()) {
             slot.transfers.set(slot.transfers.get() || self.task(slot).writes_at_length());
         }
-        if self.slots(State::Asleep).any(|slot| slot.sleep.get().is_some_and(|sleep| sleep.harm == Harm::SpoilsWait)) {
+        if self.slots(State::Asleep).any(Slot::waits) {
             sys::sleep((self.expected_pause / 4).min(LONGEST_GRACE));
         }
         Ok(())
@@ -106,11 +106,18 @@ impl Hold<'_> {
 
     /// Has one thread that the survey would leave in a wait stopped all the same. Its timeout then starts again.
     pub fn stop_one_sleeper(&self) {
-        let waits = |slot: &&Slot| slot.sleep.get().is_some_and(|sleep| sleep.harm == Harm::SpoilsWait);
-        self.slots(State::Asleep).find(waits).inspect(|slot| slot.set_state(State::Free));
+        self.slots(State::Asleep).find(|slot| slot.waits()).inspect(|slot| slot.set_state(State::Free));
+    }
+
+    /// During a snapshot, stops the threads that were left in a wait too. Their timeouts then start again.
+    pub fn stop_all_sleepers(&self) -> io::Result<()> {
+        self.slots(State::Asleep).filter(|slot| slot.waits()).for_each(|slot| slot.set_state(State::Free));
+        self.stop_all()
     }
 
     /// Marks a thread as `Asleep` if a stop would do one of `harms` to its call. Returns false if it is running.
+    ///
+    /// Our own listener, in a program that `heapstats run` has started, is marked as `Gone`.
     fn examine(&self, slot: &Slot, harms: &[Harm]) -> bool {
         let task = self.task(slot);
         let earlier_writes = slot.transfers.get().then(|| task.finished_writes()).flatten();
@@ -119,6 +126,10 @@ impl Hold<'_> {
             Activity::Unknown => return true,
             Activity::Sleeping(call) => call,
         };
+        if call.number == libc::SYS_rt_sigtimedwait && call.arguments[4] == OWN_WAIT {
+            slot.set_state(State::Gone);
+            return true;
+        }
         let Some(harm) = harm::of(&call, task, self).filter(|harm| harms.contains(harm)) else { return true };
         slot.transfers.set(harm == Harm::CutsTransfer);
         let Some(sleep) = task.watch(call, harm, earlier_writes) else { return false };
@@ -142,7 +153,7 @@ impl Hold<'_> {
             let enough = processor_time() + TRANSFER_GAP;
             Deadline::after(LONGEST_TRANSFER_GAP).poll(|| is_settled() || processor_time() > enough);
         }
-        slot.state() == State::Asleep
+        slot.state() != State::Free
     }
 
     /// Like `leave_in_transfer`, but the thread stays `Free`: it ran during the snapshot.
@@ -187,8 +198,9 @@ impl Hold<'_> {
     }
 
     fn has_answered(&self, slot: &Slot) -> bool {
-        if self.method == Method::Ptrace {
-            by_ptrace::collect(slot);
+        match self.method {
+            Method::Ptrace => by_ptrace::collect(slot),
+            Method::Signal => by_signal::collect(slot),
         }
         if slot.state() == State::Asked && threads::has_ended(self.pid, slot.tid) {
             slot.set_state(State::Gone);

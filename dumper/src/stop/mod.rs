@@ -18,6 +18,12 @@ pub use hold::{GLANCE, Hold, MOST_SNAPSHOTS, Method};
 pub use threads::{State, Threads, has_ended};
 
 use crate::sys::RawFile;
+use std::sync::atomic::AtomicU32;
+
+/// The id of this process's thread that waits for the dump signal, or 0. It is never stopped.
+pub static OWN_THREAD: AtomicU32 = AtomicU32::new(0);
+/// The unused fifth argument of that thread's wait, by which another process knows it.
+pub const OWN_WAIT: u64 = u64::from_le_bytes(*b"heapstat");
 
 /// What to tell a user for whom [`proc_is_ours`] fails.
 pub const FOREIGN_PROC: &str =

@@ -1,12 +1,14 @@
 //! The table of a process's threads, and how far each is from being stopped.
 
+use super::OWN_THREAD;
+use super::harm::Harm;
 use super::sleep::Sleep;
 use crate::sys::{self, RawFile};
 use heapstats_inspect::Registers;
 use std::cell::Cell;
 use std::io;
 use std::ops::Range;
-use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicU64, AtomicUsize, Ordering::SeqCst};
 
 /// How far a thread is from being stopped.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -19,16 +21,19 @@ pub enum State {
     Asked,
     /// It has stopped, and given its registers.
     Stopped,
-    /// It has ended.
+    /// It has ended, or runs none of the program's code.
     Gone,
 }
 
-/// One thread. Its cells belong to whoever holds the threads; while it is `Asked` by a signal, to the thread itself.
+/// One thread. Its cells belong to whoever holds the threads.
 pub struct Slot {
     /// The thread's id.
     pub tid: i32,
     state: AtomicU8,
     pub(super) registers: Cell<Option<Registers>>,
+    /// The answer of a thread that was asked by a signal: where that has interrupted it, and its thread pointer.
+    pub(super) context: AtomicPtr<libc::ucontext_t>,
+    pub(super) thread_pointer: AtomicU64,
     /// A signal that ptrace took from the thread, and must hand back, or 0.
     pub(super) signal: Cell<i32>,
     /// The sleep in which the thread was last seen, if a stop would harm that call.
@@ -47,6 +52,11 @@ impl Slot {
 
     pub(super) fn set_state(&self, state: State) {
         self.state.store(state as u8, SeqCst);
+    }
+
+    /// Whether the thread was last seen in a wait that a stop would spoil.
+    pub(super) fn waits(&self) -> bool {
+        self.sleep.get().is_some_and(|sleep| sleep.harm == Harm::SpoilsWait)
     }
 
     /// Whether the thread has stopped with a signal on its way to it.
@@ -108,23 +118,27 @@ impl Threads {
     pub fn add(&self, tid: i32) -> Option<&Slot> {
         let index = Some(self.used.load(SeqCst)).filter(|&index| index < self.capacity)?;
         let state = AtomicU8::new(State::Free as u8);
-        let (registers, signal, sleep, transfers, was_seen_asleep) = Default::default();
-        let slot = Slot { tid, state, registers, signal, sleep, transfers, was_seen_asleep };
+        let (registers, context, thread_pointer, signal, sleep, transfers, was_seen_asleep) = Default::default();
+        let slot = Slot { tid, state, registers, context, thread_pointer, signal, sleep, transfers, was_seen_asleep };
         // SAFETY: the index is within the mapping, and nobody reads a slot that `used` does not cover.
         unsafe { self.slots.add(index).write(slot) };
         self.used.store(index + 1, SeqCst);
         self.slots().last()
     }
 
-    /// Adds each thread of `pid` that has no slot yet, apart from the one with the id `except`.
+    /// Adds each thread of `pid` that has no slot yet, apart from [`OWN_THREAD`] and the one with the id `except`.
     pub(super) fn add_new(&self, pid: i32, except: i32) -> io::Result<()> {
         // Threads are listed in the same order each time, so each search starts where the last one ended.
         let (known, mut next) = (self.slots(), 0);
         RawFile::open(format_args!("/proc/{pid}/task"))?.for_each_number(|tid| {
             match (next..known.len()).chain(0..next).find(|&index| known[index].tid == tid) {
                 Some(index) => next = index + 1,
-                None if tid != except => _ = self.add(tid),
-                None => {}
+                None if tid == except || tid as u32 == OWN_THREAD.load(SeqCst) => {}
+                None => {
+                    // The first thread is always the program's, and most programs have no other.
+                    let is_kernels = |_: &&Slot| tid != pid && is_kernel_worker(pid, tid);
+                    self.add(tid).filter(is_kernels).inspect(|slot| slot.set_state(State::Gone));
+                }
             }
         });
         Ok(())
@@ -138,8 +152,20 @@ impl Drop for Threads {
     }
 }
 
+/// Whether a thread is one that the kernel runs for the program, as for io_uring and vhost. It has none of the program's
+/// registers, a stop fails its I/O, and it never returns to the code that it seems to have come from.
+fn is_kernel_worker(pid: i32, tid: i32) -> bool {
+    /// The position of the flags among the fields that follow the name.
+    const FLAGS: usize = 6;
+    const PF_IO_WORKER: u32 = 0x10;
+    const PF_USER_WORKER: u32 = 0x4000;
+    let Ok(stat) = RawFile::open(format_args!("/proc/{pid}/task/{tid}/stat")) else { return false };
+    let flags = stat.stat_fields(&mut [0; 128]).nth(FLAGS).and_then(|flags| flags.parse::<u32>().ok());
+    flags.is_some_and(|flags| flags & (PF_IO_WORKER | PF_USER_WORKER) != 0)
+}
+
 /// Whether a thread has ended. The first thread of a process stays listed when it has.
 pub fn has_ended(pid: i32, tid: i32) -> bool {
     let Ok(stat) = RawFile::open(format_args!("/proc/{pid}/task/{tid}/stat")) else { return true };
-    matches!(stat.stat_fields(&mut [0; _]).next(), None | Some("Z" | "X"))
+    matches!(stat.stat_fields(&mut [0; 128]).next(), None | Some("Z" | "X"))
 }

@@ -57,8 +57,8 @@ impl RawFile {
         });
     }
 
-    /// Reads a `stat` file of `/proc`, and returns its first fields after the name, which may itself have spaces.
-    pub fn stat_fields<'a>(&self, buffer: &'a mut [u8; 128]) -> impl Iterator<Item = &'a str> + use<'a> {
+    /// Reads a `stat` file of `/proc`, and returns the fields after the name, as far as `buffer` has room for them.
+    pub fn stat_fields<'a>(&self, buffer: &'a mut [u8]) -> impl Iterator<Item = &'a str> + use<'a> {
         let after_name = self.read(buffer).rsplit(|&byte| byte == b')').next().unwrap_or_default();
         str::from_utf8(after_name).unwrap_or_default().split_ascii_whitespace()
     }
@@ -94,6 +94,12 @@ pub fn file_status(folder: c_int, path: &CStr) -> io::Result<libc::stat> {
         let mut status: libc::stat = std::mem::zeroed();
         syscall!(SYS_newfstatat, folder, path.as_ptr(), &raw mut status, libc::AT_EMPTY_PATH).map(|_| status)
     }
+}
+
+/// Whether the calling process may execute the file at `path`.
+pub fn may_execute(path: &CStr) -> bool {
+    // SAFETY: the path ends in NUL.
+    unsafe { syscall!(SYS_faccessat, libc::AT_FDCWD, path.as_ptr(), libc::X_OK) }.is_ok()
 }
 
 /// Gives the calling thread an empty table of descriptors, in place of the one that it shares with the program.

@@ -9,6 +9,7 @@ mod bpf;
 mod call;
 pub mod cpu;
 mod file;
+mod huge_pages;
 mod memory;
 mod process;
 pub mod seccomp;
@@ -18,11 +19,12 @@ mod wait;
 
 pub(crate) use call::syscall;
 pub use call::{KeptErrno, call_if_harmless, check};
-pub use file::{RawFile, file_status, leave_descriptors_behind};
+pub use file::{RawFile, file_status, leave_descriptors_behind, may_execute};
+pub use huge_pages::HugePages;
 pub use memory::{
     advise, existing_or_new, keep_unlocked, map, page_size, place_of, read_process, read_process_once, unmap,
 };
-pub use process::{Child, exit, pid, run_and_wait, tid, wait_for, with_own_descriptors};
-pub use signals::{SETUID_SIGNAL, SignalsBlocked, set_signal_mask, signal_bit, with_enough_stack};
+pub use process::{Child, exit, pid, run_and_wait, stop_of, tid, wait_for, with_own_descriptors};
+pub use signals::{SETUID_SIGNAL, SignalsBlocked, on_own_stack, on_stack, set_signal_mask, signal_bit};
 pub use text::{Cause, Text};
 pub use wait::{Deadline, sleep, wait_while, wake_all};

@@ -34,6 +34,25 @@ pub fn wait_for(id: c_int, flags: c_int) -> io::Result<Option<c_int>> {
     }
 }
 
+/// The status of a tracee that has stopped or ended, as [`wait_for`] gives it, or `None` if it has done neither.
+///
+/// A stop stays on record. The kernel forgets the signal of one that was waited for, and would not deliver it if this
+/// process died now. A tracee that has ended is reaped if `reaps` says so.
+pub fn stop_of(id: c_int, reaps: bool) -> io::Result<Option<c_int>> {
+    const FLAGS: c_int = libc::WSTOPPED | libc::WEXITED | libc::WNOHANG | libc::WNOWAIT | libc::__WALL;
+    // SAFETY: zeros are a valid `siginfo_t`, which outlives the call and then has the fields of a child's signal.
+    unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        match (syscall!(SYS_waitid, libc::P_PID, id, &raw mut info, FLAGS), info.si_code) {
+            (Ok(_), 0) => Ok(None),
+            (Ok(_), libc::CLD_TRAPPED) => Ok(Some(libc::W_STOPCODE(info.si_status()))),
+            (Ok(_), _) if !reaps => Ok(Some(libc::W_EXITCODE(0, libc::SIGKILL))),
+            // It has ended, or a sandbox allows only the older call.
+            _ => wait_for(id, libc::WNOHANG),
+        }
+    }
+}
+
 /// What [`run_and_wait`] runs its work in. Each shares the caller's memory and descriptors, and is unknown to libc.
 #[derive(Clone, Copy)]
 pub enum Child {

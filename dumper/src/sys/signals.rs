@@ -1,12 +1,12 @@
-//! Signal masks, and the stack that a handler runs on.
+//! Signal masks, and a stack for work that must not use the program's.
 
 use super::{cpu, map, syscall, unmap};
 use std::ffi::{c_int, c_void};
 
 /// The signal by which libc makes every thread follow a `setuid`. A thread that libc knows of must not block it.
 pub const SETUID_SIGNAL: c_int = 33;
-/// Room for a handler's work, with a wide margin.
-const HANDLER_STACK: usize = 64 << 10;
+/// Room for a handler's work or an unwinder's, with a wide margin.
+const OWN_STACK: usize = 64 << 10;
 
 /// Blocks every signal in this thread, libc's own too, until it is dropped.
 pub struct SignalsBlocked(u64);
@@ -38,27 +38,32 @@ pub fn signal_bit(signal: c_int) -> u64 {
     1 << (signal - 1)
 }
 
-/// Runs a signal handler's `work`. If little is left of the `alternate` stack, it runs on a stack of its own.
+/// Runs `work` on a stack of its own, since the present one may be a coroutine's or an alternate one, and all but full.
 ///
-/// Without memory for that stack the work is left undone, which is milder than an overflow.
-#[inline(always)]
-pub fn with_enough_stack(alternate: &libc::stack_t, mut work: &mut dyn FnMut()) {
+/// Without memory for that stack, the work runs on the present one.
+#[inline(never)]
+pub fn on_own_stack(work: &mut dyn FnMut()) {
+    let Ok(stack) = map(OWN_STACK, libc::MAP_PRIVATE) else { return work() };
+    // SAFETY: the stack is new, and nothing uses it after the call.
+    unsafe {
+        on_stack(stack.add(OWN_STACK), work);
+        unmap(stack, OWN_STACK);
+    }
+}
+
+/// Runs `work` on the stack that ends at `top`, with all signals blocked.
+///
+/// # Safety
+/// The stack must be unused, large enough, and aligned to 16 bytes.
+#[inline]
+pub unsafe fn on_stack(top: *mut u8, mut work: &mut dyn FnMut()) {
     extern "C" fn run(work: *mut c_void) {
         // SAFETY: it is the `work` below, which outlives this call.
         unsafe { (*work.cast::<&mut dyn FnMut()>())() }
     }
-    let height = (&raw const work as usize).wrapping_sub(alternate.ss_sp as usize);
-    let is_on_small_stack = height < alternate.ss_size.min(HANDLER_STACK / 4);
-    if !is_on_small_stack {
-        return work();
-    }
-    // The kernel would take the alternate stack for unused, and put the next signal's frame on top of this one.
+    // A handler must not find itself there: a collector's would scan from there to the end of the thread's stack. And
+    // the kernel would take an alternate stack for unused.
     let _blocked = SignalsBlocked::new();
-    if let Ok(stack) = map(HANDLER_STACK, libc::MAP_PRIVATE) {
-        // SAFETY: the stack is new, and nothing uses it after the call.
-        unsafe {
-            cpu::call_on_stack((&raw mut work).cast(), run, stack.add(HANDLER_STACK));
-            unmap(stack, HANDLER_STACK);
-        }
-    }
+    // SAFETY: the caller's promise.
+    unsafe { cpu::call_on_stack((&raw mut work).cast(), run, top) };
 }

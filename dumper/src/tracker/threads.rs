@@ -187,6 +187,7 @@ pub fn own_slot() -> Option<&'static Slot> {
 
 #[cold]
 fn claim_slot() -> Option<&'static Slot> {
+    arch::note_if_first_thread();
     let own = arch::thread_pointer();
     let is_ours = |slot: &&Slot| match slot.thread_pointer.load(Acquire) {
         0 => slot.thread_pointer.compare_exchange(0, own, AcqRel, Acquire).is_ok(),

@@ -8,9 +8,13 @@ use std::num::NonZeroU32;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
 use std::sync::mpsc::{self, SyncSender};
 use std::thread::JoinHandle;
 use std::time::SystemTime;
+
+/// The signal that the program is to get after the next dump, or 0.
+static TO_PASS_ON: AtomicI32 = AtomicI32::new(0);
 
 /// Where dumps go, and what they read.
 pub struct Settings {
@@ -34,9 +38,13 @@ impl Dumper {
         let thread = std::thread::Builder::new().spawn(move || {
             let mut last_number = 0;
             for () in received {
+                let signal = TO_PASS_ON.swap(0, SeqCst);
                 match dump(pid, &settings, last_number + 1, since) {
                     Ok(number) => last_number = number,
                     Err(error) => output::advise(format_args!("heapstats: no dump: {error}")),
+                }
+                if signal != 0 {
+                    super::signals::send_if_used(pid, signal);
                 }
             }
         });
@@ -44,7 +52,10 @@ impl Dumper {
     }
 
     /// Asks for a dump. All the requests that come during one make one more.
-    pub fn request(&self) {
+    ///
+    /// Afterwards the program gets `signal`, if it has a use for it.
+    pub fn request(&self, signal: Option<i32>) {
+        TO_PASS_ON.fetch_max(signal.unwrap_or(0), SeqCst);
         match &self.thread {
             Ok(_) => _ = self.requests.try_send(()),
             Err(error) => output::advise(format_args!("heapstats: no dump: {error}; raise `ulimit -u`")),

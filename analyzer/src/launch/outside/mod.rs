@@ -1,8 +1,9 @@
-//! `heapstats run` for a program that nothing can be preloaded into, because it is static or uses musl.
+//! `heapstats run` for a program that nothing can be preloaded into, because it is static, uses musl or is written in Go.
 //!
 //! This process stays as the program's parent. It passes signals and the exit status on, and has `dumps` taken by pid.
 
 mod dumps;
+mod environment;
 mod signals;
 
 pub use dumps::Settings;
@@ -21,12 +22,15 @@ const TICK: Duration = Duration::from_millis(50);
 
 /// Runs `command` until it ends, and then ends in the same way. `dump_signal` takes a dump.
 pub fn run(mut command: Command, arguments: &Arguments, dump_signal: i32, settings: Settings) -> Result<Infallible> {
-    let blocked = signals::Blocked::all();
+    let mut blocked = signals::Blocked::all();
+    if arguments.stand_in_for.is_some() {
+        blocked.note_alias_of(dump_signal);
+    }
+    environment::prepare_child(&mut command);
     program::keep_sigpipe(&mut command);
     blocked.prepare_child(&mut command);
     let name = command.get_program().to_owned();
-    let mut child =
-        command.spawn().with_context(|| format!("cannot run {}; check its name and PATH", name.display()))?;
+    let child = command.spawn().with_context(|| format!("cannot run {}; check its name and PATH", name.display()))?;
     let pid = child.id() as i32;
     signals::step_aside(&format!("{NAME_PREFIX}{pid}"));
     let dumper = dumps::Dumper::start(pid, settings);
@@ -34,22 +38,24 @@ pub fn run(mut command: Command, arguments: &Arguments, dump_signal: i32, settin
         (arguments.every.and_then(|every| Instant::now().checked_add(every)), arguments.above);
     loop {
         match blocked.wait((due.is_some() || threshold.is_some()).then_some(TICK)) {
-            Some(signal) if signal.number == dump_signal && !signal.is_from_kernel => dumper.request(),
+            Some(signal) if signal.number == dump_signal && !signal.is_from_kernel => {
+                dumper.request(arguments.pass_signal.then_some(dump_signal));
+            }
             Some(signal) => signal.pass_on(pid),
             None => {}
         }
-        if let Ok(Some(status)) = child.try_wait() {
+        if let Some(status) = signals::reap_children(pid) {
             dumper.finish();
             signals::end_like(status);
         }
         if due.is_some_and(|due| due <= Instant::now()) {
             due = arguments.every.and_then(|every| Instant::now().checked_add(every));
-            dumper.request();
+            dumper.request(None);
         }
         let resident = threshold.and_then(|_| kibibytes(&status(pid, "VmRSS")?));
         if let Some(resident) = resident.filter(|&resident| Some(resident) > threshold) {
             threshold = Some(resident + resident / 4);
-            dumper.request();
+            dumper.request(None);
         }
     }
 }

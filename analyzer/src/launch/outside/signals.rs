@@ -1,5 +1,6 @@
 //! Makes a parent stand in for its child: in the signals that it gets, in the files that it holds, and in how it ends.
 
+use heapstats_dumper::internal::{Alias, handler::first_word, status, sys};
 use std::ffi::{CString, c_int};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -32,6 +33,12 @@ impl Blocked {
             // If that were ignored, the child's exit status would be lost.
             Self { all, mask_before, on_child_before: libc::signal(libc::SIGCHLD, libc::SIG_DFL) }
         }
+    }
+
+    /// Notes that the preload library has started this process, so that the alias of `dump_signal` stood for that.
+    pub fn note_alias_of(&mut self, dump_signal: c_int) {
+        let mask = first_word(&mut self.mask_before);
+        *mask = Alias::of(dump_signal).as_program_sees(*mask);
     }
 
     /// Has the child start with the signals that this process did, die with it, and let its other children trace it.
@@ -76,6 +83,32 @@ impl Received {
             if is_stop {
                 libc::raise(libc::SIGSTOP);
             }
+        }
+    }
+}
+
+/// Sends `signal` to the child `pid` if that has a handler for it, or blocks it in order to wait for it.
+pub fn send_if_used(pid: i32, signal: c_int) {
+    let set = |key| status(pid, key).and_then(|digits| u64::from_str_radix(&digits, 16).ok()).unwrap_or(0);
+    let is_child = status(pid, "PPid") == Some(std::process::id().to_string());
+    if is_child && (set("SigCgt") | set("SigBlk")) & sys::signal_bit(signal) != 0 {
+        // SAFETY: takes no pointers.
+        unsafe { libc::kill(pid, signal) };
+    }
+}
+
+/// Reaps the children that have ended, and returns the status of `pid` if that is among them.
+///
+/// The others are those of a script that has become this process, and orphans if it is a container's first. A dump is
+/// the child of another thread.
+pub fn reap_children(pid: i32) -> Option<ExitStatus> {
+    let mut status = 0;
+    loop {
+        // SAFETY: `status` outlives the call.
+        match unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG | libc::__WNOTHREAD) } {
+            ..=0 => return None,
+            ended if ended == pid => return Some(ExitStatus::from_raw(status)),
+            _ => {}
         }
     }
 }

@@ -1,14 +1,14 @@
-//! The environment that an `exec` passes on, and mended copies of it on the stack.
+//! The environment that an `exec` passes on, and mended copies of it.
 
+use super::list::List;
 use crate::own_library;
-use heapstats_dumper::internal::{PRELOAD_PREFIX, preloadable, sandbox, sys};
+use heapstats_dumper::internal::{HIDDEN_PREFIX, PRELOAD_PREFIX, preloadable, sandbox, sys};
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::OnceLock;
 
 const PRELOAD: &[u8] = b"LD_PRELOAD=";
-/// An environment that is larger than these is passed on as it is.
-const MOST_ENTRIES: usize = 1024;
-const LONGEST_PRELOAD: usize = 2048;
+/// An environment whose variables for the loader take more bytes than this is passed on as it is.
+const LOADER_BYTES: usize = 4096;
 
 /// The `HEAPSTATS_` entries that the first process started with, each followed by a NUL.
 /// They are copied, since servers write their titles over the originals.
@@ -26,16 +26,19 @@ pub fn remember(is_first_process: bool) {
     }
 }
 
-fn settings() -> impl Iterator<Item = &'static CStr> {
-    let entries = SETTINGS.get().map_or(&[][..], sys::Text::bytes).split_inclusive(|&byte| byte == 0);
-    entries.filter_map(|entry| CStr::from_bytes_with_nul(entry).ok())
+fn settings<'a>() -> impl Iterator<Item = &'a CStr> + Clone {
+    strings(SETTINGS.get().map_or(&[][..], sys::Text::bytes))
+}
+
+/// The strings in `bytes`, each of which is followed by a NUL.
+fn strings(bytes: &[u8]) -> impl Iterator<Item = &CStr> + Clone {
+    bytes.split_inclusive(|&byte| byte == 0).filter_map(|entry| CStr::from_bytes_with_nul(entry).ok())
 }
 
 /// Whether this library can be put back into `given`. After a `chroot` its file may be out of reach.
 pub fn can_restore(given: Environment) -> bool {
     let preload_length = PRELOAD.len() + own_library::path().count_bytes() + given.preload().len() + 2;
-    let fits = given.entries().count() + settings().count() + 3 <= MOST_ENTRIES && preload_length < LONGEST_PRELOAD;
-    fits && sys::RawFile::open_at(libc::AT_FDCWD, own_library::path()).is_ok()
+    preload_length < LOADER_BYTES - 1 && sys::RawFile::open_at(libc::AT_FDCWD, own_library::path()).is_ok()
 }
 
 /// What to change in an environment.
@@ -47,16 +50,18 @@ pub struct Changes {
     pub drop_library: bool,
     /// Tell the new program that it inherits a seccomp filter that forbids dumps.
     pub forbid_dumps: bool,
+    /// Rename the variables for the loader, since the `heapstats` command comes first. It gives them their names back.
+    pub hide_from_loader: bool,
 }
 
 impl Changes {
-    pub const NONE: Self = Self { restore: false, drop_library: false, forbid_dumps: false };
+    pub const NONE: Self = Self { restore: false, drop_library: false, forbid_dumps: false, hide_from_loader: false };
 }
 
-/// A list of `NAME=value` strings that ends with a null pointer, as `execve` takes it. Null is an empty one.
+/// A list of `NAME=value` strings, as `execve` takes it.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub struct Environment(*const *const c_char);
+pub struct Environment(List);
 
 impl Environment {
     /// The calling process's own.
@@ -65,14 +70,12 @@ impl Environment {
             static environ: *const *const c_char;
         }
         // SAFETY: reads the variable just as `execv` would.
-        Self(unsafe { environ })
+        Self(List(unsafe { environ }))
     }
 
-    fn entries<'a>(self) -> impl Iterator<Item = &'a CStr> {
-        // SAFETY: the list comes from libc or from a caller of `exec`, and is used only during that call.
-        (0..).map_while(move |index| unsafe {
-            Some(CStr::from_ptr(self.0.as_ref().and_then(|_| self.0.add(index).read().as_ref())?))
-        })
+    /// Its `NAME=value` strings.
+    pub fn entries<'a>(self) -> impl Iterator<Item = &'a CStr> + Clone {
+        self.0.entries()
     }
 
     /// The value of `LD_PRELOAD`. The loader takes the last.
@@ -89,7 +92,7 @@ impl Environment {
         self.libraries().any(is_ours)
     }
 
-    fn missing_settings(self) -> impl Iterator<Item = &'static CStr> {
+    fn missing_settings<'a>(self) -> impl Iterator<Item = &'a CStr> + Clone {
         fn name(entry: &CStr) -> Option<&[u8]> {
             entry.to_bytes().split(|&byte| byte == b'=').next()
         }
@@ -101,26 +104,33 @@ impl Environment {
         !self.has_library() || self.missing_settings().next().is_some()
     }
 
-    /// Calls `execute` with a changed copy.
+    /// Calls `execute` with a changed copy, if there is room for one.
     #[inline(never)]
-    pub fn changed(self, changes: Changes, execute: &dyn Fn(Self) -> c_int) -> c_int {
+    pub fn changed(self, changes: Changes, execute: &dyn Fn(Self) -> Option<c_int>) -> Option<c_int> {
+        let prefix = if changes.hide_from_loader { HIDDEN_PREFIX.as_bytes() } else { b"" };
+        let is_rewritten =
+            |entry: &CStr| entry.to_bytes().starts_with(if prefix.is_empty() { PRELOAD } else { b"LD_" });
+        let mut rewritten = sys::Text::<LOADER_BYTES>::join(&[]);
+        for entry in self.entries().filter(|entry| is_rewritten(entry) && !entry.to_bytes().starts_with(PRELOAD)) {
+            [prefix, entry.to_bytes_with_nul()].into_iter().for_each(|part| rewritten.push(part));
+        }
         let ours = (changes.restore && !self.has_library()).then(|| own_library::path().to_bytes());
-        let kept = self.libraries().filter(|library| !(changes.drop_library && is_ours(library)));
-        let mut preload = sys::Text::<LONGEST_PRELOAD>::join(&[PRELOAD]);
-        for (index, library) in ours.into_iter().chain(kept).enumerate() {
-            preload.push(if index == 0 { b"" } else { b":" });
-            preload.push(library);
+        let libraries = ours.into_iter().chain(self.libraries());
+        let mut before = [prefix, PRELOAD];
+        for library in libraries.filter(|library| !(changes.drop_library && is_ours(library))) {
+            before.into_iter().chain([library]).for_each(|part| rewritten.push(part));
+            before = [b"", b":"];
+        }
+        rewritten.push(if before[1] == PRELOAD { b"" } else { b"\0" });
+        if rewritten.bytes().len() >= LOADER_BYTES - 1 {
+            return None;
         }
         // First, because `getenv` takes the first.
         let refusal = changes.forbid_dumps.then_some(sandbox::INHERITED);
-        let others = self.entries().filter(|entry| !entry.to_bytes().starts_with(PRELOAD));
-        let restored = self.missing_settings().filter(|_| changes.restore).map(|setting| setting as &CStr);
-        let new_preload = Some(preload.c_str()).filter(|entry| entry.to_bytes() != PRELOAD);
-        let mut entries = refusal.into_iter().chain(others).chain(restored).chain(new_preload);
-        let mut copy = [std::ptr::null(); MOST_ENTRIES];
-        copy[..MOST_ENTRIES - 1].iter_mut().zip(&mut entries).for_each(|(slot, entry)| *slot = entry.as_ptr());
-        let is_whole = entries.next().is_none() && preload.bytes().len() < LONGEST_PRELOAD - 1;
-        execute(if is_whole { Self(copy.as_ptr()) } else { self })
+        let others = self.entries().filter(|entry| !is_rewritten(entry));
+        let restored = self.missing_settings().filter(|_| changes.restore);
+        let entries = refusal.into_iter().chain(others).chain(restored).chain(strings(rewritten.bytes()));
+        List::with(entries, |list| execute(Self(list)))?
     }
 }
 

@@ -1,17 +1,20 @@
 //! Every function of libc that executes a program. They call each other past any interposition, so each is needed.
 
-use super::{Environment, Launch, Target, launch};
+use super::{Environment, Launch, List, Program, Target, launch};
+use crate::signals::masks::Unveiled;
 use heapstats_dumper::internal::{handler, sys};
 use heapstats_interpose::next::Next;
 use std::ffi::{CStr, c_char, c_int, c_void};
 
 type Path = *const c_char;
-type Arguments = *const *const c_char;
 type Opaque = *mut c_void;
 
 /// Defines functions that pass their call on through [`launch`], and `look_up`.
+///
+/// `$file` is the argument that names the file, if one does.
 macro_rules! launchers {
-    ($($real:ident = $name:ident($($argument:ident: $type:ty),*): $environment:ident, $launch:ident, $target:expr;)*) => {
+    ($($real:ident = $name:ident($($argument:ident: $type:ty),*):
+        $arguments:ident, $environment:ident, $launch:ident, $target:expr $(, $file:ident)?;)*) => {
         $(
             static $real: Next = Next::new(concat!(stringify!($name), "\0"));
 
@@ -21,7 +24,12 @@ macro_rules! launchers {
                 unsafe {
                     let real = std::mem::transmute::<usize, Option<unsafe extern "C" fn($($type),*) -> c_int>>($real.address());
                     let Some(real) = real else { return crate::fail(libc::ENOSYS) };
-                    launch($target, Launch::$launch, $environment, |$environment| real($($argument),*))
+                    let given = Program { instead: None, arguments: $arguments, environment: $environment };
+                    launch($target, Launch::$launch, given, |program| {
+                        let ($arguments, $environment) = (program.arguments, program.environment);
+                        $(let $file = program.instead.map_or($file, CStr::as_ptr);)?
+                        real($($argument),*)
+                    })
                 }
             }
         )*
@@ -34,18 +42,18 @@ macro_rules! launchers {
 }
 
 launchers! {
-    EXECVE = execve(path: Path, arguments: Arguments, environment: Environment):
-        environment, Replace, Target::Path(libc::AT_FDCWD, text(path));
-    EXECVPE = execvpe(name: Path, arguments: Arguments, environment: Environment):
-        environment, Replace, Target::Name(text(name));
-    FEXECVE = fexecve(file: c_int, arguments: Arguments, environment: Environment):
-        environment, Replace, Target::Path(file, c"");
-    EXECVEAT = execveat(folder: c_int, path: Path, arguments: Arguments, environment: Environment, flags: c_int):
-        environment, Replace, Target::Path(folder, text(path));
-    SPAWN = posix_spawn(pid: Opaque, path: Path, actions: Opaque, how: Opaque, arguments: Arguments, environment: Environment):
-        environment, Spawn, Target::Path(libc::AT_FDCWD, text(path));
-    SPAWNP = posix_spawnp(pid: Opaque, name: Path, actions: Opaque, how: Opaque, arguments: Arguments, environment: Environment):
-        environment, Spawn, Target::Name(text(name));
+    EXECVE = execve(path: Path, arguments: List, environment: Environment):
+        arguments, environment, Replace, Target::Path(libc::AT_FDCWD, text(path)), path;
+    EXECVPE = execvpe(name: Path, arguments: List, environment: Environment):
+        arguments, environment, Replace, Target::Name(text(name)), name;
+    FEXECVE = fexecve(file: c_int, arguments: List, environment: Environment):
+        arguments, environment, Replace, Target::Path(file, c"");
+    EXECVEAT = execveat(folder: c_int, path: Path, arguments: List, environment: Environment, flags: c_int):
+        arguments, environment, Replace, Target::Path(folder, text(path)), path;
+    SPAWN = posix_spawn(pid: Opaque, path: Path, actions: Opaque, how: Opaque, arguments: List, environment: Environment):
+        arguments, environment, Spawn, Target::Path(libc::AT_FDCWD, text(path)), path;
+    SPAWNP = posix_spawnp(pid: Opaque, name: Path, actions: Opaque, how: Opaque, arguments: List, environment: Environment):
+        arguments, environment, Spawn, Target::Name(text(name)), name;
 }
 
 /// # Safety
@@ -56,23 +64,23 @@ unsafe fn text<'a>(path: Path) -> &'a CStr {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn execv(path: Path, arguments: Arguments) -> c_int {
+unsafe extern "C" fn execv(path: Path, arguments: List) -> c_int {
     // SAFETY: the caller's promises are passed on.
     unsafe { execve(path, arguments, Environment::present()) }
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn execvp(name: Path, arguments: Arguments) -> c_int {
+unsafe extern "C" fn execvp(name: Path, arguments: List) -> c_int {
     // SAFETY: the caller's promises are passed on.
     unsafe { execvpe(name, arguments, Environment::present()) }
 }
 
 /// `execle`, once its arguments are an array. The environment follows the null pointer that ends them.
-unsafe extern "C" fn execute_with_trailing_environment(path: Path, arguments: Arguments) -> c_int {
+unsafe extern "C" fn execute_with_trailing_environment(path: Path, arguments: List) -> c_int {
     // SAFETY: the caller of `execle` has passed the null pointer and the environment.
     unsafe {
-        let count = (0..).take_while(|&index| !arguments.add(index).read().is_null()).count();
-        execve(path, arguments, arguments.add(count + 1).cast::<Environment>().read())
+        let count = (0..).take_while(|&index| !arguments.0.add(index).read().is_null()).count();
+        execve(path, arguments, arguments.0.add(count + 1).cast::<Environment>().read())
     }
 }
 
@@ -122,7 +130,8 @@ with_list! {
 unsafe fn with_shell<T>(command: Path, run: impl FnOnce(Path) -> T) -> T {
     // SAFETY: the command is null or a C string. The block has room for the prefix, the command and its NUL.
     unsafe {
-        let _ = super::plan(Target::Path(libc::AT_FDCWD, c"/bin/sh"), Launch::Spawn, Environment::present());
+        let plan = super::plan(Target::Path(libc::AT_FDCWD, c"/bin/sh"), Launch::Spawn, Environment::present());
+        let _mask = plan.is_some_and(|plan| !plan.keeps_library).then(Unveiled::begin);
         let Some(signal) = handler::signal().filter(|_| handler::program_ignores() && !command.is_null()) else {
             return run(command);
         };

@@ -2,16 +2,21 @@
 //!
 //! - A signal that the program ignores stays ignored, although a handler of ours stood in its place.
 //! - The process that `heapstats run` started keeps this library, whatever it does to its environment.
+//! - A program that cannot take the library gets the `heapstats` command as its `stand_in`.
 //! - Any other loss of the library is said in one line, since the signal would then end the program.
 //!
 //! All this may run in the child of a `vfork`, so it allocates nothing.
 
 mod environment;
 mod functions;
+mod list;
+mod stand_in;
 
+use crate::signals::masks::Unveiled;
 use environment::{Changes, Environment};
 use heapstats_dumper::internal::preloadable::{self, Obstacle};
-use heapstats_dumper::internal::{handler, sandbox, stderr, sys};
+use heapstats_dumper::internal::{Absent, Pause, handler, is_owner, sandbox, stderr, sys};
+use list::List;
 use std::ffi::{CStr, OsStr, c_int};
 use std::fmt::Display;
 use std::os::unix::ffi::OsStrExt;
@@ -39,6 +44,7 @@ pub fn start() {
         FIRST_STDERR.store(stderr, SeqCst);
     }
     environment::remember(is_first_process());
+    stand_in::remember();
     functions::look_up();
     // SAFETY: the fork handler makes one system call.
     unsafe { libc::pthread_atfork(Some(share_the_warning), None, None) };
@@ -64,18 +70,50 @@ enum Launch {
     Spawn,
 }
 
-/// Calls `execute`, with `given` as its environment or with a mended copy.
-fn launch(target: Target, launch: Launch, given: Environment, execute: impl Fn(Environment) -> c_int) -> c_int {
-    let Some(Plan { changes, keeps_library }) = plan(target, launch, given) else { return execute(given) };
+/// What is executed.
+#[derive(Clone, Copy)]
+struct Program<'a> {
+    /// The absolute path of the file to execute in place of the one that the caller has named, if any.
+    instead: Option<&'a CStr>,
+    arguments: List,
+    environment: Environment,
+}
+
+/// Calls `execute` with the `given` program, or with what it takes to carry the dump signal across.
+fn launch(target: Target, launch: Launch, given: Program, execute: impl Fn(Program) -> c_int) -> c_int {
+    let Some(Plan { changes, keeps_library, stand_in }) = plan(target, launch, given.environment) else {
+        return execute(given);
+    };
+    // The new program would be left with the process that writes a dump as a child, and get a `SIGCHLD` for it.
+    let _quiet = (launch == Launch::Replace && is_owner()).then(|| (Absent::begin(), Pause::begin()));
     let _ignoring = handler::program_ignores().then(handler::Ignoring::begin);
-    // Until the library's constructor has run, the signal would end the new program.
-    let _held = (launch == Launch::Replace && keeps_library).then(Held::back);
-    if changes == Changes::NONE { execute(given) } else { given.changed(changes, &execute) }
+    if let Some(StandIn { command, program }) = &stand_in {
+        let _held = Held::back();
+        let through_command = |environment| {
+            let execute = |arguments| execute(Program { instead: Some(command), arguments, environment });
+            stand_in::with_arguments(program.c_str(), given.arguments, execute)
+        };
+        if let Some(status) = given.environment.changed(Changes { hide_from_loader: true, ..changes }, &through_command)
+        {
+            return status;
+        }
+    }
+    let _mask = (keeps_library.then(Held::back), (!keeps_library).then(Unveiled::begin));
+    let with_changes =
+        || given.environment.changed(changes, &|environment| Some(execute(Program { environment, ..given })));
+    (changes != Changes::NONE).then(with_changes).flatten().unwrap_or_else(|| execute(given))
 }
 
 struct Plan {
     changes: Changes,
     keeps_library: bool,
+    stand_in: Option<StandIn>,
+}
+
+/// The path of the `heapstats` command, and that of the program which it is to stand in for.
+struct StandIn {
+    command: &'static CStr,
+    program: sys::Text<1024>,
 }
 
 /// Decides what to change, and warns of a loss. There is no plan for an attempt that will fail, as in a search.
@@ -98,19 +136,28 @@ fn plan(target: Target, launch: Launch, given: Environment) -> Option<Plan> {
     }
     let (obstacle, has_library) = (preloadable::obstacle(folder, path), given.has_library());
     let is_first = launch == Launch::Replace && is_first_process();
-    let restore = is_first && obstacle.is_none() && given.lacks_something() && environment::can_restore(given);
+    let cannot_bear_library = matches!(obstacle, Some(Obstacle::Musl | Obstacle::ThirtyTwoBit | Obstacle::Go));
+    // The command might not have the descriptor from which the file is found.
+    let is_named = matches!(target, Target::Name(_) | Target::Path(libc::AT_FDCWD, _));
+    let wants_stand_in = obstacle.is_some_and(Obstacle::allows_stand_in) && (has_library || is_first) && is_named;
+    let command = wants_stand_in.then(|| stand_in::command_for(path)).flatten();
+    let stand_in = command.map(|command| StandIn { command, program: sys::Text::join(&[path.to_bytes()]) });
+    let stand_in = stand_in.filter(|stand_in| stand_in.program.c_str() == path);
+    let is_dumped = obstacle.is_none() || stand_in.is_some();
+    let restore = is_first && is_dumped && given.lacks_something() && environment::can_restore(given);
     let keeps_library = obstacle.is_none() && (has_library || restore);
     match obstacle {
-        Some(obstacle) => warn(path, &obstacle, is_first),
+        Some(obstacle) if !is_dumped => warn(path, &obstacle, is_first),
         None if !keeps_library => warn(path, &"is started without heapstats in LD_PRELOAD", is_first),
-        None => {}
+        _ => {}
     }
     let changes = Changes {
         restore,
-        drop_library: has_library && matches!(obstacle, Some(Obstacle::Musl | Obstacle::ThirtyTwoBit | Obstacle::Go)),
+        drop_library: cannot_bear_library && (has_library || restore),
         forbid_dumps: keeps_library && sys::seccomp::known_filters().find_map(sandbox::punished_call).is_some(),
+        hide_from_loader: false,
     };
-    Some(Plan { changes, keeps_library })
+    Some(Plan { changes, keeps_library, stand_in })
 }
 
 #[inline(never)]
@@ -127,7 +174,7 @@ fn warn(path: &CStr, reason: &dyn Display, is_first: bool) {
     }
 }
 
-/// Blocks the dump signal in this thread until it is dropped, which happens only if the `exec` fails.
+/// Blocks the dump signal in this thread until it is dropped. It would end a new program that is not ready for it yet.
 struct Held(u64);
 
 impl Held {

@@ -3,7 +3,7 @@
 //! One of its threads is made to call `clone`, through a few instructions in the `padding` after a module's code.
 //! Those would also put the thread back as it was, so the program goes on even if this process is killed meanwhile.
 //! `permission` rules out the programs that the call could harm, `tracee` drives a thread, and each processor has a file
-//! for its instructions.
+//! for its instructions. `notice` takes back the one signal that the kernel may send all the same.
 //!
 //! The copy is a child that sends no signal, and that a plain `wait` does not see. It never runs the program's code.
 //! It is not left to `init`: a supervisor that is process 1, such as PostgreSQL's, takes an unknown child for a crash.
@@ -11,16 +11,19 @@
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod cpu;
+mod notice;
 mod padding;
 pub mod permission;
 mod tracee;
 
 use crate::procfs;
 use crate::stop::{State, Threads};
-use crate::sys::{self, Deadline};
+use crate::sys::{self, Deadline, HugePages};
 use heapstats_inspect::{Address, Mapping};
+use std::cell::Cell;
 use std::ffi::c_long;
 use std::io;
+use std::thread::JoinHandle;
 use std::time::Duration;
 use tracee::Tracee;
 
@@ -55,26 +58,44 @@ pub struct Fork {
     pub pid: i32,
     /// Its id in the program's namespace.
     inner_pid: u64,
+    /// The program's id, and the memory that it had at the fork.
+    parent: i32,
+    image: notice::Image,
+    /// The thread that finds the copy's huge pages, so that neither the pause nor a kill has to wait for that.
+    huge_pages: Cell<Option<JoinHandle<Option<HugePages>>>>,
     padding: Address,
     is_killed: bool,
 }
 
 impl Fork {
-    /// Has one of the stopped `threads` of process `pid` fork. There is no fork if none was stopped.
+    /// Has one of the stopped `threads` of process `pid` fork. There is no fork if none can without harm.
     pub fn take(pid: i32, threads: &Threads) -> io::Result<Option<Self>> {
-        let Some(thread) = choose_thread(threads)? else {
-            // A copy in its place would be the long pause that the user has asked to avoid.
-            let has_stopped = threads.slots().iter().any(|slot| slot.state() == State::Stopped);
-            return if has_stopped {
-                Err(io::Error::other("its threads were all taking signals just then"))
-            } else {
-                Ok(None)
-            };
+        let without_fork = |reason: &str| {
+            log::warn!("it is read without a fork, since {reason}");
+            Ok(None)
+        };
+        let thread = match choose_thread(threads, |thread| permission::forks_in_place(pid, thread))? {
+            Ok(thread) => thread,
+            // Then a copy is no pause either.
+            Err(_) if threads.slots().iter().all(|slot| slot.state() != State::Stopped) => return Ok(None),
+            Err(reason) => return without_fork(reason),
         };
         permission::check_filters(pid, &thread)?;
-        let (returned, padding) = thread.call_and_return(FORK, &padding::find(pid)?)?;
-        let pid = returned.child.ok_or_else(|| io::Error::other("its fork was not reported"))?;
-        Ok(Some(Self { pid, inner_pid: returned.value, padding, is_killed: false }))
+        let (returned, padding) = match thread.call_and_return(|_| FORK, &padding::find(pid)?) {
+            Err(error) if error.kind() == io::ErrorKind::Unsupported => return without_fork(&error.to_string()),
+            called => called?,
+        };
+        let copy = returned.child.ok_or_else(|| io::Error::other("its fork was not reported"))?;
+        let (image, huge_pages) = (notice::Image::of(pid), Cell::default());
+        Ok(Some(Self {
+            pid: copy,
+            inner_pid: returned.value,
+            parent: pid,
+            image,
+            huge_pages,
+            padding,
+            is_killed: false,
+        }))
     }
 
     /// Makes the copy the first thing to be killed, and has it give up the program's descriptors.
@@ -92,6 +113,8 @@ impl Fork {
             }
         }
         let _ = call(Call::new(libc::SYS_prctl, [libc::PR_SET_NAME as u64, self.padding, 0]));
+        let pid = self.pid;
+        self.huge_pages.set(std::thread::Builder::new().spawn(move || HugePages::of(pid)).ok());
         Ok(())
     }
 
@@ -101,6 +124,8 @@ impl Fork {
     }
 
     /// Kills the copy, and waits until only its entry in the table of processes is left.
+    ///
+    /// The program then gets back the huge pages that it has split meanwhile.
     pub fn kill(&mut self) {
         if std::mem::replace(&mut self.is_killed, true) {
             return;
@@ -108,32 +133,52 @@ impl Fork {
         // SAFETY: takes no pointers. The id is still the copy's, because this thread has not waited for its end.
         unsafe { libc::kill(self.pid, libc::SIGKILL) };
         let is_over = |status: Option<i32>| status.is_some_and(|status| !libc::WIFSTOPPED(status));
-        Deadline::after(LONGEST_EXIT).poll(|| sys::wait_for(self.pid, libc::WNOHANG).map_or(true, is_over));
+        Deadline::after(LONGEST_EXIT).poll(|| sys::stop_of(self.pid, false).map_or(true, is_over));
+        let huge_pages = self.huge_pages.take().and_then(|search| search.join().ok()?);
+        huge_pages.filter(|_| !self.image.is_replaced()).inspect(|pages| pages.restore(self.parent));
     }
 
     /// Has one of the stopped `threads` of process `pid` reap the killed copy. Returns false if none was stopped.
     pub fn reap(&self, pid: i32, threads: &Threads) -> io::Result<bool> {
-        let Some(thread) = choose_thread(threads)? else { return Ok(false) };
+        let Ok(thread) = choose_thread(threads, |_| true)? else { return Ok(false) };
         permission::check_filters(pid, &thread)?;
-        let call = Call::new(libc::SYS_wait4, [self.inner_pid, 0, REAPING_FLAGS]);
-        thread.call_and_return(call, &padding::find(pid)?).map(|_| true)
+        let reap = || {
+            // The copy's tracer must wait for it first.
+            let _ = sys::wait_for(self.pid, libc::WNOHANG);
+            let call = Call::new(libc::SYS_wait4, [self.inner_pid, 0, REAPING_FLAGS]);
+            match thread.call_and_return(|_| call, &padding::find(pid)?) {
+                // The program ignores its children, or has reaped this one itself.
+                Err(error) if error.raw_os_error() == Some(libc::ECHILD) => Ok(()),
+                called => called.map(drop),
+            }
+        };
+        if self.image.is_replaced() { notice::without_signal(pid, threads, thread, reap) } else { reap() }
+            .map(|()| true)
     }
 }
 
-/// The stopped thread that is safest to borrow: one in a system call, and with no signal on its way.
-fn choose_thread(threads: &Threads) -> io::Result<Option<Tracee>> {
+/// The stopped thread that is safest to borrow, or why there is none. One in a system call is best.
+///
+/// Only a thread whose children `stay_in_namespace` will do.
+fn choose_thread(
+    threads: &Threads,
+    stay_in_namespace: impl Fn(&Tracee) -> bool,
+) -> io::Result<Result<Tracee, &'static str>> {
     let stopped = threads.slots().iter().filter(|slot| slot.state() == State::Stopped && !slot.has_signal());
-    let mut running = None;
+    let mut best = Err("its threads were all taking signals just then");
     for thread in stopped.map(|slot| Tracee(slot.tid)) {
-        if cpu::is_in_call(&thread, &thread.registers()?) {
-            return Ok(Some(thread));
-        }
-        running = running.or(Some(thread));
+        let is_in_call = cpu::is_in_call(&thread, &thread.registers()?);
+        let verdict = match () {
+            () if !is_in_call && best.is_ok() => continue,
+            () if !is_in_call && !cpu::CALLS_KEEP_VECTORS => Err("none of its threads is in a system call"),
+            () if thread.dispatches_calls() == Some(true) => Err("it uses Syscall User Dispatch"),
+            () if !stay_in_namespace(&thread) => Err("its children go into another namespace"),
+            () if is_in_call => return Ok(Ok(thread)),
+            () => Ok(thread),
+        };
+        best = best.or(verdict);
     }
-    match running {
-        Some(_) if !cpu::CALLS_KEEP_VECTORS => Err(io::Error::other("none of its threads is in a system call")),
-        thread => Ok(thread),
-    }
+    Ok(best)
 }
 
 /// Whether a fork does not get the bytes of `mapping`.

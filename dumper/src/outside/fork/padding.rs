@@ -9,10 +9,21 @@ use object::read::elf::{FileHeader, ProgramHeader};
 use std::io;
 
 /// The most bytes that are put there.
-pub const LENGTH: u64 = 256;
-/// Where the signal mask is in the padding, and where the instructions start.
+const LENGTH: u64 = 256;
+/// Where the data is in the padding: the thread's signal mask, a set with only `SIGCHLD`, and a timeout of zero.
 pub const MASK: u64 = 16;
-const CODE: u64 = 24;
+pub const CHILD_SIGNAL: u64 = 24;
+pub const NO_TIME: u64 = 32;
+/// Where the instructions start.
+const CODE: u64 = 48;
+
+/// The words of a padding that has the `code`, for a thread that has the signal `mask`.
+pub fn contents(mask: u64, code: &[u8]) -> Vec<u64> {
+    let data = [mask, sys::signal_bit(libc::SIGCHLD), 0, 0].map(u64::to_ne_bytes);
+    let mut bytes = [&super::NAME[..], data.as_flattened(), code].concat();
+    bytes.resize(LENGTH as usize, 0);
+    bytes.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word)).collect()
+}
 
 /// The address of the system call in the padding at `padding`.
 pub fn entry(padding: Address) -> Address {

@@ -31,8 +31,27 @@ pub fn check_mappings(mappings: &[Mapping]) -> io::Result<()> {
     }
 }
 
+/// Whether a child of `thread` of process `pid` would be in the namespaces that the thread is in.
+///
+/// The first child in a new pid namespace is its `init`, whose end is that of the namespace. The first in a new time
+/// namespace fixes its clocks.
+pub(super) fn forks_in_place(pid: i32, thread: &Tracee) -> bool {
+    ["pid", "time"].into_iter().all(|kind| {
+        let own = format!("/proc/{pid}/task/{}/ns/{kind}", thread.0);
+        let of_children = format!("{own}_for_children");
+        // The link is there, and leads nowhere, until the first child.
+        std::fs::symlink_metadata(&of_children).is_err()
+            || std::fs::read_link(own).ok() == std::fs::read_link(of_children).ok()
+    })
+}
+
 /// Fails unless it is certain that no seccomp filter of the stopped `thread` of process `pid` punishes the calls.
 pub(super) fn check_filters(pid: i32, thread: &Tracee) -> io::Result<()> {
+    check_calls(pid, thread, &CALLS)
+}
+
+/// Like [`check_filters`], for these `calls` only.
+pub(super) fn check_calls(pid: i32, thread: &Tracee, calls: &[Call]) -> io::Result<()> {
     if procfs::thread_status(pid, thread.0, "Seccomp").is_none_or(|mode| mode == "0") {
         return Ok(());
     }
@@ -47,7 +66,7 @@ pub(super) fn check_filters(pid: i32, thread: &Tracee) -> io::Result<()> {
                 ));
             }
         }
-        if CALLS.iter().any(|call| filter.punishes(call.number, &call.arguments.map(|word| word as usize))) {
+        if calls.iter().any(|call| filter.punishes(call.number, &call.arguments.map(|word| word as usize))) {
             return Err(refusal("its seccomp filter would kill it"));
         }
     }

@@ -1,6 +1,6 @@
 //! Has a thread that ptrace has stopped make a system call.
 
-use super::{Call, FORK, NAME, cpu, padding};
+use super::{Call, FORK, cpu, padding};
 use crate::arch::KernelRegisters;
 use crate::stop;
 use crate::sys::{self, Deadline, syscall};
@@ -13,6 +13,9 @@ const PTRACE_GETSIGMASK: c_uint = 0x420a;
 const PTRACE_SETSIGMASK: c_uint = 0x420b;
 const PTRACE_SECCOMP_GET_FILTER: c_uint = 0x420c;
 const PTRACE_GET_RSEQ_CONFIGURATION: c_uint = 0x420f;
+const PTRACE_GET_SYSCALL_USER_DISPATCH_CONFIG: c_uint = 0x4211;
+/// The `si_code` of a `SIGSYS` by which Syscall User Dispatch hands a call to the program.
+const SYS_USER_DISPATCH: u32 = 2;
 /// How the stops at the start and the end of a call are reported.
 const AT_CALL: i32 = libc::SIGTRAP | 0x80;
 /// A fork of a terabyte takes less.
@@ -73,30 +76,41 @@ impl Tracee {
         Ok(program)
     }
 
+    /// Whether the thread has turned Syscall User Dispatch on. Linux has that from 5.11 on, and tells from 6.4 on.
+    pub fn dispatches_calls(&self) -> Option<bool> {
+        self.exchange(PTRACE_GET_SYSCALL_USER_DISPATCH_CONFIG, 32, [0; 4]).ok().map(|[mode, ..]| mode != 0)
+    }
+
     /// Waits for the first stop of a new child, and has the kernel kill it when this thread ends.
     pub fn adopt(&self) -> io::Result<()> {
         self.next_stop()?;
         self.ask(libc::PTRACE_SETOPTIONS, 0, (libc::PTRACE_O_EXITKILL | libc::PTRACE_O_TRACESYSGOOD) as u64)
     }
 
-    /// Has the thread make `call` from one of the `paddings`, and puts all back as it was. Also returns that padding.
-    pub fn call_and_return(&self, call: Call, paddings: &[Address]) -> io::Result<(Returned, Address)> {
+    /// Has the thread make the `call` for one of the `paddings`, and puts all back as it was. Also returns that padding.
+    ///
+    /// It fails with `Unsupported` if the kernel would hand the call to the program.
+    pub fn call_and_return(
+        &self,
+        call: impl Fn(Address) -> Call,
+        paddings: &[Address],
+    ) -> io::Result<(Returned, Address)> {
         let (mut saved, mask) = (self.registers()?, self.exchange(PTRACE_GETSIGMASK, 8, [0])?);
         saved[cpu::PC] = self.outside_restartable_sequence(saved[cpu::PC]);
-        let assemble = |&at: &Address| Some((at, cpu::assemble(at, &saved, call.number == FORK.number)?));
+        let assemble = |&at: &Address| Some((at, cpu::assemble(at, &saved, call(at).number == FORK.number)?));
         let (at, code) =
             paddings.iter().find_map(assemble).ok_or(io::Error::other("no module has room after its code"))?;
-        let mut bytes = [&NAME[..], &mask[0].to_ne_bytes(), &code].concat();
-        bytes.resize(padding::LENGTH as usize, 0);
-        let words = Vec::from_iter(bytes.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word)));
+        let words = padding::contents(mask[0], &code);
         let original =
             (at..).step_by(8).take(words.len()).map(|address| self.word(address)).collect::<io::Result<Vec<_>>>()?;
         self.ask(libc::PTRACE_SETOPTIONS, 0, (libc::PTRACE_O_TRACECLONE | libc::PTRACE_O_TRACESYSGOOD) as u64)?;
         self.write(at, &words)?;
 
         // From each of these steps on, a thread that lost its tracer would find its way back through the padding.
-        self.set_registers(cpu::for_call(saved, padding::entry(at), call))?;
-        self.exchange(PTRACE_SETSIGMASK, 8, [u64::MAX])?;
+        self.set_registers(cpu::for_call(saved, padding::entry(at), call(at)))?;
+        // If a dispatched call found its signal blocked, the kernel would take the program's handler away.
+        let unblocked = if self.dispatches_calls() == Some(false) { 0 } else { sys::signal_bit(libc::SIGSYS) };
+        self.exchange(PTRACE_SETSIGMASK, 8, [!unblocked])?;
         let returned = self.run_call()?;
         // Only from a stop like the first does the kernel restart the call that the thread was in.
         self.ask(libc::PTRACE_INTERRUPT, 0, 0)?;
@@ -118,6 +132,11 @@ impl Tracee {
         let (mut stops, mut child) = (0, None);
         while stops < 2 {
             let status = self.resume(libc::PTRACE_SYSCALL)?;
+            if status >> 8 == libc::SIGSYS {
+                // The kernel forgets a signal that has been waited for.
+                sys::wait_for(self.0, libc::WNOHANG)?;
+                return Ok(Err(io::Error::new(io::ErrorKind::Unsupported, "it uses Syscall User Dispatch")));
+            }
             stops += i32::from(libc::WSTOPSIG(status) == AT_CALL);
             if status >> 16 == libc::PTRACE_EVENT_CLONE {
                 child = Some(self.exchange(libc::PTRACE_GETEVENTMSG, 0, [0])?[0] as i32);
@@ -135,16 +154,26 @@ impl Tracee {
         loop {
             match self.next_stop()? {
                 status if status >> 8 == libc::SIGSTOP => self.ask(request, 0, libc::SIGSTOP as u64)?,
+                // One that was sent to the program is queued again, now that it is blocked.
+                status if status >> 8 == libc::SIGSYS && self.signal_code()? != SYS_USER_DISPATCH => {
+                    self.exchange(PTRACE_SETSIGMASK, 8, [u64::MAX])?;
+                    self.ask(request, 0, libc::SIGSYS as u64)?;
+                }
                 status => return Ok(status),
             }
         }
+    }
+
+    /// The `si_code` of the signal that the thread has stopped for.
+    fn signal_code(&self) -> io::Result<u32> {
+        self.exchange(libc::PTRACE_GETSIGINFO, 0, [0; 16]).map(|info| info[1] as u32)
     }
 
     fn next_stop(&self) -> io::Result<i32> {
         // A blocking wait would never end if the program is killed while its other threads are traced.
         let mut status = Ok(None);
         Deadline::after(PATIENCE).poll(|| {
-            status = sys::wait_for(self.0, libc::WNOHANG);
+            status = sys::stop_of(self.0, true);
             !matches!(status, Ok(None)) || stop::has_ended(self.0, self.0)
         });
         status?.filter(|&status| libc::WIFSTOPPED(status)).ok_or(io::Error::other("it has ended, or does not answer"))

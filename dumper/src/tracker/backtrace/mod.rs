@@ -2,8 +2,12 @@
 //!
 //! It takes no lock and does not allocate. `modules` finds the tables, and `stack` reads the frames, so that tables that
 //! are wrong end the stack and not the program. What the tables say of each call is cached.
+//!
+//! It may be called on a coroutine's stack that is all but full. So it moves to a `spare` one, unless it is on the
+//! thread's own and finds all in the cache.
 
 mod modules;
+mod spare;
 mod stack;
 
 use super::BEACON;
@@ -32,10 +36,31 @@ pub fn step_cache(create: bool) -> Option<&'static StepCache> {
 ///
 /// `readable_stack` is a word of the calling thread's, in which it remembers what it has learnt about its stack.
 pub fn unwind(registers: &FrameRegisters, readable_stack: &AtomicU64, frames: &[AtomicU64]) -> usize {
-    let FrameRegisters { pc, mut stack_pointer, mut frame_pointer } = *registers;
     let Some(cache) = step_cache(true) else { return 0 };
+    let walk = |reads_tables| walk(registers, readable_stack, frames, cache, reads_tables).ok();
+    let mut depth = arch::is_in_thread_stack(registers.stack_pointer).then(|| walk(false)).flatten();
+    if depth.is_none() {
+        spare::run(&mut || depth = walk(true));
+    }
+    depth.unwrap_or(0)
+}
+
+/// The cache lacks a step.
+struct Uncached;
+
+/// Does the work of [`unwind`]. Unless it `reads_tables`, it gives up at the first step that is not cached.
+#[inline(never)]
+fn walk(
+    registers: &FrameRegisters,
+    readable_stack: &AtomicU64,
+    frames: &[AtomicU64],
+    cache: &StepCache,
+    reads_tables: bool,
+) -> Result<usize, Uncached> {
+    let FrameRegisters { pc, mut stack_pointer, mut frame_pointer } = *registers;
     let (mut stack, mut modules) = (Stack::new(stack_pointer, readable_stack), RecentModules::default());
-    let mut next_step = modules.find(pc).and_then(|module| cached_step(cache, module, pc));
+    let step_at = |module: Option<&Module>, pc| module.map_or(Ok(None), |it| cached_step(cache, it, pc, reads_tables));
+    let mut next_step = step_at(modules.find(pc), pc)?;
     let mut depth = 0;
     while let (Some(step), Some(frame)) = (next_step, frames.get(depth)) {
         let base = if step.uses_frame_pointer { frame_pointer } else { stack_pointer };
@@ -50,24 +75,27 @@ pub fn unwind(registers: &FrameRegisters, readable_stack: &AtomicU64, frames: &[
         let module = modules.find(pc);
         frame.store(module.map_or(pc, |module| module.frame(pc)), Relaxed);
         depth += 1;
-        next_step = module.and_then(|module| cached_step(cache, module, pc));
+        next_step = step_at(module, pc)?;
     }
-    depth
+    Ok(depth)
 }
 
 /// The step out of the function of `module` that a call will return to at `pc`.
 #[inline]
-fn cached_step(cache: &StepCache, module: &Module, pc: Address) -> Option<Step> {
+fn cached_step(cache: &StepCache, module: &Module, pc: Address, reads_tables: bool) -> Result<Option<Step>, Uncached> {
     let frame = module.frame(pc);
     let [check, word] = &cache[(frame.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - CACHED_STEPS.ilog2())) as usize];
     let mut step = word.load(Relaxed);
     if check.load(Relaxed) != step ^ frame {
+        if !reads_tables {
+            return Err(Uncached);
+        }
         // The call may be its function's last instruction.
         step = module.find_step(arch::NATIVE, pc - 1).map_or(0, Step::to_word);
         word.store(step, Relaxed);
         check.store(step ^ frame, Relaxed);
     }
-    Step::from_word(step)
+    Ok(Step::from_word(step))
 }
 
 #[cfg(test)]

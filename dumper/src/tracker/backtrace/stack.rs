@@ -12,8 +12,6 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 const PAGE: u64 = 4096;
 /// A larger frame is taken for a mistake.
 const LARGEST_FRAME: u64 = 8 << 20;
-/// The kernel maps nothing else this close below the top of the first thread's stack.
-const FIRST_STACK: u64 = 64 << 20;
 /// The bits of a remembered range that count its pages. The others are the number of its first page.
 const COUNT_BITS: u32 = 20;
 
@@ -34,12 +32,10 @@ impl<'a> Stack<'a> {
         let (page, word) = (stack_pointer / PAGE * PAGE, remembered.load(Relaxed));
         let first = (word >> COUNT_BITS) * PAGE;
         let known = first..first + word % (1 << COUNT_BITS) * PAGE;
-        // SAFETY: takes no pointers. The kernel puts these bytes above the first frame.
-        let first_top = unsafe { libc::getauxval(libc::AT_RANDOM) } / PAGE * PAGE + PAGE;
-        let readable = match known.contains(&page) {
-            _ if first_top.wrapping_sub(stack_pointer) < FIRST_STACK => page..first_top,
-            true => known.clone(),
-            false => page..page + PAGE,
+        let readable = match crate::arch::top_of_first_stack(stack_pointer) {
+            Some(top) => page..top,
+            None if known.contains(&page) => known.clone(),
+            None => page..page + PAGE,
         };
         Self { readable, known, remembered }
     }
