@@ -115,6 +115,11 @@ fn sentence(note: &facts::Note, facts: &Facts) -> String {
         Note::TypingFailed => {
             "Reading the debug info failed, so objects have no types. Please report this to heapstats.".into()
         }
+        Note::NoMemoryForTypes => {
+            "Memory was too short for the debug info, so objects have no types. Dump the program earlier, or with \
+             `heapstats dump PID` from outside its control group."
+                .into()
+        }
         Note::UnknownPython { version } => format!(
             "This is CPython {version}, whose objects heapstats cannot read, so only its native memory is shown. It \
              reads 3.10 to 3.15, and the free-threaded builds from 3.14 on."

@@ -1,11 +1,11 @@
 //! The worker's allocator. It takes no lock, and leaves the heap that is being read as it was.
 
-use crate::sys;
+use crate::{pager, sys};
 use std::alloc::{GlobalAlloc, Layout};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::Relaxed};
 
-/// The largest size class, in bytes. A larger block is a mapping of its own.
+/// The largest size class, in bytes. A larger block is a mapping of its own, and a large array the pager's.
 const LARGEST_CLASS: usize = 1 << 16;
 /// How many bytes are mapped at a time for small blocks.
 const CHUNK: usize = 1 << 20;
@@ -34,8 +34,8 @@ pub unsafe fn activate() {
 }
 
 /// The arena's variables. A dump must not scan them: their addresses may lie in a block that the fork did not copy.
-pub fn state() -> [std::ops::Range<u64>; 3] {
-    [sys::place_of(&FREE), sys::place_of(&NEXT), sys::place_of(&END)]
+pub fn state() -> [std::ops::Range<u64>; 4] {
+    [sys::place_of(&FREE), sys::place_of(&NEXT), sys::place_of(&END), pager::state()]
 }
 
 /// The worker's allocator, with a free list for each power of two. Outside a worker every allocation fails.
@@ -49,6 +49,12 @@ fn class(layout: Layout) -> Option<usize> {
 
 /// Maps `length` bytes for the worker, or ends it.
 fn map(length: usize) -> *mut u8 {
+    if length >= pager::LARGE {
+        return Some(pager::new_array(length))
+            .filter(|array| !array.is_null())
+            .unwrap_or_else(|| sys::exit(OUT_OF_MEMORY));
+    }
+    pager::make_room(length);
     let Ok(address) = sys::map(length, libc::MAP_PRIVATE) else { sys::exit(OUT_OF_MEMORY) };
     // No mapping that came through the fork has this flag, so it tells ours from the program's.
     sys::advise(address, length, libc::MADV_DONTFORK);
@@ -96,6 +102,7 @@ unsafe impl GlobalAlloc for Arena {
         unsafe {
             match class(layout) {
                 Some(size) => block.cast::<*mut u8>().write(FREE[size.ilog2() as usize].swap(block, Relaxed)),
+                None if layout.size() >= pager::LARGE => _ = pager::free_array(block),
                 None => sys::unmap(block, layout.size()),
             }
         }
@@ -105,7 +112,13 @@ unsafe impl GlobalAlloc for Arena {
         // SAFETY: the caller promises a valid new layout, and a block from `alloc` with the old one.
         unsafe {
             let wanted = Layout::from_size_align_unchecked(size, layout.align());
-            if (class(layout), class(wanted)) == (None, None) {
+            if let Some(resized) =
+                (layout.size().min(size) >= pager::LARGE).then(|| pager::resize_array(block, size)).flatten()
+            {
+                return resized;
+            }
+            if (class(layout), class(wanted)) == (None, None) && layout.size().max(size) < pager::LARGE {
+                pager::make_room(size.saturating_sub(layout.size()));
                 let moved = libc::mremap(block.cast(), layout.size(), size, libc::MREMAP_MAYMOVE);
                 return if moved == libc::MAP_FAILED { sys::exit(OUT_OF_MEMORY) } else { moved.cast() };
             }

@@ -87,7 +87,7 @@ impl Config {
             None => self.signal.or(handler::signal().map(Signal)).unwrap_or(Signal::HUP),
         };
         let every = parsed("HEAPSTATS_EVERY", parse_duration)?.or(self.schedule.every);
-        let above = parsed("HEAPSTATS_ABOVE", crate::procfs::cgroup::parse_size_or_share)?.or(self.schedule.above);
+        let above = parsed("HEAPSTATS_ABOVE", crate::guard::cgroup::parse_size_or_share)?.or(self.schedule.above);
         if let Some(bytes) = parsed("HEAPSTATS_SAMPLE", parse_size)?.or(self.sample) {
             sampler::set_interval(bytes);
         }

@@ -34,9 +34,11 @@ cfg_if::cfg_if! {
         mod arena;
         mod config;
         mod environment;
+        mod guard;
         #[doc(hidden)]
         pub mod internal;
         mod outside;
+        mod pager;
         mod preloadable;
         mod procfs;
         mod signal;

@@ -23,7 +23,7 @@ pub struct Arguments {
     /// Stop the process only while it forks, and read the fork; this runs a system call in it
     #[arg(long, conflicts_with_all = ["core", "wasm_memory"])]
     pub fork: bool,
-    /// The most memory to take, such as 500MiB; the rest goes into files [default: the process's size, or what is free]
+    /// The most memory to take, such as 500MiB; the rest goes into an encrypted file [default: a part of what is free]
     #[arg(long, value_name = "SIZE", value_parser = parse_size, conflicts_with_all = ["core", "wasm_memory"])]
     pub max_memory: Option<u64>,
     /// A core from the kernel or gcore, compressed or not; - is standard input

@@ -1,10 +1,13 @@
 //! `heapstats dump`: from a process, a core or a WebAssembly memory to an image. Only a process needs Linux.
 //!
 //! `save` writes the image, `tree` those of a service, `sparse` finds the holes in a core, and `exhaustion` reports a limit that was reached.
+//! `giving_way` ends a dump that memory is too short for.
 //! `own_dump` tells how a JVM or Node writes the dump that has its objects.
 
 #[cfg(unix)]
 mod exhaustion;
+#[cfg(captures)]
+mod giving_way;
 pub mod hints;
 #[cfg(captures)]
 mod own_dump;
@@ -21,10 +24,9 @@ use crate::{load, refusals};
 use anyhow::{Context, Result, ensure};
 use heapstats_format::CodeRegion;
 use heapstats_inspect::{Audit, FileLocator, Inspection, Workers, core_file};
-use save::Taken;
+use save::{Pause, Taken};
 use std::io::Write;
 use std::path::Path;
-use std::time::Duration;
 
 /// The number of stages that the progress bar has for one dump.
 const STAGES: usize = 4;
@@ -103,7 +105,7 @@ fn of_wasm(path: &Path, module: Option<&Path>) -> Result<Inspection> {
     load::wasm::inspect(Input::open_memory(path)?.intact()?, path, module)
 }
 
-/// Also returns for how long the process was stopped. `folder` is that of the image.
+/// Also returns the pause of the process, which may last until it is ended. `folder` is that of the image.
 #[cfg(captures)]
 fn of_process(
     pid: i32,
@@ -112,14 +114,16 @@ fn of_process(
     code: &[CodeRegion],
     folder: &Path,
     progress: &Progress,
-) -> Result<(Inspection, Duration)> {
+) -> Result<(Inspection, Pause)> {
     use heapstats_dumper::internal::attach;
     let pid = stand_in::program_behind(pid);
     own_dump::advice(pid, folder).into_iter().flatten().for_each(output::advise);
-    let (forks, max_memory, on_stage) = (arguments.fork, arguments.max_memory, &progress.listener());
-    let (inspection, pause) =
-        attach::inspect(pid, attach::Options { files, code, folder, forks, max_memory, on_stage })?;
-    Ok((checked(inspection)?, pause))
+    let (forks, on_stage, advise) = (arguments.fork, &progress.listener(), |line: &str| output::advise(line));
+    let (attempt, give_way) = (giving_way::attempt(), giving_way::give_way);
+    let terms = attach::Terms { max_memory: arguments.max_memory, attempt, give_way };
+    let options = attach::Options { files, code, folder, forks, terms, on_stage, advise };
+    let (inspection, mut pause) = attach::inspect(pid, options)?;
+    Ok((checked(inspection)?, Box::new(move || pause.end())))
 }
 
 #[cfg(not(captures))]
@@ -130,7 +134,7 @@ fn of_process(
     _: &[CodeRegion],
     _: &Path,
     _: &Progress,
-) -> Result<(Inspection, Duration)> {
+) -> Result<(Inspection, Pause)> {
     anyhow::bail!("a running process can be dumped only on Linux with glibc; here, pass a Linux core with --core")
 }
 

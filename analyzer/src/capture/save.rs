@@ -10,11 +10,14 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+/// Lets a stopped process go on, and returns for how long it was stopped.
+pub type Pause = Box<dyn FnOnce() -> Duration>;
+
 /// A dump whose image is still to be made.
 pub struct Taken {
     pub inspection: Inspection,
-    /// For how long its process was stopped, if one was.
-    pub pause: Option<Duration>,
+    /// The pause of its process, if one was stopped.
+    pub pause: Option<Pause>,
     pub progress: Progress,
 }
 
@@ -44,18 +47,22 @@ pub fn save(
     let traced = inspection.trace();
     progress.listener()("writing");
     let mut facts = Facts::default();
-    let fill = |out: &mut dyn Write| traced.write(out).map(|written| facts = written);
+    let fill = |out: &mut dyn Write| {
+        #[cfg(captures)]
+        let out = heapstats_dumper::internal::PagingWriter(out);
+        traced.write(out).map(|written| facts = written)
+    };
     let written = match path {
         Some(path) => outputs.write(Some(path), FileKind::Image, |out| Ok(fill(out)?)).map(|()| path.into())?,
         None => write_numbered(outputs, folder, inspection.pid(), fill)?,
     };
+    output::note_result();
     drop(progress);
-    if let Some(pause) = pause {
-        output::advise(format_args!(
-            "process {} was stopped for {:.1} ms",
-            inspection.pid(),
-            pause.as_secs_f64() * 1e3
-        ));
+    let pid = inspection.pid();
+    // A process that is still stopped is short of memory, and needs this back first.
+    drop(inspection);
+    if let Some(end) = pause {
+        output::advise(format_args!("process {pid} was stopped for {:.1} ms", end().as_secs_f64() * 1e3));
     }
     for note in notes::of(&facts) {
         if !said.contains(&note) {

@@ -4,9 +4,14 @@ use super::save::{self, Taken};
 use crate::output::{self, Outputs};
 use crate::words;
 use anyhow::{Context, Result, ensure};
-#[cfg(captures)]
-use heapstats_dumper::internal::descendants;
 use std::path::Path;
+
+/// The descendants of process `pid`. A parent that stands in for a program is left out, since the program is one too.
+#[cfg(captures)]
+fn descendants(pid: i32) -> Vec<i32> {
+    let (program_behind, all) = (super::stand_in::program_behind, heapstats_dumper::internal::descendants);
+    all(program_behind(pid)).into_iter().filter(|&other| program_behind(other) == other).collect()
+}
 
 #[cfg(not(captures))]
 fn descendants(_: i32) -> Vec<i32> {

@@ -13,7 +13,27 @@ pub use guard::Outputs;
 use anyhow::{Context, Result};
 use std::fs;
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Mutex, PoisonError};
+
+/// The temporary file that is being written, if any.
+static UNFINISHED: Mutex<Option<PathBuf>> = Mutex::new(None);
+/// Whether anything has been written that cannot be taken back.
+static HAS_RESULTS: AtomicBool = AtomicBool::new(false);
+
+/// Takes note that something is being written which cannot be taken back.
+pub fn note_result() {
+    HAS_RESULTS.store(true, SeqCst);
+}
+
+/// For a process that is about to end at once: removes the file that is being written. Returns whether no output is left.
+#[cfg(captures)]
+pub fn abandon() -> bool {
+    let unfinished = UNFINISHED.lock().unwrap_or_else(PoisonError::into_inner);
+    unfinished.iter().for_each(|path| _ = fs::remove_file(path));
+    !HAS_RESULTS.load(SeqCst)
+}
 
 /// Prints a line for the user that is not a result.
 pub fn advise(line: impl std::fmt::Display) {
@@ -23,6 +43,7 @@ pub fn advise(line: impl std::fmt::Display) {
 
 /// Writes what `fill` produces to standard output. A reader that has seen enough and closes the pipe is no error.
 pub fn print(fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    note_result();
     match write_buffered(io::stdout().lock(), fill) {
         Ok(()) => Ok(()),
         Err(Failure::Writing(error)) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
@@ -38,9 +59,12 @@ pub fn print(fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
 pub fn publish(path: &Path, mode: u32, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     let write = || {
         if fs::metadata(path).is_ok_and(|found| !found.is_file()) {
+            note_result();
             return write_buffered(fs::File::options().write(true).open(path)?, fill);
         }
         let file = temporary_file_beside(path, mode)?;
+        let temporary = file.path().into();
+        *UNFINISHED.lock().unwrap_or_else(PoisonError::into_inner) = Some(temporary);
         write_buffered(file.as_file(), fill)?;
         file.persist(path).map_err(|failure| failure.error)?;
         Ok(())

@@ -106,7 +106,7 @@ fn a_fork_is_refused_where_a_filter_would_kill() {
 }
 
 #[test]
-fn a_limit_on_memory_saves_memory_and_changes_no_result() {
+fn a_limit_on_memory_is_kept_and_changes_no_result() {
     let folder = Folder::new();
     folder.build("gcc", "large.c", &["-g0"]);
     let program = start(&folder, &["1000000"]);
@@ -117,11 +117,14 @@ fn a_limit_on_memory_saves_memory_and_changes_no_result() {
         assert!(said.contains("was stopped for"), "{options:?}: {said}");
         (folder.read("peak").trim().parse::<u64>().unwrap() << 10, program.check("heap"))
     };
-    // How closely a limit is kept depends on the machine's load, so `scripts/bench redis` measures that.
     let (unlimited, report) = dump(&["--max-memory", "8GiB"]);
-    let (peak, small) = dump(&["--fork", "--max-memory", "80MiB"]);
-    assert!(unlimited > 200 << 20 && peak < unlimited / 3 * 2, "{peak} against {unlimited}");
-    assert_eq!((&small["types"], &small["edges"]), (&report["types"], &report["edges"]));
+    for (options, limit) in
+        [(&["--fork", "--max-memory", "80MiB"][..], 80 << 20), (&["--max-memory", "140MiB"], 140 << 20)]
+    {
+        let (peak, small) = dump(options);
+        assert!(unlimited > 200 << 20 && peak <= limit, "{options:?}: {peak}, and {unlimited} without a limit");
+        assert_eq!((&small["types"], &small["edges"]), (&report["types"], &report["edges"]));
+    }
 
     folder.refuses(
         &["dump", &pid, "--max-memory", "1MiB"],

@@ -90,6 +90,11 @@ impl Folder {
         Self(tempfile::tempdir().unwrap())
     }
 
+    /// One that is not in memory, as the system's temporary folder may be.
+    pub fn on_disk() -> Self {
+        Self(tempfile::tempdir_in("/var/tmp").unwrap())
+    }
+
     pub fn with_traps() -> Self {
         let folder = Self::new();
         folder.compile("gcc", "traps.c", "traps", &[]);

@@ -1,29 +1,66 @@
-//! A copy of another process's private memory. Only pages in use are read, on several threads, into room made beforehand.
+//! A copy of another process's memory. Only pages in use are read, on several threads, into room made beforehand.
 
-use super::pager::{Room, WINDOW, write_in_pieces};
+use crate::pager::{Room, Source, WINDOW, Window};
 use crate::procfs::{self, Pagemap, ProcessMemory};
 use crate::sys;
 use heapstats_inspect::{Address, Bytes, Mapping, Ranges};
-use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 /// More threads than this only wait for memory.
 const MOST_THREADS: usize = 8;
-/// What goes into a file passes through a buffer of this size.
-const BUFFER: usize = 256 << 10;
+
+/// Is asked now and then whether a copy is to go on.
+pub type Check<'a> = &'a (dyn Fn() -> io::Result<()> + Sync);
 
 /// A copy in the making.
-pub struct Copy<'a> {
-    /// Neighbouring mappings share one, since an object may lie in both.
+pub struct Copy {
     runs: Vec<Run>,
-    /// The most bytes to keep in memory.
-    allowance: u64,
-    /// The folder for the files that take the rest.
-    spill: &'a Path,
-    copied: Copied,
+    /// The memory to leave unused, while the rest of the copy goes into the pager's file.
+    kept: u64,
+    /// Whether the rest is read from the process again instead, whenever it is needed.
+    reads_in_place: bool,
+    reader: Option<Arc<Reader>>,
+    /// What could not be read, and those parts of it that may have held anything.
+    holes: Ranges,
+    unreadable: Vec<Range<Address>>,
+}
+
+/// Reads a process's memory without making it take more.
+struct Reader {
+    memory: ProcessMemory,
+    /// `process_vm_readv` pins pages, for which the kernel gives the process its own copy of those that a fork shares.
+    gentle: ProcessMemory,
+    inherited: Ranges,
+}
+
+impl Reader {
+    fn new(pid: i32, mappings: &[Mapping]) -> Self {
+        let (memory, gentle) = (ProcessMemory::open(pid), ProcessMemory { pid: None, ..ProcessMemory::open(pid) });
+        let is_inherited = |it: &&Mapping| gentle.file.is_some() && it.resident > 0 && it.pss < it.rss;
+        Self { inherited: mappings.iter().filter(is_inherited).map(Mapping::range).collect(), memory, gentle }
+    }
+
+    /// Copies from `address` on, and returns the ranges that could not be read.
+    fn read(&self, address: Address, into: &mut [u8]) -> Vec<Range<Address>> {
+        let is_shared = self.inherited.overlaps(address..address + into.len() as u64);
+        if is_shared { &self.gentle } else { &self.memory }.read(address, into)
+    }
+
+    /// The source of a room that starts at `base`, and has zeros in its `blank` parts.
+    fn into_source(self: Arc<Self>, base: Address, blank: Ranges) -> Source {
+        Arc::new(move |offset, into| {
+            let start = base + offset as u64;
+            let parts = blank.gaps_in(start..start + into.len() as u64);
+            let read = |part: Range<Address>| {
+                self.read(part.start, &mut into[(part.start - start) as usize..(part.end - start) as usize]).is_empty()
+            };
+            // Each part could be read before.
+            let is_alive = parts.into_iter().all(read);
+            is_alive.then_some(()).ok_or(io::Error::from_raw_os_error(libc::ESRCH))
+        })
+    }
 }
 
 /// What has been copied of a process.
@@ -37,14 +74,18 @@ pub struct Copied {
     pub unreadable: Vec<Range<Address>>,
 }
 
-/// A run of mappings, and where it is copied to.
+/// Neighbouring mappings, which share a room since an object may lie in both. The parts that are copied are `wanted`.
+pub struct Span {
+    pub range: Range<Address>,
+    pub wanted: Ranges,
+}
+
+/// A span, and where it is copied to.
 struct Run {
-    range: Range<Address>,
+    span: Span,
     room: Room,
-    /// For each window of the room that has any, the offsets that the process has written to.
+    /// For each window of the room that has any, the offsets that are wanted.
     windows: Vec<Vec<Range<usize>>>,
-    /// How many of those windows, from the first on, are in memory.
-    in_memory: usize,
 }
 
 /// The work on one window.
@@ -52,12 +93,7 @@ struct Task<'a> {
     /// The address that offset 0 of the room stands for.
     base: Address,
     parts: &'a [Range<usize>],
-    to: Place<'a>,
-}
-
-enum Place<'a> {
-    Memory(&'a mut [u8]),
-    File(&'a File),
+    window: Window<'a>,
 }
 
 /// Whether `mapping` is private and the program may have changed it. The rest is in files, or is copied later.
@@ -65,109 +101,104 @@ pub fn is_needed(mapping: &Mapping) -> bool {
     !mapping.shared && (mapping.may_hold_pointers() || mapping.writable && !mapping.is_device())
 }
 
-impl<'a> Copy<'a> {
-    /// Prepares a copy of which `allowance` bytes go into memory, and the rest into files without a name in `spill`.
-    pub fn new(allowance: u64, spill: &'a Path) -> Self {
-        Self { runs: Vec::new(), allowance, spill, copied: Copied::default() }
+/// The private ones among the `mappings` of process `pid`, with the pages that it has written.
+fn private_spans(pid: i32, mappings: &[Mapping]) -> Vec<Span> {
+    let needed: Vec<_> = mappings.iter().filter(|mapping| is_needed(mapping)).collect();
+    let modules: Ranges = procfs::module_mappings(mappings).map(Mapping::range).collect();
+    let pagemap = Pagemap::open(&pid.to_string());
+    let written = |mapping: &&Mapping| {
+        // A module's data that was never touched still has what the file says.
+        let written = pagemap.as_ref().filter(|_| !modules.contains(mapping.start)).and_then(|it| it.written(mapping));
+        written.map_or_else(|| vec![mapping.range()], |written| written.iter().collect())
+    };
+    let span = |run: &[&Mapping]| Span {
+        range: run[0].start..run[run.len() - 1].end,
+        wanted: run.iter().flat_map(written).collect(),
+    };
+    needed.chunk_by(|a, b| a.end == b.start).map(span).collect()
+}
+
+impl Copy {
+    /// Prepares a copy that leaves `kept` bytes of the pager's memory unused.
+    pub fn new(kept: u64) -> Self {
+        Self {
+            runs: Vec::new(),
+            kept,
+            reads_in_place: false,
+            reader: None,
+            holes: Ranges::default(),
+            unreadable: Vec::new(),
+        }
+    }
+
+    /// Leaves what does not fit in the process, which must then stand still for as long as the copy is used.
+    pub fn reading_in_place(self) -> Self {
+        Self { reads_in_place: true, ..self }
     }
 
     /// While process `pid` still runs: has the kernel hand out the pages, which takes longer than filling them.
     pub fn make_room(&mut self, pid: i32, mappings: &[Mapping]) -> io::Result<()> {
-        self.for_each_written(pid, mappings, &|| Ok(()), |_, room| {
-            room.iter_mut().step_by(sys::page_size()).for_each(|byte| *byte = 0)
+        let (kept, touch) =
+            (self.kept, |_, room: &mut [u8]| room.iter_mut().step_by(sys::page_size()).for_each(|it| *it = 0));
+        self.for_each_window(private_spans(pid, mappings), |mut task| {
+            task.window.fill_memory(task.parts, kept, touch).map(drop)
         })
     }
 
-    /// While process `pid` is stopped: copies its `mappings`. `check` is asked now and then whether to go on.
-    pub fn fill(
-        &mut self,
-        pid: i32,
-        mappings: &[Mapping],
-        check: &(dyn Fn() -> io::Result<()> + Sync),
-    ) -> io::Result<()> {
-        let (memory, lost) = (ProcessMemory::open(pid), Mutex::new(Vec::new()));
-        // `process_vm_readv` pins pages, for which the kernel gives the process its own copy of those that a fork shares.
-        let gentle = ProcessMemory { pid: None, ..ProcessMemory::open(pid) };
-        let is_inherited =
-            |mapping: &&Mapping| gentle.file.is_some() && mapping.resident > 0 && mapping.pss < mapping.rss;
-        let inherited: Ranges = mappings.iter().filter(is_inherited).map(Mapping::range).collect();
-        self.for_each_written(pid, mappings, check, |address, room| {
-            let is_shared = inherited.overlaps(address..address + room.len() as u64);
-            let holes = if is_shared { &gentle } else { &memory }.read(address, room);
-            lost.lock().unwrap_or_else(PoisonError::into_inner).extend(holes);
+    /// While process `pid` is stopped: copies the private ones among its `mappings`.
+    pub fn fill(&mut self, pid: i32, mappings: &[Mapping], check: Check) -> io::Result<()> {
+        self.fill_spans(pid, mappings, private_spans(pid, mappings), check)
+    }
+
+    /// Copies some `spans` of the `mappings` of process `pid`.
+    pub fn fill_spans(&mut self, pid: i32, mappings: &[Mapping], spans: Vec<Span>, check: Check) -> io::Result<()> {
+        let (reader, lost) = (self.reader.insert(Arc::new(Reader::new(pid, mappings))).clone(), Mutex::new(Vec::new()));
+        let (kept, reads_in_place) = (self.kept, self.reads_in_place);
+        self.for_each_window(spans, |Task { base, parts, mut window }| {
+            check()?;
+            window.fill(parts, kept, reads_in_place, |offset, room| {
+                let holes = reader.read(base + offset as u64, room);
+                lost.lock().unwrap_or_else(PoisonError::into_inner).extend(holes);
+            })
         })?;
         // The end of a module's last page may be past the end of its file, and then never held anything.
         let modules: Ranges = procfs::module_mappings(mappings).map(Mapping::range).collect();
         let lost = lost.into_inner().unwrap_or_else(PoisonError::into_inner);
-        self.copied.unreadable = lost.into_iter().flat_map(|hole| modules.gaps_in(hole)).collect();
+        self.holes = lost.into_iter().collect();
+        self.unreadable = self.holes.iter().flat_map(|hole| modules.gaps_in(hole)).collect();
         Ok(())
     }
 
     /// Adds the copy to `copied`. Its memory is given back when the last of its bytes is dropped.
-    pub fn add_to(self, copied: &mut Copied) -> io::Result<()> {
+    pub fn add_to(self, copied: &mut Copied) {
         // What could not be read is a hole, and not zeros.
-        let lost = Ranges::from_iter(self.copied.unreadable.iter().cloned());
-        for Run { range, room, mut windows, in_memory } in self.runs {
-            let in_file = windows.split_off(in_memory);
-            let (bytes, offset) = (room.finish(windows, &in_file)?, |address| (address - range.start) as usize);
+        let lost = Ranges::from_iter(self.unreadable.iter().cloned());
+        for Run { span: Span { range, wanted }, room, .. } in self.runs {
+            let blank = || {
+                let whole = range.start..range.start + room.length() as u64;
+                wanted.gaps_in(whole.clone()).into_iter().chain(self.holes.within(whole)).collect()
+            };
+            let source =
+                self.reader.clone().filter(|_| self.reads_in_place).map(|it| it.into_source(range.start, blank()));
+            let (bytes, offset) = (room.finish(source), |address| (address - range.start) as usize);
             let parts = lost.gaps_in(range.clone()).into_iter();
             copied.regions.extend(parts.map(|part| (part.start, bytes.slice(offset(part.start)..offset(part.end)))));
+            copied.blank.extend(wanted.gaps_in(range));
         }
-        copied.blank.extend(self.copied.blank);
-        copied.unreadable.extend(self.copied.unreadable);
-        Ok(())
+        copied.unreadable.extend(self.unreadable);
     }
 
-    /// Finds what process `pid` has written of `mappings`, and gives each window of that a place.
-    fn lay_out(&mut self, pid: i32, mappings: &[Mapping]) -> io::Result<()> {
-        let needed: Vec<_> = mappings.iter().filter(|mapping| is_needed(mapping)).collect();
-        let modules: Ranges = procfs::module_mappings(mappings).map(Mapping::range).collect();
-        let (pagemap, mut old, mut left) =
-            (Pagemap::open(&pid.to_string()), std::mem::take(&mut self.runs), self.allowance);
-        self.copied.blank.clear();
-        for run in needed.chunk_by(|a, b| a.end == b.start) {
-            let (range, mut parts) = (run[0].start..run[run.len() - 1].end, Vec::new());
-            for mapping in run {
-                // A module's data that was never touched still has what the file says.
-                let written = pagemap.as_ref().filter(|_| !modules.contains(mapping.start));
-                let written = written.and_then(|pagemap| pagemap.written(mapping));
-                let written = written.unwrap_or_else(|| Ranges::from_iter([mapping.range()]));
-                self.copied.blank.extend(written.gaps_in(mapping.range()));
-                parts.extend(
-                    written.iter().map(|part| (part.start - range.start) as usize..(part.end - range.start) as usize),
-                );
-            }
-            let (mut room, windows) = (room_for(&range, &mut old)?, cut_into_windows(parts));
-            let mut fits = |parts: &&Vec<Range<usize>>| {
-                let bytes = parts.iter().map(Range::len).sum::<usize>() as u64;
-                left.checked_sub(bytes).inspect(|&rest| left = rest).is_some()
-            };
-            let in_memory = windows.iter().take_while(&mut fits).count();
-            if in_memory < windows.len() {
-                room.open_file(self.spill)?;
-            }
-            self.runs.push(Run { range, room, windows, in_memory });
+    /// Gives each of the `spans` a room, and does the `work` for each window that has something wanted, on several threads.
+    fn for_each_window(&mut self, spans: Vec<Span>, work: impl Fn(Task) -> io::Result<()> + Sync) -> io::Result<()> {
+        let mut old = std::mem::take(&mut self.runs);
+        for span in spans {
+            let offset = |address| (address - span.range.start) as usize;
+            let windows = cut_into_windows(span.wanted.iter().map(|part| offset(part.start)..offset(part.end)));
+            self.runs.push(Run { room: room_for(&span.range, &mut old)?, span, windows });
         }
-        Ok(())
-    }
-
-    /// Calls `visit`, on several threads, with the address of each written piece of `mappings` and the room for it.
-    fn for_each_written(
-        &mut self,
-        pid: i32,
-        mappings: &[Mapping],
-        check: &(dyn Fn() -> io::Result<()> + Sync),
-        visit: impl Fn(Address, &mut [u8]) + Sync,
-    ) -> io::Result<()> {
-        self.lay_out(pid, mappings)?;
-        let tasks = Mutex::new(Vec::from_iter(self.runs.iter_mut().flat_map(Run::tasks)));
-        let work = || {
-            while let Some(task) = tasks.lock().ok().and_then(|mut tasks| tasks.pop()) {
-                check()?;
-                task.run(&visit)?;
-            }
-            Ok(())
-        };
+        drop(old);
+        let tasks = Mutex::new(self.runs.iter_mut().flat_map(Run::tasks));
+        let work = || std::iter::from_fn(|| tasks.lock().ok()?.next()).try_for_each(&work);
         let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
         std::thread::scope(|scope| {
             let others =
@@ -184,8 +215,9 @@ impl<'a> Copy<'a> {
 fn room_for(range: &Range<Address>, old: &mut Vec<Run>) -> io::Result<Room> {
     let length = (range.end - range.start) as usize;
     // Any room would do, but that of the same place has the right pages.
-    let fits =
-        |run: &Run| (run.range.start == range.start || run.range.end == range.end) && run.room.bytes.len() >= length;
+    let fits = |Run { span, room, .. }: &Run| {
+        (span.range.start == range.start || span.range.end == range.end) && room.length() >= length
+    };
     match old.iter().position(fits) {
         Some(position) => Ok(old.swap_remove(position).room),
         None => Room::new(length + (length / 8).min(1 << 30).next_multiple_of(1 << 20)),
@@ -193,54 +225,21 @@ fn room_for(range: &Range<Address>, old: &mut Vec<Run>) -> io::Result<Room> {
 }
 
 /// Cuts `parts`, which are in order, at the ends of windows, and groups them by window.
-fn cut_into_windows(parts: Vec<Range<usize>>) -> Vec<Vec<Range<usize>>> {
+fn cut_into_windows(parts: impl Iterator<Item = Range<usize>>) -> Vec<Vec<Range<usize>>> {
     let cut = |part: Range<usize>| {
         let windows = part.start / WINDOW..part.end.div_ceil(WINDOW);
         windows.map(move |window| part.start.max(window * WINDOW)..part.end.min((window + 1) * WINDOW))
     };
-    let pieces: Vec<_> = parts.into_iter().flat_map(cut).collect();
+    let pieces: Vec<_> = parts.flat_map(cut).collect();
     pieces.chunk_by(|a, b| a.start / WINDOW == b.start / WINDOW).map(Vec::from).collect()
 }
 
 impl Run {
-    fn tasks(&mut self) -> Vec<Task<'_>> {
-        let (in_memory, in_file) = self.windows.split_at(self.in_memory);
-        let (base, mut windows) = (self.range.start, self.room.bytes.chunks_mut(WINDOW).enumerate());
-        let mut tasks = Vec::new();
-        for parts in in_memory {
-            let window = windows.find(|&(index, _)| index == parts[0].start / WINDOW);
-            tasks.extend(window.map(|(_, window)| Task { base, parts, to: Place::Memory(window) }));
-        }
-        if let Some(file) = &self.room.file {
-            tasks.extend(in_file.iter().map(|parts| Task { base, parts, to: Place::File(file) }));
-        }
-        tasks
-    }
-}
-
-impl Task<'_> {
-    fn run(self, visit: &impl Fn(Address, &mut [u8])) -> io::Result<()> {
-        match self.to {
-            Place::Memory(window) => {
-                // Huge pages come several times as fast, and in a full window none of their memory is wasted.
-                if self.parts.iter().map(Range::len).sum::<usize>() == WINDOW {
-                    sys::advise(window.as_mut_ptr(), WINDOW, libc::MADV_HUGEPAGE);
-                }
-                for part in self.parts {
-                    visit(self.base + part.start as u64, &mut window[part.start % WINDOW..][..part.len()]);
-                }
-            }
-            Place::File(file) => {
-                let mut buffer = vec![0; BUFFER];
-                for (offset, end) in
-                    self.parts.iter().flat_map(|part| part.clone().step_by(BUFFER).map(|at| (at, part.end)))
-                {
-                    let piece = &mut buffer[..BUFFER.min(end - offset)];
-                    visit(self.base + offset as u64, piece);
-                    write_in_pieces(file, piece, offset)?;
-                }
-            }
-        }
-        Ok(())
+    fn tasks(&mut self) -> impl Iterator<Item = Task<'_>> {
+        let (base, mut windows) = (self.span.range.start, self.room.windows());
+        self.windows.iter().filter_map(move |parts| {
+            let window = windows.find(|window| window.offset() + WINDOW > parts[0].start)?;
+            Some(Task { base, parts, window })
+        })
     }
 }

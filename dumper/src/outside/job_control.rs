@@ -24,10 +24,8 @@ pub struct NotSuspended {
 }
 
 impl NotSuspended {
-    /// Puts off the terminal's signals, and arranges to be resumed after a `SIGSTOP`.
-    ///
-    /// If there is something to clean up, `puts_off_the_end` does so with Ctrl-C and its like too.
-    pub fn begin(puts_off_the_end: bool) -> Self {
+    /// Puts off Ctrl-Z, Ctrl-C and their like, and arranges to be resumed after a `SIGSTOP`.
+    pub fn begin() -> Self {
         extern "C" fn put_off(signal: c_int) {
             if signal != libc::SIGCONT && !ENDING.contains(&PUT_OFF.load(SeqCst)) {
                 PUT_OFF.store(signal, SeqCst);
@@ -38,7 +36,7 @@ impl NotSuspended {
             let mut action: libc::sigaction = std::mem::zeroed();
             (action.sa_sigaction, action.sa_flags) = (put_off as *const () as usize, libc::SA_RESTART);
             let mut earlier_actions = Vec::new();
-            for signal in SIGNALS.into_iter().chain(ENDING.into_iter().filter(|_| puts_off_the_end)) {
+            for signal in SIGNALS.into_iter().chain(ENDING) {
                 let mut earlier: libc::sigaction = std::mem::zeroed();
                 libc::sigaction(signal, std::ptr::null(), &mut earlier);
                 if earlier.sa_sigaction != libc::SIG_IGN {

@@ -53,10 +53,7 @@ pub fn explain(pid: i32, error: &io::Error) -> Error {
             format!("out of memory, or of threads, for a copy of it: {error}; raise the limits (ulimit -v, -d, -u)")
         }
         (io::ErrorKind::Other, ..) => error.to_string(),
-        (io::ErrorKind::FileTooLarge, ..) => {
-            format!("memory is short, and its copy is past the limit on file size: {error}; raise `ulimit -f`")
-        }
-        _ => format!("cannot copy its memory: {error}; free some memory, or choose a folder with room for -o"),
+        _ => format!("cannot copy its memory: {error}; try again"),
     })
 }
 

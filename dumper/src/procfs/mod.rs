@@ -3,7 +3,6 @@
 //! The worker calls all of this, so it is written by hand. The `procfs` crate builds `HashMap`s, whose random seed is a
 //! thread-local that the worker does not have.
 
-pub mod cgroup;
 mod memory;
 mod pagemap;
 

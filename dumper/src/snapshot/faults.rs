@@ -1,6 +1,7 @@
 //! Memory that is listed as readable may still fault: a guard page, a mapping past the end of its file.
-//! The worker reads zeros there. Any other fault ends it quietly, without running the program's crash handlers.
+//! The worker reads zeros there. The pager serves its own faults. Any other fault ends it quietly, without running the program's crash handlers.
 
+use crate::pager;
 use crate::sys::{self, syscall};
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
@@ -49,6 +50,9 @@ extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void
     // SAFETY: the kernel passes a valid `info`. The page that is replaced could not be read, so nothing is lost.
     unsafe {
         let (address, page) = ((*info).si_addr() as u64, sys::page_size() as u64);
+        if signal == libc::SIGSEGV && pager::serve_fault(address as usize) {
+            return;
+        }
         let in_program = PROGRAM_MEMORY.get().is_some_and(|ranges| ranges.iter().any(|range| range.contains(&address)));
         let again = LAST_FAULT.swap(address, Relaxed) == address;
         let flags = libc::MAP_FIXED | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;

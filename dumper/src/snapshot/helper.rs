@@ -1,4 +1,5 @@
 //! The process that holds the threads still and forks. It shares the program's memory, and lives only for the pause.
+//! If memory is short, that lasts until the worker has ended: a program that stands still takes no memory.
 //!
 //! It is a process because a thread may not trace its own process, and so that a sandbox that kills it kills only it.
 
@@ -7,10 +8,11 @@ use super::supervisor::Caller;
 use super::worker::{self, Job};
 use super::{faults, sandbox};
 use crate::arch;
-use crate::stop::{self, Hold, MOST_SNAPSHOTS, Method, State, by_signal};
-use crate::sys::{self, Child, RawFile, syscall};
+use crate::guard::{self, Guard, Headroom, LEAST_TO_RUN, LONGEST_HOLD, Shortage};
+use crate::stop::{self, Held, Hold, MOST_SNAPSHOTS, Method, State, by_signal};
+use crate::sys::{self, Child, Deadline, RawFile, syscall};
 use crate::tracker::gate;
-use std::io;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 /// The worker is the helper's sibling, so that the supervisor can reap it. It sends no signal when it ends.
@@ -19,6 +21,8 @@ pub const FORK_FLAGS: i32 = libc::CLONE_PARENT;
 const PATIENCE: Duration = Duration::from_millis(500);
 /// How long to watch running threads while one of the program's waits in the signal's handler.
 const GLANCE_IN_A_HANDLER: Duration = Duration::from_millis(1);
+/// The headroom that a worker needs besides the fork itself.
+const LEAST_HEADROOM: u64 = 6 << 20;
 /// About what a fork takes for each resident page.
 const FORK_TIME_PER_PAGE: Duration = Duration::from_nanos(100);
 
@@ -48,7 +52,8 @@ fn attempt(job: &Job, caller: Option<&Caller>, method: Method) -> Option<Result<
     let is_for_a_signal = caller.is_some_and(|caller| caller.context.is_some());
     let glance = if is_for_a_signal { GLANCE_IN_A_HANDLER } else { stop::GLANCE };
     let paused = is_for_a_signal.then_some(job.started);
-    let mut helper = Helper { job, method, supervisor: sys::tid(), glance, paused, workers: [0; _], result: None };
+    let mut helper =
+        Helper { job, method, supervisor: sys::tid(), glance, paused, is_short: false, workers: [0; _], result: None };
     // SAFETY: the stack is the helper's alone, and the supervisor blocks all signals.
     let ran = unsafe { sys::run_and_wait(Child::Process, job.workspace.helper_stack_top(), &mut || helper.run()) };
     gate::open();
@@ -68,6 +73,8 @@ struct Helper<'a> {
     glance: Duration,
     /// Since when some thread of the program has been waiting for us.
     paused: Option<Instant>,
+    /// Whether the program has too little headroom to run beside a worker.
+    is_short: bool,
     /// Each fork so far, the latest first, and then zeros. The earlier ones were spoiled by a thread that woke.
     workers: [i32; MOST_SNAPSHOTS],
     result: Option<Result<i32, Failure>>,
@@ -89,31 +96,49 @@ impl Helper<'_> {
             method: self.method,
             threads: &self.job.workspace.threads,
             patience: PATIENCE,
-            expected_pause: FORK_TIME_PER_PAGE * resident_pages().unwrap_or(0) as u32,
+            expected_pause: FORK_TIME_PER_PAGE * (guard::resident().all / sys::page_size() as u64) as u32,
             // A filter that punishes ptrace usually punishes that too.
             may_borrow_sockets: self.method == Method::Ptrace && !sandbox::may_have_unknown_filter(),
         };
+        let mut headroom = Headroom::own();
         if hold.survey(self.glance).is_err() {
             return;
         }
         self.paused.get_or_insert_with(Instant::now);
         gate::close();
-        if let Ok((forked, _)) = hold.during(|| Ok(self.fork())) {
-            if let Ok(worker) = forked {
-                let slots = hold.threads.slots().iter().enumerate();
-                let woken = slots.filter(|(_, slot)| slot.state() == State::Free).map(|(index, _)| index);
-                self.job.mailbox.choose(worker, woken);
+        let Ok(held) = hold.begin() else { return };
+        let Ok(forked) = held.take(|| Ok(self.fork(&mut headroom))) else { return };
+        if let Ok(&worker) = self.result.insert(forked).as_ref() {
+            let slots = hold.threads.slots().iter().enumerate();
+            let woken = slots.filter(|(_, slot)| slot.state() == State::Free).map(|(index, _)| index);
+            let holds = self.job.attempt.holds || self.is_short;
+            self.job.mailbox.holds.store(holds, SeqCst);
+            self.job.mailbox.choose(worker, woken);
+            if holds {
+                self.outlast(worker, &held);
             }
-            self.result = Some(forked.map_err(Failure::CannotStart));
         }
     }
 
-    fn fork(&mut self) -> io::Result<i32> {
+    /// Forks, if the `headroom` allows that. Returns the worker.
+    fn fork(&mut self, headroom: &mut Headroom) -> Result<i32, Failure> {
+        let mut free = headroom.after_fork_of(self.job.pid);
+        if free < LEAST_TO_RUN {
+            self.is_short = true;
+            headroom.spare_no_commit();
+            free = headroom.after_fork_of(self.job.pid);
+        }
+        if free < LEAST_HEADROOM {
+            return Err(Failure::NoRoomToFork(headroom.bytes()));
+        }
         // Only a process that shares the program's memory can always open it.
         let memory = RawFile::open(format_args!("/proc/self/mem")).ok();
         // SAFETY: a plain fork. No fork handler runs, which is why the worker keeps away from libc's locks.
-        match unsafe { syscall!(SYS_clone, FORK_FLAGS) }? as i32 {
-            0 => worker::run(self.job, self.paused.unwrap_or(self.job.started), memory),
+        match unsafe { syscall!(SYS_clone, FORK_FLAGS) }.map_err(Failure::CannotStart)? as i32 {
+            0 => {
+                let guard = Guard::new(std::mem::take(headroom), free);
+                worker::run(self.job, self.paused.unwrap_or(self.job.started), memory, guard)
+            }
             worker => {
                 self.workers.rotate_right(1);
                 self.workers[0] = worker;
@@ -121,13 +146,28 @@ impl Helper<'_> {
             }
         }
     }
+
+    /// Keeps the threads `held` until the `worker` has given back its memory.
+    ///
+    /// If that takes too long they go on: beside the worker, or without it if memory is short.
+    fn outlast(&self, worker: i32, held: &Held) {
+        gate::open();
+        if !held.keep_until(Deadline::after(LONGEST_HOLD), || has_left(worker)) && self.is_short {
+            self.job.mailbox.set_shortage(Shortage::Time);
+            // SAFETY: takes no pointers, and the supervisor has not reaped the worker.
+            let _ = unsafe { syscall!(SYS_kill, worker, libc::SIGKILL) };
+            held.keep_until(Deadline::after(PATIENCE), || has_left(worker));
+        }
+    }
 }
 
-/// The program's resident pages. Only for a thread with descriptors of its own.
-pub fn resident_pages() -> Option<u64> {
-    let mut buffer = [0; 64];
-    let sizes = RawFile::open(format_args!("/proc/self/statm")).ok()?.read(&mut buffer);
-    str::from_utf8(sizes).ok()?.split(' ').nth(1)?.parse().ok()
+/// Whether all threads of the `worker` have ended. Its first one stays listed until it is reaped.
+fn has_left(worker: i32) -> bool {
+    let mut has_left = true;
+    if let Ok(threads) = RawFile::open(format_args!("/proc/{worker}/task")) {
+        threads.for_each_number(|tid| has_left &= stop::has_ended(worker, tid));
+    }
+    has_left
 }
 
 /// Lets the helper trace the program until it is dropped, where Yama would allow only an ancestor to.

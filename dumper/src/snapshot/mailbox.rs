@@ -2,11 +2,12 @@
 
 use super::outcome::Outcome;
 use super::workspace::MOST_THREADS;
+use crate::guard::Shortage;
 use crate::sys::{self, Deadline};
 use std::cell::UnsafeCell;
 use std::io;
 use std::ops::{Deref, Range};
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
 
 /// How long a worker waits to be chosen. It is only ever reached if the helper and the program are killed.
@@ -18,6 +19,10 @@ pub struct Mailbox {
     chosen: AtomicU32,
     /// For each slot of the table of threads, whether its thread woke during the fork.
     woken: [AtomicBool; MOST_THREADS],
+    /// Whether the helper holds the program still until the worker ends.
+    pub holds: AtomicBool,
+    /// The code of the shortage that the worker has given way to, or 0.
+    shortage: AtomicI32,
     outcome: UnsafeCell<Outcome>,
 }
 
@@ -38,6 +43,16 @@ impl Mailbox {
     /// For the chosen worker: whether the thread in a slot woke during the fork.
     pub fn has_woken(&self, slot: usize) -> bool {
         self.woken[slot].load(SeqCst)
+    }
+
+    /// For whoever ends the chosen worker: says why.
+    pub fn set_shortage(&self, shortage: Shortage) {
+        self.shortage.store(shortage.code(), SeqCst);
+    }
+
+    /// The shortage that the worker has given way to, if any.
+    pub fn shortage(&self) -> Option<Shortage> {
+        Shortage::from_code(self.shortage.load(SeqCst))
     }
 
     /// Puts `new` in the place of the outcome, and returns what was there.

@@ -1,6 +1,7 @@
 //! How a dump ended, and the words for each way in which it can fail before the worker has anything to say.
 
 use super::sandbox::Refusal;
+use crate::guard::Shortage;
 use crate::sys::{Cause, Text};
 use std::{fmt, io};
 
@@ -29,12 +30,16 @@ pub enum Failure {
     Killed,
     KilledBySandbox,
     OutOfMemory,
+    /// Even a fork does not fit, with these bytes of headroom.
+    NoRoomToFork(u64),
+    GaveWay(Shortage),
     Crashed,
 }
 
 impl fmt::Display for Failure {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         const FROM_OUTSIDE: &str = "use `heapstats dump PID`";
+        const MORE_ROOM: &str = "dump it earlier, or use `heapstats dump PID` from outside its control group";
         match self {
             Self::Sandbox(Refusal::Punishes(call)) => {
                 write!(out, "the program's seccomp filter would kill it for calling {call}; {FROM_OUTSIDE}")
@@ -68,6 +73,23 @@ impl fmt::Display for Failure {
             Self::OutOfMemory => {
                 out.write_str("too little memory for the dumping process; free some or raise `ulimit -v`")
             }
+            Self::NoRoomToFork(free) => {
+                write!(
+                    out,
+                    "only {} MiB is free, which is too little for a copy of the process; {MORE_ROOM}",
+                    free >> 20
+                )
+            }
+            Self::GaveWay(Shortage::Disk(errno)) => write!(
+                out,
+                "memory is short, and the file for the rest has failed: {}; choose a disk with room with --dir",
+                Cause(&io::Error::from_raw_os_error(*errno))
+            ),
+            Self::GaveWay(Shortage::Time) => write!(out, "it took too long in the memory that is free; {MORE_ROOM}"),
+            Self::GaveWay(_) => write!(
+                out,
+                "memory ran short, so it gave way to the program; choose a disk with room with --dir, {MORE_ROOM}"
+            ),
             Self::Crashed => out.write_str("the dumping process crashed; please report this to heapstats"),
         }
     }

@@ -4,6 +4,7 @@
 //! in its own copy, and the mappings that a fork leaves out or wipes, which it reads from the running program.
 
 use super::{faults, sandbox};
+use crate::pager;
 use crate::procfs::{self, Pagemap, ProcessMemory};
 use crate::sys::{self, syscall};
 use heapstats_inspect::{Address, Bytes, Mapping, Memory, PageRun, Ranges, Snapshot};
@@ -110,7 +111,7 @@ impl Parts {
     /// Copies the `unforked` mappings from the program, which has been running again since the fork.
     fn copy_from_program(&mut self, pid: i32, file: Option<File>, unforked: &[Mapping]) {
         let (memory, pagemap) = (ProcessMemory { pid: None, file }, Pagemap::open(&pid.to_string()));
-        let mut allowance = MOST_UNFORKED;
+        let mut allowance = MOST_UNFORKED.min(pager::budget() / 2);
         for mapping in unforked.iter().filter(|mapping| mapping.may_hold_pointers()) {
             let written = pagemap.as_ref().and_then(|pagemap| pagemap.written(mapping));
             let written = written.unwrap_or_else(|| Ranges::from_iter([mapping.range()]));

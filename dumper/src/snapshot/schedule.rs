@@ -3,7 +3,8 @@
 //! It is a real thread, so that it gives up privileges together with the program. It sends no signal, which would
 //! interrupt the program's calls and run its handler.
 
-use super::{helper, sandbox, stderr};
+use super::{sandbox, stderr};
+use crate::guard;
 use crate::sys::{self, Deadline, syscall};
 use std::ffi::c_void;
 use std::ops::Range;
@@ -12,6 +13,7 @@ use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 const POLL: Duration = Duration::from_millis(200);
+const SHORTEST_POLL: Duration = Duration::from_millis(10);
 /// How long a pause waits for a dump to be written.
 const LONGEST_DUMP: Duration = Duration::from_secs(60);
 
@@ -145,10 +147,20 @@ extern "C" fn watch(_: *mut c_void) -> *mut c_void {
             }
             super::request(None);
         }
-        let nap = every.map_or(POLL, |every| every.saturating_sub(since_last()).clamp(Duration::from_millis(1), POLL));
+        let by_size = time_to_reach(THRESHOLD.load(SeqCst), peak_resident());
+        let nap =
+            every.map_or(POLL, |every| every.saturating_sub(since_last())).clamp(Duration::from_millis(1), by_size);
         sys::wait_while(&PAUSED, 0, Some(Deadline::after(nap)));
     }
     std::ptr::null_mut()
+}
+
+/// How long to wait before looking again whether so many `resident` bytes have passed the `threshold`.
+///
+/// Near a memory limit, what the program takes after it has passed is missing for the dump. It is taken to grow
+/// by a byte in a nanosecond at most.
+pub fn time_to_reach(threshold: u64, resident: u64) -> Duration {
+    Duration::from_nanos(threshold.saturating_sub(resident)).clamp(SHORTEST_POLL, POLL)
 }
 
 /// Whether resident memory has passed the threshold. If so, the next one is a quarter higher.
@@ -174,6 +186,5 @@ fn peak_resident() -> u64 {
 fn present_resident() -> u64 {
     let spare_stack = STACK.load(SeqCst).cast::<u8>().wrapping_add(SPARE_STACK);
     // SAFETY: this thread is far from that end of its stack, and blocks all signals that the program can send.
-    let pages = unsafe { sys::with_own_descriptors(spare_stack, helper::resident_pages) };
-    pages.flatten().unwrap_or(0) * sys::page_size() as u64
+    unsafe { sys::with_own_descriptors(spare_stack, guard::resident) }.map_or(0, |resident| resident.all)
 }

@@ -9,6 +9,7 @@ use super::workspace::Workspace;
 use super::{faults, handler, hangup, helper, publish, stderr};
 use crate::arch;
 use crate::arena;
+use crate::guard::Attempt;
 use crate::stop::by_signal;
 use crate::sys;
 use std::ffi::{c_int, c_void};
@@ -111,13 +112,16 @@ extern "C" fn supervise(caller: *mut c_void) -> c_int {
 }
 
 fn dump_with_retries(caller: &mut *const Caller, folders: &Folders) -> Result<Outcome, Failure> {
-    let (mut typed, mut tries) = (true, 1);
+    let (mut attempt, mut has_crashed, mut tries) = (Attempt::FIRST, false, 1);
     loop {
-        match dump(caller, folders, typed, tries >= TRIES) {
+        match dump(caller, folders, &mut attempt, has_crashed, tries >= TRIES) {
             Ok(Some(outcome)) => return Ok(outcome),
             Ok(None) => tries += 1,
+            Err(Failure::GaveWay(shortage)) => attempt = attempt.after(shortage).ok_or(Failure::GaveWay(shortage))?,
             // Broken or huge debug info may cost the types, but not the dump.
-            Err(Failure::Crashed | Failure::OutOfMemory) if typed => typed = false,
+            Err(failure @ (Failure::Crashed | Failure::OutOfMemory)) if attempt.is_typed => {
+                (attempt.is_typed, has_crashed) = (false, matches!(failure, Failure::Crashed));
+            }
             Err(failure) => return Err(failure),
         }
     }
@@ -125,12 +129,18 @@ fn dump_with_retries(caller: &mut *const Caller, folders: &Folders) -> Result<Ou
 
 /// Takes one snapshot, and waits for its worker. There is no outcome if the heap was in the middle of a change.
 ///
-/// Wakes a caller that only waits for the snapshot.
-fn dump(caller: &mut *const Caller, folders: &Folders, typed: bool, insists: bool) -> Result<Option<Outcome>, Failure> {
+/// Wakes a caller that only waits for the snapshot. The `attempt` holds the program if memory was too short not to.
+fn dump(
+    caller: &mut *const Caller,
+    folders: &Folders,
+    attempt: &mut Attempt,
+    has_crashed: bool,
+    insists: bool,
+) -> Result<Option<Outcome>, Failure> {
     let workspace = Workspace::get().map_err(Failure::CannotStart)?;
     let mailbox = &*MappedMailbox::new().map_err(Failure::CannotStart)?;
     let (pid, sequence, started) = (sys::pid(), SEQUENCE.load(SeqCst) + 1, Instant::now());
-    let job = Job { workspace, folders, pid, sequence, typed, started, insists, mailbox };
+    let job = Job { workspace, folders, pid, sequence, attempt: *attempt, has_crashed, started, insists, mailbox };
     // SAFETY: as in `supervise`.
     let waiting = unsafe { caller.as_ref() };
     let forked = helper::snapshot(&job, waiting);
@@ -139,6 +149,7 @@ fn dump(caller: &mut *const Caller, folders: &Folders, typed: bool, insists: boo
         unsafe { Caller::wake(std::mem::take(caller)) };
     }
     let worker = forked?;
+    attempt.holds = mailbox.holds.load(SeqCst);
     let _huge_pages = super::huge_pages::Kept::note(worker, workspace);
     if hangup::is_confirmed(workspace.helper_stack_top()) {
         worker::dismiss(worker);
@@ -150,8 +161,13 @@ fn dump(caller: &mut *const Caller, folders: &Folders, typed: bool, insists: boo
     if !outcome.succeeded {
         publish::remove_leftover(folders.dumps.path(), pid);
     }
+    if !outcome.text.bytes().is_empty() {
+        return Ok(Some(outcome));
+    }
+    if let Some(shortage) = mailbox.shortage() {
+        return Err(Failure::GaveWay(shortage));
+    }
     match libc::WEXITSTATUS(status) {
-        _ if !outcome.text.bytes().is_empty() => Ok(Some(outcome)),
         _ if libc::WIFSIGNALED(status) && libc::WTERMSIG(status) == libc::SIGSYS => Err(Failure::KilledBySandbox),
         _ if libc::WIFSIGNALED(status) => Err(Failure::Killed),
         worker::UNSETTLED => Ok(None),

@@ -55,9 +55,19 @@ impl Hold<'_> {
     ///
     /// It is called again if a sleeper woke meanwhile. A thread that ran during the last call has no registers.
     /// Call [`survey`](Self::survey) first.
-    pub fn during<T>(&self, mut snapshot: impl FnMut() -> io::Result<T>) -> io::Result<(T, Duration)> {
-        let (started, release) = (Instant::now(), Release(self));
-        self.stop_all()?;
+    pub fn during<T>(&self, snapshot: impl FnMut() -> io::Result<T>) -> io::Result<(T, Duration)> {
+        let held = self.begin()?;
+        Ok((held.take(snapshot)?, held.end()))
+    }
+
+    /// Stops the threads, until the result is dropped. Call [`survey`](Self::survey) first.
+    pub fn begin(&self) -> io::Result<Held<'_>> {
+        let held = Held { hold: self, since: Instant::now() };
+        self.stop_all().map(|()| held)
+    }
+
+    /// Calls `snapshot` as [`during`](Self::during) does, for threads that have been held since `started`.
+    fn take<T>(&self, started: Instant, mut snapshot: impl FnMut() -> io::Result<T>) -> io::Result<T> {
         let mut taken = snapshot()?;
         for count in 1..MOST_SNAPSHOTS {
             let is_long = started.elapsed() > SHORT_PAUSE;
@@ -72,8 +82,7 @@ impl Hold<'_> {
             taken = snapshot()?;
         }
         self.free_the_woken();
-        drop(release);
-        Ok((taken, started.elapsed()))
+        Ok(taken)
     }
 
     fn slots(&self, state: State) -> impl Iterator<Item = &Slot> {
@@ -209,13 +218,39 @@ impl Hold<'_> {
     }
 }
 
-/// Lets the threads go when it is dropped.
-struct Release<'a>(&'a Hold<'a>);
+/// The stopped threads of a process. They go on when this is dropped.
+pub struct Held<'a> {
+    hold: &'a Hold<'a>,
+    since: Instant,
+}
 
-impl Drop for Release<'_> {
+impl Held<'_> {
+    /// Calls `snapshot`, and again if a sleeper woke meanwhile. Returns its last result.
+    pub fn take<T>(&self, snapshot: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+        self.hold.take(self.since, snapshot)
+    }
+
+    /// Stops each sleeper that wakes, until the work `is_over`. Returns false if the `deadline` comes first.
+    pub fn keep_until(&self, deadline: Deadline, mut is_over: impl FnMut() -> bool) -> bool {
+        deadline.poll(|| {
+            // It fails for a process that has ended, which stands still too.
+            let _ = self.hold.stop_all();
+            is_over()
+        })
+    }
+
+    /// Lets the threads go, and returns for how long they were held.
+    pub fn end(self) -> Duration {
+        let since = self.since;
+        drop(self);
+        since.elapsed()
+    }
+}
+
+impl Drop for Held<'_> {
     fn drop(&mut self) {
-        match self.0.method {
-            Method::Ptrace => self.0.threads.slots().iter().for_each(by_ptrace::release),
+        match self.hold.method {
+            Method::Ptrace => self.hold.threads.slots().iter().for_each(by_ptrace::release),
             Method::Signal => by_signal::release(),
         }
     }

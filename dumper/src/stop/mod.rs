@@ -14,7 +14,7 @@ mod sleep;
 mod threads;
 
 pub use by_ptrace::exchange_registers;
-pub use hold::{GLANCE, Hold, MOST_SNAPSHOTS, Method};
+pub use hold::{GLANCE, Held, Hold, MOST_SNAPSHOTS, Method};
 pub use threads::{State, Threads, has_ended};
 
 use crate::sys::RawFile;

@@ -65,6 +65,14 @@ impl RawFile {
 
     /// Calls `visit` with each entry of a folder whose name is a number.
     pub fn for_each_number(&self, mut visit: impl FnMut(c_int)) {
+        self.for_each_entry(|name, _| {
+            name.to_str().ok().and_then(|it| it.parse().ok()).into_iter().for_each(&mut visit)
+        });
+    }
+
+    /// Calls `visit` with the name and the kind, such as `DT_DIR`, of each entry of a folder.
+    pub fn for_each_entry(&self, mut visit: impl FnMut(&CStr, u8)) {
+        const KIND: usize = std::mem::offset_of!(libc::dirent64, d_type);
         const LENGTH: usize = std::mem::offset_of!(libc::dirent64, d_reclen);
         const NAME: usize = std::mem::offset_of!(libc::dirent64, d_name);
         let mut buffer = [0u8; 2048];
@@ -72,8 +80,7 @@ impl RawFile {
         while let Ok(length @ 1..) = unsafe { syscall!(SYS_getdents64, self.0, buffer.as_mut_ptr(), buffer.len()) } {
             let mut entries = &buffer[..length];
             while let Some(&[low, high]) = entries.get(LENGTH..LENGTH + 2) {
-                let name = CStr::from_bytes_until_nul(&entries[NAME..]).unwrap_or_default();
-                name.to_str().ok().and_then(|name| name.parse().ok()).into_iter().for_each(&mut visit);
+                visit(CStr::from_bytes_until_nul(&entries[NAME..]).unwrap_or_default(), entries[KIND]);
                 entries = &entries[usize::from(u16::from_ne_bytes([low, high]))..];
             }
         }

@@ -145,6 +145,8 @@ notes! {
     };
     /// Reading the debug info failed, and the dump was taken again without it.
     TypingFailed = "typing-failed", incomplete: false;
+    /// Memory was too short for the debug info, so objects have no types.
+    NoMemoryForTypes = "no-memory-for-types", incomplete: false;
     /// The program has a CPython whose objects cannot be read, so that it is shown as a native one.
     UnknownPython = "unknown-python", incomplete: false, {
         /// The version, as far as it shows: `3.16`, `3.13t` or `3.9 or older`.

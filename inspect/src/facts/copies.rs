@@ -82,7 +82,9 @@ impl<'a> Candidate<'a> {
 
 impl<'a> Copies<'a> {
     pub fn new(program: Program<'a>) -> Self {
-        let sets = program.blocks.len().next_power_of_two().min(MOST_SETS);
+        // The table is read at random, so it must fit in memory beside the rest.
+        let affordable = (program.process.memory_limit / 8 / size_of::<[u64; WAYS]>() as u64).min(MOST_SETS as u64);
+        let sets = program.blocks.len().min(affordable as usize).next_power_of_two();
         Self { program, table: vec![[0; WAYS]; sets], found: Measure::new(MeasureKind::Copy, "") }
     }
 

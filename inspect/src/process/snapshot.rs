@@ -14,6 +14,8 @@ pub struct Snapshot {
     pub page_size: u64,
     /// The threads that may inspect it.
     pub workers: super::Workers,
+    /// About the most bytes that its inspection has in memory at once.
+    pub memory_limit: u64,
     /// The process's id, the time, and the figures that the source has measured.
     pub info: Info,
     /// What the source knows to be missing, apart from memory.
@@ -52,6 +54,7 @@ impl Snapshot {
         Self {
             architecture,
             workers: <_>::default(),
+            memory_limit: u64::MAX,
             page_size: 4096,
             info: Info::default(),
             notes: Vec::new(),

@@ -3,7 +3,7 @@
 use crate::output;
 use heapstats_dumper::internal::publish;
 use std::ffi::OsString;
-use std::io::{self, Seek};
+use std::io;
 use std::num::NonZeroU32;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -79,20 +79,20 @@ fn dump(
     since: SystemTime,
 ) -> io::Result<u32> {
     let in_folder = |error| io::Error::other(format!("cannot write to {}: {error}; check --dir", folder.display()));
-    let mut image = tempfile::tempfile_in(folder).map_err(in_folder)?;
-    let mut command = Command::new("/proc/self/exe");
-    command.arg0("heapstats").args(["dump", &pid.to_string(), "-o", "-"]).envs(variables.iter().cloned());
-    let done = command.current_dir(folder).stdout(image.try_clone()?).output()?;
-    if !done.status.success() {
+    let (own, mut refusal) = (std::process::id() as i32, None);
+    let written = publish::write(folder, own, least_number, |image| {
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0("heapstats").args(["dump", &pid.to_string(), "-o", "-"]).envs(variables.iter().cloned());
+        let done = command.current_dir(folder).stdout(image.try_clone()?).output()?;
+        if done.status.success() {
+            return Ok(());
+        }
         let said = String::from_utf8_lossy(&done.stderr);
-        return Err(io::Error::other(
-            said.trim().strip_prefix("heapstats: ").map_or(done.status.to_string(), Into::into),
-        ));
-    }
-    image.rewind()?;
-    let own = std::process::id() as i32;
-    let written = publish::write(folder, own, least_number, |file| io::copy(&mut image, file).map(drop));
-    let (number, _) = written.map_err(in_folder)?;
+        let reason = said.lines().rev().find_map(|line| line.strip_prefix("heapstats: "));
+        refusal = Some(io::Error::other(reason.map_or(done.status.to_string(), Into::into)));
+        Err(io::ErrorKind::Other.into())
+    });
+    let (number, _) = written.map_err(|error| refusal.unwrap_or_else(|| in_folder(error)))?;
     keep.inspect(|keep| publish::prune(folder, own, number.saturating_sub(keep.get()), since));
     Ok(number)
 }

@@ -12,12 +12,12 @@ use super::program;
 use crate::arguments::run::Arguments;
 use crate::capture::stand_in::NAME_PREFIX;
 use anyhow::{Context, Result};
-use heapstats_dumper::internal::{kibibytes, status};
+use heapstats_dumper::internal::{kibibytes, status, time_to_reach};
 use std::convert::Infallible;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-/// How often the time and the program's memory are looked at, if there is a schedule.
+/// The longest time between two looks at the time and the program's memory, if there is a schedule.
 const TICK: Duration = Duration::from_millis(50);
 
 /// Runs `command` until it ends, and then ends in the same way. `dump_signal` takes a dump.
@@ -36,8 +36,9 @@ pub fn run(mut command: Command, arguments: &Arguments, dump_signal: i32, settin
     let dumper = dumps::Dumper::start(pid, settings);
     let (mut due, mut threshold) =
         (arguments.every.and_then(|every| Instant::now().checked_add(every)), arguments.above);
+    let mut tick = TICK;
     loop {
-        match blocked.wait((due.is_some() || threshold.is_some()).then_some(TICK)) {
+        match blocked.wait((due.is_some() || threshold.is_some()).then_some(tick)) {
             Some(signal) if signal.number == dump_signal && !signal.is_from_kernel => {
                 dumper.request(arguments.pass_signal.then_some(dump_signal));
             }
@@ -53,6 +54,8 @@ pub fn run(mut command: Command, arguments: &Arguments, dump_signal: i32, settin
             dumper.request(None);
         }
         let resident = threshold.and_then(|_| kibibytes(&status(pid, "VmRSS")?));
+        tick =
+            threshold.zip(resident).map_or(TICK, |(threshold, resident)| time_to_reach(threshold, resident).min(TICK));
         if let Some(resident) = resident.filter(|&resident| Some(resident) > threshold) {
             threshold = Some(resident + resident / 4);
             dumper.request(None);
