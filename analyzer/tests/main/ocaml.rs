@@ -1,6 +1,7 @@
 //! The dune library, with Debian's OCaml 4 and conda-forge's OCaml 5. `Obj.reachable_words` is the scale.
 
 use crate::conformance;
+use crate::groups::Group;
 use crate::support::*;
 use std::process::Command;
 
@@ -51,6 +52,15 @@ fn globals_weigh_what_the_runtime_says(folder: &Folder) {
     }
     assert_holds_none_of(&std::fs::read(folder.join("dump.bin")).unwrap(), SECRET);
     program.finish();
+}
+
+fn a_dump_near_the_limit_kills_nothing(folder: &Folder) {
+    // There is room to begin beside the running program, but none for a second copy of its pages.
+    let group = Group::new(216);
+    let mut program = group.start(folder, &["programs/_build/default/crowded.exe"]);
+    let report = folder.report(&program.dump());
+    assert_eq!(named(&report["roots"], "Crowded.counters", "retained"), (200_001 + 200_000 * 63) * 8);
+    group.finish(program);
 }
 
 fn its_images_conform(folder: &Folder) {
@@ -108,6 +118,7 @@ fn version_4() {
         "mkfifo input; programs/_build/default/weighed.exe <> input",
     );
     its_images_conform(&folder);
+    a_dump_near_the_limit_kills_nothing(&folder);
     the_type_checker_is_typed(&folder, 4);
 }
 
@@ -117,6 +128,7 @@ fn version_5() {
     let folder = build(5);
     globals_weigh_what_the_runtime_says(&folder);
     its_images_conform(&folder);
+    a_dump_near_the_limit_kills_nothing(&folder);
     the_type_checker_is_typed(&folder, 5);
     the_ephemerons_of_an_ended_domain_are_found(&folder);
 

@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include "describer.h"
 #include "graph.h"
+#include "headroom.h"
 #include "runtime.h"
 #include "surroundings.h"
 #include "table.h"
@@ -19,10 +20,16 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 /* The same on every processor, and missing from older headers. */
 enum { CLOSE_RANGE = 436 };
+
+/* With less headroom than the first the world stays stopped for the whole dump, and with less than the second there
+   is no fork. */
+enum { LEAST_TO_RUN = 96 << 20, LEAST_HEADROOM = 16 << 20 };
+enum { LONGEST_HOLD_SECONDS = 20 };
 
 /* Shared with the copy. */
 struct dump {
@@ -74,20 +81,46 @@ static void let_go_of_the_program(void) {
     for (rlim_t file = 0; file < files.rlim_cur; file++) close(file);
   setrlimit(RLIMIT_CORE, &no_core);
   prctl(PR_SET_NAME, "heapstats");
-  /* If memory runs out, the kernel should take this process and spare the program. */
+  /* If the watch over the headroom is too late, the kernel should take this process and spare the program. */
   int score = open("/proc/self/oom_score_adj", O_WRONLY);
   if (score >= 0 && write(score, "1000", 4) >= 0) close(score);
 }
 
 struct attempt {
   struct dump *dump;
+  /* Whether no OCaml code runs until the copy has ended, so that the program takes no memory meanwhile. */
+  bool holds;
+  /* The headroom at the start. */
+  uint64_t free;
   pid_t copy;
-  int error;
+  int error, status;
+  bool has_given_way;
 };
+
+/* Waits for the copy, and kills it while the program still has room to go on. */
+static void watch_copy(struct attempt *attempt) {
+  uint64_t floor = attempt->free < LEAST_TO_RUN ? attempt->free / 6 : attempt->free / 8 * 3;
+  if (floor > 192 << 20) floor = 192 << 20;
+  time_t start = time(NULL);
+  while (!waitpid(attempt->copy, &attempt->status, __WALL | WNOHANG)) {
+    uint64_t headroom = heapstats_headroom();
+    if (headroom < floor || (attempt->holds && time(NULL) - start >= LONGEST_HOLD_SECONDS)) {
+      attempt->has_given_way = true;
+      kill(attempt->copy, SIGKILL);
+    }
+    /* The program is taken to grow by at most 10,000 bytes in a microsecond. */
+    uint64_t nap = headroom > floor ? (headroom - floor) / 10000 : 0;
+    usleep(nap < 500 ? 500 : nap > 10000 ? 10000 : nap);
+  }
+}
 
 static void fork_copy(void *argument) {
   struct attempt *attempt = argument;
   pid_t program = getpid();
+  attempt->free = heapstats_headroom_after_fork();
+  attempt->holds |= attempt->free < LEAST_TO_RUN;
+  attempt->has_given_way = attempt->free < LEAST_HEADROOM;
+  if (attempt->has_given_way) return;
   uint64_t all = -1, mask;
   syscall(SYS_rt_sigprocmask, SIG_SETMASK, &all, &mask, sizeof mask);
   /* No fork handler runs, the copy sends no SIGCHLD, and a plain `wait` does not see it. */
@@ -103,13 +136,24 @@ static void fork_copy(void *argument) {
     _exit(DONE);
   }
   syscall(SYS_rt_sigprocmask, SIG_SETMASK, &mask, NULL, sizeof mask);
+  if (attempt->copy > 0 && attempt->holds) watch_copy(attempt);
 }
 
-static void see_through(const struct attempt *attempt) {
-  int status = 0;
-  while (waitpid(attempt->copy, &status, __WALL) < 0 && errno == EINTR) {}
+/* Forks, and waits for the copy. The caller has the runtime's lock before and after. */
+static void try_once(struct attempt *attempt) {
+  heapstats_stop_the_world(fork_copy, attempt);
+  if (attempt->copy <= 0 || attempt->holds) return;
+  caml_enter_blocking_section_no_pending();
+  watch_copy(attempt);
+  caml_leave_blocking_section();
+}
+
+static void take_outcome(const struct attempt *attempt) {
+  int status = attempt->status;
   if (attempt->dump->number)
     last_number = attempt->dump->number;
+  else if (attempt->has_given_way)
+    complain("memory ran short, so it gave way to the program; dump it earlier, or raise its limit", "");
   else if (attempt->dump->complaint[0])
     complain("", attempt->dump->complaint);
   else if (WIFEXITED(status) && WEXITSTATUS(status) == NO_DESCRIBER)
@@ -130,10 +174,14 @@ value heapstats_ocaml_dump(value unit) {
   struct attempt attempt = {.copy = -1};
   attempt.dump = mmap(NULL, sizeof *attempt.dump, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   attempt.error = errno;
-  if (attempt.dump != MAP_FAILED) heapstats_stop_the_world(fork_copy, &attempt);
+  if (attempt.dump != MAP_FAILED) try_once(&attempt);
+  if (attempt.has_given_way && !attempt.holds && !attempt.dump->number) {
+    attempt = (struct attempt){.dump = attempt.dump, .holds = true, .copy = -1};
+    try_once(&attempt);
+  }
   caml_enter_blocking_section_no_pending();
-  if (attempt.copy > 0)
-    see_through(&attempt);
+  if (attempt.copy > 0 || attempt.has_given_way)
+    take_outcome(&attempt);
   else
     complain("cannot start a copy of the process; free some memory or raise the limits: ", strerror(attempt.error));
   if (attempt.dump != MAP_FAILED) munmap(attempt.dump, sizeof *attempt.dump);

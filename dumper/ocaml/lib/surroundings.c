@@ -11,8 +11,7 @@ static pid_t session, first_parent;
 static char leaders_stat[32];
 static long accepted_filters;
 
-/* Reads the start of a file as a string, which is empty if the file is missing. */
-static void read_start(const char *path, char *text, size_t size) {
+void heapstats_read_start(const char *path, char *text, size_t size) {
   int file = open(path, O_RDONLY | O_CLOEXEC);
   ssize_t length = file < 0 ? 0 : read(file, text, size - 1);
   text[length < 0 ? 0 : length] = 0;
@@ -22,7 +21,7 @@ static void read_start(const char *path, char *text, size_t size) {
 /* The first digit of the terminal's number in a `stat` file, or 0 if the file is missing. */
 static char terminal_in(const char *path) {
   char text[128];
-  read_start(path, text, sizeof text);
+  heapstats_read_start(path, text, sizeof text);
   /* The name may have spaces. State, parent, group and session follow it. */
   char *field = strrchr(text, ')');
   for (int skipped = 0; field && skipped < 5; skipped++) field = strchr(field + 1, ' ');
@@ -32,7 +31,7 @@ static char terminal_in(const char *path) {
 /* Before Linux 5.9 any number of filters shows as 1. */
 static long count_filters(void) {
   char text[4096];
-  read_start("/proc/thread-self/status", text, sizeof text);
+  heapstats_read_start("/proc/thread-self/status", text, sizeof text);
   const char *count = strstr(text, "\nSeccomp_filters:"), *mode = strstr(text, "\nSeccomp:");
   return count ? atol(strchr(count, ':') + 1) : mode && atol(strchr(mode, ':') + 1);
 }

@@ -2,6 +2,9 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
+/* Reads the start of a file as a string, which is empty if the file is missing. Async-signal-safe. */
+void heapstats_read_start(const char *path, char *text, size_t size);
+
 /* Notes the terminal and the seccomp filters that the program has now. */
 void heapstats_remember_surroundings(void);
 
