@@ -3,7 +3,7 @@
 //! The key is random, and exists only in this process's memory. So neither the file nor the disk's free blocks give
 //! away the program's data.
 
-use crate::sys::{self, RawFile, syscall};
+use crate::sys::{self, RawFile, Text, syscall};
 use aes::Aes128;
 use aes::cipher::{KeyIvInit, StreamCipher};
 use std::ffi::{CStr, CString};
@@ -13,6 +13,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::SystemTime;
 
 /// What is left of a disk for its other users.
 const SPARE_DISK: u64 = 256 << 20;
@@ -109,11 +110,17 @@ impl Store {
 }
 
 /// Makes a file without a name in `folder`, if that is on a disk with `needed` bytes free.
+///
+/// It has a name for an instant, since the overlayfs of a container knows `O_TMPFILE` only from Linux 6.10 on.
 fn create_on_disk(folder: &CStr, needed: u64) -> Option<RawFile> {
-    let flags = libc::O_TMPFILE | libc::O_EXCL | libc::O_RDWR | libc::O_CLOEXEC;
+    let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
+    let name = Text::<64>::new(format_args!("/.heapstats.{}.{time}", sys::pid()));
+    let path = Text::<4200>::join(&[folder.to_bytes(), name.bytes()]);
+    let (path, flags) = (path.c_str().as_ptr(), libc::O_CREAT | libc::O_EXCL | libc::O_RDWR | libc::O_CLOEXEC);
     // SAFETY: the path ends in NUL, zeros are a valid `statfs`, and that outlives its call.
     unsafe {
-        let file = RawFile(syscall!(SYS_openat, libc::AT_FDCWD, folder.as_ptr(), flags, 0o600).ok()? as i32);
+        let file = RawFile(syscall!(SYS_openat, libc::AT_FDCWD, path, flags, 0o600).ok()? as i32);
+        syscall!(SYS_unlinkat, libc::AT_FDCWD, path, 0).ok()?;
         let mut disk: libc::statfs = std::mem::zeroed();
         syscall!(SYS_fstatfs, file.0, &raw mut disk).ok()?;
         let free = disk.f_bavail.saturating_mul(disk.f_bsize as u64);
