@@ -426,8 +426,9 @@ fn a_share_of_the_cgroup_s_limit_takes_a_dump() {
     // In a mount namespace of its own, the program sees a made-up tree of control groups.
     let in_container = |limit: &str| {
         let script = format!(
-            "mount -t tmpfs none /sys/fs/cgroup && mkdir /sys/fs/cgroup/memory && echo {limit} | tee /sys/fs/cgroup/memory.max \
-             > /sys/fs/cgroup/memory/memory.limit_in_bytes && exec \"$0\" run --above 50% ./program grow pool"
+            "mount -t tmpfs none /sys/fs/cgroup && mkdir /sys/fs/cgroup/memory && for group in /sys/fs/cgroup /sys/fs/cgroup/memory; \
+             do (cd $group; echo $$ > cgroup.procs; echo 0 | tee memory.current memory.usage_in_bytes > memory.stat; \
+             echo {limit} | tee memory.max > memory.limit_in_bytes); done && exec \"$0\" run --above 50% ./program grow pool"
         );
         folder.command("unshare", &["--map-root-user", "--mount", "sh", "-c", &script, HEAPSTATS])
     };
