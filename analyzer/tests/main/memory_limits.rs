@@ -205,7 +205,13 @@ fn under_strict_overcommit_the_program_can_still_map() {
         wait_until("the dump to map memory", || committed() > before + (35 << 10));
         program.signal(libc::SIGUSR1);
         program.await_ready();
-        let name = dump.map_or_else(|| program.await_dump(), |mut dump| dump.wait().map(|_| "heap".into()).unwrap());
+        let name = dump.map_or_else(
+            || program.await_dump(),
+            |mut dump| {
+                assert!(dump.wait().unwrap().success());
+                "heap".into()
+            },
+        );
         set("overcommit_memory", 0);
         program.check(&name);
         program.finish();

@@ -50,7 +50,10 @@ pub struct Pause {
 
 impl Pause {
     /// Lets the process go on, and returns for how long it has been stopped in all.
+    ///
+    /// The dump's memory must have been given back, since nothing watches it from here on.
     pub fn end(&mut self) -> Duration {
+        pager::stop();
         self.so_far += self.standstill.take().map_or(Duration::ZERO, Standstill::end);
         self.so_far
     }

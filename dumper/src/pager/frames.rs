@@ -47,6 +47,8 @@ pub struct Pager {
     kept_below: usize,
     /// The bytes that may be taken without another look.
     credit: u64,
+    /// Whether the limits are lifted, between one dump and the next.
+    pub is_idle: bool,
     /// The bytes that have been read from the store.
     fetched: u64,
     /// Where a chunk is encrypted.
@@ -76,6 +78,7 @@ impl Pager {
             open: VecDeque::with_capacity(MOST_OPEN),
             kept_below: 0,
             credit: 0,
+            is_idle: false,
             fetched: 0,
             buffer: vec![0; CHUNK_SIZES[1]],
         };
@@ -91,6 +94,7 @@ impl Pager {
             limits.store = self.store();
         }
         let old = std::mem::replace(&mut self.limits, limits);
+        self.is_idle = false;
         self.measure_budget();
         old.guard
     }
@@ -157,6 +161,9 @@ impl Pager {
 
     /// Whether `bytes` may be taken with nothing moved out, and `kept` more are left then. If so, they count as taken.
     pub fn try_take(&mut self, bytes: u64, kept: u64) -> bool {
+        if self.is_idle {
+            return true;
+        }
         if self.guard().take_warning() || self.credit < bytes + kept {
             self.credit = 0;
             let Ok(left) = u64::try_from(self.room() - (bytes + kept) as i64) else { return false };

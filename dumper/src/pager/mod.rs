@@ -66,6 +66,15 @@ pub fn start(limits: Limits) -> Option<Arc<Guard>> {
     }
 }
 
+/// Lifts the limits until the next [`start`], and ends their guard's watch. A dump that is whole must not give way.
+pub fn stop() {
+    with_pager(|pager| {
+        pager.is_idle = true;
+        pager.guard().end();
+        Ok(())
+    });
+}
+
 /// Has the pager do `work`, if it has been started. On a shortage this process gives way.
 fn with_pager<T>(work: impl FnOnce(&mut Pager) -> Result<T, Shortage>) -> Option<T> {
     let mut locked = PAGER.lock().unwrap_or_else(PoisonError::into_inner);
