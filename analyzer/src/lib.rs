@@ -41,9 +41,13 @@
 // Data flows through these modules from top to bottom, and each imports only those above it.
 mod error;
 mod input;
-mod notes;
-mod sentence;
 mod words;
+
+mod advice;
+mod sentence;
+
+mod evidence;
+mod notes;
 
 mod refusals;
 
@@ -78,7 +82,7 @@ mod output;
 pub mod fuzzing;
 
 pub use analysis::certainty::Certainty;
-pub use analysis::findings::FindingKind;
+pub use analysis::finding_kind::FindingKind;
 pub use analysis::types::TypeId;
 pub use cli::main;
 pub use compare::budgets::{Budgets, Verdict};
@@ -86,6 +90,7 @@ pub use compare::diff::{Change, Diff};
 pub use compare::growth::Growth;
 pub use compare::timeline::{Timeline, Trend};
 pub use error::{Error, ErrorKind, Result};
+pub use evidence::{Basis, Evidence, TraceStep};
 pub use explorer::{Explorer, Server};
 pub use export::ExportFormat;
 pub use heap::{

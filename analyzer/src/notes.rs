@@ -1,12 +1,10 @@
 //! The words for an image's notes, with advice that fits the program.
 
+use crate::advice;
 use crate::words::{bytes, plural, printable};
 use heapstats_format::Info;
-use heapstats_format::facts::{self, Facts, ForeignHeap, Language, MemoryKind, Record, Value};
+use heapstats_format::facts::{self, Facts, ForeignHeap, Language, Record, Value};
 use std::fmt;
-
-/// The setting with which glibc keeps no cache for each thread.
-pub const NO_CACHES: &str = "GLIBC_TUNABLES=glibc.malloc.tcache_count=0";
 
 /// Something that the reader of a report must know: what a dump missed, or what it may get wrong.
 ///
@@ -154,7 +152,7 @@ fn sentence(note: &facts::Note, facts: &Facts) -> String {
             bytes >> 20
         ),
         Note::FreeMemoryKept { bytes } => {
-            format!("The allocator keeps {} MiB that is free. {}", bytes >> 20, free_memory_advice(facts, *bytes))
+            format!("The allocator keeps {} MiB that is free{}", bytes >> 20, advice::note_on_free_memory(facts))
         }
         Note::MappedFilesUnmeasured { bytes: length, largest } => format!(
             "The core lacks {} of mapped files, such as {largest}, and does not say how much of that was resident. \
@@ -276,25 +274,6 @@ fn debug_info_advice(facts: &Facts, is_wasm: bool) -> &'static str {
     } else {
         "Build it with -g and do not strip it, install its package of debug symbols, or name the folder of its debug \
          file with --debug-dir."
-    }
-}
-
-/// How to make the allocator give back the `free` bytes that it keeps.
-fn free_memory_advice(facts: &Facts, free: u64) -> &'static str {
-    let free_in_glibc = facts.arenas.iter().map(|arena| arena.free).fold(0, u64::saturating_add);
-    let of_kind = |kind| facts.resident.iter().filter(|part| part.kind == kind).map(|part| part.resident).sum::<u64>();
-    if of_kind(MemoryKind::Cached) > free / 2 {
-        "Most is in the caches of threads, which malloc_trim leaves: run fewer threads, or turn the caches off."
-    } else if of_kind(MemoryKind::Pinned) > free / 4 * 3 {
-        "Live blocks share its pages, so neither malloc_trim nor a purge would return much."
-    } else if facts.resident.iter().any(|part| part.kind == MemoryKind::Returnable && part.name == "tcmalloc") {
-        "Make it give back sooner: TCMALLOC_RELEASE_RATE=10."
-    } else if free_in_glibc <= free / 2 {
-        "Make it give back sooner: MALLOC_CONF=background_thread:true,dirty_decay_ms:1000, or MIMALLOC_PURGE_DELAY=0."
-    } else if facts.arenas.len() <= 2 {
-        "Live blocks among the free ones pin it: call malloc_trim(0) after a peak."
-    } else {
-        "Call malloc_trim(0) after a peak, or share fewer arenas: MALLOC_ARENA_MAX=2."
     }
 }
 

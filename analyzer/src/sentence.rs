@@ -1,6 +1,10 @@
 //! The text of a finding, which must fit into [`MAX_WIDTH`] characters whatever its names are.
 
 use crate::words;
+use std::sync::Arc;
+
+/// What stands for any number of steps that a path does not show.
+pub const LEFT_OUT: &str = "…";
 
 /// The most characters in a finding.
 pub const MAX_WIDTH: usize = 200;
@@ -14,11 +18,13 @@ const NAME_WIDTH_BESIDE_ORIGIN: usize = 40;
 #[derive(Clone, Debug)]
 pub enum PathItem {
     /// A root or a type, which may do without its modules.
-    Name(String),
+    Name(Arc<str>),
     /// A field, or a container's elements.
-    Step(String),
+    Step(Arc<str>),
     /// A block that has no type. It says little, so it is the first to be left out.
-    Untyped(String),
+    Untyped(Arc<str>),
+    /// Any number of steps.
+    LeftOut,
 }
 
 /// The words for where some memory was allocated.
@@ -52,6 +58,8 @@ pub struct Sentence {
     parts: Vec<Part>,
     /// The number of parts before the first remark.
     essential: Option<usize>,
+    /// The number of parts before the first caveat or remark, which is where an origin goes.
+    statement: Option<usize>,
 }
 
 /// What a sentence does without, in order to fit.
@@ -88,7 +96,7 @@ impl Sentence {
     /// Puts `text` in front of all that is there.
     pub fn after(mut self, text: impl Into<String>) -> Self {
         self.parts.insert(0, Part::Words(text.into()));
-        self.essential = self.essential.map(|parts| parts + 1);
+        [self.essential, self.statement] = [self.essential, self.statement].map(|parts| Some(parts? + 1));
         self
     }
 
@@ -108,17 +116,24 @@ impl Sentence {
         self
     }
 
-    /// Adds where the memory was allocated, if that is known. It comes before any remark.
+    /// Adds where the memory was allocated, if that is known. It comes before any caveat or remark.
     pub fn origin(mut self, origin: Option<Origin>) -> Self {
         if let Some(origin) = origin {
-            self.parts.insert(self.essential.unwrap_or(self.parts.len()), Part::Origin(origin));
+            self.parts.insert(self.statement.unwrap_or(self.parts.len()), Part::Origin(origin));
             self.essential = self.essential.map(|parts| parts + 1);
         }
         self
     }
 
+    /// Adds words that limit the claim. They follow its origin, and are always shown.
+    pub fn caveat(mut self, text: &str) -> Self {
+        self.statement.get_or_insert(self.parts.len());
+        self.words(text)
+    }
+
     /// Marks all that is added from now on as a remark.
     pub fn remark(mut self) -> Self {
+        self.statement.get_or_insert(self.parts.len());
         self.essential.get_or_insert(self.parts.len());
         self
     }
@@ -168,16 +183,19 @@ fn render_path(items: &[PathItem], cuts: Cuts) -> String {
         PathItem::Name(name) if cuts.modules => {
             words::shorten(&words::without_modules(name), cuts.name_width, "…").into()
         }
-        PathItem::Untyped(_) if cuts.untyped => "…".into(),
+        PathItem::LeftOut => LEFT_OUT.into(),
+        PathItem::Untyped(_) if cuts.untyped => LEFT_OUT.into(),
         PathItem::Name(text) | PathItem::Step(text) | PathItem::Untyped(text) => {
             words::shorten(text, cuts.name_width, "…").into()
         }
     };
     let mut texts: Vec<String> = items.iter().map(render).collect();
-    texts.dedup_by(|one, other| one == "…" && other == "…");
+    texts.dedup_by(|one, other| one == LEFT_OUT && other == LEFT_OUT);
     if texts.len() > cuts.path_items {
-        let (front, back) = (cuts.path_items.div_ceil(2), cuts.path_items / 2);
-        texts.splice(front..texts.len() - back, ["…".into()]);
+        // The end of a path is nearer to its objects.
+        let (front, back) = (cuts.path_items / 2, cuts.path_items.div_ceil(2));
+        texts.splice(front..texts.len() - back, [LEFT_OUT.into()]);
+        texts.dedup_by(|one, other| one == LEFT_OUT && other == LEFT_OUT);
     }
     texts.join(" → ")
 }
@@ -187,7 +205,7 @@ mod tests {
     use super::*;
 
     fn sentence(root: &str, steps: usize, type_name: &str) -> String {
-        let steps = (1..=steps).map(|number| PathItem::Step(format!(".field.part{number}")));
+        let steps = (1..=steps).map(|number| PathItem::Step(format!(".field.part{number}").into()));
         let path = [PathItem::Name(root.into())].into_iter().chain(steps).collect();
         let sentence = Sentence::default().path(path).words(": 9 × ").name(type_name);
         sentence.remark().words("; shared with ").name("app::OTHER").text("1 MiB in ")
@@ -209,7 +227,7 @@ mod tests {
 
     #[test]
     fn untyped_blocks_are_cut_before_any_field() {
-        let blocks = || (1..9).map(|words| PathItem::Untyped(format!("{}-byte block", 8 * words)));
+        let blocks = || (1..9).map(|words| PathItem::Untyped(format!("{}-byte block", 8 * words).into()));
         let field = |name: &str| [PathItem::Step(name.into())];
         let path = field(".first").into_iter().chain(blocks()).chain(field(".middle")).chain(blocks());
         assert_eq!(Sentence::default().path(path.collect()).text(""), ".first → … → .middle → …");

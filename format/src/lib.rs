@@ -27,7 +27,6 @@ mod chunk;
 mod error;
 pub mod facts;
 mod model;
-mod moved;
 mod reader;
 mod section;
 mod wire;
@@ -37,8 +36,6 @@ pub use chunk::{Chunk, EncodedChunk};
 pub use error::Error;
 pub use facts::Facts;
 pub use model::*;
-#[doc(hidden)]
-pub use moved::{symbols, units};
 pub use reader::Image;
 pub use writer::{ObjectBatch, Writer};
 

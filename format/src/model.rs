@@ -36,9 +36,6 @@ impl Strength {
     pub const ALL: [Self; 6] = [Self::Owning, Self::Raw, Self::Borrowed, Self::Guessed, Self::Stray, Self::Weak];
 }
 
-/// The name of the type of the dead objects that Go's collector has not freed yet. They have no edges.
-pub const GARBAGE_TYPE: &str = "uncollected garbage";
-
 /// What a set of edges has in common.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Label {
@@ -122,9 +119,6 @@ pub struct Root {
 }
 
 impl Root {
-    /// The kind of a root that stands for a group of goroutines. It has one edge to the stack of each.
-    pub const GOROUTINES: &str = "goroutines";
-
     /// The kind of a root that is a runtime's own. What one of the program's roots holds too counts as that root's.
     pub const ENGINE: &str = "engine";
 

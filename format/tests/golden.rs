@@ -118,18 +118,24 @@ fn facts_of_types_read_back_and_stay_within_their_table() {
     facts.types[0].is_inferred = true;
     facts.types[1].is_lower_bound = true;
     facts.types[2].aliases = vec!["robj".into(), "Größe".into()];
+    facts.types[2].location = "object.h:12".into();
     assert!(read_back(&facts));
     facts.types.push(TypeFacts::new(TypeId(4)));
     assert!(!read_back(&facts));
 }
 
 #[test]
-fn the_paths_of_the_first_release_still_work() {
-    assert_eq!(units::parse_size(&units::bytes(3 << 20)), Ok(3 << 20));
-    let region = CodeRegion { lines: Vec::new(), ..contents().0.code.remove(0) };
-    for text in [symbols::perf_map_line(&region), symbols::spatch_entry(&region)] {
-        assert_eq!(symbols::parse(&text).unwrap(), std::slice::from_ref(&region));
-    }
+fn roles_read_back_and_stay_within_their_tables() {
+    let facts = |root, type_id, label| {
+        let mut facts = Facts::default();
+        facts.roles.roots.push((root, RootRole::Tasks));
+        facts.roles.types.push((TypeId(type_id), TypeRole::Other("later".into())));
+        facts.roles.labels.push((LabelId(label), LabelRole::Member));
+        facts.roles.moves_objects = true;
+        facts
+    };
+    assert!(read_back(&facts(0, 3, 6)));
+    assert!(![facts(1, 3, 6), facts(0, 4, 6), facts(0, 3, 7)].iter().any(read_back));
 }
 
 #[test]

@@ -41,7 +41,7 @@ pub use allocators::declared::{Declaration, DeclarationKind};
 pub use allocators::tracker::layout as tracker_layout;
 pub use bytes::Bytes;
 pub use error::Error;
-pub use graph::{GraphBuilder, ImageWriter, RootId};
+pub use graph::{Aim, GraphBuilder, ImageWriter, RootId};
 pub use hints::{HintError, Hints};
 pub use inspection::{Inspection, TracedHeap};
 pub use process::backtrace;

@@ -7,6 +7,7 @@
 use crate::graph::{BitSet, Flood, Graph, NON_HOLDING, Node, Nodes, Verdict, batches, edge_batches, raw};
 use heapstats_format::Strength;
 use rayon::prelude::*;
+use std::cmp::Reverse;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// The objects from which everything unreachable can be reached.
@@ -47,7 +48,7 @@ fn strengths(graph: &Graph) -> Vec<u8> {
     graph.nodes.catalog.labels.iter().map(|label| label.strength as u8).collect()
 }
 
-/// A number for each type of the catalog. A leaked cycle is entered at the member whose type has the least.
+/// A number for each type of the catalog. Of equal members of a leaked cycle, the entry is the one with the least.
 ///
 /// The user's types come first, and by name. So alike cycles get one path, in every dump.
 fn entry_preference(nodes: &Nodes) -> Vec<u32> {
@@ -193,7 +194,11 @@ impl<'a> RankSearch<'a> {
         // What is only borrowed is the top of a leaked structure, not a member of a cycle: try it first.
         let borrowed = |ranks: &[u8], node: Node| ranks[node as usize] == Strength::Borrowed as u8;
         let (preference, types) = (entry_preference(&self.graph.nodes), &self.graph.nodes.objects.types);
-        left.sort_by_key(|&node| (!borrowed(&self.ranks, node), preference[types.get(node as usize) as usize]));
+        let back_pointers = self.count_references_from_other_types(&left);
+        left.sort_by_key(|&node| {
+            let by_name = preference[types.get(node as usize) as usize];
+            (!borrowed(&self.ranks, node), by_name == u32::MAX, Reverse(back_pointers[node as usize]), by_name)
+        });
         // No start is reached from an earlier one, so in reverse only those on a cycle at the top are needed.
         for node in self.search_starts(&left).into_iter().rev() {
             if !self.flood.reached.contains(node) {
@@ -204,6 +209,22 @@ impl<'a> RankSearch<'a> {
         }
         entries.cycles.sort_unstable();
         entries
+    }
+
+    /// By node, the number of references to it from those `sources` that have another type or size.
+    ///
+    /// The parts of an object point back at it, so the member of a cycle that has the most is the owner of the others.
+    fn count_references_from_other_types(&self, sources: &[Node]) -> Vec<u16> {
+        let Graph { nodes, edges } = self.graph;
+        let likeness = |node: Node| (nodes.objects.types.get(node as usize), nodes.size(node));
+        let mut counts = raw::zeroed::<u16>(if sources.is_empty() { 0 } else { nodes.count() });
+        for &source in sources {
+            for target in edges.of(source).map(|edge| edges.target(edge)).filter(|&it| likeness(it) != likeness(source))
+            {
+                counts[target as usize] = counts[target as usize].saturating_add(1);
+            }
+        }
+        counts
     }
 
     /// Those of the `candidates` from which searches, made in their order, have to start in order to see them all.

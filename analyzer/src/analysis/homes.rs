@@ -1,328 +1,246 @@
-//! Gives each shared object one home: the reference to it that its programmer would name.
+//! Gives each join one home: the reference to it for which there is the most evidence.
 //!
-//! It is a best-first search over the [`Joins`]. Whenever objects have been placed, their references to joins become
-//! [`Claim`]s, and the best claim that is left places its join with all that the join dominates. No retained size changes.
+//! It is one best-first search. The references from what has a home already compete by their [`Cost`], and the cheapest
+//! gives its join a home, with all that the join dominates. It follows from this that a chain of homes has no cycle,
+//! and that a variable which reaches many objects through one pointer into a web loses them to whatever is nearer to
+//! each. The search visits only the joins, the objects that refer to them, and their dominators. No size changes.
 
+use super::Sources;
 use super::joins::{Joins, Reference};
-use super::path_builder::{Detail, PathBuilder, Sources};
-use super::paths::{FrameId, Paths, Subject, Tenure};
+use super::paths::Role;
+use super::roots::Lifetime;
 use super::steps::StepId;
 use super::tree::Position;
-use super::types::{Role, TypeId};
-use crate::graph::{BitSet, OrderedMap};
-use rustc_hash::FxHashMap;
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use crate::graph::raw;
+use std::collections::BTreeMap;
 
-/// How many dominators above a reference are searched for the object that it is a field of.
-const OWNER_DEPTH: usize = 8;
-/// From this distance between two ids on, it says nothing that one is nearer than another.
-const FAR: u64 = 1 << 16;
-/// A path with one in so many of a type's objects is a main place for them.
-const MAIN_SHARE: u64 = 10;
+/// The doubt that a chain starts with if its root has no name.
+const DOUBT_OF_REGION: u8 = 4;
+/// The same if its root is a runtime's own, or no holder at all. Any chain from the program's variables should win.
+const DOUBT_OF_RUNTIME: u8 = 24;
+/// A source has a reference for each of its kind of target if it has one for each so many of them.
+const COVERAGE: u64 = 16;
 
-/// The kinds of home, the best first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum Rank {
-    /// One of the user's global variables.
-    Variable,
-    /// A library's global, for an object of a library. A scheduler is not the socket's that has a handle to it.
-    LibraryGlobal,
-    /// A field below a global variable.
-    GlobalField,
-    /// A variable that lasts, or a field below one.
-    LastingField,
-    /// The object's own name, if it is the only one of its type: the state of a service, which all its tasks hold.
-    SoleObject,
-    /// The same if another such object refers to it, and so should have its turn first.
-    HeldSoleObject,
-    /// A task's own name, if there is one such task. A channel's receiver usually is one, and its senders are many.
-    SoleTask,
-    /// A library's structure in a field that lasts.
-    InLastingField,
-    /// A variable of a task, or a field below one.
-    TaskField,
-    /// A variable of a thread that has a job of its own, or a field below one.
-    ThreadField,
-    /// A variable that may be gone by the next dump, or a field below one.
-    PassingField,
-    /// A task's own name. This and the next outrank a task's timer, which is linked to those of other tasks.
-    Task,
-    /// A structure below a library's global, for a library's object that none of the user's fields refers to.
-    LibraryStructure,
-    /// A library's structure in a field that may not last.
-    InPassingField,
-    /// A library's structure in a local variable, such as a runtime.
-    InVariable,
-    /// A library's structure in a field of an object that is itself in such a runtime. A socket has a way back to it.
-    InTenantsField,
-    /// A path with nothing of the user's on it.
-    Library,
-}
-
-/// How good a home is. The least claim wins; its fields are compared in order.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Claim {
-    rank: Rank,
-    /// Whether the reference is a single pointer into a list or a tree. It may be only a cursor, so it waits until the
-    /// structure's own links have had their turn.
-    is_into_structure: bool,
-    /// Whether the source is one of many of its type, like a request.
-    is_from_many: bool,
-    /// It is false for a link between objects that are at a main place for their type. So a hash table keeps the objects
-    /// in its chains, though the ends of a list lead to them too.
-    is_aside: bool,
-    /// For a pointer into a structure, how many kinds of link lead to its target. The ends of a list have the fewest.
-    link_kinds: u8,
-    /// For the only object of its type, how far its id is from the source's. An owner is made along with what it owns,
-    /// and a borrower at any time.
-    distance: u64,
-    depth: u32,
-    /// The source's frame. It makes the objects of one path all choose the same home.
-    frame: Option<FrameId>,
-    /// Whether the step is neither a field nor an element. V8 holds a global both by its name and by a cell's `(value)`.
-    is_nameless: bool,
-}
-
-/// A place where a join could go.
+/// What is known of the chain from a root to one object.
 #[derive(Clone, Copy)]
-enum Home {
-    /// Below the source of the reference that has this index.
-    Below(u32),
-    /// At the start of a path.
-    Start(Position, TypeId),
+struct Chain {
+    /// How long the start of the chain lives.
+    lifetime: Lifetime,
+    /// The joins on the chain since the user's last field or type.
+    doubt: u8,
+    /// Whether nothing but containers has come since then, so that the user would call the object by that name.
+    is_named: bool,
+    /// Whether anything on the chain is the user's.
+    is_users: bool,
+    /// Whether the object is one of many in a collection, and whether the chain leads through such an object.
+    is_member: bool,
+    is_below_member: bool,
+    /// The number of steps, without links.
+    depth: u8,
+    last_step: Option<StepId>,
 }
 
-/// The homes that wait for their turn. Millions of them have the same few claims, so they are kept by claim.
-#[derive(Default)]
-struct Queue {
-    homes: FxHashMap<Claim, Vec<Home>>,
-    /// Each key of `homes`, once.
-    claims: BinaryHeap<Reverse<Claim>>,
+/// How a reference leads to a join, the most telling way first.
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    /// Its source has one for each member of a collection.
+    Each,
+    /// It leads from one member to the next.
+    Link,
+    /// It is a single pointer.
+    Single,
 }
 
-impl Queue {
-    fn push(&mut self, claim: Claim, home: Home) {
-        let add_claim = || {
-            self.claims.push(Reverse(claim));
-            Vec::new()
-        };
-        self.homes.entry(claim).or_insert_with(add_claim).push(home);
-    }
+/// The evidence against a home, as one number. These are compared in order, and the least wins:
+///
+/// 1. The lifetime and the doubt of the chain, added up. A pointer into a list that has other `links` counts one more.
+/// 2. Whether the join is other than the only object of one of the user's types, whose fields should compete soon.
+/// 3. Whether the chain leads through one of many, such as a request.
+/// 4. The [`Form`] of the reference.
+/// 5. Whether nothing on the chain is the user's.
+/// 6. The number of those links.
+/// 7. The length of the chain, and whether its last step has no name.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Cost(u32);
 
-    /// Takes the latest of the homes that have the best claim.
-    fn pop(&mut self) -> Option<Home> {
-        loop {
-            let &Reverse(best) = self.claims.peek()?;
-            // An empty list goes only now, because along a linked list the next push has the same claim.
-            if let Some(home) = self.homes.get_mut(&best).and_then(Vec::pop) {
-                return Some(home);
-            }
-            self.homes.remove(&best);
-            self.claims.pop();
-        }
+impl Cost {
+    fn new(chain: Chain, is_state: bool, form: Form, links: u8, is_nameless: bool) -> Self {
+        let doubt = chain.lifetime as u32 + u32::from(chain.doubt) + u32::from(links > 0);
+        let fields = [
+            ((!is_state).into(), 1),
+            (chain.is_below_member.into(), 1),
+            (form as u8, 2),
+            ((!chain.is_users).into(), 1),
+            (links.min(3), 2),
+            (chain.depth, 8),
+            (is_nameless.into(), 1),
+        ];
+        // It is never 0, which stands for a join that has no offer yet.
+        Self(fields.into_iter().fold(1 + doubt, |cost, (value, bits)| cost << bits | u32::from(value)))
     }
 }
 
-/// The paths of a heap as reports show them: from the user's source on, and with each shared object at its home.
-pub fn find(from: Sources, joins: &Joins) -> Paths {
-    let mut search = Search {
-        from,
-        joins,
-        builder: PathBuilder::new(from, Detail::UsersSource),
-        claims: Queue::default(),
-        in_fields: targets_of_fields(from, joins),
-        placed: BitSet::new(from.tree.len()),
-        fresh: Vec::new(),
-    };
-    for &(head, holder) in from.holders.heads().iter().filter(|&&(head, _)| !joins.contains(head)) {
-        search.builder.place_head(head, holder);
-        search.spread(head);
-    }
-    search.offer_own_names();
-    // Every join is reachable, so each gets a claim in the end.
-    while let Some(home) = search.claims.pop() {
-        search.settle(home);
-    }
-    search.builder.finish()
-}
-
-/// The joins that one of the user's fields refers to.
-fn targets_of_fields(from: Sources, joins: &Joins) -> BitSet {
-    let mut targets = BitSet::new(from.tree.len());
-    for reference in joins.references() {
-        targets.insert_if(reference.target.0, from.steps.declarer(reference.step).is_some() && !reference.is_link);
-    }
-    targets
-}
+/// The best offer of a join that has its home. No other is less.
+const SETTLED: u32 = 1;
 
 struct Search<'a> {
     from: Sources<'a>,
     joins: &'a Joins,
-    builder: PathBuilder<'a>,
-    claims: Queue,
-    /// The result of [`targets_of_fields`].
-    in_fields: BitSet,
-    /// The joins that have a home.
-    placed: BitSet,
-    /// The indexes of the references whose sources have just been placed.
-    fresh: Vec<usize>,
+    /// The cost of each join's best offer so far.
+    best: Vec<u32>,
+    /// The offers that wait, by cost. Millions of them have the same few.
+    offers: BTreeMap<Cost, Vec<(&'a Reference, Chain)>>,
+    /// The dominators of the object that is being visited, each with its chain.
+    stack: Vec<(Position, Chain)>,
 }
 
-impl Search<'_> {
-    /// Places a join at `home`, unless it has a better one already.
-    fn settle(&mut self, home: Home) {
-        match home {
-            Home::Below(index) => {
-                let reference @ Reference { source, target, step, .. } = self.joins.references()[index as usize];
-                if !self.placed.insert(target.0) {
-                    return self.note_sharer(reference);
-                }
-                self.builder.place_shared(source, step, target);
-                self.spread(target);
-            }
-            Home::Start(position, type_id) if self.placed.insert(position.0) => {
-                self.builder.place_at_start(position, type_id);
-                self.spread(position);
-            }
-            Home::Start(..) => {}
-        }
+/// The home of each join. Each comes after the home of the join that its source lies below.
+pub fn find(from: Sources, joins: &Joins) -> Vec<Reference> {
+    let mut search = Search { from, joins, best: raw::zeroed(joins.count()), offers: BTreeMap::new(), stack: vec![] };
+    let mut homes = Vec::with_capacity(joins.count());
+    for &(head, _) in from.holders.heads().iter().filter(|&&(head, _)| joins.number(head).is_none()) {
+        search.spread(head, search.start_at(head));
     }
-
-    /// Places what the placed node at `start` dominates, as far as the next joins, and makes the claims of all that.
-    fn spread(&mut self, start: Position) {
-        let (joins, mut fresh) = (self.joins, std::mem::take(&mut self.fresh));
-        fresh.extend(joins.references_from(start));
-        self.builder.place_descendants(start, |position| {
-            let enters = !joins.contains(position);
-            fresh.extend(if enters { joins.references_from(position) } else { 0..0 });
-            enters
-        });
-        for index in fresh.drain(..) {
-            let reference = joins.references()[index];
-            if self.placed.contains(reference.target.0) {
-                self.note_sharer(reference);
-            } else {
-                let claim = self.claim_of(reference);
-                self.claims.push(claim, Home::Below(index as u32));
-            }
-        }
-        self.fresh = fresh;
-    }
-
-    fn claim_of(&self, reference: Reference) -> Claim {
-        let Sources { nodes, tree, types, steps, .. } = self.from;
-        let frame = self.builder.paths().frame_of(reference.source);
-        let [source_type, target_type] = [reference.source, reference.target].map(|position| types.of(position));
-        let id = |position| nodes.objects.ids.get(tree.node(position));
-        let has_distance = source_type.is_some() && target_type.is_some_and(|type_id| self.from.is_sole(type_id));
-        let (rank, link_kinds) = (self.rank_of(reference), self.link_kinds(reference));
-        // A root's own parts, such as the global object of a realm, are one of a kind whatever their type.
-        let is_from_root = matches!(self.builder.paths()[frame].subject, Subject::Holder(_));
-        let is_roots_part = is_from_root && rank == Rank::GlobalField && reference.step == StepId::INTERNAL;
-        let rank = if is_roots_part { Rank::Variable } else { rank };
-        let is_main_place = |type_id: TypeId| {
-            self.builder.paths()[frame].count * MAIN_SHARE >= self.from.type_totals[type_id.index()].count
+    while let Some(mut cheapest) = search.offers.first_entry() {
+        // An empty list goes only now, because along a linked list the next offer has the same cost.
+        let Some((&home, chain)) = cheapest.get_mut().pop() else {
+            cheapest.remove();
+            continue;
         };
-        Claim {
-            rank: if link_kinds > 0 { rank.max(Rank::GlobalField) } else { rank },
-            is_into_structure: link_kinds > 0,
-            link_kinds,
-            is_from_many: !is_from_root && source_type.is_some_and(|type_id| !self.from.is_sole(type_id)),
-            is_aside: !(reference.is_recursive && source_type.is_some_and(is_main_place)),
-            distance: if has_distance { id(reference.source).abs_diff(id(reference.target)).min(FAR) } else { 0 },
-            depth: self.builder.paths()[frame].depth,
-            frame: Some(frame),
-            is_nameless: !steps.is_field(reference.step) && !steps.has_elements(reference.step),
+        let best = &mut search.best[joins.number(home.target).expect("a reference leads to a join")];
+        if std::mem::replace(best, SETTLED) != SETTLED {
+            homes.push(home);
+            search.spread(home.target, search.arrive(chain, home.target));
+        }
+    }
+    homes
+}
+
+impl<'a> Search<'a> {
+    /// The chain of the root at `head`, or of the node above everything unreachable.
+    fn start_at(&self, head: Position) -> Chain {
+        let root = self.from.nodes.root_index(self.from.tree.node(head)).map(|index| &self.from.roots[index]);
+        let is_users = root.is_some_and(|root| root.is_users);
+        Chain {
+            lifetime: root.map_or(Lifetime::Program, |root| root.lifetime),
+            doubt: match root.map(|root| root.role) {
+                Some(Role::Region) => DOUBT_OF_REGION,
+                Some(Role::Runtime | Role::Unexplained) => DOUBT_OF_RUNTIME,
+                _ => 0,
+            },
+            is_named: is_users,
+            is_users,
+            is_member: false,
+            is_below_member: false,
+            depth: 0,
+            last_step: None,
         }
     }
 
-    /// How many kinds of link lead to the target of `reference`, if that is a single pointer into a list or a tree.
-    fn link_kinds(&self, Reference { target, step, is_recursive, .. }: Reference) -> u8 {
-        let kinds = self.joins.link_kinds(target);
-        if kinds == 0 || is_recursive || self.from.steps.has_elements(step) { 0 } else { kinds }
-    }
-
-    /// Whether the user would call `reference` by a name: it is a variable, a field, or an element of their container.
-    fn is_named(&self, Reference { source, step, is_link, .. }: Reference) -> bool {
-        let (Sources { types, steps, .. }, paths) = (self.from, self.builder.paths());
-        let is_element = || !paths[paths.frame_of(source)].is_in_library() && steps.folded(step) != StepId::LIBRARY;
-        !is_link && (types.of(source).is_none() || steps.declarer(step).is_some() || is_element())
-    }
-
-    /// Records a `reference` that has lost its claim, if it is worth a remark.
-    fn note_sharer(&mut self, reference: Reference) {
-        if self.is_named(reference) {
-            self.builder.note_sharer(reference.source, reference.target);
+    /// `chain`, continued by one step. It `is_link` if it leads to the next node of a list or a tree.
+    #[inline]
+    fn take(&self, mut chain: Chain, id: StepId, is_link: bool) -> Chain {
+        let step = &self.from.steps[id];
+        chain.last_step = Some(id);
+        if is_link {
+            return Chain { is_member: true, ..chain };
+        }
+        if step.is_users() && !step.is_vague() {
+            (chain.doubt, chain.is_named, chain.is_users) = (0, true, true);
+        }
+        let has_others_field = step.has_librarys_field() || step.is_field() && !step.is_users();
+        Chain {
+            is_named: chain.is_named && !(has_others_field || step.is_vague() || step.is_guessed),
+            is_member: step.container().is_some() || step.is_part && chain.is_member,
+            is_below_member: chain.is_below_member || chain.is_member && !step.is_part,
+            depth: chain.depth.saturating_add(1),
+            ..chain
         }
     }
 
-    /// The kind of home that `reference` would be. Its source has been placed.
-    fn rank_of(&self, reference: Reference) -> Rank {
-        let (Sources { types, steps, .. }, paths) = (self.from, self.builder.paths());
-        let frame = paths.frame_of(reference.source);
-        let (standing, is_named) = (paths[frame].standing, self.is_named(reference));
-        let (is_root, is_field) = (types.of(reference.source).is_none(), steps.declarer(reference.step).is_some());
-        if !standing.is_users && !is_field {
-            let is_librarys = types.of(reference.target).is_some_and(|id| types[id].role == Role::Library);
-            return match is_librarys && paths[paths.top_of(frame)].standing.tenure == Tenure::Global {
-                true if is_root => Rank::LibraryGlobal,
-                true if !self.in_fields.contains(reference.target.0) => Rank::LibraryStructure,
-                _ => Rank::Library,
+    /// `chain`, with what the type of the object that it has arrived at says. One of the user's is a name in itself.
+    #[inline]
+    fn arrive(&self, chain: Chain, position: Position) -> Chain {
+        let Some(kind) = self.from.kind_at(position).filter(|kind| kind.is_users) else { return chain };
+        let named = Chain { doubt: 0, is_named: true, is_users: true, ..chain };
+        match kind.role {
+            Role::Task => Chain { lifetime: chain.lifetime.max(Lifetime::Job), ..named },
+            // The state of a service stays, whichever of its tasks hold it.
+            _ if kind.is_sole => {
+                let lifetime = if chain.is_named { chain.lifetime.min(Lifetime::Lasting) } else { Lifetime::Lasting };
+                Chain { lifetime, is_member: false, is_below_member: false, ..named }
+            }
+            _ => named,
+        }
+    }
+
+    /// Whether `step` is a link because `chain` has just taken it, whatever the types on the way are.
+    #[inline]
+    fn repeats(&self, chain: Chain, step: StepId) -> bool {
+        chain.last_step == Some(step) && (self.from.steps[step].is_field() || self.from.steps[step].is_part)
+    }
+
+    /// Makes the offers of the node at `start`, which has `chain`, and of all that it dominates as far as the next joins.
+    fn spread(&mut self, start: Position, chain: Chain) {
+        let Sources { tree, steps, types, .. } = self.from;
+        self.offer_from(start, chain);
+        self.stack.clear();
+        self.stack.push((start, chain));
+        let (mut next, end) = (Position(start.0 + 1), tree.end(start));
+        while let Some(source) = self.joins.next_stop(next..end) {
+            if self.joins.number(source).is_some() {
+                next = tree.end(source);
+                continue;
+            }
+            while self.stack.pop_if(|(above, _)| !tree.is_below(source, *above)).is_some() {}
+            let (known, (mut above, mut chain)) = (self.stack.len(), self.stack[self.stack.len() - 1]);
+            self.stack.extend(tree.ancestry(source).take_while(|&at| at != above).map(|at| (at, chain)));
+            self.stack[known..].reverse();
+            for index in known..self.stack.len() {
+                let (position, step) = (self.stack[index].0, steps.to(self.stack[index].0));
+                let is_alike =
+                    types.of(position) == types.of(above) && self.from.kind_at(above).is_some_and(|it| !it.is_generic);
+                chain = self.arrive(self.take(chain, step, is_alike || self.repeats(chain, step)), position);
+                (self.stack[index].1, above) = (chain, position);
+            }
+            self.offer_from(source, chain);
+            next = Position(source.0 + 1);
+        }
+    }
+
+    /// Offers a home to each join that `source`, which has `chain`, refers to.
+    fn offer_from(&mut self, source: Position, chain: Chain) {
+        let Sources { tree, steps, types, type_totals, .. } = self.from;
+        let references = self.joins.references_from(source, tree.node(source));
+        // The last offer of one cost is taken first.
+        for reference in references.iter().rev() {
+            let number = self.joins.number(reference.target).expect("a reference leads to a join");
+            if self.best[number] == SETTLED {
+                continue;
+            }
+            let (step, links) = (&steps[reference.step], self.joins.link_count(number));
+            let is_link = reference.is_link || self.repeats(chain, reference.step);
+            let mut next = self.take(chain, reference.step, is_link);
+            // A root is a name for what it points at, unless it is the user's and the pointer is a library's.
+            let is_own =
+                chain.last_step.is_none() && !step.is_vague() && !(chain.is_users && step.has_librarys_field());
+            next.doubt = next.doubt.saturating_add(u8::from(!(is_link || next.is_named || is_own)));
+            let alike = types.of(reference.target).map_or(0, |id| type_totals[id.index()].count);
+            let has_each = references.len() as u64 * COVERAGE >= alike && references.len() as u64 >= COVERAGE;
+            // A pointer into a list may be only a cursor, so it waits until the list's own links have had their turn.
+            let is_cursor = links > 0 && !is_link && !has_each;
+            let form = match is_link {
+                true => Form::Link,
+                false if has_each || step.container().is_some() && !is_cursor => Form::Each,
+                false => Form::Single,
             };
-        }
-        match standing.tenure {
-            Tenure::Global if is_named && is_root && !is_field => Rank::Variable,
-            Tenure::Global if is_named => Rank::GlobalField,
-            Tenure::Lasting if is_named => Rank::LastingField,
-            Tenure::Task if is_named => Rank::TaskField,
-            Tenure::OwnThread if is_named => Rank::ThreadField,
-            Tenure::Passing if is_named => Rank::PassingField,
-            _ if !standing.has_field => Rank::InVariable,
-            _ if standing.is_tenant => Rank::InTenantsField,
-            Tenure::Global | Tenure::Lasting => Rank::InLastingField,
-            Tenure::Task | Tenure::OwnThread | Tenure::Passing => Rank::InPassingField,
-        }
-    }
-
-    /// Makes the claims of the joins that could go by their own name: tasks, and the only objects of the user's types.
-    fn offer_own_names(&mut self) {
-        let Sources { tree, types, .. } = self.from;
-        let is_sole_object = |position: Position| {
-            let is_sole = |id: TypeId| types[id].role == Role::Data && self.from.is_sole(id);
-            self.joins.contains(position) && types.of(position).is_some_and(is_sole)
-        };
-        let mut ranks = OrderedMap::<Position, (Rank, TypeId)>::default();
-        for &Reference { source, target, .. } in self.joins.references() {
-            let Some(type_id) = types.of(target) else { continue };
-            let rank = match (types[type_id].role, self.from.is_sole(type_id)) {
-                (Role::Task, true) => Rank::SoleTask,
-                (Role::Task, false) => Rank::Task,
-                (Role::Data, true) if tree.ancestry(source).take(OWNER_DEPTH).any(is_sole_object) => {
-                    Rank::HeldSoleObject
-                }
-                (Role::Data, true) => Rank::SoleObject,
-                _ => continue,
-            };
-            let (known, _) = ranks.entry(target).or_insert((rank, type_id));
-            *known = rank.max(*known);
-        }
-        for (position, (rank, type_id)) in ranks {
-            // Of objects that refer to each other, the one with the lowest id is likely to have been made first.
-            let id = || self.from.nodes.objects.ids.get(tree.node(position));
-            let distance = if rank == Rank::HeldSoleObject { id() } else { 0 };
-            let claim = Claim {
-                rank,
-                is_into_structure: false,
-                is_from_many: false,
-                is_aside: true,
-                link_kinds: 0,
-                distance,
-                depth: 0,
-                frame: None,
-                is_nameless: false,
-            };
-            self.claims.push(claim, Home::Start(position, type_id));
+            let is_nameless = !step.is_field() && step.container().is_none();
+            let is_state = self.from.kind_at(reference.target).is_some_and(|kind| kind.is_users && kind.is_sole);
+            let cost = Cost::new(next, is_state, form, if is_cursor { links } else { 0 }, is_nameless);
+            if self.best[number] == 0 || cost.0 < self.best[number] {
+                self.best[number] = cost.0;
+                self.offers.entry(cost).or_default().push((reference, next));
+            }
         }
     }
 }

@@ -1,21 +1,19 @@
-//! The objects where several paths meet, and the references that lead to them.
+//! The joins, which are the objects where several paths meet, and the references that lead to them.
 //!
-//! The dominator tree hangs such an object below the last thing that all its paths have in common, which may be the top.
-//! `homes` moves it below one of the objects that refer to it. It needs these edges after all others have been freed.
+//! The dominator tree hangs a join below the last thing that all its paths have in common, which may be the top.
+//! `homes` moves it below one of the objects that refer to it. It needs these references after all edges have been freed.
 
 use super::steps::{StepId, Steps};
 use super::tree::{Position, Tree};
-use crate::graph::{BitSet, Graph, Node, Nodes, RankIndex, batches, raw};
-use heapstats_format::{Strength, Type};
+use crate::graph::{BATCH, BitSet, Graph, Interner, Node, RankIndex, batches, raw};
 use rayon::prelude::*;
-use std::sync::atomic::Ordering::Relaxed;
+use std::hash::BuildHasher;
+use std::ops::Range;
 
-/// The most references that are kept. The joins that have the least memory for each of theirs are left out.
-const MAX_REFERENCES: u64 = 1 << 20;
-/// The same for a heap that knows the user's source, where a home says much more than a dominator does.
-const MAX_REFERENCES_WITH_AUTHORSHIP: u64 = 8 << 20;
-/// What the objects below a join are taken to weigh, since their sizes are not added up yet.
-const TYPICAL_BYTES: u64 = 64;
+/// So many references to one join, with one label and from nearby objects of one type, say all that more of them would.
+const ENOUGH_ALIKE: u32 = 8;
+/// The number of such groups of references that are remembered at a time.
+const REMEMBERED: usize = 1 << 12;
 
 /// A reference that holds a join.
 #[derive(Clone, Copy)]
@@ -26,170 +24,148 @@ pub struct Reference {
     pub target: Position,
     /// The step from the one to the other.
     pub step: StepId,
-    /// Whether it is a library's pointer that need not own its target, such as a link in an intrusive list.
+    /// Whether it is a link: it leads from one node of a list or a tree to another.
     pub is_link: bool,
-    /// Whether it leads from one node of a list or a tree to another.
-    pub is_recursive: bool,
 }
 
-/// The reachable objects that their dominator holds only through others.
+/// The objects that their dominator holds only through others. In most heaps they are few.
 pub struct Joins {
-    positions: BitSet,
-    /// In order of source.
-    references: Vec<Reference>,
+    /// Numbers the positions of the joins.
+    positions: RankIndex,
+    /// For each join, the number of links that lead to it, up to 255.
+    link_counts: Vec<u8>,
+    /// The references from each of the [`batches`] of nodes, in order of node.
+    references: Vec<Vec<Reference>>,
     /// Numbers the positions that have any of the `references`.
     sources: RankIndex,
-    /// The index of the first reference of each of those positions, and then the number of references.
+    /// For each of those, where its references start in their batch.
     starts: Vec<u32>,
-    /// The result of [`count_link_kinds`].
-    link_kinds: Vec<u8>,
 }
 
 impl Joins {
-    /// Finds the objects that several roots share, and if the user's source is known also the joins below one root.
+    /// Finds the joins of `graph`, and the references to them.
     pub fn new(graph: &Graph, tree: &Tree<()>, steps: &Steps) -> Self {
-        let is_object = |&position: &Position| (tree.node(position) as usize) < graph.nodes.object_count();
-        let (candidates, budget): (Vec<Position>, _) = if graph.nodes.facts.authorship.is_empty() {
-            (tree.children(Position::TOP).filter(is_object).collect(), MAX_REFERENCES)
-        } else {
-            let reachable = (1..tree.unreachable().0).map(Position);
-            (reachable.filter(|&at| steps.is_indirect(at)).filter(is_object).collect(), MAX_REFERENCES_WITH_AUTHORSHIP)
-        };
-        let chosen = within_budget(graph, tree, candidates, budget);
-        let mut references = references_to(graph, tree, steps, &chosen);
-        let is_from_outside = |reference: &Reference| !tree.is_below(reference.source, reference.target);
-        let link_kinds = count_link_kinds(&references, tree, is_from_outside);
-        references.retain(is_from_outside);
-        references.par_sort_unstable_by_key(|it| (it.source, it.target, it.step, it.is_link));
-        log::debug!("{} shared objects have {} references", chosen.len(), references.len());
+        let is_join = |at: Position| steps.is_indirect(at) && (tree.node(at) as usize) < graph.nodes.object_count();
+        let positions =
+            RankIndex::new(BitSet::from_fn(tree.len() + 1, |at| (at as usize) < tree.len() && is_join(Position(at))));
+        let mut nodes = BitSet::new(tree.len());
+        positions.within(0..tree.len() as u32).for_each(|position| _ = nodes.insert(tree.node(Position(position))));
+        let (mut link_counts, mut names) = (vec![0u8; positions.len()], Interner::default());
+        let linkable = graph.nodes.catalog.types.iter().map(|it| (names.insert_full(&it.name).0, !it.generic));
+        let scan = Scan { graph, tree, steps, joins: nodes, types: linkable.collect() };
+        let all = if link_counts.is_empty() { Vec::new() } else { batches(graph.nodes.count()) };
+        let (references, back_links): (Vec<_>, Vec<_>) = all.into_par_iter().map(|nodes| scan.batch(nodes)).unzip();
 
-        let (mut positions, mut sources) = (BitSet::new(tree.len()), BitSet::new(tree.len() + 1));
-        chosen.iter().for_each(|position| _ = positions.insert(position.0));
-        let firsts = (0..).zip(&references).filter(|(_, reference)| sources.insert(reference.source.0));
-        let starts = firsts.map(|(index, _)| index).chain([references.len() as u32]).collect();
-        Self { positions, references, sources: RankIndex::new(sources), starts, link_kinds }
+        let mut sources = BitSet::new(tree.len() + 1);
+        for reference in references.iter().flatten() {
+            sources.insert(reference.source.0);
+            if reference.is_link {
+                let count = &mut link_counts[positions.of(reference.target.0) as usize];
+                *count = count.saturating_add(1);
+            }
+        }
+        // They tell the middle of a list from its ends. A join that only they lead to is an owner, and no such node.
+        for target in back_links.iter().flatten() {
+            let count = &mut link_counts[positions.of(target.0) as usize];
+            *count = count.saturating_add(u8::from(*count > 0));
+        }
+        let sources = RankIndex::new(sources);
+        let mut starts = raw::zeroed(sources.len());
+        for (index, reference) in references.iter().flat_map(|batch| batch.iter().enumerate().rev()) {
+            starts[sources.of(reference.source.0) as usize] = index as u32;
+        }
+        log::debug!("{} joins have {} references", positions.len(), references.iter().map(Vec::len).sum::<usize>());
+        Self { positions, link_counts, references, sources, starts }
     }
 
-    /// Whether the object at `position` is a join.
+    /// The number of joins.
+    pub fn count(&self) -> usize {
+        self.link_counts.len()
+    }
+
+    /// The number of the join at `position`, below [`Self::count`], if there is one.
     #[inline]
-    pub fn contains(&self, position: Position) -> bool {
-        self.positions.contains(position.0)
+    pub fn number(&self, position: Position) -> Option<usize> {
+        self.positions.contains(position.0).then(|| self.positions.of(position.0) as usize)
     }
 
-    /// Every reference to a join from outside of what that join dominates.
-    pub fn references(&self) -> &[Reference] {
+    /// How many links lead to the join that has this `number`. The ends of a list have the fewest.
+    pub fn link_count(&self, number: usize) -> u8 {
+        self.link_counts[number]
+    }
+
+    /// The first position in `range` that is a join, or that has a reference to one.
+    #[inline]
+    pub fn next_stop(&self, range: Range<Position>) -> Option<Position> {
+        self.positions.first_of_either(&self.sources, range.start.0..range.end.0).map(Position)
+    }
+
+    /// The references, in pieces that are each worth a task. None comes from what its target dominates.
+    pub fn references(&self) -> &[Vec<Reference>] {
         &self.references
     }
 
-    /// How many kinds of link lead to the join at `position` from other nodes of its list or tree.
-    ///
-    /// That is 0 if it is no such node, or if it dominates all those that refer to it.
-    pub fn link_kinds(&self, position: Position) -> u8 {
-        self.link_kinds.get(position.index()).copied().unwrap_or(0)
-    }
-
-    /// The indexes among [`Self::references`] of those that start at `source`.
+    /// Those of the references that start at `source`, which is the position of `node`.
     #[inline]
-    pub fn references_from(&self, source: Position) -> std::ops::Range<usize> {
-        let start = |position: u32| self.starts[self.sources.of(position) as usize] as usize;
-        if self.sources.contains(source.0) { start(source.0)..start(source.0 + 1) } else { 0..0 }
+    pub fn references_from(&self, source: Position, node: Node) -> &[Reference] {
+        if !self.sources.contains(source.0) {
+            return &[];
+        }
+        let rest = &self.references[node as usize / BATCH][self.starts[self.sources.of(source.0) as usize] as usize..];
+        &rest[..rest.iter().take_while(|reference| reference.source == source).count()]
     }
 }
 
-/// The references from reachable nodes that hold one of the `joins`.
-fn references_to(graph: &Graph, tree: &Tree<()>, steps: &Steps, joins: &[Position]) -> Vec<Reference> {
-    if joins.is_empty() {
-        return Vec::new();
+/// The pass over the edges that finds the references to joins.
+struct Scan<'a> {
+    graph: &'a Graph,
+    tree: &'a Tree<()>,
+    steps: &'a Steps,
+    /// The joins, by node.
+    joins: BitSet,
+    /// For each type of the catalog, the number of its name, and whether that means the same wherever it is met.
+    types: Vec<(usize, bool)>,
+}
+
+impl Scan<'_> {
+    /// What the objects that are like `node` have in common: their type or, without one, their size.
+    #[inline]
+    fn likeness(&self, node: Node) -> Option<(usize, u64, bool)> {
+        let nodes = &self.graph.nodes;
+        let index =
+            ((node as usize) < nodes.object_count()).then(|| nodes.objects.types.get(node as usize) as usize)?;
+        let (name, is_specific) = self.types[index];
+        Some((name, if nodes.catalog.types[index].name.is_empty() { nodes.size(node) } else { 0 }, is_specific))
     }
-    let reference = |(node, edge): (Node, usize)| {
-        let (source, target) = (tree.position(node), tree.position(graph.edges.target(edge)));
-        let step = steps.of_label(graph.edges.labels.get(edge));
-        let is_link = graph.label(edge).strength != Strength::Owning && steps.folded(step) != step;
-        let is_recursive = is_recursive(&graph.nodes, node, graph.edges.target(edge));
-        Reference { source, target, step, is_link, is_recursive }
-    };
-    let is_wanted =
-        |reference: &Reference| reference.source < tree.unreachable() && reference.source != reference.target;
-    edges_into(graph, &nodes_at(tree, joins)).map(reference).filter(is_wanted).collect()
-}
 
-/// Whether `source` and `target` are objects of one type, whose name means the same wherever it is met.
-fn is_recursive(nodes: &Nodes, source: Node, target: Node) -> bool {
-    let type_of = |node: Node| &nodes.catalog.types[nodes.objects.types.get(node as usize) as usize];
-    let Type { name, generic, .. } = type_of(target);
-    (source as usize) < nodes.object_count() && !generic && !name.is_empty() && type_of(source).name == *name
-}
-
-/// By position, the number of different steps among the recursive `references` to it. It ends at the last such position.
-///
-/// A position counts only if one of those references `is_from_outside`.
-fn count_link_kinds(
-    references: &[Reference],
-    tree: &Tree<()>,
-    is_from_outside: impl Fn(&Reference) -> bool,
-) -> Vec<u8> {
-    let links = references.iter().filter(|reference| reference.is_recursive);
-    let mut wanted = BitSet::new(tree.len());
-    links.clone().for_each(|link| wanted.insert_if(link.target.0, is_from_outside(link)));
-    let mut kinds: Vec<_> = links.filter(|it| wanted.contains(it.target.0)).map(|it| (it.target, it.step)).collect();
-    kinds.par_sort_unstable();
-    kinds.dedup();
-    let mut counts = vec![0u8; kinds.last().map_or(0, |(target, _)| target.index() + 1)];
-    kinds.iter().for_each(|(target, _)| counts[target.index()] = counts[target.index()].saturating_add(1));
-    counts
-}
-
-fn nodes_at(tree: &Tree<()>, positions: &[Position]) -> BitSet {
-    let mut nodes = BitSet::new(tree.len());
-    positions.iter().for_each(|&position| _ = nodes.insert(tree.node(position)));
-    nodes
-}
-
-/// The edges that hold one of the `targets`, each with its source.
-fn edges_into(graph: &Graph, targets: &BitSet) -> impl ParallelIterator<Item = (Node, usize)> {
-    let edges = &graph.edges;
-    let of_batch = move |nodes: std::ops::Range<Node>| {
+    /// The references from a batch of `nodes`, and the targets of their links to joins that dominate them.
+    fn batch(&self, nodes: Range<Node>) -> (Vec<Reference>, Vec<Position>) {
+        let (edges, tree) = (&self.graph.edges, self.tree);
+        let (mut references, mut back_links, mut recent) = (Vec::new(), Vec::new(), vec![(0, 0); REMEMBERED]);
         // Most edges lead elsewhere, so their sources are not looked at.
-        let (first, mut source) = (edges.of(nodes.start).start, nodes.start);
-        let mut found = Vec::new();
-        for edge in (first..edges.of(nodes.end - 1).end)
-            .filter(|&edge| targets.contains(edges.target(edge)) && edges.holds(edge))
-        {
-            while edges.of(source).end <= edge {
-                source += 1;
+        let (all, mut node) = (edges.of(nodes.start).start..edges.of(nodes.end - 1).end, nodes.start);
+        for edge in all.filter(|&edge| self.joins.contains(edges.target(edge)) && edges.holds(edge)) {
+            while edges.of(node).end <= edge {
+                node += 1;
             }
-            found.push((source, edge));
+            let (source, target) = (tree.position(node), tree.position(edges.target(edge)));
+            let (step, likeness) = (self.steps.of_label(edges.labels.get(edge)), self.likeness(node));
+            let is_link =
+                || likeness.is_some_and(|(.., specific)| specific) && likeness == self.likeness(edges.target(edge));
+            if tree.is_below(source, target) {
+                back_links.extend(is_link().then_some(target));
+                continue;
+            }
+            // Each join has a reference from an earlier position. As long as one of those stays, all can be reached.
+            let group = rustc_hash::FxBuildHasher.hash_one((target, step, likeness, source < target));
+            let (known, count) = &mut recent[group as usize % REMEMBERED];
+            let key = (target.0 as u64) << 33 | u64::from(source < target) << 32 | group >> 32;
+            (*known, *count) = (key, if *known == key { *count + 1 } else { 1 });
+            if *count <= ENOUGH_ALIKE || likeness.is_none() {
+                references.push(Reference { source, target, step, is_link: is_link() });
+            }
         }
-        found
-    };
-    batches(graph.nodes.count()).into_par_iter().flat_map_iter(of_batch)
-}
-
-/// As many of the `joins` as have `budget` references together. Those with the most bytes for each reference stay.
-fn within_budget(graph: &Graph, tree: &Tree<()>, mut joins: Vec<Position>, budget: u64) -> Vec<Position> {
-    if joins.is_empty() || graph.edges.count() as u64 <= budget {
-        return joins;
+        references.shrink_to_fit();
+        (references, back_links)
     }
-    let nodes = nodes_at(tree, &joins);
-    let (numbers, mut degrees) = (RankIndex::new(nodes.clone()), raw::zeroed::<u32>(joins.len()));
-    let slots = raw::atomic_u32(&mut degrees);
-    edges_into(graph, &nodes).for_each(|(_, edge)| {
-        // Past the budget the count makes no difference, and threads would fight over it.
-        let slot = &slots[numbers.of(graph.edges.target(edge)) as usize];
-        if u64::from(slot.load(Relaxed)) <= budget {
-            slot.fetch_add(1, Relaxed);
-        }
-    });
-    let degree = |join: Position| u64::from(degrees[numbers.of(tree.node(join)) as usize]);
-    // Joins are kept or left out by the power of two of their worth, so that alike ones fare alike.
-    let worth = |join: Position| {
-        let bytes = graph.nodes.size(tree.node(join)) + TYPICAL_BYTES * tree.descendant_count(join) as u64;
-        if degree(join) > budget / 2 { 0 } else { (bytes / degree(join).max(1) + 2).ilog2() as usize }
-    };
-    let mut references_by_worth = [0; 64];
-    joins.iter().for_each(|&join| references_by_worth[worth(join)] += degree(join));
-    let fits = |&least: &usize| references_by_worth[least..].iter().sum::<u64>() <= budget;
-    let least = (0..64).find(fits).unwrap_or(64);
-    joins.retain(|&join| worth(join) >= least);
-    joins
 }

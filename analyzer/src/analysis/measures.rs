@@ -1,10 +1,11 @@
-//! What a dump has measured of single objects, added up by frame.
+//! What a dump has measured of single objects, added up by path.
 
-use super::Analysis;
-use super::paths::FrameId;
+use super::Sources;
+use super::paths::{PathId, Paths};
+use super::placement::Placement;
 use heapstats_format::facts::MeasureKind;
 
-/// Some of the objects of a frame, and the bytes that have been measured of them.
+/// Some of the objects of a path, and the bytes that have been measured of them.
 #[derive(Clone, Copy, Default)]
 pub struct Tally {
     /// The number of objects.
@@ -13,120 +14,94 @@ pub struct Tally {
     pub bytes: u64,
 }
 
-/// A [`Tally`] for each frame. It takes no memory if all are empty.
-#[derive(Clone, Default)]
-pub struct ByFrame(Vec<Tally>);
+/// A [`Tally`] for each path. It takes no memory if all are empty.
+#[derive(Default)]
+pub struct ByPath(Vec<Tally>);
 
-/// The measures of a heap's objects, by frame.
+/// The measures of a heap's objects, by path.
 pub struct Measures {
     /// The bytes that are not resident.
-    pub untouched: ByFrame,
+    pub untouched: ByPath,
     /// The resident bytes that count towards other processes.
-    pub shared: ByFrame,
+    pub shared: ByPath,
     /// The objects that have the contents of another.
-    pub copies: ByFrame,
+    pub copies: ByPath,
     /// The bytes of buffers outside the slices that alone keep them alive.
-    pub outside_slices: ByFrame,
+    pub outside_slices: ByPath,
     /// The objects that count more references than there are.
-    pub lost_references: ByFrame,
+    pub lost_references: ByPath,
     /// The storage of containers that have no element.
-    pub empty: ByFrame,
+    pub empty: ByPath,
     /// The bytes that objects own outside the heap.
-    pub outside_heap: ByFrame,
+    pub outside_heap: ByPath,
     /// The objects that are mappings.
-    pub mappings: ByFrame,
+    pub mappings: ByPath,
     /// The resident bytes of mapped files.
-    pub files: ByFrame,
+    pub files: ByPath,
     /// For each allocator, the free memory that objects pin.
-    pub pins: Vec<(String, ByFrame)>,
-    /// The first two again, each frame with those below it.
-    untouched_below: ByFrame,
-    shared_below: ByFrame,
+    pub pins: Vec<(String, ByPath)>,
 }
 
-impl ByFrame {
-    /// The tally of `frame`.
-    pub fn get(&self, frame: FrameId) -> Tally {
-        self.0.get(frame.index()).copied().unwrap_or_default()
+impl ByPath {
+    /// The tally of the path `id`.
+    pub fn get(&self, id: PathId) -> Tally {
+        self.0.get(id.index()).copied().unwrap_or_default()
     }
 
-    /// The bytes of all frames.
+    /// The paths that have any bytes, each with its tally.
+    pub fn iter(&self) -> impl Iterator<Item = (PathId, Tally)> {
+        (0..).map(PathId).zip(self.0.iter().copied()).filter(|(_, tally)| tally.bytes > 0)
+    }
+
+    /// The bytes of all paths.
     pub fn bytes(&self) -> u64 {
         self.0.iter().map(|tally| tally.bytes).sum()
-    }
-
-    /// Tallies `objects`, each of which is a node and its bytes.
-    fn new(analysis: &Analysis, objects: impl Iterator<Item = (u32, u64)>) -> Self {
-        let mut tallies = Vec::new();
-        for (node, bytes) in objects {
-            tallies.resize(analysis.paths.iter().len(), Tally::default());
-            let tally = &mut tallies[analysis.paths.frame_of(analysis.tree.position(node)).index()];
-            (tally.objects, tally.bytes) = (tally.objects + 1, tally.bytes + bytes);
-        }
-        Self(tallies)
-    }
-
-    /// These tallies, each with those of the frames below it.
-    fn with_below(&self, analysis: &Analysis) -> Self {
-        let mut sums = self.0.clone();
-        let parents: Vec<_> = analysis.paths.iter().take(sums.len()).map(|(_, frame)| frame.parent()).collect();
-        for (index, parent) in parents.into_iter().enumerate().rev() {
-            if let Some(parent) = parent {
-                sums[parent.index()].bytes += sums[index].bytes;
-            }
-        }
-        Self(sums)
     }
 }
 
 impl Measures {
-    /// Adds up the measures among the facts of `analysis`.
-    pub fn new(analysis: &Analysis) -> Self {
-        let nodes = &analysis.nodes;
-        let of_kind = |kind| nodes.facts.measures.iter().filter(move |measure| measure.kind == kind);
-        let tally = |kind| {
-            ByFrame::new(analysis, of_kind(kind).flat_map(|measure| measure.iter()).map(|(id, bytes)| (id.0, bytes)))
+    /// Adds up the measures among a heap's facts, and tells its `paths` which of their bytes are not this process's.
+    pub fn new(Sources { nodes, tree, .. }: Sources, paths: &mut Paths, placement: &Placement) -> Self {
+        let by_path = |objects: &mut dyn Iterator<Item = (u32, u64)>| {
+            let mut tallies = Vec::new();
+            for (node, bytes) in objects {
+                tallies.resize(paths.iter().len(), Tally::default());
+                let tally = &mut tallies[placement.of(tree.position(node)).index()];
+                (tally.objects, tally.bytes) = (tally.objects + 1, tally.bytes + bytes);
+            }
+            ByPath(tallies)
         };
-        // A sample may give a frame a little more than it has, and a damaged image any amount.
-        let within_frames = |mut tallies: ByFrame, extra: &ByFrame| {
-            for (tally, (id, frame)) in tallies.0.iter_mut().zip(analysis.paths.iter()) {
-                tally.bytes = tally.bytes.min(frame.own_bytes + extra.get(id).bytes);
+        let of_kind = |kind| nodes.facts.measures.iter().filter(move |measure| measure.kind == kind);
+        let objects = |kind| of_kind(kind).flat_map(|measure| measure.iter()).map(|(id, bytes)| (id.0, bytes));
+        // A sample may give a path a little more than it has, and a damaged image any amount.
+        let within_paths = |mut tallies: ByPath, extra: &ByPath| {
+            for (tally, (id, path)) in tallies.0.iter_mut().zip(paths.iter()) {
+                tally.bytes = tally.bytes.min(path.own.bytes + extra.get(id).bytes);
             }
             tallies
         };
-        let own = |kind| within_frames(tally(kind), &ByFrame::default());
-        let (untouched, files) = (own(MeasureKind::Untouched), tally(MeasureKind::File));
-        let shared = within_frames(tally(MeasureKind::Shared), &files);
+        let own = |kind| within_paths(by_path(&mut objects(kind)), &ByPath::default());
+        let files = by_path(&mut objects(MeasureKind::File));
         let empty = nodes.objects.fills.iter().filter(|fill| fill.length == 0 && fill.capacity > 0);
-        let empty = empty.map(|fill| (fill.node, nodes.size(fill.node)));
-        let collections =
-            of_kind(MeasureKind::Empty).flat_map(|measure| measure.iter()).map(|(id, bytes)| (id.0, bytes));
-        let pins = of_kind(MeasureKind::Pins).map(|measure| {
-            (measure.name.clone(), ByFrame::new(analysis, measure.iter().map(|(id, bytes)| (id.0, bytes))))
-        });
-        Self {
-            untouched_below: untouched.with_below(analysis),
-            shared_below: within_frames(shared.clone(), &ByFrame::default()).with_below(analysis),
-            untouched,
-            shared,
+        let mut empty = empty.map(|fill| (fill.node, nodes.size(fill.node))).chain(objects(MeasureKind::Empty));
+        let pins = of_kind(MeasureKind::Pins)
+            .map(|it| (it.name.clone(), by_path(&mut it.iter().map(|(id, bytes)| (id.0, bytes)))));
+        let measures = Self {
+            untouched: own(MeasureKind::Untouched),
+            shared: within_paths(by_path(&mut objects(MeasureKind::Shared)), &files),
             copies: own(MeasureKind::Copy),
             outside_slices: own(MeasureKind::OutsideSlices),
             lost_references: own(MeasureKind::LostReference),
-            empty: within_frames(ByFrame::new(analysis, empty.chain(collections)), &ByFrame::default()),
-            outside_heap: tally(MeasureKind::OutsideHeap),
+            empty: within_paths(by_path(&mut empty), &ByPath::default()),
+            outside_heap: by_path(&mut objects(MeasureKind::OutsideHeap)),
             mappings: own(MeasureKind::Mapping),
             files,
             pins: pins.collect(),
+        };
+        for (id, own) in (0..).map(PathId).zip(paths.list.iter_mut().map(|path| &mut path.own)) {
+            own.untouched = measures.untouched.get(id).bytes;
+            own.elsewhere = measures.shared.get(id).bytes.min(own.bytes - own.untouched);
         }
-    }
-
-    /// The bytes of `frame` and of those below it that are resident, or swapped out.
-    pub fn resident(&self, analysis: &Analysis, frame: FrameId) -> u64 {
-        analysis.paths[frame].bytes - self.untouched_below.get(frame).bytes
-    }
-
-    /// The part of those bytes that counts towards this process, from 0 to 1.
-    pub fn own_share(&self, analysis: &Analysis, frame: FrameId) -> f64 {
-        1.0 - (self.shared_below.get(frame).bytes as f64 / self.resident(analysis, frame).max(1) as f64).min(1.0)
+        measures
     }
 }

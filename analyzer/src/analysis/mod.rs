@@ -1,26 +1,33 @@
-//! From a graph to who holds what. Nothing here knows the graph's source, prints, or recurses.
+//! From a graph to who holds what. Nothing here knows the graph's source or its runtime, prints, or recurses.
 //!
 //! 1. `holding` picks the edges that keep their target alive, and a tree of them that spans the heap.
 //! 2. `dominators` and `tree` build the dominator tree over those edges.
 //! 3. `sharing` and `holders` divide the tree among the roots.
-//! 4. `steps` and `types` give its parts names, and `cycles` traces what is leaked in a cycle.
-//! 5. `joins` and `homes` choose one path for each shared object, and `path_builder` merges the `paths`.
+//! 4. `steps`, `types` and `roots` give its parts names, and `cycles` traces what is leaked in a cycle.
+//! 5. `joins` and `homes` choose one chain for each shared object.
+//! 6. `placement` sorts the objects into the one tree of `paths`, which `path_builder` folds and `spelling` writes.
 //!
-//! `measures`, `waste`, `findings` and `retention_paths` answer questions about the result.
+//! `piles` finds what stands out on the paths, and `claims` says who holds it. Those two need no objects. `measures`,
+//! `waste` and `retention_paths` answer other questions about the result.
 
 pub mod certainty;
+pub mod claims;
 mod cycles;
 mod dominators;
-pub mod findings;
+pub mod finding_kind;
 pub mod holders;
 mod holding;
 mod homes;
 mod joins;
 pub mod measures;
-mod path_builder;
+pub mod path_builder;
 pub mod paths;
+pub mod piles;
+pub mod placement;
 pub mod retention_paths;
+pub mod roots;
 mod sharing;
+pub mod spelling;
 pub mod steps;
 #[cfg(test)]
 mod tests;
@@ -29,21 +36,47 @@ pub mod types;
 pub mod waste;
 
 use crate::graph::{BitSet, Column, Edges, Graph, Node, Nodes};
-use crate::sentence::{self, PathItem};
+use crate::sentence::PathItem;
 use certainty::Certainty;
 use cycles::Cycle;
 use holders::Holders;
-use joins::Joins;
-use path_builder::{PathBuilder, Sources};
-use paths::{Frame, FrameId, Paths, Subject};
+use joins::{Joins, Reference};
+use measures::Measures;
+use paths::{Kind, PathId, Paths};
+use placement::Placement;
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 use sharing::{HeadGraph, Sharing, giant_component};
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use steps::{StepId, Steps};
+use std::sync::Arc;
+use steps::Steps;
 use tree::{Position, Preorder, Tree};
-use types::{Role, TypeId, TypeTotals, Types};
+use types::{TypeId, TypeTotals, Types};
+
+/// The results of the earlier passes, which homes and paths are made from.
+#[derive(Clone, Copy)]
+pub struct Sources<'a> {
+    nodes: &'a Nodes,
+    tree: &'a Tree,
+    holders: &'a Holders,
+    types: &'a Types,
+    type_totals: &'a [TypeTotals],
+    /// The kind of each type, and of each root.
+    kinds: &'a [Arc<Kind>],
+    roots: &'a [Arc<Kind>],
+    steps: &'a Steps,
+    /// The nodes that have enough edges to be a dictionary.
+    wide_nodes: &'a BitSet,
+}
+
+impl<'a> Sources<'a> {
+    /// The kind of the object at `position`, if it is one.
+    #[inline]
+    fn kind_at(&self, position: Position) -> Option<&'a Kind> {
+        self.types.of(position).map(|id| &*self.kinds[id.index()])
+    }
+}
 
 /// Who holds what in one heap. It has no edges, so it takes far less memory than its graph did.
 pub struct Analysis {
@@ -60,7 +93,13 @@ pub struct Analysis {
     /// The step from each object's dominator to it.
     pub steps: Steps,
     /// The objects merged by the path to their home, as reports show them.
-    pub paths: Paths,
+    pub paths: Arc<Paths>,
+    /// The path of each object.
+    pub placement: Placement,
+    /// What the dump has measured of the objects at each path.
+    pub measures: Measures,
+    /// The reference that each join's path leads along.
+    homes: Vec<Reference>,
     cycles: Vec<Cycle>,
     type_totals: Vec<TypeTotals>,
     wide_nodes: BitSet,
@@ -114,7 +153,7 @@ impl Analysis {
         let Graph { nodes, edges } = graph;
         let edges = edges.map_labels(after_labels);
         let head_graph = HeadGraph::new(&nodes, &edges, &tree, &giant);
-        let (edge_count, wide_nodes) = (edges.count(), path_builder::find_wide_nodes(&edges));
+        let (edge_count, wide_nodes) = (edges.count(), placement::find_wide_nodes(&edges));
         let kept = after_edges(edges);
         let components = head_graph.condense(&nodes, &tree);
         let tree = tree.measure(&nodes);
@@ -123,18 +162,42 @@ impl Analysis {
         on_stage("sizes");
         let types = Types::new(&nodes, &tree, &holders);
         let type_totals = types.totals(&tree);
+        let (kinds, roots) = (types.kinds(&type_totals), roots::kinds(&nodes, &holders));
         let sources = Sources {
             nodes: &nodes,
             tree: &tree,
             holders: &holders,
             types: &types,
             type_totals: &type_totals,
+            kinds: &kinds,
+            roots: &roots,
             steps: &steps,
             wide_nodes: &wide_nodes,
         };
-        let paths = homes::find(sources, &joins);
+        on_stage("homes");
+        let homes = homes::find(sources, &joins);
+        on_stage("paths");
+        let (mut paths, placement) = placement::by_homes(sources, &joins, &homes);
+        let (measures, paths) = (Measures::new(sources, &mut paths, &placement), Arc::new(paths));
         log::debug!("{} holders, {} types, {} paths", holders.list().len(), type_totals.len(), paths.iter().len());
-        (Self { nodes, edge_count, tree, holders, types, steps, paths, cycles, type_totals, wide_nodes }, kept)
+        (
+            Self {
+                nodes,
+                edge_count,
+                tree,
+                holders,
+                types,
+                steps,
+                paths,
+                placement,
+                measures,
+                homes,
+                cycles,
+                type_totals,
+                wide_nodes,
+            },
+            kept,
+        )
     }
 
     /// The bytes of all objects.
@@ -144,7 +207,7 @@ impl Analysis {
 
     /// The bytes of the objects whose type is known.
     pub fn typed_bytes(&self) -> u64 {
-        self.types.ids().filter(|&id| self.types[id].is_known).map(|id| self.totals(id).shallow).sum()
+        self.types.ids().filter(|&id| self.types[id].kind.is_known).map(|id| self.totals(id).shallow).sum()
     }
 
     /// The bytes of the objects whose type is inferred. They are among the typed bytes.
@@ -154,48 +217,13 @@ impl Analysis {
 
     /// How the type `id` is known, over all its objects.
     pub fn type_certainty(&self, id: TypeId) -> Certainty {
-        Certainty::of(self.types[id].is_known, self.totals(id).inferred_count, self.totals(id).count)
+        Certainty::of(self.types[id].kind.is_known, self.totals(id).inferred_count, self.totals(id).count)
     }
 
     /// How the type of the object at `position` is known.
     pub fn object_certainty(&self, position: Position) -> Certainty {
-        let is_known = self.types.of(position).is_some_and(|id| self.types[id].is_known);
+        let is_known = self.types.of(position).is_some_and(|id| self.types[id].kind.is_known);
         Certainty::of(is_known, self.types.is_inferred(position).into(), 1)
-    }
-
-    /// How the type of the objects of `frame` is known.
-    pub fn frame_certainty(&self, frame: &Frame) -> Certainty {
-        Certainty::of(frame.type_id().is_some_and(|id| self.types[id].is_known), frame.inferred_count, frame.count)
-    }
-
-    /// Whether `frame` has objects that are known only by their size or shape.
-    pub fn is_untyped(&self, frame: &Frame) -> bool {
-        frame.type_id().is_some_and(|id| !self.types[id].is_known)
-    }
-
-    /// How many goroutines a holder of that `kind` stands for.
-    pub fn goroutine_count(&self, kind: &holders::HolderKind) -> u64 {
-        let holders::HolderKind::Root { index, .. } = *kind else { return 0 };
-        let is_group = self.nodes.catalog.roots[index].kind == heapstats_format::Root::GOROUTINES;
-        if is_group { self.nodes.root_degrees[index] as u64 } else { 0 }
-    }
-
-    /// The name of the group of goroutines at which the path of the frame `id` starts, and their number.
-    pub fn goroutines(&self, id: FrameId) -> Option<(&str, u64)> {
-        let paths::Subject::Holder(holder) = self.paths[self.paths.top_of(id)].subject else { return None };
-        let holder = &self.holders[holder];
-        Some((&*holder.name, self.goroutine_count(&holder.kind))).filter(|&(_, count)| count > 0)
-    }
-
-    /// Whether the frame `id` has the dead objects that Go's collector has not freed yet.
-    pub fn is_garbage(&self, id: FrameId) -> bool {
-        self.paths[id].type_id().is_some_and(|id| self.types[id].short_name == heapstats_format::GARBAGE_TYPE)
-    }
-
-    /// Whether the path of the frame `id` has a field that the user's source declares.
-    pub fn is_below_users_field(&self, id: FrameId) -> bool {
-        let mut transitions = self.paths.ancestry(id).filter_map(|id| self.paths[id].transition());
-        transitions.any(|transition| self.steps.declarer(transition.step).is_some())
     }
 
     /// The objects of one type, added up.
@@ -243,63 +271,47 @@ impl Analysis {
     pub fn name_of(&self, node: Node) -> &str {
         match self.nodes.root_index(node) {
             Some(root) => &self.nodes.catalog.roots[root].name,
-            None => &self.types[self.type_of(node)].short_name,
+            None => &self.types[self.type_of(node)].kind.name,
         }
     }
 
-    /// The dominator tree merged by path, with every step. Unlike in [`Self::paths`], each root has what it retains.
-    pub fn dominator_paths(&self) -> Paths {
+    /// The dominator tree merged by path. Unlike in [`Self::paths`], each holder has what it retains.
+    pub fn dominator_paths(&self) -> (Paths, Placement) {
         let Self { nodes, tree, holders, types, type_totals, steps, wide_nodes, .. } = self;
-        PathBuilder::of_dominators(Sources { nodes, tree, holders, types, type_totals, steps, wide_nodes })
+        let (kinds, roots) = (&types.kinds(type_totals), &roots::kinds_apart(nodes));
+        placement::by_dominators(Sources { nodes, tree, holders, types, type_totals, kinds, roots, steps, wide_nodes })
     }
 
-    /// The two names that `frame` adds to its path: a step, which may be empty, and a type or a holder.
-    pub fn frame_names(&self, frame: &Frame) -> [&str; 2] {
-        match frame.subject {
-            Subject::Holder(holder) => ["", &self.holders[holder].name],
-            Subject::Type(type_id) => ["", &self.types[type_id].short_name],
-            Subject::Declarer(name) => ["", self.steps.name(name)],
-            Subject::Objects(to) => [self.steps.name(to.step), &self.types[to.type_id].short_name],
-        }
+    /// Each join, with the object or the root that is before it on its path. Before any other object is its dominator.
+    pub fn homes(&self) -> impl Iterator<Item = (Position, Position)> {
+        self.homes.iter().map(|home| (home.target, home.source))
     }
 
-    /// The path of a frame of [`Self::paths`]. A type stands in for a step that has no name.
-    pub fn path(&self, id: FrameId) -> Vec<PathItem> {
-        let item = |id| match self.frame_names(&self.paths[id]) {
-            ["", subject] if self.is_untyped(&self.paths[id]) => PathItem::Untyped(subject.into()),
-            ["", subject] => PathItem::Name(subject.into()),
-            [step, _] => PathItem::Step(step.into()),
-        };
-        let mut items: Vec<_> = self.paths.ancestry(id).map(item).collect();
-        items.reverse();
-        items
-    }
-
-    /// The way around one of the leaked cycles that start at the frame `id`: `Node → .next → Node`.
+    /// The way around one of the leaked cycles that start at the path `id`: `Node → .next → Node`.
     ///
     /// There is none if the cycle has no field that could be named.
-    pub fn cycle_path(&self, id: FrameId) -> Option<Vec<PathItem>> {
-        let cycle = self.cycles.iter().find(|cycle| self.paths.frame_of(cycle.entry) == id)?;
-        let name = |position| PathItem::Name(self.name_of(self.tree.node(position)).into());
-        let (mut items, mut seen) = (vec![name(cycle.entry)], FxHashSet::default());
+    pub fn cycle_path(&self, id: PathId) -> Option<Vec<PathItem>> {
+        let cycle = self.cycles.iter().find(|cycle| self.placement.of(cycle.entry) == id)?;
+        let kind = |position| &self.types[self.type_of(self.tree.node(position))].kind;
+        let (mut items, mut seen) = (vec![PathItem::Name(kind(cycle.entry).name.clone())], FxHashSet::default());
         // A long ring of one type says no more than its first link does.
         for &(step, target) in cycle.links.iter().filter(|&&(step, target)| seen.insert((step, self.types.of(target))))
         {
-            let step = self.steps.folded(step);
-            if step != StepId::LIBRARY && !self.steps.name(step).is_empty() {
-                items.push(PathItem::Step(self.steps.name(step).into()));
-            }
-            let is_users = self.types.of(target).is_some_and(|id| self.types[id].role != Role::Library);
-            if is_users || target == cycle.entry {
-                items.push(name(target));
-            }
+            let step = &self.steps[step];
+            items.extend((!step.name.is_empty()).then(|| match step.short_name.is_empty() {
+                true => PathItem::LeftOut,
+                false => PathItem::Step(step.short_name.clone()),
+            }));
+            items.extend(
+                (kind(target).is_users || target == cycle.entry).then(|| PathItem::Name(kind(target).name.clone())),
+            );
         }
         items.iter().any(|item| matches!(item, PathItem::Step(_))).then_some(items)
     }
 
     /// The path of the object at `position`: `SESSIONS → [values] → .inbox`.
     pub fn path_text(&self, position: Position) -> String {
-        sentence::path_text(&self.path(self.paths.frame_of(position)))
+        self.paths.text(self.placement.of(position))
     }
 
     /// The `count` objects that retain most, largest first. Of a list or a tree only the first node is among them.

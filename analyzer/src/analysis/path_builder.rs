@@ -1,335 +1,173 @@
-//! Sorts objects into the frames of [`Paths`], one subtree of the dominator tree at a time.
+//! Builds a tree of [`Paths`] by name, and folds its lists and trees.
+//!
+//! Something that is met twice on a path may be a coincidence, and folding it would join two chains. So a type or a field
+//! counts as recursion only when it comes for the fourth time. The few paths that were made before that was known are
+//! merged when the tree is added to another builder.
 
-use super::holders::{Holder, HolderId, HolderKind, Holders};
-use super::paths::{FrameId, Paths, Standing, Subject, Tenure, Transition};
-use super::steps::{StepId, Steps};
-use super::tree::{Position, Tree};
-use super::types::{Role, TypeId, TypeTotals, Types};
-use crate::graph::{BitSet, Edges, Nodes};
-use heapstats_format::Root;
-use heapstats_format::facts::Thread;
-use rustc_hash::{FxHashMap, FxHashSet};
+use super::paths::{CrossReference, Domination, Figures, Kind, Path, PathId, Paths, Role};
+use super::steps::Step;
+use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
+use std::sync::Arc;
 
-/// Objects deeper than this count towards the frame above them.
-const MAX_DEPTH: u32 = 48;
-/// Past this many frames only large objects get new ones. Small ones count towards the frame above them.
-const ENOUGH_FRAMES: usize = 200_000;
-/// An object is large if it retains one part in so many of the heap.
-const LARGE_SHARE: u64 = 10_000;
-/// An object of a generic type with more edges than this is taken for a dictionary.
-const DICTIONARY_EDGES: usize = 128;
+/// How often a type or a field must have been met on a path for the next one to be recursion.
+const REPEATS: usize = 3;
 
-/// The results of the earlier passes, which paths are made from.
-#[derive(Clone, Copy)]
-pub struct Sources<'a> {
-    /// The objects and roots.
-    pub nodes: &'a Nodes,
-    /// Their dominator tree.
-    pub tree: &'a Tree,
-    /// The holder of each object.
-    pub holders: &'a Holders,
-    /// The type of each object.
-    pub types: &'a Types,
-    /// The totals of each type.
-    pub type_totals: &'a [TypeTotals],
-    /// The step to each object.
-    pub steps: &'a Steps,
-    /// The result of [`find_wide_nodes`].
-    pub wide_nodes: &'a BitSet,
-}
-
-/// The nodes that have enough edges to be a dictionary.
-pub fn find_wide_nodes<Labels: Sync>(edges: &Edges<Labels>) -> BitSet {
-    BitSet::from_fn(edges.node_count(), |node| edges.of(node).len() > DICTIONARY_EDGES)
-}
-
-impl Sources<'_> {
-    /// Whether the heap has exactly one object of this type.
-    pub fn is_sole(&self, type_id: TypeId) -> bool {
-        self.type_totals[type_id.index()].count == 1
-    }
-
-    /// The `step` from `source` to `target`, with the keys of a dictionary, which are many and mean little, as one.
-    #[inline]
-    fn merge_keys(&self, source: Position, step: StepId, target: Position) -> StepId {
-        let tree = self.tree;
-        let is_key = step > StepId::ANY_KEY
-            && (tree.descendant_count(source) >= DICTIONARY_EDGES || tree.parent(target) != source)
-            && self.types.of(source).is_some_and(|id| self.types[id].is_generic)
-            && self.wide_nodes.contains(tree.node(source))
-            && self.steps.is_field(step)
-            && tree.retained(target) < tree.retained(tree.parent(target)) / 32;
-        if is_key { StepId::ANY_KEY } else { step }
-    }
-}
-
-/// How much of a path is shown.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Detail {
-    /// Every step from the holder on.
-    Everything,
-    /// A path starts at the first thing in the user's source, and the inside of a library's structure is one step.
-    UsersSource,
-}
-
-/// The [`Paths`] of a heap while they are made. Each object must be placed once, and after what holds it.
-pub struct PathBuilder<'a> {
-    from: Sources<'a>,
-    detail: Detail,
+/// A tree of paths while it is made.
+#[derive(Default)]
+pub struct PathBuilder {
     paths: Paths,
-    /// The frame that each transition leads to. Recursion leads back to an earlier frame.
-    targets: FxHashMap<Transition, FrameId>,
-    /// The frame of each holder. Holders of one name share a frame.
-    top_of_holder: Vec<FrameId>,
-    /// The other frames where paths start.
-    starts: FxHashMap<Subject, FrameId>,
+    /// The path that a step and a type lead to from a parent. Recursion leads to a path that is no child of it.
+    targets: FxHashMap<(PathId, Arc<str>, Arc<str>), PathId>,
+    tops: FxHashMap<(Arc<str>, Role), PathId>,
 }
 
-impl<'a> PathBuilder<'a> {
-    /// Starts with an empty frame for each holder.
-    pub fn new(from: Sources<'a>, detail: Detail) -> Self {
-        let mut paths = Paths::empty(from.tree.len());
-        let users_roots: FxHashSet<u32> = from.nodes.facts.authorship.roots.iter().copied().collect();
-        let knows_authors = !from.nodes.facts.authorship.is_empty();
-        let is_users_root = |root: usize| match knows_authors {
-            true => users_roots.contains(&(root as u32)),
-            false => from.nodes.catalog.roots[root].kind != Root::ENGINE,
-        };
-        let thread_names = ThreadNames::new(&from.nodes.facts.threads);
-        let mut by_name = FxHashMap::default();
-        let top = |(id, holder): (u32, &'a Holder)| {
-            let add = || {
-                paths.add(Subject::Holder(HolderId(id)), standing_of(holder, from.nodes, &thread_names, is_users_root))
-            };
-            *by_name.entry(&holder.name).or_insert_with(add)
-        };
-        let top_of_holder = (0..).zip(from.holders.list()).map(top).collect();
-        Self { from, detail, paths, targets: FxHashMap::default(), top_of_holder, starts: FxHashMap::default() }
+impl PathBuilder {
+    /// Starts a tree that will have all of `trees` added to it.
+    pub fn for_trees<'a>(trees: impl IntoIterator<Item = &'a Paths>) -> Self {
+        let links = trees.into_iter().flat_map(|tree| tree.links.iter().cloned()).collect();
+        Self { paths: Paths { links, ..Paths::default() }, ..Self::default() }
     }
 
-    /// The paths of the dominator tree itself, in full detail: each object is below its immediate dominator.
-    pub fn of_dominators(from: Sources) -> Paths {
-        let mut builder = PathBuilder::new(from, Detail::Everything);
-        for &(head, holder) in from.holders.heads() {
-            builder.place_head(head, holder);
-            builder.place_descendants(head, |_| true);
-        }
-        builder.finish()
-    }
-
-    /// The frames so far. Their totals are not added up yet.
+    /// The paths so far. Their totals are not added up yet.
     pub fn paths(&self) -> &Paths {
         &self.paths
     }
 
-    /// Places a child of the dominator tree's top at its `holder`, or directly below it if it is an object.
-    pub fn place_head(&mut self, head: Position, holder: HolderId) {
-        let top = self.top_of_holder[holder.0 as usize];
-        match self.from.types.of(head) {
-            Some(_) => self.place(head, top, StepId::UNNAMED, true),
-            None => self.paths.assign(head, top),
-        }
-    }
-
-    /// Places the shared object at `position` where the `step` from `source` leads.
-    pub fn place_shared(&mut self, source: Position, step: StepId, position: Position) {
-        self.place(position, self.paths.frame_of(source), self.from.merge_keys(source, step, position), true);
-    }
-
-    /// Places the shared object at `position`, which is of the user's type `type_id`, at the start of a path.
-    pub fn place_at_start(&mut self, position: Position, type_id: TypeId) {
-        let frame = self.start_at_type(type_id);
-        self.count(position, frame, true, true);
-    }
-
-    /// Places what `above` dominates, each below its dominator. `enter` is asked about each, and may skip its subtree.
-    pub fn place_descendants(&mut self, above: Position, mut enter: impl FnMut(Position) -> bool) {
-        let Sources { tree, steps, .. } = self.from;
-        let (mut position, end) = (Position(above.0 + 1), tree.end(above));
-        while position < end {
-            if !enter(position) {
-                position = tree.end(position);
-                continue;
-            }
-            let dominator = tree.parent(position);
-            let step = self.from.merge_keys(dominator, steps.to(position), position);
-            self.place(position, self.paths.frame_of(dominator), step, steps.is_indirect(position));
-            position.0 += 1;
-        }
-    }
-
-    /// Records that `source` holds the object at `position` too, which has been placed elsewhere.
-    pub fn note_sharer(&mut self, source: Position, position: Position) {
-        let (frame, other) = (self.paths.frame_of(position), self.paths.frame_of(source));
-        if frame != other && self.paths[frame].sharer.is_none() && self.paths[other].standing.is_users {
-            let sharer = self.paths.top_of(other);
-            self.paths[frame].sharer = Some(sharer).filter(|&sharer| sharer != self.paths.top_of(frame));
-        }
-    }
-
-    /// Adds up the frames.
-    pub fn finish(mut self) -> Paths {
-        let Sources { nodes, tree, .. } = self.from;
-        for &fill in nodes.objects.fills.iter().filter(|fill| fill.length < fill.capacity) {
-            let frame = self.paths.frame_of(tree.position(fill.node));
-            self.paths[frame].spare_bytes += nodes.spare_bytes(fill);
-        }
-        self.paths.sum_up();
-        self.paths
-    }
-
+    /// The path `id`, to add objects to.
     #[inline]
-    fn place(&mut self, position: Position, parent: FrameId, step: StepId, is_shared: bool) {
-        let tree = self.from.tree;
-        let type_id = self.from.types.of(position).expect("only the children of the top can be other than objects");
-        if step == StepId::INTERNAL {
-            return self.count(position, parent, false, false);
+    pub fn path_mut(&mut self, id: PathId) -> &mut Path {
+        &mut self.paths.list[id.index()]
+    }
+
+    /// The top for roots of this `kind`, which may be new.
+    pub fn top(&mut self, kind: &Arc<Kind>) -> PathId {
+        let key = (kind.name.clone(), kind.role);
+        self.tops.get(&key).copied().unwrap_or_else(|| {
+            let id = self.add(None, &Arc::default(), kind);
+            *self.tops.entry(key).or_insert(id)
+        })
+    }
+
+    /// The path of the objects of this `kind` that `step` leads to from `parent`, which may be new.
+    ///
+    /// Also returns whether that is the path's own step from its own parent, so that the objects are its entries.
+    pub fn follow(&mut self, parent: PathId, step: &Arc<Step>, kind: &Arc<Kind>) -> (PathId, bool) {
+        let (mut above, mut way) = (parent, step.clone());
+        // The nodes of a list lie side by side below its head, whatever their types and their order are.
+        while let Some(head) = self.paths[above].parent.filter(|_| self.is_link(above, &way)) {
+            (above, way) = (head, self.paths[above].step.clone());
         }
-        let transition = Transition { parent, step, type_id };
-        let is_small = || tree.retained(position) <= tree.retained(Position::TOP) / LARGE_SHARE;
-        let frame = match self.targets.get(&transition) {
-            Some(&known) => known,
-            None if self.targets.len() >= ENOUGH_FRAMES && is_small() => parent,
-            None => {
-                let frame =
-                    if self.detail == Detail::Everything { self.follow(transition) } else { self.fold(transition) };
-                let is_recursive = self.paths.ancestry(parent).any(|above| above == frame);
-                self.paths[frame].is_recursive |= is_recursive;
-                *self.targets.entry(transition).or_insert(frame)
-            }
+        let key = (above, way.name.clone(), kind.name.clone());
+        let id = self.targets.get(&key).copied().unwrap_or_else(|| {
+            let id = self.recursion(above, &way, kind).unwrap_or_else(|| self.add(Some(above), &way, kind));
+            *self.targets.entry(key).or_insert(id)
+        });
+        let path = self.path_mut(id);
+        let is_entry = path.parent == Some(parent) && path.step.name == step.name;
+        path.is_linked |= !is_entry;
+        (id, is_entry)
+    }
+
+    /// Whether `step` is a list's link. It is one from the moment that it is taken again and again to get to `parent`.
+    fn is_link(&mut self, parent: PathId, step: &Step) -> bool {
+        let run = self.paths.ancestry(parent).take(REPEATS).take_while(|&id| self.paths[id].step.name == step.name);
+        if step.is_field() && step.container().is_none() && run.count() == REPEATS {
+            self.paths.links.insert(step.name.clone());
+        }
+        self.paths.links.contains(&step.name)
+    }
+
+    /// The path at or above `parent` that objects of this `kind` fold into, if they are its recursion.
+    fn recursion(&mut self, parent: PathId, step: &Step, kind: &Kind) -> Option<PathId> {
+        let is_same = |&id: &PathId| {
+            let path = &self.paths[id];
+            let has_same_use = !kind.is_generic || step.name.is_empty() || path.step.name == step.name;
+            path.parent.is_some() && path.kind.name == kind.name && has_same_use
         };
-        self.count(position, frame, self.paths[frame].type_id() == Some(type_id), is_shared);
+        // Below a type that says what its objects are, a generic one has a new use.
+        let above = self.paths.ancestry(parent).take_while(|&id| !kind.is_generic || !self.paths[id].kind.is_telling());
+        let (_, id) =
+            (1..).zip(above.filter(is_same)).find(|&(times, id)| times == REPEATS || self.paths[id].is_recursive)?;
+        self.path_mut(id).is_recursive = true;
+        Some(id)
     }
 
-    #[inline]
-    fn count(&mut self, position: Position, id: FrameId, is_instance: bool, is_shared: bool) {
-        self.paths.assign(position, id);
-        let frame = &mut self.paths[id];
-        frame.count += u64::from(is_instance);
-        frame.shared_count += u64::from(is_instance && is_shared);
-        frame.inferred_count += u64::from(is_instance && self.from.types.is_inferred(position));
-        if is_instance {
-            frame.largest_bytes = frame.largest_bytes.max(self.from.tree.retained(position));
-        }
-        frame.objects += 1;
-        frame.own_bytes += self.from.tree.shallow(position);
+    fn add(&mut self, parent: Option<PathId>, step: &Arc<Step>, kind: &Arc<Kind>) -> PathId {
+        self.paths.list.push(Path {
+            parent,
+            children: Vec::new(),
+            step: step.clone(),
+            kind: kind.clone(),
+            type_id: None,
+            is_linked: false,
+            is_recursive: false,
+            own: Figures::default(),
+            objects: 0,
+            bytes: 0,
+        });
+        PathId(self.paths.list.len() as u32 - 1)
     }
 
-    /// The frame that a new `transition` leads to, without the libraries' part of its path.
-    fn fold(&mut self, transition: Transition) -> FrameId {
-        let Transition { mut parent, step, type_id } = transition;
-        let (steps, role) = (self.from.steps, self.from.types[type_id].role);
-        let (standing, declarer) = (self.paths[parent].standing, steps.declarer(step));
-        if !standing.is_users {
-            match declarer {
-                Some(declarer) => {
-                    parent = self.start(Subject::Declarer(declarer), standing.tenure.max(Tenure::Lasting));
+    /// Adds the paths of `tree` without their objects, and returns the id that each has here.
+    ///
+    /// One that has fewer than `least` bytes is left out, and gets the id of the path above it. A top always stays.
+    pub fn add_paths(&mut self, tree: &Paths, least: u64) -> Vec<PathId> {
+        let mut ids: Vec<PathId> = Vec::with_capacity(tree.list.len());
+        for path in &tree.list {
+            let id = match path.parent.map(|parent| ids[parent.index()]) {
+                None => self.top(&path.kind),
+                Some(parent) if path.bytes < least => {
+                    ids.push(parent);
+                    continue;
                 }
-                None if role == Role::Library => return self.follow(transition),
-                None => return self.start_at_type(type_id),
+                Some(parent) => self.follow(parent, &path.step, &path.kind).0,
+            };
+            let ours = self.path_mut(id);
+            ours.type_id = ours.type_id.or(path.type_id);
+            ours.is_linked |= path.is_linked;
+            ours.is_recursive |= path.is_recursive;
+            ids.push(id);
+        }
+        ids
+    }
+
+    /// Like [`Self::add_paths`], and adds the objects too. `figures` says what to add for each path.
+    pub fn add_tree(&mut self, tree: &Paths, least: u64, figures: impl Fn(&Path) -> Figures) -> Vec<PathId> {
+        let ids = self.add_paths(tree, least);
+        for (path, &id) in tree.list.iter().zip(&ids) {
+            let (all, ours) = (figures(path), self.path_mut(id));
+            let Figures { objects, bytes, untouched, elsewhere, .. } = all;
+            ours.own.add(&match path.parent.map(|parent| ids[parent.index()]) {
+                Some(_) if path.bytes < least => Figures { objects, bytes, untouched, elsewhere, ..Figures::default() },
+                parent if parent == ours.parent && path.step.name == ours.step.name => all,
+                _ => Figures { entries: 0, holders: 0, guessed: 0, ..all },
+            });
+        }
+        let (id, is_kept) = (|old: PathId| ids[old.index()], |old: PathId| tree[old].bytes >= least);
+        let kept = tree.cross_references.iter().filter(|it| is_kept(it.source) && is_kept(it.target));
+        let moved = kept.map(|it| CrossReference { source: id(it.source), target: id(it.target), ..it.clone() });
+        self.paths.cross_references.extend(moved);
+        let moved =
+            tree.dominations.iter().map(|it| Domination { path: id(it.path), dominator: it.dominator.map(id), ..*it });
+        self.paths.dominations.extend(moved.filter(|it| it.dominator != Some(it.path)));
+        ids
+    }
+
+    /// Adds up the bytes and the objects below each path, and sorts its children.
+    pub fn finish(self) -> Paths {
+        let mut paths = self.paths;
+        let (bytes, objects) = (paths.sums(|_, path| path.own.bytes), paths.sums(|_, path| path.own.objects));
+        let mut ids = Vec::from_iter(paths.iter().map(|(id, _)| id));
+        ids.sort_by_key(|id| Reverse(bytes[id.index()]));
+        for id in ids {
+            let path = &mut paths.list[id.index()];
+            (path.bytes, path.objects) = (bytes[id.index()], objects[id.index()]);
+            match path.parent {
+                Some(parent) => paths.list[parent.index()].children.push(id),
+                None => paths.tops.push(id),
             }
         }
-        // Which task holds a service's state changes with its traffic, so the state goes by its own name.
-        let is_in_task = self.paths[parent].type_id().is_some_and(|id| self.from.types[id].role == Role::Task);
-        if is_in_task && role == Role::Data && self.from.is_sole(type_id) {
-            return self.start_at_type(type_id);
-        }
-        let is_in_library = self.paths[parent].is_in_library();
-        let parent = self.paths[parent].parent().filter(|_| is_in_library).unwrap_or(parent);
-        let step = match steps.folded(step) {
-            folded if declarer.is_some() || !is_in_library && folded != StepId::LIBRARY => folded,
-            _ if role == Role::Library => StepId::LIBRARY,
-            _ => StepId::UNNAMED,
-        };
-        let frame = self.follow(Transition { parent, step, type_id });
-        self.paths[frame].standing.is_tenant |= is_in_library && step == StepId::UNNAMED && !standing.has_field;
-        frame
+        paths
     }
-
-    /// The frame that `transition` leads to, which may be new. Recursion leads back into the frame where it began.
-    fn follow(&mut self, transition: Transition) -> FrameId {
-        if let Some(&known) = self.targets.get(&transition) {
-            return known;
-        }
-        let (Transition { parent, step, type_id }, paths) = (transition, &self.paths);
-        let is_same = |&id: &FrameId| {
-            let has_step = || paths[id].transition().is_some_and(|it| it.step == step);
-            paths[id].type_id() == Some(type_id) && (!self.from.types[type_id].is_generic || has_step())
-        };
-        let is_unnamed_part = step == StepId::UNNAMED && paths[parent].type_id() == Some(type_id);
-        let is_too_deep = paths[parent].depth >= MAX_DEPTH;
-        let earlier = if is_too_deep || is_unnamed_part { Some(parent) } else { paths.ancestry(parent).find(is_same) };
-        let id =
-            earlier.unwrap_or_else(|| self.paths.add(Subject::Objects(transition), self.standing_after(transition)));
-        *self.targets.entry(transition).or_insert(id)
-    }
-
-    fn standing_after(&self, Transition { parent, step, type_id }: Transition) -> Standing {
-        let above = self.paths[parent].standing;
-        let tenure = match self.from.types[type_id].role {
-            _ if !above.is_users => Tenure::Passing,
-            Role::Task => above.tenure.max(Tenure::Task),
-            _ => above.tenure,
-        };
-        Standing { tenure, has_field: above.has_field || self.from.steps.declarer(step).is_some(), ..above }
-    }
-
-    fn start_at_type(&mut self, type_id: TypeId) -> FrameId {
-        let tenure = match self.from.types[type_id].role {
-            Role::Task => Tenure::Task,
-            _ if self.from.is_sole(type_id) => Tenure::Lasting,
-            _ => Tenure::Passing,
-        };
-        self.start(Subject::Type(type_id), tenure)
-    }
-
-    fn start(&mut self, subject: Subject, tenure: Tenure) -> FrameId {
-        let standing = Standing { tenure, is_users: true, has_field: false, is_tenant: false };
-        *self.starts.entry(subject).or_insert_with(|| self.paths.add(subject, standing))
-    }
-}
-
-/// How many threads have each name.
-struct ThreadNames<'a>(FxHashMap<&'a str, usize>);
-
-impl<'a> ThreadNames<'a> {
-    fn new(threads: &'a [Thread]) -> Self {
-        let mut counts = FxHashMap::default();
-        threads.iter().for_each(|thread| *counts.entry(&*thread.name).or_default() += 1);
-        Self(counts)
-    }
-
-    /// Whether `thread` is none of a pool's, which all have one name or are numbered.
-    fn has_own_name(&self, thread: &Thread) -> bool {
-        self.0.get(&*thread.name) == Some(&1) && !thread.name.ends_with(|last: char| last.is_ascii_digit())
-    }
-}
-
-/// The standing of the frame of a `holder`.
-fn standing_of(
-    holder: &Holder,
-    nodes: &Nodes,
-    thread_names: &ThreadNames,
-    is_users_root: impl Fn(usize) -> bool,
-) -> Standing {
-    let HolderKind::Root { index, .. } = holder.kind else {
-        // What is unreachable stays under that heading. A set of roots is no name in the user's source.
-        return Standing {
-            tenure: Tenure::Passing,
-            is_users: holder.kind == HolderKind::Unreachable,
-            has_field: false,
-            is_tenant: false,
-        };
-    };
-    let is_users = is_users_root(index);
-    let tenure = match nodes.facts.thread_of_root(index) {
-        None if nodes.catalog.roots[index].kind == Root::GOROUTINES => Tenure::Task,
-        None => Tenure::Global,
-        // That is where a runtime keeps what is its own.
-        Some(_) if nodes.catalog.roots[index].is_thread_local() && !is_users => Tenure::Global,
-        Some(thread) if thread.is_main() || nodes.catalog.roots[index].is_thread_local() => Tenure::Lasting,
-        Some(thread) if thread_names.has_own_name(thread) => Tenure::OwnThread,
-        Some(_) => Tenure::Passing,
-    };
-    Standing { tenure, is_users, has_field: is_users && tenure == Tenure::Global, is_tenant: false }
 }

@@ -1,246 +1,313 @@
-//! Objects merged by path: all objects that are held in the same way share one frame.
+//! The tree of paths: all objects that are held in the same way, and have the same type, share one [`Path`].
 //!
-//! Findings, flamegraphs and diffs are made from the frames. `path_builder` makes them.
+//! Findings, diffs, `why` and the pictures are all made from this tree. It knows names and no objects, so it outlives its
+//! analysis. Every path can be walked: some object has exactly the chain of references that the path spells.
 
-use super::holders::HolderId;
-use super::steps::StepId;
-use super::tree::Position;
+use super::certainty::Certainty;
+use super::roots::Lifetime;
+use super::steps::Step;
 use super::types::TypeId;
+use rustc_hash::FxHashSet;
+use std::sync::Arc;
 
-/// Identifies a [`Frame`] within its [`Paths`].
+/// Identifies a [`Path`] within its [`Paths`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct FrameId(u32);
+pub struct PathId(pub(crate) u32);
 
-impl FrameId {
-    /// The frame's position in [`Paths::iter`].
+impl PathId {
+    /// The path's position in [`Paths::iter`].
+    #[inline]
     pub fn index(self) -> usize {
         self.0 as usize
     }
 }
 
-/// What a frame stands for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Subject {
-    /// A holder, where paths start.
-    Holder(HolderId),
-    /// The objects of one of the user's types, where paths start because nothing above them is worth a name.
-    Type(TypeId),
-    /// The user's values that lie inside a library's variables or objects. Paths start at their type, which is named
-    /// by this step.
-    Declarer(StepId),
-    /// The objects of one type that one step leads to from the objects of the parent frame.
-    Objects(Transition),
-}
-
-/// The way from a frame to objects below it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Transition {
-    /// The frame of what holds the objects.
-    pub parent: FrameId,
-    /// The step from there to the objects.
-    pub step: StepId,
-    /// The type of the objects.
-    pub type_id: TypeId,
-}
-
-/// How long the start of a path is likely to hold what is below it, the longest first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Tenure {
-    /// A global variable.
-    Global,
-    /// A thread-local, a local variable of the main thread, or the only object of one of the user's types.
-    Lasting,
-    /// A task.
+/// What a [`Kind`] stands for. The first four are types, and paths start at the others.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Role {
+    /// Objects of which nothing special is known.
+    #[default]
+    Data,
+    /// The states of functions that are suspended.
     Task,
-    /// A local variable of a thread that has a name to itself, and so a job of its own.
-    OwnThread,
-    /// Anything else, such as a worker thread's local variable.
-    Passing,
+    /// Nodes of a DOM that are in no document.
+    Detached,
+    /// Wrappers of one number each.
+    BoxedNumber,
+    /// A root that is one variable.
+    Variable,
+    /// A root that is a range of memory without names.
+    Region,
+    /// A root that has many unrelated variables.
+    Scope,
+    /// A root that is a runtime's own.
+    Runtime,
+    /// A root with one reference to each of the tasks that wait in one place.
+    Tasks,
+    /// A root that keeps what no pointer was found to.
+    Unexplained,
+    /// A set of roots. Only the paths of the dominator tree start there.
+    Shared,
+    /// What no root reaches, and no collector will free.
+    Leaked,
+    /// What no root reaches, and waits for a collector.
+    Garbage,
 }
 
-/// What the path of a frame says about its claim to shared objects.
-#[derive(Clone, Copy, Debug)]
-pub struct Standing {
-    /// How long the path is likely to last.
-    pub tenure: Tenure,
-    /// Whether the path starts at something in the user's source. If that is unknown, every root's does.
+/// What is at the end of a path: a type, or a root.
+#[derive(Clone, Debug, Default)]
+pub struct Kind {
+    /// The name of the type or of the root. That of an untyped block lacks its holder.
+    pub name: Arc<str>,
+    /// What it stands for.
+    pub role: Role,
+    /// Whether the user's source declares it. In a dump that does not say, every variable counts as the user's.
     pub is_users: bool,
-    /// Whether the path has one of the user's fields or global variables.
-    pub has_field: bool,
-    /// Whether the path gets to the user's objects through a library's structure, such as an event loop, by no field.
-    pub is_tenant: bool,
+    /// Where it is declared, if that is known.
+    pub location: String,
+    /// Whether it is a type of the program's source, and not a size or a shape.
+    pub is_known: bool,
+    /// Whether it is a class of untyped blocks by size.
+    pub is_size: bool,
+    /// Whether the type covers unrelated uses, so that meeting it twice on a path is not recursion.
+    pub is_generic: bool,
+    /// Whether the heap has exactly one object of the type.
+    pub is_sole: bool,
+    /// Whether there may be more objects of the type among the untyped blocks.
+    pub is_lower_bound: bool,
+    /// The word for what a root is, such as `static` or `module`.
+    pub noun: String,
+    /// The type of a root's variable, if that is known.
+    pub type_name: String,
+    /// How long a root lives.
+    pub lifetime: Lifetime,
 }
 
-/// All the objects at one path.
-pub struct Frame {
-    /// What the frame stands for.
-    pub subject: Subject,
-    /// How good a home it is.
-    pub standing: Standing,
-    /// The frames below this one, largest first.
-    pub children: Vec<FrameId>,
-    /// The frame where this one's path starts.
-    pub top: FrameId,
-    /// The number of frames above this one.
-    pub depth: u32,
-    /// The number of objects of the frame's type, without their internal parts.
+impl Kind {
+    /// Whether it is a type whose name tells a reader what the objects are for.
+    pub fn is_telling(&self) -> bool {
+        self.is_known && !self.is_generic
+    }
+
+    /// Whether it stands above what no root reaches.
+    pub fn is_unreachable(&self) -> bool {
+        matches!(self.role, Role::Leaked | Role::Garbage)
+    }
+}
+
+/// The objects at one path, added up. Their parts count as objects and bytes, and in no other figure.
+#[derive(Clone, Copy, Default)]
+pub struct Figures {
+    /// The number of objects of the path's type, or of roots that have its name.
     pub count: u64,
-    /// How many of those are also held along other paths.
-    pub shared_count: u64,
+    /// How many of them the step leads to directly, and not by way of others.
+    pub entries: u64,
+    /// How many different objects have the references to those entries.
+    pub holders: u64,
+    /// How many of the entries only an untyped word leads to.
+    pub guessed: u64,
+    /// How many of the objects are joins.
+    pub joins: u64,
     /// How many of them have the type only by inference.
-    pub inferred_count: u64,
-    /// The most that one of them retains. It means little if the frame `is_recursive`.
-    pub largest_bytes: u64,
-    /// Whether some of them are below others, as in a list or a tree.
-    pub is_recursive: bool,
-    /// The start of another of the user's paths that holds some of the objects.
-    pub sharer: Option<FrameId>,
-    /// The bytes of the frame's objects and of their internal parts.
-    pub own_bytes: u64,
-    /// The unused capacity within `own_bytes`.
-    pub spare_bytes: u64,
-    /// The number of objects in this frame and in all below it.
+    pub inferred: u64,
+    /// The most that one of them retains.
+    pub largest: u64,
+    /// The most bytes that one of them has itself.
+    pub widest: u64,
+    /// The elements in those that are containers.
+    pub items: u64,
+    /// The number of objects.
     pub objects: u64,
-    /// The bytes of this frame and of all below it.
+    /// Their bytes.
+    pub bytes: u64,
+    /// Of those, the unused capacity of containers.
+    pub spare: u64,
+    /// The bytes that are neither resident nor swapped out.
+    pub untouched: u64,
+    /// The resident bytes that count towards other processes.
+    pub elsewhere: u64,
+}
+
+impl Figures {
+    /// Adds the objects of `other`.
+    pub fn add(&mut self, other: &Self) {
+        macro_rules! add {
+            ($($field:ident),*) => { $(self.$field = self.$field.saturating_add(other.$field);)* };
+        }
+        add!(count, entries, holders, guessed, joins, inferred, items, objects, bytes, spare, untouched, elsewhere);
+        (self.largest, self.widest) = (self.largest.max(other.largest), self.widest.max(other.widest));
+    }
+}
+
+/// The objects of one type that one step leads to from the objects of another path, or else the start of paths.
+#[derive(Clone)]
+pub struct Path {
+    /// The path that this one extends. A top has none.
+    pub parent: Option<PathId>,
+    /// The paths that extend this one, largest first.
+    pub children: Vec<PathId>,
+    /// The step from the parent.
+    pub step: Arc<Step>,
+    /// The type of the objects, or the root.
+    pub kind: Arc<Kind>,
+    /// The type of the first object, in the analysis that has made the path.
+    pub type_id: Option<TypeId>,
+    /// Whether more steps lie between that one and some of the objects, as along a list.
+    pub is_linked: bool,
+    /// Whether the objects of this kind that lie below the path count towards it.
+    pub(super) is_recursive: bool,
+    /// The objects here.
+    pub own: Figures,
+    /// The number of objects here and below.
+    pub objects: u64,
+    /// The bytes here and below.
     pub bytes: u64,
 }
 
-impl Frame {
-    /// The way to this frame from its parent. A frame where paths start has none.
-    #[inline]
-    pub fn transition(&self) -> Option<Transition> {
-        if let Subject::Objects(transition) = self.subject { Some(transition) } else { None }
+impl Path {
+    /// How the type of the objects is known.
+    pub fn certainty(&self) -> Certainty {
+        Certainty::of(self.kind.is_known, self.own.inferred, self.own.count)
     }
 
-    /// The frame above this one. A frame where paths start has none.
-    pub fn parent(&self) -> Option<FrameId> {
-        self.transition().map(|transition| transition.parent)
+    /// Whether the objects are known only by their size or shape.
+    pub fn is_untyped(&self) -> bool {
+        self.parent.is_some() && !self.kind.is_known
     }
 
-    /// The type of the frame's objects, if it has objects.
-    #[inline]
-    pub fn type_id(&self) -> Option<TypeId> {
-        match self.subject {
-            Subject::Type(type_id) | Subject::Objects(Transition { type_id, .. }) => Some(type_id),
-            Subject::Holder(_) | Subject::Declarer(_) => None,
-        }
+    /// The name of the objects' type. Untyped blocks that all have one size go by that.
+    pub fn type_name(&self) -> Arc<str> {
+        let Figures { count, objects, bytes, widest, .. } = self.own;
+        let is_one_size =
+            self.kind.is_size && count == objects && widest.checked_mul(count) == Some(bytes) && count > 0;
+        if is_one_size { super::types::block_name(widest).into() } else { self.kind.name.clone() }
     }
 
-    /// Whether the frame's objects are somewhere inside a library's structure. Such a frame has no children.
-    pub fn is_in_library(&self) -> bool {
-        self.transition().is_some_and(|transition| transition.step == StepId::LIBRARY)
+    /// Whether only untyped words lead to most of the objects.
+    pub fn is_guessed(&self) -> bool {
+        2 * self.own.guessed > self.own.entries
     }
 }
 
-/// The frames of a heap, as a forest.
+/// The references from the objects of one path to the joins of another, which have their homes elsewhere.
+#[derive(Clone)]
+pub struct CrossReference {
+    /// The path that has the references.
+    pub source: PathId,
+    /// The step that they take.
+    pub step: Arc<Step>,
+    /// The path of the joins.
+    pub target: PathId,
+    /// The number of references. Of many to one object only a few count.
+    pub count: u64,
+}
+
+/// The joins of one path whose dominators are at another.
+#[derive(Clone, Copy)]
+pub struct Domination {
+    /// The path of the joins.
+    pub path: PathId,
+    /// The path of their dominators. There is none if several roots share them.
+    pub dominator: Option<PathId>,
+    /// The bytes that the joins retain, and at least one for each.
+    pub bytes: u64,
+}
+
+/// The paths of a heap, as a forest.
+#[derive(Clone, Default)]
 pub struct Paths {
-    /// A frame comes after its parent.
-    frames: Vec<Frame>,
-    /// The frames where paths start, largest first.
-    tops: Vec<FrameId>,
-    /// The frame of each position of the dominator tree.
-    by_position: Vec<u32>,
+    /// A path comes after its parent.
+    pub(super) list: Vec<Path>,
+    /// The paths that have no parent, largest first.
+    pub(super) tops: Vec<PathId>,
+    /// The names of the steps that lead from one node of a list to the next.
+    pub(super) links: FxHashSet<Arc<str>>,
+    /// The cross references into all but the smallest paths.
+    pub cross_references: Vec<CrossReference>,
+    /// What dominates the joins.
+    pub dominations: Vec<Domination>,
 }
 
 impl Paths {
-    /// Makes paths without any frames, for a dominator tree with so many `positions`.
-    pub(super) fn empty(positions: usize) -> Self {
-        Self { frames: Vec::new(), tops: Vec::new(), by_position: crate::graph::raw::zeroed(positions) }
+    /// Every path, each after its parent.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (PathId, &Path)> + DoubleEndedIterator + Clone {
+        self.list.iter().enumerate().map(|(index, path)| (PathId(index as u32), path))
     }
 
-    /// Adds a frame that has no objects yet.
-    pub(super) fn add(&mut self, subject: Subject, standing: Standing) -> FrameId {
-        let id = FrameId(self.frames.len() as u32);
-        let (siblings, top, depth) = match subject {
-            Subject::Objects(Transition { parent, .. }) => {
-                let parent = &mut self.frames[parent.index()];
-                (&mut parent.children, parent.top, parent.depth + 1)
-            }
-            _ => (&mut self.tops, id, 0),
-        };
-        siblings.push(id);
-        self.frames.push(Frame {
-            subject,
-            standing,
-            children: Vec::new(),
-            top,
-            depth,
-            count: 0,
-            shared_count: 0,
-            inferred_count: 0,
-            largest_bytes: 0,
-            is_recursive: false,
-            sharer: None,
-            own_bytes: 0,
-            spare_bytes: 0,
-            objects: 0,
-            bytes: 0,
-        });
-        id
-    }
-
-    /// Records that the node at `position` belongs to `frame`.
-    #[inline]
-    pub(super) fn assign(&mut self, position: Position, frame: FrameId) {
-        self.by_position[position.index()] = frame.0;
-    }
-
-    /// Adds each frame's bytes and objects to those of its ancestors, and sorts the children.
-    pub(super) fn sum_up(&mut self) {
-        for index in (0..self.frames.len()).rev() {
-            let frame = &mut self.frames[index];
-            frame.bytes += frame.own_bytes;
-            let (bytes, objects) = (frame.bytes, frame.objects);
-            if let Some(parent) = frame.parent() {
-                self[parent].bytes += bytes;
-                self[parent].objects += objects;
-            }
-        }
-        let bytes: Vec<u64> = self.frames.iter().map(|frame| frame.bytes).collect();
-        for list in self.frames.iter_mut().map(|frame| &mut frame.children).chain([&mut self.tops]) {
-            list.sort_by_key(|&id| std::cmp::Reverse(bytes[id.index()]));
-        }
-    }
-
-    /// Every frame, each after its parent.
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = (FrameId, &Frame)> {
-        self.frames.iter().enumerate().map(|(index, frame)| (FrameId(index as u32), frame))
-    }
-
-    /// The frames where paths start, largest first.
-    pub fn tops(&self) -> &[FrameId] {
+    /// The paths that have no parent, largest first.
+    pub fn tops(&self) -> &[PathId] {
         &self.tops
     }
 
-    /// The frame `id`, and then those above it.
-    pub fn ancestry(&self, id: FrameId) -> impl Iterator<Item = FrameId> {
-        std::iter::successors(Some(id), |&id| self[id].parent())
+    /// The bytes of all objects.
+    pub fn bytes(&self) -> u64 {
+        self.tops.iter().map(|&top| self[top].bytes).sum()
     }
 
-    /// The frame where the path of `id` starts.
-    pub fn top_of(&self, id: FrameId) -> FrameId {
-        self[id].top
+    /// The path `id`, and then those above it.
+    pub fn ancestry(&self, id: PathId) -> impl Iterator<Item = PathId> + Clone {
+        std::iter::successors(Some(id), |&id| self[id].parent)
     }
 
-    /// The frame that the object at `position` counts towards.
-    #[inline]
-    pub fn frame_of(&self, position: Position) -> FrameId {
-        FrameId(self.by_position[position.index()])
+    /// The paths from a top down to `id`.
+    pub fn chain(&self, id: PathId) -> Vec<PathId> {
+        let mut chain = Vec::from_iter(self.ancestry(id));
+        chain.reverse();
+        chain
+    }
+
+    /// What the path `id` starts at.
+    pub fn root_of(&self, id: PathId) -> &Kind {
+        &self[self.ancestry(id).last().unwrap_or(id)].kind
+    }
+
+    /// The top that has this `role`, if there is one.
+    pub fn top_with(&self, role: Role) -> Option<PathId> {
+        self.tops.iter().copied().find(|&top| self[top].kind.role == role)
+    }
+
+    /// For each path, whether it is one of `starts`, or lies below one.
+    pub fn below(&self, starts: impl IntoIterator<Item = PathId>) -> Vec<bool> {
+        let (mut is_below, mut pending) = (vec![false; self.list.len()], Vec::from_iter(starts));
+        while let Some(id) = pending.pop() {
+            is_below[id.index()] = true;
+            pending.extend(&self[id].children);
+        }
+        is_below
+    }
+
+    /// For each path, the sum of the figure that `own` gives for it and for each path below it.
+    pub fn sums<T: std::ops::AddAssign + Copy>(&self, own: impl Fn(PathId, &Path) -> T) -> Vec<T> {
+        let mut sums = Vec::from_iter(self.iter().map(|(id, path)| own(id, path)));
+        for (id, path) in self.iter().rev() {
+            let sum = sums[id.index()];
+            path.parent.inspect(|parent| sums[parent.index()] += sum);
+        }
+        sums
+    }
+
+    /// A copy in which the target of `reference` hangs below its source, and its old parent has a cross reference to it.
+    ///
+    /// It serves only to word a finding: its totals, and the order of its paths, are as they were.
+    pub fn rerouted(&self, reference: &CrossReference) -> Self {
+        let (mut copy, source, target) = (self.clone(), reference.source, reference.target);
+        let Path { parent: Some(parent), ref step, own, .. } = self[target] else { return copy };
+        copy.cross_references.retain(|other| (other.source, other.target) != (source, target));
+        copy.cross_references.push(CrossReference { source: parent, step: step.clone(), target, count: own.entries });
+        copy.list[parent.index()].children.retain(|&child| child != target);
+        copy.list[source.index()].children.push(target);
+        let path = &mut copy.list[target.index()];
+        (path.parent, path.step, path.is_linked) = (Some(source), reference.step.clone(), false);
+        path.own.guessed = if reference.step.is_guessed { own.entries } else { 0 };
+        copy
     }
 }
 
-impl std::ops::Index<FrameId> for Paths {
-    type Output = Frame;
+impl std::ops::Index<PathId> for Paths {
+    type Output = Path;
 
     #[inline]
-    fn index(&self, id: FrameId) -> &Frame {
-        &self.frames[id.index()]
-    }
-}
-
-impl std::ops::IndexMut<FrameId> for Paths {
-    #[inline]
-    fn index_mut(&mut self, id: FrameId) -> &mut Frame {
-        &mut self.frames[id.index()]
+    fn index(&self, id: PathId) -> &Path {
+        &self.list[id.index()]
     }
 }

@@ -1,144 +1,180 @@
-//! The step from each object's dominator to the object: `.inbox`, `[values]`.
+//! The steps that references take, such as `.inbox` or `[values]`, and the one from each object's dominator to it.
 
 use super::holding::UnreachableEntries;
 use super::tree::{Position, Tree};
-use crate::graph::{BitSet, Column, Graph, Interner, NON_HOLDING, Nodes, batches};
-use heapstats_format::{Label, Strength};
+use crate::graph::{BitSet, Column, Graph, NON_HOLDING, Nodes, batches};
+use crate::sentence::LEFT_OUT;
+use heapstats_format::Strength;
+use heapstats_format::facts::LabelRole;
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
+use std::sync::Arc;
 
-/// One kind of step. If several edges lead from a dominator to an object, the one with the largest id names the step.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct StepId(u32);
+/// What the references that have one label say of the way from their source to their target.
+#[derive(Clone, Debug, Default)]
+pub struct Step {
+    /// The field or the elements. It is empty if the reference has no name.
+    pub name: Arc<str>,
+    /// The name without the fields that libraries declare.
+    pub short_name: Arc<str>,
+    /// The type that declares the first of the user's fields in the name. It is empty if there is no such field.
+    pub declarer: Arc<str>,
+    /// Whether the target is a part of the source, and has no place of its own in paths.
+    pub is_part: bool,
+    /// Whether the reference is only a word that looks like a pointer.
+    pub is_guessed: bool,
+    /// Whether that word is in a place full of stale ones, such as a stack.
+    pub is_stray: bool,
+    /// What else the dump says of such references.
+    pub role: Option<LabelRole>,
+}
 
-impl StepId {
-    /// The step has no name, or the dominator reaches the object only through others.
-    pub const UNNAMED: Self = Self(0);
-    /// Like `INTERNAL`, where the dominator reaches the object through other parts of itself.
-    const INTERNAL_INDIRECT: Self = Self(1);
-    /// Like `UNNAMED`, for an edge from the dominator itself, which outranks `INTERNAL_INDIRECT`.
-    const UNNAMED_DIRECT: Self = Self(2);
-    /// The object is a part of its dominator, and has no place of its own in paths.
-    pub const INTERNAL: Self = Self(3);
-    /// The object is where an unreachable cycle is entered.
-    pub const CYCLE: Self = Self(4);
-    /// Only a collector's weak or soft reference leads to the object, so it is unreachable but perhaps still cached.
-    pub const WEAKLY_HELD: Self = Self(5);
-    /// Any number of steps through the fields of a library's types.
-    pub const LIBRARY: Self = Self(6);
-    /// One of the many keys of an object that is used as a dictionary.
-    pub const ANY_KEY: Self = Self(7);
+impl Step {
+    fn named(name: &str) -> Self {
+        Self { name: name.into(), short_name: name.into(), ..Self::default() }
+    }
 
-    /// The step, without the distinctions that only rank one edge against another.
-    #[inline]
-    fn merged(self) -> Self {
-        match self {
-            Self::INTERNAL_INDIRECT => Self::INTERNAL,
-            Self::UNNAMED_DIRECT => Self::UNNAMED,
-            step => step,
-        }
+    /// Whether the step starts with a field or a property. By the format's rule, the label of one starts with a dot.
+    pub fn is_field(&self) -> bool {
+        self.name.starts_with('.')
+    }
+
+    /// If the step leads to the elements of a container, which are in brackets, the fields before those.
+    pub fn container(&self) -> Option<&str> {
+        self.name.split_once('[').map(|(fields, _)| fields)
+    }
+
+    /// Whether the step has one of the user's fields in it.
+    pub fn is_users(&self) -> bool {
+        !self.declarer.is_empty()
+    }
+
+    /// Whether it has a field in it that a library declares.
+    pub fn has_librarys_field(&self) -> bool {
+        self.short_name.len() < self.name.len()
+    }
+
+    /// Whether the reference is declared to lead to something other than a whole object.
+    pub fn is_vague(&self) -> bool {
+        matches!(self.role, Some(LabelRole::Member | LabelRole::Untyped))
+    }
+
+    /// Of several references from one source to one target, the one with the most of this names the step.
+    pub fn clarity(&self) -> (bool, bool, bool, bool) {
+        let is_named = !self.is_part && !self.name.is_empty();
+        (is_named, self.is_part, is_named && (self.is_field() || self.container().is_some()), !self.is_vague())
+    }
+
+    /// Whether this is the step by which an unreachable cycle is entered.
+    pub fn enters_cycle(&self) -> bool {
+        *self.name == *MADE_UP[StepId::CYCLE.0 as usize]
+    }
+
+    /// Whether this is the step to what only a collector's weak or soft references lead to.
+    pub fn is_weak(&self) -> bool {
+        *self.name == *MADE_UP[StepId::WEAKLY_HELD.0 as usize]
     }
 }
 
-/// The names of the steps above, in order. The labels' names follow them.
-const FIXED_NAMES: [&str; 8] = ["", "", "", "", "(cycle)", "(weakly held)", "(library)", "[*]"];
+/// Identifies a [`Step`] within its [`Steps`]. A larger id has more [clarity](Step::clarity).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct StepId(u32);
 
-/// A step that has a name in the dump.
-#[derive(PartialEq, Eq, Hash)]
-struct NamedStep {
-    name: String,
-    /// The step without the libraries' fields, if it has any.
-    folded: Option<StepId>,
-    /// If it has one of the user's fields, a step whose name is that of the field's type.
-    declarer: Option<StepId>,
+impl StepId {
+    /// The dominator reaches the object only through others.
+    const INDIRECT: Self = Self(0);
+    /// The same, where the object is a part of those others.
+    const INDIRECT_PART: Self = Self(1);
+    /// The object is unreachable, and nothing owns it.
+    const ORPHAN: Self = Self(2);
+    /// The object is where an unreachable cycle is entered.
+    const CYCLE: Self = Self(3);
+    /// Only a collector's weak or soft reference leads to the object, so it is unreachable but perhaps still cached.
+    const WEAKLY_HELD: Self = Self(4);
+    /// One of the many keys of an object that is used as a dictionary.
+    pub const ANY_KEY: Self = Self(5);
+    /// Any number of steps that a path has no room for.
+    pub const LEFT_OUT: Self = Self(6);
 }
 
-/// The step that leads to each position of the dominator tree.
+/// The names of the steps above, in order. Those of the labels follow them.
+const MADE_UP: [&str; 7] = ["", "", "", "(cycle)", "(weakly held)", "[*]", LEFT_OUT];
+
+/// The steps of a heap, and the one that leads to each position of its dominator tree.
 pub struct Steps {
-    named: Interner<NamedStep>,
+    list: Vec<Arc<Step>>,
     by_label: Vec<StepId>,
     by_position: Column,
 }
 
-/// The step of each label of `nodes`. The steps that they need are added to `named`.
-fn steps_of_labels(nodes: &Nodes, named: &mut Interner<NamedStep>) -> Vec<StepId> {
-    let mut intern = |name: &str, folded, declarer| {
-        StepId((FIXED_NAMES.len() + named.insert_full(NamedStep { name: name.into(), folded, declarer }).0) as u32)
+/// The step of each label of `nodes`.
+fn steps_of_labels(nodes: &Nodes) -> Vec<Step> {
+    let empty = Step::default();
+    let step = |label: &heapstats_format::Label| {
+        let name: Arc<str> = if label.internal { empty.name.clone() } else { label.name.as_str().into() };
+        let [is_guessed, is_stray] = [Strength::Guessed, Strength::Stray].map(|weakest| label.strength >= weakest);
+        Step { short_name: name.clone(), name, is_part: label.internal, is_guessed, is_stray, ..empty.clone() }
     };
+    let mut steps = Vec::from_iter(nodes.catalog.labels.iter().map(step));
     let authorship = &nodes.facts.authorship;
-    let folds: FxHashMap<_, _> = authorship.labels.iter().map(|label| (label.id.0, label)).collect();
-    let step = |(id, label): (u32, &Label)| match (&*label.name, folds.get(&id).filter(|_| !authorship.is_empty())) {
-        _ if label.internal => StepId::INTERNAL,
-        ("", _) => StepId::UNNAMED_DIRECT,
-        (name, None) => intern(name, None, None),
-        (name, Some(fold)) => {
-            let declarer = (!fold.declarer.is_empty()).then(|| intern(&fold.declarer, None, None));
-            let folded = if fold.name.is_empty() { StepId::LIBRARY } else { intern(&fold.name, None, declarer) };
-            intern(name, (fold.name != name).then_some(folded), declarer)
-        }
-    };
-    (0..).zip(&nodes.catalog.labels).map(step).collect()
+    for fold in if authorship.is_empty() { &[][..] } else { &authorship.labels } {
+        let step = &mut steps[fold.id.0 as usize];
+        (step.short_name, step.declarer) = (fold.name.as_str().into(), fold.declarer.as_str().into());
+    }
+    nodes.facts.roles.labels.iter().for_each(|(id, role)| steps[id.0 as usize].role = Some(role.clone()));
+    steps
 }
 
 impl Steps {
     /// Names each step by the label of an edge from the dominator.
     pub fn new(graph: &Graph, tree: &Tree<()>, entries: &UnreachableEntries) -> Self {
-        let mut named = Interner::default();
-        let step_of_label = steps_of_labels(&graph.nodes, &mut named);
-        let mut by_position = Column::zeroed(tree.len(), FIXED_NAMES.len() + named.len());
-        apply_edges(graph, tree, &step_of_label, &mut by_position);
+        let mut list = Vec::from(MADE_UP.map(Step::named));
+        list[StepId::INDIRECT_PART.0 as usize].is_part = true;
+        let mut labels = Vec::from_iter(steps_of_labels(&graph.nodes).into_iter().enumerate());
+        labels.sort_by_cached_key(|(_, step)| step.clarity());
+        let mut by_label = vec![StepId::INDIRECT; labels.len()];
+        for (label, step) in labels {
+            by_label[label] = StepId(list.len() as u32);
+            list.push(step);
+        }
+        let mut by_position = Column::zeroed(tree.len(), list.len());
+        apply_edges(graph, tree, &by_label, &mut by_position);
         // What several roots share is a part of nothing.
-        if step_of_label.contains(&StepId::INTERNAL) {
-            tree.children(Position::TOP).for_each(|child| by_position.set(child.index(), StepId::UNNAMED.0));
+        if graph.nodes.catalog.labels.iter().any(|label| label.internal) {
+            tree.children(Position::TOP).for_each(|child| by_position.set(child.index(), StepId::INDIRECT.0));
+        }
+        for &node in &entries.orphans {
+            let index = tree.position(node).index();
+            by_position.set(index, by_position.get(index).max(StepId::ORPHAN.0));
         }
         entries.cycles.iter().for_each(|&node| by_position.set(tree.position(node).index(), StepId::CYCLE.0));
-        Self { named, by_label: step_of_label, by_position }
+        Self { list: list.into_iter().map(Arc::new).collect(), by_label, by_position }
     }
 
     /// The step from the dominator of `position` to it.
     #[inline]
     pub fn to(&self, position: Position) -> StepId {
-        StepId(self.by_position.get(position.index())).merged()
+        StepId(self.by_position.get(position.index()))
     }
 
-    /// Whether the dominator of `position` holds it only through others, and not as a part of itself.
+    /// Whether the dominator of `position` has no reference to it, and so holds it only through others.
     #[inline]
     pub fn is_indirect(&self, position: Position) -> bool {
-        self.by_position.get(position.index()) == StepId::UNNAMED.0
+        self.to(position) <= StepId::INDIRECT_PART
     }
 
     /// The step along an edge with that `label`.
+    #[inline]
     pub fn of_label(&self, label: u32) -> StepId {
-        self.by_label[label as usize].merged()
+        self.by_label[label as usize]
     }
+}
 
-    /// The name of `step`, which may be empty.
-    pub fn name(&self, step: StepId) -> &str {
-        self.named(step).map_or_else(|| FIXED_NAMES[step.0 as usize], |named| &named.name)
-    }
+impl std::ops::Index<StepId> for Steps {
+    type Output = Arc<Step>;
 
-    /// `step` without the fields that libraries declare. If nothing else is in it, that is [`StepId::LIBRARY`].
-    pub fn folded(&self, step: StepId) -> StepId {
-        self.named(step).and_then(|named| named.folded).unwrap_or(step)
-    }
-
-    /// If `step` has one of the user's fields, a step whose name is that of the type that declares it.
-    pub fn declarer(&self, step: StepId) -> Option<StepId> {
-        self.named(step)?.declarer
-    }
-
-    fn named(&self, step: StepId) -> Option<&NamedStep> {
-        self.named.get_index((step.0 as usize).checked_sub(FIXED_NAMES.len())?)
-    }
-
-    /// Whether `step` is a field or a property. By the format's rule, the label of one starts with a dot.
-    pub fn is_field(&self, step: StepId) -> bool {
-        self.name(step).starts_with('.')
-    }
-
-    /// Whether `step` leads to the elements of a container. By the format's rule, those are in brackets.
-    pub fn has_elements(&self, step: StepId) -> bool {
-        self.name(step).contains('[')
+    #[inline]
+    fn index(&self, id: StepId) -> &Arc<Step> {
+        &self.list[id.0 as usize]
     }
 }
 
@@ -146,6 +182,7 @@ impl Steps {
 fn apply_edges(graph: &Graph, tree: &Tree<()>, step_of_label: &[StepId], by_position: &mut Column) {
     let edges = &graph.edges;
     let unreachable = tree.unreachable();
+    let is_part = Vec::from_iter(graph.nodes.catalog.labels.iter().map(|label| label.internal));
     let mut is_unreachable_entry = BitSet::new(tree.len());
     tree.children(unreachable).for_each(|child| _ = is_unreachable_entry.insert(child.0));
     let steps = by_position.shared();
@@ -169,8 +206,8 @@ fn apply_edges(graph: &Graph, tree: &Tree<()>, step_of_label: &[StepId], by_posi
             } else if tree.is_below(to, from) {
                 // Of an object's dominators, only the nearest can hold it.
                 steps.raise(to.index(), step.0);
-            } else if step == StepId::INTERNAL {
-                steps.raise(to.index(), StepId::INTERNAL_INDIRECT.0);
+            } else if is_part[edges.labels.get(edge) as usize] {
+                steps.raise(to.index(), StepId::INDIRECT_PART.0);
             }
         }
     });

@@ -1,7 +1,6 @@
 //! The analysis against petgraph and against the definitions, on random graphs.
 
 use super::holders::HolderKind;
-use super::steps::StepId;
 use super::*;
 use crate::graph::Node;
 use crate::graph::samples::{Sample, TYPES};
@@ -131,7 +130,7 @@ fn totals_are_conserved_and_strengths_lose_nothing() {
         let total: u64 = sample.objects.iter().map(|object| object.0).sum();
         assert_eq!(analysis.holders.bytes(|_| true), total, "seed {seed}");
         assert_eq!(analysis.types.ids().map(|id| analysis.totals(id).shallow).sum::<u64>(), total);
-        assert_eq!(analysis.paths.iter().map(|(_, frame)| frame.own_bytes).sum::<u64>(), total);
+        assert_eq!(analysis.paths.iter().map(|(_, path)| path.own.bytes).sum::<u64>(), total);
         let live = weight(&sample, &reached(&sample, |_| true, None));
         assert_eq!(analysis.holders.bytes(|kind| *kind != HolderKind::Unreachable), live, "seed {seed}");
         partly_live += usize::from(0 < live && live < total);
@@ -145,21 +144,22 @@ fn every_object_has_one_home_below_something_that_holds_it() {
     for seed in 0..1000 {
         let sample = Sample::random(seed, 60, if seed % 2 == 0 { &[Owning] } else { &Strength::ALL });
         let mut graph = sample.graph();
-        // With a type for each object no two share a frame, so the frames are a tree of objects.
+        // With a type for each object no two share a path, so the paths are a tree of objects.
         graph.nodes.catalog.types = (0..sample.objects.len()).map(|node| Type::named(node.to_string())).collect();
         (0..sample.objects.len()).for_each(|node| graph.nodes.objects.types.set(node, node as u32));
-        graph.nodes.facts.authorship.roots.extend(0..sample.roots.len() as u32);
+        // Many roots that differ only in their numbers would share a path.
+        graph.nodes.catalog.roots.iter_mut().for_each(|root| root.type_name.clone_from(&root.name));
         let (analysis, edges) = Analysis::with_edges(graph, OPTIONS);
-        let Analysis { tree, paths, .. } = &analysis;
-        let frame_of = |node: Node| paths.frame_of(tree.position(node));
+        let Analysis { tree, paths, placement, .. } = &analysis;
+        let path_of = |node: Node| placement.of(tree.position(node));
         assert_eq!(paths.tops().iter().map(|&top| paths[top].bytes).sum::<u64>(), analysis.bytes(), "seed {seed}");
         for node in reached(&sample, |_| true, None) {
-            let frame = &paths[frame_of(node)];
-            assert_eq!((frame.count, frame.own_bytes), (1, sample.objects[node as usize].0), "seed {seed}");
+            let path = &paths[path_of(node)];
+            assert_eq!((path.own.count, path.own.bytes), (1, sample.objects[node as usize].0), "seed {seed}");
             let mut holders = (0..edges.node_count() as Node).filter(|&from| edges.held_by(from).any(|to| to == node));
-            assert!(holders.any(|holder| Some(frame_of(holder)) == frame.parent()), "seed {seed}, object {node}");
-            assert!(frame.bytes >= retained(&analysis, node), "seed {seed}, object {node}");
-            moved += frame.shared_count;
+            assert!(holders.any(|holder| Some(path_of(holder)) == path.parent), "seed {seed}, object {node}");
+            assert!(path.bytes >= retained(&analysis, node), "seed {seed}, object {node}");
+            moved += path.own.joins;
         }
     }
     assert!(moved > 5000, "the samples are trivial: {moved}");
@@ -209,10 +209,10 @@ fn a_step_is_named_by_the_edge_from_the_dominator() {
                     _ => labels_from(1..tree.unreachable().0).into_iter().filter(|&label| label == PART).collect(),
                 },
             };
-            let step = steps.to(position);
-            assert_eq!(steps.name(step) == ".field", labels.contains(&FIELD), "seed {seed}");
-            assert_eq!(step == StepId::INTERNAL, !labels.contains(&FIELD) && labels.contains(&PART), "seed {seed}");
-            seen.insert(step);
+            let step = &steps[steps.to(position)];
+            assert_eq!(&*step.name == ".field", labels.contains(&FIELD), "seed {seed}");
+            assert_eq!(step.is_part, !labels.contains(&FIELD) && labels.contains(&PART), "seed {seed}");
+            seen.insert((step.name.clone(), step.is_part));
         }
     }
     assert_eq!(seen.len(), 3, "the samples lack a kind of step");
@@ -242,11 +242,10 @@ fn freeing_the_edges_early_changes_no_result() {
         let sample = Sample::random(seed, 60, &Strength::ALL);
         let lean = analyse(&sample);
         let (whole, edges) = Analysis::with_edges(sample.graph(), OPTIONS);
-        let frames = |analysis: &Analysis| -> Vec<_> {
-            let frames = analysis.paths.iter();
-            frames.map(|(_, frame)| (analysis.frame_names(frame).join(";"), frame.own_bytes)).collect()
+        let paths = |analysis: &Analysis| -> Vec<_> {
+            analysis.paths.iter().map(|(id, path)| (analysis.paths.whole_text(id), path.own.bytes)).collect()
         };
-        assert_eq!((by_holder(&lean), frames(&lean)), (by_holder(&whole), frames(&whole)), "seed {seed}");
+        assert_eq!((by_holder(&lean), paths(&lean)), (by_holder(&whole), paths(&whole)), "seed {seed}");
         assert_eq!(lean.edge_count, edges.count());
     }
 }
@@ -273,20 +272,18 @@ fn without_roots_everything_is_unreachable() {
 fn a_leaked_cycle_is_entered_on_the_cycle() {
     let objects = vec![(100, 0, vec![]), (8, 1, vec![(2, Owning), (0, Owning)]), (8, 1, vec![(1, Owning)])];
     let analysis = analyse(&Sample { objects, roots: vec![] });
-    assert_eq!(
-        analysis.frame_names(&analysis.paths[analysis.paths[analysis.paths.tops()[0]].children[0]]),
-        ["(cycle)", "Type1"]
-    );
+    let entry = &analysis.paths[analysis.paths[analysis.paths.tops()[0]].children[0]];
+    assert_eq!([&*entry.step.name, &*entry.kind.name], ["(cycle)", "Type1"]);
     assert_eq!(retained(&analysis, 1), 116);
 }
 
 #[test]
-fn a_long_list_held_at_both_ends_is_one_frame() {
+fn a_long_list_held_at_both_ends_is_one_path() {
     let count: Node = 500_000;
     let link = |node: Node| (5 << 30, 0, vec![(node.saturating_sub(1), Owning), ((node + 1).min(count - 1), Owning)]);
     let sample =
         Sample { objects: (0..count).map(link).collect(), roots: vec![vec![(0, Owning), (count - 1, Owning)]] };
     let analysis = analyse(&sample);
     assert_eq!(retained(&analysis, 0), 5 << 30);
-    assert_eq!(analysis.paths.iter().map(|(_, frame)| frame.count).collect::<Vec<_>>(), [0, count.into()]);
+    assert_eq!(analysis.paths.iter().map(|(_, path)| path.own.count).collect::<Vec<_>>(), [1, count.into()]);
 }

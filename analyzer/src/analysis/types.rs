@@ -1,10 +1,13 @@
 //! Each object's type, and the totals by type. An object of unknown type is named by its size and its holder.
 
 use super::holders::{HolderKind, Holders};
+use super::paths::{Kind, Role};
 use super::tree::{Position, Tree};
 use crate::graph::{BitSet, Column, Nodes, OrderedMap};
 use crate::words;
+use heapstats_format::facts::TypeRole;
 use rustc_hash::FxHashMap;
+use std::sync::Arc;
 
 /// Identifies a [`Type`](crate::Type) within one [`Heap`](crate::Heap).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -25,30 +28,10 @@ const BIAS: u32 = 2;
 /// How a type is shown and treated.
 #[derive(Default)]
 pub struct TypeInfo {
-    /// The name without the holder of an untyped block. Paths use it, because they name the holder anyway.
-    pub short_name: String,
-    /// Whether the name is that of a type in the program's source.
-    pub is_known: bool,
-    /// Whether the name covers unrelated uses, so that meeting it twice on a path is not recursion.
-    pub is_generic: bool,
-    /// Whose it is.
-    pub role: Role,
-    /// Whether there may be more objects of the type among the untyped blocks.
-    pub is_lower_bound: bool,
+    /// The type as paths know it.
+    pub kind: Kind,
     /// The names that typedefs give the type.
     pub aliases: Vec<String>,
-}
-
-/// Who declares a type.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Role {
-    /// A library; or the dump does not say.
-    #[default]
-    Library,
-    /// The user.
-    Data,
-    /// The user, as an async function or block.
-    Task,
 }
 
 /// The objects of one type, added up.
@@ -82,13 +65,13 @@ impl Types {
             .map(|entry| match &*entry.name {
                 "" => UNNAMED,
                 name => {
-                    let info = TypeInfo {
-                        short_name: name.into(),
+                    let kind = Kind {
+                        name: name.into(),
                         is_known: !entry.shape_only,
                         is_generic: entry.generic,
-                        ..TypeInfo::default()
+                        ..Kind::default()
                     };
-                    types.intern(name.into(), info)
+                    types.intern(name.into(), kind)
                 }
             })
             .collect();
@@ -108,15 +91,27 @@ impl Types {
         let index_of = |id: heapstats_format::TypeId| Some(stored_for[id.0 as usize].checked_sub(BIAS)? as usize);
         for entry in &nodes.facts.authorship.types {
             let Some(index) = index_of(entry.id) else { continue };
-            self.by_name[index].role = if entry.is_task { Role::Task } else { Role::Data };
+            let kind = &mut self.by_name[index].kind;
+            (kind.is_users, kind.role) = (true, if entry.is_task { Role::Task } else { Role::Data });
+        }
+        for (index, role) in nodes.facts.roles.types.iter().filter_map(|(id, role)| Some((index_of(*id)?, role))) {
+            self.by_name[index].kind.role = match role {
+                TypeRole::Task => Role::Task,
+                TypeRole::Detached => Role::Detached,
+                TypeRole::BoxedNumber => Role::BoxedNumber,
+                _ => continue,
+            };
         }
         let mut is_inferred = vec![false; stored_for.len()];
         for entry in &nodes.facts.types {
             let Some(index) = index_of(entry.id) else { continue };
             let info = &mut self.by_name[index];
-            info.is_lower_bound |= entry.is_lower_bound;
+            info.kind.is_lower_bound |= entry.is_lower_bound;
+            if !entry.location.is_empty() {
+                info.kind.location.clone_from(&entry.location);
+            }
             info.aliases.extend_from_slice(&entry.aliases);
-            is_inferred[entry.id.0 as usize] |= entry.is_inferred && info.is_known;
+            is_inferred[entry.id.0 as usize] |= entry.is_inferred && info.kind.is_known;
         }
         for info in self.by_name.values_mut() {
             info.aliases.sort_unstable();
@@ -130,10 +125,10 @@ impl Types {
     }
 
     /// Returns what the column holds for the type called `name`.
-    fn intern(&mut self, name: String, info: TypeInfo) -> u32 {
+    fn intern(&mut self, name: String, kind: Kind) -> u32 {
         let entry = self.by_name.entry(name);
         let stored = entry.index() as u32 + BIAS;
-        entry.or_insert(info);
+        entry.or_insert(TypeInfo { kind, aliases: Vec::new() });
         stored
     }
 
@@ -155,8 +150,9 @@ impl Types {
                 let stored = *by_class.entry((holder, class)).or_insert_with(|| {
                     let holder = &holders[holder];
                     let holder = if matches!(holder.kind, HolderKind::Shared(_)) { "shared" } else { &holder.name };
-                    let info = TypeInfo { short_name: class.to_string(), is_generic: true, ..TypeInfo::default() };
-                    self.intern(format!("{class} ({holder})"), info)
+                    let kind =
+                        Kind { name: class.to_string().into(), is_size: true, is_generic: true, ..Kind::default() };
+                    self.intern(format!("{class} ({holder})"), kind)
                 });
                 *recent = Some((holder, stored));
                 self.by_position.widen(stored as usize + 1);
@@ -185,6 +181,14 @@ impl Types {
     /// The full name of a type. That of an untyped block ends with its holder: `48-byte block (CACHE)`.
     pub fn name(&self, id: TypeId) -> &str {
         self.by_name.as_slice().get_index(id.index()).expect("the type is of this heap").0
+    }
+
+    /// The kind of each type, given the `totals` of each.
+    pub fn kinds(&self, totals: &[TypeTotals]) -> Vec<Arc<Kind>> {
+        let kind = |(info, totals): (&TypeInfo, &TypeTotals)| {
+            Arc::new(Kind { is_sole: totals.count == 1, ..info.kind.clone() })
+        };
+        self.by_name.values().zip(totals).map(kind).collect()
     }
 
     /// Adds up the objects of each type. The result is indexed by [`TypeId`].
@@ -217,6 +221,11 @@ impl std::ops::Index<TypeId> for Types {
     }
 }
 
+/// The name of an untyped block of exactly that `size`: `48-byte block`. A large one is rounded: `3.5 MiB block`.
+pub fn block_name(size: u64) -> String {
+    if size < 1 << 20 { format!("{size}-byte block") } else { format!("{} block", words::bytes(size)) }
+}
+
 /// The sizes that untyped blocks are grouped by.
 ///
 /// Small sizes that are whole words are usually one struct each. The rest are buffers, which grow and vary.
@@ -246,7 +255,7 @@ impl SizeClass {
 impl std::fmt::Display for SizeClass {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match *self {
-            Self::Exactly(size) => write!(out, "{size}-byte block"),
+            Self::Exactly(size) => out.write_str(&block_name(size.into())),
             Self::UpToPowerOfTwo(power) => write!(out, "block up to {}", words::bytes(1 << power).replace(".0 ", " ")),
         }
     }

@@ -1,47 +1,34 @@
 //! The bytes that a change to one field would save.
 
 use super::Analysis;
-use super::findings::FindingKind;
-use super::holders::HolderKind;
-use super::measures::{Measures, Tally};
-use super::paths::{FrameId, Subject};
-use heapstats_format::ObjectId;
+use super::finding_kind::FindingKind;
+use super::measures::Tally;
+use super::paths::{Path, PathId, Role};
 use std::cmp::Reverse;
 
-/// The types whose objects each wrap one number.
-const BOXES: [&str; 7] = [
-    "java.lang.Byte",
-    "java.lang.Character",
-    "java.lang.Double",
-    "java.lang.Float",
-    "java.lang.Integer",
-    "java.lang.Long",
-    "java.lang.Short",
-];
-
-/// What the objects of one frame waste.
+/// What the objects of one path waste.
 pub struct Waste {
     /// In which way they waste it.
     pub kind: FindingKind,
-    /// The frame.
-    pub frame: FrameId,
+    /// The path.
+    pub path: PathId,
     /// The objects that waste, and the resident bytes that a fix would save.
     pub tally: Tally,
 }
 
-/// The largest waste of each frame that has any, largest first. The kinds overlap, so a frame has only one.
-pub fn find(analysis: &Analysis, measures: &Measures) -> Vec<Waste> {
-    let of_frame = |(id, frame): (FrameId, &super::paths::Frame)| {
-        let untouched = measures.untouched.get(id).bytes;
+/// The largest waste of each path that has any, largest first. The kinds overlap, so a path has only one.
+pub fn find(Analysis { paths, measures, .. }: &Analysis) -> Vec<Waste> {
+    let of_path = |(id, path): (PathId, &Path)| {
+        let untouched = path.own.untouched;
         let resident = |tally: Tally| Tally { bytes: tally.bytes.saturating_sub(untouched), ..tally };
-        let at_most_resident = |tally: Tally| Tally { bytes: tally.bytes.min(frame.own_bytes - untouched), ..tally };
-        let (spare, empty) = (Tally { objects: frame.count, bytes: frame.spare_bytes }, measures.empty.get(id));
+        let at_most_resident = |tally: Tally| Tally { bytes: tally.bytes.min(path.own.bytes - untouched), ..tally };
+        let (spare, empty) = (Tally { objects: path.own.count, bytes: path.own.spare }, measures.empty.get(id));
         let unused = match empty.bytes >= spare.bytes / 10 * 9 && empty.bytes > 0 {
             true => (FindingKind::EmptyContainers, resident(empty)),
             false => (FindingKind::SpareCapacity, resident(spare)),
         };
-        let is_box = BOXES.contains(&analysis.frame_names(frame)[1]);
-        let boxes = if is_box { Tally { objects: frame.count, bytes: frame.own_bytes } } else { Tally::default() };
+        let is_box = path.kind.role == Role::BoxedNumber;
+        let boxes = if is_box { Tally { objects: path.own.count, bytes: path.own.bytes } } else { Tally::default() };
         let kinds = [
             unused,
             (FindingKind::BoxedNumbers, boxes),
@@ -52,18 +39,11 @@ pub fn find(analysis: &Analysis, measures: &Measures) -> Vec<Waste> {
         // Of nearly equal savings the later is the root of the matter: pinned buffers are often copies too.
         let most = kinds.iter().map(|(_, tally)| tally.bytes).max().filter(|&bytes| bytes > 0)?;
         let (kind, tally) = kinds.into_iter().rfind(|(_, tally)| tally.bytes >= most - most / 4)?;
-        Some(Waste { kind, frame: id, tally })
+        Some(Waste { kind, path: id, tally })
     };
-    let mut found: Vec<_> = analysis.paths.iter().filter_map(of_frame).collect();
-    found.retain(|waste| !is_garbage(analysis, waste.frame));
+    // No change to a field would save garbage.
+    let is_garbage = paths.below(paths.top_with(Role::Garbage));
+    let mut found: Vec<_> = paths.iter().filter(|(id, _)| !is_garbage[id.index()]).filter_map(of_path).collect();
     found.sort_by_key(|waste| Reverse(waste.tally.bytes));
     found
-}
-
-/// Whether `frame` is unreachable in a heap that is all collected. No change to a field would save that.
-fn is_garbage(analysis: &Analysis, frame: FrameId) -> bool {
-    let Subject::Holder(holder) = analysis.paths[analysis.paths.top_of(frame)].subject else { return false };
-    let is_collected =
-        |range: &std::ops::Range<ObjectId>| (range.end.0 - range.start.0) as usize == analysis.nodes.object_count();
-    analysis.holders[holder].kind == HolderKind::Unreachable && analysis.nodes.facts.collected.iter().any(is_collected)
 }

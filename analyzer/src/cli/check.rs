@@ -80,6 +80,7 @@ pub fn run(Arguments { dumps, budgets, analysis }: Arguments) -> Result<ExitCode
     drop(progress);
     present::advise_notes_of(&summaries);
     let verdicts = verdicts?;
-    analysis.outputs(&dumps).print(|out| Ok(verdicts.iter().try_for_each(|verdict| writeln!(out, "{verdict}"))?))?;
+    let mut lines = verdicts.iter().flat_map(|it| [it.to_string()].into_iter().chain(it.evidence().lines.clone()));
+    analysis.outputs(&dumps).print(|out| Ok(lines.try_for_each(|line| writeln!(out, "{line}"))?))?;
     Ok(ExitCode::from(u8::from(verdicts.iter().any(Verdict::is_over))))
 }

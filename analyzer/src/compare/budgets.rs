@@ -1,13 +1,21 @@
 //! Limits that dumps must keep to.
 
+use super::comparison::change;
 use super::diff::Diff;
-use super::merged::change;
+use super::growth::Growth;
 use super::timeline;
+use crate::analysis::paths::{Kind, PathId, Role};
+use crate::analysis::piles::{self, Pile, Scales};
+use crate::analysis::roots::without_numbers;
 use crate::error::{Error, ErrorKind, Result};
+use crate::evidence::Evidence;
 use crate::summary::Summary;
-use crate::summary::path_tree::{Branch, BranchKind, TOP};
+use crate::summary::wording::Wording;
 use crate::words;
 use std::fmt;
+
+/// A verdict names a pile that has one part in so many of the bytes that it is about.
+const CULPRIT_SHARE: u64 = 5;
 
 /// Limits on the memory of a program, in bytes.
 ///
@@ -42,10 +50,11 @@ enum Quantity {
 pub struct Verdict {
     is_over: bool,
     sentence: String,
+    evidence: Evidence,
 }
 
-/// One dump's bytes of some quantity, and the branch of its paths that has the most of them.
-type Measurement = (u64, Option<usize>);
+/// The words for where the most bytes over a budget are, and the evidence for that.
+type Culprit = (String, Evidence);
 
 impl Budgets {
     /// No limits yet.
@@ -121,43 +130,63 @@ impl Budgets {
 }
 
 fn judge(dumps: &[&Summary], quantity: &Quantity, budget: u64) -> Result<Verdict> {
-    let worst = |subject: &str, measure: &dyn Fn(&Summary) -> Measurement| judge_worst(dumps, subject, budget, measure);
+    let of_growth = |growth: &Growth| (growth.to_string(), growth.evidence.clone());
     Ok(match quantity {
-        Quantity::Total => worst("total", &|dump| {
-            (dump.bytes.saturating_sub(dump.garbage_bytes()), Some(dump.paths.heaviest_below(TOP)))
-        }),
+        Quantity::Total => {
+            let measure = |dump: &Summary| dump.bytes - dump.garbage_bytes();
+            judge_worst(dumps, "total", budget, measure, |_, scales| {
+                largest_pile(scales, |root| root.role != Role::Garbage)
+            })
+        }
         Quantity::Root(wanted) => {
             let all = dumps.iter().flat_map(|dump| &dump.holders).map(|row| &*row.name);
             let names = words::matching_names(wanted, all, "root")?;
-            worst(&format!("root {wanted}"), &|dump| measure_roots(dump, &names))
+            let measure = |dump: &Summary| {
+                dump.holders.iter().filter(|row| names.contains(&&*row.name)).map(|row| row.retained).sum()
+            };
+            let is_meant =
+                |root: &Kind| names.iter().any(|&name| *root.name == *name || *root.name == without_numbers(name));
+            judge_worst(dumps, &format!("root {wanted}"), budget, measure, |_, scales| largest_pile(scales, is_meant))
         }
         Quantity::Type(wanted) => {
             let all = dumps.iter().flat_map(|dump| &dump.types).map(|row| (&*row.name, &*row.aliases));
             let names = words::matching_types(wanted, all)?;
-            worst(&format!("type {wanted}"), &|dump| measure_types(dump, &names))
+            let measure = |dump: &Summary| {
+                dump.types.iter().filter(|row| names.contains(&&*row.name)).map(|row| row.totals.retained).sum()
+            };
+            judge_worst(dumps, &format!("type {wanted}"), budget, measure, |dump, scales| {
+                let rows = Vec::from_iter(dump.types.iter().filter(|row| names.contains(&&*row.name)));
+                let meant = dump.paths.iter().filter(|(_, path)| {
+                    path.parent.is_some() && rows.iter().any(|row| *row.short_name == *path.kind.name)
+                });
+                Some(scales.pile(vec![meant.max_by_key(|(_, path)| path.bytes)?.0]))
+            })
         }
-        Quantity::Unreachable => worst("unreachable", &|dump| {
-            (
-                dump.unreachable_bytes.saturating_sub(dump.garbage_bytes()),
-                heaviest_below_holder(dump, |holder| holder.kind == BranchKind::Unreachable),
-            )
-        }),
+        Quantity::Unreachable => {
+            let measure = |dump: &Summary| dump.unreachable_bytes - dump.garbage_bytes();
+            judge_worst(dumps, "unreachable", budget, measure, |_, scales| {
+                largest_pile(scales, |root| root.role == Role::Leaked)
+            })
+        }
         Quantity::Growth => {
             let diff = first_to_last(dumps)?;
             let in_heap = diff.growth().iter().find(|growth| growth.kind.is_none());
             let more_garbage = change(&[diff.old, diff.new].map(Summary::garbage_bytes));
-            Verdict::new("growth", diff.bytes() - more_garbage, budget, in_heap.map(ToString::to_string))
+            Verdict::new("growth", diff.bytes() - more_garbage, budget, || in_heap.map(of_growth))
         }
         Quantity::Resident => {
             let (bytes, dump) =
                 resident_of(dumps)?.into_iter().max_by_key(|&(bytes, _)| bytes).expect("there is a dump");
             let subject = if dumps.len() > 1 { format!("resident in {}", dump.file.name) } else { "resident".into() };
-            Verdict::new(&subject, bytes, budget, dump.findings.first().map(ToString::to_string))
+            Verdict::new(&subject, bytes, budget, || {
+                dump.findings.first().map(|it| (it.to_string(), it.evidence.clone()))
+            })
         }
         Quantity::ResidentGrowth => {
             let diff = resident_of(dumps).and_then(|_| first_to_last(dumps))?;
-            let culprit = diff.growth().first().map(ToString::to_string);
-            Verdict::new("resident growth", diff.resident_bytes().unwrap_or(0), budget, culprit)
+            Verdict::new("resident growth", diff.resident_bytes().unwrap_or(0), budget, || {
+                diff.growth().first().map(of_growth)
+            })
         }
     })
 }
@@ -179,51 +208,52 @@ fn resident_of<'a>(dumps: &[&'a Summary]) -> Result<Vec<(i64, &'a Summary)>> {
     dumps.iter().map(measured).collect()
 }
 
-/// The verdict on the dump in which `measure` finds the most bytes.
-fn judge_worst(dumps: &[&Summary], subject: &str, budget: u64, measure: &dyn Fn(&Summary) -> Measurement) -> Verdict {
-    let measured = dumps.iter().map(|&dump| (measure(dump), dump));
-    let ((bytes, branch), dump) = measured.max_by_key(|((bytes, _), _)| *bytes).expect("there is a dump");
+/// The verdict on the dump in which `measure` finds the most bytes. `find` gives the pile that has the most of them.
+fn judge_worst(
+    dumps: &[&Summary],
+    subject: &str,
+    budget: u64,
+    measure: impl Fn(&Summary) -> u64,
+    find: impl Fn(&Summary, &Scales) -> Option<Pile>,
+) -> Verdict {
+    let dump = dumps.iter().max_by_key(|dump| measure(dump)).expect("there is a dump");
     let subject = if dumps.len() > 1 { format!("{subject} in {}", dump.file.name) } else { subject.into() };
-    Verdict::new(&subject, bytes as i64, budget, branch.map(|id| format!("the most at {}", dump.paths.describe(id))))
+    Verdict::new(&subject, measure(dump) as i64, budget, || {
+        let weights = piles::weigh(&dump.paths, |own| own.bytes);
+        let scales = Scales::of_dump(&dump.paths, &weights);
+        let pile = find(dump, &scales)?;
+        let wording = Wording::new(&scales, &pile);
+        Some((wording.predicate().text(&format!("{} is ", words::bytes(pile.bytes as u64))), wording.evidence()))
+    })
 }
 
-fn measure_roots(dump: &Summary, names: &[&str]) -> Measurement {
-    let rows = dump.holders.iter().filter(|row| names.contains(&&*row.name));
-    (rows.map(|row| row.retained).sum(), heaviest_below_holder(dump, |holder| names.contains(&&*holder.name)))
-}
-
-fn measure_types(dump: &Summary, names: &[&str]) -> Measurement {
-    let rows: Vec<_> = dump.types.iter().filter(|row| names.contains(&&*row.name)).collect();
-    let is_meant =
-        |branch: &Branch| branch.kind == BranchKind::Type && rows.iter().any(|row| row.short_name == branch.name);
-    let branches = dump.paths.branches.iter().enumerate().filter(|(_, branch)| is_meant(branch));
-    (
-        rows.iter().map(|row| row.totals.retained).sum(),
-        branches.max_by_key(|(_, branch)| branch.bytes).map(|(id, _)| id),
-    )
-}
-
-/// Where the bytes of the largest holder that `is_meant` end up.
-fn heaviest_below_holder(dump: &Summary, is_meant: impl Fn(&Branch) -> bool) -> Option<usize> {
-    let branches = &dump.paths.branches;
-    branches[TOP].children.iter().find(|&&id| is_meant(&branches[id])).map(|&id| dump.paths.heaviest_below(id))
+/// The largest pile below the roots that are meant.
+fn largest_pile(scales: &Scales, is_meant: impl Fn(&Kind) -> bool) -> Option<Pile> {
+    let tops: Vec<PathId> =
+        scales.paths.tops().iter().copied().filter(|&top| is_meant(&scales.paths[top].kind)).collect();
+    let least = tops.iter().map(|&top| scales[top].gross).sum::<u64>() / CULPRIT_SHARE;
+    let unreachable =
+        tops.iter().filter(|&&top| scales.paths[top].kind.is_unreachable()).filter_map(|&top| scales.unreachable(top));
+    scales.piles(&tops, least.max(1)).into_iter().chain(unreachable).min_by_key(|pile| -pile.bytes)
 }
 
 impl Verdict {
-    /// `culprit` says where the most bytes are, if any one place stands out.
-    fn new(subject: &str, bytes: i64, budget: u64, culprit: Option<String>) -> Self {
-        let is_over = i128::from(bytes) > i128::from(budget);
+    /// `culprit` says where the most bytes are, if any one place stands out. It is asked only if they are too many.
+    fn new(subject: &str, bytes: i64, budget: u64, culprit: impl FnOnce() -> Option<Culprit>) -> Self {
         let [found, allowed] = [bytes.unsigned_abs(), budget].map(words::bytes);
-        let sentence = if is_over {
-            let excess = words::bytes(bytes as u64 - budget);
-            format!(
-                "OVER  {subject}: {found}, {excess} over {allowed}; {}",
-                culprit.as_deref().unwrap_or("spread thinly")
-            )
-        } else {
-            format!("ok    {subject}: {}{found} of {allowed}", if bytes < 0 { "-" } else { "" })
-        };
-        Self { is_over, sentence }
+        if i128::from(bytes) <= i128::from(budget) {
+            let sentence = format!("ok    {subject}: {}{found} of {allowed}", if bytes < 0 { "-" } else { "" });
+            return Self { is_over: false, sentence, evidence: Evidence::default() };
+        }
+        let (words, evidence) = culprit().unwrap_or(("spread thinly".into(), Evidence::default()));
+        let sentence =
+            format!("OVER  {subject}: {found}, {} over {allowed}; {words}", words::bytes(bytes as u64 - budget));
+        Self { is_over: true, sentence, evidence }
+    }
+
+    /// The chain that leads to the most bytes over the budget. It is empty if the budget is kept.
+    pub fn evidence(&self) -> &Evidence {
+        &self.evidence
     }
 
     /// Whether the budget is exceeded.

@@ -1,14 +1,12 @@
 //! What changed from one dump to another.
 
+use super::comparison::{Amount, Comparison, change};
 use super::growth::{self, Growth};
-use super::merged::{Merged, change};
+use super::resident;
 use super::sites::SiteChanges;
-use super::{moves, resident};
 use crate::analysis::certainty::Certainty;
-use crate::summary::Summary;
-use crate::summary::path_tree::{BranchKind, Builder, PathTree};
-use crate::summary::resident_map;
 use crate::summary::sites::Site;
+use crate::summary::{Summary, resident_map};
 use rustc_hash::FxHashMap;
 
 /// How the bytes of one root, path or type changed.
@@ -50,8 +48,7 @@ impl Change {
 pub struct Diff<'a> {
     pub(crate) old: &'a Summary,
     pub(crate) new: &'a Summary,
-    /// The paths of the old dump, with what has moved since at its new place.
-    old_paths: PathTree,
+    pub(crate) comparison: Comparison<'a>,
     growth: Vec<Growth>,
     roots: Vec<Change>,
     paths: Vec<Change>,
@@ -63,32 +60,34 @@ pub struct Diff<'a> {
 impl<'a> Diff<'a> {
     /// Compares the `old` dump with the `new` one.
     pub fn new(old: &'a Summary, new: &'a Summary) -> Self {
-        let old_paths = moves::apply(old, new);
-        let merged = Merged::new(&[&old_paths, &new.paths]);
-        let paths = merged.paths.iter().enumerate().filter(|(_, path)| change(&path.own_bytes) != 0);
-        let paths = paths.map(|(id, path)| Change {
-            name: merged.text(id),
-            old: path.own_bytes[0],
-            new: path.own_bytes[1],
-            objects: Some(path.types.iter().map(|objects| change(&objects.counts)).sum()),
-            certainty: None,
-        });
-        let roots = [old, new].map(|dump| dump.holders.iter().map(|row| (&*row.name, row.retained, None)));
+        let comparison = Comparison::new(vec![old, new]);
+        let changed = comparison
+            .paths
+            .iter()
+            .map(|(id, _)| (id, comparison.ends(id)))
+            .filter(|(_, [old, new])| old.bytes != new.bytes);
+        let changed = Vec::from_iter(changed.map(|(id, amounts)| (comparison.paths.text(id), amounts)));
+        let row = |amount: Amount| (amount.bytes, Some((amount.count, None)));
+        let paths =
+            by_name([0, 1].map(|dump| changed.iter().map(move |(text, amounts)| (&**text, row(amounts[dump])))));
+        let roots = [old, new].map(|dump| dump.holders.iter().map(|row| (&*row.name, (row.retained, None))));
         let types = [old, new].map(|dump| {
-            dump.types.iter().map(|row| (&*row.name, row.totals.shallow, Some((row.totals.count, row.certainty))))
+            dump.types
+                .iter()
+                .map(|row| (&*row.name, (row.totals.shallow, Some((row.totals.count, Some(row.certainty))))))
         });
-        let (mut growth, paths) = (resident::add_growth(&[old, new], growth::find(&merged, old, new)), sorted(paths));
-        let site_changes = SiteChanges::new(old, new);
-        growth.iter_mut().for_each(|growth| site_changes.explain(growth));
+        let site_changes = SiteChanges::new(&comparison);
+        let growth = resident::add_growth(&[old, new], growth::find(&comparison, &site_changes));
         let parts = [(old, new), (new, old)].map(|(dump, other)| {
             let parts = dump.map.iter().filter(|_| other.map.is_some()).flat_map(|map| map.by_name());
             Vec::from_iter(parts.map(|part| (resident_map::title(&part), part.resident)))
         });
-        let resident = by_name(parts.each_ref().map(|parts| parts.iter().map(|(name, bytes)| (&**name, *bytes, None))));
+        let resident =
+            by_name(parts.each_ref().map(|parts| parts.iter().map(|(name, bytes)| (&**name, (*bytes, None)))));
         Self {
             old,
             new,
-            old_paths,
+            comparison,
             growth,
             roots: by_name(roots),
             paths,
@@ -139,48 +138,26 @@ impl<'a> Diff<'a> {
     pub fn sites(&self) -> Vec<Site> {
         self.site_changes.grown_sites()
     }
-
-    /// What grew, beside what was freed. Widths are changes, so a large heap that stays as it is takes no room.
-    pub(crate) fn picture(&self) -> PathTree {
-        let mut builder = Builder::new();
-        let (old, new) = (&self.old_paths.branches, &self.new.paths.branches);
-        for (half, more, less) in [(("grew", BranchKind::Root), new, old), (("freed", BranchKind::Freed), old, new)] {
-            let by_name: FxHashMap<_, _> =
-                less.iter().enumerate().skip(1).map(|(id, branch)| ((branch.parent, &*branch.name), id)).collect();
-            // By branch: its twin in the other dump, and its place in the picture.
-            let mut ids = vec![(Some(0), builder.child(0, half.0, half.1))];
-            for branch in &more[1..] {
-                let (twin, above) = ids[branch.parent];
-                let twin = twin.and_then(|parent| by_name.get(&(parent, &*branch.name)).copied());
-                let (count, bytes) = twin.map_or((0, 0), |twin| (less[twin].count, less[twin].own_bytes));
-                let id = builder.child(above, &branch.name, branch.kind);
-                builder.add(id, branch.count.saturating_sub(count), branch.own_bytes.saturating_sub(bytes));
-                ids.push((twin, id));
-            }
-        }
-        builder.finish()
-    }
 }
 
-/// Matches the rows of two `dumps`. Each has a name and bytes, and that of a type also a count and a certainty.
-fn by_name<'a>(dumps: [impl Iterator<Item = (&'a str, u64, Option<(u64, Certainty)>)>; 2]) -> Vec<Change> {
+/// What one dump has in a row: its bytes, and perhaps its number of objects with how their type is known.
+type Row = (u64, Option<(u64, Option<Certainty>)>);
+
+/// Matches the rows of two `dumps` by their names, and adds up those of one name.
+fn by_name<'a>(dumps: [impl Iterator<Item = (&'a str, Row)>; 2]) -> Vec<Change> {
     let mut changes = FxHashMap::default();
     for (is_new, rows) in [false, true].into_iter().zip(dumps) {
-        for (name, bytes, objects) in rows {
+        for (name, (bytes, objects)) in rows {
             let empty = || Change { name: name.into(), old: 0, new: 0, objects: None, certainty: None };
             let row = changes.entry(name).or_insert_with(empty);
             *(if is_new { &mut row.new } else { &mut row.old }) += bytes;
             if let Some((count, certainty)) = objects {
                 *row.objects.get_or_insert(0) += if is_new { count as i64 } else { -(count as i64) };
-                row.certainty = Some(row.certainty.map_or(certainty, |earlier| earlier.and(certainty)));
+                row.certainty = row.certainty.into_iter().chain(certainty).reduce(Certainty::and);
             }
         }
     }
-    sorted(changes.into_values().filter(|row| row.old != row.new))
-}
-
-fn sorted(changes: impl Iterator<Item = Change>) -> Vec<Change> {
-    let mut changes: Vec<_> = changes.collect();
+    let mut changes: Vec<_> = changes.into_values().filter(|row| row.old != row.new).collect();
     changes.sort_by(|a, b| b.bytes().cmp(&a.bytes()).then_with(|| a.name.cmp(&b.name)));
     changes
 }

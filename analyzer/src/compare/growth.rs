@@ -1,45 +1,43 @@
-//! Where a heap grew: the places at which more objects explain the more bytes.
+//! Where a heap grew: the piles that have gained the most, weighed by their gains.
 
-use super::merged::{Merged, Objects, Path, change};
-use crate::analysis::findings::{FindingKind, MANY_GOROUTINES};
+use super::comparison::{Comparison, change};
+use super::sites::SiteChanges;
+use crate::analysis::finding_kind::FindingKind;
+use crate::analysis::paths::{CrossReference, PathId, Role};
+use crate::analysis::piles::{Pile, Scales, Weight};
+use crate::evidence::Evidence;
 use crate::sentence::Sentence;
-use crate::summary::Summary;
-use crate::summary::path_tree::{BranchKind, TOP};
 use crate::summary::sites::{Site, shares};
+use crate::summary::wording::Wording;
 use crate::words;
-use heapstats_format::GARBAGE_TYPE;
 use std::cmp::Reverse;
 
 /// A place must have this share of all growth, in percent, to be named.
-pub const MIN_PERCENT: i64 = 3;
-/// A sentence follows the growth for at most so many steps below its place.
-const MAX_INNER_STEPS: usize = 6;
+pub const MIN_PERCENT: u64 = 3;
+/// Resident memory changes by this much in a program that does nothing new.
+pub const NOISE: u64 = 1 << 20;
 
 /// One place where a program's memory grew. It is displayed as a sentence of at most 200 characters.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Growth {
-    /// The place: a root or one of the user's types, and the fields that lead on from it.
+    /// The place: a root or a type, and the fields that lead on from it.
     pub path: String,
     /// By how many bytes it grew. Bytes that came from another place do not count.
     pub bytes: u64,
     /// Where the new bytes were allocated, largest first. It is empty if none was sampled.
     pub sites: Vec<Site>,
+    /// The chain that leads to the new objects, and how firm the claim about their holder is.
+    pub evidence: Evidence,
     /// The kind of memory that grew, if it is not the heap.
     pub(crate) kind: Option<FindingKind>,
     /// The place's bytes in each of the dumps.
     pub(super) history: Vec<u64>,
-    /// The sentence after its amount: `in SESSIONS → [values]: 2,000 more Session, mostly in .inbox`.
+    /// The sentence after its amount: `held by SESSIONS → [values]: 2,000 more Session, mostly in .inbox`.
     pub(super) predicate: Sentence,
 }
 
 impl Growth {
-    /// Sets the sites, and has the sentence name the one that made most.
-    pub(super) fn set_sites(&mut self, sites: Vec<Site>) {
-        self.predicate = std::mem::take(&mut self.predicate).origin(shares::origin(&sites, self.bytes));
-        self.sites = sites;
-    }
-
     /// Writes the sentence, with `amount` as its first words.
     pub(super) fn write(&self, out: &mut std::fmt::Formatter<'_>, amount: &str) -> std::fmt::Result {
         out.write_str(&words::printable(&self.predicate.text(amount)))
@@ -52,98 +50,113 @@ impl std::fmt::Display for Growth {
     }
 }
 
-/// The places that grew from the `first` of the `merged` dumps to the `last`, largest first. None is below another.
-pub fn find(merged: &Merged, first: &Summary, last: &Summary) -> Vec<Growth> {
-    let paths = &merged.paths;
-    // Garbage comes and goes with each collection. It is right below its holder.
-    let is_garbage = |path: &Path| path.name == GARBAGE_TYPE && paths[path.parent].kind == BranchKind::Unreachable;
-    let garbage = paths.iter().position(is_garbage);
-    let new_goroutines = |id: usize| {
-        let count =
-            |dump: &Summary| dump.holders.iter().find(|row| row.name == paths[id].name).map_or(0, |it| it.goroutines);
-        Some(id)
-            .filter(|&id| paths[id].parent == TOP)
-            .and_then(|_| count(last).checked_sub(count(first)))
-            .filter(|&more| more >= MANY_GOROUTINES)
-    };
-    let gain = |id: usize| match garbage.filter(|&it| it == id || paths[it].parent == id) {
-        Some(garbage) => change(&paths[id].bytes) - change(&paths[garbage].bytes),
-        None => change(&paths[id].bytes),
-    };
-    // What has grown at or below each path, which a loss beside it must not hide.
-    let mut gross = vec![0; paths.len()];
-    for id in (1..paths.len()).rev() {
-        gross[id] = gain(id).max(gross[id]);
-        gross[paths[id].parent] += gross[id];
-    }
-    let least = (gross[TOP] / 100 * MIN_PERCENT).max(1);
-    let grown = |id: usize| paths[id].children.iter().copied().filter(|&child| gross[child] >= least);
-    let (mut pending, mut found) = (Vec::from_iter(grown(TOP)), Vec::new());
-    while let Some(id) = pending.pop() {
-        let is_explained_here = (has_multiplied(&paths[id]) || is_spread_over_untyped_blocks(merged, id, &gross))
-            && 2 * gain(id) >= gross[id];
-        if is_explained_here
-            || new_goroutines(id).is_some()
-            || 2 * grown(id).map(|child| gross[child]).sum::<i64>() < gain(id)
-        {
-            found.push(id);
-        } else {
-            pending.extend(grown(id));
-        }
-    }
-    found.sort_by_key(|&id| (Reverse(gain(id)), id));
-    let describe = |id: usize| Growth {
-        kind: None,
-        history: paths[id].bytes.clone(),
-        path: merged.text(id),
-        bytes: gain(id) as u64,
-        sites: Vec::new(),
-        predicate: predicate(merged, id, new_goroutines(id)),
-    };
-    found.into_iter().map(describe).collect()
-}
-
-/// Whether the growth below a field goes on into several kinds of untyped block. Their sizes are no names to report it by.
-fn is_spread_over_untyped_blocks(merged: &Merged, id: usize, gross: &[i64]) -> bool {
-    let paths = &merged.paths;
-    let untyped =
-        paths[id].children.iter().filter(|&&child| paths[child].is_untyped_block()).map(|&child| gross[child]);
-    let (all, most) = (untyped.clone().sum::<i64>(), untyped.max().unwrap_or(0));
-    let is_below_field = || merged.ancestry(id).into_iter().any(|above| paths[above].kind == BranchKind::Step);
-    all > gross[id] / 2 && most < all / 10 * 9 && is_below_field()
-}
-
-/// Whether the new objects at `path`, at the average size, make half of its gain.
+/// The places in the heap that grew from the first dump of `comparison` to the last, largest first. None is below another.
 ///
-/// The average leaves out the largest object. One session that grows is no reason to blame those that come and go.
-fn has_multiplied(path: &Path) -> bool {
-    let last = path.bytes.len() - 1;
-    let [old, new] = [0, last].map(|dump| path.types.iter().map(|objects| objects.counts[dump]).sum::<u64>() as f64);
-    let average =
-        path.bytes[last].saturating_sub(path.largest_bytes) as f64 / (new - f64::from(path.largest_bytes > 0));
-    new >= old + 2.0 && (new - old) * average >= change(&path.bytes) as f64 / 2.0
+/// There is at least one if the heap has grown by more than its garbage.
+pub fn find(comparison: &Comparison, sites: &SiteChanges) -> Vec<Growth> {
+    let (paths, weights) = (&comparison.paths, weigh(comparison));
+    let scales = Scales { paths, weights: &weights, is_change: true };
+    // Garbage comes and goes with each collection.
+    let live = || paths.tops().iter().filter(|&&top| paths[top].kind.role != Role::Garbage);
+    let (gross, net) =
+        (live().map(|&top| scales[top].gross).sum::<u64>(), live().map(|&top| scales[top].bytes).sum::<i64>());
+    let least = (gross / 100 * MIN_PERCENT).max(1);
+    let mut piles = scales.piles(paths.tops(), least);
+    let leak = paths.top_with(Role::Leaked).and_then(|top| scales.unreachable(top));
+    piles.extend(leak.filter(|leak| leak.bytes >= least as i64));
+    let mut found = Vec::from_iter(piles.iter().map(|pile| {
+        let rerouted = multiplied_references(comparison, &scales, pile).map(|references| paths.rerouted(references));
+        let scales = Scales { paths: rerouted.as_ref().unwrap_or(paths), ..scales };
+        let wording = Wording::new(&scales, pile);
+        describe(comparison, sites, &wording.measured().extent(paths), &wording, wording.predicate())
+    }));
+    let unexplained = net - piles.iter().map(|pile| pile.bytes).sum::<i64>();
+    if let Some(pile) = scales.scattered(&piles, 0).filter(|pile| pile.bytes > 0 && 2 * unexplained > net.max(0)) {
+        let (most, count) = (scales.pile(vec![pile.head()]), pile.paths.iter().map(|&id| scales[id].count).sum());
+        let wording = Wording::new(&scales, &most);
+        let growth = describe(comparison, sites, &pile.extent(paths), &wording, wording.scattered(count));
+        found.push(Growth { evidence: Evidence { basis: None, ..growth.evidence.clone() }, ..growth });
+    }
+    found.sort_by_key(|growth| Reverse(growth.bytes));
+    found
 }
 
-/// Says where the path `id` is, which objects it has gained, and where below it most of the new bytes are.
-fn predicate(merged: &Merged, id: usize, new_goroutines: Option<u64>) -> Sentence {
-    let (paths, ancestry) = (&merged.paths, merged.ancestry(id));
-    let start = Sentence::default().words(if paths[ancestry[0]].kind == BranchKind::Shared { "" } else { "in " });
-    let place = start.clone().path(merged.items(&ancestry));
-    let more = |count: i64| format!("{} more ", words::count(count as u64));
-    let most = paths[id].types.iter().max_by_key(|objects| change(&objects.bytes));
-    let named = |before: Sentence, objects: &Objects| before.name(objects.name).words(objects.certainty.suffix());
-    let sentence = match most.map(|objects| (change(&objects.counts), objects)) {
-        _ if new_goroutines.is_some() => start.words(more(new_goroutines.unwrap_or(0) as i64)).name(paths[id].name),
-        Some((count @ 1.., objects)) if ancestry.len() == 1 => named(start.words(more(count)), objects),
-        Some((count @ 1.., objects)) => named(place.words(": ").words(more(count)), objects),
-        Some((_, objects)) if objects.name != paths[id].name => named(place.words(": larger "), objects),
-        _ => place,
+/// The bytes that the path `id` has gained by touching blocks that were there already, if that is more than noise.
+fn touched(comparison: &Comparison, id: PathId) -> i64 {
+    let [old, new] = comparison.ends(id);
+    let gain = change(&[old, new].map(|it| it.bytes - it.untouched)) - change(&[old.bytes, new.bytes]).max(0);
+    if gain >= NOISE as i64 { gain } else { 0 }
+}
+
+/// What each path has gained from the first dump of `comparison` to the last.
+fn weigh(comparison: &Comparison) -> Vec<Weight> {
+    let paths = &comparison.paths;
+    let gains = paths.sums(|id, _| change(&comparison.ends(id).map(|it| it.bytes)) + touched(comparison, id));
+    let weight = |(id, path): (PathId, &crate::analysis::paths::Path)| {
+        let ([old, new], bytes) = (comparison.ends(id).map(|it| it.count), gains[id.index()]);
+        // The average leaves out the largest object. One session that grows is no reason to blame those that come and go.
+        let largest = if path.is_linked { 0 } else { path.own.largest };
+        let average = path.bytes.saturating_sub(largest) as f64 / (new as f64 - f64::from(largest > 0));
+        let has_multiplied = old > 0 && new >= old + 2 && (new - old) as f64 * average >= bytes as f64 / 2.0;
+        let is_spread = has_multiplied || old == 0 && Weight::of(path, 0).is_spread;
+        Weight { bytes, gross: 0, count: change(&[old, new]), has_multiplied, is_spread }
     };
-    let gain = |id: usize| change(&paths[id].bytes);
-    let main_child = |&id: &usize| {
-        let largest = paths[id].children.iter().copied().max_by_key(|&child| gain(child));
-        largest.filter(|&child| 3 * gain(child) >= 2 * gain(id))
+    let mut weights = Vec::from_iter(paths.iter().map(weight));
+    for (id, path) in paths.iter().rev() {
+        let gross = weights[id.index()].gross.max(weights[id.index()].bytes.max(0) as u64);
+        weights[id.index()].gross = gross;
+        path.parent.inspect(|parent| weights[parent.index()].gross += gross);
+    }
+    weights
+}
+
+/// The references to the members of `pile` that have multiplied with them, if those from its own parent have not.
+fn multiplied_references<'a>(comparison: &'a Comparison, scales: &Scales, pile: &Pile) -> Option<&'a CrossReference> {
+    let (paths, head, first, ids) = (&comparison.paths, pile.head(), &comparison.dumps[0].paths, &comparison.ids[0]);
+    let has_multiplied = |old: u64, new: u64| 2 * change(&[old, new]) >= scales[head].count.max(4);
+    let entries = first.iter().filter(|(id, _)| ids[id.index()] == head).map(|(_, path)| path.own.entries).sum();
+    if has_multiplied(entries, paths[head].own.entries) || paths.root_of(head).is_unreachable() {
+        return None;
+    }
+    let earlier = |now: &CrossReference| {
+        let is_same = |it: &&CrossReference| {
+            (ids[it.source.index()], ids[it.target.index()], &it.step.name) == (now.source, head, &now.step.name)
+        };
+        first.cross_references.iter().filter(is_same).map(|it| it.count).sum()
     };
-    let inner: Vec<usize> = std::iter::successors(Some(id), main_child).skip(1).take(MAX_INNER_STEPS).collect();
-    if inner.is_empty() { sentence } else { sentence.words(", mostly in ").path(merged.items(&inner)) }
+    let is_inside = paths.below(pile.paths.iter().copied());
+    let others = paths.cross_references.iter().filter(|it| it.target == head && !is_inside[it.source.index()]);
+    others.filter(|it| has_multiplied(earlier(it), it.count)).max_by_key(|it| it.count)
+}
+
+/// The growth of the paths for which `is_inside` is set, which is said by `predicate`.
+fn describe(
+    comparison: &Comparison,
+    sites: &SiteChanges,
+    is_inside: &[bool],
+    wording: &Wording,
+    predicate: Sentence,
+) -> Growth {
+    let inside = || comparison.paths.iter().map(|(id, _)| id).filter(|id| is_inside[id.index()]);
+    let sums = |amounts: &Vec<super::comparison::Amount>| {
+        inside()
+            .map(|id| amounts[id.index()])
+            .fold((0, 0), |(bytes, resident), it| (bytes + it.bytes, resident + it.bytes - it.untouched))
+    };
+    let (sizes, resident): (Vec<u64>, Vec<u64>) = comparison.amounts.iter().map(sums).unzip();
+    let (allocated, in_ram) = (change(&sizes).max(0) as u64, change(&resident).max(0) as u64);
+    let sites = sites.of(|id| is_inside[id.index()], allocated);
+    let predicate = predicate.origin(shares::origin(&sites, allocated));
+    let (bytes, history, predicate) = if in_ram >= allocated + NOISE {
+        (in_ram, resident, predicate.caveat("; more of its blocks has been touched"))
+    } else if allocated.saturating_sub(in_ram) >= NOISE.max(allocated / 4) {
+        (
+            in_ram,
+            resident,
+            predicate.remark().words(format!("; {} more is not resident", words::bytes(allocated - in_ram))),
+        )
+    } else {
+        (allocated, sizes, predicate)
+    };
+    Growth { path: wording.path_text(), bytes, sites, evidence: wording.evidence(), kind: None, history, predicate }
 }

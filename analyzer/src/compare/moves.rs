@@ -3,53 +3,48 @@
 //! A move takes bytes from a path that has lost some to one that has gained some, and never more than either has. So the
 //! total stays as it is, and no path grows or shrinks by more than it seemed to. Three things show a move:
 //!
-//! 1. In one native process, the same blocks are at both paths.
-//! 2. The paths end alike, from an [anchor](Branch::is_anchor) on.
-//! 3. The paths differ only in the sizes of untyped blocks, as when an array has been replaced by a larger one.
+//! 1. In one process whose objects stay in place, the same blocks are at both paths.
+//! 2. The paths end alike, from an [anchor](Ledger::is_anchor) on.
+//! 3. The paths take the same steps, as when an untyped array has been replaced by a larger one.
 
+use super::comparison::Amount;
+use crate::analysis::paths::{PathId, Paths, Role};
+use crate::analysis::roots::Lifetime;
 use crate::graph::{Interner, OrderedMap};
 use crate::summary::Summary;
-use crate::summary::path_tree::{Branch, Builder, PathTree, TOP};
-use heapstats_format::GARBAGE_TYPE;
 use std::cmp::Reverse;
 
 /// By how many standard deviations the landmarks may understate a move.
 const SAMPLING_SLACK: f64 = 3.0;
 
-/// The paths of the `earlier` dump, with what has moved by the `later` one at its later path.
-pub fn apply(earlier: &Summary, later: &Summary) -> PathTree {
-    let mut union = Builder::new();
-    let [earlier_ids, later_ids] = [earlier, later].map(|dump| union.add_branches(&dump.paths));
-    let mut ledger = Ledger { branches: union.branches(), rows: vec![Row::default(); union.branches().len()] };
-    for (branch, &id) in earlier.paths.branches.iter().zip(&earlier_ids) {
-        (ledger.rows[id].bytes, ledger.rows[id].count) = (branch.own_bytes, branch.count);
-    }
-    for (branch, &id) in later.paths.branches.iter().zip(&later_ids) {
-        (ledger.rows[id].later_bytes, ledger.rows[id].later_count) = (branch.own_bytes, branch.count);
-    }
+/// Moves the `amounts` of an earlier dump to where they are in a later one, whose objects `paths` has.
+///
+/// Each of the two `dumps` comes with the id in `paths` of each of its own paths.
+pub fn apply(paths: &Paths, amounts: &mut [Amount], dumps: [(&Summary, &[PathId]); 2]) {
+    let (mut ledger, [(earlier, _), (later, _)]) = (Ledger { paths, amounts }, dumps);
     if (earlier.info.pid, &earlier.info.program) == (later.info.pid, &later.info.program) {
-        for ((from, to), bytes) in moves_by_address(&earlier.paths, &later.paths) {
-            ledger.transfer(earlier_ids[from], later_ids[to], bytes);
-        }
+        moves_by_address(paths, dumps).into_iter().for_each(|((from, to), bytes)| ledger.transfer(from, to, bytes));
     }
     ledger.match_endings();
-    ledger.match_resized();
-    let rows = ledger.rows;
-    rows.iter().enumerate().for_each(|(id, row)| union.add(id, row.count, row.bytes));
-    union.finish()
+    ledger.match_steps();
 }
 
-/// The most bytes that may have gone from a branch of `earlier` to one of `later`, by their landmarks. Largest first.
-fn moves_by_address(earlier: &PathTree, later: &PathTree) -> Vec<((usize, usize), u64)> {
+/// The most bytes that may have gone from one of `paths` to another, by the landmarks of the `dumps`. Largest first.
+fn moves_by_address(
+    paths: &Paths,
+    [(earlier, old_ids), (later, new_ids)]: [(&Summary, &[PathId]); 2],
+) -> Vec<((PathId, PathId), u64)> {
     let spacing = earlier.landmarks.spacing.max(later.landmarks.spacing);
-    // For each pair of branches: the bytes of the large landmarks, and the number of those that stand for `spacing`.
-    let mut found = OrderedMap::<(usize, usize), (u64, u64)>::default();
+    // For each pair of paths: the bytes of the large landmarks, and the number of those that stand for `spacing`.
+    let mut found = OrderedMap::<(PathId, PathId), (u64, u64)>::default();
     for old in &earlier.landmarks.list {
         let Some(new) = later.landmarks.at(old.address).filter(|new| new.size == old.size) else { continue };
-        let (from, to) = (&earlier.branches[old.branch], &later.branches[new.branch]);
+        let (from, to) = (old_ids[old.path.index()], new_ids[new.path.index()]);
         // Otherwise the block was freed, and its address was used again.
-        if from.name != GARBAGE_TYPE && (from.name == to.name || from.is_untyped() || to.is_untyped()) {
-            let (exact, sampled) = found.entry((old.branch, new.branch)).or_default();
+        let is_same =
+            paths[from].kind.name == paths[to].kind.name || paths[from].is_untyped() || paths[to].is_untyped();
+        if is_same && paths.root_of(from).role != Role::Garbage {
+            let (exact, sampled) = found.entry((from, to)).or_default();
             if old.size >= spacing { *exact += old.size } else { *sampled += 1 }
         }
     }
@@ -60,113 +55,142 @@ fn moves_by_address(earlier: &PathTree, later: &PathTree) -> Vec<((usize, usize)
     moves
 }
 
-/// One branch's own bytes and objects: in the earlier dump after the moves so far, and in the later one.
-#[derive(Clone, Copy, Default)]
-struct Row {
-    bytes: u64,
-    count: u64,
-    later_bytes: u64,
-    later_count: u64,
-}
-
-impl Row {
-    fn lost(&self) -> u64 {
-        self.bytes.saturating_sub(self.later_bytes)
-    }
-
-    fn gained(&self) -> u64 {
-        self.later_bytes.saturating_sub(self.bytes)
-    }
-}
-
-/// The branches of both dumps, and a row for each.
+/// The paths with the later dump's objects, and what the earlier dump has at each after the moves so far.
 struct Ledger<'a> {
-    branches: &'a [Branch],
-    rows: Vec<Row>,
+    paths: &'a Paths,
+    amounts: &'a mut [Amount],
 }
 
-/// The last few branches of a path that has changed.
+/// The last few types and steps of a path that has changed.
 #[derive(Clone, Copy)]
 struct Ending {
-    /// The path's last branch.
-    last: usize,
-    /// The first branch of the ending.
-    first: usize,
-    /// Whether an anchor is among its branches.
+    /// The path.
+    last: PathId,
+    /// The path whose type starts the ending, and whether its step is in the ending too.
+    first: PathId,
+    has_step: bool,
+    /// Whether an anchor is among its paths, and whether it has a field or a telling type. Each is needed for a move.
     has_anchor: bool,
+    has_name: bool,
 }
 
 impl Ledger<'_> {
+    fn lost(&self, id: PathId) -> u64 {
+        self.amounts[id.index()].bytes.saturating_sub(self.paths[id].own.bytes)
+    }
+
+    fn gained(&self, id: PathId) -> u64 {
+        self.paths[id].own.bytes.saturating_sub(self.amounts[id.index()].bytes)
+    }
+
+    /// The paths that have lost or gained, without the garbage, which comes and goes.
+    fn changed(&self) -> impl Iterator<Item = PathId> {
+        let is_garbage = self.paths.below(self.paths.top_with(Role::Garbage));
+        self.paths
+            .iter()
+            .map(|(id, _)| id)
+            .filter(move |&id| self.lost(id) + self.gained(id) > 0 && !is_garbage[id.index()])
+    }
+
     /// Moves what `from` has lost and `to` has gained, up to `limit` bytes, with a like share of the objects.
-    fn transfer(&mut self, from: usize, to: usize, limit: u64) {
-        let source = self.rows[from];
-        let bytes = limit.min(source.lost()).min(self.rows[to].gained());
+    fn transfer(&mut self, from: PathId, to: PathId, limit: u64) {
+        let (source, later, bytes) =
+            (self.amounts[from.index()], &self.paths[from].own, limit.min(self.lost(from)).min(self.gained(to)));
         if bytes > 0 {
-            let lost_objects = u128::from(source.count.saturating_sub(source.later_count));
-            let count = (lost_objects * u128::from(bytes) / u128::from(source.lost())) as u64;
-            self.rows[from] = Row { bytes: source.bytes - bytes, count: source.count - count, ..source };
-            self.rows[to].bytes += bytes;
-            self.rows[to].count += count;
+            let share = |lost: u64| (u128::from(lost) * u128::from(bytes) / u128::from(self.lost(from))) as u64;
+            let count = share(source.count.saturating_sub(later.count));
+            let untouched = share(source.untouched.saturating_sub(later.untouched)).min(bytes);
+            let left = source.bytes - bytes;
+            self.amounts[from.index()] = Amount {
+                count: source.count - count,
+                bytes: left,
+                untouched: (source.untouched - untouched).min(left),
+            };
+            self.amounts[to.index()].add(Amount { count, bytes, untouched });
         }
+    }
+
+    /// Whether the path from `id` on says what its objects are, whatever leads there.
+    ///
+    /// That is so at one of the user's types, at a join, and right below a root that is no global variable.
+    fn is_anchor(&self, id: PathId) -> bool {
+        let path = &self.paths[id];
+        let above = path.parent.map(|parent| &self.paths[parent]).filter(|above| above.parent.is_none());
+        let is_loose =
+            above.is_some_and(|top| top.kind.lifetime != Lifetime::Program || top.kind.role != Role::Variable);
+        path.own.joins > 0 || path.parent.is_some() && path.kind.is_users || is_loose
+    }
+
+    /// `ending`, with the type of the path `first` before it.
+    fn with_type(&self, ending: Ending, first: PathId) -> Ending {
+        let kind = &self.paths[first].kind;
+        let has_name = ending.has_name || kind.is_telling() || self.paths[first].is_untyped();
+        Ending { first, has_step: false, has_anchor: ending.has_anchor || self.is_anchor(first), has_name, ..ending }
     }
 
     /// Moves bytes between paths that end alike. Those that are alike for longest come first.
     fn match_endings(&mut self) {
-        let changed = (0..self.rows.len()).filter(|&id| self.rows[id].bytes != self.rows[id].later_bytes);
-        let changed = changed.map(|id| Ending { last: id, first: id, has_anchor: self.branches[id].is_anchor });
-        // Each group is split by the branch before its endings, so a later group has longer endings than its origin.
-        let mut groups = self.group_by_first(changed);
+        let empty = |id| Ending { last: id, first: id, has_step: false, has_anchor: false, has_name: false };
+        // Each group is split by what comes before its endings, so a later group has longer endings than its origin.
+        let mut groups = self.group_by_first(self.changed().map(|id| self.with_type(empty(id), id)));
         let mut next = 0;
         while let Some(group) = groups.get(next) {
-            let longer = group.iter().filter(|ending| ending.first != TOP).map(|ending| {
-                let first = self.branches[ending.first].parent;
-                Ending { first, has_anchor: ending.has_anchor || self.branches[first].is_anchor, ..*ending }
+            let longer = group.iter().filter_map(|&ending| {
+                let (step, parent) = (&self.paths[ending.first].step, self.paths[ending.first].parent?);
+                let with_step = Ending { has_step: true, has_name: ending.has_name || step.is_field(), ..ending };
+                Some(if ending.has_step { self.with_type(ending, parent) } else { with_step })
             });
             let split = self.group_by_first(longer);
             groups.extend(split);
             next += 1;
         }
         for group in groups.iter().rev() {
-            self.match_up(group, |lost| lost.has_anchor, |_| true);
-            self.match_up(group, |_| true, |gained| gained.has_anchor);
+            let ids = |is_wanted: fn(&Ending) -> bool| {
+                Vec::from_iter(group.iter().filter(|it| it.has_name && is_wanted(it)).map(|it| it.last))
+            };
+            let (all, anchored) = (ids(|_| true), ids(|ending| ending.has_anchor));
+            self.match_up(anchored.clone(), all.clone());
+            self.match_up(all, anchored);
         }
     }
 
-    /// Moves bytes between paths that are the same but for the sizes of their untyped blocks.
-    fn match_resized(&mut self) {
-        let (mut shapes, mut shape_of) = (Interner::default(), vec![usize::MAX]);
-        let mut groups = OrderedMap::<usize, Vec<Ending>>::default();
-        for (id, branch) in self.branches.iter().enumerate().skip(1) {
-            let name = (!branch.is_untyped()).then_some(&branch.name);
-            shape_of.push(shapes.insert_full((shape_of[branch.parent], name)).0);
-            if self.rows[id].bytes != self.rows[id].later_bytes {
-                groups.entry(shape_of[id]).or_default().push(Ending { last: id, first: TOP, has_anchor: true });
-            }
+    /// Moves bytes between paths that take the same steps. Only where a step has no name must the types be the same.
+    fn match_steps(&mut self) {
+        let (mut shapes, mut shape_of) = (Interner::default(), Vec::<usize>::new());
+        for (_, path) in self.paths.iter() {
+            let name = (path.step.name.is_empty() && !path.is_untyped()).then_some(&path.kind.name);
+            shape_of.push(
+                shapes.insert_full((path.parent.map(|parent| shape_of[parent.index()]), &path.step.name, name)).0,
+            );
         }
-        groups.values().for_each(|group| self.match_up(group, |_| true, |_| true));
+        let mut groups = OrderedMap::<usize, Vec<PathId>>::default();
+        self.changed().for_each(|id| groups.entry(shape_of[id.index()]).or_default().push(id));
+        groups.into_values().for_each(|group| self.match_up(group.clone(), group));
     }
 
-    /// Groups `endings` by the name of their first branch, and keeps the groups that have both a loss and a gain.
+    /// Groups `endings` by their first name, and keeps the groups that have both a loss and a gain.
     fn group_by_first(&self, endings: impl Iterator<Item = Ending>) -> Vec<Vec<Ending>> {
         let mut groups = OrderedMap::<&str, Vec<Ending>>::default();
-        endings.for_each(|ending| groups.entry(&self.branches[ending.first].name).or_default().push(ending));
-        let has = |group: &[Ending], amount: fn(&Row) -> u64| group.iter().any(|it| amount(&self.rows[it.last]) > 0);
-        groups.into_values().filter(|group| has(group, Row::lost) && has(group, Row::gained)).collect()
+        for ending in endings {
+            let path = &self.paths[ending.first];
+            groups.entry(if ending.has_step { &path.step.name } else { &path.kind.name }).or_default().push(ending);
+        }
+        let is_mixed = |group: &Vec<Ending>| {
+            group.iter().any(|it| self.lost(it.last) > 0) && group.iter().any(|it| self.gained(it.last) > 0)
+        };
+        groups.into_values().filter(is_mixed).collect()
     }
 
-    /// Sets the largest losses in `group` that `may_give` against the largest gains that `may_take`.
-    fn match_up(&mut self, group: &[Ending], may_give: fn(&Ending) -> bool, may_take: fn(&Ending) -> bool) {
-        let ascending = |is_allowed: fn(&Ending) -> bool, amount: fn(&Row) -> u64| {
-            let mut ids: Vec<usize> = group.iter().filter(|ending| is_allowed(ending)).map(|it| it.last).collect();
-            ids.retain(|&id| amount(&self.rows[id]) > 0);
-            ids.sort_by_key(|&id| amount(&self.rows[id]));
-            ids
-        };
-        let (mut losers, mut gainers) = (ascending(may_give, Row::lost), ascending(may_take, Row::gained));
+    /// Sets the largest losses among the `losers` against the largest gains among the `gainers`.
+    fn match_up(&mut self, mut losers: Vec<PathId>, mut gainers: Vec<PathId>) {
+        losers.retain(|&id| self.lost(id) > 0);
+        losers.sort_by_key(|&id| self.lost(id));
+        gainers.retain(|&id| self.gained(id) > 0);
+        gainers.sort_by_key(|&id| self.gained(id));
         while let (Some(&from), Some(&to)) = (losers.last(), gainers.last()) {
             self.transfer(from, to, u64::MAX);
-            losers.pop_if(|id| self.rows[*id].lost() == 0);
-            gainers.pop_if(|id| self.rows[*id].gained() == 0);
+            losers.pop_if(|id| self.lost(*id) == 0);
+            gainers.pop_if(|id| self.gained(*id) == 0);
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Which sites made what is new from one dump to another.
 
-use super::growth::Growth;
+use super::comparison::Comparison;
+use crate::analysis::paths::PathId;
 use crate::graph::OrderedMap;
 use crate::summary::Summary;
 use crate::summary::sites::stacks::Place;
@@ -9,34 +10,41 @@ use rustc_hash::FxHashSet;
 
 /// The samples of two dumps, without those of the objects that both have.
 pub struct SiteChanges<'a> {
-    gone: Vec<&'a Sample>,
-    come: Vec<&'a Sample>,
+    /// Each sample comes with its path in the comparison.
+    gone: Vec<(PathId, &'a Sample)>,
+    come: Vec<(PathId, &'a Sample)>,
     /// Whether lines and addresses mean the same in both dumps.
     is_same_build: bool,
 }
 
 impl<'a> SiteChanges<'a> {
-    /// Compares the samples of `old` and `new`. If only one of them has any, nothing has changed that they could show.
-    pub fn new(old: &'a Summary, new: &'a Summary) -> Self {
+    /// Compares the samples of the first and the last dump. If only one of them has any, they can show no change.
+    pub fn new(Comparison { dumps, ids, .. }: &Comparison<'a>) -> Self {
+        let (old, new) = (dumps[0], dumps[dumps.len() - 1]);
         let build = |dump: &'a Summary| {
             dump.facts.modules.iter().find(|it| it.name == dump.info.program).map(|it| &it.build_id)
         };
         let identity =
             |sample: &'a Sample| (sample.address, sample.bytes, sample.stack.site.as_ref().map(|site| &*site.name));
-        let only_in = |dump: &'a Summary, other: &'a Summary| {
+        let only_in = |dump: &'a Summary, ids: &[PathId], other: &'a Summary| {
             let known: FxHashSet<_> =
                 other.samples.0.iter().map(identity).filter(|_| old.info.pid == new.info.pid).collect();
             let samples = dump.samples.0.iter().filter(|_| other.may_be_sampled());
-            samples.filter(|sample| !known.contains(&identity(sample))).collect()
+            samples
+                .filter(|sample| !known.contains(&identity(sample)))
+                .map(|sample| (ids[sample.at.index()], sample))
+                .collect()
         };
-        Self { gone: only_in(old, new), come: only_in(new, old), is_same_build: build(old) == build(new) }
+        Self {
+            gone: only_in(old, &ids[0], new),
+            come: only_in(new, &ids[ids.len() - 1], old),
+            is_same_build: build(old) == build(new),
+        }
     }
 
-    /// Tells `growth` the sites that made its bytes.
-    pub fn explain(&self, growth: &mut Growth) {
-        let is_at_or_below = |rest: &str| rest.is_empty() || rest.starts_with(" → ");
-        let gained = self.gained(|sample| sample.path.strip_prefix(&growth.path).is_some_and(is_at_or_below));
-        growth.set_sites(shares::sites(&Vec::from_iter(&gained), growth.bytes));
+    /// The sites that made the new `bytes` at the paths that are `wanted`.
+    pub fn of(&self, wanted: impl Fn(PathId) -> bool, bytes: u64) -> Vec<Site> {
+        shares::sites(&Vec::from_iter(&self.gained(wanted)), bytes)
     }
 
     /// The sites that have more live bytes than before, each with its gain; largest first.
@@ -45,11 +53,11 @@ impl<'a> SiteChanges<'a> {
         shares::sites(&Vec::from_iter(&gained), gained.iter().map(|sample| sample.bytes).sum())
     }
 
-    /// The new samples that are `wanted`, each cut down by what its site has lost.
-    fn gained(&self, wanted: impl Fn(&Sample) -> bool) -> Vec<Sample> {
+    /// The new samples at the paths that are `wanted`, each cut down by what its site has lost.
+    fn gained(&self, wanted: impl Fn(PathId) -> bool) -> Vec<Sample> {
         let mut by_site = OrderedMap::<_, [Vec<&Sample>; 2]>::default();
         for (side, samples) in [&self.gone, &self.come].into_iter().enumerate() {
-            for &sample in samples.iter().filter(|sample| wanted(sample)) {
+            for &(_, sample) in samples.iter().filter(|&&(path, _)| wanted(path)) {
                 by_site.entry(sample.stack.site.as_ref().map(|site| self.key(site))).or_default()[side].push(sample);
             }
         }

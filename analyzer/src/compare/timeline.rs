@@ -1,8 +1,9 @@
 //! Several dumps of one process, in order of time.
 
+use super::comparison::Comparison;
 use super::growth::{self, Growth};
-use super::merged::Merged;
-use super::{moves, resident};
+use super::resident;
+use super::sites::SiteChanges;
 use crate::error::{Error, ErrorKind, Result};
 use crate::summary::Filter;
 use crate::summary::Summary;
@@ -91,13 +92,8 @@ impl Timeline {
     /// The few places that grow steadily, largest first: in at least two intervals of three, and without giving much
     /// back.
     pub fn trends(&self) -> Vec<Trend> {
-        let earlier = &self.dumps[..self.dumps.len() - 1];
-        let earlier: Vec<_> = earlier.iter().map(|dump| moves::apply(dump, self.last())).collect();
-        let (merged, times) =
-            (Merged::new(&Vec::from_iter(earlier.iter().chain([&self.last().paths]))), self.seconds());
-        let site_changes = super::sites::SiteChanges::new(&self.dumps[0], self.last());
-        let trend = |mut growth: Growth| {
-            site_changes.explain(&mut growth);
+        let (comparison, times) = (Comparison::new(Vec::from_iter(&self.dumps)), self.seconds());
+        let trend = |growth: Growth| {
             let bytes = &growth.history;
             let steps = || bytes.windows(2).map(|pair| pair[1] as i64 - pair[0] as i64);
             let is_steady = 3 * steps().filter(|&step| step > 0).count() >= 2 * steps().len()
@@ -106,8 +102,7 @@ impl Timeline {
             let bytes_per_minute = slope(&times, bytes).map(|rate| rate * 60.0);
             is_steady.then_some(Trend { growth, bytes_per_minute })
         };
-        let growth =
-            resident::add_growth(&Vec::from_iter(&self.dumps), growth::find(&merged, &self.dumps[0], self.last()));
+        let growth = resident::add_growth(&comparison.dumps, growth::find(&comparison, &SiteChanges::new(&comparison)));
         growth.into_iter().filter_map(trend).take(MAX_TRENDS).collect()
     }
 

@@ -3,13 +3,14 @@
 use super::Explorer;
 use super::queries::{Queries, known, shown};
 use crate::analysis::holders::HolderId;
-use crate::analysis::measures::{Measures, Tally};
-use crate::analysis::paths::FrameId;
+use crate::analysis::measures::Tally;
+use crate::analysis::paths::PathId;
 use crate::analysis::waste;
 use crate::compare::diff::{Change, Diff};
 use crate::compare::timeline::Timeline;
+use crate::report::flames::{Branch, BranchKind, Builder, Flames, TOP};
+use crate::report::sentences::Statement;
 use crate::report::{chart, notes, sentences};
-use crate::summary::path_tree::{Branch, BranchKind, Builder, PathTree, TOP};
 use crate::summary::rows::Role;
 use crate::summary::sites::{SitesByName, shares};
 use crate::summary::{Filter, Finding, Service, Summary};
@@ -63,26 +64,27 @@ fn within(mut budget: usize, rows: impl ExactSizeIterator<Item = Value>) -> Valu
 /// All that the page shows of the dump that `queries` are about, before anything is selected.
 pub fn of_dump(queries: &Queries, earlier_notes: Vec<String>, room: Room) -> Value {
     let (analysis, summary) = (&queries.heap().analysis, queries.heap().summary());
-    let measures = Measures::new(analysis);
-    let key_of = |finding: &Finding| finding.frame.map(|frame| format!("b{}", queries.branch_of(frame)));
+    let measures = &analysis.measures;
+    let key_of = |finding: &Finding| finding.objects.map(|path| format!("b{}", queries.branch_of(path)));
     let mut contents = of_summary(summary, earlier_notes, room, |finding| json!({"key": key_of(finding)}));
     let (table, small_table) = (room.table(TABLE_BYTES), room.table(SMALL_TABLE_BYTES));
-    contents["picture"] = picture(&summary.paths, Some((&summary.paths, 0)), room.picture(PICTURE_BYTES));
+    contents["picture"] = picture(queries.flames(), Some((queries.flames(), 0)), room.picture(PICTURE_BYTES));
     contents["roots"] = within(table, roots(queries));
     contents["types"] = within(table, types(queries));
     contents["fields"] = within(small_table, queries.field_rows());
     contents["sites"] = within(small_table, sites(queries));
     if !summary.samples.0.is_empty() {
-        contents["stacks"] = picture(&summary.samples.tree(summary.bytes), None, room.picture(2 * SMALL_PICTURE_BYTES));
+        contents["stacks"] =
+            picture(&Flames::of_stacks(&summary.samples, summary.bytes), None, room.picture(2 * SMALL_PICTURE_BYTES));
     }
-    let wasted = waste::find(analysis, &measures).into_iter();
-    let wasted = wasted.map(|waste| (waste.frame, waste.tally, waste.kind.keyword().replace('-', " ")));
+    let wasted = waste::find(analysis).into_iter();
+    let wasted = wasted.map(|waste| (waste.path, waste.tally, waste.kind.keyword().replace('-', " ")));
     contents["waste"] = within(small_table, tallies(queries, wasted));
-    let frames = || analysis.paths.iter().map(|(id, _)| id);
-    let pins = measures.pins.iter().flat_map(|(allocator, pins)| frames().map(move |id| (id, pins.get(id), allocator)));
+    let pins =
+        measures.pins.iter().flat_map(|(allocator, pins)| pins.iter().map(move |(id, tally)| (id, tally, allocator)));
     contents["pins"] = within(small_table, tallies(queries, pins));
     contents["untouched"] =
-        within(small_table, tallies(queries, frames().map(|id| (id, measures.untouched.get(id), ""))));
+        within(small_table, tallies(queries, measures.untouched.iter().map(|(id, tally)| (id, tally, ""))));
     contents
 }
 
@@ -91,6 +93,7 @@ fn of_summary(summary: &Summary, more_notes: Vec<String>, room: Room, target: im
     let finding = |finding: &Finding| {
         let mut row = target(finding);
         row["name"] = shown(&finding.sentence).into();
+        row["evidence"] = json!(finding.evidence.lines);
         row
     };
     let notes = summary.notes.iter().map(|note| (note.to_string(), note.is_warning()));
@@ -124,7 +127,7 @@ pub fn of_service(explorer: &Explorer, service: &Service) -> Value {
         })
     };
     let mut contents = of_summary(service.whole(), Vec::new(), Room::Among(1), target);
-    contents["picture"] = picture(&service.whole().paths, None, 2 * SMALL_PICTURE_BYTES);
+    contents["picture"] = picture(&Flames::of_paths(&service.whole().paths).0, None, 2 * SMALL_PICTURE_BYTES);
     contents["processes"] = within(2 * SMALL_TABLE_BYTES, service.processes().iter().map(row));
     contents
 }
@@ -135,24 +138,28 @@ pub fn diff(timeline: &Timeline, queries: &Queries) -> Value {
     let (old, new) = (shown(&diff.old.file.name), shown(&diff.new.file.name));
     json!({
         "headline": format!("{old} → {new}: {}", sentences::diff_headline(&diff)),
-        "sentences": sentences::growth(&diff, &Filter::default()).iter().map(|sentence| shown(sentence)).collect::<Value>(),
+        "sentences": sentences::growth(&diff, &Filter::default()).iter().map(statement).collect::<Value>(),
         "notes": within(NOTES_BYTES, notes::of_diff(&diff).iter().map(|note| json!({"name": shown(note), "kind": "Note"}))),
-        "picture": picture(&diff.picture(), Some((&queries.heap().summary().paths, 1)), PICTURE_BYTES),
+        "picture": picture(&Flames::of_changes(&diff.comparison), Some((queries.flames(), 1)), PICTURE_BYTES),
         "roots": changes(diff.roots()), "paths": changes(diff.paths()), "types": changes(diff.types()),
     })
+}
+
+fn statement(statement: &Statement) -> Value {
+    json!({"name": shown(&statement.sentence), "evidence": statement.lines})
 }
 
 /// The trends of a `timeline`, and its chart.
 pub fn timeline(timeline: &Timeline) -> io::Result<Value> {
     let (mut svg, no_filter) = (Vec::new(), Filter::default());
     chart::write(&mut svg, timeline, &no_filter)?;
-    let sentences: Value = sentences::trends(timeline, &no_filter).iter().map(|sentence| shown(sentence)).collect();
+    let sentences: Value = sentences::trends(timeline, &no_filter).iter().map(statement).collect();
     Ok(json!({"sentences": sentences, "chart": String::from_utf8_lossy(&svg)}))
 }
 
 /// The map of resident memory, or the few parts that a dump without one has measured.
-fn resident(summary: &Summary) -> Option<PathTree> {
-    summary.map.as_ref().map(|map| map.tree()).or_else(|| {
+fn resident(summary: &Summary) -> Option<Flames> {
+    summary.map.as_ref().map(Flames::of_map).or_else(|| {
         let mut builder = Builder::new();
         for &(name, bytes) in &summary.resident.as_ref()?.parts {
             let id = builder.child(TOP, name, BranchKind::Root);
@@ -186,7 +193,7 @@ fn types(queries: &Queries) -> impl ExactSizeIterator<Item = Value> {
     let mut ids = analysis.largest_types();
     ids.sort_by_key(|&id| Reverse(analysis.totals(id).retained));
     ids.into_iter().map(move |id| {
-        let (mut row, is_lower_bound) = (queries.type_row(id), analysis.types[id].is_lower_bound);
+        let (mut row, is_lower_bound) = (queries.type_row(id), analysis.types[id].kind.is_lower_bound);
         let remark = if is_lower_bound { ", at least so many" } else { "" };
         row["kind"] = format!("{}{remark}", known(analysis.type_certainty(id))).into();
         row["origin"] = json!(origin(sites, analysis.types.name(id), analysis.totals(id).shallow));
@@ -206,15 +213,15 @@ fn sites(queries: &Queries) -> impl ExactSizeIterator<Item = Value> {
     })
 }
 
-/// A row for each of the `measured` frames that has any bytes, largest first. Each comes with a word for its kind.
+/// A row for each of the `measured` paths that has any bytes, largest first. Each comes with a word for its kind.
 fn tallies(
     queries: &Queries,
-    measured: impl Iterator<Item = (FrameId, Tally, impl AsRef<str>)>,
+    measured: impl Iterator<Item = (PathId, Tally, impl AsRef<str>)>,
 ) -> impl ExactSizeIterator<Item = Value> {
     let mut measured = Vec::from_iter(measured.filter(|(_, tally, _)| tally.bytes > 0));
     measured.sort_by_key(|(_, tally, _)| Reverse(tally.bytes));
-    measured.into_iter().map(|(frame, tally, kind)| {
-        let mut row = queries.branch_row(queries.branch_of(frame));
+    measured.into_iter().map(|(path, tally, kind)| {
+        let mut row = queries.branch_row(queries.branch_of(path));
         (row["retained"], row["count"], row["kind"]) =
             (tally.bytes.into(), json!(Some(tally.objects).filter(|&count| count > 0)), shown(kind.as_ref()).into());
         row
@@ -231,7 +238,7 @@ fn changes(rows: &[Change]) -> Value {
 /// The branches of `tree` as `[name, kind, parent, bytes, count, key, warning]`, down to the narrowest that fit `budget`.
 ///
 /// A branch has a key if the same names lead to one of the `selectable` paths, which start so many levels down in `tree`.
-fn picture(tree: &PathTree, selectable: Option<(&PathTree, usize)>, budget: usize) -> Value {
+fn picture(tree: &Flames, selectable: Option<(&Flames, usize)>, budget: usize) -> Value {
     let all = selectable.iter().flat_map(|(paths, _)| paths.branches.iter().enumerate().skip(1));
     let by_name: FxHashMap<_, _> = all.map(|(id, branch)| ((branch.parent, &*branch.name), id)).collect();
     let mut tree = tree.drawable();

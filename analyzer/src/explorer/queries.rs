@@ -11,13 +11,13 @@ use super::indexes::{Indexes, largest_first};
 use crate::analysis::Analysis;
 use crate::analysis::certainty::Certainty;
 use crate::analysis::holders::{HolderId, HolderKind};
-use crate::analysis::paths::FrameId;
+use crate::analysis::paths::PathId;
 use crate::analysis::tree::Position;
 use crate::analysis::types::TypeId;
 use crate::graph::{Node, OrderedMap};
 use crate::heap::Heap;
+use crate::report::flames::{BranchKind, Flames};
 use crate::sql::Database;
-use crate::summary::path_tree::{BranchKind, PathTree, TOP};
 use crate::summary::sites::{Site, shares};
 use crate::words;
 use heapstats_format::Strength;
@@ -75,8 +75,9 @@ impl Queries {
         &self.heap().analysis
     }
 
-    fn paths(&self) -> &PathTree {
-        &self.heap().summary().paths
+    /// The picture of the heap's paths.
+    pub fn flames(&self) -> &Flames {
+        &self.indexes.flames
     }
 
     /// What the page shows of the thing with that `key`, if there is one. Each list in the answer is cut to `range`.
@@ -163,7 +164,7 @@ impl Queries {
         let made = Vec::from_iter(made);
         let mut held = OrderedMap::<usize, u64>::default();
         for (sample, bytes) in made.iter().zip(shares::apportion(&made, site.bytes)) {
-            *held.entry(self.branch_of(self.analysis().paths.frame_of(sample.position))).or_default() += bytes;
+            *held.entry(self.branch_of(sample.at)).or_default() += bytes;
         }
         held.sort_by(|_, one, _, other| other.cmp(one));
         let held_row = |(branch, bytes): (usize, u64)| {
@@ -182,7 +183,7 @@ impl Queries {
     }
 
     fn about_branch(&self, id: usize, range: &Range<usize>) -> Value {
-        let (branches, samples) = (&self.paths().branches, &self.heap().summary().samples.0);
+        let (branches, samples) = (&self.flames().branches, &self.heap().summary().samples.0);
         let (mut sampled, mut pending) = (Vec::new(), Vec::from_iter((!samples.is_empty()).then_some(id)));
         while let Some(below) = pending.pop() {
             sampled.extend(
@@ -201,20 +202,20 @@ impl Queries {
     fn about_object(&self, object: Position, range: &Range<usize>) -> Value {
         let (analysis, edges, summary) = (self.analysis(), &self.heap().edges, self.heap().summary());
         let node = analysis.tree.node(object);
-        let (all, nearest) = (self.heap().retainers().of(node), self.indexes.edge_towards_root(node));
+        let (all, nearest) = (self.heap().retainers().of(node), self.indexes.edge_towards_root(self.heap(), object));
         let retainers = nearest.into_iter().chain(all.clone().filter(|&edge| Some(edge) != nearest));
         let retainer_row = |edge| {
             let mut row = self.edge_row(edge, edges.source(edge));
             if analysis.nodes.root_index(edges.source(edge)).is_some() {
                 row["mark"] = "root".into();
             } else if Some(edge) == nearest {
-                row["mark"] = "shortest way to a root".into();
+                row["mark"] = "way to a root".into();
             }
             row
         };
         let sample = self.indexes.sample_of.get(&object).map(|&number| &summary.samples.0[number]);
         let sites = sample.map(|sample| shares::sites(&[sample], analysis.tree.shallow(object)));
-        let branch = self.branch_of(analysis.paths.frame_of(object));
+        let branch = self.branch_of(analysis.placement.of(object));
         let mut row = self.object_row(object);
         row["type"] = format!("t{}", analysis.type_of(node).0).into();
         json!({
@@ -253,7 +254,7 @@ impl Queries {
         let (mut candidates, mut total, mut pending) = (Vec::new(), 0, branches.to_vec());
         while let Some(id) = pending.pop() {
             match &self.indexes.by_branch[id][..] {
-                [] => pending.extend(&self.paths().branches[id].children),
+                [] => pending.extend(&self.flames().branches[id].children),
                 objects => {
                     total += objects.len();
                     candidates.extend(objects.iter().take(range.end));
@@ -269,18 +270,17 @@ impl Queries {
         list(sites.map_or(&[][..], |sites| sites).iter(), range, |site| self.site_row(site))
     }
 
-    /// The branch of the paths that `frame` counts towards.
-    pub fn branch_of(&self, frame: FrameId) -> usize {
-        self.indexes.branch_of_frame[frame.index()]
+    /// The branch that `path` counts towards.
+    pub fn branch_of(&self, path: PathId) -> usize {
+        self.indexes.branch_of_path[path.index()]
     }
 
     /// The row of a branch, which is named by its whole path. Its note is the type that the path leaves out.
     pub fn branch_row(&self, id: usize) -> Value {
-        let (paths, branch) = (self.paths(), &self.paths().branches[id]);
-        let names = paths.path(id).into_iter().filter(|above| paths.is_named_in_paths(above)).map(|above| &*above.name);
-        let name = if id == TOP { "The whole heap".into() } else { Vec::from_iter(names).join(" → ") };
+        let branch = &self.flames().branches[id];
+        let name = branch.path.map_or("The whole heap".into(), |path| self.analysis().paths.text(path));
         let mut row = json!({"key": format!("b{id}"), "name": shown(&name), "retained": branch.bytes});
-        if !paths.is_named_in_paths(branch) {
+        if branch.kind == BranchKind::Type && !name.ends_with(&branch.name) {
             row["note"] = shown(&branch.name).into();
         }
         if branch.kind == BranchKind::Type && branch.count > 0 {
@@ -295,7 +295,7 @@ impl Queries {
     }
 
     fn field_row(&self, number: usize) -> Value {
-        let (paths, branches) = (self.paths(), &self.indexes.fields[number]);
+        let (paths, branches) = (self.flames(), &self.indexes.fields[number]);
         let name = &paths.branches[branches[0]].name;
         let is_outermost = |&&id: &&usize| paths.path(id).iter().filter(|above| above.name == *name).count() == 1;
         let bytes: u64 = branches.iter().filter(is_outermost).map(|&id| paths.branches[id].bytes).sum();
@@ -327,7 +327,7 @@ impl Queries {
         let (analysis, tree) = (self.analysis(), &self.analysis().tree);
         json!({
             "key": format!("o{}", object.0),
-            "step": shown(analysis.steps.name(analysis.steps.to(object))),
+            "step": shown(&analysis.steps[analysis.steps.to(object)].name),
             "name": shown(analysis.name_of(tree.node(object))),
             "id": words::object_id(self.heap().info(), analysis.nodes.objects.ids.get(tree.node(object))),
             "note": analysis.object_certainty(object).warning().unwrap_or_default(),

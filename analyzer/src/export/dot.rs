@@ -1,6 +1,6 @@
 //! The graph of types for Graphviz: which holders and types retain which types, and through which steps.
 
-use crate::summary::path_tree::{Branch, BranchKind, PathTree};
+use crate::report::flames::{Branch, BranchKind, Flames};
 use crate::words::{self, bytes};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -31,7 +31,7 @@ struct Arrow<'a> {
 }
 
 /// Writes the `top` largest holders and types in `tree`, and the arrows among them.
-pub fn write(out: &mut dyn Write, tree: &PathTree, top: Option<usize>) -> io::Result<()> {
+pub fn write(out: &mut dyn Write, tree: &Flames, top: Option<usize>) -> io::Result<()> {
     let (boxes, arrows) = merge_by_name(tree);
     let whole = tree.bytes().max(1);
     let is_visible = |bytes: u64| top.is_some() || bytes >= whole / MIN_SHARE;
@@ -61,7 +61,7 @@ pub fn write(out: &mut dyn Write, tree: &PathTree, top: Option<usize>) -> io::Re
 
 type Arrows<'a> = BTreeMap<(Key<'a>, Key<'a>), Arrow<'a>>;
 
-fn merge_by_name(tree: &PathTree) -> (BTreeMap<Key<'_>, BoxSize>, Arrows<'_>) {
+fn merge_by_name(tree: &Flames) -> (BTreeMap<Key<'_>, BoxSize>, Arrows<'_>) {
     fn key(branch: &Branch) -> Key<'_> {
         Key { is_holder: branch.kind.is_holder(), name: &branch.name }
     }

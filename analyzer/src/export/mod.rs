@@ -11,8 +11,8 @@ use crate::analysis::Analysis;
 use crate::error::{Error, ErrorKind, Result};
 use crate::heap::{Dump, Heap};
 use crate::report::flamegraph;
+use crate::report::flames::Flames;
 use crate::summary::Filter;
-use crate::summary::path_tree::PathTree;
 use crate::summary::sites::Samples;
 use heapstats_format::CodeRegion;
 use heapstats_notation::perf_map;
@@ -53,14 +53,14 @@ impl Heap {
     ///
     /// It makes many small writes, so `out` should be buffered.
     pub fn export(&self, out: &mut dyn Write, format: ExportFormat, filter: &Filter) -> Result<()> {
-        let paths = || PathTree::of_dominators(&self.analysis).filtered(filter);
+        let paths = || Flames::of_paths(&self.analysis.dominator_paths().0).0.filtered(filter);
         let written = match format {
             ExportFormat::Folded => flamegraph::folded(&paths()).try_for_each(|line| writeln!(out, "{line}")),
             ExportFormat::Objects => objects::write(out, self, filter, false),
             ExportFormat::ObjectsWithCertainty => objects::write(out, self, filter, true),
             ExportFormat::Pprof => pprof::write(out, &self.analysis, filter),
             ExportFormat::FoldedStacks => {
-                let tree = Samples::new(sampled(self)?).tree(self.bytes()).filtered(filter);
+                let tree = Flames::of_stacks(&Samples::new(sampled(self)?), self.bytes()).filtered(filter);
                 flamegraph::folded(&tree).try_for_each(|line| writeln!(out, "{line}"))
             }
             ExportFormat::PprofStacks => pprof::write_stacks(out, sampled(self)?, filter),

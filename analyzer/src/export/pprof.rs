@@ -2,8 +2,8 @@
 
 use crate::analysis::Analysis;
 use crate::graph::Interner;
+use crate::report::flames::Flames;
 use crate::summary::Filter;
-use crate::summary::path_tree::PathTree;
 use crate::summary::sites::stacks::Stack;
 use crate::summary::sites::{self, NOT_SAMPLED, Samples, shares};
 use crate::words;
@@ -114,10 +114,12 @@ struct Function {
 /// If the dump has samples, a path's bytes are divided among the stacks that allocated them, and it goes on top of those.
 pub fn write(out: &mut dyn Write, analysis: &Analysis, filter: &Filter) -> io::Result<()> {
     let samples = Samples::new(analysis);
-    let tree = PathTree::of_dominators_with(analysis, samples.0.iter().map(|sample| sample.position)).filtered(filter);
+    let (paths, placement) = analysis.dominator_paths();
+    let (whole, branch_of_path) = Flames::of_paths(&paths);
+    let (tree, kept) = whole.filtered_with_ids(filter);
     let mut by_branch = FxHashMap::<usize, Vec<&sites::Sample>>::default();
-    for (sample, landmark) in samples.0.iter().zip(&tree.landmarks.list) {
-        by_branch.entry(landmark.branch).or_default().push(sample);
+    for sample in &samples.0 {
+        by_branch.entry(kept[branch_of_path[placement.of(sample.position).index()]]).or_default().push(sample);
     }
     let mut builder = Builder::new(analysis);
     for (id, branch) in tree.branches.iter().enumerate().skip(1).filter(|(_, it)| it.own_bytes > 0 || it.count > 0) {

@@ -2,6 +2,7 @@
 
 use super::raw;
 use rayon::prelude::*;
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// A set of indexes with a bit for each. It stays in the cache when an array by node would not.
@@ -127,6 +128,28 @@ impl RankIndex {
     #[inline]
     pub fn contains(&self, index: u32) -> bool {
         self.0[index as usize / 64].0 >> (index % 64) & 1 != 0
+    }
+
+    /// The number of members.
+    pub fn len(&self) -> usize {
+        self.0.last().map_or(0, |&(word, earlier)| (earlier + word.count_ones()) as usize)
+    }
+
+    /// The first index in `range` that is a member of this set, or of an `other` one that is as long.
+    #[inline]
+    pub fn first_of_either(&self, other: &Self, range: Range<u32>) -> Option<u32> {
+        let first = |word: u32| {
+            let bits = self.0[word as usize].0 | other.0[word as usize].0;
+            let bits = if word == range.start / 64 { bits & u64::MAX << (range.start % 64) } else { bits };
+            (bits != 0).then(|| word * 64 + bits.trailing_zeros())
+        };
+        (range.start / 64..range.end.div_ceil(64)).find_map(first).filter(|&index| index < range.end)
+    }
+
+    /// The members in `range`, in order.
+    pub fn within(&self, range: Range<u32>) -> impl Iterator<Item = u32> {
+        let from = move |start| self.first_of_either(self, start..range.end);
+        std::iter::successors(from(range.start), move |&member| from(member + 1))
     }
 
     /// The number of members that are less than `index`.

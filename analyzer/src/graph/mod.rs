@@ -56,7 +56,7 @@ impl Graph {
     /// Makes a graph of `objects` and their `edges`. The edges of the catalog's roots are moved behind those.
     pub fn new(mut catalog: Catalog, facts: Facts, objects: Objects, edges: Edges) -> Self {
         let roots = std::mem::take(&mut catalog.roots);
-        let mut graph = Self { nodes: Nodes { catalog, facts, objects, root_degrees: Vec::new() }, edges };
+        let mut graph = Self { nodes: Nodes { catalog, facts, objects }, edges };
         graph.add_roots(roots);
         graph
     }
@@ -79,7 +79,6 @@ impl Graph {
         self.edges.labels.widen(self.nodes.catalog.labels.len());
         self.edges.reserve_exact(roots.len(), roots.iter().map(|root| root.edges.len()).sum());
         for root in &mut roots {
-            self.nodes.root_degrees.push(root.edges.len());
             self.edges.push_node(&std::mem::take(&mut root.edges));
         }
         self.nodes.catalog.roots.append(&mut roots);
@@ -92,9 +91,11 @@ impl Graph {
     }
 }
 
+/// The length of each of the [`batches`] but the last.
+pub const BATCH: usize = 1 << 17;
+
 /// Splits `0..count` into pieces that are each worth a task. The pieces do not depend on the number of threads.
 pub fn batches(count: usize) -> Vec<Range<u32>> {
-    const BATCH: usize = 1 << 17;
     (0..count).step_by(BATCH).map(|start| start as u32..(start + BATCH).min(count) as u32).collect()
 }
 

@@ -17,8 +17,6 @@ pub struct Nodes {
     pub facts: Facts,
     /// Each object's id, type and size.
     pub objects: Objects,
-    /// How many edges each root has, by its position in the catalog.
-    pub root_degrees: Vec<usize>,
 }
 
 /// The columns that describe the objects, each indexed by [`Node`].

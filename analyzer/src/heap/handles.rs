@@ -227,7 +227,7 @@ impl<'h> Type<'h> {
 
     /// Whether it is a type of the program, and not a group of untyped blocks.
     pub fn is_known(&self) -> bool {
-        self.heap.analysis.types[self.id].is_known
+        self.heap.analysis.types[self.id].kind.is_known
     }
 
     /// The other names that typedefs give the type: `robj` for `redisObject`.
@@ -247,7 +247,7 @@ impl<'h> Type<'h> {
 
     /// Whether there may be more objects of this type among the untyped blocks, so that its totals are lower bounds.
     pub fn is_lower_bound(&self) -> bool {
-        self.heap.analysis.types[self.id].is_lower_bound
+        self.heap.analysis.types[self.id].kind.is_lower_bound
     }
 
     /// The number of objects of this type.

@@ -97,7 +97,7 @@ impl Heap {
         self.analysis.bytes()
     }
 
-    /// What stands out in the heap, largest first. It is empty if nothing does.
+    /// What stands out in the heap, the most likely cause of trouble first. It is empty if nothing does.
     pub fn findings(&self) -> &[Finding] {
         self.summary().findings()
     }
@@ -158,7 +158,7 @@ impl Heap {
         Ok(types.into_iter().filter(|found| names.contains(&found.name())).collect())
     }
 
-    /// Finds the shortest paths from the roots to some objects.
+    /// Finds the paths from the roots to some objects.
     ///
     /// `subject` is a type, as for [`Self::find_types`], or an object's address as `0x1f40`, `@8000` or `8000`.
     pub fn why(&self, subject: &str) -> Result<RetentionPaths<'_>> {

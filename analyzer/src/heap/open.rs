@@ -12,8 +12,9 @@ use heapstats_inspect::{Downloader, FileLocator};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-/// Of a series with more dumps than this, only the paths that can be drawn are kept.
+/// Of a series with more dumps than this, only the paths that have one part in so many of the heap are kept.
 const LONG_SERIES: usize = 4;
+const NARROWEST_SHARE: u64 = 20_000;
 
 /// The choices for reading and analysing dumps.
 ///
@@ -91,15 +92,15 @@ impl OpenOptions {
         let summarize = |path: &Path| {
             let mut summary = Summary::new(&self.analyse(path, Analysis::new)?, path, filter);
             if is_pruned {
-                summary.paths = summary.paths.drawable();
+                summary.prune(summary.bytes / NARROWEST_SHARE);
             }
             Ok(summary)
         };
         let mut summaries = paths.iter().map(AsRef::as_ref).map(summarize).collect::<Result<Vec<_>>>()?;
         if is_pruned {
             // With a limit of its own for each dump, what is pruned would seem to grow with the heap.
-            let largest = summaries.iter().map(|summary| summary.paths.bytes()).max().unwrap_or(0);
-            summaries.iter_mut().for_each(|summary| summary.paths = summary.paths.drawable_beside(largest));
+            let largest = summaries.iter().map(|summary| summary.bytes).max().unwrap_or(0);
+            summaries.iter_mut().for_each(|summary| summary.prune(largest / NARROWEST_SHARE));
         }
         Ok(summaries)
     }

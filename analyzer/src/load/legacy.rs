@@ -1,8 +1,8 @@
-//! Facts for images that have none: those of the first release, and of programs that write only a `Catalog`.
+//! Facts for images that lack them: those of earlier releases, and of programs that write only a `Catalog`.
 //!
 //! This is the one place that reads meaning out of a sentence or a display name.
 
-use heapstats_format::facts::{Arena, Facts, Note, Thread, ThreadId};
+use heapstats_format::facts::{Arena, Facts, Language, Note, Roles, RootRole, Thread, ThreadId};
 use heapstats_format::{Catalog, Info, ObjectId, Root, figure};
 use rustc_hash::FxHashMap;
 
@@ -12,6 +12,17 @@ const INCOMPLETE: [&str; 4] = [
     "The heap is corrupt, or was caught in a change: ",
     "Some blocks are missing: ",
     "JavaScript had no room for the last ",
+];
+
+/// How the names of the roots start that are ranges of memory, and no variables.
+const REGIONS: [&str; 7] = [
+    "data of ",
+    "stack of thread ",
+    "pthread data",
+    "thread-locals of ",
+    "variable at 0x",
+    "main goroutine",
+    "hidden pointers of ",
 ];
 
 /// Adds to `facts` what only the `catalog` of an image with so many `objects` says. The text notes move over.
@@ -26,6 +37,29 @@ pub fn migrate(catalog: &mut Catalog, objects: usize, facts: &mut Facts) {
     if facts.collected.is_empty() && catalog.info.is_collected() {
         facts.collected.push(ObjectId(0)..ObjectId(objects as u32));
     }
+    if facts.roles == Roles::default() {
+        facts.roles = match &*catalog.info.source {
+            "v8" => super::v8::roles(catalog),
+            "hprof" => super::hprof::roles(catalog),
+            _ => native_roles(catalog, facts),
+        };
+    }
+}
+
+/// The roles that the names and the kinds of the roots in `catalog` stand for.
+fn native_roles(catalog: &Catalog, facts: &Facts) -> Roles {
+    let role = |root: &Root| match &*root.kind {
+        "goroutines" => Some(RootRole::Tasks),
+        "runtime" | Root::ENGINE => Some(RootRole::Runtime),
+        "mapping" | "arena" => Some(RootRole::Unexplained),
+        "module" => Some(RootRole::Scope),
+        _ => REGIONS.iter().any(|start| root.name.starts_with(start)).then_some(RootRole::Region),
+    };
+    let mut roles = Roles::default();
+    roles.roots = (0..).zip(&catalog.roots).filter_map(|(index, root)| Some((index, role(root)?))).collect();
+    let stay_in_place = facts.languages.iter().any(|it| matches!(it, Language::Python | Language::Go));
+    roles.moves_objects = !facts.collected.is_empty() && !stay_in_place;
+    roles
 }
 
 fn text_note(text: String) -> Note {

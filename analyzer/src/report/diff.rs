@@ -1,8 +1,9 @@
 //! The report of `heapstats diff`. Its first line names what grew.
 
-use super::{Picture, Report, flamegraph, notes, sentences, sites, table};
+use super::flames::Flames;
+use super::{Picture, Report, flamegraph, json, notes, sentences, sites, table};
 use crate::analysis::certainty::Certainty;
-use crate::analysis::findings::FindingKind;
+use crate::analysis::finding_kind::FindingKind;
 use crate::compare::diff::{Change, Diff};
 use crate::summary::Filter;
 use crate::words::{self, bytes, signed_bytes};
@@ -19,11 +20,7 @@ impl super::sealed::Sealed for Diff<'_> {}
 
 impl Report for Diff<'_> {
     fn write_text(&self, out: &mut dyn Write, filter: &Filter) -> io::Result<()> {
-        let growth = sentences::growth(self, filter);
-        growth.iter().try_for_each(|sentence| writeln!(out, "{}", words::line(sentence)))?;
-        if growth.is_empty() {
-            writeln!(out, "Nothing grew.")?;
-        }
+        sentences::write(out, &sentences::growth(self, filter))?;
         writeln!(out, "\n{}", sentences::diff_headline(self))?;
         let moved =
             Vec::from_iter(self.resident().iter().filter(|row| row.bytes().abs() >= LEAST_RESIDENT_CHANGE).cloned());
@@ -41,8 +38,9 @@ impl Report for Diff<'_> {
             rows.map(json_row).collect()
         };
         let growth = self.growth().iter().map(|growth| {
-            json!({"kind": growth.kind.map_or("growth", FindingKind::keyword), "path": growth.path, "bytes": growth.bytes,
-                "sentence": growth.to_string(), "sites": sites::to_json(&growth.sites)})
+            let row = json!({"kind": growth.kind.map_or("growth", FindingKind::keyword), "path": growth.path, "bytes": growth.bytes,
+                "sentence": growth.to_string(), "sites": sites::to_json(&growth.sites)});
+            json::with_evidence(row, &growth.evidence)
         });
         let report = json!({
             "bytes": self.bytes(),
@@ -54,6 +52,7 @@ impl Report for Diff<'_> {
             "incomplete": self.old.is_incomplete() || self.new.is_incomplete(),
             "old_notes": notes::to_json(&self.old.notes),
             "new_notes": notes::to_json(&self.new.notes),
+            "read_differently": notes::on_reading(self.old, self.new),
             "growth": growth.collect::<Value>(),
             "roots": rows(self.roots()),
             "paths": rows(self.paths()),
@@ -65,7 +64,7 @@ impl Report for Diff<'_> {
 
     fn pictures(&self, filter: &Filter) -> io::Result<Vec<Picture>> {
         // The two halves are the picture's only holders, and both must stay.
-        let tree = self.picture().filtered(&Filter { top: None, ..filter.clone() });
+        let tree = Flames::of_changes(&self.comparison).filtered(&Filter { top: None, ..filter.clone() });
         let title = format!("What changed in the memory of {}", self.new.info.program);
         let subtitle = sentences::subtitle(sentences::diff_headline(self), &[self.old, self.new]);
         Ok(vec![Picture::new(self.new, "diff", "svg", |out| {

@@ -1,6 +1,6 @@
 //! Folded stacks, and the flamegraph that inferno draws from them.
 
-use crate::summary::path_tree::{BranchKind, PathTree};
+use super::flames::{BranchKind, Flames};
 use crate::words;
 use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap};
 use inferno::flamegraph::{Direction, Options, TextTruncateDirection};
@@ -27,7 +27,7 @@ fn frame_name(name: &str) -> String {
 }
 
 /// A folded stack for each branch that has bytes of its own. `names` has the frame of each branch.
-fn stacks(tree: &PathTree, names: Vec<String>) -> impl Iterator<Item = String> {
+fn stacks(tree: &Flames, names: Vec<String>) -> impl Iterator<Item = String> {
     let weighty = tree.preorder().filter(|&id| tree.branches[id].own_bytes > 0);
     weighty.map(move |id| {
         let frames: Vec<&str> = tree.ancestry(id).into_iter().map(|id| &*names[id]).collect();
@@ -35,17 +35,17 @@ fn stacks(tree: &PathTree, names: Vec<String>) -> impl Iterator<Item = String> {
     })
 }
 
-fn frame_names(tree: &PathTree) -> Vec<String> {
+fn frame_names(tree: &Flames) -> Vec<String> {
     tree.branches.iter().map(|branch| frame_name(&branch.name)).collect()
 }
 
 /// The lines of `tree` as folded stacks: `holder;step;type bytes`.
-pub fn folded(tree: &PathTree) -> impl Iterator<Item = String> {
+pub fn folded(tree: &Flames) -> impl Iterator<Item = String> {
     stacks(tree, frame_names(tree))
 }
 
 /// Draws `tree` as a flamegraph in SVG.
-pub fn write(out: &mut dyn Write, tree: &PathTree, title: &str, subtitle: &str) -> io::Result<()> {
+pub fn write(out: &mut dyn Write, tree: &Flames, title: &str, subtitle: &str) -> io::Result<()> {
     let (tree, mut palette) = (tree.drawable(), PaletteMap::default());
     for branch in &tree.branches {
         palette.insert(frame_name(&branch.name), color(&branch.name, branch.kind));
@@ -53,8 +53,8 @@ pub fn write(out: &mut dyn Write, tree: &PathTree, title: &str, subtitle: &str) 
     draw(out, folded(&tree).collect(), title, subtitle, &mut palette)
 }
 
-/// Draws the `tree` of `Diff::picture` as a flamegraph: red where the heap grew, and blue where it was freed.
-pub fn write_differential(out: &mut dyn Write, tree: &PathTree, title: &str, subtitle: &str) -> io::Result<()> {
+/// Draws the `tree` of a diff as a flamegraph: red where the heap grew, and blue where it was freed.
+pub fn write_differential(out: &mut dyn Write, tree: &Flames, title: &str, subtitle: &str) -> io::Result<()> {
     let (tree, mut palette) = (tree.drawable(), PaletteMap::default());
     let mut names = frame_names(&tree);
     for (id, branch) in tree.branches.iter().enumerate().skip(1) {

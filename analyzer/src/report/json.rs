@@ -2,6 +2,7 @@
 
 use super::{notes, sites};
 use crate::compare::timeline::Timeline;
+use crate::evidence::{Basis, Evidence, TraceStep};
 use crate::summary::resident::arena_rows;
 use crate::summary::resident_map::ResidentMap;
 use crate::summary::rows::Role;
@@ -20,10 +21,11 @@ pub fn of_timeline(timeline: &Timeline, filter: &Filter) -> Value {
         });
         let trends = timeline.trends().into_iter().map(|trend| {
             let (growth, rate) = (&trend.growth, trend.bytes_per_minute.map(|rate| rate.round() as i64));
-            json!({
+            let row = json!({
                 "path": growth.path, "bytes": growth.bytes, "bytes_per_minute": rate, "sentence": trend.to_string(),
                 "sites": sites::to_json(&growth.sites),
-            })
+            });
+            with_evidence(row, &growth.evidence)
         });
         report["timeline"] = dumps.collect();
         report["allocated_bytes_per_second"] = json!(timeline.last().allocation_rate(&timeline.dumps[0]));
@@ -77,9 +79,8 @@ pub fn of_dump(summary: &Summary, filter: &Filter) -> Value {
     let waste = filter.rows(&summary.waste, limit, |row| (&row.path, row.bytes)).into_iter();
     let waste =
         waste.map(|row| json!({"kind": row.kind.keyword(), "path": row.path, "bytes": row.bytes, "count": row.count}));
-    let untouched = filter.rows(&summary.large_blocks, limit, |row| (&row.path, row.untouched)).into_iter();
-    let untouched =
-        untouched.filter(|row| row.untouched > 0).map(|row| json!({"path": row.path, "bytes": row.untouched}));
+    let untouched = filter.rows(&summary.untouched, limit, |row| (&row.path, row.bytes)).into_iter();
+    let untouched = untouched.map(|row| json!({"path": row.path, "bytes": row.bytes}));
     json!({
         "objects": summary.objects,
         "edges": summary.edges,
@@ -116,12 +117,22 @@ pub fn of_dump(summary: &Summary, filter: &Filter) -> Value {
 /// The findings of `summary`, as an array.
 pub fn findings(summary: &Summary) -> Value {
     let rows = summary.findings.iter().map(|row| {
-        json!({
+        let finding = json!({
             "kind": row.kind.keyword(), "sentence": row.sentence, "path": row.path, "bytes": row.bytes, "count": row.count,
             "certainty": row.certainty.keyword(), "sites": sites::to_json(&row.sites),
-        })
+        });
+        with_evidence(finding, &row.evidence)
     });
     rows.collect()
+}
+
+/// The `row` of a finding or of what has grown, with the keys for its `evidence`.
+pub fn with_evidence(mut row: Value, evidence: &Evidence) -> Value {
+    let step = |it: &TraceStep| json!({"step": it.step, "type": it.type_name, "count": it.count, "bytes": it.bytes, "location": it.location});
+    row["basis"] = json!(evidence.basis.map(Basis::keyword));
+    row["evidence"] = json!(evidence.lines);
+    row["trace"] = evidence.trace.iter().map(step).collect();
+    row
 }
 
 /// The totals of `map`, and all its parts, so that they add up whatever the filter is.

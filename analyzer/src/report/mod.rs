@@ -5,6 +5,7 @@
 pub mod chart;
 mod diff;
 pub mod flamegraph;
+pub mod flames;
 mod hp;
 mod json;
 pub mod notes;

@@ -2,11 +2,44 @@
 
 use crate::compare::diff::Diff;
 use crate::compare::timeline::Timeline;
+use crate::evidence::Evidence;
 use crate::summary::{Filter, Summary};
 use crate::words::{self, bytes};
+use std::fmt::Display;
+use std::io::{self, Write};
 
 /// A diff names at most so many places in sentences.
 const MAX_GROWTH_SENTENCES: usize = 3;
+
+/// A sentence, and the lines of evidence below it.
+pub struct Statement {
+    pub sentence: String,
+    pub lines: Vec<String>,
+}
+
+impl Statement {
+    /// The statement that `sentence` makes on that `evidence`.
+    pub fn new(sentence: impl Display, evidence: &Evidence) -> Self {
+        Self { sentence: sentence.to_string(), lines: evidence.lines.clone() }
+    }
+
+    /// A statement that needs no evidence.
+    pub fn plain(sentence: impl Display) -> Self {
+        Self::new(sentence, &Evidence::default())
+    }
+}
+
+/// Writes `statements`. An empty line parts the evidence of one from the next.
+pub fn write(out: &mut dyn Write, statements: &[Statement]) -> io::Result<()> {
+    for (index, Statement { sentence, lines }) in statements.iter().enumerate() {
+        writeln!(out, "{}", words::line(sentence))?;
+        lines.iter().try_for_each(|line| writeln!(out, "{line}"))?;
+        if !lines.is_empty() && index + 1 < statements.len() {
+            writeln!(out)?;
+        }
+    }
+    Ok(())
+}
 
 /// The first line of a report: `99 MiB resident: 85 MiB heap, …  (85 MiB in 138,936 objects, 99% typed)`.
 ///
@@ -54,17 +87,23 @@ pub fn diff_headline(diff: &Diff) -> String {
     format!("{} → {} ({change}, {objects} objects){more}", bytes(old.bytes), bytes(new.bytes))
 }
 
-/// A sentence for each of the few places that grew most in `diff`.
-pub fn growth(diff: &Diff, filter: &Filter) -> Vec<String> {
-    let large = diff.growth().iter().filter(|growth| growth.bytes >= filter.min_size);
-    large.map(ToString::to_string).filter(|sentence| filter.matches(sentence)).take(MAX_GROWTH_SENTENCES).collect()
+/// A statement for each of the few places that grew most in `diff`, or else one that says why there is none.
+pub fn growth(diff: &Diff, filter: &Filter) -> Vec<Statement> {
+    let shown = diff.growth().iter().filter(|growth| filter.passes(&growth.to_string(), growth.bytes));
+    let shown = Vec::from_iter(shown.take(MAX_GROWTH_SENTENCES).map(|growth| Statement::new(growth, &growth.evidence)));
+    let nothing = match diff.growth() {
+        [] if diff.bytes() > 0 => "Only garbage has grown.",
+        [] => "Nothing grew.",
+        _ => "What grew does not pass the filter.",
+    };
+    if shown.is_empty() { vec![Statement::plain(nothing)] } else { shown }
 }
 
-/// A sentence about the series as a whole, and then one for each place that grows steadily.
-pub fn trends(timeline: &Timeline, filter: &Filter) -> Vec<String> {
+/// A statement about the series as a whole, and then one for each place that grows steadily.
+pub fn trends(timeline: &Timeline, filter: &Filter) -> Vec<Statement> {
     let dumps = timeline.dumps.len();
-    let trends: Vec<_> =
-        timeline.trends().iter().map(ToString::to_string).filter(|trend| filter.matches(trend)).collect();
+    let trends = timeline.trends().into_iter().map(|trend| Statement::new(&trend, &trend.growth.evidence));
+    let trends = Vec::from_iter(trends.filter(|trend| filter.matches(&trend.sentence)));
     let verdict = match (trends.is_empty(), dumps) {
         (true, _) => "Nothing grows steadily.",
         (false, 2) => "Growing:",
@@ -74,7 +113,10 @@ pub fn trends(timeline: &Timeline, filter: &Filter) -> Vec<String> {
     let span = words::duration(timeline.seconds()[dumps - 1]);
     let totals = format!("{} → {}", bytes(first.bytes), bytes(last.bytes));
     let more = allocation_rate(first, last) + &resident_change(first, last);
-    [vec![format!("{totals} over {dumps} dumps in {span}{more}. {verdict}")], trends].concat()
+    [Statement::plain(format!("{totals} over {dumps} dumps in {span}{more}. {verdict}"))]
+        .into_iter()
+        .chain(trends)
+        .collect()
 }
 
 /// `headline` as the subtitle of a picture of `dumps`. A picture travels without its notes, so it says if one is incomplete.

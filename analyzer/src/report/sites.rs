@@ -1,5 +1,6 @@
 //! The parts of reports that say who made the memory.
 
+use super::flames::Flames;
 use super::{Picture, flamegraph, sentences, table};
 use crate::summary::sites::{Site, shares};
 use crate::summary::{Filter, Summary};
@@ -72,7 +73,7 @@ pub fn picture(summary: &Summary, filter: &Filter) -> io::Result<Option<Picture>
     let title = format!("What allocated the memory of {}", summary.info.program);
     let subtitle = format!("Estimated from {}", words::plural(summary.samples.0.len() as u64, "sample"));
     let draw = |out: &mut dyn Write| {
-        let tree = summary.samples.tree(summary.bytes).filtered(&Filter { top: None, ..filter.clone() });
+        let tree = Flames::of_stacks(&summary.samples, summary.bytes).filtered(&Filter { top: None, ..filter.clone() });
         flamegraph::write(out, &tree, &title, &sentences::subtitle(subtitle, &[summary]))
     };
     (!summary.samples.0.is_empty()).then(|| Picture::new(summary, "allocated", "svg", draw)).transpose()

@@ -54,9 +54,9 @@ fn waste(summary: &Summary, filter: &Filter) -> Vec<[String; 4]> {
 }
 
 fn untouched(summary: &Summary, filter: &Filter) -> Vec<[String; 3]> {
-    let shown = filter.rows(&summary.large_blocks, FEW_ROWS, |row| (&row.path, row.untouched)).into_iter();
-    let large = shown.filter(|row| row.untouched > summary.bytes / 50);
-    large.map(|row| [bytes(row.untouched), bytes(row.bytes), cell(&row.path)]).collect()
+    let shown = filter.rows(&summary.untouched, FEW_ROWS, |row| (&row.path, row.bytes)).into_iter();
+    let large = shown.filter(|row| row.bytes > summary.bytes / 50);
+    large.map(|row| [bytes(row.bytes), bytes(row.all_bytes), cell(&row.path)]).collect()
 }
 
 fn holders(summary: &Summary, filter: &Filter) -> Vec<[String; 3]> {

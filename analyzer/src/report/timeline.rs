@@ -1,5 +1,7 @@
-//! The main report: on the last dump of a timeline, and on what grows if it has several.
+//! The main report: on what grows, if a timeline has several dumps, and on its last dump.
 
+use super::flames::Flames;
+use super::sentences::Statement;
 use super::{Picture, Report, chart, flamegraph, hp, json, notes, sentences, tables};
 use crate::compare::timeline::Timeline;
 use crate::summary::{Filter, Summary};
@@ -11,13 +13,11 @@ impl super::sealed::Sealed for Timeline {}
 impl Report for Timeline {
     fn write_text(&self, out: &mut dyn Write, filter: &Filter) -> io::Result<()> {
         let last = self.last();
-        write_answer(out, &sentences::headline(last), last, filter)?;
         if self.dumps.len() > 1 {
+            sentences::write(out, &sentences::trends(self, filter))?;
             writeln!(out)?;
-            sentences::trends(self, filter)
-                .iter()
-                .try_for_each(|sentence| writeln!(out, "{}", words::line(sentence)))?;
         }
+        write_answer(out, &sentences::headline(last), last, filter)?;
         let others = last.notes.iter().filter(|note| !note.is_warning());
         for note in others.map(ToString::to_string).chain(notes::of_earlier_dumps(self)) {
             writeln!(out, "\nnote: {}", words::printable(&note))?;
@@ -41,14 +41,14 @@ impl Report for Timeline {
         let (types, blocks, roots) = (self.by_type(filter), self.blocks_by_type(filter), self.by_root(filter));
         let mut pictures = vec![
             Picture::new(last, "retained", "svg", |out| {
-                flamegraph::write(out, &last.paths.filtered(filter), &title, &subtitle)
+                flamegraph::write(out, &Flames::of_paths(&last.paths).0.filtered(filter), &title, &subtitle)
             })?,
             profile("sizes_per_type", &types, "bytes")?,
             profile("blocks_per_type", &blocks, "blocks")?,
         ];
         let kinds = self.by_kind_of_memory(filter);
         if let Some(map) = &last.map {
-            let (tree, title) = (map.tree().filtered(filter), format!("What is resident in {program}"));
+            let (tree, title) = (Flames::of_map(map).filtered(filter), format!("What is resident in {program}"));
             pictures
                 .push(Picture::new(last, "resident", "svg", |out| flamegraph::write(out, &tree, &title, &subtitle))?);
         }
@@ -68,9 +68,8 @@ pub fn write_answer(out: &mut dyn Write, headline: &str, summary: &Summary, filt
     for warning in summary.notes.iter().filter(|note| note.is_warning()) {
         writeln!(out, "warning: {warning}\n")?;
     }
-    for finding in summary.findings.iter().filter(|finding| filter.matches(&finding.sentence)) {
-        writeln!(out, "{}", words::line(&finding.sentence))?;
-    }
+    let shown = summary.findings.iter().filter(|finding| filter.matches(&finding.sentence));
+    sentences::write(out, &Vec::from_iter(shown.map(|finding| Statement::new(finding, &finding.evidence))))?;
     if summary.findings.is_empty() {
         writeln!(out, "Nothing stands out.")?;
     }

@@ -1,7 +1,8 @@
 //! The report of `heapstats why`: what keeps some objects alive.
 
 use super::{Report, notes, sites, table};
-use crate::analysis::retention_paths::{Hop, Link, Retention, Weight};
+use crate::analysis::paths::PathId;
+use crate::analysis::retention_paths::{Retention, Wanted};
 use crate::heap::RetentionPaths;
 use crate::notes::Note;
 use crate::summary::Filter;
@@ -21,12 +22,12 @@ impl super::sealed::Sealed for RetentionPaths<'_> {}
 /// Of a filter only [`top`](Filter::top) counts here. It is the number of branches that the text shows at each fork.
 impl Report for RetentionPaths<'_> {
     fn write_text(&self, out: &mut dyn Write, filter: &Filter) -> io::Result<()> {
-        let (retention, total) = (&self.retention, self.retention.hops[0].total);
+        let (retention, total) = (&self.retention, self.retention.total());
         let (subject, objects) =
             (self.subject.clone() + &self.certainty.suffix(), words::plural(total.count, "object"));
         let bound = if self.is_lower_bound { "at least " } else { "" };
         writeln!(out, "{}", words::line(&format!("{subject}: {bound}{objects}, retaining {}", bytes(total.bytes))))?;
-        table::write(out, ["count", "retained", "shortest paths"], tree_rows(&retention.hops, filter.top))?;
+        table::write(out, ["count", "retained", "paths"], tree_rows(retention, filter.top))?;
         if retention.shared.count > 0 {
             write_sharers(out, retention, filter.top.unwrap_or(0).max(SHARERS))?;
         }
@@ -40,15 +41,15 @@ impl Report for RetentionPaths<'_> {
     }
 
     fn write_json(&self, out: &mut dyn Write, _filter: &Filter) -> io::Result<()> {
-        let Retention { hops, shared, sharers, references } = &self.retention;
-        let sharers = sharers.iter().map(|path| json!({"root": path[0].name, "path": path_text(path)}));
+        let Retention { shared, sharers, references, .. } = &self.retention;
+        let sharers = sharers.iter().map(|path| json!({"root": path[0], "path": path.join(" → ")}));
         let references = references.iter().map(|row| json!({"from": row.source, "step": row.step, "count": row.count}));
         let report = json!({
-            "count": hops[0].total.count,
-            "retained": hops[0].total.bytes,
+            "count": self.retention.total().count,
+            "retained": self.retention.total().bytes,
             "certainty": self.certainty.keyword(),
             "lower_bound": self.is_lower_bound,
-            "paths": json_paths(hops),
+            "paths": json_paths(&self.retention),
             "shared": {"count": shared.count, "retained": shared.bytes},
             "sharers": sharers.collect::<Value>(),
             "references": references.collect::<Value>(),
@@ -64,16 +65,12 @@ fn two_cells(first: &str, second: &str) -> String {
     format!("{}  {}", cell(first), cell(second)).trim_start().into()
 }
 
-fn path_text(path: &[Link]) -> String {
-    path.iter().map(|link| if link.step.is_empty() { link.name } else { link.step }).collect::<Vec<_>>().join(" → ")
-}
-
 /// Lists the first `limit` roots that would have to let go of the shared objects.
 fn write_sharers(out: &mut dyn Write, Retention { shared, sharers, .. }: &Retention, limit: usize) -> io::Result<()> {
     let (objects, roots) = (words::plural(shared.count, "object"), count(sharers.len() as u64));
     writeln!(out, "\nShared: {objects}, retaining {}. These {roots} roots would have to let go:", bytes(shared.bytes))?;
     for path in sharers.iter().take(limit) {
-        writeln!(out, "{}", words::line(&format!("  {}", path_text(path))))?;
+        writeln!(out, "{}", words::line(&format!("  {}", path.join(" → "))))?;
     }
     if sharers.len() > limit {
         writeln!(out, "  and {} more; --json lists all", count((sharers.len() - limit) as u64))?;
@@ -84,38 +81,43 @@ fn write_sharers(out: &mut dyn Write, Retention { shared, sharers, .. }: &Retent
 /// One line of the drawn tree.
 #[derive(Clone, Copy)]
 enum Line {
-    Hop(usize),
+    Path(PathId),
     /// The thin branches of a fork together.
     Rest {
         branches: u64,
-        total: Weight,
+        total: Wanted,
     },
 }
 
-/// Draws the tree of `hops`, with `top` branches at each fork.
-fn tree_rows(hops: &[Hop], top: Option<usize>) -> Vec<[String; 3]> {
+/// Draws the paths that lead to the wanted objects, with `top` branches at each fork.
+fn tree_rows(retention: &Retention, top: Option<usize>) -> Vec<[String; 3]> {
     let mut rows = Vec::new();
     // Each line that is still to come, what it starts with, and what the lines below it start with.
-    let mut pending = vec![(Line::Hop(0), String::new(), String::new())];
+    let roots = lines_for(retention, retention.paths.tops(), top).into_iter().rev();
+    let mut pending = Vec::from_iter(roots.map(|line| (line, String::new(), String::new())));
     while let Some((line, lead, indent)) = pending.pop() {
         let id = match line {
-            Line::Hop(id) => id,
+            Line::Path(id) => id,
             Line::Rest { branches, total } => {
                 rows.push([count(total.count), bytes(total.bytes), format!("{lead}({} more)", count(branches))]);
                 continue;
             }
         };
-        let hop = &hops[id];
-        if id > 0 {
-            let mark = if hop.own.count > 0 { format!("  ◀ {}", count(hop.own.count)) } else { String::new() };
-            let text = format!("{lead}{}{mark}", two_cells(hop.link.step, hop.link.name));
-            rows.push([count(hop.total.count), bytes(hop.total.bytes), text]);
-        }
-        let lines = lines_below(hops, id, top);
+        let (path, total) = (&retention.paths[id], retention.totals[id.index()]);
+        let mark = |(&name, own): (&&str, &Wanted)| match *name == *path.kind.name {
+            true => format!("  ◀ {}", count(own.count)),
+            false => format!("  ◀ {} × {}", count(own.count), cell(name)),
+        };
+        let marks = String::from_iter(retention.own.get(&id).into_iter().flatten().map(mark));
+        rows.push([
+            count(total.count),
+            bytes(total.bytes),
+            format!("{lead}{}{marks}", two_cells(&path.step_text(), &path.kind.name)),
+        ]);
+        let lines = lines_for(retention, &path.children, top);
         for (index, &line) in lines.iter().enumerate().rev() {
             // A path that does not fork goes straight down, so that long ones fit.
             let [lead, more] = match lines.len() {
-                _ if id == 0 => ["", ""],
                 1 => ["→ ", ""],
                 length if index + 1 == length => ["└ ", "  "],
                 _ => ["├ ", "│ "],
@@ -126,36 +128,35 @@ fn tree_rows(hops: &[Hop], top: Option<usize>) -> Vec<[String; 3]> {
     rows
 }
 
-/// The lines for the children of the hop `id`.
-fn lines_below(hops: &[Hop], id: usize, top: Option<usize>) -> Vec<Line> {
-    let whole = hops[0].total;
-    let is_thick = |weight: Weight| {
-        top.is_some() || weight.count * THIN_SHARE >= whole.count || weight.bytes >= (whole.bytes / THIN_SHARE).max(1)
+/// The lines for those of the paths `ids` that lead to wanted objects.
+fn lines_for(retention: &Retention, ids: &[PathId], top: Option<usize>) -> Vec<Line> {
+    let whole = retention.total();
+    let is_thick = |part: Wanted| {
+        top.is_some() || part.count * THIN_SHARE >= whole.count || part.bytes >= (whole.bytes / THIN_SHARE).max(1)
     };
     let mut lines = Vec::new();
-    let (mut branches, mut total) = (0, Weight::default());
-    for &child in &hops[id].children {
-        if lines.is_empty() || lines.len() < top.unwrap_or(BRANCHES) && is_thick(hops[child].total) {
-            lines.push(Line::Hop(child));
+    let (mut branches, mut total) = (0, Wanted::default());
+    for id in retention.heaviest(ids) {
+        if lines.is_empty() || lines.len() < top.unwrap_or(BRANCHES) && is_thick(retention.totals[id.index()]) {
+            lines.push(Line::Path(id));
         } else {
             branches += 1;
-            total += hops[child].total;
+            total += retention.totals[id.index()];
         }
     }
     lines.extend((branches > 0).then_some(Line::Rest { branches, total }));
     lines
 }
 
-/// A row for each hop that has wanted objects, with its whole path.
-fn json_paths(hops: &[Hop]) -> Vec<Value> {
-    let mut rows = Vec::new();
-    let mut pending = vec![(0, Vec::new())];
-    while let Some((id, path)) = pending.pop() {
-        let Hop { link, own, children, .. } = &hops[id];
-        if own.count > 0 {
-            rows.push(json!({"path": path_text(&path), "type": link.name, "count": own.count, "retained": own.bytes}));
+/// A row for each type of wanted object at each path, with every step of that path.
+fn json_paths(retention: &Retention) -> Vec<Value> {
+    let (mut rows, mut pending) = (Vec::new(), retention.heaviest(retention.paths.tops()));
+    pending.reverse();
+    while let Some(id) = pending.pop() {
+        for (name, own) in retention.own.get(&id).into_iter().flatten() {
+            rows.push(json!({"path": retention.paths.whole_text(id), "type": name, "count": own.count, "retained": own.bytes}));
         }
-        pending.extend(children.iter().rev().map(|&child| (child, [&path[..], &[hops[child].link]].concat())));
+        pending.extend(retention.heaviest(&retention.paths[id].children).into_iter().rev());
     }
     rows
 }

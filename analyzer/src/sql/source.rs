@@ -2,11 +2,9 @@
 
 use super::groups::Groups;
 use crate::analysis::Analysis;
-use crate::analysis::measures::Measures;
-use crate::analysis::paths::FrameId;
+use crate::analysis::paths::PathId;
 use crate::analysis::tree::Position;
 use crate::heap::Heap;
-use crate::sentence;
 use crate::summary::sites::Samples;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -14,9 +12,8 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 /// Each part is made when it is first asked for, and is kept for later queries.
 #[derive(Default)]
 pub struct Cache {
-    /// Each frame, and the text of its path.
-    frames: OnceLock<Vec<(FrameId, OnceLock<String>)>>,
-    measures: OnceLock<Measures>,
+    /// The text of each path.
+    texts: OnceLock<Vec<OnceLock<String>>>,
     samples: OnceLock<Samples>,
     /// By table, and then by column.
     groups: Vec<Vec<OnceLock<Groups>>>,
@@ -64,28 +61,15 @@ impl<'h> Source<'h> {
         if self.id(latest) == Some(id) { Some(latest) } else { self.objects(id).next() }
     }
 
-    fn frames(self) -> &'h [(FrameId, OnceLock<String>)] {
-        self.cache.frames.get_or_init(|| self.analysis.paths.iter().map(|(id, _)| (id, OnceLock::new())).collect())
-    }
-
-    /// The frame that has this `number` among the heap's paths.
-    pub fn frame(self, number: u32) -> FrameId {
-        self.frames()[number as usize].0
-    }
-
-    /// The text of the path of `frame`.
-    pub fn path_of(self, frame: FrameId) -> &'h str {
-        self.frames()[frame.index()].1.get_or_init(|| sentence::path_text(&self.analysis.path(frame)))
+    /// The text of the path `id`.
+    pub fn path_of(self, id: PathId) -> &'h str {
+        let texts = self.cache.texts.get_or_init(|| vec![OnceLock::new(); self.analysis.paths.iter().len()]);
+        texts[id.index()].get_or_init(|| self.analysis.paths.text(id))
     }
 
     /// The path of the object at `position`.
     pub fn path(self, position: Position) -> &'h str {
-        self.path_of(self.analysis.paths.frame_of(position))
-    }
-
-    /// What the dump has measured of the objects of each frame.
-    pub fn measures(self) -> &'h Measures {
-        self.cache.measures.get_or_init(|| Measures::new(self.analysis))
+        self.path_of(self.analysis.placement.of(position))
     }
 
     /// The objects whose allocation stacks are known.

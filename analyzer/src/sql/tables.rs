@@ -2,8 +2,7 @@
 
 use super::source::Source;
 use crate::analysis::holders::HolderKind;
-use crate::analysis::measures::{ByFrame, Measures};
-use crate::analysis::paths::Frame;
+use crate::analysis::paths::{Path, PathId};
 use crate::analysis::tree::Position;
 use crate::analysis::types::{TypeId, TypeTotals};
 use crate::graph::Node;
@@ -298,29 +297,24 @@ fn root_sizes(Source { analysis, .. }: Source, row: u32) -> (u64, Option<u64>) {
     }
 }
 
-/// A row is a frame.
+/// A row is a [`PathId`].
 static PATHS: [Column; 10] = [
-    text("path", |from, row| Some(from.path_of(from.frame(row)))),
-    text("parent", |from, row| Some(from.path_of(frame(from, row).parent()?))),
-    text("type", |from, row| Some(from.analysis.types.name(frame(from, row).type_id()?))),
-    integer("count", |from, row| number(frame(from, row).count)),
-    integer("shallow", |from, row| number(frame(from, row).own_bytes)),
-    integer("total", |from, row| number(frame(from, row).bytes)),
-    integer("spare", |from, row| number(frame(from, row).spare_bytes)),
-    integer("duplicates", |from, row| measured(from, row, |measures| &measures.copies)),
-    integer("untouched", |from, row| measured(from, row, |measures| &measures.untouched)),
+    text("path", |from, row| Some(from.path_of(PathId(row)))),
+    text("parent", |from, row| Some(from.path_of(path(from, row).parent?))),
+    text("type", |from, row| Some(from.analysis.types.name(path(from, row).type_id?))),
+    integer("count", |from, row| number(path(from, row).parent.map_or(0, |_| path(from, row).own.count))),
+    integer("shallow", |from, row| number(path(from, row).own.bytes)),
+    integer("total", |from, row| number(path(from, row).bytes)),
+    integer("spare", |from, row| number(path(from, row).own.spare)),
+    integer("duplicates", |from, row| number(from.analysis.measures.copies.get(PathId(row)).bytes)),
+    integer("untouched", |from, row| number(path(from, row).own.untouched)),
     integer("pinned", |from, row| {
-        let id = from.frame(row);
-        number(from.measures().pins.iter().map(|(_, pins)| pins.get(id).bytes).sum())
+        number(from.analysis.measures.pins.iter().map(|(_, pins)| pins.get(PathId(row)).bytes).sum())
     }),
 ];
 
-fn frame(from: Source<'_>, row: u32) -> &Frame {
-    &from.analysis.paths[from.frame(row)]
-}
-
-fn measured(from: Source, row: u32, measure: fn(&Measures) -> &ByFrame) -> Option<i64> {
-    number(measure(from.measures()).get(from.frame(row)).bytes)
+fn path(from: Source<'_>, row: u32) -> &Path {
+    &from.analysis.paths[PathId(row)]
 }
 
 static MAPPINGS: [Column; 5] = [

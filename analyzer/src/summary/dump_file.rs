@@ -1,4 +1,4 @@
-//! What a dump's file says where the dump itself is silent: V8 records neither its process nor the time.
+//! What a dump's file says where the dump itself is silent: some formats record neither the process nor the time.
 
 use crate::{input, words};
 use heapstats_format::Info;

@@ -1,17 +1,36 @@
-//! The first lines of a report, in words.
+//! Chooses the first lines of a report: the piles, leaks and waste that stand out in a heap.
 
 use super::sites::{Samples, Site, shares};
+use super::wording::Wording;
+use crate::advice;
 use crate::analysis::Analysis;
 use crate::analysis::certainty::Certainty;
-use crate::analysis::findings::{FindingKind, Suspect};
-use crate::analysis::holders::HolderKind;
-use crate::analysis::measures::Measures;
-use crate::analysis::paths::{Frame, FrameId, Subject};
-use crate::analysis::steps::StepId;
-use crate::sentence::{self, PathItem, Sentence};
+use crate::analysis::finding_kind::FindingKind;
+use crate::analysis::paths::{PathId, Role};
+use crate::analysis::piles::{Pile, Scales};
+use crate::analysis::waste::Waste;
+use crate::evidence::Evidence;
+use crate::sentence::Sentence;
 use crate::words;
-use heapstats_format::facts::Language;
+use heapstats_format::facts::LabelRole;
+use std::cmp::Reverse;
 use std::fmt;
+
+/// The most findings of all kinds together.
+const MAX_FINDINGS: usize = 6;
+/// The most places that hold memory, and the most that waste it.
+pub const MAX_SUSPECTS: usize = 3;
+/// Nothing smaller is anyone's memory problem.
+pub const MIN_BYTES: u64 = 1 << 20;
+/// The share of the heap, in percent, from which held memory stands out.
+const HELD_PERCENT: u64 = 20;
+/// Leaked and wasted bytes do no work, so they stand out sooner.
+const LEAKED_PERCENT: u64 = 5;
+const WASTED_PERCENT: u64 = 10;
+/// From this many listeners for each object on, they pile up.
+const MANY_LISTENERS: u64 = 100;
+/// From this many objects on, a type that is scattered over the heap may be a finding.
+const MANY_OBJECTS: i64 = 50;
 
 /// Something that stands out in a program's memory. It is displayed as a sentence of at most 200 characters.
 #[derive(Clone, Debug)]
@@ -19,8 +38,8 @@ use std::fmt;
 pub struct Finding {
     /// Why it stands out.
     pub kind: FindingKind,
-    /// Where it is: a root or one of the user's types, and the fields that lead on from it. Memory outside
-    /// the heap that nothing holds has the name of its allocator, function or module.
+    /// Where it is: a root or a type, and the fields that lead on from it. Memory outside the heap that nothing holds has
+    /// the name of its allocator, function or module.
     pub path: String,
     /// The bytes in question. Those that were never touched do not count.
     pub bytes: u64,
@@ -30,6 +49,8 @@ pub struct Finding {
     pub certainty: Certainty,
     /// Where those objects were allocated, largest first. It is empty if none was sampled.
     pub sites: Vec<Site>,
+    /// The chain that leads to those objects, and how firm the claim about their holder is.
+    pub evidence: Evidence,
     pub(crate) sentence: String,
     /// The sentence after its amount and `is`.
     pub(crate) predicate: Sentence,
@@ -37,10 +58,8 @@ pub struct Finding {
     pub(crate) key: String,
     /// The bytes, with each page divided among the processes that have it.
     pub(crate) proportional: u64,
-    /// The branch of its summary's paths, if the finding is about all that is there and below.
-    pub(super) branch: Option<usize>,
-    /// The frame of the objects that the finding names, if it names any.
-    pub(crate) frame: Option<FrameId>,
+    /// The path of the objects that the finding names, among those of its analysis.
+    pub(crate) objects: Option<PathId>,
 }
 
 impl fmt::Display for Finding {
@@ -50,215 +69,234 @@ impl fmt::Display for Finding {
 }
 
 impl Finding {
-    /// A finding about no objects, which has no sentence until [`Self::among`] gives it one.
+    /// A finding about no objects, which has no sentence until it is among the [`first_lines`].
     pub(super) fn plain(kind: FindingKind, key: &str, predicate: Sentence, [bytes, proportional]: [u64; 2]) -> Self {
-        let (path, key, certainty) = (key.into(), key.into(), Certainty::Unknown);
         Self {
             kind,
-            path,
+            path: key.into(),
             bytes,
             count: 0,
-            certainty,
+            certainty: Certainty::Unknown,
             sites: Vec::new(),
+            evidence: Evidence::default(),
             sentence: String::new(),
             predicate,
-            key,
+            key: key.into(),
             proportional,
-            branch: None,
-            frame: None,
+            objects: None,
         }
     }
 
-    /// The finding with its sentence, which says what share it is of so many bytes in all.
-    pub(super) fn among(self, all_bytes: u64) -> Self {
+    /// This finding, with the path, the objects and the evidence of `pile`.
+    pub(super) fn about(self, scales: &Scales, pile: &Pile, wording: &Wording) -> Self {
+        let (path, certainty) = (wording.path_text(), scales.paths[wording.subject()].certainty());
+        Self {
+            path,
+            count: wording.count(),
+            certainty,
+            evidence: wording.evidence(),
+            objects: Some(pile.head()),
+            ..self
+        }
+    }
+
+    /// The finding about a `pile`, whose predicate `say` makes. Its objects' sites are among `samples`.
+    pub(super) fn of_pile(
+        kind: FindingKind,
+        scales: &Scales,
+        pile: &Pile,
+        samples: &Samples,
+        say: impl FnOnce(&Wording) -> Sentence,
+    ) -> Self {
+        let (paths, wording) = (scales.paths, Wording::new(scales, pile));
+        let measured = if kind.is_leak() { pile.clone() } else { wording.measured() };
+        let (bytes, is_inside) = (measured.bytes as u64, measured.extent(paths));
+        let own = paths.iter().filter(|(id, _)| is_inside[id.index()]).map(|(_, path)| path.own);
+        let [all, untouched, elsewhere] =
+            own.fold([0; 3], |[a, b, c], it| [a + it.bytes, b + it.untouched, c + it.elsewhere]);
+        let sites = samples.sites(all, |sample| is_inside[sample.at.index()]);
+        let mut predicate = say(&wording).origin(shares::origin(&sites, all));
+        if untouched > bytes / 10 && !kind.is_waste() {
+            predicate = predicate.remark().words(format!("; {} more is not resident", words::bytes(untouched)));
+        }
+        let share = 1.0 - (elsewhere as f64 / (all - untouched).max(1) as f64).min(1.0);
+        let plain = Self::plain(kind, &wording.path_text(), predicate, [bytes, (bytes as f64 * share) as u64]);
+        Self { sites, ..plain.about(scales, pile, &wording) }
+    }
+}
+
+/// Those of `findings` that a report shows, each with a sentence that says what share it is of so many bytes in all.
+///
+/// The largest come first. But code, and advice on how to store the same objects in less, never outrank what has piled up.
+pub fn first_lines(mut findings: Vec<Finding>, all_bytes: u64) -> Vec<Finding> {
+    findings.sort_by_key(|it| (it.kind.is_aside(), Reverse(it.bytes)));
+    findings.truncate(MAX_FINDINGS);
+    for finding in &mut findings {
         // Untouched bytes are sampled, and the images of earlier releases have none for small objects.
-        let all_bytes = all_bytes.max(self.bytes);
-        let amount = match self.kind {
-            // They are no part of the heap.
-            FindingKind::DirectBuffers => format!("{} is ", words::bytes(self.bytes)),
-            _ => format!("{} ({}) is ", words::bytes(self.bytes), words::percent(self.bytes, all_bytes)),
+        let (amount, share) =
+            (words::bytes(finding.bytes), words::percent(finding.bytes, all_bytes.max(finding.bytes)));
+        // Direct buffers are no part of the heap.
+        let is_share = finding.kind != FindingKind::DirectBuffers;
+        finding.sentence =
+            finding.predicate.text(&if is_share { format!("{amount} ({share}) is ") } else { format!("{amount} is ") });
+    }
+    findings
+}
+
+/// The search for what stands out in one heap.
+pub struct Search<'a> {
+    /// The heap.
+    pub analysis: &'a Analysis,
+    /// Its paths, by their resident bytes.
+    pub scales: &'a Scales<'a>,
+    /// Its samples.
+    pub samples: &'a Samples,
+}
+
+fn say(words: impl Into<String>) -> Sentence {
+    Sentence::default().words(words)
+}
+
+impl Search<'_> {
+    /// All that stands out in the heap. `waste` is what its paths waste, largest first. Only piles that are `wanted` count.
+    pub fn run(&self, waste: &[Waste], wanted: impl Fn(&Pile) -> bool) -> Vec<Finding> {
+        let (scales, paths) = (self.scales, self.scales.paths);
+        let live = paths.tops().iter().filter(|&&top| paths[top].kind.role != Role::Garbage);
+        let resident: u64 = live.map(|&top| scales[top].gross).sum();
+        let least = |percent: u64| (resident / 100 * percent).max(MIN_BYTES);
+        let mut piles = scales.piles(paths.tops(), least(HELD_PERCENT));
+        let scattered = scales.scattered(&piles, MANY_OBJECTS).filter(|pile| pile.bytes as u64 >= least(HELD_PERCENT));
+        piles.retain(&wanted);
+        piles.truncate(MAX_SUSPECTS);
+        // What programs are known to forget stands out sooner.
+        let is_new = |small: &Pile| {
+            self.kind_of(small) != FindingKind::Accumulation && piles.iter().all(|it| it.head() != small.head())
         };
-        Self { sentence: self.predicate.text(&amount), ..self }
+        let forgotten = Vec::from_iter(
+            scales.piles(paths.tops(), least(LEAKED_PERCENT)).into_iter().filter(is_new).take(MAX_SUSPECTS),
+        );
+        // A leak is a fault even where it takes only addresses.
+        let leaked = paths.top_with(Role::Leaked).filter(|&top| paths[top].bytes >= least(LEAKED_PERCENT));
+        let leaks = leaked.and_then(|top| scales.unreachable(top)).map(|leak| {
+            let like_it = Vec::from_iter(piles.extract_if(.., |pile| self.is_like_leak(pile, &leak)));
+            self.leak(leak, like_it)
+        });
+        let mut found = Vec::from_iter(piles.iter().chain(&forgotten).map(|pile| self.held(pile)).chain(leaks));
+        found.extend(scattered.filter(&wanted).map(|pile| self.scattered(&pile)));
+        let outside =
+            self.analysis.measures.outside_heap.iter().filter(|(_, tally)| tally.bytes >= least(LEAKED_PERCENT));
+        let outside =
+            Vec::from_iter(outside.map(|(path, tally)| Waste { kind: FindingKind::DirectBuffers, path, tally }));
+        let is_told =
+            |waste: &Waste| found.iter().any(|told| (told.kind, told.objects) == (waste.kind, Some(waste.path)));
+        let large = waste
+            .iter()
+            .take(MAX_SUSPECTS)
+            .filter(|waste| waste.tally.bytes >= least(WASTED_PERCENT) && !is_told(waste));
+        let wasted = Vec::from_iter(large.chain(&outside).map(|waste| self.waste(waste)));
+        found.into_iter().chain(wasted).collect()
     }
 
-    /// The finding about a `suspect` in the heap, without its sentence.
-    pub(super) fn new(analysis: &Analysis, measures: &Measures, samples: &Samples, suspect: &Suspect) -> Self {
-        let (frame, path) = (&analysis.paths[suspect.frame], path_to(analysis, suspect.frame));
-        let goroutines = counted_goroutines(analysis, suspect.frame);
-        let shown = Vec::from_iter(goroutines.iter().chain(&path[usize::from(goroutines.is_some())..]).cloned());
-        let is_wasm = analysis.nodes.catalog.info.is_wasm();
-        let say = |words: &str| Sentence::default().words(words);
-        let at_path = |words: &str| say(words).path(shown.clone()).words(": ");
-        let objects = |before: Sentence| describe_objects(before, analysis, suspect);
-        let sentence = match suspect.kind {
-            FindingKind::Accumulation if matches!(frame.subject, Subject::Type(_)) => objects(say("in ")),
-            FindingKind::Accumulation if is_unheld_mapping(analysis, measures, suspect.frame) => {
-                objects(say("in ")).words(", to which no pointer was found")
-            }
-            FindingKind::Accumulation if goroutines.is_some() && frame.parent().is_none() => {
-                with_largest_part(say("held by ").path(shown.clone()), analysis, suspect.frame)
-            }
-            FindingKind::Accumulation if is_shared(analysis, suspect.frame) => objects(at_path("")),
-            FindingKind::Accumulation => objects(at_path("held by ")),
-            FindingKind::ManySmall => objects(say("in ")).words(", the most at ").path(path.clone()),
-            FindingKind::Leak | FindingKind::LeakedCycles if is_wasm => objects(say(
-                "unreachable (leaked, or held by a WebAssembly local or JavaScript, which a dump cannot see), the most in ",
-            )),
-            FindingKind::Leak => objects(say("unreachable, that is leaked, the most in ")),
-            FindingKind::LeakedCycles => {
-                let sentence = objects(say("unreachable, the most in leaked cycles: "));
-                match analysis.cycle_path(suspect.frame) {
-                    Some(cycle) => sentence.remark().words("; one is ").path(cycle),
-                    None => sentence,
-                }
-            }
-            FindingKind::LostReferences => {
-                let sentence = match is_unreachable(analysis, suspect.frame) {
-                    true => objects(say("unreachable, the most in ")),
-                    false => times(at_path("in "), analysis, frame, suspect.count, suspect.certainty),
-                };
-                sentence.words(", whose reference counts are too high").remark().words("; a Py_DECREF is missing")
-            }
-            FindingKind::Garbage if frame.transition().is_some_and(|it| it.step == StepId::WEAKLY_HELD) => {
-                objects(say("garbage or held only by soft or weak references, the most in "))
-            }
-            FindingKind::Garbage => objects(say("unreachable garbage, the most in "))
-                .remark()
-                .words("; after an OutOfMemoryError, the thread that held it has ended"),
-            FindingKind::BoxedNumbers => {
-                times(at_path("boxed numbers in "), analysis, frame, suspect.count, suspect.certainty)
-                    .remark()
-                    .words("; use a primitive type")
-            }
-            FindingKind::DirectBuffers => {
-                let sentence = at_path("outside the heap, in the direct buffers of ");
-                times(sentence, analysis, frame, suspect.count, suspect.certainty)
-            }
-            FindingKind::DetachedDom => objects(at_path("detached DOM trees, held by ")),
+    /// The kind of the finding about a `pile` that is held.
+    fn kind_of(&self, pile: &Pile) -> FindingKind {
+        let (paths, head) = (self.scales.paths, &self.scales.paths[pile.head()]);
+        // An emitter has a table of its events, and an array of functions for each.
+        let are_listeners =
+            paths.ancestry(pile.head()).take(3).any(|id| paths[id].step.role == Some(LabelRole::Listeners));
+        match head.kind.role {
+            Role::Detached => FindingKind::DetachedDom,
+            _ if are_listeners && head.own.count >= MANY_LISTENERS * head.own.holders.max(1) => FindingKind::Listeners,
+            _ => FindingKind::Accumulation,
+        }
+    }
+
+    fn held(&self, pile: &Pile) -> Finding {
+        let kind = self.kind_of(pile);
+        Finding::of_pile(kind, self.scales, pile, self.samples, |wording| match kind {
+            FindingKind::DetachedDom => wording.predicate().after("detached DOM trees, "),
             FindingKind::Listeners => {
-                let sentence = say(&format!("held by {} in ", words::plural(suspect.count, "listener")));
-                sentence.path(path.clone()).remark().words("; remove them when they have served")
+                wording.predicate().after("in listeners, ").remark().words("; remove them when they have served")
             }
-            FindingKind::PinnedBuffers if analysis.nodes.facts.languages.first() == Some(&Language::JavaScript) => {
-                let strings = words::plural(suspect.count, "long string");
-                at_path("pinned by slices in ")
-                    .words(strings)
-                    .remark()
-                    .words("; if the slices are short, copy them out")
-            }
-            FindingKind::EmptyContainers => {
-                let sentence = at_path("spare capacity of empty containers in ");
-                times(sentence, analysis, frame, suspect.count, suspect.certainty)
-                    .remark()
-                    .words("; free or shrink them")
-            }
-            FindingKind::Duplicates => {
-                let sentence = at_path("duplicates in ").words(format!("{} of ", words::count(suspect.count)));
-                let sentence = times(sentence, analysis, frame, frame.count.max(suspect.count), suspect.certainty);
-                sentence.words(" are copies").remark().words("; share or intern them")
-            }
-            FindingKind::PinnedBuffers => {
-                let sentence =
-                    times(at_path("pinned by small slices in "), analysis, frame, suspect.count, suspect.certainty);
-                sentence.remark().words("; copy the slices out")
-            }
-            _ => objects(at_path("spare capacity in ")),
-        };
-        let sentence = match sharer(analysis, suspect.frame).filter(|_| suspect.kind == FindingKind::Accumulation) {
-            Some(name) => sentence.remark().words("; shared with ").name(name),
-            None => sentence,
-        };
-        let (sites, sampled_bytes) = samples.sites_of_suspect(analysis, suspect);
-        let sentence = sentence.origin(shares::origin(&sites, sampled_bytes));
-        let predicate = match suspect.untouched > suspect.bytes / 10 {
-            true => sentence.remark().words(format!("; {} more is not resident", words::bytes(suspect.untouched))),
-            false => sentence,
-        };
-        // A hidden root may hold what looks like a leaked cycle.
-        let kind = if is_wasm && suspect.kind == FindingKind::LeakedCycles { FindingKind::Leak } else { suspect.kind };
-        let sizes = [suspect.bytes, (suspect.bytes as f64 * measures.own_share(analysis, suspect.frame)) as u64];
-        let plain = Self::plain(kind, &sentence::path_text(&path), predicate, sizes);
-        Self { count: suspect.count, certainty: suspect.certainty, sites, ..plain }
+            _ => wording.predicate(),
+        })
     }
-}
 
-/// The path of `frame` in a sentence. That names the type anyway, so the path need not end in it.
-pub(super) fn path_to(analysis: &Analysis, frame: FrameId) -> Vec<PathItem> {
-    let [step, _] = analysis.frame_names(&analysis.paths[frame]);
-    analysis.path(analysis.paths[frame].parent().filter(|_| step.is_empty()).unwrap_or(frame))
-}
-
-/// Whether the objects of `frame` are mappings that only the root for unexplained mappings holds.
-pub(super) fn is_unheld_mapping(analysis: &Analysis, measures: &Measures, frame: FrameId) -> bool {
-    let above = analysis.paths[frame].parent().map(|parent| analysis.paths[parent].subject);
-    let Some(Subject::Holder(holder)) = above else { return false };
-    let HolderKind::Root { index, .. } = analysis.holders[holder].kind else { return false };
-    let objects = measures.mappings.get(frame).objects + measures.files.get(frame).objects;
-    objects > 0 && analysis.nodes.catalog.roots[index].kind == "mapping"
-}
-
-/// Adds to `sentence` so many objects of the type of `frame`: `70,000 × String`.
-pub(super) fn times(
-    sentence: Sentence,
-    analysis: &Analysis,
-    frame: &Frame,
-    count: u64,
-    certainty: Certainty,
-) -> Sentence {
-    let is_lower_bound = frame.type_id().is_some_and(|id| analysis.types[id].is_lower_bound);
-    let sentence = sentence.words(format!("{} × ", words::count_at_least(count, is_lower_bound)));
-    sentence.name(analysis.frame_names(frame)[1]).words(certainty.suffix())
-}
-
-/// Whether the path of `frame` starts at a set of roots that share it.
-fn is_shared(analysis: &Analysis, frame: FrameId) -> bool {
-    let top = &analysis.paths[analysis.paths.top_of(frame)];
-    matches!(top.subject, Subject::Holder(holder) if matches!(analysis.holders[holder].kind, HolderKind::Shared(_)))
-}
-
-/// The name of the group of goroutines at which the path of `frame` starts, with their number before it.
-fn counted_goroutines(analysis: &Analysis, frame: FrameId) -> Option<PathItem> {
-    let (name, count) = analysis.goroutines(frame)?;
-    Some(PathItem::Name(name.replacen("goroutines", &words::plural(count, "goroutine"), 1)))
-}
-
-/// Adds to `sentence` the path below `top` that has most of its bytes, if there is one.
-fn with_largest_part(sentence: Sentence, analysis: &Analysis, top: FrameId) -> Sentence {
-    let paths = &analysis.paths;
-    let main_child =
-        |&id: &FrameId| paths[id].children.iter().copied().find(|&it| paths[it].bytes > paths[top].bytes / 2);
-    match std::iter::successors(Some(top), main_child).skip(1).last() {
-        Some(id) => sentence.remark().words("; the most in ").path(analysis.path(id)[1..].to_vec()),
-        None => sentence,
+    fn scattered(&self, pile: &Pile) -> Finding {
+        let (paths, count) = (self.scales.paths, pile.paths.iter().map(|&id| self.scales[id].count).sum());
+        let most = self.scales.pile(vec![pile.head()]);
+        let place = Wording::new(self.scales, &most);
+        let finding =
+            Finding::of_pile(FindingKind::ManySmall, self.scales, pile, self.samples, |_| place.scattered(count));
+        let certainty = pile.paths.iter().map(|&id| paths[id].certainty()).fold(Certainty::Unknown, Certainty::and);
+        Finding { count: count as u64, certainty, evidence: Evidence { basis: None, ..place.evidence() }, ..finding }
     }
-}
 
-/// Whether no root leads to the objects of `frame`.
-fn is_unreachable(analysis: &Analysis, frame: FrameId) -> bool {
-    let top = &analysis.paths[analysis.paths.top_of(frame)];
-    matches!(top.subject, Subject::Holder(holder) if analysis.holders[holder].kind == HolderKind::Unreachable)
-}
+    /// Whether only a stray word keeps `pile` from being a part of `leak`, which has many objects of the same type.
+    fn is_like_leak(&self, pile: &Pile, leak: &Pile) -> bool {
+        let (paths, is_leaked) = (self.scales.paths, leak.extent(self.scales.paths));
+        let alike =
+            paths.iter().filter(|(id, path)| is_leaked[id.index()] && path.kind.name == paths[pile.head()].kind.name);
+        alike.map(|(_, path)| path.own.count).sum::<u64>() >= MANY_OBJECTS as u64
+            && Wording::new(self.scales, pile).may_be_leaked()
+    }
 
-/// The start of another path that holds most objects of `frame`, or of a frame above it.
-fn sharer(analysis: &Analysis, frame: FrameId) -> Option<&str> {
-    let frames = analysis.paths.ancestry(frame).map(|id| &analysis.paths[id]);
-    let top = frames.filter(|frame| 2 * frame.shared_count > frame.count).find_map(|frame| frame.sharer)?;
-    Some(analysis.frame_names(&analysis.paths[top])[1])
-}
-
-/// Adds to `sentence` the objects that `suspect` is about: `70,000 × String`.
-fn describe_objects(sentence: Sentence, analysis: &Analysis, suspect: &Suspect) -> Sentence {
-    let frame = &analysis.paths[suspect.frame];
-    let times = |sentence, count, certainty, frame| times(sentence, analysis, frame, count, certainty);
-    let all = words::plural(frame.objects, "object");
-    match (frame.type_id(), frame.children.first().map(|&child| &analysis.paths[child])) {
-        (None, Some(most)) => {
-            times(sentence.words(format!("{all}, the most under ")), most.count, analysis.frame_certainty(most), most)
+    /// The finding about the leaked `pile`, and the piles that are `like_it`.
+    fn leak(&self, pile: Pile, like_it: Vec<Pile>) -> Finding {
+        if !like_it.is_empty() {
+            let all = self.scales.pile(like_it.into_iter().chain([pile]).flat_map(|pile| pile.paths).collect());
+            let words = "unreachable, or reached only by stray words, and probably leaked, the most in ";
+            return Finding::of_pile(FindingKind::Leak, self.scales, &all, self.samples, |it| it.members(say(words)));
         }
-        (None, None) => sentence.words(all),
-        _ if frame.objects > frame.count && suspect.kind != FindingKind::ManySmall => {
-            times(sentence, frame.count, suspect.certainty, frame).words(format!(", {all} in all"))
-        }
-        _ => times(sentence, suspect.count, suspect.certainty, frame),
+        let pile = &pile;
+        let (head, hidden_roots) =
+            (&self.scales.paths[pile.head()], advice::hidden_roots(&self.analysis.nodes.catalog.info));
+        let kind = match self.analysis.measures.lost_references.get(pile.head()).objects {
+            lost if 2 * lost > head.own.count => FindingKind::LostReferences,
+            // A hidden root may hold what looks like a leaked cycle.
+            _ if head.step.enters_cycle() && hidden_roots.is_none() => FindingKind::LeakedCycles,
+            _ => FindingKind::Leak,
+        };
+        Finding::of_pile(kind, self.scales, pile, self.samples, |wording| match kind {
+            FindingKind::LostReferences => too_high(wording.members(say("unreachable, the most in "))),
+            FindingKind::LeakedCycles => {
+                let sentence = wording.members(say("unreachable, the most in leaked cycles: "));
+                let cycle = self.analysis.cycle_path(pile.head()).into_iter();
+                cycle.fold(sentence, |sentence, cycle| sentence.remark().words("; one is ").path(cycle))
+            }
+            _ => wording.members(say(hidden_roots.unwrap_or("unreachable, that is leaked")).words(", the most in ")),
+        })
     }
+
+    fn waste(&self, &Waste { kind, path, tally }: &Waste) -> Finding {
+        let pile = Pile { bytes: tally.bytes as i64, is_shallow: true, ..self.scales.pile(vec![path]) };
+        let finding = Finding::of_pile(kind, self.scales, &pile, self.samples, |wording| {
+            let at_path = |words: &str| wording.place(say(words), " in ").words(": ");
+            let objects = |words: &str| wording.times(at_path(words), path, tally.objects.max(1) as i64);
+            match kind {
+                FindingKind::LostReferences => too_high(objects("kept")),
+                FindingKind::BoxedNumbers => objects("boxed numbers").remark().words("; use a primitive type"),
+                FindingKind::DirectBuffers => objects("outside the heap, in direct buffers"),
+                FindingKind::PinnedBuffers if advice::has_slices_of_unknown_length(&self.analysis.nodes.facts) => {
+                    let sentence = at_path("pinned by slices").words(words::plural(tally.objects, "long string"));
+                    sentence.remark().words("; if the slices are short, copy them out")
+                }
+                FindingKind::PinnedBuffers => objects("pinned by small slices").remark().words("; copy the slices out"),
+                FindingKind::EmptyContainers => {
+                    objects("spare capacity of empty containers").remark().words("; free or shrink them")
+                }
+                FindingKind::Duplicates => {
+                    let sentence = at_path("duplicates").words(format!("{} of ", words::count(tally.objects)));
+                    let all = self.scales[path].count.max(tally.objects as i64);
+                    wording.times(sentence, path, all).words(" are copies").remark().words("; share or intern them")
+                }
+                _ => objects("spare capacity"),
+            }
+        });
+        Finding { count: tally.objects, ..finding }
+    }
+}
+
+/// Adds to `sentence` that its objects have lost references.
+fn too_high(sentence: Sentence) -> Sentence {
+    sentence.words(", whose reference counts are too high").remark().words(advice::ON_LOST_REFERENCES)
 }

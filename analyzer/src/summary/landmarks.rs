@@ -3,8 +3,7 @@
 //! Whether an object is taken depends only on its address and its size. So two dumps of one process take the same objects.
 
 use crate::analysis::Analysis;
-use crate::analysis::paths::FrameId;
-use heapstats_format::facts::Language;
+use crate::analysis::paths::PathId;
 use rayon::prelude::*;
 
 /// A heap gets between half as many landmarks as this and as many.
@@ -17,8 +16,8 @@ pub struct Landmark {
     pub address: u64,
     /// Its own bytes.
     pub size: u64,
-    /// The branch of the dump's path tree that it counts towards.
-    pub branch: usize,
+    /// The path that it counts towards.
+    pub path: PathId,
 }
 
 /// A sample of a heap's objects, in which the chance of each goes with its size.
@@ -32,10 +31,9 @@ pub struct Landmarks {
 
 impl Landmarks {
     /// Samples the objects of `analysis`. There are none if they may move, or if the process is unknown.
-    pub fn new(analysis: &Analysis, branch_of: impl Fn(FrameId) -> usize + Sync) -> Self {
-        let Analysis { nodes, tree, paths, .. } = analysis;
-        let never_moves = nodes.facts.languages.iter().any(|it| matches!(it, Language::Python | Language::Go));
-        if nodes.catalog.info.pid == 0 || !(nodes.facts.collected.is_empty() || never_moves) {
+    pub fn new(analysis: &Analysis) -> Self {
+        let Analysis { nodes, tree, placement, .. } = analysis;
+        if nodes.catalog.info.pid == 0 || nodes.facts.roles.moves_objects {
             return Self::default();
         }
         let spacing = (analysis.bytes() / MOST_LANDMARKS).next_power_of_two();
@@ -44,11 +42,11 @@ impl Landmarks {
             is_taken(address, size, spacing).then(|| Landmark {
                 address,
                 size,
-                branch: branch_of(paths.frame_of(tree.position(node))),
+                path: placement.of(tree.position(node)),
             })
         };
         let mut list: Vec<Landmark> = nodes.objects.ids.par_iter().filter_map(landmark).collect();
-        list.sort_unstable_by_key(|landmark| (landmark.address, landmark.size, landmark.branch));
+        list.sort_unstable_by_key(|landmark| (landmark.address, landmark.size, landmark.path));
         // Only an image whose ids repeat can have so many.
         list.truncate(2 * MOST_LANDMARKS as usize);
         Self { spacing, list }

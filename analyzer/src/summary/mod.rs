@@ -1,14 +1,13 @@
 //! What reports say about one dump, by name. A summary is small, so a series of dumps keeps only these.
 //!
-//! `findings`, `places` and `runtime_heap` word the first lines, `rows`, `resident` and `resident_map` fill the tables, and `path_tree` is
-//! what pictures draw. Its `landmarks` let a diff follow objects from one dump to the next, and `sites` says who made
-//! them. `service` adds summaries up, and `sums` their findings.
+//! `findings`, `places` and `runtime_heap` choose the first lines, and `wording` puts a pile into words. `rows`, `resident`
+//! and `resident_map` fill the tables. The `landmarks` let a diff follow objects from one dump to the next, and `sites`
+//! says who made them. `service` adds summaries up, and `sums` their findings.
 
 mod dump_file;
 mod filter;
 mod findings;
 mod landmarks;
-pub mod path_tree;
 mod places;
 pub mod resident;
 pub mod resident_map;
@@ -17,28 +16,27 @@ mod runtime_heap;
 mod service;
 pub mod sites;
 mod sums;
+pub mod wording;
 
 pub use filter::Filter;
 pub use findings::Finding;
 pub use service::Service;
 
-use crate::analysis::Analysis;
-use crate::analysis::findings::{FindingKind, Suspect};
 use crate::analysis::holders::HolderKind;
-use crate::analysis::measures::Measures;
-use crate::analysis::waste;
+use crate::analysis::path_builder::PathBuilder;
+use crate::analysis::paths::{Paths, Role};
+use crate::analysis::piles::{self, Scales};
+use crate::analysis::{Analysis, waste};
 use crate::notes::{self, Note};
 use dump_file::DumpFile;
-use heapstats_format::{Facts, GARBAGE_TYPE, Info, ThreadCounters, figure};
-use path_tree::PathTree;
+use heapstats_format::{Facts, Info, ThreadCounters, figure};
+use landmarks::Landmarks;
 use resident::Resident;
 use resident_map::ResidentMap;
-use rows::{HolderRow, LargeBlocksRow, ObjectRow, SpareRow, TypeRow, WasteRow};
+use rows::{HolderRow, ObjectRow, SpareRow, TypeRow, UntouchedRow, WasteRow};
 use sites::{Samples, Site, SitesByName};
 use std::path::Path;
-
-/// The most findings of all kinds together.
-const MAX_FINDINGS: usize = 6;
+use std::sync::Arc;
 
 /// The totals, findings and paths of one dump, without its objects.
 ///
@@ -61,20 +59,18 @@ pub struct Summary {
     pub(crate) resident: Option<Resident>,
     pub(crate) map: Option<ResidentMap>,
     pub(crate) notes: Vec<Note>,
-    /// Like every list here, largest first.
     pub(crate) findings: Vec<Finding>,
-    /// All the resident memory that is in no object.
+    /// All the memory that is in no live object. Like every list from here on, it has the largest first.
     pub(crate) places: Vec<Finding>,
     pub(crate) holders: Vec<HolderRow>,
     pub(crate) types: Vec<TypeRow>,
     pub(crate) biggest: Vec<ObjectRow>,
     pub(crate) spare: Vec<SpareRow>,
     pub(crate) waste: Vec<WasteRow>,
-    pub(crate) large_blocks: Vec<LargeBlocksRow>,
+    pub(crate) untouched: Vec<UntouchedRow>,
     pub(crate) threads: Vec<ThreadCounters>,
-    pub(crate) paths: PathTree,
-    /// The paths with only this process's share of the resident bytes, if that differs from the objects' sizes.
-    pub(crate) shared_paths: Option<PathTree>,
+    pub(crate) paths: Arc<Paths>,
+    pub(crate) landmarks: Landmarks,
     pub(crate) sites: Vec<Site>,
     pub(crate) sites_by_holder: SitesByName,
     pub(crate) sites_by_type: SitesByName,
@@ -88,27 +84,16 @@ impl Summary {
         let mut threads = catalog.threads.clone();
         threads.sort_by_key(|thread| std::cmp::Reverse(thread.allocated));
         let samples = Samples::new(analysis);
-        let measures = Measures::new(analysis);
-        let waste = waste::find(analysis, &measures);
+        let (waste, weights) = (waste::find(analysis), piles::weigh(&analysis.paths, |own| own.bytes - own.untouched));
+        let scales = &Scales::of_dump(&analysis.paths, &weights);
         let map = ResidentMap::new(&facts.resident, catalog.info.figure(figure::RESIDENT_IS_ESTIMATED) == Some(1));
-        let places = map.as_ref().map(|map| places::all(analysis, &measures, map)).unwrap_or_default();
+        let places = places::all(analysis, scales, map.as_ref());
         let total = map.as_ref().map(ResidentMap::total);
         let all_bytes = total.map_or(analysis.bytes(), |total| total.resident + total.swapped);
-        let mut suspects = crate::analysis::findings::find(analysis, &measures, &waste);
         let runtime_heap = map.as_ref().and_then(|map| runtime_heap::finding(facts, map));
-        if runtime_heap.is_some() {
-            suspects.retain(|suspect| !runtime_heap::covers(analysis, &measures, suspect));
-        }
-        let (paths, branch_of_frame) = PathTree::of_homes(analysis);
-        let describe = |suspect: &Suspect| Finding {
-            branch: (suspect.kind == FindingKind::Accumulation).then(|| branch_of_frame[suspect.frame.index()]),
-            frame: Some(suspect.frame),
-            ..Finding::new(analysis, &measures, &samples, suspect)
-        };
-        let mut findings: Vec<_> = suspects.iter().map(describe).collect();
-        findings.extend(places::standing_out(&places, all_bytes));
-        findings.extend(runtime_heap);
-        findings.sort_by_key(|finding| std::cmp::Reverse(finding.bytes));
+        let search = findings::Search { analysis, scales, samples: &samples };
+        let mut findings = search.run(&waste, |pile| runtime_heap.is_none() || !runtime_heap::covers(analysis, pile));
+        findings.extend(places::standing_out(&places, all_bytes, facts).into_iter().chain(runtime_heap));
         let mut kept_facts = facts.clone();
         kept_facts.measures = Vec::new();
         Self {
@@ -122,26 +107,35 @@ impl Summary {
             unreachable_bytes: analysis.holders.bytes(|kind| *kind == HolderKind::Unreachable),
             typed_bytes: analysis.typed_bytes(),
             inferred_bytes: analysis.inferred_bytes(),
-            mapping_bytes: measures.mappings.bytes(),
+            mapping_bytes: analysis.measures.mappings.bytes(),
             resident: map.as_ref().map(Resident::of_map).or_else(|| Resident::new(&catalog.info, analysis.bytes())),
             map,
             notes: notes::of(facts),
-            findings: findings.into_iter().take(MAX_FINDINGS).map(|finding| finding.among(all_bytes)).collect(),
+            findings: findings::first_lines(findings, all_bytes),
             places,
             holders: rows::holders(analysis),
             types: rows::types(analysis),
             biggest: rows::biggest_objects(analysis, filter),
-            spare: rows::spare_capacity(analysis),
-            waste: rows::waste(analysis, &waste),
-            large_blocks: rows::large_blocks(analysis, &measures),
+            spare: rows::spare_capacity(&analysis.paths),
+            waste: rows::waste(&analysis.paths, &waste),
+            untouched: rows::untouched(&analysis.paths),
             threads,
-            paths,
-            shared_paths: PathTree::proportional(analysis, &measures),
+            paths: analysis.paths.clone(),
+            landmarks: Landmarks::new(analysis),
             sites: samples.sites(analysis.bytes(), |_| true),
             sites_by_holder: samples.sites_by_holder(analysis),
             sites_by_type: samples.sites_by_type(analysis),
             samples,
         }
+    }
+
+    /// Forgets the paths that have fewer than `least` bytes. Their objects count towards the path above.
+    pub(crate) fn prune(&mut self, least: u64) {
+        let mut builder = PathBuilder::for_trees([&*self.paths]);
+        let ids = builder.add_tree(&self.paths, least, |path| path.own);
+        self.landmarks.list.iter_mut().for_each(|landmark| landmark.path = ids[landmark.path.index()]);
+        self.samples.0.iter_mut().for_each(|sample| sample.at = ids[sample.at.index()]);
+        self.paths = Arc::new(builder.finish());
     }
 
     /// The path that the dump was read from.
@@ -169,12 +163,12 @@ impl Summary {
         self.unreachable_bytes
     }
 
-    /// The part of those that is Go's garbage. It comes and goes with each collection, so no budget counts it.
+    /// The part of those that is a collector's garbage. It comes and goes with each collection, so no budget counts it.
     pub(crate) fn garbage_bytes(&self) -> u64 {
-        self.types.iter().filter(|row| row.name == GARBAGE_TYPE).map(|row| row.totals.shallow).sum()
+        self.paths.top_with(Role::Garbage).map_or(0, |top| self.paths[top].bytes)
     }
 
-    /// What stands out in the program's memory, largest first. It is empty if nothing does.
+    /// What stands out in the program's memory, the most likely cause of trouble first. It is empty if nothing does.
     pub fn findings(&self) -> &[Finding] {
         &self.findings
     }
@@ -197,11 +191,6 @@ impl Summary {
     /// Whether a part of the heap is missing from the dump, so that its sizes are lower bounds.
     pub fn is_incomplete(&self) -> bool {
         self.notes.iter().any(Note::is_incomplete)
-    }
-
-    /// The paths, with each resident page divided among the processes that have it.
-    fn proportional_paths(&self) -> &PathTree {
-        self.shared_paths.as_ref().unwrap_or(&self.paths)
     }
 
     /// All the bytes that the program has allocated, those that it has freed included, if they were counted.

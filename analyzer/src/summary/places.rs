@@ -1,28 +1,30 @@
-//! The resident memory that is in no object, as findings: free memory, stacks, mapped files, code and static data.
+//! The memory that is in no live object, as findings: free memory, garbage, stacks, mapped files, code and static data.
 //!
 //! Each such place has a finding, however small. A report shows those that stand out, and a diff those that grew.
 
-use super::findings::{self, Finding};
-use super::resident_map::{self, GO, ResidentMap};
+use super::findings::Finding;
+use super::resident_map::{self, ResidentMap};
+use super::wording::Wording;
+use crate::advice::{self, Remedy};
 use crate::analysis::Analysis;
-use crate::analysis::findings::FindingKind;
-use crate::analysis::measures::Measures;
-use crate::analysis::paths::FrameId;
+use crate::analysis::finding_kind::FindingKind;
+use crate::analysis::paths::{PathId, Role};
+use crate::analysis::piles::Scales;
 use crate::graph::OrderedMap;
-use crate::notes::NO_CACHES;
-use crate::sentence::{self, Sentence};
+use crate::sentence::Sentence;
 use crate::words::{bytes, plural};
-use heapstats_format::GARBAGE_TYPE;
-use heapstats_format::facts::{MemoryKind, ResidentPart};
+use heapstats_format::facts::{Facts, MemoryKind, ResidentPart};
 use std::cmp::Reverse;
 
-/// The places of one dump, largest first. No two have a byte in common.
-pub fn all(analysis: &Analysis, measures: &Measures, map: &ResidentMap) -> Vec<Finding> {
-    let mut places = mapped_files(analysis, measures);
-    let allocators =
-        resident_map::merge(map.parts.iter().filter(|part| is_free(part)), |part| (&MemoryKind::Free, &part.name, ""));
-    places.extend(allocators.iter().map(|free| free_memory(analysis, measures, map, free)));
-    places.extend(garbage(analysis, measures));
+/// The places of one dump, largest first. No two have a byte in common. Without a `map` only garbage is known.
+pub fn all(analysis: &Analysis, scales: &Scales, map: Option<&ResidentMap>) -> Vec<Finding> {
+    let mut places = Vec::from_iter(garbage(analysis, scales));
+    let Some(map) = map else { return places };
+    places.extend(mapped_files(analysis, scales));
+    let allocators = resident_map::merge(map.parts.iter().filter(|part| advice::is_free(part)), |part| {
+        (&MemoryKind::Free, &part.name, "")
+    });
+    places.extend(allocators.iter().map(|free| free_memory(analysis, scales, map, free)));
     let merged = resident_map::merge(&map.parts, |part| match part.kind {
         MemoryKind::Data => (&part.kind, &part.name, &part.detail),
         MemoryKind::Stack | MemoryKind::Unexplained => (&part.kind, &part.name, ""),
@@ -34,13 +36,12 @@ pub fn all(analysis: &Analysis, measures: &Measures, map: &ResidentMap) -> Vec<F
 }
 
 /// Those of `places` that stand out among so many `resident` bytes. Places of one kind may do so only together.
-pub fn standing_out(places: &[Finding], resident: u64) -> Vec<Finding> {
+pub fn standing_out(places: &[Finding], resident: u64, facts: &Facts) -> Vec<Finding> {
     let is_large = |kind, bytes: u64| {
         // Every program has code, and overhead grows with the objects that other findings name.
         let (percent, least) = match kind {
             FindingKind::Overhead | FindingKind::Profiler => (50, 8 << 20),
-            // By default, Go collects when half of its heap is garbage.
-            FindingKind::Garbage => (50, 8 << 20),
+            FindingKind::Garbage => (advice::garbage(facts).percent, 4 << 20),
             FindingKind::Code => (20, 8 << 20),
             _ => (10, 2 << 20),
         };
@@ -61,17 +62,20 @@ pub fn standing_out(places: &[Finding], resident: u64) -> Vec<Finding> {
     large.into_iter().cloned().chain(together.filter(|sum| is_large(sum.kind, sum.bytes))).collect()
 }
 
-/// The place that is all of Go's garbage.
-fn garbage(analysis: &Analysis, measures: &Measures) -> Option<Finding> {
-    let (id, frame) = analysis.paths.iter().find(|&(id, _)| analysis.is_garbage(id))?;
-    let sentence = say("garbage that Go's collector has not freed yet");
-    let predicate = sentence.remark().words("; a lower GOGC or GOMEMLIMIT has it collect sooner");
-    let place = Finding::plain(FindingKind::Garbage, GARBAGE_TYPE, predicate, [measures.resident(analysis, id); 2]);
-    Some(Finding { count: frame.count, frame: Some(id), ..place })
-}
-
-fn is_free(part: &ResidentPart) -> bool {
-    matches!(part.kind, MemoryKind::Returnable | MemoryKind::Pinned | MemoryKind::Cached | MemoryKind::Free)
+/// The place that is all of a collector's garbage.
+fn garbage(analysis: &Analysis, scales: &Scales) -> Option<Finding> {
+    let pile = scales.unreachable(scales.paths.top_with(Role::Garbage)?)?;
+    let (head, wording, garbage) =
+        (&scales.paths[pile.head()], Wording::new(scales, &pile), advice::garbage(&analysis.nodes.facts));
+    let predicate = match (head.step.is_weak(), head.is_untyped()) {
+        (true, _) => wording.members(say("garbage or held only by soft or weak references, the most in ")),
+        (false, true) => say(garbage.words).remark().words(garbage.remark),
+        (false, false) => wording.members(say(garbage.words).words(", the most in ")).remark().words(garbage.remark),
+    };
+    Some(
+        Finding::plain(FindingKind::Garbage, "garbage", predicate, [pile.bytes as u64; 2])
+            .about(scales, &pile, &wording),
+    )
 }
 
 fn say(words: impl Into<String>) -> Sentence {
@@ -139,84 +143,54 @@ fn common_name<'a>(stacks: impl Iterator<Item = &'a ResidentPart>) -> Option<&'a
 }
 
 /// The place that is all the `free` memory of one allocator: what pins it, and what would give it back.
-fn free_memory(analysis: &Analysis, measures: &Measures, map: &ResidentMap, free: &ResidentPart) -> Finding {
-    let of_kind = |kind| map.sum(|part| part.kind == kind && part.name == free.name).resident;
-    let sentence = say("free in ").name(if free.name == GO { "Go's heap" } else { &free.name });
+fn free_memory(analysis: &Analysis, scales: &Scales, map: &ResidentMap, free: &ResidentPart) -> Finding {
+    let sentence = say("free in ").name(advice::allocator(&free.name).title);
     let mut place = Finding::plain(FindingKind::FreeMemory, &free.name, sentence, [free.resident, free.proportional]);
-    if of_kind(MemoryKind::Cached) > free.resident / 2 {
+    let cached = map.sum(|part| part.kind == MemoryKind::Cached && part.name == free.name).resident;
+    let pins =
+        analysis.measures.pins.iter().find(|(name, pins)| *name == free.name && pins.bytes() >= free.resident / 3);
+    if cached > free.resident / 2 {
         let threads = plural(map.sum(|part| part.kind == MemoryKind::Stack).count, "thread");
-        let cause = format!(", {} of it in the caches of {threads}", bytes(of_kind(MemoryKind::Cached)));
-        let predicate = place.predicate.clone().words(cause).remark().words(format!("; {NO_CACHES} turns those off"));
-        return Finding { predicate, ..place };
-    }
-    let pins = measures.pins.iter().find(|(name, pins)| *name == free.name && pins.bytes() >= free.resident / 3);
-    if let Some((_, pins)) = pins
-        && let Some((id, frame)) = analysis.paths.iter().max_by_key(|&(id, _)| pins.get(id).bytes)
-    {
-        let (path, pinned) = (findings::path_to(analysis, id), pins.get(id).bytes);
-        let lead = match pinned >= free.resident / 4 * 3 {
+        place.predicate = place.predicate.words(format!(", {} of it in the caches of {threads}", bytes(cached)));
+    } else if let Some((id, pinned)) = pins.and_then(|(_, pins)| pins.iter().max_by_key(|(_, tally)| tally.bytes)) {
+        let lead = match pinned.bytes >= free.resident / 4 * 3 {
             true => ", pinned by ".into(),
-            false => format!(", {} of it pinned by ", bytes(pinned)),
+            false => format!(", {} of it pinned by ", bytes(pinned.bytes)),
         };
-        (place.path, place.count, place.certainty) =
-            (sentence::path_text(&path), frame.count, analysis.frame_certainty(frame));
-        place.frame = Some(id);
-        let sentence = findings::times(place.predicate.words(lead), analysis, frame, place.count, place.certainty);
-        place.predicate = sentence.words(format!(" ({}) in ", bytes(frame.own_bytes))).path(path);
+        let pile = scales.pile(vec![id]);
+        let wording = Wording::new(scales, &pile);
+        let sentence = wording.times(place.predicate.words(lead), id, scales[id].count.max(1));
+        place.predicate = wording.place(sentence.words(format!(" ({})", bytes(scales.paths[id].own.bytes))), " in ");
+        place = place.about(scales, &pile, &wording);
     }
-    let [returnable, kept] = [MemoryKind::Returnable, MemoryKind::Free].map(of_kind);
-    Finding { predicate: with_remedy(place.predicate.clone(), free, returnable, kept), ..place }
-}
-
-/// Adds what to do about the `free` memory of an allocator, of which a purge would give back `returnable` and leave `kept`.
-fn with_remedy(sentence: Sentence, free: &ResidentPart, returnable: u64, kept: u64) -> Sentence {
-    let purge = match &*free.name {
-        "glibc" => "malloc_trim(0)",
-        "jemalloc" => "mallctl(\"arena.4096.purge\")",
-        "mimalloc" => "MIMALLOC_PURGE_DELAY=0 (2.0: DECOMMIT_DELAY)",
-        "tcmalloc" => "MallocExtension_ReleaseFreeMemory()",
-        GO => "debug.FreeOSMemory()",
-        "musl" => return sentence.remark().words("; musl has no purge, so allocate the survivors apart"),
-        _ => return sentence,
-    };
-    if kept > returnable && kept >= free.resident / 3 {
-        sentence
-            .words(format!("; MALLOC_TRIM_THRESHOLD_=131072 would return {}", bytes(kept)))
-            .remark()
-            .words(format!(", which {purge} leaves"))
-    } else if returnable >= free.resident / 4 {
-        sentence.words(format!("; {purge} would return {}", bytes(returnable)))
-    } else {
-        let amount = if returnable == 0 { "nothing".into() } else { format!("only {}", bytes(returnable)) };
-        sentence.remark().words(format!("; a purge would return {amount}, so allocate the survivors apart"))
+    if let Some(Remedy { text, helps }) = advice::on_free_memory(&free.name, &map.parts) {
+        place.predicate = if helps { place.predicate } else { place.predicate.remark() }.words(format!("; {text}"));
     }
+    place
 }
 
 /// A place for the mapped files of each holder.
-fn mapped_files(analysis: &Analysis, measures: &Measures) -> Vec<Finding> {
-    let mut by_path = OrderedMap::<String, Vec<FrameId>>::default();
-    for (id, _) in analysis.paths.iter().filter(|&(id, _)| measures.files.get(id).bytes > 0) {
-        by_path.entry(sentence::path_text(&findings::path_to(analysis, id))).or_default().push(id);
-    }
-    let place = |(path, frames): (String, Vec<FrameId>)| {
-        let largest = *frames.iter().max_by_key(|&&id| measures.files.get(id).bytes)?;
-        let sum = |figure: &dyn Fn(FrameId) -> u64| frames.iter().copied().map(figure).sum::<u64>();
-        let resident = sum(&|id| measures.files.get(id).bytes);
-        let mut sentence = match frames.len() as u64 {
+fn mapped_files(Analysis { measures, paths, .. }: &Analysis, scales: &Scales) -> Vec<Finding> {
+    let mut by_holder = OrderedMap::<_, Vec<PathId>>::default();
+    measures
+        .files
+        .iter()
+        .for_each(|(id, _)| by_holder.entry((paths[id].parent, &paths[id].step.name)).or_default().push(id));
+    let place = |mut ids: Vec<PathId>| {
+        ids.sort_by_key(|&id| Reverse(measures.files.get(id).bytes));
+        let sum = |figure: &dyn Fn(PathId) -> u64| ids.iter().copied().map(figure).sum::<u64>();
+        let (resident, pile) = (sum(&|id| measures.files.get(id).bytes), scales.pile(ids.clone()));
+        let sentence = match ids.len() as u64 {
             // A database's lock file is not worth a word.
-            _ if measures.files.get(largest).bytes >= resident - resident / 100 => say("in the mapped file "),
+            _ if measures.files.get(ids[0]).bytes >= resident - resident / 100 => say("in the mapped file "),
             files => say(format!("in {}, the most in ", plural(files, "mapped file"))),
         };
-        sentence = sentence.file(analysis.frame_names(&analysis.paths[largest])[1]);
-        if !findings::is_unheld_mapping(analysis, measures, largest) {
-            sentence = sentence.words(", held by ").path(findings::path_to(analysis, largest));
-        }
+        let (sentence, wording) = (sentence.file(&paths[ids[0]].kind.name), Wording::new(scales, &pile));
+        let sentence = wording.holder(sentence.clone().words(", ")).unwrap_or(sentence);
         let sizes = [resident, resident.saturating_sub(sum(&|id| measures.shared.get(id).bytes))];
-        Some(Finding {
-            count: sum(&|id| measures.files.get(id).objects),
-            frame: Some(largest),
-            ..Finding::plain(FindingKind::MappedFile, &path, sentence, sizes)
-        })
+        let place = Finding::plain(FindingKind::MappedFile, &wording.path_text(), sentence, sizes)
+            .about(scales, &pile, &wording);
+        Finding { count: sum(&|id| measures.files.get(id).objects), ..place }
     };
-    by_path.into_iter().filter_map(place).collect()
+    by_holder.into_values().map(place).collect()
 }

@@ -1,12 +1,13 @@
 //! A process's resident memory in the few parts that every native dump has measured. A newer one has a map too.
 
 use super::resident_map::{ResidentMap, heading};
+use crate::advice;
 use heapstats_format::{Facts, Info, figure};
 
 /// A process's resident memory, split into parts that add up to it.
 #[derive(Clone)]
 pub struct Resident {
-    /// All resident bytes. For a WebAssembly module it is the size of its memory.
+    /// All resident bytes. For a module that runs in a sandbox it is the size of its memory.
     pub total: u64,
     /// The name and the bytes of each part.
     pub parts: Vec<(&'static str, u64)>,
@@ -51,7 +52,7 @@ impl Resident {
             *bytes = rest.min(*bytes);
             rest -= *bytes;
         }
-        parts.push((if info.is_wasm() { "static data" } else { "files and code" }, rest));
+        parts.push((advice::rest_of_memory(info), rest));
         Some(Self { total, parts })
     }
 }

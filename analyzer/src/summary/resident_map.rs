@@ -1,12 +1,9 @@
 //! What every resident byte of a process is used for, by kind and by name.
 
-use super::path_tree::{BranchKind, Builder, PathTree, TOP};
+use crate::advice;
 use crate::graph::OrderedMap;
 use heapstats_format::facts::{MemoryKind, ResidentPart};
 use std::cmp::Reverse;
-
-/// The name of Go's allocator.
-pub const GO: &str = "go";
 
 /// A process's resident memory, in parts that add up to it.
 #[derive(Clone)]
@@ -36,17 +33,17 @@ pub fn heading(kind: &MemoryKind) -> &'static str {
     }
 }
 
-/// The same for one `part`. Go has no malloc.
-fn own_heading(part: &ResidentPart) -> &'static str {
-    match heading(&part.kind) {
-        "malloc overhead" if part.name == GO => "runtime overhead",
-        "free in malloc" if part.name == GO => "free in Go's heap",
-        other => other,
+/// The same for one `part`, in the words for its allocator.
+pub fn own_heading(part: &ResidentPart) -> &'static str {
+    match part.kind {
+        MemoryKind::Overhead => advice::allocator(&part.name).overhead,
+        _ if advice::is_free(part) => advice::allocator(&part.name).free,
+        _ => heading(&part.kind),
     }
 }
 
 /// What a table calls the kind of `part`.
-fn label(part: &ResidentPart) -> &'static str {
+pub fn label(part: &ResidentPart) -> &'static str {
     match part.kind {
         MemoryKind::Returnable => "free, and can be returned",
         MemoryKind::Pinned => "free, but pinned",
@@ -54,8 +51,7 @@ fn label(part: &ResidentPart) -> &'static str {
         MemoryKind::Stack => "stacks of live threads",
         MemoryKind::UnjoinedStack => "stacks of unjoined threads",
         MemoryKind::CachedStack => "stacks kept for reuse",
-        MemoryKind::CoroutineStack if part.name == GO => "stacks of goroutines",
-        MemoryKind::CoroutineStack => "stacks of coroutines",
+        MemoryKind::CoroutineStack => advice::allocator(&part.name).stacks,
         _ => own_heading(part),
     }
 }
@@ -123,20 +119,5 @@ impl ResidentMap {
         let mut sums = Vec::from_iter(sums);
         sums.sort_by_key(|&(_, bytes)| Reverse(bytes));
         sums
-    }
-
-    /// The tree that a flamegraph draws: heading, kind, name and detail.
-    pub fn tree(&self) -> PathTree {
-        let mut builder = Builder::new();
-        for part in &self.parts {
-            let (heading, label) = (own_heading(part), label(part));
-            let names = [if label == heading { "" } else { label }, &part.name, &part.detail];
-            let mut id = builder.child(TOP, heading, BranchKind::Root);
-            for (name, kind) in names.into_iter().zip([BranchKind::Step, BranchKind::Type, BranchKind::Step]) {
-                id = if name.is_empty() { id } else { builder.child(id, name, kind) };
-            }
-            builder.add(id, part.count, part.resident);
-        }
-        builder.finish()
     }
 }

@@ -3,22 +3,19 @@
 use super::Filter;
 use crate::analysis::Analysis;
 use crate::analysis::certainty::Certainty;
-use crate::analysis::findings::FindingKind;
+use crate::analysis::finding_kind::FindingKind;
 use crate::analysis::holders::HolderKind;
-use crate::analysis::measures::Measures;
+use crate::analysis::paths::{Figures, PathId, Paths};
 use crate::analysis::types::TypeTotals;
 use crate::analysis::waste::Waste;
-use crate::sentence;
 use std::cmp::Reverse;
 
 /// How many of the biggest objects are kept, unless more are asked for.
 const BIGGEST_OBJECTS: usize = 20;
 /// With a focus, so many times more objects are looked at than are kept.
 const CANDIDATES_IN_FOCUS: usize = 500;
-/// The most rows that are kept of spare capacity, of other waste, and of large blocks.
+/// The most rows that are kept of spare capacity, of other waste, and of untouched bytes.
 const MAX_SPARE_ROWS: usize = 100;
-/// The blocks at a path are large if they have so many bytes on average.
-const LARGE_BLOCK: u64 = 64 << 10;
 
 /// One part of the heap, by what holds it.
 #[derive(Clone)]
@@ -29,8 +26,6 @@ pub struct HolderRow {
     pub retained: u64,
     /// What kind of holder it is.
     pub role: Role,
-    /// How many goroutines it stands for.
-    pub goroutines: u64,
 }
 
 /// What a [`HolderRow`] stands for.
@@ -100,41 +95,41 @@ pub struct WasteRow {
     pub bytes: u64,
 }
 
-/// The blocks at one path that may be resident only in part.
+/// The bytes at one path that are not resident.
 #[derive(Clone)]
-pub struct LargeBlocksRow {
-    /// The path of the blocks.
+pub struct UntouchedRow {
+    /// The path of the objects.
     pub path: String,
-    /// All their bytes.
-    pub bytes: u64,
     /// Their bytes that are not resident.
-    pub untouched: u64,
+    pub bytes: u64,
+    /// All their bytes.
+    pub all_bytes: u64,
 }
 
 /// The first of all `waste` that is not plain spare capacity, which has rows of its own.
-pub fn waste(analysis: &Analysis, waste: &[Waste]) -> Vec<WasteRow> {
+pub fn waste(paths: &Paths, waste: &[Waste]) -> Vec<WasteRow> {
     let shown = waste.iter().filter(|waste| waste.kind != FindingKind::SpareCapacity).take(MAX_SPARE_ROWS);
-    let path = |frame| sentence::path_text(&analysis.path(frame));
-    shown
-        .map(|&Waste { kind, frame, tally }| WasteRow {
-            kind,
-            path: path(frame),
-            count: tally.objects,
-            bytes: tally.bytes,
-        })
-        .collect()
+    let row = |&Waste { kind, path, tally }| WasteRow {
+        kind,
+        path: paths.text(path),
+        count: tally.objects,
+        bytes: tally.bytes,
+    };
+    shown.map(row).collect()
 }
 
-/// The paths whose blocks are large or partly untouched, those with the most untouched bytes first.
-pub fn large_blocks(analysis: &Analysis, measures: &Measures) -> Vec<LargeBlocksRow> {
-    let sizes =
-        analysis.paths.iter().map(|(id, frame)| (measures.untouched.get(id).bytes, frame.own_bytes, frame.count, id));
-    let mut frames: Vec<_> =
-        sizes.filter(|&(untouched, bytes, count, _)| untouched > 0 || bytes / count.max(1) >= LARGE_BLOCK).collect();
-    frames.sort_by_key(|&(untouched, bytes, ..)| Reverse((untouched, bytes)));
+/// The paths that have the most of some `figure`, largest first.
+fn largest(paths: &Paths, figure: impl Fn(&Figures) -> u64) -> impl Iterator<Item = PathId> {
+    let mut ids = Vec::from_iter(paths.iter().filter(|(_, path)| figure(&path.own) > 0).map(|(id, _)| id));
+    ids.sort_by_key(|&id| Reverse(figure(&paths[id].own)));
+    ids.into_iter().take(MAX_SPARE_ROWS)
+}
+
+/// The paths with the most untouched bytes, largest first.
+pub fn untouched(paths: &Paths) -> Vec<UntouchedRow> {
     let row =
-        |(untouched, bytes, _, id)| LargeBlocksRow { path: sentence::path_text(&analysis.path(id)), bytes, untouched };
-    frames.into_iter().take(MAX_SPARE_ROWS).map(row).collect()
+        |id| UntouchedRow { path: paths.text(id), bytes: paths[id].own.untouched, all_bytes: paths[id].own.bytes };
+    largest(paths, |own| own.untouched).map(row).collect()
 }
 
 /// Every holder, largest first.
@@ -151,23 +146,18 @@ pub fn holders(analysis: &Analysis) -> Vec<HolderRow> {
         HolderKind::Unreachable => Role::Unreachable,
     };
     let list = analysis.holders.list().iter();
-    list.map(|holder| HolderRow {
-        name: holder.name.clone(),
-        retained: holder.bytes,
-        role: role(&holder.kind),
-        goroutines: analysis.goroutine_count(&holder.kind),
-    })
-    .collect()
+    list.map(|holder| HolderRow { name: holder.name.clone(), retained: holder.bytes, role: role(&holder.kind) })
+        .collect()
 }
 
 /// Every type that has objects, those with the most shallow bytes first.
 pub fn types(analysis: &Analysis) -> Vec<TypeRow> {
     let row = |id| TypeRow {
         name: analysis.types.name(id).into(),
-        short_name: analysis.types[id].short_name.clone(),
+        short_name: analysis.types[id].kind.name.to_string(),
         totals: analysis.totals(id),
         certainty: analysis.type_certainty(id),
-        is_lower_bound: analysis.types[id].is_lower_bound,
+        is_lower_bound: analysis.types[id].kind.is_lower_bound,
         aliases: analysis.types[id].aliases.clone(),
     };
     analysis.largest_types().into_iter().map(row).collect()
@@ -191,14 +181,7 @@ pub fn biggest_objects(analysis: &Analysis, filter: &Filter) -> Vec<ObjectRow> {
 }
 
 /// The paths with the most unused capacity, largest first.
-pub fn spare_capacity(analysis: &Analysis) -> Vec<SpareRow> {
-    let mut frames: Vec<_> = analysis.paths.iter().filter(|(_, frame)| frame.spare_bytes > 0).collect();
-    frames.sort_by_key(|(_, frame)| Reverse(frame.spare_bytes));
-    let rows = frames.into_iter().take(MAX_SPARE_ROWS);
-    rows.map(|(id, frame)| SpareRow {
-        path: sentence::path_text(&analysis.path(id)),
-        bytes: frame.spare_bytes,
-        capacity_bytes: frame.own_bytes,
-    })
-    .collect()
+pub fn spare_capacity(paths: &Paths) -> Vec<SpareRow> {
+    let row = |id| SpareRow { path: paths.text(id), bytes: paths[id].own.spare, capacity_bytes: paths[id].own.bytes };
+    largest(paths, |own| own.spare).map(row).collect()
 }

@@ -1,11 +1,12 @@
 //! The dumps of several processes, added up so that each page counts once.
 
-use super::path_tree::{BranchKind, Builder, PathTree, TOP};
 use super::resident::Resident;
 use super::resident_map::ResidentMap;
 use super::rows::{HolderRow, Role, TypeRow};
-use super::{MAX_FINDINGS, Summary, sums};
+use super::{Summary, sums};
 use crate::analysis::certainty::Certainty;
+use crate::analysis::path_builder::PathBuilder;
+use crate::analysis::paths::{Figures, Path, Paths};
 use crate::analysis::types::TypeTotals;
 use crate::error::{Error, ErrorKind, Result};
 use crate::graph::OrderedMap;
@@ -58,13 +59,14 @@ impl Service {
 
 /// One summary of all the `dumps`, which goes by the name of the `first`.
 fn add_up(first: &Summary, dumps: &[Summary]) -> Summary {
-    let mut builder = Builder::new();
-    let mut branch_ids = Vec::new();
-    for tree in dumps.iter().map(Summary::proportional_paths) {
-        let ids = builder.add_branches(tree);
-        ids.iter().zip(&tree.branches).for_each(|(&id, branch)| builder.add(id, branch.count, branch.own_bytes));
-        branch_ids.push(ids);
-    }
+    let mut builder = PathBuilder::for_trees(dumps.iter().map(|dump| &*dump.paths));
+    let own_share = |Path { own, .. }: &Path| Figures {
+        bytes: own.bytes - own.untouched - own.elsewhere,
+        untouched: 0,
+        elsewhere: 0,
+        ..*own
+    };
+    let ids = Vec::from_iter(dumps.iter().map(|dump| builder.add_tree(&dump.paths, 0, own_share)));
     let paths = builder.finish();
     let parts: Vec<_> = dumps.iter().flat_map(proportional_parts).collect();
     let map = ResidentMap::new(&parts, dumps.iter().any(|dump| dump.map.as_ref().is_some_and(|map| map.is_estimated)));
@@ -74,9 +76,8 @@ fn add_up(first: &Summary, dumps: &[Summary]) -> Summary {
         (sum(figure) as f64 * paths.bytes() as f64 / sum(|dump| dump.bytes).max(1) as f64) as u64
     };
     let holders = holders(&paths);
-    let held = |wanted: fn(&Role) -> bool| holders.iter().filter(|row| wanted(&row.role)).map(|row| row.retained).sum();
     let places = sums::places(dumps);
-    let findings = sums::findings(dumps, &paths, &branch_ids, &places, all_bytes);
+    let findings = sums::findings(dumps, &paths, &ids, &places, all_bytes);
     Summary {
         info: heapstats_format::Info { figures: Vec::new(), ..first.info.clone() },
         facts: <_>::default(),
@@ -84,25 +85,29 @@ fn add_up(first: &Summary, dumps: &[Summary]) -> Summary {
         objects: sum(|dump| dump.objects),
         edges: sum(|dump| dump.edges),
         bytes: paths.bytes(),
-        shared_bytes: held(|role| matches!(role, Role::Shared { .. })),
-        unreachable_bytes: held(|role| matches!(role, Role::Unreachable)),
+        shared_bytes: 0,
+        unreachable_bytes: holders
+            .iter()
+            .filter(|row| matches!(row.role, Role::Unreachable))
+            .map(|row| row.retained)
+            .sum(),
         typed_bytes: scaled(|dump| dump.typed_bytes),
         inferred_bytes: scaled(|dump| dump.inferred_bytes),
         mapping_bytes: scaled(|dump| dump.mapping_bytes),
         resident: map.as_ref().map(Resident::of_map),
         map,
         notes: notes(dumps),
-        findings: findings.into_iter().take(MAX_FINDINGS).map(|finding| finding.among(all_bytes)).collect(),
+        findings,
         places,
         types: types(&paths),
         holders,
         biggest: Vec::new(),
         spare: Vec::new(),
         waste: Vec::new(),
-        large_blocks: Vec::new(),
+        untouched: Vec::new(),
         threads: Vec::new(),
-        paths,
-        shared_paths: None,
+        paths: paths.into(),
+        landmarks: <_>::default(),
         sites: Vec::new(),
         sites_by_holder: <_>::default(),
         sites_by_type: <_>::default(),
@@ -141,31 +146,32 @@ fn notes(dumps: &[Summary]) -> Vec<Note> {
 }
 
 /// A row for each start of a path.
-fn holders(paths: &PathTree) -> Vec<HolderRow> {
-    let row = |&id: &usize| {
-        let branch = &paths.branches[id];
-        let role = match branch.kind {
-            BranchKind::Shared => Role::Shared { roots: Vec::new() },
-            BranchKind::Unreachable => Role::Unreachable,
-            _ => Role::Root { kind: String::new(), type_name: String::new(), location: String::new(), reachable: None },
+fn holders(paths: &Paths) -> Vec<HolderRow> {
+    let mut rows = OrderedMap::<&str, HolderRow>::default();
+    for Path { kind, bytes, .. } in paths.tops().iter().map(|&top| &paths[top]) {
+        let (type_name, location) = (kind.type_name.clone(), kind.location.clone());
+        let role = if kind.is_unreachable() {
+            Role::Unreachable
+        } else {
+            Role::Root { kind: String::new(), type_name, location, reachable: None }
         };
-        HolderRow { name: branch.name.clone(), retained: branch.bytes, role, goroutines: 0 }
-    };
-    paths.branches[TOP].children.iter().map(row).collect()
+        rows.entry(&kind.name).or_insert(HolderRow { name: kind.name.to_string(), retained: 0, role }).retained +=
+            bytes;
+    }
+    rows.sort_by(|_, one, _, other| other.retained.cmp(&one.retained));
+    rows.into_values().collect()
 }
 
 /// A row for each type on the paths, those with the most shallow bytes first.
-fn types(paths: &PathTree) -> Vec<TypeRow> {
+fn types(paths: &Paths) -> Vec<TypeRow> {
     let mut rows = OrderedMap::<&str, (TypeTotals, Certainty)>::default();
-    for (id, branch) in
-        paths.branches.iter().enumerate().filter(|(_, it)| it.kind == BranchKind::Type || it.own_bytes > 0)
-    {
-        let (totals, certainty) = rows.entry(&branch.name).or_insert((TypeTotals::default(), Certainty::Unknown));
-        let is_outermost = paths.path(id).iter().filter(|above| above.name == branch.name).count() == 1;
-        totals.count += branch.count;
-        totals.shallow += branch.own_bytes;
-        totals.retained += if is_outermost { branch.bytes } else { 0 };
-        *certainty = branch.certainty.into_iter().fold(*certainty, Certainty::and);
+    for (id, path) in paths.iter().filter(|(_, path)| path.parent.is_some() || path.own.bytes > 0) {
+        let (totals, certainty) = rows.entry(&path.kind.name).or_insert((TypeTotals::default(), Certainty::Unknown));
+        let is_outermost = paths.ancestry(id).skip(1).all(|above| paths[above].kind.name != path.kind.name);
+        totals.count += path.own.count;
+        totals.shallow += path.own.bytes;
+        totals.retained += if is_outermost { path.bytes } else { 0 };
+        *certainty = certainty.and(path.certainty());
     }
     let row = |(name, (totals, certainty)): (&str, _)| TypeRow {
         name: name.into(),

@@ -44,7 +44,7 @@ fn resident(report: &Value, kind: &str) -> u64 {
 
 /// Checks that a finding has the zoo's goroutines that wait to send, with their stacks.
 fn assert_names_the_senders(report: &Value) {
-    let words = "is held by 100 goroutines in main.fetch, blocked on a channel send; the most in [being sent]";
+    let words = "is held by 100 goroutines in main.fetch, blocked on a channel send, in [being sent]";
     let position = findings(report).iter().position(|finding| finding.contains(words));
     let bytes = number(&report["suspects"][position.unwrap_or_else(|| panic!("{:#?}", findings(report)))]["bytes"]);
     assert!((100 * (65_536 + 2048)..100 * (65_536 + 10_000)).contains(&bytes), "{bytes}");
@@ -224,7 +224,10 @@ fn a_diff_counts_the_new_goroutines() {
     std::fs::rename(folder.join(program.dump_from_outside()), folder.join("before")).unwrap();
     program.proceed();
     let diff = folder.heapstats(&["diff", "before", &program.dump_from_outside()]);
-    assert!(diff.starts_with("+25 MiB in 200 more goroutines in main.recurse, blocked in an empty select"), "{diff}");
+    assert!(
+        diff.starts_with("+25 MiB held by 200 more goroutines in main.recurse, blocked in an empty select"),
+        "{diff}"
+    );
 }
 
 #[test]

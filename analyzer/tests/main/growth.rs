@@ -94,7 +94,7 @@ fn the_timeline_the_budget_and_the_picture_see_only_what_grew() {
         let report = folder.json(&["dump.1", "dump.2", "dump.3", "dump.4", "dump.5"]);
         assert!(is_planted(sum(&report["growing"], "bytes")), "seed {seed}: {:#}", report["growing"]);
         let verdict = Budgets::new().max_growth(0).check(&dumps).unwrap().remove(0).to_string();
-        assert!(verdict.contains("; +391 KiB in "), "seed {seed}: {verdict}");
+        assert!(verdict.contains("; +391 KiB "), "seed {seed}: {verdict}");
 
         folder.heapstats(&["diff", "dump.1", "dump.5"]);
         let picture = folder.read("diff.7.svg");
@@ -131,7 +131,7 @@ fn a_loss_elsewhere_hides_no_growth() {
         sketch.save(&folder, "dump")
     });
     let growth = Vec::from_iter(Diff::new(&old, &new).growth().iter().map(ToString::to_string));
-    assert_eq!(growth, ["+391 KiB in app::serve::state → app::State → .log → [items]: 400 more String"]);
+    assert_eq!(growth, ["+391 KiB held by app::serve::state → app::State → .log → [items]: 400 more String"]);
 }
 
 #[test]

@@ -1,13 +1,22 @@
-//! Findings start in the user's source, and give shared memory the owner that its programmer would name.
+//! The holder that a finding names follows from the evidence, and the claim is no stronger than that.
 
 use crate::sketch::Sketch;
 use crate::support::*;
+use heapstats_analyzer::Basis;
 use heapstats_format::ObjectId;
+use heapstats_format::facts::RootRole;
 
 const MIB: u64 = 1 << 20;
 
 fn first_finding(sketch: &Sketch) -> String {
     sketch.save(&Folder::new(), "heap").findings()[0].to_string()
+}
+
+/// The other holders that the evidence of the first finding names.
+fn other_holders(sketch: &Sketch) -> Vec<String> {
+    let summary = sketch.save(&Folder::new(), "heap");
+    let lines = summary.findings()[0].evidence.lines.iter();
+    lines.filter_map(|line| line.strip_prefix("    also held by ").map(String::from)).collect()
 }
 
 /// A scheduler that a thread-local holds.
@@ -44,9 +53,10 @@ fn a_backlog_has_one_path_whichever_tasks_hold_the_state() {
             let running = sketch.root("runtime::poll::task", "local");
             sketch.link(running, "", request);
         }
-        let expected =
-            "8.0 MiB (99%) is held by app::App → .jobs → [items].payload: 8 × Vec<u8>; shared with task app::work";
+        let expected = "8.0 MiB (99%) is shared by app::App → .jobs → .rx_fields.list.head → … → [items].payload and 1 other \
+                        holder: 8 × Vec<u8>";
         assert_eq!(first_finding(&sketch), expected, "{requests} requests");
+        assert_eq!(other_holders(&sketch), ["task app::work → .backlog"]);
     }
 }
 
@@ -60,7 +70,11 @@ fn without_a_field_for_its_sender_a_backlog_is_at_its_receiver() {
         let task = sketch.hang(scheduler, "|.owned", task, 64);
         sketch.link(task, label, channel);
     }
-    assert!(first_finding(&sketch).contains("is held by task app::work → .backlog → [items].payload: 8 ×"));
+    let finding = first_finding(&sketch);
+    assert!(
+        finding.contains("is shared by task app::work → .backlog → ") && finding.ends_with(": 8 × Vec<u8>"),
+        "{finding}"
+    );
 }
 
 #[test]
@@ -76,7 +90,7 @@ fn a_thread_with_a_job_of_its_own_owns_what_it_lends_to_a_pool() {
             sketch.link(root, ".store", store);
         }
         let finding = first_finding(&sketch);
-        assert!(finding.contains("is held by app::serve::state"), "{finding}");
+        assert!(finding.contains("is shared by app::serve::state → .store and 2 other holders"), "{finding}");
     }
 }
 
@@ -88,8 +102,9 @@ fn the_copies_that_a_move_leaves_behind_do_not_hide_an_owner() {
         let mut program = folder.start(&["./program"]);
         let report = folder.report(&program.dump());
         let first = report["suspects"][0]["sentence"].as_str().unwrap();
-        assert!(first.contains("is held by moved::main::server (thread main) → .store → .rows"), "{level}: {first}");
-        assert!(first.contains("shared with moved::pass_on::snapshot"), "{level}: {first}");
+        assert!(first.contains("is shared by moved::main::server (thread main) → .store → .rows"), "{level}: {first}");
+        let evidence = report["suspects"][0]["evidence"].to_string();
+        assert!(evidence.contains("also held by moved::pass_on::snapshot"), "{level}: {evidence}");
     }
 }
 
@@ -100,7 +115,7 @@ fn a_socket_does_not_own_the_tasks_of_its_scheduler() {
     let server = sketch.root("app::SERVER", "static");
     sketch.link(server, ".listener|.registration.handle", scheduler);
     (0..8).for_each(|_| _ = sketch.hang(scheduler, "|.owned", "task app::wait", MIB));
-    assert_eq!(first_finding(&sketch), "8.0 MiB (99%) is in 8 × task app::wait");
+    assert_eq!(first_finding(&sketch), "8.0 MiB (99%) is held by runtime::Scheduler → .owned: 8 × task app::wait");
 }
 
 #[test]
@@ -135,20 +150,23 @@ fn a_timer_does_not_own_the_tasks_that_it_is_linked_to() {
 }
 
 #[test]
-fn a_borrower_is_a_remark_and_changes_no_retained_size() {
+fn a_borrower_is_in_the_evidence_and_changes_no_retained_size() {
     for order in [["app::APP", "app::IN_FLIGHT"], ["app::IN_FLIGHT", "app::APP"]] {
         let mut sketch = Sketch::new(7, 0);
-        let (owner, cache) = (sketch.object("app::App", 16), sketch.object("app::Cache", 16));
+        // It makes no difference that a request lies next to the cache.
+        let (requests, cache) = ([(); 2].map(|()| sketch.object("app::Request", 8)), sketch.object("app::Cache", 16));
         sketch.hang(cache, ".pages", "Vec<u8>", 8 * MIB);
-        let request = sketch.object("app::Request", 16);
+        let owner = sketch.object("app::App", 16);
         for name in order {
-            let (root, object) = (sketch.root(name, "static"), if name == "app::APP" { owner } else { request });
-            sketch.link(root, "", object);
-            sketch.link(object, ".cache", cache);
+            let root = sketch.root(name, "static");
+            let (label, objects) = if name == "app::APP" { ("", &[owner][..]) } else { ("[items]", &requests[..]) };
+            objects.iter().for_each(|&object| sketch.link(root, label, object));
+            objects.iter().for_each(|&object| sketch.link(object, ".cache", cache));
         }
         let folder = Folder::new();
-        let expected = "is held by app::APP → app::App → .cache → .pages: 1 × Vec<u8>; shared with app::IN_FLIGHT";
+        let expected = "is shared by app::APP → app::App → .cache → .pages and 1 other holder: 1 × Vec<u8>";
         assert!(sketch.save(&folder, "heap").findings()[0].to_string().ends_with(expected));
+        assert_eq!(other_holders(&sketch), ["app::IN_FLIGHT → [items] → .cache"]);
         let report = folder.report("heap");
         assert_eq!([sum(&report["roots"], "retained"), number(&report["shared_bytes"])], [32, 8 * MIB + 16]);
         assert!(!folder.read("plots/retained.7.svg").contains("shared by"));
@@ -157,7 +175,7 @@ fn a_borrower_is_a_remark_and_changes_no_retained_size() {
 }
 
 #[test]
-fn the_inside_of_a_library_is_one_step_that_why_unfolds() {
+fn a_path_leaves_out_the_inside_of_a_library_and_why_unfolds_it() {
     let mut sketch = Sketch::new(7, 0);
     let frame = sketch.root("runtime::block_on::future", "local");
     let inner = sketch.hang(frame, ".thumbnails|.base.inner", "cache::Inner", 64);
@@ -168,7 +186,9 @@ fn the_inside_of_a_library_is_one_step_that_why_unfolds() {
     }
     let folder = Folder::new();
     let finding = sketch.save(&folder, "heap").findings()[0].to_string();
-    assert_eq!(finding, "8.0 MiB (99%) is held by app::Declarer → .thumbnails → (library): 8 × Vec<u8>");
+    let path = "app::Declarer → .thumbnails → .segments[items].buckets → [items]";
+    assert_eq!(finding, format!("8.0 MiB (99%) is held by {path}: 8 × cache::Entry, in .value"));
+    assert_eq!(folder.report("heap")["biggest"][3]["path"], "app::Declarer → .thumbnails → …");
     let whole = "runtime::block_on::future → .thumbnails.base.inner → .segments[items].buckets → [items] → .value";
     assert_eq!(folder.json(&["why", "heap", "Vec<u8>"])["paths"][0]["path"], whole);
 }
@@ -185,7 +205,7 @@ fn leaked_cycles_have_one_path_whichever_member_comes_first() {
         sketch.link(button, ".window", window);
         sketch.hang(window, ".pixels", "Vec<u8>", MIB);
     }
-    let expected = "9.0 MiB (100%) is unreachable, the most in leaked cycles: 9 × app::Button, 36 objects in all; \
+    let expected = "9.0 MiB (100%) is unreachable, the most in leaked cycles: 9 × app::Button; \
                     one is app::Button → .window → app::Window → .buttons → [items] → app::Button";
     assert_eq!(first_finding(&sketch), expected);
 }
@@ -218,7 +238,10 @@ fn a_cursor_does_not_own_the_list_that_it_points_into() {
             sketch.link(root, "", nodes[if name == "app::head" { 0 } else { 2 }]);
         }
         let finding = first_finding(&sketch);
-        assert!(finding.starts_with("8.0 MiB (100%) is held by app::head: 8 × app::Node"), "{links:?}: {finding}");
+        assert!(
+            finding.starts_with("8.0 MiB (100%) is shared by app::head and 1 other holder: 8 × app::Node"),
+            "{links:?}: {finding}"
+        );
     }
 }
 
@@ -237,7 +260,7 @@ fn a_hash_table_keeps_its_chains_from_the_ends_of_a_list() {
     items[192..].iter().for_each(|&item| sketch.link(buckets, "[items]", item));
     (64..256).for_each(|index| sketch.link(items[index], ".chain", items[index - 64]));
     let finding = first_finding(&sketch);
-    assert!(finding.contains("is held by app::table") && finding.contains("255 × app::Item"), "{finding}");
+    assert!(finding.contains("is shared by app::table") && finding.contains("255 × app::Item"), "{finding}");
 }
 
 #[test]
@@ -250,7 +273,7 @@ fn a_name_wins_over_the_engine_s_way_to_the_same_object() {
         (0..100).for_each(|_| _ = sketch.hang(array, "[items]", "Function", MIB));
         labels.iter().for_each(|label| sketch.link(window, label, array));
         let finding = first_finding(&sketch);
-        assert!(finding.contains("is held by app::WINDOW → [values]"), "{finding}");
+        assert!(finding.contains("is shared by app::WINDOW → [values]"), "{finding}");
     }
 }
 
@@ -270,4 +293,91 @@ fn a_field_is_not_split_by_the_sizes_of_its_untyped_blocks() {
     let (finding, diff) = (&new.findings()[0], heapstats_analyzer::Diff::new(&old, &new));
     assert_eq!((&*finding.path, finding.bytes), ("app::SERVER → .sessions", new.bytes()));
     assert_eq!((&*diff.growth()[0].path, diff.growth()[0].bytes), ("app::SERVER → .sessions", 4 * MIB));
+}
+
+#[test]
+fn one_pointer_into_a_web_does_not_take_what_others_each_refer_to() {
+    let mut sketch = Sketch::new(7, 0);
+    let [innocent, hooks] = ["app::INNOCENT", "runtime::HOOKS"].map(|name| sketch.root(name, "static"));
+    let registry = sketch.object("", 4096);
+    for index in 0..21 {
+        let client = if index == 0 {
+            sketch.hang(innocent, "", "app::Client", 16)
+        } else {
+            sketch.hang(hooks, "[items]", "app::Client", 16)
+        };
+        let context = sketch.hang(client, "?", "", MIB);
+        sketch.link(context, "?", registry);
+        sketch.link(registry, "?", context);
+    }
+    assert_eq!(
+        first_finding(&sketch),
+        "20 MiB (95%) is shared by runtime::HOOKS → [items] and 1 other holder: 20 × app::Client"
+    );
+}
+
+#[test]
+fn a_pointer_to_the_whole_beats_one_to_a_member() {
+    for labels in [[".peer", "&.watch"], ["&.watch", ".peer"]] {
+        let mut sketch = Sketch::new(7, 0);
+        let peer = sketch.object("app::Peer", 8 * MIB);
+        for (name, label) in ["app::ONE", "app::OTHER"].into_iter().zip(labels) {
+            let root = sketch.root(name, "static");
+            sketch.link(root, label, peer);
+        }
+        assert!(first_finding(&sketch).contains(" → .peer and 1 other holder"), "{}", first_finding(&sketch));
+    }
+}
+
+#[test]
+fn a_second_index_must_let_go_too_but_the_other_end_of_a_list_need_not() {
+    for has_index in [true, false] {
+        let mut sketch = Sketch::new(7, 0);
+        let root = sketch.root("app::STORE", "static");
+        let [by_id, other] = [".by_id", ".other"].map(|field| sketch.hang(root, field, "Map", 16));
+        let rows = Vec::from_iter((0..20).map(|_| sketch.hang(by_id, "[values]", "app::Row", MIB)));
+        rows.windows(2).for_each(|pair| sketch.link(pair[1], ".previous", pair[0]));
+        rows.iter().skip(if has_index { 0 } else { 19 }).for_each(|&row| sketch.link(other, "[values]", row));
+        assert_eq!(
+            first_finding(&sketch).contains("is held by app::STORE → .by_id"),
+            !has_index,
+            "{}",
+            first_finding(&sketch)
+        );
+        assert_eq!(other_holders(&sketch).len(), usize::from(has_index));
+    }
+}
+
+#[test]
+fn untyped_words_name_only_a_variable_that_is_near() {
+    for (hops, role, expected) in [
+        (1, None, "is probably held by cache: 100 × 65000-byte block"),
+        (6, None, "is in 100 × 65000-byte block; the holder is not known"),
+        (1, Some(RootRole::Region), "is in 100 × 65000-byte block; the holder is not known"),
+    ] {
+        let mut sketch = Sketch::new(7, 0);
+        let mut last = sketch.root("cache", "static");
+        role.into_iter().for_each(|role| sketch.give_role(role));
+        (1..=hops).for_each(|hop| last = sketch.hang(last, "?", "", 8 * hop).into());
+        (0..100).for_each(|_| _ = sketch.hang(last, "?", "", 65_000));
+        let summary = sketch.save(&Folder::new(), "heap");
+        let finding = &summary.findings()[0];
+        assert!(finding.to_string().ends_with(expected), "{finding}");
+        assert_eq!(finding.evidence.basis, expected.contains("probably").then_some(Basis::Guessed));
+    }
+}
+
+#[test]
+fn every_one_of_very_many_shared_objects_gets_a_home() {
+    const COUNT: u64 = 600_000;
+    let mut sketch = Sketch::new(7, 0);
+    let [by_id, by_name] = ["BY_ID", "BY_NAME"].map(|name| sketch.root(name, "static"));
+    for _ in 0..COUNT {
+        let symbol = sketch.hang(by_id, "[values]", "Symbol", 16);
+        sketch.link(by_name, "[values]", symbol);
+    }
+    assert_eq!(
+        first_finding(&sketch),
+        "9.2 MiB (100%) is shared by BY_ID → [values] and 1 other holder: 600,000 × Symbol"
+    );
 }

@@ -35,7 +35,7 @@ fn each_planted_leak_is_on_the_first_line_of_the_diff() {
 
         if leak == "cycle" {
             let report = folder.heapstats(&[third]);
-            assert!(report.replace("leaks::", "").contains("; one is Connection → .peer → Connection\n"), "{report}");
+            assert!(report.contains("; one is leaks::Connection → .peer → leaks::Connection\n"), "{report}");
         }
 
         let (diff, back) = (folder.json(&["diff", first, second]), folder.json(&["diff", second, first]));

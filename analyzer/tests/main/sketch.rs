@@ -2,7 +2,7 @@
 
 use crate::support::Folder;
 use heapstats_analyzer::Summary;
-use heapstats_format::facts::{FoldedLabel, Thread, ThreadId, TypeFacts, UserType};
+use heapstats_format::facts::{FoldedLabel, LabelRole, RootRole, Thread, ThreadId, TypeFacts, UserType};
 use heapstats_format::*;
 use std::collections::HashMap;
 
@@ -25,7 +25,7 @@ impl From<ObjectId> for Source {
 #[derive(Default)]
 pub struct Sketch {
     catalog: Catalog,
-    facts: Facts,
+    pub facts: Facts,
     type_ids: HashMap<String, TypeId>,
     objects: Vec<(Object, Vec<Edge>)>,
     /// The address of the next object.
@@ -50,7 +50,7 @@ impl Sketch {
     fn type_id(&mut self, name: &str) -> TypeId {
         *self.type_ids.entry(name.into()).or_insert_with(|| {
             let id = TypeId(self.catalog.types.len() as u32);
-            self.catalog.types.push(Type::named(name.trim_end_matches('?')));
+            self.catalog.types.push(Type { generic: name == "Object", ..Type::named(name.trim_end_matches('?')) });
             let is_task = name.starts_with("task app::");
             if is_task || name.starts_with("app::") {
                 self.facts.authorship.types.push(UserType::new(id, is_task));
@@ -78,6 +78,11 @@ impl Sketch {
         (root.type_name, root.location) = (type_name.into(), location.into());
     }
 
+    /// Says what the last root stands for.
+    pub fn give_role(&mut self, role: RootRole) {
+        self.facts.roles.roots.push((self.catalog.roots.len() as u32 - 1, role));
+    }
+
     /// Moves the last root to a new thread called `name`.
     pub fn give_thread(&mut self, name: &str) {
         self.facts.threads.push(Thread::new(self.facts.threads.len() as u64 + 1, name));
@@ -94,6 +99,8 @@ impl Sketch {
     }
 
     /// Adds a reference. In a `label` with fields, a library's come after a `|`: `.jobs|.chan.inner`.
+    ///
+    /// The label `~` leads to a part, and `?` is an untyped word. One that starts with `&` points at a member.
     pub fn link(&mut self, source: impl Into<Source>, label: &str, target: ObjectId) {
         self.add_edge(source.into(), label, Strength::Owning, target);
     }
@@ -107,13 +114,21 @@ impl Sketch {
     }
 
     fn add_edge(&mut self, source: Source, label: &str, strength: Strength, target: ObjectId) {
-        let (labels, name) = (&mut self.catalog.labels, label.replace('|', ""));
-        let index = labels.iter().position(|known| known.name == name).unwrap_or_else(|| {
+        let (is_member, internal, strength) =
+            (label.starts_with('&'), label == "~", if label == "?" { Strength::Guessed } else { strength });
+        let (labels, label) = (&mut self.catalog.labels, label.trim_start_matches(['&', '~', '?']));
+        let name = label.replace('|', "");
+        let is_same = |known: &Label| {
+            (&known.name, known.internal, known.strength == Strength::Guessed)
+                == (&name, internal, strength == Strength::Guessed)
+        };
+        let index = labels.iter().position(is_same).unwrap_or_else(|| {
+            self.facts.roles.labels.extend(is_member.then_some((LabelId(labels.len() as u32), LabelRole::Member)));
             let folded = label.split('|').next().unwrap();
             let declarer = if folded.contains('.') { "app::Declarer" } else { "" };
             let fold = FoldedLabel::new(LabelId(labels.len() as u32), folded, declarer);
             self.facts.authorship.labels.extend(label.contains('.').then_some(fold));
-            labels.push(Label::new(&name, strength));
+            labels.push(Label { internal, ..Label::new(&name, strength) });
             labels.len() - 1
         });
         let edges = match source {

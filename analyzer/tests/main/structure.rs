@@ -143,3 +143,23 @@ fn the_command_uses_only_the_interface_of_the_library() {
         assert_eq!(private.iter().find(|&&name| imports[module].contains(name)), None, "in {module}");
     }
 }
+
+#[test]
+fn the_analysis_names_no_runtime_and_matches_no_display_text() {
+    let runtimes =
+        r"\b(Go|GO|Java|JavaScript|JVM|V8|Python|OCaml|WebAssembly|Language|ForeignHeap)\b|(?i:goroutine|wasm)";
+    let matching =
+        r#"(==|!=|contains\(|starts_with\(|ends_with\(|strip_prefix\(|strip_suffix\(|split(_once)?\() ?"[^"]"#;
+    let (runtimes, matching) = (Regex::new(runtimes).unwrap(), Regex::new(matching).unwrap());
+    assert!(matching.is_match(r#"name.starts_with("Detached ")"#) && runtimes.is_match("Language::Java"));
+    let files =
+        ["analysis", "summary", "compare"].map(|part| rust_files(&fixture("../analyzer/src").join(part))).concat();
+    assert!(files.len() > 30);
+    for file in files.iter().filter(|file| !file.ends_with("tests.rs")) {
+        let text = std::fs::read_to_string(file).unwrap();
+        // The frames of a stack have only the names of their functions.
+        let is_about_symbols = file.parent().unwrap().ends_with("sites");
+        let found = runtimes.find(&text).or_else(|| matching.find(&text).filter(|_| !is_about_symbols));
+        assert_eq!(found.map(|it| it.as_str()), None, "in {}", file.display());
+    }
+}

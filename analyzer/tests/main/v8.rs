@@ -27,13 +27,10 @@ fn a_page_s_leaks_are_named_by_its_variables() {
     folder.node("peers/page_heap.mjs", &Vec::from_iter([page.to_str().unwrap()].into_iter().chain(steps.split(' '))));
 
     let report = folder.report("first.heapsnapshot");
-    assert_finding(&report, "accumulation", "held by Window → .keep → [items] → .payload: 5,000 × Array");
+    assert_finding(&report, "accumulation", "held by Window → .keep → [items]: 5,000 × Function, in .payload");
     assert!(number(&report["shared_bytes"]) < number(&report["bytes"]) / 100);
     let diff = folder.heapstats(&["diff", "empty.heapsnapshot", "first.heapsnapshot"]);
-    // A few of the engine's own functions change their homes between snapshots, and may be taken to have moved here.
-    let count = diff.lines().next().unwrap().split_once("in Window → .keep → [items]: ").expect(&diff).1;
-    let count: u64 = count.split_once(" more Function").expect(&diff).0.replace(',', "").parse().unwrap();
-    assert!((4900..=5000).contains(&count), "{diff}");
+    assert!(diff.lines().next().unwrap().contains(" by Window → .keep → [items]: 5,000 more Function"), "{diff}");
     let again = folder.report("again.heapsnapshot");
     for row in report["types"].as_array().unwrap() {
         let count = named(&again["types"], row["name"].as_str().unwrap(), "count");
@@ -46,7 +43,7 @@ fn a_page_s_leaks_are_named_by_its_variables() {
     assert_finding(&report, "detached-dom", "Window → .removed → [items]: 200 × Detached <ul>");
     assert_finding(&report, "pinned-buffers", "Window → .tokens → [items]: 40 long strings");
     assert_finding(&report, "duplicates", "Window → .countries → [items] → .country: 19,990 of 20,000");
-    assert_finding(&report, "listeners", "3,000 listeners in Window → [listeners] → onResize()");
+    assert_finding(&report, "listeners", "in listeners, held by Window → [listeners]: 3,000 × ");
 
     folder.heapstats(&["convert", "all.heapsnapshot", "-o", "image"]);
     let exported = folder.heapstats(&["export", "--format", "heapsnapshot", "image"]);
@@ -81,7 +78,7 @@ fn no_name_that_is_made_from_data_is_kept() {
     folder.heapstats(&["convert", "snapshot", "-o", "image"]);
     assert_holds_none_of(&std::fs::read(folder.join("image")).unwrap(), word);
     assert!(!folder.heapstats(&["export", "--format", "heapsnapshot", "image"]).contains(word));
-    assert_finding(&folder.report("image"), "accumulation", ".kept → .users → [items] → .avatar: 300 × Array");
+    assert_finding(&folder.report("image"), "accumulation", ".kept → .users → [items]: 300 × User, in .avatar");
     assert_eq!(named(&folder.report("image")["types"], "User", "count"), 300);
 }
 
@@ -178,5 +175,9 @@ fn listeners_pile_up_in_an_event_emitter() {
         for (let n = 0; n < 3000; n++) { const state = new Array(200).fill(n); bus.on('tick', () => state.length) } \
         v8.writeHeapSnapshot('snapshot')";
     folder.run("node", &["-e", program]);
-    assert_finding(&folder.report("snapshot"), "listeners", "3,000 listeners in global → .bus → ._events");
+    assert_finding(
+        &folder.report("snapshot"),
+        "listeners",
+        "in listeners, held by global → .bus → ._events → .tick → [items]: 3,000 × Function",
+    );
 }

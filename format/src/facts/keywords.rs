@@ -165,3 +165,43 @@ keywords! {
         File = "file",
     }
 }
+
+keywords! {
+    /// What a root stands for, if it is not one variable.
+    RootRole {
+        /// A range of memory whose words have no names, such as a stack, or the data of a stripped module.
+        Region = "region",
+        /// Many unrelated variables, such as a page's global object.
+        Scope = "scope",
+        /// A runtime's own records, such as its timers. They refer to much that the program holds too.
+        Runtime = "runtime",
+        /// The tasks that wait in one place. The root has one edge to each, and its name starts with a plural.
+        Tasks = "tasks",
+        /// No holder at all: the root keeps what is in use, though no pointer to it was found.
+        Unexplained = "unexplained",
+    }
+}
+
+keywords! {
+    /// What the objects of a type are.
+    TypeRole {
+        /// The state of a function that can be suspended, whoever wrote it.
+        Task = "task",
+        /// Nodes of a DOM that are in no document.
+        Detached = "detached",
+        /// Wrappers of one number each.
+        BoxedNumber = "boxed-number",
+    }
+}
+
+keywords! {
+    /// What the edges that have a label are.
+    LabelRole {
+        /// Pointers to a member of their target, as in an intrusive list.
+        Member = "member",
+        /// Pointers that do not say what they lead to, such as a `void *`.
+        Untyped = "untyped",
+        /// References to the listeners for an object's events, or to the table of those.
+        Listeners = "listeners",
+    }
+}

@@ -21,16 +21,18 @@ mod keywords;
 mod notes;
 mod record;
 mod resident;
+mod roles;
 mod sampling;
 mod sampling_sections;
 pub(crate) mod sections;
 mod types;
 
 pub use authorship::{Authorship, FoldedLabel, UserType};
-pub use keywords::{ForeignHeap, Language, MappingUse, MeasureKind, MemoryKind};
+pub use keywords::{ForeignHeap, LabelRole, Language, MappingUse, MeasureKind, MemoryKind, RootRole, TypeRole};
 pub use notes::Note;
 pub use record::{Record, Value};
 pub use resident::{Measure, ResidentPart};
+pub use roles::Roles;
 pub use sampling::{Location, Sample, Sampling, SourceFrame};
 pub use types::TypeFacts;
 
@@ -68,8 +70,10 @@ pub struct Facts {
     pub sampling: Sampling,
     /// Which types, roots and fields are the user's.
     pub authorship: Authorship,
-    /// The types that are inferred, are counted only in part, or have other names.
+    /// The types that are inferred, are counted only in part, have other names, or have a known place in the source.
     pub types: Vec<TypeFacts>,
+    /// The roots, types and labels that play a special role.
+    pub roles: Roles,
 }
 
 impl Facts {

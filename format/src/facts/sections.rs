@@ -5,7 +5,7 @@
 
 use super::{Arena, Facts, ForeignHeap, Language, Mapping, MappingUse, Module, Note, Record, Thread, ThreadId, Value};
 use super::{Authorship, FoldedLabel, TypeFacts, UserType};
-use super::{Measure, ResidentPart, resident};
+use super::{Measure, ResidentPart, Roles, resident};
 use crate::section::Tag;
 use crate::wire::{Cursor, put, put_bytes, put_list, put_text};
 use crate::{Catalog, Error, LabelId, ObjectId, TypeId};
@@ -44,7 +44,8 @@ pub fn write(facts: &Facts) -> Vec<(Tag, Vec<u8>)> {
         section(FOLDED_LABELS, &facts.authorship.labels, write_folded_label),
         section(TYPE_FACTS, &facts.types, write_type_facts),
     ];
-    sections.into_iter().flatten().chain(super::sampling_sections::write(&facts.sampling)).collect()
+    let sampling = super::sampling_sections::write(&facts.sampling);
+    sections.into_iter().flatten().chain(sampling).chain(facts.roles.write()).collect()
 }
 
 /// Reads the facts among `sections`, which belong to an image with so many `objects` and that `catalog`.
@@ -67,6 +68,7 @@ pub fn read(sections: &[(Tag, &[u8])], objects: usize, catalog: &Catalog) -> Res
         collected: entries(sections, COLLECTED, |from| read_objects(from, objects))?,
         authorship,
         types: entries(sections, TYPE_FACTS, |from| read_type_facts(from, catalog.types.len()))?,
+        roles: Roles::read(sections, catalog)?,
         ..Facts::default()
     };
     resident::check(&facts.resident, &facts.measures)?;
@@ -228,13 +230,15 @@ fn write_type_facts(out: &mut Vec<u8>, facts: &TypeFacts) {
     put(out, facts.id.0.into());
     put(out, u64::from(facts.is_inferred) | u64::from(facts.is_lower_bound) << 1);
     put_list(out, &facts.aliases, |out, alias| put_text(out, alias));
+    put_text(out, &facts.location);
 }
 
 fn read_type_facts(from: &mut Cursor, types: usize) -> Result<TypeFacts, Error> {
     let id = TypeId(from.index(types)?);
     let flags = from.number()?;
     let aliases = from.list(Cursor::text)?;
-    Ok(TypeFacts { id, is_inferred: flags & 1 != 0, is_lower_bound: flags & 2 != 0, aliases })
+    let location = if from.0.is_empty() { String::new() } else { from.text()? };
+    Ok(TypeFacts { id, is_inferred: flags & 1 != 0, is_lower_bound: flags & 2 != 0, aliases, location })
 }
 
 /// Each thread with the positions of its roots.

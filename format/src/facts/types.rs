@@ -1,4 +1,4 @@
-//! How sure a writer is of a type, and the type's other names.
+//! How sure a writer is of a type, the type's other names, and its place in the source.
 
 use crate::TypeId;
 
@@ -17,11 +17,13 @@ pub struct TypeFacts {
     pub is_lower_bound: bool,
     /// The names that typedefs give the type: `robj` for `redisObject`.
     pub aliases: Vec<String>,
+    /// Where the type is declared, as `file:line`. It is empty if that is unknown.
+    pub location: String,
 }
 
 impl TypeFacts {
     /// The facts of a proved type that has an exact count and no other name.
     pub fn new(id: TypeId) -> Self {
-        Self { id, is_inferred: false, is_lower_bound: false, aliases: Vec::new() }
+        Self { id, is_inferred: false, is_lower_bound: false, aliases: Vec::new(), location: String::new() }
     }
 }

@@ -8,7 +8,9 @@ mod writer;
 pub(crate) use writer::Batch;
 pub use writer::ImageWriter;
 
-use heapstats_format::facts::{Facts, FoldedLabel, Measure, Note, ThreadId, TypeFacts, UserType};
+use heapstats_format::facts::{
+    Facts, FoldedLabel, LabelRole, Measure, Note, RootRole, ThreadId, TypeFacts, TypeRole, UserType,
+};
 use heapstats_format::{
     Catalog, CodeRegion, Edge, Info, Label, LabelId, ObjectId, Root, Strength, ThreadCounters, Type, TypeId,
 };
@@ -29,7 +31,7 @@ pub(crate) fn intern<T: ToOwned<Owned: Hash + Eq> + Hash + Eq + ?Sized>(
 }
 
 /// A root of a [`GraphBuilder`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RootId(u32);
 
 /// A root that is still getting edges.
@@ -41,6 +43,20 @@ struct PendingRoot {
     is_scanned: bool,
     /// Whether the user's source declares the variable.
     is_users: bool,
+    role: Option<RootRole>,
+}
+
+/// What a pointer is declared to lead to. Of two pointers to one block, the lesser is the better reason for it to live.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Aim {
+    /// A part of the source, such as a container's storage. Paths do not show it.
+    Part,
+    /// A whole object.
+    Whole,
+    /// A member of an object.
+    Member,
+    /// Anything.
+    Untyped,
 }
 
 /// What tells one label from another. Its texts are numbers among the names of labels.
@@ -48,7 +64,7 @@ struct PendingRoot {
 struct LabelKey {
     name: u32,
     strength: Strength,
-    internal: bool,
+    aim: Aim,
     /// The name without the libraries' fields, and the type that declares the first of the user's.
     fold: Option<[u32; 2]>,
 }
@@ -151,27 +167,21 @@ impl GraphBuilder {
         self.generic.push(id);
     }
 
+    /// Records that the objects of the type `id` play a `role`.
+    pub fn set_type_role(&mut self, id: TypeId, role: TypeRole) {
+        self.facts.roles.types.push((id, role));
+    }
+
     /// The id of a label that paths show.
     pub fn label(&mut self, name: &str, strength: Strength) -> LabelId {
-        self.label_with(name, strength, false)
+        self.label_with(name, strength, Aim::Whole, None)
     }
 
-    /// The id of a label. The target of an `internal` one is a part of its source, and paths do not show it.
-    pub fn label_with(&mut self, name: &str, strength: Strength, internal: bool) -> LabelId {
-        self.label_with_fold(name, strength, internal, None)
-    }
-
-    /// The id of a label that may have fields in it. Then `fold` has the texts of its [`FoldedLabel`].
-    pub(crate) fn label_with_fold(
-        &mut self,
-        name: &str,
-        strength: Strength,
-        internal: bool,
-        fold: Option<[String; 2]>,
-    ) -> LabelId {
+    /// The id of any label. If it has fields in it, `fold` has the texts of its [`FoldedLabel`].
+    pub fn label_with(&mut self, name: &str, strength: Strength, aim: Aim, fold: Option<[String; 2]>) -> LabelId {
         let name = intern(&mut self.label_names, name);
         let fold = fold.map(|texts| texts.map(|text| intern(&mut self.label_names, text.as_str())));
-        LabelId(intern(&mut self.labels, &LabelKey { name, strength, internal, fold }))
+        LabelId(intern(&mut self.labels, &LabelKey { name, strength, aim, fold }))
     }
 
     /// The id of a label like `id` that holds no more firmly than `strength`.
@@ -190,9 +200,9 @@ impl GraphBuilder {
         self.labels[id.0 as usize].strength
     }
 
-    /// The strength of each label so far.
-    pub(crate) fn strengths(&self) -> Vec<Strength> {
-        self.labels.iter().map(|label| label.strength).collect()
+    /// The strength and the aim of each label so far. The least is the firmest.
+    pub(crate) fn firmness(&self) -> Vec<(Strength, Aim)> {
+        self.labels.iter().map(|label| (label.strength, label.aim)).collect()
     }
 
     /// The root that has this name, kind and location, which is added if it is new. It belongs to `thread`.
@@ -206,6 +216,7 @@ impl GraphBuilder {
                 thread,
                 is_scanned: true,
                 is_users: false,
+                role: None,
             });
             RootId(self.roots.len() as u32 - 1)
         })
@@ -213,7 +224,7 @@ impl GraphBuilder {
 
     /// Adds a root that stays as it is given, even if it is empty or has the name of another.
     pub fn add_root(&mut self, root: Root) -> RootId {
-        self.roots.push(PendingRoot { root, thread: None, is_scanned: false, is_users: false });
+        self.roots.push(PendingRoot { root, thread: None, is_scanned: false, is_users: false, role: None });
         RootId(self.roots.len() as u32 - 1)
     }
 
@@ -237,6 +248,11 @@ impl GraphBuilder {
         self.roots[root.0 as usize].is_users = true;
     }
 
+    /// Records that `root` is no variable, and what it stands for.
+    pub fn set_root_role(&mut self, root: RootId, role: RootRole) {
+        self.roots[root.0 as usize].role = Some(role);
+    }
+
     /// Adds an edge from `root` to the object that will be written at position `target`.
     #[inline]
     pub fn add_root_edge(&mut self, root: RootId, target: impl Into<ObjectId>, label: LabelId) {
@@ -254,9 +270,9 @@ impl GraphBuilder {
         RootId(self.roots.len() as u32)
     }
 
-    /// Of the edges of the roots from `first` on, keeps those that are `wanted`.
-    pub(crate) fn retain_root_edges(&mut self, first: RootId, wanted: impl Fn(&Edge) -> bool) {
-        self.roots[first.0 as usize..].iter_mut().for_each(|pending| pending.root.edges.retain(&wanted));
+    /// Of the edges of the roots, keeps those that are `wanted`.
+    pub(crate) fn retain_root_edges(&mut self, wanted: impl Fn(RootId, &Edge) -> bool) {
+        (0..).zip(&mut self.roots).for_each(|(id, pending)| pending.root.edges.retain(|edge| wanted(RootId(id), edge)));
     }
 
     /// Records what `measure` says of the objects, unless that is nothing.
@@ -290,7 +306,15 @@ impl GraphBuilder {
         facts.authorship.labels = (0..).zip(&labels).filter_map(folded).collect();
         facts.authorship.types = self.users_types.into_iter().map(|(id, is_task)| UserType::new(id, is_task)).collect();
         facts.authorship.roots = (0..).zip(&roots).filter(|(_, root)| root.is_users).map(|(id, _)| id).collect();
-        let label = |LabelKey { name, strength, internal, .. }| Label { name: text(name), strength, internal };
+        facts.roles.roots = (0..).zip(&roots).filter_map(|(id, root)| Some((id, root.role.clone()?))).collect();
+        let label_role = |(id, key): (u32, &LabelKey)| match key.aim {
+            Aim::Part | Aim::Whole => None,
+            Aim::Member => Some((LabelId(id), LabelRole::Member)),
+            Aim::Untyped => Some((LabelId(id), LabelRole::Untyped)),
+        };
+        facts.roles.labels = (0..).zip(&labels).filter_map(label_role).collect();
+        let label =
+            |LabelKey { name, strength, aim, .. }| Label { name: text(name), strength, internal: aim == Aim::Part };
         let mut catalog = Catalog {
             info,
             types: types.into_iter().map(|(name, _)| Type::named(&type_names[name as usize])).collect(),

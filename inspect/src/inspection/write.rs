@@ -2,7 +2,7 @@
 
 use crate::allocators::BlockRun;
 use crate::facts::copies::{Candidate, Copies};
-use crate::graph::{Batch, GraphBuilder};
+use crate::graph::{Aim, Batch, GraphBuilder};
 use crate::program::Program;
 use crate::runtimes::{Description, Traced};
 use heapstats_format::facts::Facts;
@@ -20,9 +20,9 @@ impl TracedHeap<'_> {
     /// Writes the image, and returns the facts in it.
     pub fn write(self, out: impl Write) -> io::Result<Facts> {
         let Self { program, graph, traced } = self;
-        let (strengths, mut copies) = (graph.strengths(), Copies::new(program));
+        let (firmness, mut copies) = (graph.firmness(), Copies::new(program));
         let mut image = graph.into_writer(out)?;
-        let encode = |run: &BlockRun| encode(program, &traced, &strengths, run);
+        let encode = |run: &BlockRun| encode(program, &traced, &firmness, run);
         program.process.workers.in_order(&program.blocks.runs(), encode, |(batch, candidates)| {
             copies.look_up(&candidates);
             image.append(batch)
@@ -33,11 +33,11 @@ impl TracedHeap<'_> {
     }
 }
 
-/// The objects of a `run` of blocks, and those of them that may be copies. `strengths` is by label.
+/// The objects of a `run` of blocks, and those of them that may be copies. `firmness` is by label.
 fn encode<'a>(
     program: Program<'a>,
     traced: &Traced,
-    strengths: &[Strength],
+    firmness: &[(Strength, Aim)],
     run: &BlockRun,
 ) -> (Batch, Vec<Candidate<'a>>) {
     let (mut batch, mut candidates, mut description) = (Batch::new(run.first()), Vec::new(), Description::default());
@@ -53,7 +53,7 @@ fn encode<'a>(
         }
         edges.retain(|edge| edge.target != block.into() && (is_managed || !traced.managed.is_sealed(edge.target)));
         if edges.len() > 1 {
-            keep_firmest(edges, strengths);
+            keep_firmest(edges, firmness);
         }
         let (id, size) = (program.blocks.range(block).start, size.unwrap_or_else(|| program.blocks.object_size(block)));
         batch.add(
@@ -67,12 +67,12 @@ fn encode<'a>(
 }
 
 /// Keeps one of the `edges` to each target: the one that holds most firmly.
-fn keep_firmest(edges: &mut Vec<Edge>, strengths: &[Strength]) {
+fn keep_firmest(edges: &mut Vec<Edge>, firmness: &[(Strength, Aim)]) {
     edges.sort_unstable_by_key(|edge| edge.target);
     edges.dedup_by(|later, kept| {
         let is_same = later.target == kept.target;
         if is_same {
-            kept.label = std::cmp::min_by_key(kept.label, later.label, |&label| (strengths[label.0 as usize], label));
+            kept.label = std::cmp::min_by_key(kept.label, later.label, |&label| (firmness[label.0 as usize], label));
         }
         is_same
     });

@@ -13,6 +13,7 @@ mod go;
 mod managed;
 mod mappings;
 mod python;
+mod stdio;
 mod vtables;
 
 pub use dwarf::{Audit, audit};
@@ -28,11 +29,12 @@ use heapstats_format::{Edge, Fill, TypeId};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
-/// Every runtime, in the order in which they are asked. What an earlier one says of a block stands.
+/// Every runtime, in the order in which they are asked. A block keeps the first type, and the first edges, that one gives it.
 pub const RUNTIMES: &[&dyn Runtime] = &[
     &declared::Declarations,
     &python::Python,
     &go::Go,
+    &stdio::Stdio,
     &dwarf::Dwarf,
     &arenas::Arenas,
     &vtables::Vtables,
@@ -77,7 +79,7 @@ pub struct Tracing<'a, 'g> {
     pub into_mappings: mappings::Pointers,
     /// The user's function at some of the first calls of threads.
     pub start_functions: FxHashMap<Address, String>,
-    /// What a runtime that manages memory itself has said is its own.
+    /// What the runtimes that manage memory themselves have said is theirs.
     pub managed: Managed,
 }
 
@@ -178,6 +180,6 @@ pub fn trace<'a>(
     }
     let Tracing { graph, claimed, earlier: objects, into_mappings, start_functions, managed, .. } = tracing;
     let mappings = Mappings::new(program, into_mappings, &claimed, graph);
-    graph.retain_root_edges(managed.first_native_root, |edge| !managed.is_sealed(edge.target));
+    graph.retain_root_edges(|root, edge| managed.may_hold(root, edge.target));
     Ok(Traced { objects, mappings, start_functions, managed })
 }

@@ -3,8 +3,11 @@
 /** The rows of each card of the overview. */
 const CARD_ROWS = 5;
 
-/** @param {string[]} sentences */
-const findings = (sentences) => box("findings", ...sentences.map((sentence) => box("finding", sentence)));
+/** The sentence of `row`, and below it the lines of its evidence. @param {Row} row */
+const statement = (row) => [row.name, ...(row.evidence?.length ? [box("evidence", row.evidence.join("\n"))] : [])];
+
+/** @param {Row[]} rows */
+const findings = (rows) => box("findings", ...rows.map((row) => box("finding", ...statement(row))));
 
 /** @param {List} notes @param {string} kind */
 function notesOf(notes, kind) {
@@ -17,7 +20,7 @@ function answerOf(report) {
   /** @param {Row} row */
   function finding(row) {
     const target = row.key ? toBranch(row.key) : targetOf(row);
-    return target ? Object.assign(placed(`finding ${row.name}`, link(target, row.name)), { className: "finding" }) : box("finding", row.name);
+    return target ? Object.assign(placed(`finding ${row.name}`, link(target, ...statement(row))), { className: "finding" }) : box("finding", ...statement(row));
   }
   const rows = report.findings.length ? report.findings.map(finding) : [box("hint", "Nothing stands out.")];
   return box("findings", ...notesOf(report.notes, "Warning"), ...rows);
@@ -153,7 +156,7 @@ function diffTab(diff) {
   return box(
     "",
     box("hint", diff.headline),
-    findings(diff.sentences.length ? diff.sentences : ["Nothing grew."]),
+    findings(diff.sentences),
     ...notesOf(diff.notes, "Note"),
     flamegraph(diff.picture, { isDiff: true }),
     make("nav", {}, ...Object.keys(lists).map(choice)),
@@ -170,7 +173,7 @@ function diffTab(diff) {
 /** @param {NonNullable<Data["timeline"]>} timeline */
 function timelineTab({ sentences: [headline, ...trends], chart }) {
   const svg = new DOMParser().parseFromString(chart, "image/svg+xml").documentElement;
-  return box("timeline", box("hint", headline), findings(trends), svg);
+  return box("timeline", box("hint", headline.name), findings(trends), svg);
 }
 
 /** The tabs that there are for the dump that is being explored. @returns {Tab[]} */

@@ -3,6 +3,8 @@
 /** Anything that a list or a table shows. One without a key cannot be selected. */
 interface Row {
   name: string;
+  /** The lines below the sentence of a finding. */
+  evidence?: string[];
   key?: string;
   /** The number of the dump that the row leads to. */
   dump?: number | null;
@@ -75,7 +77,7 @@ interface Service extends Report {
 
 interface Diff extends Record<"notes" | "roots" | "paths" | "types", List> {
   headline: string;
-  sentences: string[];
+  sentences: Row[];
   picture: Branch[];
 }
 
@@ -84,7 +86,7 @@ interface Data {
   last: number;
   dumps: Record<number, Dump>;
   service?: Service;
-  timeline?: { sentences: string[]; chart: string };
+  timeline?: { sentences: Row[]; chart: string };
   /** Only in a page that is served. */
   schema?: string[];
 }

@@ -23,9 +23,12 @@ use crate::input::Input;
 use crate::notes;
 use anyhow::{Result, bail, ensure};
 use first_pass::FirstPass;
-use heapstats_format::facts::{Language, Note};
-use heapstats_format::{Catalog, MAX_OBJECTS};
+use heapstats_format::facts::{Language, Note, Roles, RootRole, TypeRole};
+use heapstats_format::{Catalog, MAX_OBJECTS, TypeId};
 use records::{Damage, File};
+
+/// The classes of `java.lang` whose objects each wrap one number.
+const BOXES: [&str; 7] = ["Byte", "Character", "Double", "Float", "Integer", "Long", "Short"];
 
 /// Reads the Java dump in `input`. Of a damaged one it reads as much as it can, and adds a note.
 pub fn load(input: &Input) -> Result<Graph> {
@@ -61,5 +64,19 @@ pub fn load(input: &Input) -> Result<Graph> {
     let mut graph =
         Graph::new(catalog, facts, columns.objects, Edges::new(columns.offsets, columns.targets, columns.labels));
     columns.waste.record(&mut graph, &classes.layout);
+    graph.nodes.facts.roles = roles(&graph.nodes.catalog);
     Ok(graph)
+}
+
+/// The roles of the roots and classes in the `catalog` of a Java dump.
+pub fn roles(catalog: &Catalog) -> Roles {
+    let mut roles = Roles::default();
+    // The JVM keeps classes and the objects of threads for its own reasons.
+    let of_runtime = (0..).zip(&catalog.roots).filter(|(_, root)| ["class", "thread"].contains(&&*root.kind));
+    roles.roots = of_runtime.map(|(index, _)| (index, RootRole::Runtime)).collect();
+    let is_box = |name: &str| name.strip_prefix("java.lang.").is_some_and(|name| BOXES.contains(&name));
+    let boxes = (0..).map(TypeId).zip(&catalog.types).filter(|(_, class)| is_box(&class.name));
+    roles.types = boxes.map(|(id, _)| (id, TypeRole::BoxedNumber)).collect();
+    roles.moves_objects = true;
+    roles
 }

@@ -10,7 +10,7 @@ use heapstats_format::{Label, Strength};
 use rustc_hash::FxHashMap;
 
 /// The step to the listeners of a DOM object.
-const LISTENERS: &str = "[listeners]";
+pub const LISTENERS: &str = "[listeners]";
 
 /// A graph whose edges get other labels. An edge that holds goes on holding.
 pub struct Relabelling<'a> {

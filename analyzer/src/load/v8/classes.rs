@@ -12,6 +12,8 @@ use std::hash::Hasher;
 /// The states of a node in the DOM.
 const ATTACHED: u8 = 1;
 const DETACHED: u8 = 2;
+/// How the class of a DOM node starts that is in no document.
+pub const DETACHED_PREFIX: &str = "Detached ";
 const MAX_INTERFACE_WIDTH: usize = 120;
 /// Classes that say nothing of what their objects are for.
 const GENERIC: [&str; 9] =
@@ -106,7 +108,7 @@ impl ClassTable {
         for node in find_detached(graph, kinds, names) {
             // Only native nodes are in the DOM, and each of those has a class with a name.
             let class = &self.named[self.of(names, node) as usize - self.kind_count];
-            detached.push((node, intern(format!("Detached {class}"))));
+            detached.push((node, intern(format!("{DETACHED_PREFIX}{class}"))));
         }
         let of_kinds = names.meta.node_kinds.iter().map(|(_, name)| Type { generic: true, ..Type::named(name) });
         let others = named.into_iter().map(|name| Type { generic: GENERIC.contains(&&*name), name, shape_only: false });
@@ -123,7 +125,7 @@ impl ClassTable {
 ///
 /// That is an element's attributes (`<div class="a">`), an address (`Window / https://…`), and an id (`… / scope @7`).
 pub fn class_name(name: &str) -> String {
-    let tag = name.strip_prefix("Detached ").unwrap_or(name);
+    let tag = name.strip_prefix(DETACHED_PREFIX).unwrap_or(name);
     if let Some(space) = tag.find(' ').filter(|_| tag.starts_with('<')) {
         return format!("{}>", &name[..name.len() - tag.len() + space]);
     }

@@ -21,8 +21,8 @@ use crate::graph::{BitSet, Column, Edges, Graph, Node};
 use crate::input::Input;
 use anyhow::{Context, Result, bail, ensure};
 use columns::{EdgeColumns, NodeColumns};
-use heapstats_format::Catalog;
-use heapstats_format::facts::Language;
+use heapstats_format::facts::{LabelRole, Language, Roles, RootRole, TypeRole};
+use heapstats_format::{Catalog, LabelId, Root, TypeId};
 use json::{Scanner, Strings};
 use meta::{EdgeKind, Meta, NodeKind};
 
@@ -91,7 +91,24 @@ pub fn load(input: &Input) -> Result<Graph> {
     let measures = rayon::join(|| strings::copies(&graph, &names), || strings::outside_slices(&graph, &kinds, &names));
     graph.nodes.facts.measures = <[_; 2]>::from(measures).into();
     user_objects.add_roots(&mut graph, &kinds, &names, &vocabulary, realms::roots(&names, &vocabulary, &realms));
+    graph.nodes.facts.roles = roles(&graph.nodes.catalog);
     Ok(graph)
+}
+
+/// The roles of the roots, classes and labels in the `catalog` of a snapshot.
+pub fn roles(catalog: &Catalog) -> Roles {
+    let mut roles = Roles::default();
+    let of_root = |root: &Root| if root.kind == Root::ENGINE { RootRole::Runtime } else { RootRole::Scope };
+    roles.roots = (0..).zip(catalog.roots.iter().map(of_root)).collect();
+    let detached =
+        (0..).map(TypeId).zip(&catalog.types).filter(|(_, class)| class.name.starts_with(classes::DETACHED_PREFIX));
+    roles.types = detached.map(|(id, _)| (id, TypeRole::Detached)).collect();
+    // Node's `EventEmitter` has its listeners in `_events`.
+    let listeners =
+        (0..).map(LabelId).zip(&catalog.labels).filter(|(_, it)| [browser::LISTENERS, "._events"].contains(&&*it.name));
+    roles.labels = listeners.map(|(id, _)| (id, LabelRole::Listeners)).collect();
+    roles.moves_objects = true;
+    roles
 }
 
 /// Finds and parses the four parts of the snapshot that are needed, in whatever order they come.

@@ -8,12 +8,10 @@ pub mod stacks;
 
 pub use shares::Site;
 
-use super::path_tree::{BranchKind, Builder, PathTree, TOP};
 use crate::analysis::Analysis;
-use crate::analysis::findings::{FindingKind, Suspect};
+use crate::analysis::paths::PathId;
 use crate::analysis::tree::Position;
 use crate::graph::OrderedMap;
-use crate::sentence;
 use rustc_hash::FxHashMap;
 use stacks::Stack;
 use std::hash::Hash;
@@ -34,7 +32,8 @@ pub struct Sample {
     pub size: u64,
     /// The bytes that the sample stands for, which are at least `size`.
     pub bytes: u64,
-    /// The text of the object's path.
+    /// The object's path, and the text of that.
+    pub at: PathId,
     pub path: Arc<str>,
     /// The name of its type, as paths have it.
     pub type_name: Arc<str>,
@@ -59,7 +58,7 @@ pub struct Samples(pub Vec<Sample>);
 impl Samples {
     /// Joins the samples in the facts of `analysis` to their objects.
     pub fn new(analysis: &Analysis) -> Self {
-        let Analysis { nodes, tree, paths, .. } = analysis;
+        let Analysis { nodes, tree, paths, placement, .. } = analysis;
         let stacks: Vec<Arc<Stack>> = stacks::all(&nodes.facts).into_iter().map(Arc::new).collect();
         // Each site's caller, or `None` if it has several.
         let mut callers = FxHashMap::<&str, Option<&str>>::default();
@@ -71,8 +70,8 @@ impl Samples {
         let sample = |sample: &heapstats_format::facts::Sample| {
             let (node, stack) = (sample.object.0, stacks[sample.stack as usize].clone());
             let (position, type_id) = (tree.position(node), analysis.type_of(node));
-            let path = path_texts.entry(paths.frame_of(position));
-            let path = path.or_insert_with_key(|&frame| Arc::<str>::from(sentence::path_text(&analysis.path(frame))));
+            let path =
+                path_texts.entry(placement.of(position)).or_insert_with_key(|&id| Arc::<str>::from(paths.text(id)));
             let type_name = type_names.entry(type_id).or_insert_with(|| Arc::<str>::from(analysis.name_of(node)));
             let is_vague =
                 |site: &Arc<stacks::Place>| site.function.is_empty() || callers.get(&*site.name) == Some(&None);
@@ -80,6 +79,7 @@ impl Samples {
                 address: nodes.objects.ids.get(node),
                 size: nodes.size(node).min(sample.bytes),
                 bytes: sample.bytes,
+                at: placement.of(position),
                 path: path.clone(),
                 type_name: type_name.clone(),
                 needs_caller: stack.site.as_ref().is_some_and(is_vague),
@@ -93,25 +93,6 @@ impl Samples {
     /// The sites of the objects that are `wanted`, which have so many `bytes`; largest first.
     pub fn sites(&self, bytes: u64, wanted: impl Fn(&Sample) -> bool) -> Vec<Site> {
         shares::sites(&Vec::from_iter(self.0.iter().filter(|sample| wanted(sample))), bytes)
-    }
-
-    /// The sites of the objects that a finding is about, and the bytes of those objects.
-    pub fn sites_of_suspect(&self, analysis: &Analysis, suspect: &Suspect) -> (Vec<Site>, u64) {
-        let (paths, frame) = (&analysis.paths, &analysis.paths[suspect.frame]);
-        let frame_of = |sample: &Sample| paths.frame_of(sample.position);
-        let own_bytes_of_type =
-            || paths.iter().filter(|(_, it)| it.type_id() == frame.type_id()).map(|(_, it)| it.own_bytes);
-        let (bytes, is_about): (u64, &dyn Fn(&Sample) -> bool) = match suspect.kind {
-            FindingKind::ManySmall => {
-                (own_bytes_of_type().sum(), &|it| paths[frame_of(it)].type_id() == frame.type_id())
-            }
-            FindingKind::SpareCapacity
-            | FindingKind::EmptyContainers
-            | FindingKind::Duplicates
-            | FindingKind::PinnedBuffers => (frame.own_bytes, &|it| frame_of(it) == suspect.frame),
-            _ => (frame.bytes, &|it| paths.ancestry(frame_of(it)).any(|above| above == suspect.frame)),
-        };
-        (self.sites(bytes, is_about), bytes)
     }
 
     /// The sites of each type's own bytes, by its name.
@@ -149,23 +130,5 @@ impl Samples {
         let shares = shares::apportion(&Vec::from_iter(&self.0), bytes);
         let rest = bytes - shares.iter().sum::<u64>();
         (self.0.iter().zip(shares), rest)
-    }
-
-    /// A heap of so many `bytes` by allocation stack: from the outermost function in, and last the type.
-    pub fn tree(&self, bytes: u64) -> PathTree {
-        let (mut builder, (samples, rest)) = (Builder::new(), self.weighted(bytes));
-        for (sample, bytes) in samples {
-            let is_site = |place| sample.stack.site.as_ref().is_some_and(|site| Arc::ptr_eq(site, place));
-            let innermost = sample.stack.frames.iter().rev().fold(TOP, |above, (place, _)| {
-                builder.child(above, &place.name, if is_site(place) { BranchKind::Root } else { BranchKind::Step })
-            });
-            let objects = builder.child(innermost, &sample.type_name, BranchKind::Type);
-            builder.add(objects, bytes / sample.size.max(1), bytes);
-        }
-        if rest > 0 {
-            let unknown = builder.child(TOP, NOT_SAMPLED, BranchKind::Shared);
-            builder.add(unknown, 0, rest);
-        }
-        builder.finish()
     }
 }

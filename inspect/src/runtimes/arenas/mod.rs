@@ -2,13 +2,20 @@
 
 use super::{Absent, Description, Objects, Runtime, Tracing};
 use crate::allocators::BlockId;
+use crate::graph::GraphBuilder;
 use crate::program::Program;
+use heapstats_format::facts::RootRole;
 use heapstats_format::{Edge, LabelId, Strength, TypeId};
 
 /// The type of what is left of a chunk.
 pub const REST: &str = "(rest of an arena's chunk)";
-/// The name and the kind of the root that holds a rest if its arena is not found.
-pub const UNUSED: (&str, &str) = ("unused parts of arenas", "arena");
+/// Has a root of its own hold the `rest` of a chunk, in case its arena is not found.
+pub fn hold_unused(graph: &mut GraphBuilder, rest: BlockId) {
+    let root = graph.root("unused parts of arenas".into(), "arena", "", None);
+    let stray = graph.label("", Strength::Stray);
+    graph.set_root_role(root, RootRole::Unexplained);
+    graph.add_root_edge(root, rest, stray);
+}
 
 /// The rests of carved chunks, as a runtime.
 pub struct Arenas;
@@ -32,9 +39,8 @@ impl Runtime for Arenas {
         }
         let (guessed, stray) = (graph.label("", Strength::Guessed), graph.label("", Strength::Stray));
         // A slab allocator need not remember its chunks.
-        let root = graph.root(UNUSED.0.into(), UNUSED.1, "", None);
         let rests = program.blocks.ids().filter(|&block| program.blocks.chunk_of_rest(block).is_some());
-        rests.for_each(|rest| graph.add_root_edge(root, rest, stray));
+        rests.for_each(|rest| hold_unused(graph, rest));
         Ok(Box::new(Rests { program: *program, type_id: graph.type_id(REST), guessed, stray }))
     }
 }

@@ -8,6 +8,7 @@ use crate::program::{Program, Stack};
 use crate::runtimes::Managed;
 use crate::runtimes::Tracing;
 use crate::runtimes::mappings::{Field, Pointer, Pointers, Referrer};
+use heapstats_format::facts::RootRole;
 use heapstats_format::{CodeRegion, Strength};
 use rustc_hash::FxHashSet;
 use std::ops::Range;
@@ -89,7 +90,11 @@ impl Scan<'_> {
     fn static_root(&mut self, module: &Module, address: Address) -> RootId {
         let symbol = module.symbol_at(address);
         let name = symbol.map_or_else(|| format!("data of {}", module.name), |symbol| module.source_name(symbol));
-        self.graph.root(name, "static", &module.name, None)
+        let root = self.graph.root(name, "static", &module.name, None);
+        if symbol.is_none() {
+            self.graph.set_root_role(root, RootRole::Region);
+        }
+        root
     }
 
     /// Gives `root` an edge for each pointer in the unclaimed parts of `range`. Claims the range.
@@ -146,6 +151,9 @@ impl Scan<'_> {
             let name =
                 symbol.map_or_else(|| format!("thread-locals of {}", module.name), |symbol| demangle(symbol.name));
             let root = self.graph.root(stack.root_name(&name), "thread-local", &module.name, Some(stack.id));
+            if symbol.is_none() {
+                self.graph.set_root_role(root, RootRole::Region);
+            }
             self.graph.add_root_edge(root, block, guessed);
         }
     }
@@ -163,8 +171,10 @@ impl Scan<'_> {
     fn stack(&mut self, stack: &Stack) {
         let descriptor = (self.program.process.abi().thread_descriptor)(stack.registers.thread_pointer);
         let root = self.graph.root(stack.root_name("pthread data"), "thread-local", "", Some(stack.id));
+        self.graph.set_root_role(root, RootRole::Region);
         self.add_edges(root, descriptor, Strength::Guessed);
         let root = self.graph.root(format!("stack of thread {}", stack.thread.name), "stack", "", Some(stack.id));
+        self.graph.set_root_role(root, RootRole::Region);
         for (_, word) in self.words_into_mappings(stack.live.clone()) {
             self.refer_to_mapping(root, word, Strength::Stray);
         }

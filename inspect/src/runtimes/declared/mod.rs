@@ -1,6 +1,6 @@
 //! What the program has declared itself: names for blocks, roots, and generated code.
 
-use super::arenas::{REST, UNUSED};
+use super::arenas::{self, REST};
 use super::{Absent, Description, Objects, Runtime, Tracing};
 use crate::allocators::BlockId;
 use crate::allocators::declared::{Declaration, DeclarationKind as Kind};
@@ -27,7 +27,8 @@ impl Runtime for Declarations {
     }
 
     fn trace<'a>(&self, tracing: &mut Tracing<'a, '_>) -> Result<Box<dyn Objects + 'a>, Absent> {
-        let Tracing { program, graph, claimed, .. } = tracing;
+        let Tracing { program, graph, claimed, managed, .. } = tracing;
+        let first_root = graph.next_root();
         let (declared, mut blocks) = (&program.heap.declared, FxHashMap::default());
         if declared.entries.is_empty() {
             return Err("the program has declared nothing");
@@ -38,17 +39,15 @@ impl Runtime for Declarations {
             for block in pieces.iter().filter_map(|&piece| program.blocks.find(piece)) {
                 blocks.insert(block, (graph.type_id(chunk_names.get(chunk).unwrap_or(&REST)), false));
                 // Nothing need point at a gap between two blocks.
-                hold(graph, UNUSED.0, UNUSED.1, block, Strength::Stray);
+                arenas::hold_unused(graph, block);
             }
         }
         for entry in &declared.entries {
             match (entry.kind, program.blocks.find(entry.range.start)) {
-                (Kind::Root, Some(block)) => hold(graph, entry.name(), "declared", block, Strength::Owning),
+                (Kind::Root, Some(block)) => hold(graph, entry.name(), "declared", block),
                 (Kind::Root, None) => {
                     claimed.insert(entry.range.clone());
-                    program.guess(entry.range.clone(), |_, _, block| {
-                        hold(graph, entry.name(), "declared", block, Strength::Owning)
-                    });
+                    program.guess(entry.range.clone(), |_, _, block| hold(graph, entry.name(), "declared", block));
                 }
                 (Kind::TypeName, Some(block)) => {
                     _ = blocks.entry(block).or_insert((graph.type_id(entry.name()), false))
@@ -58,20 +57,21 @@ impl Runtime for Declarations {
                     // A buffer in the program's data is no root as well.
                     claimed.insert(entry.range.clone());
                     if entry.kind == Kind::Code {
-                        hold(graph, CodeRegion::ROOT, "code", block, Strength::Owning);
+                        hold(graph, CodeRegion::ROOT, "code", block);
                     }
                 }
                 (_, None) => {}
             }
         }
+        managed.add_roots(first_root..graph.next_root());
         graph.code = declared.of_kind(Kind::Code).map(Declaration::to_code).collect();
         Ok(Box::new(Named { program: *program, blocks, guessed: graph.label("", Strength::Guessed) }))
     }
 }
 
 /// Makes the root with this `name` and `kind` hold `block`.
-fn hold(graph: &mut GraphBuilder, name: &str, kind: &str, block: BlockId, strength: Strength) {
-    let (root, label) = (graph.root(name.into(), kind, "", None), graph.label("", strength));
+fn hold(graph: &mut GraphBuilder, name: &str, kind: &str, block: BlockId) {
+    let (root, label) = (graph.root(name.into(), kind, "", None), graph.label("", Strength::Owning));
     graph.add_root_edge(root, block, label);
 }
 

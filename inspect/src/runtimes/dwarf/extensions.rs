@@ -16,7 +16,7 @@ use heapstats_format::Edge;
 pub fn scan(walk: &mut Walk, managed: &Managed) {
     let program = walk.program;
     program.blocks.ids().filter(|&block| managed.has(block)).for_each(|block| walk.coverage.add_whole(block));
-    for extension in &managed.extensions {
+    for extension in managed.extensions() {
         let Some(ty) = struct_of(walk, extension) else { continue };
         let steps = walk.plans.plan(ty).steps;
         let steps = &steps[steps.partition_point(|step| step.end() <= extension.header)..];
@@ -25,7 +25,7 @@ pub fn scan(walk: &mut Walk, managed: &Managed) {
             program.memory.bytes(address, extension.size).inspect(|bytes| walk.scan(steps, bytes, site));
         }
     }
-    for NativeStructs { name, blocks } in &managed.native_structs {
+    for NativeStructs { name, blocks } in managed.native_structs() {
         let definitions = walk.plans.info.index.named(name_key(name)).iter().filter(|it| it.name == name);
         let types = Vec::from_iter(definitions.map(|definition| walk.plans.ty(definition.die)));
         for &block in blocks {
@@ -36,13 +36,10 @@ pub fn scan(walk: &mut Walk, managed: &Managed) {
     }
 }
 
-/// The edges that the walk has found from the extensions' objects, in order of block.
+/// The edges that the walk has found from the extensions' objects.
 pub fn edges(findings: &Findings, managed: &Managed) -> Vec<(BlockId, Edge)> {
-    let blocks = managed.extensions.iter().flat_map(|extension| &extension.objects).map(|&(block, _)| block);
-    let mut edges: Vec<_> =
-        blocks.flat_map(|block| findings.edges(block).into_iter().flatten().map(move |edge| (block, edge))).collect();
-    edges.sort_by_key(|&(block, _)| block);
-    edges
+    let blocks = managed.extensions().iter().flat_map(|extension| &extension.objects).map(|&(block, _)| block);
+    blocks.flat_map(|block| findings.edges(block).into_iter().flatten().map(move |edge| (block, edge))).collect()
 }
 
 /// The one struct that has the size and the name of `extension`, and starts with the runtime's header.

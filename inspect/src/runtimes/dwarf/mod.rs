@@ -52,8 +52,8 @@ impl Runtime for Dwarf {
         }
         let (storage, mut scratch, arena) =
             (Storage::default(), GraphBuilder::new(Info::default()), PlanArena::default());
-        let info = load(program, &storage, &tracing.managed.modules);
-        let missing_types = missing_types(&program, &info, &tracing.managed.modules);
+        let info = load(program, &storage, tracing.managed.modules());
+        let missing_types = missing_types(&program, &info, tracing.managed.modules());
         tracing.graph.facts.notes.extend(info.problems.iter().cloned().chain(missing_types));
         let mut plans = Plans::new(&info, &arena);
         for (hint, reason) in plans.accept_hints(&program.hints.list) {
@@ -73,7 +73,7 @@ impl Runtime for Dwarf {
             return Err("it has found objects inside blocks");
         }
         let findings = walk.finish(&mut tracing.into_mappings);
-        tracing.managed.typed_edges = extensions::edges(&findings, &tracing.managed);
+        tracing.managed.add_typed_edges(extensions::edges(&findings, &tracing.managed));
         frontier::log(&findings, program.blocks, tracing.graph);
         Ok(Box::new(findings))
     }

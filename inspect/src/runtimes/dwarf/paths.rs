@@ -1,7 +1,7 @@
 //! Where in its block a pointer sits, such as `[values].inbox`, as a number.
 
 use crate::debuginfo::{DebugInfo, Die};
-use crate::graph::{GraphBuilder, Interner, intern};
+use crate::graph::{Aim, GraphBuilder, Interner, intern};
 use heapstats_format::{LabelId, Strength};
 use rustc_hash::FxHashMap;
 
@@ -28,8 +28,8 @@ enum Segment<'a> {
 /// The segments of each path, and what has been made of paths so far.
 pub struct Paths<'a> {
     segments: Interner<Vec<Segment<'a>>>,
-    /// Each path's labels, by strength and by whether they are internal.
-    labels: Vec<[[Option<LabelId>; 2]; Strength::ALL.len()]>,
+    /// Each path's labels, by strength and by aim.
+    labels: Vec<[[Option<LabelId>; 4]; Strength::ALL.len()]>,
     joined: FxHashMap<(Path, Path), Path>,
 }
 
@@ -99,12 +99,12 @@ impl<'a> Paths<'a> {
         &mut self,
         path: Path,
         strength: Strength,
-        internal: bool,
+        aim: Aim,
         info: &DebugInfo,
         graph: &mut GraphBuilder,
     ) -> LabelId {
-        let slot = &mut self.labels[path.0 as usize][strength as usize][usize::from(internal)];
-        *slot.get_or_insert_with(|| add_label(&self.segments[path.0 as usize], strength, internal, info, graph))
+        let slot = &mut self.labels[path.0 as usize][strength as usize][aim as usize];
+        *slot.get_or_insert_with(|| add_label(&self.segments[path.0 as usize], strength, aim, info, graph))
     }
 }
 
@@ -112,11 +112,11 @@ impl<'a> Paths<'a> {
 fn add_label(
     segments: &[Segment],
     strength: Strength,
-    internal: bool,
+    aim: Aim,
     info: &DebugInfo,
     graph: &mut GraphBuilder,
 ) -> LabelId {
-    graph.label_with_fold(&text(segments), strength, internal, fold(segments, info))
+    graph.label_with(&text(segments), strength, aim, fold(segments, info))
 }
 
 fn text(segments: &[Segment]) -> String {

@@ -13,7 +13,7 @@ mod types;
 mod views;
 mod walk;
 
-use super::managed::Standing;
+use super::managed::Custody;
 use super::{Absent, Objects, Runtime, Tracing};
 use crate::debuginfo::{self, Storage};
 use crate::golang::{Executable, Goroutine, Spans};
@@ -55,26 +55,22 @@ impl Runtime for Go {
         }
         let has_native_units = info.as_ref().is_some_and(|info| info.has_native_units);
 
-        let goroutines = Goroutine::all(&go, &spans);
+        let (goroutines, first_root) = (Goroutine::all(&go, &spans), tracing.graph.next_root());
         let mut walk = Walk::new(tracing, &go, &spans, Types::new(&go, info.as_ref()));
         roots::add_all(&mut walk, &goroutines);
         let (findings, native_structs) = walk.finish();
 
         let (managed, mut has_native_blocks) = (&mut tracing.managed, false);
-        managed.native_structs.extend(native_structs);
-        managed.standings.resize(program.blocks.len(), Standing::Native);
-        for block in program.blocks.ids() {
-            match spans.at(program.blocks.range(block).start) {
-                // C may keep a pointer to Go's memory only while Go does too.
-                Some(_) => managed.standings[block.index()] = Standing::Sealed,
-                None => has_native_blocks = true,
-            }
-        }
+        managed.add_native_structs(native_structs);
+        managed.add_blocks(program.blocks.ids().map(|block| {
+            let is_native = spans.at(program.blocks.range(block).start).is_none();
+            has_native_blocks |= is_native;
+            // C may keep a pointer to Go's memory only while Go does too.
+            if is_native { Custody::Native } else { Custody::Sealed }
+        }));
         // Otherwise the module's C code has variables and types to add.
-        if !has_native_blocks || !has_native_units {
-            managed.modules.push(go.home);
-        }
-        managed.first_native_root = tracing.graph.next_root();
+        managed.add_modules((!has_native_blocks || !has_native_units).then_some(go.home));
+        managed.add_roots(first_root..tracing.graph.next_root());
         part.territory.iter().for_each(|range| tracing.claimed.insert(range));
         Ok(Box::new(GoObjects::new(program, go, spans, findings)))
     }

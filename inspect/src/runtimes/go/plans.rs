@@ -2,7 +2,7 @@
 
 use super::types::{Field, Shape, Ty, Type, Types};
 use crate::golang::WORD;
-use crate::graph::{GraphBuilder, Interner};
+use crate::graph::{Aim, GraphBuilder, Interner};
 use heapstats_format::{LabelId, Strength};
 use rustc_hash::FxHashMap;
 
@@ -88,7 +88,7 @@ pub struct Path {
 pub struct PathId(u32);
 
 impl Path {
-    /// The path to the elements of a container. `name` is in brackets.
+    /// The path to the elements of a container, or to a field that is nobody's. `name` has its brackets or its dot.
     pub fn elements(&self, name: &str) -> Self {
         let folded = if self.ends_in_library { self.folded.clone() } else { self.folded.clone() + name };
         Self { name: self.name.clone() + name, folded, ..self.clone() }
@@ -111,7 +111,7 @@ impl Path {
     pub fn label(&self, graph: &mut GraphBuilder) -> LabelId {
         let strength = if self.is_borrowed { Strength::Borrowed } else { Strength::Owning };
         let fold = self.has_fields.then(|| [self.folded.clone(), self.declarer.clone()]);
-        graph.label_with_fold(&self.name, strength, false, fold)
+        graph.label_with(&self.name, strength, Aim::Whole, fold)
     }
 }
 
@@ -241,7 +241,8 @@ impl Compiler<'_, '_> {
 
     fn push(&mut self, holds: Holds, offset: u64, path: &Path, slots: &mut Vec<Slot>) {
         let is_part = matches!(holds, Holds::Storage(ty) if self.types.get(ty).of_map().is_some());
-        let label = if is_part { self.graph.label_with("", Strength::Owning, true) } else { path.label(self.graph) };
+        let label =
+            if is_part { self.graph.label_with("", Strength::Owning, Aim::Part, None) } else { path.label(self.graph) };
         slots.push(Slot { offset, holds, label, path: self.plans.path(path.clone()) });
     }
 
@@ -276,10 +277,12 @@ impl Compiler<'_, '_> {
     }
 
     fn add_struct(&mut self, this: &Type, offset: u64, path: &Path, levels: u32, slots: &mut Vec<Slot>) {
-        // A struct without a name is its user's if the path to it is.
-        let is_users = this.is_users || this.name.starts_with("struct {") && !path.declarer.is_empty();
         for field in this.fields().iter().filter(|field| field.offset < this.size) {
-            let mut inner = path.field(&field.name, is_users.then_some(&this.name));
+            // The fields of a struct without a name belong to whoever has declared the variable or the field that it is.
+            let mut inner = match this.name.starts_with("struct {") {
+                true => path.elements(&format!(".{}", field.name)),
+                false => path.field(&field.name, this.is_users.then_some(&this.name)),
+            };
             // Timers have a root of their own.
             inner.is_borrowed |= this.name == "runtime.p" && field.name == "timers";
             match self.hidden_pointer(this, field) {

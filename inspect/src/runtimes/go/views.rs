@@ -3,7 +3,7 @@
 use super::plans::{PathId, PlanId, Plans};
 use super::types::{Shape, Ty, Type, Types};
 use crate::graph::GraphBuilder;
-use heapstats_format::{GARBAGE_TYPE, TypeId};
+use heapstats_format::TypeId;
 
 /// How a block holds values of some type.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -85,7 +85,10 @@ impl Views {
     pub fn new(graph: &mut GraphBuilder) -> Self {
         let (form, plan, rank) = Default::default();
         let view = |type_id| View { type_id, form, plan, stride: 0, is_whole: false, is_bytes: false, rank };
-        Self { list: vec![view(graph.shape_id(GARBAGE_TYPE)), view(GraphBuilder::UNKNOWN_TYPE)], known: Vec::new() }
+        Self {
+            list: vec![view(graph.shape_id("uncollected garbage")), view(GraphBuilder::UNKNOWN_TYPE)],
+            known: Vec::new(),
+        }
     }
 
     /// The view of values of `ty` in this `form`, if there is one yet.

@@ -14,7 +14,7 @@ use crate::allocators::BlockId;
 use crate::graph::{GraphBuilder, ImageWriter, RootId};
 use crate::process::{Address, Mapping, Ranges};
 use crate::program::{Content, HEADER_REACH, Program};
-use heapstats_format::facts::{Measure, MeasureKind};
+use heapstats_format::facts::{Measure, MeasureKind, RootRole};
 use heapstats_format::{Edge, LabelId, Object, ObjectId, Strength};
 use pieces::Piece;
 use std::io::{self, Write};
@@ -182,5 +182,7 @@ fn root_of(mapping: &Mapping, graph: &mut GraphBuilder) -> RootId {
         "/dev/zero (deleted)" => "shared anonymous mappings".into(),
         name => format!("mapping {name}"),
     };
-    graph.root(name, "mapping", "", None)
+    let root = graph.root(name, "mapping", "", None);
+    graph.set_root_role(root, RootRole::Unexplained);
+    root
 }

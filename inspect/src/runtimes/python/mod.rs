@@ -25,7 +25,7 @@ mod vocabulary;
 
 pub use changes::on_stacks as containers_in_change;
 
-use super::{Absent, Managed, Objects, Runtime, Tracing};
+use super::{Absent, Objects, Runtime, Tracing};
 use census::Census;
 use heapstats_format::Strength;
 use heapstats_format::facts::{ForeignHeap, Language, Note};
@@ -45,7 +45,7 @@ impl Runtime for Python {
     }
 
     fn trace<'a>(&self, tracing: &mut Tracing<'a, '_>) -> Result<Box<dyn Objects + 'a>, Absent> {
-        let program = tracing.program;
+        let (program, first_root) = (tracing.program, tracing.graph.next_root());
         let interpreter = match Interpreter::find(program) {
             Ok(interpreter) => interpreter,
             Err(Missing::NotStarted) => return Err("no interpreter has been started"),
@@ -81,17 +81,11 @@ impl Runtime for Python {
             modules.filter(|(id, module)| *id == home || module.path.iter().any(|folder| folder == "lib-dynload"));
         // A program that embeds the interpreter has types of its own too.
         let modules = modules.filter(|(_, module)| !module.is_program || module.name.starts_with("python"));
-        tracing.managed = Managed {
-            native_structs: Vec::new(),
-            standings: program.blocks.ids().map(|block| objects.standing(block)).collect(),
-            modules: modules.map(|(id, _)| id).collect(),
-            first_native_root: tracing.graph.next_root(),
-            extensions: objects.extensions(),
-            vague_labels: [Strength::Owning, Strength::Raw, Strength::Guessed]
-                .map(|it| tracing.graph.label("", it))
-                .into(),
-            typed_edges: Vec::new(),
-        };
+        let vague_labels = [Strength::Owning, Strength::Raw, Strength::Guessed].map(|it| tracing.graph.label("", it));
+        tracing.managed.add_blocks(program.blocks.ids().map(|block| objects.custody(block)));
+        tracing.managed.add_modules(modules.map(|(id, _)| id));
+        tracing.managed.add_roots(first_root..tracing.graph.next_root());
+        tracing.managed.add_extensions(objects.extensions(), &vague_labels);
         Ok(Box::new(objects))
     }
 }

@@ -9,6 +9,7 @@ use crate::allocators::BlockId;
 use crate::graph::GraphBuilder;
 use crate::process::Address;
 use heapstats_format::Strength;
+use heapstats_format::facts::RootRole;
 use rustc_hash::FxHashSet;
 
 /// A module in `sys.modules`.
@@ -82,6 +83,7 @@ impl Modules {
         let (owning, mut fixed, mut seen) = (graph.label("", Strength::Owning), Vec::new(), FxHashSet::default());
         for module in &self.list {
             let root = graph.root(module.name.clone(), "module", "", None);
+            graph.set_root_role(root, RootRole::Scope);
             let own = [module.address, module.globals].map(|address| census.object_at(address));
             own[0].inspect(|object| graph.add_root_edge(root, object.block, owning));
             fixed.extend(own.into_iter().flatten().map(|object| object.block));
@@ -93,12 +95,11 @@ impl Modules {
                 if name.as_deref() == Some("__builtins__") || !seen.insert((value, name.clone())) {
                     continue;
                 }
-                let is_named = name.is_some();
-                let name = name.map_or_else(|| module.name.clone(), |name| format!("{}.{name}", module.name));
-                let root = graph.root(name, "global", &file, None);
-                if is_named {
+                let root = name.map_or(root, |name| {
+                    let root = graph.root(format!("{}.{name}", module.name), "global", &file, None);
                     graph.set_root_type(root, class.name.clone());
-                }
+                    root
+                });
                 graph.add_root_edge(root, object.block, owning);
                 if module.is_users {
                     graph.mark_users_root(root);

@@ -11,10 +11,10 @@ use super::threads::Threads;
 use crate::allocators::BlockId;
 use crate::graph::GraphBuilder;
 use crate::program::Program;
-use crate::runtimes::managed::{Extension, Standing};
+use crate::runtimes::managed::{Custody, Extension};
 use crate::runtimes::mappings::{Field, Pointer, Referrer};
 use crate::runtimes::{Data, Description, Objects, Tracing};
-use heapstats_format::facts::{Measure, MeasureKind};
+use heapstats_format::facts::{Measure, MeasureKind, RootRole, TypeRole};
 use heapstats_format::{Edge, Fill, LabelId, Strength, TypeId};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::num::NonZeroU32;
@@ -142,6 +142,7 @@ impl<'a> PythonObjects<'a> {
                 Some(owner) => self.hidden.entry(owner).or_default().push(Edge { target: target.into(), label }),
                 None => {
                     let root = graph.root("hidden pointers of native code".into(), "global", "", None);
+                    graph.set_root_role(root, RootRole::Region);
                     graph.add_root_edge(root, target, stray);
                 }
             }
@@ -157,11 +158,11 @@ impl<'a> PythonObjects<'a> {
     }
 
     /// Whether `block` is Python's, and whether only Python's own references hold it.
-    pub fn standing(&self, block: BlockId) -> Standing {
+    pub fn custody(&self, block: BlockId) -> Custody {
         match self.census.object(block) {
-            Some(_) if self.balances[block.index()] > Balance::Likely => Standing::Open,
-            _ if self.has_type(block) => Standing::Sealed,
-            _ => Standing::Native,
+            Some(_) if self.balances[block.index()] > Balance::Likely => Custody::Open,
+            _ if self.has_type(block) => Custody::Sealed,
+            _ => Custody::Native,
         }
     }
 
@@ -251,6 +252,7 @@ fn types_of_objects(
     let mut types: Vec<TypeId> = program.blocks.ids().map(type_of).collect();
     let of_task = references.task_names.iter().map(|(name, is_users)| {
         let id = graph.type_id(name);
+        graph.set_type_role(id, TypeRole::Task);
         if *is_users {
             graph.mark_users_type(id, true);
         }

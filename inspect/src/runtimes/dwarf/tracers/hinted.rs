@@ -3,6 +3,7 @@
 use super::Tracer;
 use super::pointer::Pointer;
 use super::values::{Extent, Values};
+use crate::graph::Aim;
 use crate::runtimes::dwarf::paths::Path;
 use crate::runtimes::dwarf::plan::{Sibling, Step, Ty};
 use crate::runtimes::dwarf::walk::{Claim, Fit, Form, Job, Priority, Site, Source, Trust, Walk};
@@ -41,7 +42,7 @@ impl Tracer for Array {
         if length.is_some_and(|length| length > capacity) {
             return false;
         }
-        walk.refer(site, block, Claim::Pointer(Strength::Owning), false);
+        walk.refer(site, block, Claim::Pointer(Strength::Owning), Aim::Whole);
         walk.name(block, self.element, if self.of_pointers { Form::Pointers } else { Form::Array }, Fit::Likely);
         if self.of_pointers {
             let words = [address, length.unwrap_or(capacity), 0, 0];

@@ -3,6 +3,7 @@
 use super::values::{Extent, Values};
 use super::{Tracer, boxed};
 use crate::debuginfo::{Entry, Member};
+use crate::graph::Aim;
 use crate::runtimes::dwarf::arenas::LEAST_CHUNK;
 use crate::runtimes::dwarf::paths::Path;
 use crate::runtimes::dwarf::plan::{Plans, Step, Ty};
@@ -66,7 +67,7 @@ impl Tracer for Shared {
             site,
             control,
             if self.strong { Claim::Owner(owners) } else { Claim::Pointer(Strength::Borrowed) },
-            false,
+            Aim::Whole,
         );
         if !walk.coverage.add(control, start..start + header_size) {
             return true;

@@ -1,6 +1,7 @@
 //! The typed pointers that lead into mappings, and not to blocks.
 
 use super::{Site, Source, Trust, Walk};
+use crate::graph::Aim;
 use crate::process::Address;
 use crate::runtimes::dwarf::paths::Path;
 use crate::runtimes::mappings::{Field, Pointer, Referrer};
@@ -21,7 +22,7 @@ impl Walk<'_> {
             (_, Trust::Stale) => strength.max(Strength::Raw),
             _ => strength,
         };
-        let label = self.plans.paths.label(site.path, strength, false, self.plans.info, self.graph);
+        let label = self.plans.paths.label(site.path, strength, Aim::Whole, self.plans.info, self.graph);
         let (referrer, field) = match site.source {
             Source::Block(block) => (Referrer::Block(block), Field::OfType(self.type_id(block), label)),
             Source::Static(root) | Source::Local(root) => (Referrer::Root(root), Field::OfRoot(root, label)),

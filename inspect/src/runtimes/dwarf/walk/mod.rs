@@ -23,7 +23,7 @@ use super::plan::{Plans, Ty};
 use super::tracers::Tracer;
 use crate::allocators::BlockId;
 use crate::debuginfo::UNKNOWN;
-use crate::graph::{GraphBuilder, RootId};
+use crate::graph::{Aim, GraphBuilder, RootId};
 use crate::process::{Address, Width};
 use crate::program::Program;
 use heapstats_format::{Edge, Fill, Strength, TypeId};
@@ -106,8 +106,7 @@ struct Dispute {
     site: Site,
     target: BlockId,
     claim: Claim,
-    /// The target is a container's storage.
-    is_storage: bool,
+    aim: Aim,
 }
 
 /// The typed walk over a heap, and all that it has found so far.
@@ -197,10 +196,10 @@ impl<'a> Walk<'a> {
     }
 
     #[inline(always)]
-    fn add_edge(&mut self, site: Site, target: BlockId, strength: Strength, is_storage: bool) {
+    fn add_edge(&mut self, site: Site, target: BlockId, strength: Strength, aim: Aim) {
         // A container that has no name of its own is all that its holder is.
-        let is_internal = is_storage && site.path == Path::EMPTY;
-        let label = self.plans.paths.label(site.path, strength, is_internal, self.plans.info, self.graph);
+        let aim = if aim == Aim::Part && site.path != Path::EMPTY { Aim::Whole } else { aim };
+        let label = self.plans.paths.label(site.path, strength, aim, self.plans.info, self.graph);
         match site.source {
             Source::Block(source) if source == target => {}
             Source::Block(source) => self.edges.push((source, Edge { target: target.into(), label })),
@@ -210,15 +209,15 @@ impl<'a> Walk<'a> {
 
     /// Records a reference. One that may be stale, or is only a local's, waits until all others are known.
     #[inline(always)]
-    pub fn refer(&mut self, site: Site, target: BlockId, claim: Claim, is_storage: bool) {
+    pub fn refer(&mut self, site: Site, target: BlockId, claim: Claim, aim: Aim) {
         let state = &mut self.states[target.index()];
         let strength = match (claim, site.trust, site.source) {
             (_, Trust::Spare, _) => Strength::Stray,
             (_, _, Source::Local(_)) | (Claim::Owner(_), Trust::Stale | Trust::Slot, _) => {
-                return self.disputes.push(Dispute { site, target, claim, is_storage });
+                return self.disputes.push(Dispute { site, target, claim, aim });
             }
             (Claim::Owner(_), Trust::Doubtful, Source::Block(source)) if self.called_closures.contains_key(&source) => {
-                return self.disputes.push(Dispute { site, target, claim, is_storage });
+                return self.disputes.push(Dispute { site, target, claim, aim });
             }
             (Claim::Owner(_), ..) => {
                 state.owners = state.owners.saturating_add(1);
@@ -230,12 +229,12 @@ impl<'a> Walk<'a> {
                 if trust == Trust::Stale { strength.max(Strength::Raw) } else { strength }
             }
         };
-        self.add_edge(site, target, strength, is_storage);
+        self.add_edge(site, target, strength, aim);
     }
 
     /// Records that a container holds its first block, and has the job scan it.
     pub fn hold(&mut self, site: Site, tracer: &'a dyn Tracer, block: BlockId, shown_as: Ty, words: [u64; 4]) -> bool {
-        self.refer(site, block, Claim::Owner(1), true);
+        self.refer(site, block, Claim::Owner(1), Aim::Part);
         let (priority, trust) = self.judge(site);
         self.schedule(priority, Job { tracer, block, shown_as, trust, words });
         true
@@ -262,7 +261,7 @@ impl<'a> Walk<'a> {
                 Site { source: Source::Block(job.block), path: Path::EMPTY, trust: Trust::Certain },
                 block,
                 Claim::Owner(1),
-                true,
+                Aim::Part,
             );
         }
         self.name(block, job.shown_as, Form::Plain, if job.trust == Trust::Certain { Fit::Exact } else { Fit::Likely });

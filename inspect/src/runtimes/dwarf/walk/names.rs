@@ -166,6 +166,7 @@ impl Walk<'_> {
         let id = if self.is_inferring { self.graph.inferred_type_id(&name) } else { self.graph.type_id(&name) };
         if let Some(value) = info.users_type(die) {
             self.graph.mark_users_type(id, value.is_future());
+            self.graph.type_facts(id).location = info.source_location(&value);
         }
         let aliases = info.aliases(die).into_iter().filter(|&alias| form == Form::Plain && alias != name);
         if let aliases @ [_, ..] = &Vec::from_iter(aliases.map(String::from))[..] {

@@ -2,6 +2,7 @@
 
 use super::{Site, Source, Trust, WARMED, Walk};
 use crate::debuginfo::{Language, UNKNOWN};
+use crate::graph::Aim;
 use crate::runtimes::dwarf::plan::{Action, Case, Step, Variant};
 use heapstats_format::Strength;
 use std::ops::Range;
@@ -133,7 +134,7 @@ impl<'a> Walk<'a> {
         self.program.memory.written_values(bytes, self.word_size()).for_each(|(_, run)| {
             self.width.for_each_word(run, |word| {
                 if let Some(target) = self.program.guessed(word) {
-                    self.add_edge(site, target, strength, false);
+                    self.add_edge(site, target, strength, Aim::Whole);
                 } else if self.program.regions.areas.may_hold_mapping(word) {
                     self.refer_to_mapping(site, word, 0, strength);
                 }

@@ -2,7 +2,7 @@
 
 use super::{Claim, Dispute, Fit, Site, Source, Trust, Walk};
 use crate::allocators::BlockId;
-use crate::graph::GraphBuilder;
+use crate::graph::{Aim, GraphBuilder};
 use crate::process::Address;
 use crate::runtimes::dwarf::Findings;
 use crate::runtimes::dwarf::paths::Path;
@@ -66,13 +66,13 @@ impl<'a> Walk<'a> {
         // Locals were scanned from the innermost frame out, and from the last thread to the first.
         disputes[pointers..].reverse();
         let (mut counted, mut held_by_local) = (FxHashSet::default(), FxHashSet::default());
-        for Dispute { site, target, claim, is_storage } in disputes {
+        for Dispute { site, target, claim, aim } in disputes {
             let state = &mut self.states[target.index()];
             let strength = match claim {
                 Claim::Owner(2..) if !counted.insert((site.source, target)) => continue,
                 Claim::Owner(most) if u64::from(state.owners) < most => {
                     state.owners = state.owners.saturating_add(1);
-                    if is_storage {
+                    if aim == Aim::Part {
                         self.coverage.add_whole(target);
                     }
                     Strength::Owning
@@ -82,7 +82,7 @@ impl<'a> Walk<'a> {
                 Claim::Pointer(_) if state.marks.is_pointed_at() => Strength::Borrowed,
                 Claim::Pointer(strength) => strength.max(Strength::Raw),
             };
-            self.add_edge(site, target, strength, is_storage);
+            self.add_edge(site, target, strength, aim);
         }
     }
 
@@ -105,7 +105,7 @@ impl<'a> Walk<'a> {
             let spare = range.start + (range.end - range.start) / fill.capacity.max(1) * fill.length..range.end;
             if spare.contains(&word) {
                 let site = Site { source: Source::Block(block), path: Path::ITEMS, trust: Trust::Spare };
-                program.guess(spare, |_, _, target| self.add_edge(site, target, Strength::Stray, false));
+                program.guess(spare, |_, _, target| self.add_edge(site, target, Strength::Stray, Aim::Whole));
             }
         }
     }
@@ -126,7 +126,7 @@ impl<'a> Walk<'a> {
         }
         let site = |source| Site { source: Source::Block(source), path: Path::EMPTY, trust: Trust::Doubtful };
         for (source, target, strength) in gaps {
-            self.add_edge(site(source), target, strength, false);
+            self.add_edge(site(source), target, strength, Aim::Whole);
         }
         for (source, word, strength) in into_mappings {
             self.refer_to_mapping(site(source), word, 0, strength);
@@ -148,7 +148,7 @@ impl<'a> Walk<'a> {
             );
             if knows_end {
                 let site = Site { source: Source::Block(first), path: Path::EMPTY, trust: Trust::Doubtful };
-                self.add_edge(site, rest, Strength::Guessed, false);
+                self.add_edge(site, rest, Strength::Guessed, Aim::Whole);
             }
         }
     }

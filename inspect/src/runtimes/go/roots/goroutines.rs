@@ -13,7 +13,7 @@ use crate::golang::{Goroutine, Status, function_name, rounding};
 use crate::graph::RootId;
 use crate::process::Address;
 use crate::runtimes::mappings::Referrer;
-use heapstats_format::facts::ThreadId;
+use heapstats_format::facts::{RootRole, ThreadId};
 use heapstats_format::{Edge, Root, Strength};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -138,6 +138,7 @@ impl<'w> Scan<'w> {
     fn place(&mut self, walk: &mut Walk<'w>, goroutine: &Goroutine, frames: &[Frame<'w>]) -> Place<'w> {
         if goroutine.id == 1 {
             let root = walk.graph.root("main goroutine".into(), "stack", "", main_thread(walk));
+            walk.graph.set_root_role(root, RootRole::Region);
             return Place { root, symbol: "" };
         }
         let key = (goroutine.status, frames.iter().map(|frame| frame.site.calls[0].1).collect());
@@ -171,8 +172,9 @@ impl<'w> Scan<'w> {
             let location =
                 named.filter(|_| !symbol.starts_with("runtime.")).and_then(|&(_, pc, it)| it.source_line(pc));
             let (name, location) = (name.clone(), location.unwrap_or_default());
-            walk.graph.add_root(Root { name, kind: Root::GOROUTINES.into(), location, ..Root::default() })
+            walk.graph.add_root(Root { name, kind: "goroutines".into(), location, ..Root::default() })
         });
+        walk.graph.set_root_role(root, RootRole::Tasks);
         if users.is_some() {
             walk.graph.mark_users_root(root);
         }

@@ -5,8 +5,10 @@ use super::super::types::Shape;
 use super::super::views::ViewId;
 use super::super::walk::{Reference, Walk};
 use crate::golang::WORD;
+use crate::graph::RootId;
 use crate::process::Address;
 use heapstats_format::Strength;
+use heapstats_format::facts::RootRole;
 use rustc_hash::FxHashSet;
 
 const FINALIZERS: &str = "finalizers";
@@ -50,16 +52,23 @@ pub fn add(walk: &mut Walk, scheduler: &Scheduler) {
     };
     let (processors, threads) = (live(walk, &scheduler.processors), live(walk, &scheduler.threads));
     for &(_, block) in processors.iter().chain(&threads) {
-        let root = walk.graph.root("scheduler".into(), "runtime", "", None);
+        let root = root(walk, "scheduler");
         walk.graph.add_root_edge(root, block, walk.found.untyped);
     }
     add_timers(walk, &Vec::from_iter(processors.iter().map(|&(record, _)| record)));
 }
 
+/// The root of the runtime's own that is called `name`.
+fn root(walk: &mut Walk, name: &str) -> RootId {
+    let root = walk.graph.root(name.into(), "runtime", "", None);
+    walk.graph.set_root_role(root, RootRole::Runtime);
+    root
+}
+
 /// Has the root called `name` hold what the pointer at `address` does.
 fn hold(walk: &mut Walk, name: &str, reference: Reference, label: (&str, Strength)) {
     if let Some(block) = walk.follow(reference).filter(|block| !walk.found.of_scheduler.contains(block)) {
-        let (root, label) = (walk.graph.root(name.into(), "runtime", "", None), walk.graph.label(label.0, label.1));
+        let (root, label) = (root(walk, name), walk.graph.label(label.0, label.1));
         walk.graph.add_root_edge(root, block, label);
     }
 }
@@ -77,7 +86,7 @@ fn add_timers(walk: &mut Walk, processors: &[Address]) -> Option<()> {
         ["timers.heap", "timers"].into_iter().find_map(|path| walk.go.descriptors.offset("runtime.p", path))?;
     for &processor in processors {
         if let Some(block) = walk.object_at(walk.go.word(processor, offset)) {
-            let root = walk.graph.root("timers".into(), "runtime", "", None);
+            let root = root(walk, "timers");
             walk.graph.add_root_edge(root, block, walk.found.internal);
         }
     }

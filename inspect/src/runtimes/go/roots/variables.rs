@@ -7,6 +7,7 @@ use crate::golang::{Bitmap, WORD, short_name};
 use crate::graph::RootId;
 use crate::process::Address;
 use crate::runtimes::mappings::Referrer;
+use heapstats_format::facts::RootRole;
 
 /// The lists by which the collector empties pools. Those have other owners.
 const LISTS_OF_POOLS: [&str; 2] = ["sync.allPools", "sync.oldPools"];
@@ -66,7 +67,9 @@ fn add_untyped(walk: &mut Walk, words: &mut Words, address: Address) {
             Some(symbol) => root(walk, symbol.name),
             None => {
                 let name = format!("variable at {:#x}", address.wrapping_sub(module.bias));
-                walk.graph.root(name, "static", &module.name, None)
+                let root = walk.graph.root(name, "static", &module.name, None);
+                walk.graph.set_root_role(root, RootRole::Region);
+                root
             }
         };
         add_edges(walk, root, &taken);

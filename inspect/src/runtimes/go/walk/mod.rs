@@ -17,7 +17,7 @@ use super::types::{Ty, Types};
 use super::views::{Form, ViewId, Views};
 use crate::allocators::BlockId;
 use crate::golang::{Executable, Kind, Spans, WORD};
-use crate::graph::GraphBuilder;
+use crate::graph::{Aim, GraphBuilder};
 use crate::process::{Address, Ranges};
 use crate::program::Program;
 use crate::runtimes::Tracing;
@@ -109,7 +109,7 @@ impl<'w> Walk<'w> {
             borrowers: Vec::new(),
             borrowed: graph.label("[items]", Borrowed),
             untyped: graph.label("", Owning),
-            internal: graph.label_with("", Owning, true),
+            internal: graph.label_with("", Owning, Aim::Part, None),
             guessed: graph.label("", Guessed),
         };
         Self {

@@ -1,6 +1,6 @@
 //! What a reference is called, how firmly it holds, and whether the reference count of its target includes it.
 
-use crate::graph::GraphBuilder;
+use crate::graph::{Aim, GraphBuilder};
 use heapstats_format::{LabelId, Strength};
 
 /// Whether a reference is one of those that its target counts.
@@ -66,6 +66,7 @@ impl Step {
     /// The label of the edges that take this step.
     pub fn label(&self, graph: &mut GraphBuilder) -> LabelId {
         let folded = |declarer: &String| [if declarer.is_empty() { "" } else { &self.name }.into(), declarer.clone()];
-        graph.label_with_fold(&self.name, self.strength, self.is_internal, self.declarer.as_ref().map(folded))
+        let aim = if self.is_internal { Aim::Part } else { Aim::Whole };
+        graph.label_with(&self.name, self.strength, aim, self.declarer.as_ref().map(folded))
     }
 }

@@ -4,6 +4,7 @@ use super::inexact::{name_part, scan_inexact};
 use super::{COUNTS, Kind, Pointer, Target};
 use crate::allocators::BlockId;
 use crate::debuginfo::{Language, UNKNOWN};
+use crate::graph::Aim;
 use crate::process::Address;
 use crate::runtimes::dwarf::plan::{Step, Ty, has_pointers, read_tags};
 use crate::runtimes::dwarf::tracers::Tracer;
@@ -139,7 +140,7 @@ impl Pointer {
     #[inline]
     fn follow_elsewhere(&self, walk: &mut Walk, address: Address, length: Option<u64>, site: Site) {
         if let Some(rest) = walk.program.blocks.rest_around(address) {
-            walk.refer(site, rest, Claim::Pointer(Strength::Guessed), false);
+            walk.refer(site, rest, Claim::Pointer(Strength::Guessed), Aim::Whole);
         } else if let (Source::Local(_), Target::One(ty), Kind::Plain(strength)) = (site.source, self.target, self.kind)
             && walk.program.stacks.iter().any(|stack| stack.live.contains(&address))
         {
@@ -224,7 +225,8 @@ impl Pointer {
             }
             Kind::Unique | Kind::Counted => Claim::Owner(owners),
         };
-        walk.refer(site, block, claim, false);
+        let is_to_member = address != range.start && matches!(self.kind, Kind::Plain(_));
+        walk.refer(site, block, claim, if is_to_member { Aim::Member } else { Aim::Whole });
         if !is_exact {
             if header == 0 && size > 0 {
                 walk.suspect_pointer(site, block, address, ty, count);

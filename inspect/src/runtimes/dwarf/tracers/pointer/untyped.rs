@@ -2,6 +2,7 @@
 
 use super::{Kind, Pointer, Target};
 use crate::allocators::BlockId;
+use crate::graph::Aim;
 use crate::process::Address;
 use crate::runtimes::dwarf::likeness::Reference;
 use crate::runtimes::dwarf::plan::Ty;
@@ -26,7 +27,9 @@ impl Pointer {
             Kind::Unique => Claim::Owner(1),
             Kind::Counted => Claim::Owner(walk.program.memory.word(address).unwrap_or(0)),
         };
-        walk.refer(site, walk.program.blocks.find_untyped(address).unwrap_or(block), claim, false);
+        let aim =
+            if matches!((self.kind, self.target), (Kind::Plain(_), Target::Void)) { Aim::Untyped } else { Aim::Whole };
+        walk.refer(site, walk.program.blocks.find_untyped(address).unwrap_or(block), claim, aim);
         if self.kind == Kind::Plain(Strength::Raw) && is_start && site.trust != Trust::Spare && !walk.is_surveying() {
             walk.erased.waiting.push(block);
         }

@@ -1,0 +1,144 @@
+//! What can be said of who holds a pile, and no more than that.
+//!
+//! A pile's path is one true chain to it, but its start may be a bystander. A claim names the start of the chain that the
+//! evidence supports, and says whether dropping that would free the pile.
+
+use super::paths::{CrossReference, PathId, Paths, Role};
+use super::piles::Pile;
+use super::spelling::Start;
+use crate::evidence::Basis;
+use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
+
+/// A name says nothing of a shared object that is more steps away from it than this.
+const MOST_STEPS_TO_SHARED: usize = 2;
+/// Nor of a pile that is more untyped words away than this.
+const MOST_GUESSES: usize = 4;
+/// A holder retains a pile if at most one part in so many of it may have other holders.
+const SHARED_SHARE: u64 = 10;
+
+/// Who holds a pile.
+pub struct Claim {
+    /// Where the holder's name starts on the chain to the pile's head.
+    pub start: Start,
+    /// How firm the claim is.
+    pub basis: Basis,
+    /// The other references that lead to a shared pile, the most direct first. All of them must let go too.
+    pub others: Vec<CrossReference>,
+    /// Whether what is shared is only the collection, so that it alone holds its members.
+    pub is_only_collection_shared: bool,
+}
+
+impl Claim {
+    /// The claim for `pile`, unless its holder is not known, or it has none.
+    pub fn new(paths: &Paths, pile: &Pile) -> Option<Self> {
+        let chain = paths.chain(pile.head());
+        let question = Question { paths, pile, is_inside: paths.below(pile.paths.iter().copied()), chain };
+        let start = question.start()?;
+        if question.guesses_after(start.index) > 0 {
+            return Some(Self { start, basis: Basis::Guessed, others: Vec::new(), is_only_collection_shared: false });
+        }
+        let cut = question.deepest_shared(start.index);
+        let mut others = question.others(cut.unwrap_or(question.chain.len() - 1));
+        if cut.is_none() {
+            // The start retains the pile. But a second index of it must let go too, unlike the other end of a list.
+            others.retain(|other| 2 * other.count >= paths[other.target].own.count && other.count > 1);
+        }
+        let basis = if cut.is_some() || !others.is_empty() { Basis::Shared } else { Basis::Retained };
+        let is_only_collection_shared =
+            cut.is_some() && question.deepest_shared(question.chain.len().saturating_sub(2)).is_none();
+        Some(Self { start, basis, others, is_only_collection_shared })
+    }
+}
+
+/// The question of who holds one pile.
+struct Question<'a> {
+    paths: &'a Paths,
+    pile: &'a Pile,
+    /// The paths from a root to the pile's head.
+    chain: Vec<PathId>,
+    /// For each path, whether it is one of the pile's or lies below one.
+    is_inside: Vec<bool>,
+}
+
+impl Question<'_> {
+    /// The first thing on the chain that is no bystander, as far as the evidence goes.
+    fn start(&self) -> Option<Start> {
+        let (paths, chain) = (self.paths, &self.chain);
+        let (root, above) = (&paths[chain[0]].kind, (chain.len() - 1).max(1));
+        let start = Some(paths.start(chain, above)).filter(|_| !root.is_unreachable())?;
+        let is_users =
+            |&index: &usize| paths[chain[index]].step.is_users() || index < above && paths[chain[index]].kind.is_users;
+        let name = (start.index..chain.len()).rfind(is_users);
+        // Whoever has one pointer into a web reaches all of it.
+        let shared = self
+            .deepest_shared(start.index)
+            .and_then(|_| (start.index + 1..above).rfind(|&it| paths[chain[it]].own.joins > 0));
+        let web = shared.filter(|&index| name.is_none_or(|name| index > name + MOST_STEPS_TO_SHARED));
+        let is_nameless = name.is_none() && matches!(root.role, Role::Region | Role::Unexplained);
+        let is_lost =
+            is_nameless || self.guesses_after(name.unwrap_or(0)) > MOST_GUESSES && name.is_none_or(|it| it == 0);
+        if web.is_none() && !is_lost && (name.is_some() || root.role != Role::Runtime) {
+            return Some(start);
+        }
+        let last = web.filter(|_| !is_lost).unwrap_or(above - 1);
+        let nearer = (start.index + 1..=last).rfind(|&index| paths[chain[index]].kind.is_telling());
+        let nearer = nearer.filter(|&index| self.guesses_after(index) <= MOST_GUESSES);
+        nearer.map(Start::at).or((!is_lost).then_some(start))
+    }
+
+    /// The number of steps after `index` on the chain that are untyped words.
+    fn guesses_after(&self, index: usize) -> usize {
+        self.chain[index + 1..].iter().filter(|&&id| self.paths[id].is_guessed()).count()
+    }
+
+    /// The last position on the chain at which much of the pile has holders that do not lie below `start`.
+    ///
+    /// If there is none, the dominator tree proves that the objects at `start` retain the pile.
+    fn deepest_shared(&self, start: usize) -> Option<usize> {
+        let (paths, last) = (self.paths, self.chain.len() - 1);
+        let is_below_start = paths.below([self.chain[start]]);
+        let mut shared = vec![0; self.chain.len()];
+        for joins in paths.dominations.iter().filter(|it| it.dominator.is_none_or(|at| !is_below_start[at.index()])) {
+            let on_chain = || self.chain.iter().position(|&id| id == joins.path).filter(|&index| index > start);
+            let index = if self.is_inside[joins.path.index()] { Some(last) } else { on_chain() };
+            index.inspect(|&index| shared[index] += joins.bytes);
+        }
+        let bytes: u64 = self.pile.paths.iter().map(|&id| paths[id].bytes).sum();
+        let mut sum = 0;
+        (start..=last).rfind(|&index| {
+            sum += shared[index];
+            sum > bytes / SHARED_SHARE
+        })
+    }
+
+    /// The references that still lead to much of the pile once the chain has been cut at the step to `cut`.
+    fn others(&self, cut: usize) -> Vec<CrossReference> {
+        let (paths, path) = (self.paths, &self.paths[self.chain[cut]]);
+        let siblings = path.parent.iter().flat_map(|&parent| &paths[parent].children).copied();
+        let alike = siblings.filter(|&id| paths[id].step.name == path.step.name);
+        let is_cut_off = paths.below(alike.chain(self.pile.paths.iter().copied()));
+        let mut sources = FxHashMap::<PathId, Vec<&CrossReference>>::default();
+        let into_cut = paths.cross_references.iter().filter(|it| is_cut_off[it.target.index()]);
+        into_cut.for_each(|reference| sources.entry(reference.target).or_default().push(reference));
+        // The search goes backwards from where the bytes are. Whatever is not cut off can be reached along its own path.
+        let is_heavy =
+            |id: PathId| self.is_inside[id.index()] && paths[id].bytes > paths[self.pile.head()].bytes / SHARED_SHARE;
+        let mut queue = Vec::from_iter(
+            self.pile.paths[..1].iter().copied().chain(paths.iter().map(|(id, _)| id).filter(|&id| is_heavy(id))),
+        );
+        let (mut is_seen, mut others, mut next) = (vec![false; is_cut_off.len()], Vec::new(), 0);
+        while let Some(&id) = queue.get(next) {
+            next += 1;
+            if !is_cut_off[id.index()] || std::mem::replace(&mut is_seen[id.index()], true) {
+                continue;
+            }
+            let (inner, mut outer): (Vec<_>, Vec<_>) =
+                sources.remove(&id).into_iter().flatten().partition(|it| is_cut_off[it.source.index()]);
+            queue.extend(paths[id].parent.into_iter().chain(inner.iter().map(|it| it.source)));
+            outer.sort_by_key(|reference| Reverse(reference.count));
+            others.extend(outer.into_iter().cloned());
+        }
+        others
+    }
+}
