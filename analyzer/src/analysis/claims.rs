@@ -35,14 +35,21 @@ impl Claim {
         let chain = paths.chain(pile.head());
         let question = Question { paths, pile, is_inside: paths.below(pile.paths.iter().copied()), chain };
         let start = question.start()?;
+        let guessed = Some(Self { start, basis: Basis::Guessed, others: Vec::new(), is_only_collection_shared: false });
         if question.guesses_after(start.index) > 0 {
-            return Some(Self { start, basis: Basis::Guessed, others: Vec::new(), is_only_collection_shared: false });
+            return guessed;
         }
         let cut = question.deepest_shared(start.index);
         let mut others = question.others(cut.unwrap_or(question.chain.len() - 1));
         if cut.is_none() {
             // The start retains the pile. But a second index of it must let go too, unlike the other end of a list.
             others.retain(|other| 2 * other.count >= paths[other.target].own.count && other.count > 1);
+        }
+        // A word that only looks like a pointer keeps nothing alive, but it does leave the claim unproved.
+        let has_doubts = cut.is_some() && !others.is_empty();
+        others.retain(|other| !other.step.is_guessed);
+        if has_doubts && others.is_empty() {
+            return guessed;
         }
         let basis = if cut.is_some() || !others.is_empty() { Basis::Shared } else { Basis::Retained };
         let is_only_collection_shared =
@@ -102,7 +109,16 @@ impl Question<'_> {
         for joins in paths.dominations.iter().filter(|it| it.dominator.is_none_or(|at| !is_below_start[at.index()])) {
             let on_chain = || self.chain.iter().position(|&id| id == joins.path).filter(|&index| index > start);
             let index = if self.is_inside[joins.path.index()] { Some(last) } else { on_chain() };
-            index.inspect(|&index| shared[index] += joins.bytes);
+            // What a join retains beyond its own path has been folded into a list or a tree above it.
+            let folded = joins.bytes.saturating_sub(paths[joins.path].bytes);
+            let is_list_above = |&index: &usize| {
+                paths[self.chain[index]].is_linked && paths.ancestry(joins.path).any(|id| id == self.chain[index - 1])
+            };
+            if let Some(index) = index {
+                shared[index] += joins.bytes;
+            } else if let Some(index) = (start + 1..=last).rfind(|index| folded > 0 && is_list_above(index)) {
+                shared[index] += folded;
+            }
         }
         let bytes: u64 = self.pile.paths.iter().map(|&id| paths[id].bytes).sum();
         let mut sum = 0;

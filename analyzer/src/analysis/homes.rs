@@ -164,7 +164,7 @@ impl<'a> Search<'a> {
         let Some(kind) = self.from.kind_at(position).filter(|kind| kind.is_users) else { return chain };
         let named = Chain { doubt: 0, is_named: true, is_users: true, ..chain };
         match kind.role {
-            Role::Task => Chain { lifetime: chain.lifetime.max(Lifetime::Job), ..named },
+            Role::Task => Chain { lifetime: chain.lifetime.max(Lifetime::Job), is_member: !kind.is_sole, ..named },
             // The state of a service stays, whichever of its tasks hold it.
             _ if kind.is_sole => {
                 let lifetime = if chain.is_named { chain.lifetime.min(Lifetime::Lasting) } else { Lifetime::Lasting };
@@ -225,8 +225,11 @@ impl<'a> Search<'a> {
             let is_own =
                 chain.last_step.is_none() && !step.is_vague() && !(chain.is_users && step.has_librarys_field());
             next.doubt = next.doubt.saturating_add(u8::from(!(is_link || next.is_named || is_own)));
-            let alike = types.of(reference.target).map_or(0, |id| type_totals[id.index()].count);
-            let has_each = references.len() as u64 * COVERAGE >= alike && references.len() as u64 >= COVERAGE;
+            let [peers, alike] =
+                [source, reference.target].map(|at| types.of(at).map_or(0, |id| type_totals[id.index()].count));
+            let has_many = references.len() as u64 * COVERAGE >= alike && references.len() as u64 >= COVERAGE;
+            // Or the source is a member of a collection that has one such reference in each.
+            let has_each = has_many || links > 0 && chain.is_member && peers >= COVERAGE && 2 * peers >= alike;
             // A pointer into a list may be only a cursor, so it waits until the list's own links have had their turn.
             let is_cursor = links > 0 && !is_link && !has_each;
             let form = match is_link {

@@ -28,7 +28,7 @@ pub struct Reference {
     pub is_link: bool,
 }
 
-/// The objects that their dominator holds only through others. In most heaps they are few.
+/// The objects that their dominator holds only through others, or by a pointer into their list. In most heaps they are few.
 pub struct Joins {
     /// Numbers the positions of the joins.
     positions: RankIndex,
@@ -45,7 +45,9 @@ pub struct Joins {
 impl Joins {
     /// Finds the joins of `graph`, and the references to them.
     pub fn new(graph: &Graph, tree: &Tree<()>, steps: &Steps) -> Self {
-        let is_join = |at: Position| steps.is_indirect(at) && (tree.node(at) as usize) < graph.nodes.object_count();
+        let is_join = |at: Position| {
+            (steps.is_indirect(at) || steps.is_cursor(at)) && (tree.node(at) as usize) < graph.nodes.object_count()
+        };
         let positions =
             RankIndex::new(BitSet::from_fn(tree.len() + 1, |at| (at as usize) < tree.len() && is_join(Position(at))));
         let mut nodes = BitSet::new(tree.len());

@@ -87,8 +87,13 @@ impl PathBuilder {
         };
         // Below a type that says what its objects are, a generic one has a new use.
         let above = self.paths.ancestry(parent).take_while(|&id| !kind.is_generic || !self.paths[id].kind.is_telling());
-        let (_, id) =
-            (1..).zip(above.filter(is_same)).find(|&(times, id)| times == REPEATS || self.paths[id].is_recursive)?;
+        // A library's field from one of its types to the same can only be the link of a container.
+        let is_chunk = kind.is_telling() && !kind.is_users && step.short_name.is_empty() && step.is_field();
+        // Where a cycle is entered is a matter of chance.
+        let is_link = is_chunk || self.paths[parent].step.enters_cycle();
+        let is_recursive =
+            |&(times, id): &(usize, PathId)| times == REPEATS || self.paths[id].is_recursive || is_link && id == parent;
+        let (_, id) = (1..).zip(above.filter(is_same)).find(is_recursive)?;
         self.path_mut(id).is_recursive = true;
         Some(id)
     }
@@ -161,7 +166,10 @@ impl PathBuilder {
         let mut ids = Vec::from_iter(paths.iter().map(|(id, _)| id));
         ids.sort_by_key(|id| Reverse(bytes[id.index()]));
         for id in ids {
+            // References come from an object's parts too, such as the nodes of a map. Those are one holder.
+            let owners = paths[id].parent.map_or(1, |parent| paths[parent].own.count.max(1));
             let path = &mut paths.list[id.index()];
+            path.own.holders = path.own.holders.min(owners);
             (path.bytes, path.objects) = (bytes[id.index()], objects[id.index()]);
             match path.parent {
                 Some(parent) => paths.list[parent.index()].children.push(id),

@@ -98,7 +98,7 @@ impl Kind {
 /// The objects at one path, added up. Their parts count as objects and bytes, and in no other figure.
 #[derive(Clone, Copy, Default)]
 pub struct Figures {
-    /// The number of objects of the path's type, or of roots that have its name.
+    /// The number of objects of the path's type, of roots that have its name, or of those roots' tasks.
     pub count: u64,
     /// How many of them the step leads to directly, and not by way of others.
     pub entries: u64,

@@ -245,14 +245,16 @@ impl<'a> Scales<'a> {
         if self[id].has_multiplied {
             return true;
         }
-        let mut members = self[id].members();
+        let (mut members, mut is_untyped) = (self[id].members(), self.paths[id].is_untyped());
         members >= MANY
             && self.heaviest_below(id, least).all(|below| {
                 let path = &self.paths[below];
                 // Only those members count that the bytes are below.
                 members = members.min(path.own.holders);
                 let is_larger = self[below].members() / path.own.holders.max(1) >= FAR_MORE * members;
-                let is_clearer = self.paths[id].is_untyped() || !path.is_untyped();
+                // The untyped inside of typed objects says less than they do.
+                is_untyped &= path.is_untyped();
+                let is_clearer = is_untyped || !path.is_untyped();
                 members >= MANY && !self[below].has_multiplied && !(is_larger && is_clearer)
             })
     }

@@ -4,7 +4,7 @@ use super::Sources;
 use super::holders::{HolderId, HolderKind, UNREACHABLE};
 use super::joins::{Joins, Reference};
 use super::path_builder::PathBuilder;
-use super::paths::{CrossReference, Domination, Figures, Kind, PathId, Paths, Role};
+use super::paths::{CrossReference, Domination, Figures, Kind, Path, PathId, Paths, Role};
 use super::steps::StepId;
 use super::tree::Position;
 use super::types::TypeId;
@@ -161,9 +161,13 @@ impl<'a> Placer<'a> {
             self.place(head, Position::TOP, steps.to(head));
         } else {
             self.by_position[head.index()] = id.0;
-            let root = Figures { count: 1, entries: 1, largest: tree.retained(head), ..Figures::default() };
-            let own = &mut self.builder.path_mut(id).own;
-            own.add(&root);
+            let Path { own, kind, .. } = self.builder.path_mut(id);
+            let mut add = |at| own.add(&Figures { count: 1, entries: 1, largest: tree.retained(at), ..<_>::default() });
+            if kind.role == Role::Tasks {
+                tree.children(head).filter(|&at| !steps.is_indirect(at)).for_each(add)
+            } else {
+                add(head)
+            }
             own.holders = 1;
         }
         self.place_descendants(head, is_skipped);

@@ -2,7 +2,7 @@
 
 use super::holding::UnreachableEntries;
 use super::tree::{Position, Tree};
-use crate::graph::{BitSet, Column, Graph, NON_HOLDING, Nodes, batches};
+use crate::graph::{BitSet, Column, Graph, NON_HOLDING, Node, Nodes, batches};
 use crate::sentence::LEFT_OUT;
 use heapstats_format::Strength;
 use heapstats_format::facts::LabelRole;
@@ -104,6 +104,8 @@ pub struct Steps {
     list: Vec<Arc<Step>>,
     by_label: Vec<StepId>,
     by_position: Column,
+    /// The positions that a link leads to from another node of a list, beside the reference from their dominator.
+    linked: BitSet,
 }
 
 /// The step of each label of `nodes`.
@@ -137,7 +139,7 @@ impl Steps {
             list.push(step);
         }
         let mut by_position = Column::zeroed(tree.len(), list.len());
-        apply_edges(graph, tree, &by_label, &mut by_position);
+        let linked = apply_edges(graph, tree, &by_label, &mut by_position);
         // What several roots share is a part of nothing.
         if graph.nodes.catalog.labels.iter().any(|label| label.internal) {
             tree.children(Position::TOP).for_each(|child| by_position.set(child.index(), StepId::INDIRECT.0));
@@ -147,7 +149,7 @@ impl Steps {
             by_position.set(index, by_position.get(index).max(StepId::ORPHAN.0));
         }
         entries.cycles.iter().for_each(|&node| by_position.set(tree.position(node).index(), StepId::CYCLE.0));
-        Self { list: list.into_iter().map(Arc::new).collect(), by_label, by_position }
+        Self { list: list.into_iter().map(Arc::new).collect(), by_label, by_position, linked }
     }
 
     /// The step from the dominator of `position` to it.
@@ -160,6 +162,13 @@ impl Steps {
     #[inline]
     pub fn is_indirect(&self, position: Position) -> bool {
         self.to(position) <= StepId::INDIRECT_PART
+    }
+
+    /// Whether the step to `position` is a single pointer into a list, like the one to its tail.
+    #[inline]
+    pub fn is_cursor(&self, position: Position) -> bool {
+        let is_single = |step: &Step| step.is_field() && step.container().is_none();
+        self.linked.contains(position.0) && is_single(&self[self.to(position)])
     }
 
     /// The step along an edge with that `label`.
@@ -178,18 +187,21 @@ impl std::ops::Index<StepId> for Steps {
     }
 }
 
-/// Raises the step of each edge's target to what the edge says of it.
-fn apply_edges(graph: &Graph, tree: &Tree<()>, step_of_label: &[StepId], by_position: &mut Column) {
+/// Raises the step of each edge's target to what the edge says of it. Returns the positions that [are linked](Steps::linked).
+fn apply_edges(graph: &Graph, tree: &Tree<()>, step_of_label: &[StepId], by_position: &mut Column) -> BitSet {
     let edges = &graph.edges;
     let unreachable = tree.unreachable();
     let is_part = Vec::from_iter(graph.nodes.catalog.labels.iter().map(|label| label.internal));
     let mut is_unreachable_entry = BitSet::new(tree.len());
     tree.children(unreachable).for_each(|child| _ = is_unreachable_entry.insert(child.0));
-    let steps = by_position.shared();
+    let (nodes, mut linked) = (&graph.nodes, BitSet::new(tree.len()));
+    let (steps, is_linked) = (by_position.shared(), linked.shared());
+    let can_link = Vec::from_iter(nodes.catalog.types.iter().map(|it| !it.generic && !it.name.is_empty()));
+    let type_of = |node: Node| ((node as usize) < nodes.object_count()).then(|| nodes.objects.types.get(node as usize));
     let sources = batches(graph.nodes.count()).into_par_iter().flatten_iter();
     sources.filter(|&node| !edges.of(node).is_empty()).for_each(|node| {
         tree.prefetch_end_of(node + 16);
-        let from = tree.position(node);
+        let (from, list_type) = (tree.position(node), type_of(node).filter(|&it| can_link[it as usize]));
         for edge in edges.of(node) {
             if let Some(&ahead) = edges.targets.get(edge + 16) {
                 tree.prefetch_position(ahead & !NON_HOLDING);
@@ -208,7 +220,10 @@ fn apply_edges(graph: &Graph, tree: &Tree<()>, step_of_label: &[StepId], by_posi
                 steps.raise(to.index(), step.0);
             } else if is_part[edges.labels.get(edge) as usize] {
                 steps.raise(to.index(), StepId::INDIRECT_PART.0);
+            } else if list_type.is_some() && list_type == type_of(edges.target(edge)) && !tree.is_below(from, to) {
+                is_linked.insert(to.0);
             }
         }
     });
+    linked
 }

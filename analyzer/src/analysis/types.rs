@@ -25,6 +25,9 @@ const UNNAMED: u32 = 1;
 /// What is added to a [`TypeId`] in the column, to make room for those two.
 const BIAS: u32 = 2;
 
+/// A root that retains less than one part in so many of the largest holder has no rows of its own for untyped blocks.
+const MINOR_HOLDER: u64 = 100;
+
 /// How a type is shown and treated.
 #[derive(Default)]
 pub struct TypeInfo {
@@ -136,6 +139,7 @@ impl Types {
         let mut by_class = FxHashMap::default();
         // For each class the last holder and its type, which nearly always fit.
         let mut recent = [None; 256];
+        let least = holders.list().iter().map(|holder| holder.bytes).max().unwrap_or(0) / MINOR_HOLDER;
         for &(head, holder) in holders.heads() {
             for position in tree.subtree(head) {
                 if self.by_position.get(position.index()) != UNNAMED {
@@ -149,7 +153,11 @@ impl Types {
                 }
                 let stored = *by_class.entry((holder, class)).or_insert_with(|| {
                     let holder = &holders[holder];
-                    let holder = if matches!(holder.kind, HolderKind::Shared(_)) { "shared" } else { &holder.name };
+                    let holder = match holder.kind {
+                        HolderKind::Shared(_) => "shared",
+                        HolderKind::Root { .. } if holder.bytes < least => "small roots",
+                        _ => &holder.name,
+                    };
                     let kind =
                         Kind { name: class.to_string().into(), is_size: true, is_generic: true, ..Kind::default() };
                     self.intern(format!("{class} ({holder})"), kind)

@@ -17,7 +17,7 @@ use std::cmp::Reverse;
 use std::fmt;
 
 /// The most findings of all kinds together.
-const MAX_FINDINGS: usize = 6;
+pub const MAX_FINDINGS: usize = 6;
 /// The most places that hold memory, and the most that waste it.
 pub const MAX_SUSPECTS: usize = 3;
 /// Nothing smaller is anyone's memory problem.
@@ -275,7 +275,10 @@ impl Search<'_> {
             match kind {
                 FindingKind::LostReferences => too_high(objects("kept")),
                 FindingKind::BoxedNumbers => objects("boxed numbers").remark().words("; use a primitive type"),
-                FindingKind::DirectBuffers => objects("outside the heap, in direct buffers"),
+                FindingKind::DirectBuffers => {
+                    let sentence = wording.place(say("outside the heap, in the direct buffers"), " of ").words(": ");
+                    wording.times(sentence, path, tally.objects as i64)
+                }
                 FindingKind::PinnedBuffers if advice::has_slices_of_unknown_length(&self.analysis.nodes.facts) => {
                     let sentence = at_path("pinned by slices").words(words::plural(tally.objects, "long string"));
                     sentence.remark().words("; if the slices are short, copy them out")

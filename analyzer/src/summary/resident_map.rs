@@ -60,7 +60,8 @@ pub fn label(part: &ResidentPart) -> &'static str {
 pub fn title(part: &ResidentPart) -> String {
     match &*part.name {
         "" => label(part).into(),
-        name if name.starts_with("shared ") => name.into(),
+        // Its name says that it is shared.
+        name if part.kind == MemoryKind::SharedMemory => name.into(),
         name => format!("{}: {name}", label(part)),
     }
 }

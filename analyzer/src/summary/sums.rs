@@ -1,6 +1,6 @@
 //! The findings of a service. Each has the bytes of all its processes, also of those in which it does not stand out.
 
-use super::findings::{self, Finding, MAX_SUSPECTS, MIN_BYTES};
+use super::findings::{self, Finding, MAX_FINDINGS, MIN_BYTES};
 use super::sites::Samples;
 use super::{Summary, places};
 use crate::analysis::finding_kind::FindingKind;
@@ -36,7 +36,7 @@ pub fn findings(
     let weights = piles::weigh(paths, |own| own.bytes);
     let scales = Scales::of_dump(paths, &weights);
     let piles = scales.piles(paths.tops(), (all_bytes / LEAST_SHARE).max(MIN_BYTES));
-    all.extend(piles.iter().take(MAX_SUSPECTS).filter_map(|pile| held(dumps, ids, &scales, pile)));
+    all.extend(piles.iter().take(MAX_FINDINGS).filter_map(|pile| held(dumps, ids, &scales, pile)));
     all.extend(places::standing_out(places, all_bytes, &dumps[0].facts));
     all.sort_by_key(|finding| Reverse(finding.bytes));
     all.truncate(all.partition_point(|finding| finding.bytes >= all_bytes / LEAST_SHARE).max(1));

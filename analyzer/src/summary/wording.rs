@@ -3,7 +3,7 @@
 //! Reports, diffs, timelines, services and budgets all word their piles here, so they give one chain for the same memory.
 
 use crate::analysis::claims::Claim;
-use crate::analysis::paths::{CrossReference, PathId, Paths, Role};
+use crate::analysis::paths::{CrossReference, Path, PathId, Paths, Role};
 use crate::analysis::piles::{MANY, Pile, Scales};
 use crate::analysis::spelling::Start;
 use crate::evidence::{Basis, Evidence, TraceStep};
@@ -32,6 +32,11 @@ impl<'a> Wording<'a> {
 
     fn paths(&self) -> &'a Paths {
         self.scales.paths
+    }
+
+    /// Whether the pile's members are the tasks that one root stands for.
+    fn are_tasks(&self) -> bool {
+        self.paths()[self.pile.head()].kind.role == Role::Tasks
     }
 
     /// The path of the pile, from its holder on. It does not end in the members' type, which a sentence has anyway.
@@ -63,8 +68,8 @@ impl<'a> Wording<'a> {
             Basis::Guessed => "probably held by ",
         });
         let sentence = match self.chain[..] {
-            [top, tasks] if self.paths()[top].kind.role == Role::Tasks && self.scales[tasks].count > 1 => {
-                sentence.words(self.number(self.scales[tasks].count, " ")).path(self.path())
+            [top] if self.are_tasks() && self.scales[top].count > 1 => {
+                sentence.words(self.number(self.scales[top].count, " ")).path(self.path())
             }
             [top] if self.scales[top].count > 1 && self.paths()[top].kind.name.contains('*') => {
                 let roots =
@@ -98,7 +103,7 @@ impl<'a> Wording<'a> {
         let (start, root) = (Sentence::default(), &self.paths()[self.chain[0]].kind);
         match self.holder(start.clone()) {
             // The root's name says what its members are.
-            Some(holder) if root.role == Role::Tasks && self.chain.len() == 2 => self.inside(holder),
+            Some(holder) if self.are_tasks() => self.inside(holder),
             Some(holder) => self.inside(self.members(holder.words(": "))),
             None if root.is_unreachable() => {
                 self.inside(self.members(start.words("in ").path(self.path()).words(": ")))
@@ -130,8 +135,8 @@ impl<'a> Wording<'a> {
         let (paths, head) = (self.paths(), self.pile.head());
         let is_typed = |&id: &PathId| paths[id].kind.is_known;
         let inner = || self.companions(head).find(is_typed).or(self.companions(head).next());
-        let stands_in = paths[head].parent.is_none() && self.scales[head].count > 1;
-        let nearest = || self.companion(head).filter(|_| self.claim.is_none() && paths[head].is_untyped());
+        let stands_in = paths[head].parent.is_none() && self.scales[head].count > 1 && !self.are_tasks();
+        let nearest = || self.companion(head).filter(|_| paths[head].is_untyped());
         stands_in.then(inner).flatten().or_else(nearest).unwrap_or(head)
     }
 
@@ -209,9 +214,12 @@ impl<'a> Wording<'a> {
 
     /// The paths from the members down to the last field that has most of their bytes.
     fn inner(&self) -> Vec<PathId> {
-        let head = self.pile.head();
+        let head = if self.paths()[self.pile.head()].is_untyped() { self.subject() } else { self.pile.head() };
         let mut inner = Vec::from_iter(self.scales.heaviest_below(head, self.scales[head].gross / 2 + 1));
-        while inner.pop_if(|id| self.pile.is_shallow || !self.paths()[*id].step.name.contains('.')).is_some() {}
+        let is_named = |path: &Path| {
+            path.step.name.contains('.') || self.are_tasks() && path.parent == Some(head) && !path.step.name.is_empty()
+        };
+        while inner.pop_if(|id| self.pile.is_shallow || !is_named(&self.paths()[*id])).is_some() {}
         inner
     }
 
@@ -248,6 +256,9 @@ impl<'a> Wording<'a> {
             (others.len() > MAX_OTHERS)
                 .then(|| format!("and by {} more; `why` lists their roots", others.len() - MAX_OTHERS)),
         );
+        if others.is_empty() && self.claim.as_ref().is_some_and(|claim| claim.basis == Basis::Shared) {
+            remarks.push("`why` lists the roots of the other holders.".into());
+        }
         if self.claim.as_ref().is_some_and(|claim| claim.is_only_collection_shared) {
             remarks.push("Dropping the marked references would free it, whoever holds their source.".into());
         }

@@ -203,7 +203,13 @@ pub fn check(image: &[u8]) -> Vec<String> {
             "UTYP" => from.entries(|from| _ = (from.below(types), from.below(2))),
             "UROT" => from.entries(|from| _ = from.below(roots)),
             "ULBL" => from.entries(|from| _ = (from.below(labels), from.fields("tt"))),
-            "TFCT" => from.entries(|from| _ = (from.below(types), from.below(4), from.list(|from| from.fields("t")))),
+            "TFCT" => from.entries(|from| {
+                _ = (from.below(types), from.below(4), from.list(|from| from.fields("t")), from.fields("t"));
+            }),
+            "RROL" => from.entries(|from| _ = (from.below(roots), from.fields("t"))),
+            "TROL" => from.entries(|from| _ = (from.below(types), from.fields("t"))),
+            "LROL" => from.entries(|from| _ = (from.below(labels), from.fields("t"))),
+            "MOVE" => from.entries(|_| ()),
             "END." => assert_eq!((from.number(), from.number()), seen),
             other => panic!("the section {other} is not documented"),
         });

@@ -46,8 +46,21 @@ fn resident(report: &Value, kind: &str) -> u64 {
 fn assert_names_the_senders(report: &Value) {
     let words = "is held by 100 goroutines in main.fetch, blocked on a channel send, in [being sent]";
     let position = findings(report).iter().position(|finding| finding.contains(words));
-    let bytes = number(&report["suspects"][position.unwrap_or_else(|| panic!("{:#?}", findings(report)))]["bytes"]);
+    let finding = &report["suspects"][position.unwrap_or_else(|| panic!("{:#?}", findings(report)))];
+    assert_eq!((number(&finding["bytes"]), number(&finding["count"])), (100 * 65_536, 100));
+    let bytes = number(&finding["trace"][0]["bytes"]);
     assert!((100 * (65_536 + 2048)..100 * (65_536 + 10_000)).contains(&bytes), "{bytes}");
+}
+
+/// The 24 of a zoo that Go 1.24 has built.
+fn minor_version(folder: &Folder) -> u32 {
+    let version = folder.run("grep", &["-aoEm1", r"go1\.[0-9]+", "zoo"]);
+    version.lines().next().unwrap()["go1.".len()..].parse().unwrap()
+}
+
+/// Whether the zoo's debug info names what a closure has captured.
+fn describes_closures(folder: &Folder) -> bool {
+    minor_version(folder) >= 23
 }
 
 fn folded(folder: &Folder, dump: &str) -> String {
@@ -66,8 +79,8 @@ fn sizes_equal_the_runtimes_own() {
         let report = folder.json(&[&dump, "--top", "1000"]);
         let live = heap_bytes(&report) - number(&report["unreachable_bytes"]);
         assert_near(live, figure(&zoo, "heap"), 1, "the live heap");
-        // What is left is below closures, whose variables Go 1.22 does not describe.
-        assert!(number(&report["typed_bytes"]) > live / 100 * 95, "{}", report["types"]);
+        let percent = if describes_closures(&folder) { 99 } else { 95 };
+        assert!(number(&report["typed_bytes"]) > live / 100 * percent, "{}", report["types"]);
 
         let freed: Vec<_> = zoo.claims.iter().filter_map(|it| it.strip_prefix("freed ")?.rsplit_once(' ')).collect();
         assert!(freed.len() > 20);
@@ -82,10 +95,7 @@ fn paths_are_in_gos_words() {
     let folder = Folder::new();
     build(&folder, "zoo", &[]);
     let mut zoo = start(&folder, "zoo", &[SECRET]);
-    let version = folder.run("grep", &["-aoEm1", r"go1\.[0-9]+", "zoo"]);
-    let minor: u32 = version.lines().next().unwrap()["go1.".len()..].parse().unwrap();
-    // Go's debug info names what a closure has captured since 1.23.
-    let captured = if minor >= 23 { ".captured" } else { "" };
+    let captured = if describes_closures(&folder) { ".captured" } else { "" };
     let mut paths: Vec<Vec<&str>> = vec![
         vec!["main.byName;", "map[string]*main.Session", "[values]", "main.Session"],
         vec!["main.byKey;", "[keys]", "main.Session"],
@@ -110,7 +120,7 @@ fn paths_are_in_gos_words() {
         vec!["timers;", "closure main.startGoroutines.func1"],
         vec!["finalizers;", ".value", "main.Session"],
     ];
-    paths.extend((minor >= 24).then(|| vec!["cleanups;"]));
+    paths.extend((minor_version(&folder) >= 24).then(|| vec!["cleanups;"]));
     folder.heapstats(&["dump", "--core", &zoo.core(), "-o", "from-core"]);
     for dump in [zoo.dump_from_outside(), "from-core".into()] {
         let folded = folded(&folder, &dump);
@@ -162,8 +172,7 @@ fn a_collection_in_progress_changes_nothing() {
         let report = folder.report(way[1]);
         assert_eq!(named(&report["roots"], "main.kept", "retained"), ((1 << 16) - 1) * (48 + 24));
         let roots = report["roots"].as_array().unwrap().iter();
-        // One that is caught where its stack cannot be unwound has no function in its name.
-        let goroutines = roots.filter(|root| root["name"].as_str().unwrap().starts_with("goroutines"));
+        let goroutines = roots.filter(|root| root["name"].as_str().unwrap().starts_with("goroutines in main."));
         let held: u64 = goroutines.map(|root| number(&root["retained"])).sum();
         assert!(held + number(&report["shared_bytes"]) >= 3 * ((1 << 14) - 1) * (48 + 24), "{report}");
         assert!(!findings(&report).iter().any(|it| it.contains("leak")), "{report}");
@@ -295,7 +304,7 @@ fn small_objects_that_were_never_touched_are_not_resident() {
     let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB")).unwrap();
     let in_ram = kibibytes.trim().parse::<u64>().unwrap() << 10;
     let report = folder.report(&program.dump_from_outside());
-    assert!(heap_bytes(&report) > 2 * in_ram, "{in_ram}");
+    assert!(heap_bytes(&report) > 3 * in_ram, "{in_ram}");
     assert!(sum(&report["suspects"], "bytes") < in_ram, "{in_ram}: {:#?}", findings(&report));
     assert_near(sum(&report["untouched"], "bytes"), 50_000 * 2048, 5, &report["untouched"]);
 }

@@ -260,7 +260,7 @@ fn a_hash_table_keeps_its_chains_from_the_ends_of_a_list() {
     items[192..].iter().for_each(|&item| sketch.link(buckets, "[items]", item));
     (64..256).for_each(|index| sketch.link(items[index], ".chain", items[index - 64]));
     let finding = first_finding(&sketch);
-    assert!(finding.contains("is shared by app::table") && finding.contains("255 × app::Item"), "{finding}");
+    assert!(finding.contains("is shared by app::table") && finding.contains("256 × app::Item"), "{finding}");
 }
 
 #[test]
@@ -310,10 +310,7 @@ fn one_pointer_into_a_web_does_not_take_what_others_each_refer_to() {
         sketch.link(context, "?", registry);
         sketch.link(registry, "?", context);
     }
-    assert_eq!(
-        first_finding(&sketch),
-        "20 MiB (95%) is shared by runtime::HOOKS → [items] and 1 other holder: 20 × app::Client"
-    );
+    assert_eq!(first_finding(&sketch), "20 MiB (95%) is probably held by runtime::HOOKS → [items]: 20 × app::Client");
 }
 
 #[test]

@@ -114,7 +114,11 @@ fn a_context_inside_a_pool_and_blocks_that_the_allocator_has_rounded() {
     let report = program.check(&program.dump_from_outside());
     assert_eq!(row(&report, "request")["certainty"], "inferred");
     let first = report["suspects"][0]["sentence"].as_str().unwrap();
-    assert!(first.contains("cycle → .connections → [items].data → .body → .bytes: 300 ×"), "{first}");
+    assert!(
+        first.contains("cycle → .connections → [items].data: at least 300 × request")
+            && first.ends_with("in .body → .bytes"),
+        "{first}"
+    );
 }
 
 #[test]

@@ -78,8 +78,8 @@ fn waste_is_named_by_its_field() {
 fn a_leaked_loader_is_held_through_an_instance_of_its_class() {
     let folder = compiled("Wasteful.java");
     let (report, _) = dump_of(&folder, &["Wasteful", "plugin"], "plugin", &[]);
-    assert_finding(&report, "accumulation", "held by thread main → ");
-    assert_finding(&report, "accumulation", ".value → (class) → Wasteful$Plugin.TABLE: 1 × long[]");
+    assert_finding(&report, "accumulation", " by thread main → ");
+    assert_finding(&report, "accumulation", ".value → (class) → Wasteful$Plugin.TABLE and other holders: 1 × long[]");
     let (id, _) = folder.objects("plugin").into_iter().find(|(_, row)| row.0 == "java.net.URLClassLoader").unwrap();
     let why = folder.heapstats(&["why", "plugin", &format!("{id:#x}")]);
     assert!(["thread main", "Wasteful$Plugin", "(class loader)"].iter().all(|step| why.contains(step)), "{why}");
@@ -135,7 +135,8 @@ fn sizes_are_the_jvm_s_own_in_every_layout() {
         assert!(retained("Leaky.soft") < 100 && number(&report["unreachable_bytes"]) > 800_000);
         let sentence = report["suspects"][0]["sentence"].as_str().unwrap();
         assert!(
-            sentence.contains("Leaky.SESSIONS") && sentence.ends_with("[values] → .inbox: 5,000 × byte[]"),
+            sentence.contains("held by Leaky.SESSIONS")
+                && sentence.ends_with("[values]: 5,000 × Leaky$Session, mostly in .inbox"),
             "{sentence}"
         );
     }

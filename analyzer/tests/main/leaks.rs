@@ -62,7 +62,7 @@ fn a_healthy_service_raises_no_alarm() {
     );
     folder.heapstats(&["check", first, third, "--max-growth", "100KiB", "--max-unreachable", "8KiB"]);
 
-    let names: Vec<String> = (0..12).map(|n| format!("Part{n}")).collect();
+    let names: Vec<String> = ('A'..='L').map(|letter| format!("Part{letter}")).collect();
     folder.write("even", image(&Vec::from_iter(names.iter().map(String::as_str)), 3000, 1));
     assert!(folder.heapstats(&["even"]).contains("Nothing stands out."));
 }

@@ -121,8 +121,9 @@ fn only_what_no_collector_frees_is_a_leak() {
     let catalog = Catalog { types: vec![Type::named("Garbage"), Type::named("Lost")], ..Catalog::default() };
     folder.write("heap", writer.finish_with_facts(&catalog, &facts).unwrap());
     let findings = &folder.report("heap")["suspects"];
-    assert_eq!((&findings[0]["kind"], &findings[0]["bytes"]), (&"leak".into(), &(2 << 20).into()));
-    assert!(findings[0]["sentence"].as_str().unwrap().ends_with("1 × Lost") && findings[1].is_null(), "{findings}");
+    assert_eq!((&findings[0]["kind"], &findings[0]["bytes"]), (&"garbage".into(), &(9 << 20).into()));
+    assert_eq!((&findings[1]["kind"], &findings[1]["bytes"]), (&"leak".into(), &(2 << 20).into()));
+    assert!(findings[1]["sentence"].as_str().unwrap().ends_with("1 × Lost") && findings[2].is_null(), "{findings}");
 }
 
 #[test]

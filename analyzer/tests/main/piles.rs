@@ -211,7 +211,7 @@ fn between_dumps_the_holder_is_the_one_whose_references_multiplied() {
     let diff = Diff::new(&old, &new);
     assert_eq!(
         diff.growth()[0].to_string(),
-        "+6.3 MiB shared by app::serve::index → [values] and 1 other holder: 100 more app::Item"
+        "+6.2 MiB shared by app::serve::index → [values] and 1 other holder: 100 more app::Item"
     );
     assert_eq!(
         (diff.growth()[0].evidence.basis, &*diff.growth()[0].evidence.lines[2]),
@@ -293,7 +293,7 @@ fn two_emitters_are_not_joined_into_one() {
     let findings = &folder.report("snapshot")["suspects"];
     assert_first(
         findings,
-        &[".outer → ._events → .open → .inner → ._events → .close → [items]: 1,000 × Function"],
+        &[".outer → ._events → .open → EventEmitter → ._events → .close → [items]: 1,000 × Function"],
         &[".rows"],
     );
     Graph::read(&folder, "image").assert_traces_walk(findings);

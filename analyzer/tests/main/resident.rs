@@ -177,7 +177,9 @@ fn no_library_holds_the_loader_s_mappings() {
 #[test]
 fn growth_outside_the_heap_is_named_drawn_and_held_to_budgets() {
     let folder = with_program(&["-g"]);
-    for (how, words) in [("pool", "in shelves"), ("file", "records.db, held by store"), ("touch", "in scratch")] {
+    for (how, words) in
+        [("pool", "held by shelves"), ("file", "records.db, held by store"), ("touch", "held by scratch")]
+    {
         let mut program = Way::UnderRun.start(&folder, "", &["grow", how]);
         let dumps = [(); 3].map(|()| (program.dump(), program.proceed()).0);
         let [first, second, third] = dumps.each_ref().map(String::as_str);
@@ -318,9 +320,10 @@ fn the_stacks_of_coroutines_are_recognised_and_have_holders() {
     let folder = with_program(&["-g"]);
     for way in LIVE {
         let report = way.report(&folder, &["fibers"]);
+        assert!(report["suspects"][0]["evidence"].to_string().contains("100 × coroutine stack"), "{report}");
         for holder in ["mapped_fibers", "allocated_fibers"] {
             assert_near(
-                bytes_of(&report["suspects"], &[holder, "100 × coroutine stack"]),
+                bytes_of(&report["suspects"], &[holder, "100 × fiber, in .context"]),
                 100 * (66 << 10),
                 100 * (6 << 10),
             );
@@ -398,7 +401,7 @@ fn a_service_counts_each_page_once() {
     master.proceed();
     folder.heapstats(&["dump", "--tree", &pid, "-o", "new"]);
     let diff = folder.json(&["diff", "old", "new"]);
-    assert_near(bytes_of_first(&diff["growth"], &["in sessions"]), 45 * MIB, MIB);
+    assert_near(bytes_of_first(&diff["growth"], &["held by sessions"]), 45 * MIB, MIB);
     assert_near(number(&diff["resident_bytes"]), proportional() - before, MIB);
     assert_eq!(folder.output(&["check", "old", "new", "--max-resident-growth=40MiB"]).status.code(), Some(1));
     folder.refuses(&["plots"], "no heap.dump");
@@ -417,7 +420,7 @@ fn a_service_s_findings_have_the_resident_bytes_of_all_its_processes() {
     assert_near(bytes_of(findings, &["in 4 processes", "held by ring"]), 24 * MIB, MIB);
     master.proceed();
     folder.heapstats(&["dump", "--tree", &pid, "-o", "new"]);
-    assert_near(bytes_of_first(&folder.json(&["diff", "old", "new"])["growth"], &["in sessions"]), 45 * MIB, MIB);
+    assert_near(bytes_of_first(&folder.json(&["diff", "old", "new"])["growth"], &["held by sessions"]), 45 * MIB, MIB);
 }
 
 #[test]

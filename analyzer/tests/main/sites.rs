@@ -44,7 +44,7 @@ fn with_symbols_alone_each_function_gets_its_share_by_every_way() {
     assert!(reports.iter().all(|report| report["sites"] == reports[0]["sites"]));
     let said = sentences(&reports[0]["suspects"]);
     assert!(said.contains("128-byte block, made in fill_queue\n"), "{said}");
-    assert!(said.contains("leaked, the most in 3,072 × block up to 4 KiB, made in lose_buffers\n"), "{said}");
+    assert!(said.contains("leaked, the most in 3,072 × 4096-byte block, made in lose_buffers\n"), "{said}");
     let root = reports[0]["roots"].as_array().unwrap().iter().find(|root| root["name"] == "cache").unwrap();
     assert_eq!(made(&root["sites"], "refresh_cache"), 8.0 * MIB);
 
@@ -152,6 +152,7 @@ fn the_standard_library_is_never_the_site() {
     ] {
         folder.build(compiler, source, &[flag]);
         let said = sentences(&folder.report(&folder.start(&["./program"]).dump())["suspects"]);
+        let said = said.replace("; the holder is not known", "");
         assert!(said.contains(&format!(", made in {place}")), "{compiler} {flag}: {said}");
     }
 }

@@ -88,23 +88,28 @@ fn no_modules_import_each_other() {
     }
 }
 
-/// The modules that `docs/architecture.md` lists in its first table for a crate, in order.
-fn documented_parts(name: &str) -> Vec<String> {
+/// The modules that `docs/architecture.md` lists in its first table for a crate, row by row.
+fn documented_parts(name: &str) -> Vec<Vec<String>> {
     let text = std::fs::read_to_string(fixture("../docs/architecture.md")).unwrap();
     let section = text.split_once(&format!("\n## `{name}/`\n")).unwrap().1;
     let rows = section.lines().skip_while(|line| !line.starts_with("| `")).map_while(|line| line.strip_prefix("| `"));
-    rows.map(|row| row.split(['/', '.']).next().unwrap().into()).collect()
+    let module = |part: &str| part.split(['/', '.']).next().unwrap().into();
+    rows.map(|row| row.split_once(" | ").unwrap().0.split(", `").map(module).collect()).collect()
 }
 
 #[test]
 fn a_part_imports_only_those_above_it_in_the_manual() {
-    for name in ["dumper", "inspect"] {
+    for name in ["analyzer", "dumper", "inspect"] {
         let source = fixture("..").join(name).join("src");
         let (parts, imports, reexports) = (documented_parts(name), imports(&source), reexports(&source));
         assert!(parts.len() > 5, "{parts:?}");
-        for (position, part) in parts.iter().enumerate() {
+        for (position, part) in (0..).zip(&parts).flat_map(|(position, row)| row.iter().map(move |it| (position, it))) {
             let mut imported = imports[part].iter().map(|name| reexports.get(name).unwrap_or(name));
-            assert_eq!(imported.find(|module| parts[position + 1..].contains(module)), None, "in {name}/{part}");
+            assert_eq!(
+                imported.find(|module| parts[position + 1..].concat().contains(module)),
+                None,
+                "in {name}/{part}"
+            );
         }
     }
 }

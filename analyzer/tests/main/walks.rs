@@ -246,12 +246,12 @@ fn every_command_gives_the_same_chain() {
     assert_eq!(heap.find_types("String").unwrap()[0].objects().next().unwrap().path(), path);
 
     let shown = "\
-13 MiB (99%) is shared by app::SERVICE → .shop → .orders → [items] and 1 other holder: 200 × app::Order, in .receipt
+12 MiB (99%) is shared by app::SERVICE → .shop → .orders → [items] and 1 other holder: 200 × app::Order, in .receipt
     app::SERVICE        Service     13 MiB  service.rs:12
     .shop           1 × Shop        13 MiB
     .orders         1 × Vec<Order>  13 MiB
   ▶ [items]       200 × Order       13 MiB
-    .receipt      200 × String      13 MiB
+    .receipt      200 × String      12 MiB
     also held by lib::poll::state
     Dropping the marked references would free it, whoever holds their source.
 ";

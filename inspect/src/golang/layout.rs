@@ -61,6 +61,7 @@ offsets! {
         stack_end: "stack.hi",
         status: "atomicstatus",
         id: "goid",
+        start_pc: "startpc",
         itself: "sched.g",
         stack_pointer: "sched.sp",
         pc: "sched.pc",

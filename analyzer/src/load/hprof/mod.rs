@@ -71,8 +71,8 @@ pub fn load(input: &Input) -> Result<Graph> {
 /// The roles of the roots and classes in the `catalog` of a Java dump.
 pub fn roles(catalog: &Catalog) -> Roles {
     let mut roles = Roles::default();
-    // The JVM keeps classes and the objects of threads for its own reasons.
-    let of_runtime = (0..).zip(&catalog.roots).filter(|(_, root)| ["class", "thread"].contains(&&*root.kind));
+    // The JVM keeps classes, and the handles of its thread groups, for its own reasons.
+    let of_runtime = (0..).zip(&catalog.roots).filter(|(_, root)| ["class", "JNI global"].contains(&&*root.kind));
     roles.roots = of_runtime.map(|(index, _)| (index, RootRole::Runtime)).collect();
     let is_box = |name: &str| name.strip_prefix("java.lang.").is_some_and(|name| BOXES.contains(&name));
     let boxes = (0..).map(TypeId).zip(&catalog.types).filter(|(_, class)| is_box(&class.name));

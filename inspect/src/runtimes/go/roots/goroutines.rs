@@ -51,7 +51,7 @@ struct Place<'w> {
 struct Scan<'w> {
     /// By the root's name.
     roots: FxHashMap<String, RootId>,
-    /// By status and by the instruction of each frame.
+    /// By status, by the instruction of each frame, and by the first function.
     places: FxHashMap<(Status, Vec<Address>), Place<'w>>,
     /// The path to each local variable: by its name, its function, and the function that names its root.
     paths: FxHashMap<[&'w str; 3], PathId>,
@@ -141,14 +141,19 @@ impl<'w> Scan<'w> {
             walk.graph.set_root_role(root, RootRole::Region);
             return Place { root, symbol: "" };
         }
-        let key = (goroutine.status, frames.iter().map(|frame| frame.site.calls[0].1).collect());
+        let start = walk.go.word(goroutine.record, walk.go.layout.goroutine.start_pc);
+        let key = (goroutine.status, frames.iter().map(|frame| frame.site.calls[0].1).chain([start]).collect());
         if let Some(known) = self.places.get(&key) {
             return known.clone();
         }
         let calls = frames
             .iter()
             .flat_map(|frame| frame.site.calls.iter().map(|&(symbol, pc)| (symbol, pc, frame.site.function)));
-        let calls = Vec::from_iter(calls.filter(|call| !is_wrapper(call.0)));
+        let mut calls = Vec::from_iter(calls.filter(|call| !is_wrapper(call.0)));
+        // A goroutine may be caught where its stack cannot be unwound. Its record still has its first function.
+        if calls.last().is_none_or(|call| call.0.starts_with("runtime.")) {
+            calls.extend(walk.go.function_at(start).map(|function| (function.symbol(), start, function)));
+        }
         // That is the user's innermost function, or else the one that the goroutine was started in.
         // One that runs is in another function at each moment, so there it is the user's outermost.
         let mut users = (0..calls.len()).filter(|&index| walk.go.build.is_users_symbol(calls[index].0));
