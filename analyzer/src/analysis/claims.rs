@@ -12,6 +12,8 @@ use std::cmp::Reverse;
 
 /// A name says nothing of a shared object that is more steps away from it than this.
 const MOST_STEPS_TO_SHARED: usize = 2;
+/// Nor of a pile that lies beyond more shared objects than this: at each, the chain is only one of several.
+const MOST_JOINS: usize = 3;
 /// Nor of a pile that is more untyped words away than this.
 const MOST_GUESSES: usize = 4;
 /// A holder retains a pile if at most one part in so many of it may have other holders.
@@ -78,10 +80,10 @@ impl Question<'_> {
             |&index: &usize| paths[chain[index]].step.is_users() || index < above && paths[chain[index]].kind.is_users;
         let name = (start.index..chain.len()).rfind(is_users);
         // Whoever has one pointer into a web reaches all of it.
-        let shared = self
-            .deepest_shared(start.index)
-            .and_then(|_| (start.index + 1..above).rfind(|&it| paths[chain[it]].own.joins > 0));
-        let web = shared.filter(|&index| name.is_none_or(|name| index > name + MOST_STEPS_TO_SHARED));
+        let joins = Vec::from_iter((start.index + 1..above).filter(|&it| paths[chain[it]].own.joins > 0));
+        let is_far = |index: usize| name.is_none_or(|name| index > name + MOST_STEPS_TO_SHARED);
+        let web = (joins.last().copied())
+            .filter(|&last| joins.len() > MOST_JOINS || is_far(last) && self.deepest_shared(start.index).is_some());
         let is_nameless = name.is_none() && matches!(root.role, Role::Region | Role::Unexplained);
         let is_lost =
             is_nameless || self.guesses_after(name.unwrap_or(0)) > MOST_GUESSES && name.is_none_or(|it| it == 0);
@@ -89,7 +91,8 @@ impl Question<'_> {
             return Some(start);
         }
         let last = web.filter(|_| !is_lost).unwrap_or(above - 1);
-        let nearer = (start.index + 1..=last).rfind(|&index| paths[chain[index]].kind.is_telling());
+        let telling = (start.index + 1..above).filter(|&index| paths[chain[index]].kind.is_telling());
+        let nearer = telling.min_by_key(|&index| index.abs_diff(last));
         let nearer = nearer.filter(|&index| self.guesses_after(index) <= MOST_GUESSES);
         nearer.map(Start::at).or((!is_lost).then_some(start))
     }
@@ -107,8 +110,9 @@ impl Question<'_> {
         let is_below_start = paths.below([self.chain[start]]);
         let mut shared = vec![0; self.chain.len()];
         for joins in paths.dominations.iter().filter(|it| it.dominator.is_none_or(|at| !is_below_start[at.index()])) {
-            let on_chain = || self.chain.iter().position(|&id| id == joins.path).filter(|&index| index > start);
-            let index = if self.is_inside[joins.path.index()] { Some(last) } else { on_chain() };
+            let on_chain = || Some(self.chain.iter().position(|&id| id == joins.path)? + usize::from(joins.are_parts));
+            let index =
+                if self.is_inside[joins.path.index()] { Some(last) } else { on_chain().filter(|&it| it > start) };
             // What a join retains beyond its own path has been folded into a list or a tree above it.
             let folded = joins.bytes.saturating_sub(paths[joins.path].bytes);
             let is_list_above = |&index: &usize| {

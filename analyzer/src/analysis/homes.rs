@@ -35,7 +35,7 @@ struct Chain {
     /// Whether the object is one of many in a collection, and whether the chain leads through such an object.
     is_member: bool,
     is_below_member: bool,
-    /// The number of steps, without links.
+    /// The number of steps, without links. A step to an untyped block counts twice, since its words may be stale.
     depth: u8,
     last_step: Option<StepId>,
 }
@@ -161,7 +161,10 @@ impl<'a> Search<'a> {
     /// `chain`, with what the type of the object that it has arrived at says. One of the user's is a name in itself.
     #[inline]
     fn arrive(&self, chain: Chain, position: Position) -> Chain {
-        let Some(kind) = self.from.kind_at(position).filter(|kind| kind.is_users) else { return chain };
+        let Some(kind) = self.from.kind_at(position) else { return chain };
+        if !kind.is_users {
+            return Chain { depth: chain.depth.saturating_add(u8::from(kind.is_size && !chain.is_member)), ..chain };
+        }
         let named = Chain { doubt: 0, is_named: true, is_users: true, ..chain };
         match kind.role {
             Role::Task => Chain { lifetime: chain.lifetime.max(Lifetime::Job), is_member: !kind.is_sole, ..named },

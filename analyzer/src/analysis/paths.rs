@@ -209,6 +209,8 @@ pub struct Domination {
     pub path: PathId,
     /// The path of their dominators. There is none if several roots share them.
     pub dominator: Option<PathId>,
+    /// Whether the joins are parts of the path's objects, and so lie between those and the next step.
+    pub are_parts: bool,
     /// The bytes that the joins retain, and at least one for each.
     pub bytes: u64,
 }
@@ -294,6 +296,12 @@ impl Paths {
         let Path { parent: Some(parent), ref step, own, .. } = self[target] else { return copy };
         copy.cross_references.retain(|other| (other.source, other.target) != (source, target));
         copy.cross_references.push(CrossReference { source: parent, step: step.clone(), target, count: own.entries });
+        copy.dominations.push(Domination {
+            path: target,
+            dominator: None,
+            are_parts: false,
+            bytes: self[target].bytes,
+        });
         copy.list[parent.index()].children.retain(|&child| child != target);
         copy.list[source.index()].children.push(target);
         let path = &mut copy.list[target.index()];

@@ -66,10 +66,13 @@ pub fn by_homes(from: Sources, joins: &Joins, homes: &[Reference]) -> (Paths, Pl
             dominator => Some(dominator),
         };
         let (path, dominator) = (placement.of(home.target), dominator.map(|at| placement.of(at)));
-        *dominations.entry((path, dominator)).or_default() += from.tree.retained(home.target).max(1);
+        let key = (path, dominator, from.steps[home.step].is_part);
+        *dominations.entry(key).or_default() += from.tree.retained(home.target).max(1);
     }
-    paths.dominations =
-        dominations.into_iter().map(|((path, dominator), bytes)| Domination { path, dominator, bytes }).collect();
+    paths.dominations = dominations
+        .into_iter()
+        .map(|((path, dominator, are_parts), bytes)| Domination { path, dominator, are_parts, bytes })
+        .collect();
     paths.cross_references = cross_references(from, joins, &paths, &placement);
     (paths, placement)
 }

@@ -4,7 +4,7 @@ use super::comparison::{Comparison, change};
 use super::sites::SiteChanges;
 use crate::analysis::finding_kind::FindingKind;
 use crate::analysis::paths::{CrossReference, PathId, Role};
-use crate::analysis::piles::{Pile, Scales, Weight};
+use crate::analysis::piles::{MANY, Pile, Scales, Weight};
 use crate::evidence::Evidence;
 use crate::sentence::Sentence;
 use crate::summary::sites::{Site, shares};
@@ -113,9 +113,10 @@ fn weigh(comparison: &Comparison) -> Vec<Weight> {
 /// The references to the members of `pile` that have multiplied with them, if those from its own parent have not.
 fn multiplied_references<'a>(comparison: &'a Comparison, scales: &Scales, pile: &Pile) -> Option<&'a CrossReference> {
     let (paths, head, first, ids) = (&comparison.paths, pile.head(), &comparison.dumps[0].paths, &comparison.ids[0]);
-    let has_multiplied = |old: u64, new: u64| 2 * change(&[old, new]) >= scales[head].count.max(4);
+    let has_multiplied = |old: u64, new: u64| 2 * change(&[old, new]) >= scales[head].count;
     let entries = first.iter().filter(|(id, _)| ids[id.index()] == head).map(|(_, path)| path.own.entries).sum();
-    if has_multiplied(entries, paths[head].own.entries) || paths.root_of(head).is_unreachable() {
+    let is_many = scales[head].count >= MANY as i64;
+    if !is_many || has_multiplied(entries, paths[head].own.entries) || paths.root_of(head).is_unreachable() {
         return None;
     }
     let earlier = |now: &CrossReference| {

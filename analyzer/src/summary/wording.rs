@@ -262,11 +262,9 @@ impl<'a> Wording<'a> {
         if self.claim.as_ref().is_some_and(|claim| claim.is_only_collection_shared) {
             remarks.push("Dropping the marked references would free it, whoever holds their source.".into());
         }
-        if self.claim.is_none()
-            && self.chain.iter().any(|&id| paths[id].is_guessed())
-            && !paths[self.chain[0]].kind.is_unreachable()
-        {
-            remarks.push("Only words that look like pointers make this chain, so its start may be a bystander.".into());
+        let unclaimed = self.claim.as_ref().map_or(&self.chain[..], |claim| &self.chain[..=claim.start.index]);
+        if unclaimed.iter().any(|&id| paths[id].is_guessed()) && !paths[self.chain[0]].kind.is_unreachable() {
+            remarks.push("This chain has words that only look like pointers, so its start may be a bystander.".into());
         }
         Evidence::new(
             self.claim.as_ref().map(|claim| claim.basis),

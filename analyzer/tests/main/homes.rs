@@ -314,6 +314,38 @@ fn one_pointer_into_a_web_does_not_take_what_others_each_refer_to() {
 }
 
 #[test]
+fn a_name_is_left_out_once_the_chain_has_passed_many_shared_objects() {
+    for (hops, holder) in [(1, "app::TIMERS → [items] → .step0 → .compiler"), (4, "Compiler")] {
+        let mut sketch = Sketch::new(7, 0);
+        let [timers, sockets] = ["app::TIMERS", "app::SOCKETS"].map(|name| sketch.root(name, "static"));
+        let [mut last, mut other] = [timers, sockets].map(|root| sketch.hang(root, "[items]", "Object", 16));
+        for hop in 0..hops {
+            last = sketch.hang(last, &format!(".step{hop}"), "Object", 16);
+            other = sketch.hang(other, &format!(".aside{hop}"), "Object", 16);
+            sketch.link(other, ".shared", last);
+        }
+        let compiler = sketch.hang(last, ".compiler", "Compiler", 16);
+        (0..8).for_each(|_| _ = sketch.hang(compiler, ".cache[values]", "Schema", MIB));
+        let finding = first_finding(&sketch);
+        assert!(finding.contains(&format!(" by {holder} → .cache[values]")), "{finding}");
+    }
+}
+
+#[test]
+fn a_way_through_typed_objects_beats_one_through_untyped_blocks() {
+    for first_types in [["Table", ""], ["", "Table"]] {
+        let mut sketch = Sketch::new(7, 0);
+        let cache = sketch.object("Cache", 8 * MIB);
+        for first_type in first_types {
+            let root = sketch.root(if first_type.is_empty() { "stale" } else { "pools" }, "static");
+            let first = sketch.hang(root, "?", first_type, 64);
+            sketch.link(first, "?", cache);
+        }
+        assert!(first_finding(&sketch).contains("probably held by pools"), "{}", first_finding(&sketch));
+    }
+}
+
+#[test]
 fn a_pointer_to_the_whole_beats_one_to_a_member() {
     for labels in [[".peer", "&.watch"], ["&.watch", ".peer"]] {
         let mut sketch = Sketch::new(7, 0);

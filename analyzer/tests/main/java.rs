@@ -134,11 +134,9 @@ fn sizes_are_the_jvm_s_own_in_every_layout() {
         assert!((400_016..402_000).contains(&retained("Leaky.serve (thread main)")));
         assert!(retained("Leaky.soft") < 100 && number(&report["unreachable_bytes"]) > 800_000);
         let sentence = report["suspects"][0]["sentence"].as_str().unwrap();
-        assert!(
-            sentence.contains("held by Leaky.SESSIONS")
-                && sentence.ends_with("[values]: 5,000 × Leaky$Session, mostly in .inbox"),
-            "{sentence}"
-        );
+        // The inboxes' share of the sessions depends on the layout.
+        let expected = "is held by Leaky.SESSIONS → java.util.HashMap → [values]: 5,000 × Leaky$Session, in .inbox";
+        assert!(sentence.replace(", mostly in", ", in").ends_with(expected), "{sentence}");
     }
     let whole = std::fs::read(folder.join("dump0")).unwrap();
     folder.write("cut", &whole[..whole.len() * 4 / 5]);

@@ -43,7 +43,8 @@ fn globals_weigh_what_the_runtime_says(folder: &Folder) {
         let dump = program.dump();
         let report = program.check(&dump);
         let sentence = report["suspects"][0]["sentence"].as_str().unwrap();
-        assert!(sentence.ends_with("is held by Cache.table → [values] → .payload: 3,000 × string"), "{sentence}");
+        let expected = "is held by Cache.table → [values]: 3,000 × Cache.entry, in .payload";
+        assert!(sentence.ends_with(expected), "{sentence}");
         assert_eq!(named(&report["types"], "closure Weighed.recall", "count"), 200);
         assert!((1_000_000..1_005_000).contains(&named(&report["roots"], "Weighed.slice", "retained")));
         assert!(named(&report["roots"], "C roots", "retained") >= 200 * 136);

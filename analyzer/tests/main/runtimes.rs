@@ -61,7 +61,8 @@ fn an_interpreter_writes_its_own_graph() {
     let report = folder.report("heap");
     assert_eq!(["queue", "stack"].map(|root| named(&report["roots"], root, "retained")), [3000 + 4 * 40, 70 + 40]);
     assert_eq!(report["unreachable_bytes"], 500 + 40);
-    assert!(folder.heapstats(&["why", "heap", "string"]).contains(".car  string  ◀ 2"));
+    let why = folder.heapstats(&["why", "heap", "string"]);
+    assert!(why.matches(".car  string  ◀ 1").count() == 2 && why.contains("2  pair  .car"), "{why}");
 }
 
 /// Runs the program under perf, which must name its function, and with the jitdump its line.

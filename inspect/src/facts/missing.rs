@@ -46,5 +46,7 @@ fn missing_registers(program: &Program) -> Option<Note> {
     let has_lost = |frame: &Frame| frame.lost_registers && !modules.at(frame.pc).is_some_and(Module::is_glibc);
     threads
         .extend(stacks.iter().filter(|stack| stack.frames.iter().any(has_lost)).map(|stack| stack.thread.name.clone()));
+    threads.sort();
+    threads.dedup();
     (!threads.is_empty()).then_some(Note::RegistersMissing { threads })
 }
