@@ -113,16 +113,16 @@ impl Question<'_> {
             let on_chain = || Some(self.chain.iter().position(|&id| id == joins.path)? + usize::from(joins.are_parts));
             let index =
                 if self.is_inside[joins.path.index()] { Some(last) } else { on_chain().filter(|&it| it > start) };
-            // What a join retains beyond its own path has been folded into a list or a tree above it.
-            let folded = joins.bytes.saturating_sub(paths[joins.path].bytes);
-            let is_list_above = |&index: &usize| {
-                paths[self.chain[index]].is_linked && paths.ancestry(joins.path).any(|id| id == self.chain[index - 1])
+            // A join beside the chain may be a node of one of its lists or trees, and lead on to more of that.
+            let folded = |index: usize| {
+                let list = Some(&paths[self.chain[index]]).filter(|list| list.is_linked)?;
+                let branch = paths.ancestry(joins.path).find(|&id| paths[id].parent == list.parent)?;
+                let is_node = branch != self.chain[index] && paths[branch].step.name == list.step.name;
+                let bytes = joins.bytes.saturating_sub(if is_node { 0 } else { paths[joins.path].bytes });
+                (bytes > 0).then_some((index, bytes))
             };
-            if let Some(index) = index {
-                shared[index] += joins.bytes;
-            } else if let Some(index) = (start + 1..=last).rfind(|index| folded > 0 && is_list_above(index)) {
-                shared[index] += folded;
-            }
+            let found = index.map(|index| (index, joins.bytes)).or_else(|| (start + 1..=last).rev().find_map(folded));
+            found.inspect(|&(index, bytes)| shared[index] += bytes);
         }
         let bytes: u64 = self.pile.paths.iter().map(|&id| paths[id].bytes).sum();
         let mut sum = 0;

@@ -156,7 +156,8 @@ fn chain(trace: &[TraceStep]) -> Vec<(&str, &str)> {
 #[test]
 fn every_chain_can_be_walked_and_every_claim_is_true() {
     let (folder, mut gaps, mut retained, mut shared) = (Folder::new(), 0, 0, 0);
-    for seed in 0..400 {
+    // The last seeds have a shared node in a list of several types, which is rare.
+    for seed in (0..400).chain([2163, 2530, 3205, 3886]) {
         let [old, new] = [0, 1].map(|round| random_heap(seed, round).save(&folder, "heap"));
         let (graph, diff) = (Graph::read(&folder, "heap"), Diff::new(&old, &new));
         let verdicts = Budgets::new().max_total(0).check([&new]).unwrap();
