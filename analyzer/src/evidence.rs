@@ -71,7 +71,7 @@ impl Evidence {
         remarks: &[String],
     ) -> Self {
         let cells = |(index, step): (usize, &TraceStep)| {
-            let name = words::shorten(&words::without_modules(&step.type_name), NAME_WIDTH, "…").into_owned();
+            let name = words::shorten_type(&step.type_name, NAME_WIDTH);
             let (count, bytes) = match is_change {
                 true => (words::signed_count(step.count), words::signed_bytes(step.bytes)),
                 false => (words::count(step.count as u64), words::bytes(step.bytes as u64)),

@@ -13,6 +13,8 @@ const NAME_WIDTHS: [usize; 2] = [60, 30];
 
 /// How short a name may get to leave room for an origin.
 const NAME_WIDTH_BESIDE_ORIGIN: usize = 40;
+/// How short a type's name may get by losing its arguments, before anything that the user has named is lost.
+const GENERIC_WIDTH: usize = 40;
 
 /// One element of a path.
 #[derive(Clone, Debug)]
@@ -65,12 +67,16 @@ pub struct Sentence {
 /// What a sentence does without, in order to fit.
 #[derive(Clone, Copy)]
 struct Cuts {
+    /// Whether names lose their modules, and whether the one that a path of several items starts at does too.
     modules: bool,
+    holders_modules: bool,
     /// Whether the untyped blocks on a path are left out.
     untyped: bool,
     remarks: bool,
     origin: OriginForm,
     name_width: usize,
+    /// The most characters in the name of a type that has arguments.
+    generic_width: usize,
     /// The most items of a path that are shown.
     path_items: usize,
 }
@@ -78,10 +84,12 @@ struct Cuts {
 impl Cuts {
     const NONE: Self = Self {
         modules: false,
+        holders_modules: false,
         untyped: false,
         remarks: false,
         origin: OriginForm::Long,
         name_width: usize::MAX,
+        generic_width: usize::MAX,
         path_items: usize::MAX,
     };
 }
@@ -139,13 +147,15 @@ impl Sentence {
     }
 
     /// The sentence after `lead`. If it is too long it loses, in this order and only as far as it must: the modules of its
-    /// names, the untyped blocks on its path, the details of its origin, its remarks, the middle of long names, its origin,
-    /// and the middle of its path.
+    /// types and then of its holder, the untyped blocks on its path, the details of its origin, the inner arguments of its types, its remarks, the
+    /// middle of long names, its origin, and the middle of its path.
     pub fn text(&self, lead: &str) -> String {
-        let plain = Cuts { modules: true, ..Cuts::NONE };
+        let plain_types = Cuts { modules: true, ..Cuts::NONE };
+        let plain = Cuts { holders_modules: true, ..plain_types };
         let typed = Cuts { untyped: true, ..plain };
         let brief = Cuts { origin: OriginForm::Short, ..typed };
-        let terse = Cuts { remarks: true, ..brief };
+        let outer = Cuts { generic_width: GENERIC_WIDTH, ..brief };
+        let terse = Cuts { remarks: true, ..outer };
         let has_origin = self.parts.iter().any(|part| matches!(part, Part::Origin(_)));
         let narrow = if has_origin { Cuts { name_width: NAME_WIDTH_BESIDE_ORIGIN, ..terse } } else { terse };
         let bare = Cuts { origin: OriginForm::Absent, ..terse };
@@ -154,7 +164,8 @@ impl Sentence {
         let lengths = (3..=longest_path.unwrap_or(0).max(3)).rev();
         let shorter = lengths.map(|path_items| Cuts { name_width: NAME_WIDTHS[0], path_items, ..bare });
         let shortest = Cuts { name_width: NAME_WIDTHS[1], path_items: 3, ..bare };
-        let attempts = [Cuts::NONE, plain, typed, brief, terse, narrow, bare].into_iter().chain(shorter);
+        let attempts =
+            [Cuts::NONE, plain_types, plain, typed, brief, outer, terse, narrow, bare].into_iter().chain(shorter);
         let fitting = attempts.map(|cuts| self.render(lead, cuts)).find(|text| text.chars().count() <= MAX_WIDTH);
         fitting.unwrap_or_else(|| words::shorten(&self.render(lead, shortest), MAX_WIDTH, "…").into())
     }
@@ -179,22 +190,24 @@ pub fn path_text(items: &[PathItem]) -> String {
 }
 
 fn render_path(items: &[PathItem], cuts: Cuts) -> String {
-    let render = |item: &PathItem| match item {
-        PathItem::Name(name) if cuts.modules => {
-            words::shorten(&words::without_modules(name), cuts.name_width, "…").into()
+    let render = |(index, item): (usize, &PathItem)| match item {
+        PathItem::Name(name) if index == 0 && items.len() > 1 && !cuts.holders_modules => name.to_string(),
+        PathItem::Name(name) if cuts.modules && name.contains('<') => {
+            words::shorten_type(name, cuts.name_width.min(cuts.generic_width))
         }
+        PathItem::Name(name) if cuts.modules => words::shorten_type(name, cuts.name_width),
         PathItem::LeftOut => LEFT_OUT.into(),
         PathItem::Untyped(_) if cuts.untyped => LEFT_OUT.into(),
         PathItem::Name(text) | PathItem::Step(text) | PathItem::Untyped(text) => {
             words::shorten(text, cuts.name_width, "…").into()
         }
     };
-    let mut texts: Vec<String> = items.iter().map(render).collect();
+    let mut texts: Vec<String> = items.iter().enumerate().map(render).collect();
     texts.dedup_by(|one, other| one == LEFT_OUT && other == LEFT_OUT);
     if texts.len() > cuts.path_items {
-        // The end of a path is nearer to its objects.
-        let (front, back) = (cuts.path_items / 2, cuts.path_items.div_ceil(2));
-        texts.splice(front..texts.len() - back, [LEFT_OUT.into()]);
+        // The holder and its first field say whose the objects are, and the end of a path is nearer to them.
+        let front = (cuts.path_items / 2).max(2);
+        texts.splice(front..texts.len() - (cuts.path_items - front), [LEFT_OUT.into()]);
         texts.dedup_by(|one, other| one == LEFT_OUT && other == LEFT_OUT);
     }
     texts.join(" → ")
@@ -215,14 +228,21 @@ mod tests {
     fn what_matters_least_is_cut_first() {
         let expected = "1 MiB in app::ROOT → .field.part1: 9 × app::Job; shared with app::OTHER";
         assert_eq!(sentence("app::ROOT", 1, "app::Job"), expected);
-        let expected = "1 MiB in ROOT → .field.part1: 9 × Job; shared with OTHER";
-        assert_eq!(sentence("app::ROOT", 1, &format!("{}Job", "module::".repeat(30))), expected);
+        let (expected, modules) = ("ROOT → .field.part1: 9 × Job; shared with OTHER", "module::".repeat(30));
+        assert_eq!(sentence("app::ROOT", 1, &format!("{modules}Job")), format!("1 MiB in app::{expected}"));
+        assert_eq!(sentence(&format!("{modules}ROOT"), 1, "app::Job"), format!("1 MiB in {expected}"));
         assert!(sentence("app::ROOT", 11, "Job").ends_with(".field.part10 → .field.part11: 9 × Job"));
         let long = sentence("app::ROOT", 40, "Job");
         assert!(
             long.starts_with("1 MiB in ROOT → .field.part1 → ") && long.ends_with(" → .field.part40: 9 × Job"),
             "{long}"
         );
+    }
+
+    #[test]
+    fn a_type_loses_its_arguments_before_a_path_loses_a_field() {
+        let text = sentence("ROOT", 9, "Bucket<Arc<u64>, MiniArc<ValueEntry<u64, Arc<Profile>>>>");
+        assert!(text.ends_with(": 9 × Bucket<Arc<u64>, MiniArc<ValueEntry<…>>>") && !text.contains("→ …"), "{text}");
     }
 
     #[test]
@@ -239,6 +259,7 @@ mod tests {
         {
             let text = sentence(&"Ä".repeat(width), steps, &"語".repeat(width));
             assert!(text.chars().count() <= MAX_WIDTH && text.contains(": 9 × "), "{text}");
+            assert_eq!(text.contains(".field.part1"), steps > 0, "{text}");
         }
     }
 }

@@ -95,6 +95,24 @@ pub fn shorten<'a>(name: &'a str, width: usize, mark: &str) -> Cow<'a, str> {
     front.chain(mark.chars()).chain(back).collect()
 }
 
+/// A type's `name` without its modules, in at most `width` characters. Its innermost arguments go first: `Map<u64, Box<…>>`.
+pub fn shorten_type(name: &str, width: usize) -> String {
+    const MAX_DEPTH: usize = 8;
+    let name = without_modules(name);
+    let down_to = |deepest: usize| {
+        let (mut text, mut depth, mut last) = (String::new(), 0_usize, ' ');
+        for next in name.chars() {
+            depth = depth.saturating_sub(usize::from(next == '>' && last != '-'));
+            text.extend((depth <= deepest).then_some(next));
+            text.extend((next == '<' && depth == deepest).then_some('…'));
+            (depth, last) = (depth + usize::from(next == '<'), next);
+        }
+        text
+    };
+    let forms = std::iter::once(name.to_string()).chain((0..MAX_DEPTH).rev().map(down_to));
+    forms.into_iter().find(|text| text.chars().count() <= width).unwrap_or_else(|| shorten(&name, width, "…").into())
+}
+
 /// `name`, short enough for a cell of a table.
 pub fn cell(name: &str) -> String {
     shorten(name, CELL_WIDTH, "…").into()
@@ -172,5 +190,7 @@ fn figures_read_well() {
     assert_eq!([0, 999, 1000, 3_104_220].map(count), ["0", "999", "1,000", "3,104,220"]);
     assert_eq!([0, 1, 500, 999, 1000].map(|part| percent(part, 1000)), ["0%", "<1%", "50%", "99%", "100%"]);
     assert_eq!(shorten("ünïcödé-name", 7, "…"), "ünï…ame");
+    let forms = ["Lazy<Map<u64, Box<Job>>, fn() -> Job>", "Lazy<Map<…>, fn() -> Job>", "Lazy<…>", "Laz…b>"];
+    assert_eq!([40, 30, 20, 6].map(|width| shorten_type("Lazy<Map<u64, Box<app::Job>>, fn() -> Job>", width)), forms);
     assert_eq!(without_modules("Vec<a::b::C, java.util.Map>"), "Vec<C, Map>");
 }

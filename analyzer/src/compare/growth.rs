@@ -126,7 +126,9 @@ fn multiplied_references<'a>(comparison: &'a Comparison, scales: &Scales, pile: 
         first.cross_references.iter().filter(is_same).map(|it| it.count).sum()
     };
     let is_inside = paths.below(pile.paths.iter().copied());
-    let others = paths.cross_references.iter().filter(|it| it.target == head && !is_inside[it.source.index()]);
+    // The links between peers multiply with them, whoever holds them.
+    let is_outside = |source: PathId| !is_inside[source.index()] && paths[source].kind.name != paths[head].kind.name;
+    let others = paths.cross_references.iter().filter(|it| it.target == head && is_outside(it.source));
     others.filter(|it| has_multiplied(earlier(it), it.count)).max_by_key(|it| it.count)
 }
 

@@ -68,7 +68,7 @@ fn holders(summary: &Summary, filter: &Filter) -> Vec<[String; 3]> {
         let Role::Root { kind, type_name, location, reachable } = &holder.role else {
             return [bytes(holder.retained), String::new(), name];
         };
-        let what = format!("{kind} {}", words::shorten(&words::without_modules(type_name), 60, "…"));
+        let what = format!("{kind} {}", words::shorten_type(type_name, 60));
         let description = format!("{name:width$}  {}  {}", what.trim_end(), words::without_folder(location));
         [bytes(holder.retained), reachable.map_or("?".into(), bytes), description]
     };

@@ -219,6 +219,29 @@ fn between_dumps_the_holder_is_the_one_whose_references_multiplied() {
     );
 }
 
+#[test]
+fn the_links_between_peers_do_not_make_one_table_the_holder_of_another() {
+    let folder = Folder::new();
+    let [old, new] = [1, 4].map(|length| {
+        let mut sketch = Sketch::new(7, length);
+        let [one, other] = ["app::ONE", "app::OTHER"].map(|name| {
+            let table = sketch.root(name, "static");
+            let mut items = hang_many(&mut sketch, table, 20, ["[items]", "app::Item"], 64 * KIB);
+            (0..20 * length as usize)
+                .for_each(|at| items.push(sketch.hang(items[at], ".chain", "app::Item", 64 * KIB)));
+            items
+        });
+        for (&one, &other) in one.iter().zip(&other) {
+            sketch.link(one, ".newer", other);
+            sketch.link(other, ".newer", one);
+        }
+        sketch.save(&folder, "heap")
+    });
+    let diff = Diff::new(&old, &new);
+    assert_eq!(diff.growth().iter().map(|it| it.bytes).sum::<u64>(), diff.bytes() as u64);
+    assert!(diff.growth().iter().all(|it| !it.path.contains(".newer")), "{:#?}", diff.growth());
+}
+
 /// Checks that the first of `findings` has these `words` in its sentence, and those `below` in its evidence.
 #[track_caller]
 fn assert_first(findings: &Value, words: &[&str], below: &[&str]) {
