@@ -147,8 +147,8 @@ impl Sentence {
     }
 
     /// The sentence after `lead`. If it is too long it loses, in this order and only as far as it must: the modules of its
-    /// types and then of its holder, the untyped blocks on its path, the details of its origin, the inner arguments of its types, its remarks, the
-    /// middle of long names, its origin, and the middle of its path.
+    /// types and then of its holder, the untyped blocks on its path, the details of its origin, the inner arguments of its
+    /// types, its remarks, the middle of long names, its origin, and the middle of its path.
     pub fn text(&self, lead: &str) -> String {
         let plain_types = Cuts { modules: true, ..Cuts::NONE };
         let plain = Cuts { holders_modules: true, ..plain_types };
@@ -206,8 +206,9 @@ fn render_path(items: &[PathItem], cuts: Cuts) -> String {
     texts.dedup_by(|one, other| one == LEFT_OUT && other == LEFT_OUT);
     if texts.len() > cuts.path_items {
         // The holder and its first field say whose the objects are, and the end of a path is nearer to them.
-        let front = (cuts.path_items / 2).max(2);
-        texts.splice(front..texts.len() - (cuts.path_items - front), [LEFT_OUT.into()]);
+        let field = texts.iter().position(|text| text.starts_with('.')).filter(|&at| at < cuts.path_items);
+        let front = (cuts.path_items / 2).max(field.unwrap_or(0) + 1);
+        texts.splice(front..texts.len() - (cuts.path_items - front).max(1), [LEFT_OUT.into()]);
         texts.dedup_by(|one, other| one == LEFT_OUT && other == LEFT_OUT);
     }
     texts.join(" → ")

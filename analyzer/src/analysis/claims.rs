@@ -41,7 +41,10 @@ impl Claim {
         if question.guesses_after(start.index) > 0 {
             return guessed;
         }
-        let cut = question.deepest_shared(start.index);
+        // A scope cannot be dropped, so the last field on the chain must be what frees the pile.
+        let is_scope = paths[question.chain[start.index]].kind.role == Role::Scope;
+        let last_field = question.chain.iter().rposition(|&id| paths[id].step.is_field()).filter(|_| is_scope);
+        let cut = question.deepest_shared(last_field.map_or(start.index, |index| index - 1));
         let mut others = question.others(cut.unwrap_or(question.chain.len() - 1));
         if cut.is_none() {
             // The start retains the pile. But a second index of it must let go too, unlike the other end of a list.

@@ -45,10 +45,11 @@ impl Paths {
     /// Where the text of `chain` starts. The types of only its first so many `paths` may be that start.
     pub fn start(&self, chain: &[PathId], paths: usize) -> Start {
         let root = &self[chain[0]].kind;
-        // Which task or worker holds a service's state changes with its traffic, so the state goes by its own name.
+        // Which task, worker or handler leads to a service's state is a matter of chance, so the state goes by its own name.
         let is_state = |&index: &usize| {
             let (path, above) = (&self[chain[index]], &self[chain[index - 1]].kind);
-            let is_lent = above.role == Role::Task || root.lifetime >= Lifetime::Job && path.own.joins > 0;
+            let is_borrower = root.lifetime >= Lifetime::Job || !root.is_users;
+            let is_lent = above.role == Role::Task || is_borrower && path.own.joins > 0;
             is_lent && path.kind.is_users && path.kind.is_sole && path.kind.role != Role::Task
         };
         let first_of_users = |index: usize| match &self[chain[index]] {

@@ -107,6 +107,15 @@ fn weigh(comparison: &Comparison) -> Vec<Weight> {
         weights[id.index()].gross = gross;
         path.parent.inspect(|parent| weights[parent.index()].gross += gross);
     }
+    // One object may lead to much that it does not retain. New objects explain only a gain that several of them lead to.
+    let scales = Scales { paths, weights: &weights, is_change: true };
+    let is_beside_gain = |&id: &PathId| {
+        let mut below = scales.heaviest_below(id, scales[id].gross / 2 + 1);
+        scales[id].has_multiplied && below.any(|it| paths[it].own.holders < MANY.min(scales[id].count as u64))
+    };
+    for id in Vec::from_iter(paths.iter().map(|(id, _)| id).filter(is_beside_gain)) {
+        weights[id.index()] = Weight { has_multiplied: false, is_spread: false, ..weights[id.index()] };
+    }
     weights
 }
 

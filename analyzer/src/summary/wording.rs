@@ -186,7 +186,7 @@ impl<'a> Wording<'a> {
         };
         match if count >= MANY as i64 { self.companion(subject) } else { many() } {
             Some(inner) => self.times(sentence.words(", with "), inner, self.scales[inner].count),
-            _ if self.scales.is_change => sentence,
+            _ if self.scales.is_change || is_mixed => sentence,
             _ if path.own.count == 1 && path.own.items > 1 => {
                 sentence.words(format!(" of {}", words::plural(path.own.items, "item")))
             }
@@ -252,6 +252,7 @@ impl<'a> Wording<'a> {
         let trace = self.chain.iter().copied().chain(below).map(step).collect();
         let others = self.claim.as_ref().map_or(&[][..], |claim| &claim.others);
         let mut remarks = Vec::from_iter(others.iter().take(MAX_OTHERS).map(|other| self.other_holder(other)));
+        remarks.dedup();
         remarks.extend(
             (others.len() > MAX_OTHERS)
                 .then(|| format!("and by {} more; `why` lists their roots", others.len() - MAX_OTHERS)),

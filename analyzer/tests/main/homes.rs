@@ -346,6 +346,33 @@ fn a_way_through_typed_objects_beats_one_through_untyped_blocks() {
 }
 
 #[test]
+fn a_state_that_several_handlers_lead_to_goes_by_its_own_name() {
+    let mut sketch = Sketch::new(7, 0);
+    let (routes, server) = (sketch.root("runtime::ROUTES", "static"), sketch.object("app::Server", 16));
+    for name in ["app::Search", "app::Export"] {
+        let handler = sketch.hang(routes, "[items]", name, 16);
+        sketch.link(handler, ".receiver", server);
+    }
+    (0..8).for_each(|_| _ = sketch.hang(server, ".jobs[items]", "app::Job", MIB));
+    assert_eq!(first_finding(&sketch), "8.0 MiB (99%) is held by app::Server → .jobs[items]: 8 × app::Job");
+}
+
+#[test]
+fn a_scope_does_not_hide_that_two_of_its_variables_share_a_pile() {
+    for (has_second, basis) in [(false, Basis::Retained), (true, Basis::Shared)] {
+        let mut sketch = Sketch::new(7, 0);
+        let global = sketch.root("app::global", "static");
+        sketch.give_role(RootRole::Scope);
+        let [signals, lifecycle] = [".signals", ".lifecycle"].map(|name| sketch.hang(global, name, "Object", 16));
+        let promise = sketch.hang(signals, ".listener", "Promise", 16);
+        has_second.then(|| sketch.link(lifecycle, ".closing", promise));
+        (0..8).for_each(|_| _ = sketch.hang(promise, "[items]", "Function", MIB));
+        assert_eq!(sketch.save(&Folder::new(), "heap").findings()[0].evidence.basis, Some(basis));
+        assert_eq!(other_holders(&sketch).len(), usize::from(has_second));
+    }
+}
+
+#[test]
 fn a_pointer_to_the_whole_beats_one_to_a_member() {
     for labels in [[".peer", "&.watch"], ["&.watch", ".peer"]] {
         let mut sketch = Sketch::new(7, 0);

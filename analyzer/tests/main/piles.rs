@@ -242,6 +242,23 @@ fn the_links_between_peers_do_not_make_one_table_the_holder_of_another() {
     assert!(diff.growth().iter().all(|it| !it.path.contains(".newer")), "{:#?}", diff.growth());
 }
 
+#[test]
+fn new_objects_are_not_blamed_for_what_one_of_their_peers_leads_to() {
+    let folder = Folder::new();
+    let [old, new] = [1, 3].map(|round| {
+        let mut sketch = Sketch::new(7, round);
+        let [getters, other] = ["app::GETTERS", "lib::OTHER"].map(|name| sketch.root(name, "static"));
+        let first = hang_many(&mut sketch, getters, 20 * round, ["[items]", "app::Getter"], 64)[0];
+        // It is shared, so that no getter retains it.
+        let loader = sketch.hang(first, ".loader", "app::Loader", 64);
+        sketch.link(other, "|.loader", loader);
+        hang_many(&mut sketch, loader, 100 * round, [".cache[values]", "app::Order"], 64 * KIB);
+        sketch.save(&folder, "heap")
+    });
+    let growth = Diff::new(&old, &new).growth()[0].to_string();
+    assert!(growth.contains(".cache[values]") && growth.ends_with(": 200 more app::Order"), "{growth}");
+}
+
 /// Checks that the first of `findings` has these `words` in its sentence, and those `below` in its evidence.
 #[track_caller]
 fn assert_first(findings: &Value, words: &[&str], below: &[&str]) {
@@ -291,11 +308,12 @@ fn pythons_piles_have_the_step_that_is_their_cause() {
 #[test]
 fn c_s_piles_are_not_laid_to_a_bystander() {
     let folder = Folder::new();
-    let cases: [(&str, &str, &[&str]); 4] = [
+    let cases: [(&str, &str, &[&str]); 5] = [
         ("ring", "-g", &["by peers → peer → … → .unsent[items]", " packet"]),
         ("tree", "-s", &["probably held by TopRegion"]),
         ("owners", "-g", &["unreachable", " invoice"]),
         ("stream", "-g", &["unreachable"]),
+        ("option", "-s", &["the holder is not known"]),
     ];
     for (case, flag, words) in cases {
         folder.build("gcc", "piles.c", &[flag, "-rdynamic"]);

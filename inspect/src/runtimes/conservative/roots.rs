@@ -93,6 +93,9 @@ impl Scan<'_> {
         let root = self.graph.root(name, "static", &module.name, None);
         if symbol.is_none() {
             self.graph.set_root_role(root, RootRole::Region);
+        } else if module.is_glibc() {
+            // Such a variable is often what is left of a call, like the position of `strtok` in a text that has been freed.
+            self.graph.set_root_role(root, RootRole::Runtime);
         }
         root
     }
