@@ -1,18 +1,20 @@
 //! Gives each join one home: the reference to it for which there is the most evidence.
 //!
-//! It is one best-first search. The references from what has a home already compete by their [`Cost`], and the cheapest
-//! gives its join a home, with all that the join dominates. It follows from this that a chain of homes has no cycle,
-//! and that a variable which reaches many objects through one pointer into a web loses them to whatever is nearer to
+//! It is one best-first search, in rounds. The references from what has a home already compete by their [`Cost`], and all
+//! the cheapest give their joins a home, with all that those dominate. It follows from this that a chain of homes has no
+//! cycle, and that a variable which reaches many objects through one pointer into a web loses them to whatever is nearer to
 //! each. The search visits only the joins, the objects that refer to them, and their dominators. No size changes.
 
 use super::Sources;
-use super::joins::{Joins, Reference};
+use super::joins::{AHEAD, Joins, Reference};
 use super::paths::Role;
 use super::roots::Lifetime;
 use super::steps::StepId;
 use super::tree::Position;
 use crate::graph::raw;
+use rayon::prelude::*;
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 /// The doubt that a chain starts with if its root has no name.
 const DOUBT_OF_REGION: u8 = 4;
@@ -20,6 +22,9 @@ const DOUBT_OF_REGION: u8 = 4;
 const DOUBT_OF_RUNTIME: u8 = 24;
 /// A source has a reference for each of its kind of target if it has one for each so many of them.
 const COVERAGE: u64 = 16;
+/// The number of new homes whose offers one task makes, and the number of tasks whose offers are in memory at once.
+const HOMES_PER_TASK: usize = 512;
+const TASKS_AT_ONCE: usize = 64;
 
 /// What is known of the chain from a root to one object.
 #[derive(Clone, Copy)]
@@ -78,45 +83,121 @@ impl Cost {
         // It is never 0, which stands for a join that has no offer yet.
         Self(fields.into_iter().fold(1 + doubt, |cost, (value, bits)| cost << bits | u32::from(value)))
     }
+
+    /// Whether the cost is less than a join's `best` so far, or is its first.
+    #[inline]
+    fn beats(self, best: u32) -> bool {
+        best == 0 || self.0 < best
+    }
 }
 
 /// The best offer of a join that has its home. No other is less.
 const SETTLED: u32 = 1;
 
+/// A reference that may become the home of its join, and the chain that the join would have.
+#[derive(Clone, Copy)]
+struct Offer {
+    reference: Reference,
+    chain: Chain,
+    cost: Cost,
+}
+
+/// What the tasks of the search share.
 struct Search<'a> {
     from: Sources<'a>,
     joins: &'a Joins,
-    /// The cost of each join's best offer so far.
-    best: Vec<u32>,
-    /// The offers that wait, by cost. Millions of them have the same few.
-    offers: BTreeMap<Cost, Vec<(&'a Reference, Chain)>>,
-    /// The dominators of the object that is being visited, each with its chain.
-    stack: Vec<(Position, Chain)>,
+    /// The cost of each join's best offer so far. It does not change while several tasks run.
+    best: &'a [AtomicU32],
 }
+
+/// The dominators of the object that is being visited, each with its chain.
+type Stack = Vec<(Position, Chain)>;
 
 /// The home of each join. Each comes after the home of the join that its source lies below.
 pub fn find(from: Sources, joins: &Joins) -> Vec<Reference> {
-    let mut search = Search { from, joins, best: raw::zeroed(joins.count()), offers: BTreeMap::new(), stack: vec![] };
-    let mut homes = Vec::with_capacity(joins.count());
+    let mut best = raw::zeroed(joins.count());
+    let search = Search { from, joins, best: raw::atomic_u32(&mut best) };
+    let (mut homes, mut round, mut stack) = (Vec::with_capacity(joins.count()), Vec::new(), Stack::new());
+    // Millions of offers have the same few costs.
+    let mut waiting = BTreeMap::<Cost, Vec<Offer>>::new();
     for &(head, _) in from.holders.heads().iter().filter(|&&(head, _)| joins.number(head).is_none()) {
-        search.spread(head, search.start_at(head));
+        search.spread(head, search.start_at(head), &mut stack, &mut |offer| search.enter(offer, &mut waiting));
     }
-    while let Some(mut cheapest) = search.offers.first_entry() {
+    while let Some(mut cheapest) = waiting.first_entry() {
         // An empty list goes only now, because along a linked list the next offer has the same cost.
-        let Some((&home, chain)) = cheapest.get_mut().pop() else {
+        if cheapest.get().is_empty() {
             cheapest.remove();
             continue;
-        };
-        let best = &mut search.best[joins.number(home.target).expect("a reference leads to a join")];
-        if std::mem::replace(best, SETTLED) != SETTLED {
-            homes.push(home);
-            search.spread(home.target, search.arrive(chain, home.target));
+        }
+        round.clear();
+        std::mem::swap(&mut round, cheapest.get_mut());
+        // In the order of their positions, the joins share what is in the cache.
+        round.par_sort_unstable_by_key(|offer| offer.reference.target);
+        round.retain(|offer| search.best_of(offer.reference.target).load(Relaxed) != SETTLED);
+        round.iter().for_each(|offer| search.best_of(offer.reference.target).store(SETTLED, Relaxed));
+        homes.extend(round.iter().map(|offer| offer.reference));
+        if round.len() <= HOMES_PER_TASK {
+            search.spread_from_homes(&round, &mut stack, &mut |offer| search.enter(offer, &mut waiting));
+            continue;
+        }
+        for part in round.chunks(HOMES_PER_TASK * TASKS_AT_ONCE) {
+            let task = |homes| {
+                let mut offers = Vec::new();
+                search.spread_from_homes(homes, &mut Stack::new(), &mut |offer| offers.push(offer));
+                offers
+            };
+            for offers in part.par_chunks(HOMES_PER_TASK).map(task).collect::<Vec<_>>() {
+                for (index, &offer) in offers.iter().enumerate() {
+                    offers.get(index + 2 * AHEAD).inspect(|ahead| search.prefetch_best(ahead.reference.target));
+                    search.enter(offer, &mut waiting);
+                }
+            }
         }
     }
     homes
 }
 
-impl<'a> Search<'a> {
+impl Search<'_> {
+    #[inline]
+    fn number(&self, join: Position) -> usize {
+        self.joins.number(join).expect("a reference leads to a join")
+    }
+
+    #[inline]
+    fn best_of(&self, join: Position) -> &AtomicU32 {
+        &self.best[self.number(join)]
+    }
+
+    #[inline]
+    fn prefetch_best(&self, join: Position) {
+        raw::prefetch(self.best, self.number(join));
+    }
+
+    /// Adds `offer` to those that are `waiting`, if it is the best so far for its join.
+    #[inline]
+    fn enter(&self, offer: Offer, waiting: &mut BTreeMap<Cost, Vec<Offer>>) {
+        let best = self.best_of(offer.reference.target);
+        if offer.cost.beats(best.load(Relaxed)) {
+            best.store(offer.cost.0, Relaxed);
+            waiting.entry(offer.cost).or_default().push(offer);
+        }
+    }
+
+    /// Passes `sink` the offers of the joins that have just got these `homes`, and of what they dominate.
+    fn spread_from_homes(&self, homes: &[Offer], stack: &mut Stack, sink: &mut impl FnMut(Offer)) {
+        let join_at =
+            |index: usize| homes.get(index).map(|it| (it.reference.target, self.from.tree.node(it.reference.target)));
+        for (index, &Offer { reference, chain, .. }) in homes.iter().enumerate() {
+            join_at(index + 2 * AHEAD).inspect(|&(join, node)| self.joins.prefetch_references(join, node));
+            let ahead = join_at(index + AHEAD).map_or(&[][..], |(join, node)| self.joins.references_from(join, node));
+            for reference in ahead.iter().take(AHEAD) {
+                self.prefetch_best(reference.target);
+                self.from.types.prefetch(reference.target);
+            }
+            self.spread(reference.target, self.arrive(chain, reference.target), stack, sink);
+        }
+    }
+
     /// The chain of the root at `head`, or of the node above everything unreachable.
     fn start_at(&self, head: Position) -> Chain {
         let root = self.from.nodes.root_index(self.from.tree.node(head)).map(|index| &self.from.roots[index]);
@@ -151,7 +232,7 @@ impl<'a> Search<'a> {
         let has_others_field = step.has_librarys_field() || step.is_field() && !step.is_users();
         Chain {
             is_named: chain.is_named && !(has_others_field || step.is_vague() || step.is_guessed),
-            is_member: step.container().is_some() || step.is_part && chain.is_member,
+            is_member: step.is_element() || step.is_part && chain.is_member,
             is_below_member: chain.is_below_member || chain.is_member && !step.is_part,
             depth: chain.depth.saturating_add(1),
             ..chain
@@ -183,53 +264,54 @@ impl<'a> Search<'a> {
         chain.last_step == Some(step) && (self.from.steps[step].is_field() || self.from.steps[step].is_part)
     }
 
-    /// Makes the offers of the node at `start`, which has `chain`, and of all that it dominates as far as the next joins.
-    fn spread(&mut self, start: Position, chain: Chain) {
+    /// Passes `sink` the offers of the node at `start`, which has `chain`, and of all that it dominates as far as the next joins.
+    fn spread(&self, start: Position, chain: Chain, stack: &mut Stack, sink: &mut impl FnMut(Offer)) {
         let Sources { tree, steps, types, .. } = self.from;
-        self.offer_from(start, chain);
-        self.stack.clear();
-        self.stack.push((start, chain));
+        self.offer_from(start, chain, sink);
+        stack.clear();
+        stack.push((start, chain));
         let (mut next, end) = (Position(start.0 + 1), tree.end(start));
         while let Some(source) = self.joins.next_stop(next..end) {
             if self.joins.number(source).is_some() {
                 next = tree.end(source);
                 continue;
             }
-            while self.stack.pop_if(|(above, _)| !tree.is_below(source, *above)).is_some() {}
-            let (known, (mut above, mut chain)) = (self.stack.len(), self.stack[self.stack.len() - 1]);
-            self.stack.extend(tree.ancestry(source).take_while(|&at| at != above).map(|at| (at, chain)));
-            self.stack[known..].reverse();
-            for index in known..self.stack.len() {
-                let (position, step) = (self.stack[index].0, steps.to(self.stack[index].0));
+            while stack.pop_if(|(above, _)| !tree.is_below(source, *above)).is_some() {}
+            let (known, (mut above, mut chain)) = (stack.len(), stack[stack.len() - 1]);
+            stack.extend(tree.ancestry(source).take_while(|&at| at != above).map(|at| (at, chain)));
+            stack[known..].reverse();
+            for index in known..stack.len() {
+                let (position, step) = (stack[index].0, steps.to(stack[index].0));
                 let is_alike =
                     types.of(position) == types.of(above) && self.from.kind_at(above).is_some_and(|it| !it.is_generic);
                 chain = self.arrive(self.take(chain, step, is_alike || self.repeats(chain, step)), position);
-                (self.stack[index].1, above) = (chain, position);
+                (stack[index].1, above) = (chain, position);
             }
-            self.offer_from(source, chain);
+            self.offer_from(source, chain, sink);
             next = Position(source.0 + 1);
         }
     }
 
     /// Offers a home to each join that `source`, which has `chain`, refers to.
-    fn offer_from(&mut self, source: Position, chain: Chain) {
+    fn offer_from(&self, source: Position, chain: Chain, sink: &mut impl FnMut(Offer)) {
         let Sources { tree, steps, types, type_totals, .. } = self.from;
         let references = self.joins.references_from(source, tree.node(source));
-        // The last offer of one cost is taken first.
-        for reference in references.iter().rev() {
-            let number = self.joins.number(reference.target).expect("a reference leads to a join");
-            if self.best[number] == SETTLED {
+        let count_of = |position| types.of(position).map_or(0, |id| type_totals[id.index()].count);
+        for (index, &reference) in references.iter().enumerate() {
+            references.get(index + AHEAD).inspect(|ahead| self.prefetch_best(ahead.target));
+            let number = self.number(reference.target);
+            let best = self.best[number].load(Relaxed);
+            if best == SETTLED {
                 continue;
             }
-            let (step, links) = (&steps[reference.step], self.joins.link_count(number));
-            let is_link = reference.is_link || self.repeats(chain, reference.step);
-            let mut next = self.take(chain, reference.step, is_link);
+            let (step, links) = (&steps[reference.step()], self.joins.link_count(number));
+            let is_link = reference.is_link() || self.repeats(chain, reference.step());
+            let mut next = self.take(chain, reference.step(), is_link);
             // A root is a name for what it points at, unless it is the user's and the pointer is a library's.
             let is_own =
                 chain.last_step.is_none() && !step.is_vague() && !(chain.is_users && step.has_librarys_field());
             next.doubt = next.doubt.saturating_add(u8::from(!(is_link || next.is_named || is_own)));
-            let [peers, alike] =
-                [source, reference.target].map(|at| types.of(at).map_or(0, |id| type_totals[id.index()].count));
+            let (peers, alike) = (count_of(source), count_of(reference.target));
             let has_many = references.len() as u64 * COVERAGE >= alike && references.len() as u64 >= COVERAGE;
             // Or the source is a member of a collection that has one such reference in each.
             let has_each = has_many || links > 0 && chain.is_member && peers >= COVERAGE && 2 * peers >= alike;
@@ -237,15 +319,14 @@ impl<'a> Search<'a> {
             let is_cursor = links > 0 && !is_link && !has_each;
             let form = match is_link {
                 true => Form::Link,
-                false if has_each || step.container().is_some() && !is_cursor => Form::Each,
+                false if has_each || step.is_element() && !is_cursor => Form::Each,
                 false => Form::Single,
             };
-            let is_nameless = !step.is_field() && step.container().is_none();
+            let is_nameless = !step.is_field() && !step.is_element();
             let is_state = self.from.kind_at(reference.target).is_some_and(|kind| kind.is_users && kind.is_sole);
             let cost = Cost::new(next, is_state, form, if is_cursor { links } else { 0 }, is_nameless);
-            if self.best[number] == 0 || cost.0 < self.best[number] {
-                self.best[number] = cost.0;
-                self.offers.entry(cost).or_default().push((reference, next));
+            if cost.beats(best) {
+                sink(Offer { reference, chain: next, cost });
             }
         }
     }

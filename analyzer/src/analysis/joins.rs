@@ -15,6 +15,9 @@ const ENOUGH_ALIKE: u32 = 8;
 /// The number of such groups of references that are remembered at a time.
 const REMEMBERED: usize = 1 << 12;
 
+/// How many items ahead the loads of a loop start.
+pub const AHEAD: usize = 8;
+
 /// A reference that holds a join.
 #[derive(Clone, Copy)]
 pub struct Reference {
@@ -22,10 +25,22 @@ pub struct Reference {
     pub source: Position,
     /// The join.
     pub target: Position,
-    /// The step from the one to the other.
-    pub step: StepId,
-    /// Whether it is a link: it leads from one node of a list or a tree to another.
-    pub is_link: bool,
+    /// Twice the id of its step, and one more if it is a link.
+    way: u32,
+}
+
+impl Reference {
+    /// The step from the source to the target.
+    #[inline]
+    pub fn step(self) -> StepId {
+        StepId(self.way / 2)
+    }
+
+    /// Whether the reference is a link: it leads from one node of a list or a tree to another.
+    #[inline]
+    pub fn is_link(self) -> bool {
+        self.way % 2 == 1
+    }
 }
 
 /// The objects that their dominator holds only through others, or by a pointer into their list. In most heaps they are few.
@@ -61,7 +76,7 @@ impl Joins {
         let mut sources = BitSet::new(tree.len() + 1);
         for reference in references.iter().flatten() {
             sources.insert(reference.source.0);
-            if reference.is_link {
+            if reference.is_link() {
                 let count = &mut link_counts[positions.of(reference.target.0) as usize];
                 *count = count.saturating_add(1);
             }
@@ -110,12 +125,33 @@ impl Joins {
     /// Those of the references that start at `source`, which is the position of `node`.
     #[inline]
     pub fn references_from(&self, source: Position, node: Node) -> &[Reference] {
+        let rest = self.references_from_on(source, node);
+        &rest[..rest.iter().take_while(|reference| reference.source == source).count()]
+    }
+
+    /// Starts loading those references into the cache.
+    #[inline]
+    pub fn prefetch_references(&self, source: Position, node: Node) {
+        raw::prefetch(self.references_from_on(source, node), 0);
+    }
+
+    #[inline]
+    fn references_from_on(&self, source: Position, node: Node) -> &[Reference] {
         if !self.sources.contains(source.0) {
             return &[];
         }
-        let rest = &self.references[node as usize / BATCH][self.starts[self.sources.of(source.0) as usize] as usize..];
-        &rest[..rest.iter().take_while(|reference| reference.source == source).count()]
+        &self.references[node as usize / BATCH][self.starts[self.sources.of(source.0) as usize] as usize..]
     }
+}
+
+/// The references that have been kept of those to one join, with one label and from objects of one type.
+#[derive(Clone, Copy, Default)]
+struct Group {
+    /// The join, and a hash of the rest.
+    key: (Node, u32),
+    count: u32,
+    /// Whether one comes from an earlier position. Each join has such a one, and as long as that stays all can be reached.
+    has_earlier: bool,
 }
 
 /// The pass over the edges that finds the references to joins.
@@ -131,7 +167,7 @@ struct Scan<'a> {
 
 impl Scan<'_> {
     /// What the objects that are like `node` have in common: their type or, without one, their size.
-    #[inline]
+    #[inline(always)]
     fn likeness(&self, node: Node) -> Option<(usize, u64, bool)> {
         let nodes = &self.graph.nodes;
         let index =
@@ -143,28 +179,46 @@ impl Scan<'_> {
     /// The references from a batch of `nodes`, and the targets of their links to joins that dominate them.
     fn batch(&self, nodes: Range<Node>) -> (Vec<Reference>, Vec<Position>) {
         let (edges, tree) = (&self.graph.edges, self.tree);
-        let (mut references, mut back_links, mut recent) = (Vec::new(), Vec::new(), vec![(0, 0); REMEMBERED]);
+        let (mut references, mut back_links, mut groups) = (Vec::new(), Vec::new(), vec![Group::default(); REMEMBERED]);
         // Most edges lead elsewhere, so their sources are not looked at.
-        let (all, mut node) = (edges.of(nodes.start).start..edges.of(nodes.end - 1).end, nodes.start);
-        for edge in all.filter(|&edge| self.joins.contains(edges.target(edge)) && edges.holds(edge)) {
-            while edges.of(node).end <= edge {
-                node += 1;
+        let mut wanted = Vec::from_iter(edges.of(nodes.start).start as u32..edges.of(nodes.end - 1).end as u32);
+        raw::retain_unpredictable(&mut wanted, |it| {
+            self.joins.contains(edges.target(it as usize)) & edges.holds(it as usize)
+        });
+        let (mut node, mut likeness) = (nodes.start, self.likeness(nodes.start));
+        let mut end = edges.of(node).end;
+        for (index, edge) in wanted.iter().map(|&edge| edge as usize).enumerate() {
+            if let Some(&ahead) = wanted.get(index + 2 * AHEAD) {
+                tree.prefetch_position(edges.target(ahead as usize));
+                self.graph.nodes.objects.types.prefetch(edges.target(ahead as usize) as usize);
             }
-            let (source, target) = (tree.position(node), tree.position(edges.target(edge)));
-            let (step, likeness) = (self.steps.of_label(edges.labels.get(edge)), self.likeness(node));
-            let is_link =
-                || likeness.is_some_and(|(.., specific)| specific) && likeness == self.likeness(edges.target(edge));
-            if tree.is_below(source, target) {
-                back_links.extend(is_link().then_some(target));
+            if end <= edge {
+                node = (node + 1..).find(|&next| edge < edges.of(next).end).expect("every edge has a source");
+                (likeness, end) = (self.likeness(node), edges.of(node).end);
+            }
+            let (join, label) = (edges.target(edge), edges.labels.get(edge));
+            let hash = rustc_hash::FxBuildHasher.hash_one((
+                join,
+                label,
+                likeness.map(|(name, size, _)| name as u64 ^ size << 32),
+            ));
+            let (group, key) = (&mut groups[hash as usize % REMEMBERED], (join, (hash >> 32) as u32));
+            if group.key != key || likeness.is_none() {
+                *group = Group { key, ..Group::default() };
+            } else if group.count >= ENOUGH_ALIKE && group.has_earlier {
                 continue;
             }
-            // Each join has a reference from an earlier position. As long as one of those stays, all can be reached.
-            let group = rustc_hash::FxBuildHasher.hash_one((target, step, likeness, source < target));
-            let (known, count) = &mut recent[group as usize % REMEMBERED];
-            let key = (target.0 as u64) << 33 | u64::from(source < target) << 32 | group >> 32;
-            (*known, *count) = (key, if *known == key { *count + 1 } else { 1 });
-            if *count <= ENOUGH_ALIKE || likeness.is_none() {
-                references.push(Reference { source, target, step, is_link: is_link() });
+            let (source, target) = (tree.position(node), tree.position(join));
+            let is_link = || likeness.is_some_and(|(.., specific)| specific) && likeness == self.likeness(join);
+            if tree.is_below(source, target) {
+                back_links.extend(is_link().then_some(target));
+            } else if group.count < ENOUGH_ALIKE || source < target {
+                (group.count, group.has_earlier) = (group.count + 1, group.has_earlier | (source < target));
+                references.push(Reference {
+                    source,
+                    target,
+                    way: 2 * self.steps.of_label(label).0 + u32::from(is_link()),
+                });
             }
         }
         references.shrink_to_fit();

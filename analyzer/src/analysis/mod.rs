@@ -66,7 +66,7 @@ pub struct Sources<'a> {
     kinds: &'a [Arc<Kind>],
     roots: &'a [Arc<Kind>],
     steps: &'a Steps,
-    /// The nodes that have enough edges to be a dictionary.
+    /// The positions of the nodes that have enough edges to be a dictionary.
     wide_nodes: &'a BitSet,
 }
 
@@ -153,7 +153,7 @@ impl Analysis {
         let Graph { nodes, edges } = graph;
         let edges = edges.map_labels(after_labels);
         let head_graph = HeadGraph::new(&nodes, &edges, &tree, &giant);
-        let (edge_count, wide_nodes) = (edges.count(), placement::find_wide_nodes(&edges));
+        let (edge_count, wide_nodes) = (edges.count(), placement::find_wide_nodes(&edges, &tree));
         let kept = after_edges(edges);
         let components = head_graph.condense(&nodes, &tree);
         let tree = tree.measure(&nodes);

@@ -72,7 +72,7 @@ impl PathBuilder {
     /// Whether `step` is a list's link. It is one from the moment that it is taken again and again to get to `parent`.
     fn is_link(&mut self, parent: PathId, step: &Step) -> bool {
         let run = self.paths.ancestry(parent).take(REPEATS).take_while(|&id| self.paths[id].step.name == step.name);
-        if step.is_field() && step.container().is_none() && run.count() == REPEATS {
+        if step.is_field() && !step.is_element() && run.count() == REPEATS {
             self.paths.links.insert(step.name.clone());
         }
         self.paths.links.contains(&step.name)

@@ -225,7 +225,7 @@ impl<'a> Scales<'a> {
         let groups =
             if is_chunked { self.groups_below(pile.head(), self[pile.head()].gross / 2 + 1) } else { Vec::new() };
         let are_elements = |group: &Vec<PathId>| {
-            self.paths[group[0]].step.container().is_some() && self[group[0]].count >= self[pile.head()].count
+            self.paths[group[0]].step.is_element() && self[group[0]].count >= self[pile.head()].count
         };
         let Some(paths) = groups.into_iter().find(are_elements) else { return pile };
         Pile {

@@ -2,15 +2,16 @@
 
 use super::Sources;
 use super::holders::{HolderId, HolderKind, UNREACHABLE};
-use super::joins::{Joins, Reference};
+use super::joins::{AHEAD, Joins, Reference};
 use super::path_builder::PathBuilder;
 use super::paths::{CrossReference, Domination, Figures, Kind, Path, PathId, Paths, Role};
 use super::steps::StepId;
-use super::tree::Position;
+use super::tree::{Position, Tree};
 use super::types::TypeId;
-use crate::graph::{BitSet, Edges, OrderedMap, raw};
+use crate::graph::{BATCH, BitSet, Edges, batches, raw};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
+use std::hash::Hash;
 use std::sync::Arc;
 
 /// Past this many paths, objects get a new one only once they have added up to much. The rest count as other types.
@@ -21,10 +22,15 @@ const MAX_DEPTH: usize = 100;
 const LARGE_SHARE: u64 = 10_000;
 /// An object of a generic type with more edges than this is taken for a dictionary.
 const DICTIONARY_EDGES: usize = 128;
+/// One batch of nodes adds at most so many different cross references. More of them are a web, and explain nothing.
+const MOST_CROSS_REFERENCES: usize = 1 << 14;
 
-/// The nodes that have enough edges to be a dictionary.
-pub fn find_wide_nodes<Labels: Sync>(edges: &Edges<Labels>) -> BitSet {
-    BitSet::from_fn(edges.node_count(), |node| edges.of(node).len() > DICTIONARY_EDGES)
+/// The positions of the nodes that have enough edges to be a dictionary.
+pub fn find_wide_nodes<Labels: Sync>(edges: &Edges<Labels>, tree: &Tree<()>) -> BitSet {
+    let mut positions = BitSet::new(tree.len());
+    let (shared, nodes) = (positions.shared(), batches(edges.node_count()).into_par_iter().flatten_iter());
+    nodes.filter(|&node| edges.of(node).len() > DICTIONARY_EDGES).for_each(|it| _ = shared.insert(tree.position(it).0));
+    positions
 }
 
 /// The path of each position of a dominator tree.
@@ -52,25 +58,24 @@ pub fn by_homes(from: Sources, joins: &Joins, homes: &[Reference]) -> (Paths, Pl
         top_of_holder.insert(holder, head);
         placer.place_head(head, holder, is_join);
     }
-    for &Reference { source, target, step, .. } in homes {
-        let id = placer.place(target, source, step);
+    for (index, home) in homes.iter().enumerate() {
+        homes.get(index + 2 * AHEAD).inspect(|ahead| placer.prefetch(ahead));
+        let id = placer.place(home.target, home.source, home.step());
         placer.builder.path_mut(id).own.joins += 1;
-        placer.place_descendants(target, is_join);
+        placer.place_descendants(home.target, is_join);
     }
     let (mut paths, placement) = placer.finish();
-    let mut dominations = OrderedMap::<_, u64>::default();
-    for home in homes {
+    let domination = |home: &Reference| {
         // What a root shares only with its engine counts as that root's.
         let dominator = match from.tree.parent(home.target) {
             Position::TOP => top_of_holder.get(&from.holders.of(home.target)).copied(),
             dominator => Some(dominator),
         };
-        let (path, dominator) = (placement.of(home.target), dominator.map(|at| placement.of(at)));
-        let key = (path, dominator, from.steps[home.step].is_part);
-        *dominations.entry(key).or_default() += from.tree.retained(home.target).max(1);
-    }
+        let key = (placement.of(home.target), dominator.map(|at| placement.of(at)), from.steps[home.step()].is_part);
+        Some((key, from.tree.retained(home.target).max(1)))
+    };
+    let dominations = add_up(homes.par_chunks(BATCH), usize::MAX, domination);
     paths.dominations = dominations
-        .into_iter()
         .map(|((path, dominator, are_parts), bytes)| Domination { path, dominator, are_parts, bytes })
         .collect();
     paths.cross_references = cross_references(from, joins, &paths, &placement);
@@ -87,24 +92,42 @@ pub fn by_dominators(from: Sources) -> (Paths, Placement) {
 /// The references to joins that are not the step of their path, added up by path.
 fn cross_references(from: Sources, joins: &Joins, paths: &Paths, placement: &Placement) -> Vec<CrossReference> {
     let is_large = Vec::from_iter(paths.iter().map(|(_, path)| path.bytes >= large_bytes(from)));
-    let count = |references: &Vec<Reference>| {
-        let mut counts = FxHashMap::<_, u64>::default();
-        for reference in references.iter().filter(|reference| is_large[placement.of(reference.target).index()]) {
-            *counts
-                .entry((placement.of(reference.source), reference.step, placement.of(reference.target)))
-                .or_default() += 1;
-        }
-        counts
+    let count = |reference: &Reference| {
+        let (source, target) = (placement.of(reference.source), placement.of(reference.target));
+        (source != target && is_large[target.index()]).then_some(((source, reference.step(), target), 1))
     };
-    let mut counts: Vec<_> = joins.references().par_iter().flat_map_iter(count).collect();
-    counts.par_sort_unstable();
-    let added = counts.chunk_by(|(one, _), (other, _)| one == other).map(|same| {
-        let ((source, step, target), count) = (same[0].0, same.iter().map(|(_, count)| count).sum());
-        CrossReference { source, step: from.steps[step].clone(), target, count }
-    });
+    let added = add_up(joins.references().par_iter().map(Vec::as_slice), MOST_CROSS_REFERENCES, count).map(
+        |((source, step, target), count)| CrossReference { source, step: from.steps[step].clone(), target, count },
+    );
     let is_own_step =
         |it: &CrossReference| paths[it.target].parent == Some(it.source) && paths[it.target].step.name == it.step.name;
-    added.filter(|it| it.source != it.target && !is_own_step(it)).collect()
+    added.filter(|it| !is_own_step(it)).collect()
+}
+
+/// The sum of the amounts that `entry` gives for each key, over all `pieces` of references, in the order of the keys.
+///
+/// Only so many `keys` of each piece count, from its end on, which is where the references from roots are.
+fn add_up<'a, Key: Copy + Ord + Hash + Send>(
+    pieces: impl ParallelIterator<Item = &'a [Reference]>,
+    keys: usize,
+    entry: impl Fn(&Reference) -> Option<(Key, u64)> + Sync,
+) -> impl Iterator<Item = (Key, u64)> {
+    let add_piece = |piece: &[Reference]| {
+        let mut sums = FxHashMap::<Key, u64>::default();
+        // The entries are made first, so that their loads from memory overlap.
+        for (key, amount) in Vec::from_iter(piece.iter().rev().filter_map(&entry)) {
+            if let Some(sum) = sums.get_mut(&key) {
+                *sum += amount;
+            } else if sums.len() < keys {
+                sums.insert(key, amount);
+            }
+        }
+        sums
+    };
+    let mut sums: Vec<_> = pieces.flat_map_iter(add_piece).collect();
+    sums.par_sort_unstable();
+    sums.dedup_by(|(key, amount), (earlier, sum)| (key == earlier).then(|| *sum += *amount).is_some());
+    sums.into_iter()
 }
 
 /// The bytes from which some objects are much.
@@ -176,6 +199,14 @@ impl<'a> Placer<'a> {
         self.place_descendants(head, is_skipped);
     }
 
+    /// Starts loading what is needed to place the join that has this `home`.
+    #[inline]
+    fn prefetch(&self, home: &Reference) {
+        [home.source, home.target].iter().for_each(|at| raw::prefetch(&self.by_position, at.index()));
+        self.from.types.prefetch(home.target);
+        self.from.tree.prefetch_sizes(home.target);
+    }
+
     /// Places what `above` dominates, each below its dominator. What is `skipped` is left out, with all below it.
     #[inline]
     fn place_descendants(&mut self, above: Position, is_skipped: impl Fn(Position) -> bool) {
@@ -224,9 +255,9 @@ impl<'a> Placer<'a> {
     #[inline]
     fn merge_keys(&self, source: Position, step: StepId, target: Position) -> StepId {
         let Sources { tree, steps, wide_nodes, .. } = self.from;
-        let is_key = (tree.descendant_count(source) >= DICTIONARY_EDGES || tree.parent(target) != source)
+        let is_key = wide_nodes.contains(source.0)
+            && (tree.descendant_count(source) >= DICTIONARY_EDGES || tree.parent(target) != source)
             && self.from.kind_at(source).is_some_and(|kind| kind.is_generic)
-            && wide_nodes.contains(tree.node(source))
             && steps[step].is_field()
             && tree.retained(target) < tree.retained(tree.parent(target)) / 32;
         if is_key { StepId::ANY_KEY } else { step }

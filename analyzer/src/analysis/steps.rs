@@ -26,21 +26,30 @@ pub struct Step {
     pub is_stray: bool,
     /// What else the dump says of such references.
     pub role: Option<LabelRole>,
+    /// What the name starts with, and where its first bracket is. The passes over all objects ask for them.
+    is_field: bool,
+    bracket: Option<usize>,
 }
 
 impl Step {
     fn named(name: &str) -> Self {
-        Self { name: name.into(), short_name: name.into(), ..Self::default() }
+        let (is_field, bracket, name) = (name.starts_with('.'), name.find('['), Arc::<str>::from(name));
+        Self { short_name: name.clone(), name, is_field, bracket, ..Self::default() }
     }
 
     /// Whether the step starts with a field or a property. By the format's rule, the label of one starts with a dot.
     pub fn is_field(&self) -> bool {
-        self.name.starts_with('.')
+        self.is_field
     }
 
     /// If the step leads to the elements of a container, which are in brackets, the fields before those.
     pub fn container(&self) -> Option<&str> {
-        self.name.split_once('[').map(|(fields, _)| fields)
+        self.bracket.map(|bracket| &self.name[..bracket])
+    }
+
+    /// Whether the step leads to the elements of a container.
+    pub fn is_element(&self) -> bool {
+        self.bracket.is_some()
     }
 
     /// Whether the step has one of the user's fields in it.
@@ -61,7 +70,7 @@ impl Step {
     /// Of several references from one source to one target, the one with the most of this names the step.
     pub fn clarity(&self) -> (bool, bool, bool, bool) {
         let is_named = !self.is_part && !self.name.is_empty();
-        (is_named, self.is_part, is_named && (self.is_field() || self.container().is_some()), !self.is_vague())
+        (is_named, self.is_part, is_named && (self.is_field() || self.is_element()), !self.is_vague())
     }
 
     /// Whether this is the step by which an unreachable cycle is entered.
@@ -77,7 +86,7 @@ impl Step {
 
 /// Identifies a [`Step`] within its [`Steps`]. A larger id has more [clarity](Step::clarity).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct StepId(u32);
+pub struct StepId(pub(super) u32);
 
 impl StepId {
     /// The dominator reaches the object only through others.
@@ -110,11 +119,10 @@ pub struct Steps {
 
 /// The step of each label of `nodes`.
 fn steps_of_labels(nodes: &Nodes) -> Vec<Step> {
-    let empty = Step::default();
     let step = |label: &heapstats_format::Label| {
-        let name: Arc<str> = if label.internal { empty.name.clone() } else { label.name.as_str().into() };
+        let named = Step::named(if label.internal { "" } else { &label.name });
         let [is_guessed, is_stray] = [Strength::Guessed, Strength::Stray].map(|weakest| label.strength >= weakest);
-        Step { short_name: name.clone(), name, is_part: label.internal, is_guessed, is_stray, ..empty.clone() }
+        Step { is_part: label.internal, is_guessed, is_stray, ..named }
     };
     let mut steps = Vec::from_iter(nodes.catalog.labels.iter().map(step));
     let authorship = &nodes.facts.authorship;
@@ -167,7 +175,7 @@ impl Steps {
     /// Whether the step to `position` is a single pointer into a list, like the one to its tail.
     #[inline]
     pub fn is_cursor(&self, position: Position) -> bool {
-        let is_single = |step: &Step| step.is_field() && step.container().is_none();
+        let is_single = |step: &Step| step.is_field() && !step.is_element();
         self.linked.contains(position.0) && is_single(&self[self.to(position)])
     }
 

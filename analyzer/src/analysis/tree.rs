@@ -202,6 +202,13 @@ impl Tree {
         std::iter::successors(Some(position), |&below| Some(self.parent(below)).filter(|&above| above != Position::TOP))
     }
 
+    /// Starts loading the sizes of the node at `position` into the cache.
+    #[inline]
+    pub fn prefetch_sizes(&self, position: Position) {
+        raw::prefetch(&self.ends, position.index());
+        raw::prefetch(&self.measures.bytes_before.low, position.index());
+    }
+
     /// The bytes of the object at `position` itself.
     #[inline]
     pub fn shallow(&self, position: Position) -> u64 {

@@ -175,6 +175,12 @@ impl Types {
         self.by_position.get(position.index()).checked_sub(BIAS).map(TypeId)
     }
 
+    /// Starts loading the type of the object at `position` into the cache.
+    #[inline]
+    pub fn prefetch(&self, position: Position) {
+        self.by_position.prefetch(position.index());
+    }
+
     /// Whether the object at `position` has its type only by inference.
     #[inline]
     pub fn is_inferred(&self, position: Position) -> bool {
