@@ -4,7 +4,7 @@
 //! evidence supports, and says whether dropping that would free the pile.
 
 use super::paths::{CrossReference, PathId, Paths, Role};
-use super::piles::Pile;
+use super::piles::{MANY, Pile};
 use super::spelling::Start;
 use crate::evidence::Basis;
 use rustc_hash::FxHashMap;
@@ -88,8 +88,12 @@ impl Question<'_> {
         let web = (joins.last().copied())
             .filter(|&last| joins.len() > MOST_JOINS || is_far(last) && self.deepest_shared(start.index).is_some());
         let is_nameless = name.is_none() && matches!(root.role, Role::Region | Role::Unexplained);
-        let is_lost =
-            is_nameless || self.guesses_after(name.unwrap_or(0)) > MOST_GUESSES && name.is_none_or(|it| it == 0);
+        // A single untyped word may be stale. It names the block that others lead to as well, but nothing beyond that.
+        let singles =
+            chain[1..above].iter().filter(|&&id| paths[id].is_guessed() && paths[id].own.count < MANY).count();
+        let is_too_far = self.guesses_after(0) > MOST_GUESSES
+            || singles > 1 && !joins.is_empty() && self.deepest_shared(0).is_some();
+        let is_lost = is_nameless || name.is_none_or(|it| it == 0) && is_too_far;
         if web.is_none() && !is_lost && (name.is_some() || root.role != Role::Runtime) {
             return Some(start);
         }

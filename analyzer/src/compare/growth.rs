@@ -3,7 +3,7 @@
 use super::comparison::{Comparison, change};
 use super::sites::SiteChanges;
 use crate::analysis::finding_kind::FindingKind;
-use crate::analysis::paths::{CrossReference, PathId, Role};
+use crate::analysis::paths::{CrossReference, Path, PathId, Paths, Role};
 use crate::analysis::piles::{MANY, Pile, Scales, Weight};
 use crate::evidence::Evidence;
 use crate::sentence::Sentence;
@@ -65,8 +65,9 @@ pub fn find(comparison: &Comparison, sites: &SiteChanges) -> Vec<Growth> {
     let leak = paths.top_with(Role::Leaked).and_then(|top| scales.unreachable(top));
     piles.extend(leak.filter(|leak| leak.bytes >= least as i64));
     let mut found = Vec::from_iter(piles.iter().map(|pile| {
-        let rerouted = multiplied_references(comparison, &scales, pile).map(|references| paths.rerouted(references));
-        let scales = Scales { paths: rerouted.as_ref().unwrap_or(paths), ..scales };
+        let rerouted = multiplied_references(comparison, &scales, pile).map(|references| reroute(&scales, references));
+        let scales =
+            rerouted.as_ref().map_or(Scales { ..scales }, |(paths, weights)| Scales { paths, weights, ..scales });
         let wording = Wording::new(&scales, pile);
         describe(comparison, sites, &wording.measured().extent(paths), &wording, wording.predicate())
     }));
@@ -92,7 +93,7 @@ fn touched(comparison: &Comparison, id: PathId) -> i64 {
 fn weigh(comparison: &Comparison) -> Vec<Weight> {
     let paths = &comparison.paths;
     let gains = paths.sums(|id, _| change(&comparison.ends(id).map(|it| it.bytes)) + touched(comparison, id));
-    let weight = |(id, path): (PathId, &crate::analysis::paths::Path)| {
+    let weight = |(id, path): (PathId, &Path)| {
         let ([old, new], bytes) = (comparison.ends(id).map(|it| it.count), gains[id.index()]);
         // The average leaves out the largest object. One session that grows is no reason to blame those that come and go.
         let largest = if path.is_linked { 0 } else { path.own.largest };
@@ -139,6 +140,16 @@ fn multiplied_references<'a>(comparison: &'a Comparison, scales: &Scales, pile: 
     let is_outside = |source: PathId| !is_inside[source.index()] && paths[source].kind.name != paths[head].kind.name;
     let others = paths.cross_references.iter().filter(|it| it.target == head && is_outside(it.source));
     others.filter(|it| has_multiplied(earlier(it), it.count)).max_by_key(|it| it.count)
+}
+
+/// The paths and the weights of `scales`, with the target of `references` and its gain below their source.
+fn reroute(scales: &Scales, references: &CrossReference) -> (Paths, Vec<Weight>) {
+    let (paths, mut weights) = (scales.paths.rerouted(references), scales.weights.to_vec());
+    for (paths, sign) in [(scales.paths, -1), (&paths, 1)] {
+        let above = paths.ancestry(references.target).skip(1);
+        above.for_each(|id| weights[id.index()].bytes += sign * scales[references.target].bytes);
+    }
+    (paths, weights)
 }
 
 /// The growth of the paths for which `is_inside` is set, which is said by `predicate`.

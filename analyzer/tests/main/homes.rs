@@ -424,6 +424,20 @@ fn untyped_words_name_only_a_variable_that_is_near() {
 }
 
 #[test]
+fn a_variable_that_is_one_of_several_untyped_words_to_a_block_names_only_what_that_block_holds() {
+    for (hops, has_others, is_named) in [(0, true, true), (1, false, true), (1, true, false)] {
+        let mut sketch = Sketch::new(7, 0);
+        let [lexer, settings] = ["lexer", "settings"].map(|name| sketch.root(name, "static"));
+        let (hub, other) = (sketch.hang(lexer, "?", "", 840), sketch.hang(settings, "?", "", 824));
+        has_others.then(|| sketch.link(other, "?", hub));
+        let table = (0..hops).fold(hub, |last, _| sketch.hang(last, "?", "", 8000));
+        (0..100).for_each(|_| _ = sketch.hang(table, "?", "", 65_000));
+        let finding = first_finding(&sketch);
+        assert!(finding.contains(if is_named { "probably held by lexer" } else { "not known" }), "{finding}");
+    }
+}
+
+#[test]
 fn every_one_of_very_many_shared_objects_gets_a_home() {
     const COUNT: u64 = 600_000;
     let mut sketch = Sketch::new(7, 0);

@@ -217,6 +217,7 @@ fn between_dumps_the_holder_is_the_one_whose_references_multiplied() {
         (diff.growth()[0].evidence.basis, &*diff.growth()[0].evidence.lines[2]),
         (Some(Basis::Shared), "    also held by app::NEWEST")
     );
+    assert!(diff.growth()[0].evidence.trace.iter().all(|step| step.bytes == diff.bytes()));
 }
 
 #[test]
