@@ -11,6 +11,7 @@ use super::paths::Role;
 use super::roots::Lifetime;
 use super::steps::StepId;
 use super::tree::Position;
+use super::types::TypeId;
 use crate::graph::raw;
 use rayon::prelude::*;
 use std::collections::BTreeMap;
@@ -100,7 +101,14 @@ struct Offer {
     reference: Reference,
     chain: Chain,
     cost: Cost,
+    /// Whether the reference leads into a list, or along one.
+    is_of_list: bool,
 }
+
+/// The offers that wait, by their round. That is their cost, and for those of a list also their step and their kind of source.
+///
+/// So one end of a list gets all of it, and does not meet the other in the middle.
+type Waiting = BTreeMap<(Cost, Option<(StepId, Result<TypeId, Position>)>), Vec<Offer>>;
 
 /// What the tasks of the search share.
 struct Search<'a> {
@@ -118,8 +126,7 @@ pub fn find(from: Sources, joins: &Joins) -> Vec<Reference> {
     let mut best = raw::zeroed(joins.count());
     let search = Search { from, joins, best: raw::atomic_u32(&mut best) };
     let (mut homes, mut round, mut stack) = (Vec::with_capacity(joins.count()), Vec::new(), Stack::new());
-    // Millions of offers have the same few costs.
-    let mut waiting = BTreeMap::<Cost, Vec<Offer>>::new();
+    let mut waiting = Waiting::new();
     for &(head, _) in from.holders.heads().iter().filter(|&&(head, _)| joins.number(head).is_none()) {
         search.spread(head, search.start_at(head), &mut stack, &mut |offer| search.enter(offer, &mut waiting));
     }
@@ -175,11 +182,13 @@ impl Search<'_> {
 
     /// Adds `offer` to those that are `waiting`, if it is the best so far for its join.
     #[inline]
-    fn enter(&self, offer: Offer, waiting: &mut BTreeMap<Cost, Vec<Offer>>) {
+    fn enter(&self, offer: Offer, waiting: &mut Waiting) {
         let best = self.best_of(offer.reference.target);
         if offer.cost.beats(best.load(Relaxed)) {
             best.store(offer.cost.0, Relaxed);
-            waiting.entry(offer.cost).or_default().push(offer);
+            let (step, source) = (offer.reference.step(), offer.reference.source);
+            let list = offer.is_of_list.then(|| (step, self.from.types.of(source).ok_or(source)));
+            waiting.entry((offer.cost, list)).or_default().push(offer);
         }
     }
 
@@ -326,7 +335,7 @@ impl Search<'_> {
             let is_state = self.from.kind_at(reference.target).is_some_and(|kind| kind.is_users && kind.is_sole);
             let cost = Cost::new(next, is_state, form, if is_cursor { links } else { 0 }, is_nameless);
             if cost.beats(best) {
-                sink(Offer { reference, chain: next, cost });
+                sink(Offer { reference, chain: next, cost, is_of_list: is_cursor || is_link });
             }
         }
     }

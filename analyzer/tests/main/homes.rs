@@ -246,6 +246,23 @@ fn a_cursor_does_not_own_the_list_that_it_points_into() {
 }
 
 #[test]
+fn a_list_that_is_held_at_both_ends_is_one_pile() {
+    for (has_owner, type_name) in [(true, "app::Node"), (false, "app::Node"), (false, "")] {
+        let mut sketch = Sketch::new(7, 0);
+        let nodes = Vec::from_iter((0..40).map(|_| sketch.object(type_name, MIB)));
+        for pair in nodes.windows(2) {
+            sketch.link(pair[0], ".next", pair[1]);
+            sketch.link(pair[1], ".previous", pair[0]);
+        }
+        let [first, last] = ["app::FIRST", "app::LAST"].map(|name| sketch.root(name, "static"));
+        sketch.link(first, ".head", nodes[0]);
+        sketch.link(if has_owner { first } else { last }, if has_owner { ".tail" } else { ".head" }, nodes[39]);
+        let finding = first_finding(&sketch);
+        assert!(finding.starts_with("40 MiB (100%)") && finding.contains(": 40 × "), "{finding}");
+    }
+}
+
+#[test]
 fn a_hash_table_keeps_its_chains_from_the_ends_of_a_list() {
     let mut sketch = Sketch::new(7, 0);
     let items = Vec::from_iter((0..256).map(|_| sketch.object("app::Item", MIB)));
