@@ -164,8 +164,11 @@ impl Sentence {
         let lengths = (3..=longest_path.unwrap_or(0).max(3)).rev();
         let shorter = lengths.map(|path_items| Cuts { name_width: NAME_WIDTHS[0], path_items, ..bare });
         let shortest = Cuts { name_width: NAME_WIDTHS[1], path_items: 3, ..bare };
-        let attempts =
-            [Cuts::NONE, plain_types, plain, typed, brief, outer, terse, narrow, bare].into_iter().chain(shorter);
+        let narrower = (NAME_WIDTHS[1]..NAME_WIDTHS[0]).rev().map(|name_width| Cuts { name_width, ..shortest });
+        let attempts = [Cuts::NONE, plain_types, plain, typed, brief, outer, terse, narrow, bare]
+            .into_iter()
+            .chain(shorter)
+            .chain(narrower);
         let fitting = attempts.map(|cuts| self.render(lead, cuts)).find(|text| text.chars().count() <= MAX_WIDTH);
         fitting.unwrap_or_else(|| words::shorten(&self.render(lead, shortest), MAX_WIDTH, "…").into())
     }

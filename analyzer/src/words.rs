@@ -136,9 +136,11 @@ pub fn without_folder(location: &str) -> &str {
 /// The name of a type without its modules or packages: `Vec<server::net::Session>` as `Vec<Session>`.
 pub fn without_modules(name: &str) -> Cow<'_, str> {
     static MODULE: std::sync::LazyLock<regex::Regex> = std::sync::LazyLock::new(|| {
-        regex::Regex::new(r"\b(?:[A-Za-z_][A-Za-z0-9_]*::|[a-z][a-z0-9_]*\.)+([A-Za-z_])").unwrap()
+        // The word before the number of a closure, as in `main.reload.func1`, is its function.
+        let module = r"(?:[A-Za-z_][A-Za-z0-9_]*::|[a-z][a-z0-9_]*\.)";
+        regex::Regex::new(&format!(r"\b{module}*?([A-Za-z0-9_]+\.func[0-9])|\b{module}+([A-Za-z_])")).unwrap()
     });
-    MODULE.replace_all(name, "$1")
+    MODULE.replace_all(name, "$1$2")
 }
 
 /// Those of `names` that a user means by `wanted`: exactly that one, or else those from which it lacks only the
@@ -190,6 +192,10 @@ fn figures_read_well() {
     assert_eq!([0, 999, 1000, 3_104_220].map(count), ["0", "999", "1,000", "3,104,220"]);
     assert_eq!([0, 1, 500, 999, 1000].map(|part| percent(part, 1000)), ["0%", "<1%", "50%", "99%", "100%"]);
     assert_eq!(shorten("ünïcödé-name", 7, "…"), "ünï…ame");
+    assert_eq!(
+        without_modules("main.(*Service).reload.func1, main.run.func2"),
+        "main.(*Service).reload.func1, run.func2"
+    );
     let forms = ["Lazy<Map<u64, Box<Job>>, fn() -> Job>", "Lazy<Map<…>, fn() -> Job>", "Lazy<…>", "Laz…b>"];
     assert_eq!([40, 30, 20, 6].map(|width| shorten_type("Lazy<Map<u64, Box<app::Job>>, fn() -> Job>", width)), forms);
     assert_eq!(without_modules("Vec<a::b::C, java.util.Map>"), "Vec<C, Map>");

@@ -101,14 +101,14 @@ struct Offer {
     reference: Reference,
     chain: Chain,
     cost: Cost,
-    /// Whether the reference leads into a list, or along one.
-    is_of_list: bool,
+    /// Whether the reference is a single pointer into a list.
+    is_cursor: bool,
 }
 
-/// The offers that wait, by their round. That is their cost, and for those of a list also their step and their kind of source.
+/// The offers that wait, by their round. That is their cost, and for a cursor also its step and its source's type or root.
 ///
 /// So one end of a list gets all of it, and does not meet the other in the middle.
-type Waiting = BTreeMap<(Cost, Option<(StepId, Result<TypeId, Position>)>), Vec<Offer>>;
+type Waiting = BTreeMap<(Cost, Option<(StepId, Option<Result<TypeId, Position>>)>), Vec<Offer>>;
 
 /// What the tasks of the search share.
 struct Search<'a> {
@@ -187,8 +187,10 @@ impl Search<'_> {
         if offer.cost.beats(best.load(Relaxed)) {
             best.store(offer.cost.0, Relaxed);
             let (step, source) = (offer.reference.step(), offer.reference.source);
-            let list = offer.is_of_list.then(|| (step, self.from.types.of(source).ok_or(source)));
-            waiting.entry((offer.cost, list)).or_default().push(offer);
+            // A field's name tells its source well enough, and a few large rounds are faster than many.
+            let source = || Some(self.from.types.of(source).ok_or(source));
+            let cursor = || (step, source().filter(|source| source.is_err() || !self.from.steps[step].is_field()));
+            waiting.entry((offer.cost, offer.is_cursor.then(cursor))).or_default().push(offer);
         }
     }
 
@@ -289,12 +291,12 @@ impl Search<'_> {
             let (known, (mut above, mut chain)) = (stack.len(), stack[stack.len() - 1]);
             stack.extend(tree.ancestry(source).take_while(|&at| at != above).map(|at| (at, chain)));
             stack[known..].reverse();
-            for index in known..stack.len() {
-                let (position, step) = (stack[index].0, steps.to(stack[index].0));
+            for entry in &mut stack[known..] {
+                let (position, step) = (entry.0, steps.to(entry.0));
                 let is_alike =
                     types.of(position) == types.of(above) && self.from.kind_at(above).is_some_and(|it| !it.is_generic);
                 chain = self.arrive(self.take(chain, step, is_alike || self.repeats(chain, step)), position);
-                (stack[index].1, above) = (chain, position);
+                (entry.1, above) = (chain, position);
             }
             self.offer_from(source, chain, sink);
             next = Position(source.0 + 1);
@@ -335,7 +337,7 @@ impl Search<'_> {
             let is_state = self.from.kind_at(reference.target).is_some_and(|kind| kind.is_users && kind.is_sole);
             let cost = Cost::new(next, is_state, form, if is_cursor { links } else { 0 }, is_nameless);
             if cost.beats(best) {
-                sink(Offer { reference, chain: next, cost, is_of_list: is_cursor || is_link });
+                sink(Offer { reference, chain: next, cost, is_cursor });
             }
         }
     }

@@ -131,7 +131,7 @@ fn random_heap(seed: u64, round: u64) -> Sketch {
         let (count, is_list, size) =
             ([1, 1, 2, 30][random.usize(..4)], random.bool(), [64, 64, 1 << 20][random.usize(..3)]);
         for index in 0..count {
-            let name = if seed % 3 == 0 && index % 2 == 1 { TYPES[random.usize(..7)] } else { name };
+            let name = if seed.is_multiple_of(3) && index % 2 == 1 { TYPES[random.usize(..7)] } else { name };
             let object =
                 if random.u8(..60) == 0 { sketch.object(name, size) } else { sketch.hang(source, label, name, size) };
             source = if is_list { object.into() } else { source };
