@@ -198,7 +198,7 @@ pub fn check(image: &[u8]) -> Vec<String> {
             "ARNA" => from.entries(|from| from.fields("nnn")),
             "MODS" => from.entries(|from| from.fields("tnnb")),
             "TIDS" => from.entries(|from| _ = (from.fields("nt"), from.list(|from| _ = from.below(roots)))),
-            "FRGN" | "LANG" => from.entries(|from| from.fields("t")),
+            "FRGN" | "LANG" | "SNAM" => from.entries(|from| from.fields("t")),
             "COLL" => from.entries(|from| assert!(from.number() + from.number() <= objects)),
             "UTYP" => from.entries(|from| _ = (from.below(types), from.below(2))),
             "UROT" => from.entries(|from| _ = from.below(roots)),
@@ -209,6 +209,9 @@ pub fn check(image: &[u8]) -> Vec<String> {
             "RROL" => from.entries(|from| _ = (from.below(roots), from.fields("t"))),
             "TROL" => from.entries(|from| _ = (from.below(types), from.fields("t"))),
             "LROL" => from.entries(|from| _ = (from.below(labels), from.fields("t"))),
+            "SLOC" => from.entries(|from| _ = (from.fields("nnn"), from.list(|from| from.fields("nnnn")))),
+            "SSTK" => from.entries(|from| _ = from.list(|from| from.fields("n"))),
+            "SMPL" => from.entries(|from| _ = (from.below(objects), from.fields("nn"))),
             "MOVE" => from.entries(|_| ()),
             "END." => assert_eq!((from.number(), from.number()), seen),
             other => panic!("the section {other} is not documented"),
@@ -260,14 +263,15 @@ fn capture() {
     let folder = Folder::new();
     let globals =
         source_with_difficult_names(|index, name| format!("#line 7 {}\nchar *name{index};\n", c_string(name)).into());
-    let main = r#"int main(void) { name0 = malloc(9), name1 = malloc(9), name2 = malloc(9), name3 = malloc(9);
+    // The large block is sure to be sampled, so that the first dump has the sections of samples.
+    let main = r#"int main(void) { name0 = malloc(1 << 24), name1 = malloc(9), name2 = malloc(9), name3 = malloc(9);
                                    puts("ready"), fflush(stdout), getchar(); }"#;
     folder.write("names.c", [b"#include <stdio.h>\n#include <stdlib.h>\n", &globals[..], main.as_bytes()].concat());
     folder.run("gcc", &["-g", "names.c", "-o", "program"]);
     let mut program = folder.start(&["./program"]);
-    for dump in [program.dump(), program.dump_from_outside()] {
-        assert_has_the_difficult_names(&folder, &dump, ":7");
-    }
+    let dumps = [program.dump(), program.dump_from_outside()];
+    dumps.iter().for_each(|dump| assert_has_the_difficult_names(&folder, dump, ":7"));
+    assert!(sections(&std::fs::read(folder.join(&dumps[0])).unwrap()).iter().any(|&(tag, _)| tag == "SMPL"));
 }
 
 #[test]
