@@ -240,7 +240,9 @@ impl Search<'_> {
         if step.is_users() && !step.is_vague() {
             (chain.doubt, chain.is_named, chain.is_users) = (0, true, true);
         }
-        let has_others_field = step.has_librarys_field() || step.is_field() && !step.is_users();
+        // A slot of a runtime, which has a name but is no field, is no more the user's than a library's field is.
+        let is_slot = !step.name.is_empty() && !step.is_element();
+        let has_others_field = step.has_librarys_field() || (step.is_field() || is_slot) && !step.is_users();
         Chain {
             is_named: chain.is_named && !(has_others_field || step.is_vague() || step.is_guessed),
             is_member: step.is_element() || step.is_part && chain.is_member,

@@ -295,6 +295,18 @@ fn a_name_wins_over_the_engine_s_way_to_the_same_object() {
 }
 
 #[test]
+fn a_library_s_field_wins_over_a_slot_of_the_engine() {
+    let mut sketch = Sketch::new(7, 0);
+    let [window, compiler] = [("app::WINDOW", "static"), ("job", "local")].map(|(name, kind)| sketch.root(name, kind));
+    let array = sketch.hang(compiler, "", "Array", 64);
+    (0..100).for_each(|_| _ = sketch.hang(array, "[items]", "Function", MIB));
+    let global = sketch.hang(window, "~", "Object", 64);
+    sketch.link(global, "(value)", array);
+    sketch.link(global, "|.keep", array);
+    assert!(first_finding(&sketch).contains("app::WINDOW → .keep"), "{}", first_finding(&sketch));
+}
+
+#[test]
 fn a_field_is_not_split_by_the_sizes_of_its_untyped_blocks() {
     let folder = Folder::new();
     let [old, new] = [1, 3].map(|count| {
