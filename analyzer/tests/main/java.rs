@@ -78,7 +78,7 @@ fn waste_is_named_by_its_field() {
 fn a_leaked_loader_is_held_through_an_instance_of_its_class() {
     let folder = compiled("Wasteful.java");
     let (report, _) = dump_of(&folder, &["Wasteful", "plugin"], "plugin", &[]);
-    assert_finding(&report, "accumulation", " by thread main → ");
+    assert_finding(&report, "accumulation", "is shared by thread main → ");
     assert_finding(&report, "accumulation", ".value → (class) → Wasteful$Plugin.TABLE and other holders: 1 × long[]");
     let (id, _) = folder.objects("plugin").into_iter().find(|(_, row)| row.0 == "java.net.URLClassLoader").unwrap();
     let why = folder.heapstats(&["why", "plugin", &format!("{id:#x}")]);

@@ -320,8 +320,10 @@ fn the_stacks_of_coroutines_are_recognised_and_have_holders() {
     let folder = with_program(&["-g"]);
     for way in LIVE {
         let report = way.report(&folder, &["fibers"]);
-        assert!(report["suspects"][0]["evidence"].to_string().contains("100 × coroutine stack"), "{report}");
         for holder in ["mapped_fibers", "allocated_fibers"] {
+            let finding =
+                report["suspects"].as_array().unwrap().iter().find(|it| it["path"].to_string().contains(holder));
+            assert!(finding.unwrap()["evidence"].to_string().contains("100 × coroutine stack"), "{holder}: {report}");
             assert_near(
                 bytes_of(&report["suspects"], &[holder, "100 × fiber, in .context"]),
                 100 * (66 << 10),

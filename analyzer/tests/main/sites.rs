@@ -145,14 +145,18 @@ fn a_diff_names_the_site_that_grew_and_not_one_that_churns() {
 fn the_standard_library_is_never_the_site() {
     let folder = Folder::new();
     for (compiler, source, flag, place) in [
-        ("rustc", "sites.rs", "-Cdebuginfo=0", "Archive::file_away\n"),
-        ("rustc", "sites.rs", "-Cdebuginfo=line-tables-only", "Archive::file_away (sites.rs:11)\n"),
+        ("rustc", "sites.rs", "-Cdebuginfo=0", "Archive::file_away; the holder is not known\n"),
+        (
+            "rustc",
+            "sites.rs",
+            "-Cdebuginfo=line-tables-only",
+            "Archive::file_away (sites.rs:11); the holder is not known\n",
+        ),
         ("g++", "sites.cpp", "-O0", "Archive::file_away\n"),
         ("clang++", "sites.cpp", "-g", "Archive::file_away (sites.cpp:9)\n"),
     ] {
         folder.build(compiler, source, &[flag]);
         let said = sentences(&folder.report(&folder.start(&["./program"]).dump())["suspects"]);
-        let said = said.replace("; the holder is not known", "");
         assert!(said.contains(&format!(", made in {place}")), "{compiler} {flag}: {said}");
     }
 }

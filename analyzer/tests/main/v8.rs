@@ -30,7 +30,7 @@ fn a_page_s_leaks_are_named_by_its_variables() {
     assert_finding(&report, "accumulation", "held by Window → .keep → [items]: 5,000 × Function, in .payload");
     assert!(number(&report["shared_bytes"]) < number(&report["bytes"]) / 100);
     let diff = folder.heapstats(&["diff", "empty.heapsnapshot", "first.heapsnapshot"]);
-    assert!(diff.lines().next().unwrap().contains(" by Window → .keep → [items]: 5,000 more Function"), "{diff}");
+    assert!(diff.lines().next().unwrap().contains(" held by Window → .keep → [items]: 5,000 more Function"), "{diff}");
     let again = folder.report("again.heapsnapshot");
     for row in report["types"].as_array().unwrap() {
         let count = named(&again["types"], row["name"].as_str().unwrap(), "count");
@@ -43,7 +43,11 @@ fn a_page_s_leaks_are_named_by_its_variables() {
     assert_finding(&report, "detached-dom", "Window → .removed → [items]: 200 × Detached <ul>");
     assert_finding(&report, "pinned-buffers", "Window → .tokens → [items]: 40 long strings");
     assert_finding(&report, "duplicates", "Window → .countries → [items] → .country: 19,990 of 20,000");
-    assert_finding(&report, "listeners", "in listeners, held by Window → [listeners]: 3,000 × ");
+    assert_finding(
+        &report,
+        "listeners",
+        "in listeners, held by Window → [listeners]: 3,000 × EventListener, mostly in onResize()",
+    );
 
     folder.heapstats(&["convert", "all.heapsnapshot", "-o", "image"]);
     let exported = folder.heapstats(&["export", "--format", "heapsnapshot", "image"]);
