@@ -1,7 +1,7 @@
 //! A run of consecutive objects, stored as compressed columns.
 
 use crate::section::Section;
-use crate::wire::{Cursor, checked_index, put, put_delta};
+use crate::wire::{Cursor, checked_index, delta, put, put_all, undo_delta};
 use crate::{Edge, Error, Fill, MAX_BYTES, Object};
 
 const MAX_OBJECTS: usize = 1 << 16;
@@ -10,68 +10,63 @@ const ENOUGH_EDGES: usize = 1 << 20;
 /// No LZ4 block expands by more.
 const MAX_EXPANSION: u64 = 255;
 
-/// The columns of the chunk being written.
-#[derive(Default)]
-pub(crate) struct Encoder {
-    objects: usize,
-    edges: usize,
-    last_id: u64,
-    last_filled: usize,
-    fill_count: usize,
-    ids: Vec<u8>,
-    sizes: Vec<u8>,
-    types: Vec<u8>,
-    degrees: Vec<u8>,
-    targets: Vec<u8>,
-    labels: Vec<u8>,
-    fills: Vec<u8>,
-}
-
-impl Encoder {
-    /// Adds the object at position `index` of the image, and returns how many edges it has.
+impl Chunk {
+    /// Adds an object, with its `edges`.
     #[inline]
-    pub fn push(&mut self, index: u64, object: Object, edges: impl IntoIterator<Item = Edge>) -> usize {
-        put_delta(&mut self.ids, self.last_id, object.id);
-        put(&mut self.sizes, object.size);
-        put(&mut self.types, object.type_id.0.into());
-        let (mut degree, mut last_target) = (0, index);
+    pub fn push(&mut self, object: Object, edges: impl IntoIterator<Item = Edge>) {
+        self.fills.extend(object.fill.map(|fill| (self.ids.len() as u32, fill)));
+        self.ids.push(object.id);
+        self.sizes.push(object.size);
+        self.types.push(object.type_id.0);
+        let before = self.targets.len();
         for edge in edges {
-            put_delta(&mut self.targets, last_target, edge.target.0.into());
-            put(&mut self.labels, edge.label.0.into());
-            (degree, last_target) = (degree + 1, edge.target.0.into());
+            self.targets.push(edge.target.0);
+            self.labels.push(edge.label.0);
         }
-        put(&mut self.degrees, degree as u64);
-        if let Some(fill) = object.fill {
-            put(&mut self.fills, (self.objects - self.last_filled) as u64);
-            put(&mut self.fills, fill.length);
-            put(&mut self.fills, fill.capacity.saturating_sub(fill.length));
-            (self.last_filled, self.fill_count) = (self.objects, self.fill_count + 1);
-        }
-        (self.last_id, self.objects, self.edges) = (object.id, self.objects + 1, self.edges + degree);
-        degree
+        self.degrees.push((self.targets.len() - before) as u32);
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.objects == 0
-    }
-
-    pub fn is_full(&self) -> bool {
-        self.objects == MAX_OBJECTS || self.edges >= ENOUGH_EDGES
-    }
-
-    /// The section's payload. Leaves the encoder empty.
-    pub fn take(&mut self) -> Vec<u8> {
-        let mut columns = Vec::new();
+    /// Takes all objects out.
+    pub fn clear(&mut self) {
         let Self { ids, sizes, types, degrees, targets, labels, fills, .. } = self;
-        for column in [ids, sizes, types, degrees, targets, labels, fills] {
-            columns.append(column);
+        [ids, sizes].into_iter().for_each(Vec::clear);
+        [types, degrees, targets, labels].into_iter().for_each(Vec::clear);
+        fills.clear();
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.ids.len() >= MAX_OBJECTS || self.targets.len() >= ENOUGH_EDGES
+    }
+
+    /// The payload of its section, if its `first` object has that position in the image.
+    pub(crate) fn encode(&mut self, first: u64) -> Vec<u8> {
+        let Self { ids, sizes, types, degrees, targets, labels, fills, expanded: out } = self;
+        assert!(ids.len() <= MAX_OBJECTS && [sizes.len(), types.len(), degrees.len()] == [ids.len(); 3]);
+        out.clear();
+        put_all(out, ids.first().map(|&id| delta(0, id)).into_iter());
+        put_all(out, ids.windows(2).map(|pair| delta(pair[0], pair[1])));
+        put_all(out, sizes.iter().copied());
+        [&*types, &*degrees].into_iter().for_each(|column| put_all(out, column.iter().map(|&value| value.into())));
+        // The first target of an object counts from the object, and each other from the target before it.
+        let mut bases = Vec::with_capacity(targets.len() + 1);
+        bases.push(0);
+        bases.extend_from_slice(targets);
+        let mut edge = 0;
+        for (object, &degree) in (first as u32..).zip(&*degrees) {
+            bases[edge] = object;
+            edge += degree as usize;
+        }
+        put_all(out, bases.iter().zip(&*targets).map(|(&base, &target)| delta(base.into(), target.into())));
+        put_all(out, labels.iter().map(|&label| label.into()));
+        let mut last = 0;
+        for &(object, Fill { length, capacity }) in &*fills {
+            let numbers =
+                [(object - std::mem::replace(&mut last, object)).into(), length, capacity.saturating_sub(length)];
+            numbers.into_iter().for_each(|number| put(out, number));
         }
         let mut payload = Vec::new();
-        for count in [self.objects, self.edges, self.fill_count, columns.len()] {
-            put(&mut payload, count as u64);
-        }
-        payload.extend(lz4_flex::block::compress(&columns));
-        (self.objects, self.edges, self.last_id, self.last_filled, self.fill_count) = (0, 0, 0, 0, 0);
+        put_all(&mut payload, [ids.len(), targets.len(), fills.len(), out.len()].into_iter().map(|count| count as u64));
+        payload.extend(lz4_flex::block::compress(out));
         payload
     }
 }
@@ -100,7 +95,7 @@ pub struct EncodedChunk<'a> {
     pub(crate) bounds: Bounds,
 }
 
-/// The decoded columns of a chunk. Reuse one to save allocations.
+/// The columns of a run of at most 65,536 objects. Reuse one to save allocations.
 #[derive(Default)]
 #[non_exhaustive]
 pub struct Chunk {
@@ -147,41 +142,38 @@ impl<'a> EncodedChunk<'a> {
             return Err(Error::Corrupt("a chunk does not decompress"));
         }
         let from = &mut Cursor(&chunk.expanded);
+        from.column(&mut chunk.ids, self.objects)?;
         let mut id = 0;
-        column(&mut chunk.ids, self.objects, || from.delta(id).inspect(|&next| id = next))?;
-        column(&mut chunk.sizes, self.objects, || from.number())?;
-        column(&mut chunk.types, self.objects, || from.index(self.bounds.types))?;
-        column(&mut chunk.degrees, self.objects, || from.index(self.edges + 1))?;
-        if chunk.sizes.iter().fold(0u64, |sum, &size| sum.saturating_add(size)) > MAX_BYTES {
+        chunk.ids.iter_mut().for_each(|slot| (id, *slot) = (undo_delta(id, *slot), undo_delta(id, *slot)));
+        from.column(&mut chunk.sizes, self.objects)?;
+        from.indexes(&mut chunk.types, self.objects, self.bounds.types)?;
+        from.indexes(&mut chunk.degrees, self.objects, self.edges + 1)?;
+        if chunk.sizes.iter().map(|&size| u128::from(size)).sum::<u128>() > MAX_BYTES.into() {
             return Err(Error::TooLarge("bytes"));
         }
         if chunk.degrees.iter().map(|&degree| u64::from(degree)).sum::<u64>() != self.edges as u64 {
             return Err(Error::Corrupt("a chunk's edges do not add up"));
         }
-        chunk.targets.clear();
-        for (index, &degree) in chunk.degrees.iter().enumerate() {
-            let mut target = (self.first + index) as u64;
-            for _ in 0..degree {
-                target = from.delta(target)?;
-                chunk.targets.push(checked_index(target, self.bounds.objects)?);
+        // No distance between two objects takes more bits, so one that does leads outside the table too.
+        from.indexes(&mut chunk.targets, self.edges, u32::MAX as usize)?;
+        let (mut rest, mut highest) = (&mut chunk.targets[..], 0);
+        for (mut target, &degree) in (self.first as u64..).zip(&chunk.degrees) {
+            for slot in rest.split_off_mut(..degree as usize).unwrap_or_default() {
+                target = undo_delta(target, (*slot).into());
+                (*slot, highest) = (target as u32, highest.max(target));
             }
         }
-        column(&mut chunk.labels, self.edges, || from.index(self.bounds.labels))?;
+        if self.edges > 0 {
+            checked_index(highest, self.bounds.objects)?;
+        }
+        from.indexes(&mut chunk.labels, self.edges, self.bounds.labels)?;
         let mut filled = 0;
-        column(&mut chunk.fills, self.fills, || {
+        chunk.fills.clear();
+        for _ in 0..self.fills {
             filled += from.index(self.objects - filled as usize)?;
             let length = from.number()?;
-            Ok((filled, Fill { length, capacity: length.saturating_add(from.number()?) }))
-        })
+            chunk.fills.push((filled, Fill { length, capacity: length.saturating_add(from.number()?) }));
+        }
+        Ok(())
     }
-}
-
-#[inline]
-fn column<T>(values: &mut Vec<T>, count: usize, mut next: impl FnMut() -> Result<T, Error>) -> Result<(), Error> {
-    values.clear();
-    values.reserve(count);
-    for _ in 0..count {
-        values.push(next()?);
-    }
-    Ok(())
 }

@@ -1,6 +1,7 @@
-use crate::chunk::Encoder;
 use crate::wire::{put, put_list};
-use crate::{Catalog, Edge, Error, Facts, MAGIC, MAX_EDGES, MAX_OBJECTS, Object, ObjectId, VERSION, catalog, section};
+use crate::{
+    Catalog, Chunk, Edge, Error, Facts, MAGIC, MAX_EDGES, MAX_OBJECTS, Object, ObjectId, VERSION, catalog, section,
+};
 use byteorder::{LE, WriteBytesExt};
 use std::io::{self, Write};
 
@@ -8,7 +9,8 @@ use std::io::{self, Write};
 /// The catalog comes last, so types and labels may be found along the way.
 pub struct Writer<W> {
     out: W,
-    chunk: Encoder,
+    /// The objects that have not been written, and the numbers of those that have and of their edges.
+    chunk: Chunk,
     objects: u64,
     edges: u64,
 }
@@ -16,31 +18,19 @@ pub struct Writer<W> {
 /// Consecutive objects that are encoded apart from their [`Writer`], so that several threads can share that work.
 pub struct ObjectBatch {
     first: u64,
-    next: u64,
+    objects: u64,
     edges: u64,
-    chunk: Encoder,
-    payloads: Vec<Vec<u8>>,
+    payload: Vec<u8>,
 }
 
 impl ObjectBatch {
-    /// A batch whose first object will be the image's `first`.
-    pub fn new(first: ObjectId) -> Self {
-        Self { first: first.0.into(), next: first.0.into(), edges: 0, chunk: Encoder::default(), payloads: Vec::new() }
-    }
-
-    /// Adds the next object.
-    #[inline]
-    pub fn object(&mut self, object: Object, edges: impl IntoIterator<Item = Edge>) {
-        self.edges += self.chunk.push(self.next, object, edges) as u64;
-        self.next += 1;
-        if self.chunk.is_full() {
-            self.compress();
-        }
-    }
-
-    /// Compresses the objects so far, which [`Writer::append`] would otherwise do.
-    pub fn compress(&mut self) {
-        self.payloads.extend((!self.chunk.is_empty()).then(|| std::mem::take(&mut self.chunk).take()));
+    /// Encodes the objects of `chunk`, whose first will be the image's `first`.
+    ///
+    /// # Panics
+    /// If the chunk has more than 65,536 objects, or its columns do not agree on how many it has.
+    pub fn new(ObjectId(first): ObjectId, chunk: &mut Chunk) -> Self {
+        let (first, objects, edges) = (first.into(), chunk.ids.len() as u64, chunk.targets.len() as u64);
+        Self { first, objects, edges, payload: chunk.encode(first) }
     }
 }
 
@@ -49,38 +39,40 @@ impl<W: Write> Writer<W> {
     pub fn new(mut out: W) -> io::Result<Self> {
         out.write_all(&MAGIC)?;
         out.write_u32::<LE>(VERSION)?;
-        Ok(Self { out, chunk: Encoder::default(), objects: 0, edges: 0 })
+        Ok(Self { out, chunk: Chunk::default(), objects: 0, edges: 0 })
     }
 
     /// Adds the next object. Its edges may lead to objects that are still to come.
     #[inline]
     pub fn object(&mut self, object: Object, edges: impl IntoIterator<Item = Edge>) -> io::Result<()> {
-        self.edges += self.chunk.push(self.objects, object, edges) as u64;
-        self.objects += 1;
+        self.chunk.push(object, edges);
         if self.chunk.is_full() { self.flush_chunk() } else { Ok(()) }
     }
 
     /// Adds the objects of `batch`. It is an error if they are not the next ones.
-    pub fn append(&mut self, mut batch: ObjectBatch) -> io::Result<()> {
+    pub fn append(&mut self, batch: ObjectBatch) -> io::Result<()> {
+        self.flush_chunk()?;
         if batch.first != self.objects {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "a batch of objects is out of order"));
         }
-        self.flush_chunk()?;
-        batch.compress();
-        (self.objects, self.edges) = (batch.next, self.edges + batch.edges);
-        batch.payloads.iter().try_for_each(|payload| self.write_chunk(payload))
+        self.write_batch(&batch)
     }
 
     fn flush_chunk(&mut self) -> io::Result<()> {
-        let payload = (!self.chunk.is_empty()).then(|| self.chunk.take());
-        payload.map_or(Ok(()), |payload| self.write_chunk(&payload))
+        if self.chunk.ids.is_empty() {
+            return Ok(());
+        }
+        let batch = ObjectBatch::new(ObjectId(self.objects as u32), &mut self.chunk);
+        self.chunk.clear();
+        self.write_batch(&batch)
     }
 
-    fn write_chunk(&mut self, payload: &[u8]) -> io::Result<()> {
+    fn write_batch(&mut self, batch: &ObjectBatch) -> io::Result<()> {
+        (self.objects, self.edges) = (self.objects + batch.objects, self.edges + batch.edges);
         if self.objects > MAX_OBJECTS || self.edges > MAX_EDGES {
             return Err(io::Error::other(Error::TooLarge("objects or edges")));
         }
-        section::write(&mut self.out, section::OBJECTS, payload)
+        section::write(&mut self.out, section::OBJECTS, &batch.payload)
     }
 
     /// Ends the image, flushes it, and gives the destination back.
