@@ -109,7 +109,7 @@ fn a_fork_is_refused_where_a_filter_would_kill() {
 fn a_limit_on_memory_is_kept_and_changes_no_result() {
     let folder = Folder::new();
     folder.build("gcc", "large.c", &["-g0"]);
-    let program = start(&folder, &["1000000"]);
+    let program = start(&folder, &["1200000"]);
     let pid = program.child.id().to_string();
     let dump = |options: &[&str]| {
         let command = [&["-f", "%M", "-o", "peak", HEAPSTATS, "dump", &pid, "-o", "heap"], options].concat();

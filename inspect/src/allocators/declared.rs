@@ -1,6 +1,6 @@
 //! The blocks and code that a program has declared, cut out of whichever blocks they lie in.
 
-use super::blocks::Block;
+use super::blocks::{Block, BlockList};
 use crate::process::{Address, Ranges};
 use heapstats_format::{CodeRegion, Line};
 use std::ops::Range;
@@ -79,7 +79,7 @@ pub struct Declared {
 
 impl Declared {
     /// Adds the `entries` that are objects to `blocks`, and splits each block that one lies in around it.
-    pub(super) fn cut_out(mut entries: Vec<Declaration>, blocks: &mut Vec<Block>) -> Self {
+    pub(super) fn cut_out(mut entries: Vec<Declaration>, blocks: &mut BlockList) -> Self {
         entries.sort_by_key(|entry| entry.range.start);
         let (mut ranges, mut rests, mut added) = (Ranges::default(), Vec::new(), Vec::new());
         let is_object = |entry: &Declaration| matches!(entry.kind, DeclarationKind::Code | DeclarationKind::Block);
@@ -88,16 +88,16 @@ impl Declared {
         });
         added.extend(entries.iter().filter(|entry| is_object(entry)).map(|entry| Block::declared(&entry.range)));
         if !added.is_empty() {
-            blocks.retain(|block| {
-                let is_cut = ranges.overlaps(block.range());
-                if is_cut {
+            for block in std::mem::take(blocks).blocks() {
+                if ranges.overlaps(block.range()) {
                     let pieces = ranges.claim(block.range());
                     rests.push((block.range().start, pieces.iter().map(|piece| piece.start).collect()));
                     added.extend(pieces.iter().map(Block::declared));
+                } else {
+                    blocks.push_block(block);
                 }
-                !is_cut
-            });
-            blocks.extend(added);
+            }
+            added.into_iter().for_each(|block| blocks.push_block(block));
         }
         Self { entries, ranges, rests }
     }

@@ -1,11 +1,12 @@
 //! The whole heap: the parts of all allocators, joined.
 
-use super::blocks::Block;
 use super::declared::{Declaration, Declared};
-use super::{Allocator, BlockId, Blocks, EarlierParts, Listing, Part, tracker};
+use super::{Allocator, BlockId, BlockList, Blocks, EarlierParts, Listing, Part, tracker};
 use crate::process::{Address, Mapping, Memory, ModuleId, Process, Ranges};
 use heapstats_format::facts::Note;
 use std::ops::Range;
+
+const SMALLEST_PAGE: u64 = 4096;
 
 /// The live blocks of a program, and what their allocators say of the rest of its memory.
 pub struct Heap {
@@ -32,15 +33,15 @@ impl Heap {
                 Err(reason) => log::info!("allocator {}: not used, because {reason}", allocator.name()),
             }
         }
-        let mut blocks = Vec::new();
+        let mut blocks = BlockList::default();
         for (position, part) in parts.iter_mut().enumerate() {
-            let own = std::mem::take(&mut part.blocks).into_iter();
-            let mut more: Vec<Block> = own.map(|(start, size)| Block::new(start, size, position)).collect();
+            let mut more = std::mem::take(&mut part.blocks);
+            more.set_allocator(position);
             // Copy the shorter list.
             if blocks.len() < more.len() {
                 std::mem::swap(&mut blocks, &mut more);
             }
-            blocks.extend(more);
+            blocks.append(more);
         }
         let mut declarations = tracker::declarations(process);
         declarations.extend(process.code.iter().map(Declaration::of_code));
@@ -86,24 +87,42 @@ impl Heap {
     }
 
     /// The memory that an allocator has mapped for `block` alone, if one has.
-    pub fn dedicated_memory(&self, memory: &Memory, block: BlockId) -> Option<Range<Address>> {
+    #[inline(always)]
+    pub fn dedicated_memory(
+        &self,
+        memory: &Memory,
+        block: BlockId,
+    ) -> Option<(&'static dyn Allocator, Range<Address>)> {
         let start = self.blocks.range(block).start;
-        self.parts.iter().find_map(|(allocator, _)| allocator.dedicated_memory(memory, start))
+        // Few blocks are the last to start in their page, so few headers are read.
+        let next = Some(block.index() + 1).filter(|&next| next < self.blocks.len()).map(BlockId::at);
+        let is_alone = next.is_none_or(|next| self.blocks.range(next).start / SMALLEST_PAGE != start / SMALLEST_PAGE);
+        let mut allocators = self.parts.iter().map(|&(allocator, _)| allocator);
+        (is_alone || self.declared.ranges.contains(start)).then_some(())?;
+        allocators.find_map(|allocator| Some((allocator, allocator.dedicated_memory(memory, start)?)))
     }
 
-    /// The bytes that `block` takes up, with its header and rounding. `owner` is the allocator that has its mapping.
-    pub fn footprint(&self, memory: &Memory, block: BlockId, owner: Option<&dyn Allocator>) -> u64 {
-        let (range, length) = (self.blocks.range(block), |range: Range<Address>| range.end - range.start);
+    /// The bytes that the `block` at `range` takes up, with its header and rounding. `owner` has its mapping.
+    #[inline(always)]
+    pub fn footprint(
+        &self,
+        memory: &Memory,
+        block: BlockId,
+        range: Range<Address>,
+        owner: Option<&dyn Allocator>,
+    ) -> u64 {
+        let length = |range: Range<Address>| range.end - range.start;
         if self.declared.ranges.contains(range.start) {
             return length(range);
         }
         // A tracker knows what was asked for, and only the allocator behind it knows what that became.
-        match (owner, self.blocks.allocator(block)) {
-            (Some(owner), _) => owner.footprint(memory, range),
-            (None, Some(own)) => {
-                self.dedicated_memory(memory, block).map_or_else(|| own.footprint(memory, range), length)
-            }
-            (None, None) => length(range),
+        if let Some(owner) = owner {
+            return owner.footprint(memory, range);
+        }
+        match (self.blocks.allocator(block), self.dedicated_memory(memory, block)) {
+            (Some(_), Some((_, dedicated))) => length(dedicated),
+            (Some(own), None) => own.footprint(memory, range),
+            (None, _) => length(range),
         }
     }
 }

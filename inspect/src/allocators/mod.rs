@@ -20,7 +20,7 @@ mod pymalloc;
 mod tcmalloc;
 pub mod tracker;
 
-pub use blocks::{BlockId, BlockRun, Blocks, RequestedSizes};
+pub use blocks::{BlockId, BlockList, BlockRun, Blocks, RequestedSizes};
 pub use heap::Heap;
 pub use part::{EarlierParts, Listing, Part};
 pub use purge::{Fate, Gap, Purge, Survey};

@@ -1,7 +1,7 @@
 //! What one allocator says of the heap.
 
 use super::tracker::SampledBlock;
-use super::{Absent, Survey};
+use super::{Absent, BlockList, Survey};
 use crate::process::{Address, Module, ModuleId, Process, Ranges, Width};
 use heapstats_format::ThreadCounters;
 use heapstats_format::facts::Note;
@@ -26,7 +26,7 @@ pub enum Listing {
 pub struct Part {
     pub listing: Listing,
     /// The start and usable size of each live block.
-    pub blocks: Vec<(Address, u64)>,
+    pub blocks: BlockList,
     /// The allocator's memory. What no block covers of it is free.
     pub territory: Ranges,
     /// What the walk has learnt of all that memory. It stands in for [`Purge::survey`](super::Purge::survey).
@@ -50,20 +50,7 @@ pub struct Part {
 impl Part {
     /// The size of the block that starts at `address`. The blocks must be sorted.
     pub fn size_of_block_at(&self, address: Address) -> Option<u64> {
-        self.blocks.binary_search_by_key(&address, |&(start, _)| start).ok().map(|position| self.blocks[position].1)
-    }
-
-    /// Drops the blocks that start at `starts`: they wait in a cache, or are the allocator's own. The blocks must be sorted.
-    pub fn remove_blocks(&mut self, mut starts: Vec<Address>) {
-        if starts.is_empty() {
-            return;
-        }
-        starts.sort_unstable();
-        let mut rest = &starts[..];
-        self.blocks.retain(|&(start, _)| {
-            rest = &rest[rest.iter().take_while(|&&other| other < start).count()..];
-            rest.first() != Some(&start)
-        });
+        self.blocks.last_up_to(address).filter(|&(start, _)| start == address).map(|(_, size)| size)
     }
 }
 
@@ -77,9 +64,9 @@ impl<'a> EarlierParts<'a> {
         self.0.iter().flat_map(|part| part.territory.iter()).collect()
     }
 
-    /// The start and size of each of their blocks.
-    pub fn blocks(self) -> impl Iterator<Item = (Address, u64)> {
-        self.0.iter().flat_map(|part| part.blocks.iter().copied())
+    /// The start and size of each of their blocks that has at least `least` bytes.
+    pub fn blocks(self, least: u64) -> impl Iterator<Item = (Address, u64)> {
+        self.0.iter().flat_map(move |part| part.blocks.at_least(least))
     }
 
     /// The part that a tracker has given.
@@ -98,15 +85,13 @@ impl<'a> EarlierParts<'a> {
         walk: impl FnOnce() -> Result<Part, Absent>,
     ) -> Result<Part, Absent> {
         const TRACKED: Absent = "the tracker has its blocks";
-        const SAMPLES: usize = 10_000;
         require_width(process, Width::Wide)?;
         let Some(tracked) = self.tracked() else { return walk() };
         if tracked.library.is_some_and(|library| process.modules[library].name.contains(name)) {
             return Err(TRACKED);
         }
         let part = walk()?;
-        let mut samples = tracked.blocks.iter().step_by(tracked.blocks.len() / SAMPLES + 1);
-        if samples.any(|&(start, _)| part.territory.contains(start)) { Err(TRACKED) } else { Ok(part) }
+        if tracked.blocks.some_starts().any(|start| part.territory.contains(start)) { Err(TRACKED) } else { Ok(part) }
     }
 }
 

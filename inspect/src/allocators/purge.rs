@@ -37,7 +37,7 @@ pub struct Survey {
 }
 
 /// The rules of one allocator's trim or purge.
-pub trait Purge {
+pub trait Purge: Sync {
     /// Visits the parts of `gap` that the blocks beside it do not pin, each with its fate.
     fn unpinned(&self, _process: &Process, _gap: &Gap, _visit: &mut dyn FnMut(Range<Address>, Fate)) {}
 

@@ -5,7 +5,7 @@
 use crate::allocators::BlockId;
 use crate::process::{Address, Memory};
 use crate::program::Program;
-use crate::runtimes::{Data, Description};
+use crate::runtimes::{Data, Descriptions};
 use heapstats_format::facts::{Measure, MeasureKind};
 use std::hash::BuildHasher;
 
@@ -14,8 +14,8 @@ const MOST_SETS: usize = 1 << 19;
 const WAYS: usize = 4;
 /// An entry has an address in so many bits, and a part of the hash above them.
 const ADDRESS_BITS: u32 = 48;
-/// So many blocks are looked up together, so that the processor waits for their sets at once.
-const BATCH: usize = 64;
+/// How many candidates ahead their sets are loaded into the cache.
+const AHEAD: usize = 24;
 /// Of a longer buffer, at first only so many bytes at each end are hashed.
 const SAMPLE: usize = 256;
 /// Without a length, fewer characters are not surely text, and fewer bytes are not surely a buffer.
@@ -40,42 +40,50 @@ pub struct Candidate<'a> {
 }
 
 impl<'a> Candidate<'a> {
-    /// The candidate that `block` is, if its `description` says that it is a string or a buffer.
-    #[inline]
-    pub fn of(program: Program<'a>, block: BlockId, description: &Description) -> Option<Self> {
-        let (address, bytes) = Self::contents(program, block, description)?;
-        let ends = bytes.split_at_checked(SAMPLE).and_then(|(first, rest)| Some((first, rest.last_chunk::<SAMPLE>()?)));
-        let hash = ends.map_or_else(|| hash(bytes), |ends| hash((ends, bytes.len())));
-        Some(Self { block, address, bytes, hash })
+    /// Adds the candidates among the blocks of `run` to `all`: those that the runtimes say are strings or buffers.
+    pub fn find_all(program: &Program<'a>, run: &Descriptions, all: &mut Vec<Self>) {
+        for (block, description) in run.run().ids().zip(run.all()) {
+            if description.has_any_edge() {
+                continue;
+            }
+            program.memory.read_ahead(description.range.start);
+            let Some((address, bytes)) = Self::contents(program, block, run) else { continue };
+            let ends =
+                bytes.split_at_checked(SAMPLE).and_then(|(first, rest)| Some((first, rest.last_chunk::<SAMPLE>()?)));
+            let hash = ends.map_or_else(|| hash(bytes), |ends| hash((ends, bytes.len())));
+            all.push(Self { block, address, bytes, hash });
+        }
     }
 
     /// The address and the bytes of what `block` holds, without its spare capacity and its rounding.
-    #[inline]
-    fn contents(program: Program<'a>, block: BlockId, description: &Description) -> Option<(Address, &'a [u8])> {
-        let Program { blocks, memory, regions, .. } = program;
-        let is_untyped = description.type_id.is_none();
-        if description.data == Data::Unknown && !is_untyped || !description.edges.is_empty() {
+    #[inline(always)]
+    fn contents(program: &Program<'a>, block: BlockId, run: &Descriptions) -> Option<(Address, &'a [u8])> {
+        let (Program { blocks, memory, regions, .. }, data) = (*program, run.data(block));
+        if data == Data::Unknown && run[block].has_type() {
             return None;
         }
-        let range = blocks.range(block);
+        let range = run[block].range.clone();
         let size = range.end - range.start;
         // Reading a page that was never touched takes time, and dropping its block saves nothing.
         let is_absent = |used: u64| {
             used > 2 * program.process.page_size
                 && regions.areas.residency.usage(range.start..range.start + used).bytes() < used
         };
-        if let Data::Exactly { offset, length } = description.data {
+        if let Data::Exactly { offset, length } = data {
             let address = range.start + offset;
             return Some((address, memory.bytes(address, length).filter(|_| !is_absent(length))?));
         }
         let bytes = memory.bytes(range.start, size).filter(|_| !is_absent(size))?;
         let is_character = |byte: &u8| *byte >= b' ' || byte.is_ascii_whitespace();
-        let text = bytes.first_chunk::<LEAST_TEXT>().filter(|start| start.iter().all(is_character));
+        // The last byte rules out nearly every pointer and number.
+        let text = bytes.first_chunk::<LEAST_TEXT>().filter(|start| start.iter().rev().all(is_character));
         let length =
             text.and_then(|_| memchr::memchr(0, bytes)).filter(|&length| blocks.fits(block, length as u64 + 1));
         match length {
-            Some(length) if str::from_utf8(&bytes[..length]).is_ok() => Some((range.start, &bytes[..=length])),
-            _ => (description.data == Data::Bytes && bytes.len() >= LEAST_BUFFER).then_some((range.start, bytes)),
+            Some(length) if bytes[..length].is_ascii() || str::from_utf8(&bytes[..length]).is_ok() => {
+                Some((range.start, &bytes[..=length]))
+            }
+            _ => (data == Data::Bytes && bytes.len() >= LEAST_BUFFER).then_some((range.start, bytes)),
         }
     }
 }
@@ -95,13 +103,9 @@ impl<'a> Copies<'a> {
 
     /// Finds the copies among the next `candidates`.
     pub fn look_up(&mut self, candidates: &[Candidate]) {
-        candidates.chunks(BATCH).for_each(|batch| self.look_up_batch(batch));
-    }
-
-    fn look_up_batch(&mut self, batch: &[Candidate]) {
         let Self { program, table, found } = self;
-        std::hint::black_box(batch.iter().fold(0, |all, candidate| all ^ table[set_of(table, candidate.hash)][0]));
-        for mut candidate in batch.iter().copied() {
+        for (position, mut candidate) in candidates.iter().copied().enumerate() {
+            candidates.get(position + AHEAD).inspect(|ahead| crate::cpu::prefetch(table, set_of(table, ahead.hash)));
             let mut is_copy = was_seen(table, program.memory, &candidate);
             if is_copy == Some(false) && candidate.bytes.len() > 2 * SAMPLE {
                 candidate.hash = hash(candidate.bytes);
@@ -124,11 +128,11 @@ fn set_of(table: &[[u64; WAYS]], hash: u64) -> usize {
 }
 
 /// Whether the earlier block that has the hash of `candidate` has its bytes too. If there is none, it becomes that block.
+#[inline(always)]
 fn was_seen(table: &mut [[u64; WAYS]], memory: &Memory, candidate: &Candidate) -> Option<bool> {
     let (tag, set) = (candidate.hash >> ADDRESS_BITS, &mut table[set_of(table, candidate.hash)]);
     let Some(way) = set.iter().position(|&entry| entry != 0 && entry >> ADDRESS_BITS == tag) else {
-        set.rotate_right(1);
-        set[0] = tag << ADDRESS_BITS | (candidate.address % (1 << ADDRESS_BITS));
+        *set = [tag << ADDRESS_BITS | (candidate.address % (1 << ADDRESS_BITS)), set[0], set[1], set[2]];
         return None;
     };
     set[..=way].rotate_right(1);

@@ -5,8 +5,8 @@
 
 mod writer;
 
-pub(crate) use writer::Batch;
 pub use writer::ImageWriter;
+pub(crate) use writer::{Batch, add_run};
 
 use heapstats_format::facts::{
     Facts, FoldedLabel, LabelRole, Measure, Note, RootRole, ThreadId, TypeFacts, TypeRole, UserType,

@@ -16,9 +16,11 @@ pub struct ImageWriter<W> {
 
 /// Consecutive objects that wait for their turn in an image.
 pub(crate) struct Batch {
-    objects: ObjectBatch,
-    next: u32,
-    collected: Vec<Range<ObjectId>>,
+    pub objects: ObjectBatch,
+    /// The object after the last.
+    pub end: ObjectId,
+    /// Those that a collector frees once they are unreachable, in order.
+    pub collected: Vec<Range<ObjectId>>,
 }
 
 impl<W: Write> ImageWriter<W> {
@@ -39,7 +41,7 @@ impl<W: Write> ImageWriter<W> {
     /// Adds the objects of `batch`, which must be the next ones.
     pub(crate) fn append(&mut self, batch: Batch) -> io::Result<()> {
         batch.collected.into_iter().for_each(|run| add_run(&mut self.graph.facts.collected, run));
-        self.objects = batch.next;
+        self.objects = batch.end.0;
         self.writer.append(batch.objects)
     }
 
@@ -50,30 +52,9 @@ impl<W: Write> ImageWriter<W> {
     }
 }
 
-impl Batch {
-    /// A batch whose first object will be `first`.
-    pub fn new(first: ObjectId) -> Self {
-        Self { objects: ObjectBatch::new(first), next: first.0, collected: Vec::new() }
-    }
-
-    /// Adds the next object, like [`ImageWriter::object`].
-    #[inline]
-    pub fn add(&mut self, object: Object, edges: &[Edge], is_collected: bool) {
-        if is_collected {
-            add_run(&mut self.collected, ObjectId(self.next)..ObjectId(self.next + 1));
-        }
-        self.next += 1;
-        self.objects.object(object, edges.iter().copied());
-    }
-
-    /// Does the rest of the work that need not wait for the batch's turn.
-    pub fn compress(&mut self) {
-        self.objects.compress();
-    }
-}
-
+/// Adds a `run` of objects after the earlier `runs`.
 #[inline]
-fn add_run(runs: &mut Vec<Range<ObjectId>>, run: Range<ObjectId>) {
+pub(crate) fn add_run(runs: &mut Vec<Range<ObjectId>>, run: Range<ObjectId>) {
     match runs.last_mut() {
         Some(last) if last.end == run.start => last.end = run.end,
         _ => runs.push(run),

@@ -10,6 +10,7 @@ use crate::{Error, facts, sites};
 use heapstats_format::facts::Note;
 use std::cell::OnceCell;
 
+mod firmest;
 #[cfg(test)]
 mod tests;
 mod write;

@@ -1,9 +1,9 @@
 //! An allocator and a runtime that exist only here, to show that the two seams are all that either needs.
 
 use super::Inspection;
-use crate::allocators::{self, Allocator, BlockId, EarlierParts, Heap, Part};
+use crate::allocators::{self, Allocator, EarlierParts, Heap, Part};
 use crate::process::{Architecture, Memory, Modules, Process, Ranges, Snapshot};
-use crate::runtimes::{self, Description, Objects, RUNTIMES, Runtime, Tracing};
+use crate::runtimes::{self, Descriptions, Objects, RUNTIMES, Runtime, Tracing};
 use heapstats_format::{Chunk, Edge, Image, LabelId, ObjectId, Strength, TypeId};
 
 /// Two pools of two blocks of 32 bytes each. The first pool's blocks are cells of a language with a collector.
@@ -22,7 +22,7 @@ impl Allocator for Pool {
     }
 
     fn find(&self, _: &Process, _: EarlierParts) -> Result<Part, allocators::Absent> {
-        Ok(Part { blocks: vec![(self.start, 32), (self.start + 32, 32)], ..Part::default() })
+        Ok(Part { blocks: [(self.start, 32), (self.start + 32, 32)].into_iter().collect(), ..Part::default() })
     }
 
     fn rounding(&self, _: u64) -> u64 {
@@ -53,13 +53,12 @@ impl Runtime for Lisp {
 }
 
 impl Objects for Cells<'_> {
-    fn describe(&self, block: BlockId, description: &mut Description) {
-        let start = self.program.blocks.range(block).start;
-        if start < BUFFERS {
-            let target = self.program.blocks.find(self.program.process.word(start) ^ 1 << 63);
-            description.set_type(self.cell);
-            description.set_edges(target.map(|target| Edge { target: target.into(), label: self.car }));
-            description.is_collected = true;
+    fn describe(&self, run: &mut Descriptions) {
+        for block in run.run().ids().filter(|&block| self.program.blocks.range(block).start < BUFFERS) {
+            let target = self.program.blocks.find(self.program.process.word(run[block].range.start) ^ 1 << 63);
+            run[block].set_type(self.cell);
+            run[block].is_collected = true;
+            run.set_edges(block, target.map(|target| Edge { target: target.into(), label: self.car }));
         }
     }
 }

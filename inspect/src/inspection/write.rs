@@ -1,12 +1,13 @@
 //! The last step: has the runtimes describe each block, and writes the image.
 
+use super::firmest::Firmness;
 use crate::allocators::BlockRun;
 use crate::facts::copies::{Candidate, Copies};
-use crate::graph::{Aim, Batch, GraphBuilder};
+use crate::graph::{Batch, GraphBuilder, add_run};
 use crate::program::Program;
-use crate::runtimes::{Description, Traced};
+use crate::runtimes::{Descriptions, Managed, Traced};
 use heapstats_format::facts::Facts;
-use heapstats_format::{Edge, Object, Strength};
+use heapstats_format::{Chunk, ObjectBatch, ObjectId};
 use std::io::{self, Write};
 
 /// A heap whose roots, types and edges are known, and which can be written.
@@ -20,9 +21,9 @@ impl TracedHeap<'_> {
     /// Writes the image, and returns the facts in it.
     pub fn write(self, out: impl Write) -> io::Result<Facts> {
         let Self { program, graph, traced } = self;
-        let (firmness, mut copies) = (graph.firmness(), Copies::new(program));
+        let (firmness, mut copies) = (Firmness(graph.firmness()), Copies::new(program));
         let mut image = graph.into_writer(out)?;
-        let encode = |run: &BlockRun| encode(program, &traced, &firmness, run);
+        let encode = |room: &mut _, task: &BlockRun| encode(&program, &traced, &firmness, task, room);
         program.process.workers.in_order(&program.blocks.runs(), encode, |(batch, candidates)| {
             copies.look_up(&candidates);
             image.append(batch)
@@ -33,47 +34,58 @@ impl TracedHeap<'_> {
     }
 }
 
-/// The objects of a `run` of blocks, and those of them that may be copies. `firmness` is by label.
+/// The objects of the blocks of one `task`, and those of them that may be copies. The last argument is only room.
 fn encode<'a>(
-    program: Program<'a>,
+    program: &Program<'a>,
     traced: &Traced,
-    firmness: &[(Strength, Aim)],
-    run: &BlockRun,
+    firmness: &Firmness,
+    task: &BlockRun,
+    (run, chunk): &mut (Descriptions, Chunk),
 ) -> (Batch, Vec<Candidate<'a>>) {
-    let (mut batch, mut candidates, mut description) = (Batch::new(run.first()), Vec::new(), Description::default());
-    for block in run.ids() {
-        description.clear();
-        traced.objects.iter().for_each(|objects| objects.describe(block, &mut description));
-        traced.mappings.describe(block, &mut description);
-        candidates.extend(Candidate::of(program, block, &description));
-        let Description { type_id, size, fill, ref mut edges, is_collected, .. } = description;
-        let is_managed = traced.managed.has(block);
-        if is_managed {
-            traced.managed.name_edges(block, edges);
+    let (mut collected, mut candidates) = (Vec::new(), Vec::with_capacity(task.ids().len()));
+    chunk.clear();
+    for blocks in task.split(Descriptions::LENGTH) {
+        run.start(program.blocks, blocks.clone());
+        traced.objects.iter().for_each(|objects| objects.describe(run));
+        traced.mappings.describe(run);
+        Candidate::find_all(program, run, &mut candidates);
+        let first = chunk.ids.len() as u32;
+        chunk
+            .fills
+            .extend((first..).zip(blocks.ids()).filter_map(|(position, block)| Some((position, run.fill(block)?))));
+        chunk.ids.extend(run.all().iter().map(|it| it.range.start));
+        chunk.sizes.extend(run.all().iter().map(|it| it.size));
+        chunk.types.extend(run.all().iter().map(|it| it.type_id.0));
+        let mut first = blocks.first().0;
+        for alike in run.all().chunk_by(|one, other| one.is_collected == other.is_collected) {
+            let objects = ObjectId(first)..ObjectId(first + alike.len() as u32);
+            first = objects.end.0;
+            alike[0].is_collected.then(|| add_run(&mut collected, objects));
         }
-        edges.retain(|edge| edge.target != block.into() && (is_managed || !traced.managed.is_sealed(edge.target)));
-        if edges.len() > 1 {
-            keep_firmest(edges, firmness);
-        }
-        let (id, size) = (program.blocks.range(block).start, size.unwrap_or_else(|| program.blocks.object_size(block)));
-        batch.add(
-            Object { id, size, type_id: type_id.unwrap_or(GraphBuilder::UNKNOWN_TYPE), fill },
-            edges,
-            is_collected,
-        );
+        add_edges(&traced.managed, firmness, run, chunk);
     }
-    batch.compress();
-    (batch, candidates)
+    let (objects, end) = (ObjectBatch::new(task.first(), chunk), ObjectId(task.indexes().end as u32));
+    (Batch { objects, end, collected }, candidates)
 }
 
-/// Keeps one of the `edges` to each target: the one that holds most firmly.
-fn keep_firmest(edges: &mut Vec<Edge>, firmness: &[(Strength, Aim)]) {
-    edges.sort_unstable_by_key(|edge| edge.target);
-    edges.dedup_by(|later, kept| {
-        let is_same = later.target == kept.target;
-        if is_same {
-            kept.label = std::cmp::min_by_key(kept.label, later.label, |&label| (firmness[label.0 as usize], label));
+/// Adds to `chunk` those edges of the blocks in `run` that the image should have.
+fn add_edges(managed: &Managed, firmness: &Firmness, run: &mut Descriptions, chunk: &mut Chunk) {
+    let Chunk { degrees, targets, labels, .. } = chunk;
+    degrees.extend(run.run().ids().map(|block| {
+        let (edges, before) = (run.edges_mut(block), targets.len());
+        if edges.is_empty() {
+            return 0;
         }
-        is_same
-    });
+        let is_managed = managed.has(block);
+        if is_managed {
+            managed.name_edges(block, edges);
+        }
+        for edge in firmness.keep_firmest(edges) {
+            if edge.target != block.into() && (is_managed || !managed.is_sealed(edge.target)) {
+                targets.push(edge.target.0);
+                labels.push(edge.label.0);
+            }
+        }
+        (targets.len() - before) as u32
+    }));
 }

@@ -6,9 +6,11 @@ use std::ops::Range;
 /// Addresses that differ only in so many low bits share a slot.
 const SLOT_BITS: u32 = 21;
 const SLOTS: usize = 1 << 14;
+/// What a slot has that no range touches.
+const NONE: u32 = u32::MAX;
 
 /// For any address, the position of a range that it is likely to be in.
-pub struct Directory(Box<[u32]>);
+pub struct Directory(Box<[u32; SLOTS]>);
 
 impl Directory {
     /// A directory of `ranges`. Where several want one slot, the longest gets it.
@@ -22,15 +24,15 @@ impl Directory {
         directory
     }
 
-    /// The position of the range that `address` may be in. The caller must check.
-    #[inline]
-    pub fn guess(&self, address: Address) -> usize {
-        self.0[(address >> SLOT_BITS) as usize % SLOTS] as usize
+    /// The position of the range that `address` may be in. The caller must check. If there is none, it is in none.
+    #[inline(always)]
+    pub fn guess(&self, address: Address) -> Option<usize> {
+        Some(self.0[(address >> SLOT_BITS) as usize % SLOTS]).filter(|&slot| slot != NONE).map(|slot| slot as usize)
     }
 }
 
 impl Default for Directory {
     fn default() -> Self {
-        Self(vec![0; SLOTS].into())
+        Self(vec![NONE; SLOTS].try_into().expect("it has that length"))
     }
 }

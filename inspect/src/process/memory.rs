@@ -6,6 +6,8 @@ use std::ops::Range;
 
 /// In fewer bytes than this, looking for blank pages takes longer than reading them.
 const LEAST_SPARSE: u64 = 16 << 10;
+/// How many bytes ahead a pass over the blocks loads memory into the cache.
+pub(crate) const READ_AHEAD: usize = 2048;
 
 /// The readable parts of a program's address space.
 ///
@@ -56,14 +58,36 @@ impl Memory {
     }
 
     /// All that is readable in one piece from `address` on. It is empty if `address` cannot be read.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn bytes_from(&self, address: Address) -> &[u8] {
-        let within = |index: usize| {
-            let (start, bytes) = self.regions.get(index)?;
-            bytes.get(address.wrapping_sub(*start) as usize..).filter(|rest| !rest.is_empty())
-        };
-        let by_search = || within(self.regions.partition_point(|(start, _)| *start <= address).wrapping_sub(1));
-        within(self.directory.guess(address)).or_else(by_search).unwrap_or_default()
+        let Some(guess) = self.directory.guess(address) else { return &[] };
+        self.rest_of_region(guess, address).unwrap_or_else(|| self.search(address))
+    }
+
+    #[inline(always)]
+    fn rest_of_region(&self, position: usize, address: Address) -> Option<&[u8]> {
+        let (start, bytes) = self.regions.get(position)?;
+        bytes.get(address.wrapping_sub(*start) as usize..).filter(|rest| !rest.is_empty())
+    }
+
+    #[cold]
+    fn search(&self, address: Address) -> &[u8] {
+        let position = self.regions.partition_point(|(start, _)| *start <= address).wrapping_sub(1);
+        self.rest_of_region(position, address).unwrap_or_default()
+    }
+
+    /// Starts loading the bytes at `address` into the cache.
+    #[inline]
+    pub(crate) fn prefetch(&self, address: Address) {
+        crate::cpu::prefetch(self.bytes_from(address), 0);
+    }
+
+    /// For a pass over the blocks in order, which has come to `address`: starts loading what it will read soon.
+    ///
+    /// The processor does that by itself only within a page.
+    #[inline(always)]
+    pub(crate) fn read_ahead(&self, address: Address) {
+        crate::cpu::prefetch(self.bytes_from(address), READ_AHEAD);
     }
 
     /// The `length` bytes at `address`, if all can be read in one piece.
@@ -135,10 +159,10 @@ impl Memory {
     }
 
     /// Visits the aligned words of `range` that can be read, each with its address. Blank ones may be left out.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn for_each_word(&self, range: Range<Address>, mut visit: impl FnMut(Address, u64)) {
         let size = self.width.bytes();
-        let Some(mut next) = range.start.checked_next_multiple_of(size) else { return };
+        let Some(mut next) = range.start.checked_add(size - 1).map(|end| end & !(size - 1)) else { return };
         while let Some(length) = range.end.checked_sub(next).filter(|&length| length >= size) {
             let mut bytes = self.bytes(next, length).filter(|_| length < LEAST_SPARSE);
             if bytes.is_none() {
@@ -146,10 +170,14 @@ impl Memory {
                 (next, bytes) = (piece.start, self.bytes(piece.start, piece.end - piece.start));
             }
             let (bytes, mut address) = (bytes.unwrap_or_default(), next);
-            self.width.for_each_word(bytes, |word| {
-                visit(address, word);
-                address += size;
-            });
+            self.width.for_each_word(
+                bytes,
+                #[inline(always)]
+                |word| {
+                    visit(address, word);
+                    address += size;
+                },
+            );
             next += (bytes.len() as u64).max(1);
         }
     }

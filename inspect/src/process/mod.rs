@@ -30,6 +30,7 @@ pub(crate) use directory::Directory;
 pub use files::{ElfFile, FileLocator};
 pub use mapping::Mapping;
 pub use memory::Memory;
+pub(crate) use memory::READ_AHEAD;
 pub use modules::{Module, ModuleId, Modules};
 pub use ranges::Ranges;
 pub use residency::{PageRun, PageState, Residency, Usage};

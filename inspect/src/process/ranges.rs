@@ -33,8 +33,9 @@ impl Ranges {
     }
 
     /// Whether `address` is in the set.
+    #[inline]
     pub fn contains(&self, address: Address) -> bool {
-        self.ends.range(..=address).next_back().is_some_and(|(_, &end)| address < end)
+        !self.ends.is_empty() && self.ends.range(..=address).next_back().is_some_and(|(_, &end)| address < end)
     }
 
     /// Whether any address of `range` is in the set.

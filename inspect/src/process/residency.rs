@@ -147,7 +147,7 @@ fn pages_of(snapshot: &Snapshot, mapping: &Mapping) -> Vec<PageRun> {
     // A page that was only read is the kernel's page of zeros, which takes no memory.
     let is_zeros = |page| {
         let bytes = snapshot.memory.bytes(page, snapshot.page_size);
-        bytes.is_some_and(|bytes| bytes.iter().fold(0, |all, byte| all | byte) == 0)
+        bytes.is_some_and(|bytes| bytes.as_chunks::<32>().0.iter().all(|piece| *piece == [0; 32]))
     };
     let runs = drop_pages(runs, &mut excess, snapshot.page_size, is_zeros);
     // The program may have touched more since the kernel counted.

@@ -30,10 +30,14 @@ impl Width {
     }
 
     /// Visits each whole word of `bytes`.
-    #[inline]
+    #[inline(always)]
     pub fn for_each_word(self, bytes: &[u8], mut visit: impl FnMut(u64)) {
         match self {
-            Self::Wide => bytes.as_chunks().0.iter().for_each(|&word| visit(u64::from_le_bytes(word))),
+            Self::Wide => {
+                for &word in bytes.as_chunks().0 {
+                    visit(u64::from_le_bytes(word));
+                }
+            }
             Self::Narrow => bytes.as_chunks().0.iter().for_each(|&word| visit(u32::from_le_bytes(word).into())),
         }
     }

@@ -5,7 +5,7 @@
 
 use super::thread_stacks::{self, ThreadStack};
 use super::{Stack, Use, coroutines};
-use crate::allocators::{ALLOCATORS, Allocator, Heap, Listing};
+use crate::allocators::{ALLOCATORS, Allocator, BlockRun, Heap, Listing};
 use crate::process::{Address, Mapping, ModuleId, Process, Ranges, Residency};
 use std::ops::Range;
 
@@ -127,13 +127,19 @@ impl Areas {
     }
 
     /// Whether a `word` without a type may be what holds a mapping: it is where one may start, or in a coroutine's stack.
-    #[inline]
+    #[inline(always)]
     pub fn may_hold_mapping(&self, word: u64) -> bool {
+        let is_inside = word.wrapping_sub(self.bounds.start) < self.bounds.end - self.bounds.start;
+        is_inside & ((word % SMALLEST_PAGE <= HEADER_REACH) | self.has_coroutines) && self.holds_mapping(word)
+    }
+
+    #[inline(never)]
+    fn holds_mapping(&self, word: u64) -> bool {
         let offset = word % SMALLEST_PAGE;
         let holds = |area: &Area| {
             offset == 0 || word - area.range.start <= HEADER_REACH || matches!(area.content, Content::CoroutineStack)
         };
-        (offset <= HEADER_REACH || self.has_coroutines) && self.unowned_at(word).is_some_and(holds)
+        self.unowned_at(word).is_some_and(holds)
     }
 }
 
@@ -156,10 +162,12 @@ fn claims(process: &Process, heap: &Heap, stacks: &[Stack], uses: &[(Mapping, Us
         claim(range, Content::ThreadStack(stack));
     }
     for (mapping, _) in uses.iter().filter(|(_, usage)| !matches!(usage, Use::Heap(_))) {
+        let find =
+            |run: &BlockRun| run.ids().filter_map(|block| heap.dedicated_memory(&process.memory, block)).collect();
+        let dedicated = process.workers.collect(&heap.blocks.runs_within(mapping.range()), find);
         for (allocator, part) in heap.allocators() {
-            let starts = heap.blocks.within(mapping.range()).map(|block| heap.blocks.range(block).start);
-            for range in starts.filter_map(|start| allocator.dedicated_memory(&process.memory, start)) {
-                claim(range, Content::Dedicated(allocator));
+            for (_, range) in dedicated.iter().filter(|(owner, _)| owner.name() == allocator.name()) {
+                claim(range.clone(), Content::Dedicated(allocator));
             }
             let foreign = Ranges::from_iter(part.territory.gaps_in(mapping.range()));
             for range in foreign.gaps_in(mapping.range()) {

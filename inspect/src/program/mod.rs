@@ -55,10 +55,22 @@ impl<'a> Program<'a> {
         }
     }
 
+    /// Whether `word` may point into a block, with or without a tag. It is quick, and few other words pass.
+    #[inline(always)]
+    pub fn may_lead_to_block(&self, word: u64) -> bool {
+        self.blocks.may_have(word % (1 << ADDRESS_BITS)) || self.blocks.may_have(word)
+    }
+
+    /// Whether an untyped `word` in a block is taken to refer to a block, or may hold a mapping.
+    #[inline(always)]
+    pub fn may_be_reference(&self, word: u64) -> bool {
+        self.may_lead_to_block(word) && self.guessed(word).is_some() || self.regions.areas.may_hold_mapping(word)
+    }
+
     /// The block that an untyped word in another block is taken to refer to.
     ///
     /// Of 32 bits, most text and many numbers are an address in the heap, so there only the start of a block counts.
-    #[inline]
+    #[inline(always)]
     pub fn guessed(&self, word: u64) -> Option<BlockId> {
         let found = self.blocks.find_untyped(word).or_else(|| Some(self.behind_high_tag(word)?.0));
         found.filter(|&block| self.memory.width == Width::Wide || self.blocks.range(block).start == word)
@@ -95,13 +107,10 @@ impl<'a> Program<'a> {
         self.memory.for_each_word(
             range,
             #[inline(always)]
-            |_, word| {
-                let is_near = self.blocks.may_have(word) || self.blocks.may_have(word % (1 << ADDRESS_BITS));
-                match is_near.then(|| self.guessed(word)) {
-                    Some(Some(block)) => visit(block),
-                    _ if word != 0 && self.regions.areas.may_hold_mapping(word) => beyond(word),
-                    _ => {}
-                }
+            |_, word| match self.may_lead_to_block(word).then(|| self.guessed(word)) {
+                Some(Some(block)) => visit(block),
+                _ if word != 0 && self.regions.areas.may_hold_mapping(word) => beyond(word),
+                _ => {}
             },
         );
     }
@@ -119,31 +128,6 @@ impl<'a> Program<'a> {
         let words = self.memory.bytes(range.start, range.end - range.start).unwrap_or_default().windows(8);
         let words = words.filter_map(|bytes| Width::Wide.read(bytes));
         words.filter_map(|word| Some((word, self.blocks.find(word)?)))
-    }
-
-    /// Visits each block whose start a word of 64 bits in `range` has, where that word is not aligned.
-    #[inline]
-    pub fn guess_packed(&self, range: Range<Address>, mut visit: impl FnMut(BlockId)) {
-        let bytes = self.memory.bytes(range.start, range.end - range.start).unwrap_or_default();
-        // Hardly any is even near the heap, and a loop without branches finds that out soonest.
-        let is_near = |pair: &[u8; 16]| {
-            let at = |offset: usize| u64::from_le_bytes(*pair[offset..].first_chunk().unwrap_or(&[0; 8]));
-            (1..8).fold(false, |is_near, offset| is_near | self.blocks.may_have(at(offset)))
-        };
-        for first in (0..bytes.len().saturating_sub(if range.start.is_multiple_of(8) { 8 } else { 7 })).step_by(8) {
-            if range.start.is_multiple_of(8)
-                && bytes[first..].first_chunk().is_some_and(|pair| *pair == [0; 16] || !is_near(pair))
-            {
-                continue;
-            }
-            for word in bytes[first..].windows(8).take(9).filter_map(|bytes| Width::Wide.read(bytes)) {
-                self.blocks
-                    .find(word)
-                    .filter(|&block| self.blocks.range(block).start == word)
-                    .into_iter()
-                    .for_each(&mut visit);
-            }
-        }
     }
 
     /// Visits each aligned word of `range` that points into a block: its address, its value, and the block.

@@ -83,7 +83,7 @@ impl Regions {
                 for block in heap.blocks.within(gap.clone()) {
                     let range = heap.blocks.range(block);
                     add(next..range.start);
-                    next = heap.dedicated_memory(&process.memory, block).unwrap_or(range).end.max(next);
+                    next = heap.dedicated_memory(&process.memory, block).map_or(range, |(_, all)| all).end.max(next);
                 }
                 add(next..gap.end);
             }

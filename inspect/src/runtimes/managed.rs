@@ -58,8 +58,8 @@ pub struct NativeStructs {
 impl Managed {
     /// Adds what one runtime says of each block, in order of block.
     pub fn add_blocks(&mut self, custody: impl Iterator<Item = Custody>) {
-        let earlier = std::mem::take(&mut self.custody).into_iter().chain(std::iter::repeat(Custody::Native));
-        self.custody = custody.zip(earlier).map(|(one, other)| one.max(other)).collect();
+        let earlier = std::mem::replace(&mut self.custody, custody.collect());
+        self.custody.iter_mut().zip(earlier).for_each(|(one, other)| *one = other.max(*one));
     }
 
     /// Adds modules that implement a runtime. Their own types would only say the same in C's words.
@@ -102,6 +102,11 @@ impl Managed {
     /// The native blocks whose type a runtime knows by name.
     pub fn native_structs(&self) -> &[NativeStructs] {
         &self.native_structs
+    }
+
+    /// The blocks that are a runtime's.
+    pub fn blocks(&self) -> impl Iterator<Item = BlockId> {
+        (0..self.custody.len()).map(BlockId::at).filter(|&block| self.has(block))
     }
 
     /// Whether `block` is a runtime's.

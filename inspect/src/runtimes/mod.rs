@@ -8,6 +8,7 @@ mod arenas;
 mod conservative;
 mod coroutines;
 mod declared;
+mod descriptions;
 mod dwarf;
 mod go;
 mod managed;
@@ -16,6 +17,7 @@ mod python;
 mod stdio;
 mod vtables;
 
+pub use descriptions::{Data, Descriptions};
 pub use dwarf::{Audit, audit};
 pub use managed::Managed;
 pub use mappings::Mappings;
@@ -25,7 +27,6 @@ use crate::allocators::BlockId;
 use crate::graph::GraphBuilder;
 use crate::process::{Address, Ranges};
 use crate::program::Program;
-use heapstats_format::{Edge, Fill, TypeId};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
@@ -56,13 +57,11 @@ pub trait Runtime {
 
 /// What one runtime knows of the blocks.
 pub trait Objects: Sync {
-    /// Adds what is known of `block` to its `description`. It is called once for each block, on any thread.
-    fn describe(&self, block: BlockId, description: &mut Description);
+    /// Adds what is known of the blocks of a `run` to their descriptions. It is called once for each run, on any thread.
+    fn describe(&self, run: &mut Descriptions);
 
-    /// Whether [`Self::describe`] will give `block` a type. A later runtime need not look at such a block.
-    fn has_type(&self, _block: BlockId) -> bool {
-        false
-    }
+    /// Takes the blocks that [`Self::describe`] will give a type out of `blocks`. A later runtime need not look at those.
+    fn drop_typed(&self, _blocks: &mut Vec<BlockId>) {}
 }
 
 /// What the runtimes share while they trace.
@@ -92,60 +91,6 @@ pub struct Traced<'a> {
     /// As in [`Tracing`].
     pub start_functions: FxHashMap<Address, String>,
     pub managed: Managed,
-}
-
-/// The part of a block that is plain data, such as characters or numbers.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub enum Data {
-    /// None is known to be.
-    #[default]
-    Unknown,
-    /// The block is an array of bytes whose length is not known.
-    Bytes,
-    /// The block holds only the `length` bytes at `offset`.
-    Exactly { offset: u64, length: u64 },
-}
-
-/// What the runtimes have said of one block so far.
-#[derive(Default)]
-pub struct Description {
-    pub type_id: Option<TypeId>,
-    /// The bytes that the program asked for, if they are known and the allocator has rounded them up.
-    pub size: Option<u64>,
-    /// How full the block is, if it is a container's storage.
-    pub fill: Option<Fill>,
-    pub edges: Vec<Edge>,
-    /// Whether a collector frees the block once it is unreachable. If not, an unreachable block is leaked.
-    pub is_collected: bool,
-    pub data: Data,
-    /// The words of the block that have no type, and may hold a mapping.
-    pub into_mappings: Vec<Address>,
-    has_edges: bool,
-}
-
-impl Description {
-    /// Forgets the last block, and keeps the room for edges.
-    #[inline]
-    pub fn clear(&mut self) {
-        self.edges.clear();
-        self.into_mappings.clear();
-        (self.data, self.size) = (Data::Unknown, None);
-        (self.type_id, self.fill, self.is_collected, self.has_edges) = (None, None, false, false);
-    }
-
-    /// Gives the block a type, unless it has one.
-    #[inline]
-    pub fn set_type(&mut self, type_id: TypeId) {
-        self.type_id.get_or_insert(type_id);
-    }
-
-    /// Gives the block all of its edges, unless it has them.
-    #[inline]
-    pub fn set_edges(&mut self, edges: impl IntoIterator<Item = Edge>) {
-        if !std::mem::replace(&mut self.has_edges, true) {
-            self.edges.extend(edges);
-        }
-    }
 }
 
 /// Asks each of `runtimes` in turn, and returns the objects of those that are present.

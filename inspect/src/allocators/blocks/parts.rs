@@ -3,7 +3,7 @@
 //! Each part becomes a block of its own. All that lies between a chunk's parts becomes one more, its *rest*, so the
 //! sizes still add up. The rest is not one range. No typed pointer leads to it, and [`Blocks::find`] never gives it.
 
-use super::{Block, BlockId, Blocks};
+use super::{Block, BlockId, BlockList, Blocks};
 use crate::process::Address;
 use std::ops::Range;
 
@@ -26,12 +26,12 @@ pub struct Host {
 impl Blocks {
     /// These blocks, with `parts` cut out of them. The parts must be in order, each inside a block, and not overlap.
     pub fn carve(&self, mut parts: &[Range<Address>]) -> Self {
-        let (mut list, mut hosts) = (Vec::with_capacity(self.list.len() + parts.len()), Vec::new());
-        for &block in &self.list {
+        let (mut list, mut hosts) = (BlockList::default(), Vec::new());
+        for block in self.ids().map(|id| self.block(id)) {
             let inside;
             (inside, parts) = parts.split_at(parts.iter().take_while(|part| part.start < block.range().end).count());
             match inside {
-                [] => list.push(block),
+                [] => list.push_block(block),
                 _ => hosts.push(carve_one(block.range(), inside, &mut list)),
             }
         }
@@ -46,11 +46,12 @@ impl Blocks {
     /// Whether `block` has been carved out of a larger one.
     #[inline]
     pub fn is_part(&self, block: BlockId) -> bool {
-        matches!(self.block(block).allocator(), PART | FIRST_PART)
+        is_part(self.block(block))
     }
 
+    /// Whether `block` is what is left of a chunk around its parts.
     #[inline]
-    pub(super) fn is_rest(&self, block: BlockId) -> bool {
+    pub fn is_rest(&self, block: BlockId) -> bool {
         self.block(block).allocator() == REST
     }
 
@@ -62,11 +63,16 @@ impl Blocks {
 
     /// The block that a pointer without a type refers to. One to the start of a chunk is the arena's, and means the
     /// rest, even if a part starts there too.
-    #[inline]
+    #[inline(always)]
     pub fn find_untyped(&self, address: Address) -> Option<BlockId> {
+        if self.hosts.is_empty() { self.find_listed(address) } else { self.find_untyped_among_parts(address) }
+    }
+
+    #[inline(never)]
+    fn find_untyped_among_parts(&self, address: Address) -> Option<BlockId> {
         let found = self.find(address);
         let is_chunk = |block| self.block(block).allocator() == FIRST_PART && self.range(block).start == address;
-        if self.hosts.is_empty() || found.is_some_and(|block| !is_chunk(block)) {
+        if found.is_some_and(|block| !is_chunk(block)) {
             return found;
         }
         self.rest_around(address).or(found)
@@ -85,6 +91,11 @@ impl Blocks {
         host.map_or(self.size(block), |host| host.rest_size)
     }
 
+    /// Each rest, with the whole chunk that it is the rest of.
+    pub fn rests(&self) -> impl Iterator<Item = (BlockId, Range<Address>)> {
+        self.hosts.iter().filter_map(|host| Some((self.find_listed(host.rest?)?, host.range.clone())))
+    }
+
     #[inline]
     fn host_at(&self, address: Address) -> Option<&Host> {
         let position = self.hosts.partition_point(|host| host.range.end <= address);
@@ -95,7 +106,7 @@ impl Blocks {
     pub fn propose_part(&self, range: Range<Address>) -> BlockId {
         let mut proposed = self.proposed();
         proposed.push(Block::new(range.start, range.end - range.start, PART));
-        BlockId((self.list.len() + proposed.len() - 1) as u32)
+        BlockId((self.len() + proposed.len() - 1) as u32)
     }
 
     /// Takes back the ids of all proposed parts.
@@ -105,25 +116,34 @@ impl Blocks {
 
     #[cold]
     pub(super) fn proposed_part(&self, id: BlockId) -> Block {
-        self.proposed()[id.index() - self.list.len()]
+        self.proposed()[id.index() - self.len()]
     }
 }
 
+#[inline]
+pub(super) fn is_part(block: Block) -> bool {
+    matches!(block.allocator(), PART | FIRST_PART)
+}
+
 /// Adds the `parts` of the block at `range`, and its rest, to `list`.
-fn carve_one(range: Range<Address>, parts: &[Range<Address>], list: &mut Vec<Block>) -> Host {
+fn carve_one(range: Range<Address>, parts: &[Range<Address>], list: &mut BlockList) -> Host {
     let mut host = Host { range: range.clone(), rest: None, rest_size: 0 };
-    let mut add_gap = |gap: Range<Address>, list: &mut Vec<Block>| {
+    let mut add_gap = |gap: Range<Address>, list: &mut BlockList| {
         host.rest_size += gap.end - gap.start;
         if host.rest.is_none() && !gap.is_empty() {
             host.rest = Some(gap.start);
-            list.push(Block::new(gap.start, gap.end - gap.start, REST));
+            list.push_block(Block::new(gap.start, gap.end - gap.start, REST));
         }
     };
     add_gap(range.start..parts[0].start, list);
     let next_starts = parts.iter().skip(1).map(|part| part.start).chain([range.end]);
     for (part, next) in parts.iter().zip(next_starts) {
         let end = if next - part.end <= MOST_PADDING { next } else { part.end };
-        list.push(Block::new(part.start, end - part.start, if part.start == range.start { FIRST_PART } else { PART }));
+        list.push_block(Block::new(
+            part.start,
+            end - part.start,
+            if part.start == range.start { FIRST_PART } else { PART },
+        ));
         add_gap(end..next, list);
     }
     host
@@ -134,7 +154,7 @@ fn carving_keeps_every_byte_and_every_address() {
     for seed in 0..40 {
         let mut random = fastrand::Rng::with_seed(seed);
         let chunks: Vec<_> = (1..6).map(|number| (number << 16, random.u64(2000..4000))).collect();
-        let whole = Blocks::new(chunks.iter().map(|&(start, size)| Block::new(start, size, 0)).collect(), Vec::new());
+        let whole = Blocks::new(chunks.iter().copied().collect(), Vec::new());
         let mut parts = Vec::new();
         for &(start, size) in &chunks[1..] {
             let mut next = start + random.u64(..2) * 40;

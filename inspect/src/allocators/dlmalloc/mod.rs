@@ -31,8 +31,8 @@ impl Allocator for Dlmalloc {
         let mut part = walk(&process.memory).ok_or("its state was not found")?;
         // Emscripten's wrappers have exact sizes, but miss what libc allocates for itself.
         if let Some(tracked) = earlier.tracked() {
-            part.blocks.sort_unstable();
-            part.remove_blocks(tracked.blocks.iter().map(|&(start, _)| start).collect());
+            part.blocks.sort();
+            part.blocks.remove(tracked.blocks.iter().map(|(start, _)| start).collect());
         }
         Ok(part)
     }

@@ -15,7 +15,11 @@ impl Allocator for ListedBlocks {
         if process.listed_blocks.is_empty() {
             return Err("the dump has no list of blocks from Emscripten");
         }
-        Ok(Part { listing: Listing::Tracked, blocks: process.listed_blocks.clone(), ..Part::default() })
+        Ok(Part {
+            listing: Listing::Tracked,
+            blocks: process.listed_blocks.iter().copied().collect(),
+            ..Part::default()
+        })
     }
 
     fn rounding(&self, _size: u64) -> u64 {

@@ -3,7 +3,8 @@
 use super::Arena;
 use super::layout::{FLAGS, HEADER, HeapInfo, IS_MAPPED, LEAST_CHUNK, LEAST_HEAP_SPAN, PREVIOUS_IN_USE};
 use crate::allocators::Part;
-use crate::process::{Address, Process, Ranges};
+use crate::cpu;
+use crate::process::{Address, Process, READ_AHEAD, Ranges, Width};
 use heapstats_format::facts::Note;
 use std::ops::Range;
 
@@ -34,15 +35,21 @@ fn follow(
     top: Address,
     mut visit: impl FnMut(Address, u64, bool) -> bool,
 ) -> End {
-    let mut chunk = start;
+    // Each header leads to the next, so nothing but its load should be on the way.
+    let (mut chunk, near) = (start, process.memory.bytes_from(start));
+    let word = |address: Address| {
+        let offset = (address - start) as usize;
+        cpu::prefetch(near, offset + READ_AHEAD);
+        near.get(offset..).and_then(|rest| Width::Wide.read(rest)).or_else(|| process.memory.word(address))
+    };
     while chunk != top {
-        let Some(header) = process.memory.word(chunk + 8) else { return End::Hole(chunk) };
+        let Some(header) = word(chunk + 8) else { return End::Hole(chunk) };
         let size = header & !FLAGS;
         let is_sound = size.is_multiple_of(16) && size > 0 && header & IS_MAPPED == 0;
         let Some(next) = chunk.checked_add(size).filter(|&next| is_sound && next < limit) else {
             return End::Broken(chunk);
         };
-        let after = process.memory.word(next + 8).unwrap_or(LEAST_CHUNK | PREVIOUS_IN_USE);
+        let after = word(next + 8).unwrap_or(LEAST_CHUNK | PREVIOUS_IN_USE);
         // A fence is two headers, the second empty or as short as the first.
         if size <= LEAST_CHUNK && after == PREVIOUS_IN_USE || size == HEADER && after == HEADER | PREVIOUS_IN_USE {
             let is_third = process.word(next + HEADER + 8) == HEADER | PREVIOUS_IN_USE;
@@ -81,20 +88,22 @@ fn first_chunk_in(process: &Process, range: Range<Address>, top: Address) -> Opt
 /// Adds the blocks and the heaps of `arena` to `part`, and returns the chunks that are not in use.
 pub fn walk_arena(process: &Process, arena: &Arena, part: &mut Part) -> Vec<Address> {
     let (Some(top), mut unused) = (arena.top(process), Vec::new()) else { return Vec::new() };
-    let heaps = match arena.is_main {
+    let mut heaps = match arena.is_main {
         true => main_heaps(process, arena, &top, &part.territory),
         false => thread_heaps(process, arena, top.start),
     };
     if heaps.iter().all(Range::is_empty) {
         part.faults.push(Note::UnreadableMemory { bytes: arena.system_bytes(process) });
     }
-    for heap in heaps {
+    let mut may_go_on = arena.is_main && arena.is_contiguous(process);
+    heaps.reverse();
+    while let Some(mut heap) = heaps.pop() {
         let mut next = Some(heap.start);
         while let Some(start) = next.take() {
             let end = follow(process, start, heap.end, top.start, |chunk, size, in_use| {
                 // A block may use the first word of the next header.
                 if in_use {
-                    part.blocks.push((chunk + HEADER, size - 8))
+                    part.blocks.push(chunk + HEADER, size - 8)
                 } else {
                     unused.push(chunk)
                 }
@@ -108,8 +117,14 @@ pub fn walk_arena(process: &Process, arena: &Arena, part: &mut Part) -> Vec<Addr
                     next = first_chunk_in(process, chunk + HEADER..heap.end, top.start);
                     part.skipped.push(chunk..next.unwrap_or(heap.end.max(chunk)));
                 }
+                // The program has moved the break itself, and malloc has gone on behind that.
+                End::Fence(fence) if may_go_on => {
+                    search_heaps(process, fence..heap.end, 16, &top, &mut heaps);
+                    heap.end = fence;
+                }
                 End::Top | End::Fence(_) | End::Stopped => {}
             }
+            may_go_on = false;
         }
         part.territory.insert(if arena.is_main { heap } else { heap.start / PAGE * PAGE..heap.end });
     }
@@ -130,22 +145,30 @@ fn thread_heaps(process: &Process, arena: &Arena, top: Address) -> Vec<Range<Add
     heaps.map(chunks).collect()
 }
 
-/// Where the main arena's chunks are. That is one run, unless the program has moved the break itself, or malloc had to map
-/// memory in its place.
-fn main_heaps(process: &Process, arena: &Arena, top: &Range<Address>, taken: &Ranges) -> Vec<Range<Address>> {
-    let run_from = |start: Address, limit: Address| {
+/// Adds to `heaps` the runs of the main arena's chunks that start at a multiple of `step` in `area`.
+fn search_heaps(
+    process: &Process,
+    area: Range<Address>,
+    step: u64,
+    top: &Range<Address>,
+    heaps: &mut Vec<Range<Address>>,
+) {
+    let run_from = |start: Address| {
         let starts_well = process.word(start + 8) & FLAGS == PREVIOUS_IN_USE;
-        match starts_well.then(|| follow(process, start, limit, top.start, |_, _, _| true))? {
+        match starts_well.then(|| follow(process, start, area.end, top.start, |_, _, _| true))? {
             End::Top => Some(start..top.end),
             End::Fence(end) => Some(start..end),
             End::Broken(_) | End::Hole(_) | End::Stopped => None,
         }
     };
-    let search = |area: Range<Address>, step: u64, heaps: &mut Vec<Range<Address>>| {
-        search_written(process, &area, step, |start| {
-            run_from(start, area.end).inspect(|run| heaps.push(run.clone())).map(|run| run.end)
-        })
-    };
+    search_written(process, &area, step, |start| {
+        run_from(start).inspect(|run| heaps.push(run.clone())).map(|run| run.end)
+    })
+}
+
+/// Where the main arena's chunks are. That is one range, unless malloc had to map memory in place of moving the break.
+fn main_heaps(process: &Process, arena: &Arena, top: &Range<Address>, taken: &Ranges) -> Vec<Range<Address>> {
+    let search = |area, step, heaps: &mut Vec<Range<Address>>| search_heaps(process, area, step, top, heaps);
     let (mut heaps, areas) = (Vec::new(), process.anonymous_areas(taken));
     if arena.is_contiguous(process) {
         // An overrun may have changed the size of the top chunk. Its mapping ends where it should.
@@ -156,11 +179,7 @@ fn main_heaps(process: &Process, arena: &Arena, top: &Range<Address>, taken: &Ra
         let readable_end = process.memory.next_readable(top.start).map_or(area.end, |piece| piece.end.min(area.end));
         let end = if is_sound { top.end } else { readable_end };
         let start = end.saturating_sub(arena.system_bytes(process)).max(area.start).next_multiple_of(16);
-        let End::Fence(fence) = follow(process, start, end, top.start, |_, _, _| true) else {
-            return Vec::from_iter(Some(start..end));
-        };
-        heaps.push(start..fence);
-        search(fence..end, 16, &mut heaps);
+        heaps.push(start..end);
     } else {
         // What was at the break may start anywhere in the first pages after the program's data.
         let first =

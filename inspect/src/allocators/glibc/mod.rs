@@ -47,9 +47,9 @@ impl Allocator for Glibc {
             part.state.push(arena.range());
         }
         chunks::walk_mapped(process, &mut part);
-        part.blocks.sort_unstable();
+        part.blocks.sort();
         free.extend(caches::free_blocks(process, home, &arenas, &mut part));
-        part.remove_blocks(free);
+        part.blocks.remove(free);
         let is_in_use = !arenas.is_empty() || !part.blocks.is_empty() && process.modules[home].is_libc();
         if is_in_use { Ok(part) } else { Err("no arena of its malloc was found") }
     }
@@ -70,6 +70,7 @@ impl Allocator for Glibc {
     }
 
     fn footprint(&self, memory: &Memory, block: Range<Address>) -> u64 {
+        memory.read_ahead(block.start);
         let (size, chunk) = (block.end - block.start, layout::chunk_size(memory, block.start));
         if (size..size + MMAP_THRESHOLD).contains(&chunk) { chunk } else { size }
     }

@@ -3,7 +3,7 @@
 //! The stacks of goroutines are cut from spans too. Each is a block, so that it counts towards its goroutine.
 
 use super::part::require_width;
-use super::{Absent, Allocator, EarlierParts, Part, Purge, Survey};
+use super::{Absent, Allocator, BlockList, EarlierParts, Part, Purge, Survey};
 use crate::golang::{self, Executable, Goroutine, Span, Spans};
 use crate::process::{Address, Mapping, Process, Ranges, Width};
 use std::ops::Range;
@@ -27,7 +27,7 @@ impl Allocator for Go {
         let spans = Spans::read(&go).ok_or("its list of spans was not found")?;
         let stacks: Vec<_> = Goroutine::all(&go, &spans).into_iter().map(|goroutine| goroutine.stack).collect();
         let blocks_of = |run: &&[Span]| {
-            let mut blocks = Vec::new();
+            let mut blocks = BlockList::default();
             for span in *run {
                 blocks.extend(span.objects(&go).map(|start| (start, span.object_size)));
                 let later = &stacks[stacks.partition_point(|stack| stack.start < span.range.start)..];
@@ -36,8 +36,8 @@ impl Allocator for Go {
             }
             blocks
         };
-        let mut blocks = Vec::new();
-        process.workers.for_each(&Vec::from_iter(spans.list.chunks(RUN)), blocks_of, |more| blocks.extend(more));
+        let mut blocks = BlockList::default();
+        process.workers.for_each(&Vec::from_iter(spans.list.chunks(RUN)), blocks_of, |more| blocks.append(more));
 
         let records = whole_pages(process, spans.records(&go));
         let in_use: Ranges = spans.list.iter().map(|span| span.range.clone()).collect();

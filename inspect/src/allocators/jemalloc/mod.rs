@@ -54,7 +54,7 @@ impl Allocator for Jemalloc {
             // A program may have one of its own beside the shared one.
             let parts = possible_homes(process).filter_map(|(id, _)| find_in(process, id));
             let joined = parts.filter(|part| !part.blocks.is_empty()).reduce(|mut all, more| {
-                all.blocks.extend(more.blocks);
+                all.blocks.append(more.blocks);
                 all.territory = all.territory.iter().chain(more.territory.iter()).collect();
                 all.state.extend(more.state);
                 all.faults.extend(more.faults);
@@ -116,20 +116,23 @@ fn walk(process: &Process, module: ModuleId, table: &Table) -> Option<Part> {
     extents.sort_unstable_by_key(|extent| extent.start);
     let most_blocks =
         |extent: &Extent| if extent.is_slab { extent.size / class_size(extent.class, quantum) } else { 1 };
-    part.blocks.reserve_exact(extents.iter().map(most_blocks).sum::<u64>() as usize);
+    part.blocks.reserve(extents.iter().map(most_blocks).sum::<u64>() as usize);
     for extent in &extents {
         if !extent.is_slab {
             let is_small = is_promoted(extent, quantum);
-            part.blocks
-                .push((extent.start, if is_small { class_size(extent.class, quantum) } else { extent.size - padding }));
+            let size = if is_small { class_size(extent.class, quantum) } else { extent.size - padding };
+            part.blocks.push(extent.start, size);
             continue;
         }
         let (size, before) = (class_size(extent.class, quantum), part.blocks.len() as u64);
         let regions = extent.size / size;
         for first in (0..regions).step_by(64) {
-            let free = process.word(extent.record + BITMAP + first / 8);
-            let used = (first..regions.min(first + 64)).filter(|region| free >> (region % 64) & 1 == 0);
-            part.blocks.extend(used.map(|region| (extent.start + region * size, size)));
+            let used = !process.word(extent.record + BITMAP + first / 8);
+            part.blocks.push_bitmap(
+                extent.start + first * size,
+                size,
+                used & u64::MAX >> 64u64.saturating_sub(regions - first),
+            );
         }
         let free = regions - (part.blocks.len() as u64 - before);
         if process.word(extent.record) >> (shift + 8) & 0x3ff != free {
@@ -140,14 +143,15 @@ fn walk(process: &Process, module: ModuleId, table: &Table) -> Option<Part> {
     if doubtful.len() > process.threads.len() {
         part.faults.push(Note::InconsistentSlabs { slabs: doubtful.len() as u64, address: doubtful[0] });
     }
-    part.blocks.sort_unstable();
+    part.blocks.sort();
     let cached = process
         .thread_locals_of_all_threads(module)
         .filter(|_| !extents.is_empty())
         .flat_map(|range| thread_cache(process, range, &mut part))
         .collect();
-    part.remove_blocks(cached);
-    part.remove_blocks(profiler::own_blocks(process, module, &part));
+    part.blocks.remove(cached);
+    let own = profiler::own_blocks(process, module, &part);
+    part.blocks.remove(own);
     Some(part)
 }
 
@@ -178,7 +182,7 @@ fn thread_cache(process: &Process, thread_locals: Range<Address>, part: &mut Par
         return Vec::new();
     };
     let mut last_end = stack(process, first, is_new).map_or(0, |stack| stack.start);
-    let holder = part.blocks[..part.blocks.partition_point(|block| block.0 <= last_end)].last();
+    let holder = part.blocks.last_up_to(last_end);
     let mut cached: Vec<Address> =
         holder.filter(|(start, size)| last_end < start + size).map(|block| block.0).into_iter().collect();
     let mut next = first;

@@ -66,7 +66,7 @@ pub fn own_blocks(process: &Process, home: ModuleId, part: &Part) -> Vec<Address
 /// The blocks of the table of `stacks` and of the threads, if any thread has a table that bears it out.
 fn with_threads(process: &Process, part: &Part, stacks: &Table) -> Vec<Address> {
     let mut own = Vec::new();
-    for &(thread, _) in part.blocks.iter().filter(|&&(_, size)| size > THREAD_FUNCTIONS.end) {
+    for (thread, _) in part.blocks.at_least(THREAD_FUNCTIONS.end + 1) {
         let places = THREAD_FUNCTIONS.step_by(8).map(|offset| thread + offset);
         let mut tables = places
             .filter(|&place| process.word(place) == stacks.functions[0])

@@ -244,13 +244,13 @@ fn walk(process: &Process, taken: &Ranges) -> Option<Part> {
         let used = (0..).zip(&page.is_free).filter(|(_, is_free)| !**is_free);
         part.blocks.extend(used.map(|(index, _)| (page.area.start + index * page.block_size, page.block_size)));
     }
-    part.blocks.sort_unstable();
+    part.blocks.sort();
     let lists: rustc_hash::FxHashSet<Address> = pages.iter().filter_map(|page| page.delayed).collect();
     let delayed = |list: Address| {
         let links = std::iter::successors(Some(process.word(list)), |&block| Some(process.word(block)));
         links.take_while(|&block| part.size_of_block_at(block).is_some()).take(pages.len())
     };
     let waiting = lists.into_iter().flat_map(delayed).collect();
-    part.remove_blocks(waiting);
+    part.blocks.remove(waiting);
     Some(part)
 }

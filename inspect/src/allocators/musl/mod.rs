@@ -156,7 +156,7 @@ impl Group {
                 found => match found
                     .and_then(|(start, mark)| Some((start, (range.end - start).checked_sub(spare(mark)?)?)))
                 {
-                    Some(block) => part.blocks.push(block),
+                    Some((start, size)) => part.blocks.push(start, size),
                     None => broken.push(range),
                 },
             }

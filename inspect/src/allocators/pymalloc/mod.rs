@@ -8,7 +8,7 @@ mod pool;
 pub(super) use pool::apparent_pools;
 
 use super::part::require_width;
-use super::{Absent, Allocator, EarlierParts, Part, Purge};
+use super::{Absent, Allocator, BlockList, EarlierParts, Part, Purge};
 use crate::process::{Address, Mapping, Process, Width};
 use pool::{POOL, Pool};
 use std::ops::Range;
@@ -47,9 +47,6 @@ impl Arena {
 
 /// The arenas in the block of `size` bytes at `start`, if that is an interpreter's array of them.
 fn arenas_in(process: &Process, start: Address, size: u64) -> Option<Vec<Arena>> {
-    if size < FIRST_CAPACITY * RECORD {
-        return None;
-    }
     let array = debug_hooks::requested(&process.memory, start..start.saturating_add(size));
     let (start, size) = array.map_or((start, size), |array| (array.start, array.end - array.start));
     let capacity = 1 << (size / RECORD).checked_ilog2()?;
@@ -68,8 +65,11 @@ impl Allocator for Pymalloc {
 
     fn find(&self, process: &Process, earlier: EarlierParts) -> Result<Part, Absent> {
         require_width(process, Width::Wide)?;
-        let mut arenas: Vec<Arena> =
-            earlier.blocks().filter_map(|(start, size)| arenas_in(process, start, size)).flatten().collect();
+        let mut arenas: Vec<Arena> = earlier
+            .blocks(FIRST_CAPACITY * RECORD)
+            .filter_map(|(start, size)| arenas_in(process, start, size))
+            .flatten()
+            .collect();
         // An array that is being grown exists twice.
         arenas.sort_unstable_by_key(|arena| arena.memory.start);
         arenas.dedup_by_key(|arena| arena.memory.start);
@@ -78,12 +78,12 @@ impl Allocator for Pymalloc {
         }
         let mut part = Part { territory: arenas.iter().map(|arena| arena.memory.clone()).collect(), ..Part::default() };
         let blocks_of = |arena: &Arena| {
-            let mut blocks = Vec::new();
+            let mut blocks = BlockList::default();
             let pools = arena.pools.clone().step_by(POOL as usize);
             pools.filter_map(|pool| Pool::read(&process.memory, pool)).for_each(|pool| pool.add_blocks(&mut blocks));
             blocks
         };
-        process.workers.for_each(&arenas, blocks_of, |blocks| part.blocks.extend(blocks));
+        process.workers.for_each(&arenas, blocks_of, |blocks| part.blocks.append(blocks));
         Ok(part)
     }
 

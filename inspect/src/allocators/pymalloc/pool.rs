@@ -1,5 +1,6 @@
 //! One pool of pymalloc: a `struct pool_header`, and blocks of one size.
 
+use crate::allocators::BlockList;
 use crate::process::{Address, Memory, Process, Ranges};
 
 /// The size of a pool, to which it is aligned.
@@ -39,20 +40,23 @@ impl<'a> Pool<'a> {
     }
 
     /// Adds the start and size of each block that is in use.
-    pub fn add_blocks(&self, blocks: &mut Vec<(Address, u64)>) {
+    pub fn add_blocks(&self, blocks: &mut BlockList) {
         if self.word(0) as u32 == 0 {
             return;
         }
-        let (first, mut is_free) = (self.start + HEADER, [false; MOST_BLOCKS]);
+        let (first, mut is_free) = (self.start + HEADER, [0u64; MOST_BLOCKS / 64]);
         let mut free = self.word(8);
         while let Some(index) = free.checked_sub(first).map(|offset| offset / self.block_size) {
-            if index >= self.made || std::mem::replace(&mut is_free[index as usize], true) {
+            if index >= self.made || is_free[index as usize / 64] >> (index % 64) & 1 == 1 {
                 break;
             }
+            is_free[index as usize / 64] |= 1 << (index % 64);
             free = self.word(free - self.start);
         }
-        let used = (0..self.made).filter(|&index| !is_free[index as usize]);
-        blocks.extend(used.map(|index| (first + index * self.block_size, self.block_size)));
+        for (index, is_free) in (0..self.made).step_by(64).zip(is_free) {
+            let made = u64::MAX >> 64u64.saturating_sub(self.made - index);
+            blocks.push_bitmap(first + index * self.block_size, self.block_size, made & !is_free);
+        }
     }
 }
 

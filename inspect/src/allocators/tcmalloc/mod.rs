@@ -87,7 +87,8 @@ fn walk(process: &Process, home: ModuleId, sizes: &[u64]) -> Option<Part> {
     }
     // Each thread may be in the middle of one.
     part.faults.extend(doubtful.get(process.threads.len()).map(|&address| Note::BrokenFreeList { address }));
+    part.blocks.sort();
     let cached = caches::free_blocks(process, home, sizes, &mut part);
-    part.remove_blocks(cached);
+    part.blocks.remove(cached);
     Some(part)
 }

@@ -14,7 +14,8 @@ pub const MARK_WITHOUT_SAMPLES: u64 = u64::from_le_bytes(*b"\x89shadow1");
 
 /// The start and size of each block in a shadow table that has no samples, and the memory of its leaves.
 pub fn read_shadow_table(memory: &Memory, first_leaf: Address) -> (Vec<(Address, u64)>, Vec<Range<Address>>) {
-    super::shadow::read(memory, first_leaf, |_| None)
+    let (blocks, leaves) = super::shadow::read(memory, first_leaf, |_| None);
+    (blocks.iter().collect(), leaves)
 }
 
 /// The fields of a beacon.

@@ -1,6 +1,7 @@
 //! Reads the tracker's shadow table.
 
 use super::layout::leaf::{self, GRANULE, LARGE, SAMPLED, START};
+use crate::allocators::BlockList;
 use crate::process::{Address, Memory};
 use std::ops::Range;
 
@@ -13,12 +14,12 @@ pub fn read(
     memory: &Memory,
     first_leaf: Address,
     mut sampled_size: impl FnMut(Address) -> Option<u64>,
-) -> (Vec<(Address, u64)>, Vec<Range<Address>>) {
+) -> (BlockList, Vec<Range<Address>>) {
     let base = |leaf: Address| memory.word(leaf + leaf::BASE).filter(|base| base >> ADDRESS_BITS == 0);
     let leaves = super::linked_pages(memory, first_leaf, leaf::NEXT);
     let mut leaves: Vec<_> = leaves.filter_map(|leaf| Some((base(leaf)?, leaf))).collect();
     leaves.sort_unstable();
-    let mut blocks = Vec::new();
+    let mut blocks = BlockList::default();
     for &(base, leaf) in &leaves {
         let Some(entries) = memory.bytes(leaf, leaf::BASE) else { continue };
         for (offset, written) in memory.written_values(&entries[..leaf::ENTRIES], 8) {

@@ -1,9 +1,12 @@
 //! The bytes of each block that are not resident, and those that other processes have too.
 
 use super::sampling::Sampler;
-use crate::allocators::Blocks;
+use crate::allocators::{BlockId, BlockRun, Blocks};
 use crate::program::{Content, Program};
 use heapstats_format::facts::{Measure, MeasureKind};
+
+/// So many blocks are passed over at once if all their pages are resident, and no other process has them.
+const PIECE: usize = 256;
 
 /// Measures the `blocks` of `program`.
 pub fn measure(program: &Program, blocks: &Blocks) -> [Measure; 2] {
@@ -12,9 +15,15 @@ pub fn measure(program: &Program, blocks: &Blocks) -> [Measure; 2] {
     let is_any_shared = pools.any(|area| areas.residency.usage(area.range.clone()).of_others > 0.0);
     let [mut untouched, mut shared] = [MeasureKind::Untouched, MeasureKind::Shared].map(|kind| Measure::new(kind, ""));
     let (mut untouched_sampler, mut shared_sampler, mut run) = (Sampler::default(), Sampler::default(), 0..0);
-    for block in blocks.ids() {
-        // The parts of an arena's chunk have been written to, so what has not is in its rest.
-        let range = blocks.chunk_of_rest(block).unwrap_or_else(|| blocks.range(block));
+    // The parts of an arena's chunk have been written to, so what has not is in its rest.
+    let range_of = |block| blocks.chunk_of_rest(block).unwrap_or_else(|| blocks.range(block));
+    let is_all_own = |some: &BlockRun| {
+        let [first, last] = [some.indexes().start, some.indexes().end - 1].map(|it| blocks.range(BlockId::at(it)));
+        !is_any_shared && !blocks.are_carved() && areas.residency.run_at(first.start).end >= last.end
+    };
+    let pieces = blocks.runs().into_iter().flat_map(|run| run.split(PIECE));
+    for block in pieces.filter(|piece| !is_all_own(piece)).flat_map(|piece| piece.ids()) {
+        let range = range_of(block);
         if !is_any_shared && run.start <= range.start && range.end <= run.end {
             continue;
         }

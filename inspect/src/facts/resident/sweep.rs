@@ -1,7 +1,7 @@
 //! Divides one area into its live blocks, their overhead, and the gaps between them.
 
 use super::sampling::Sampler;
-use crate::allocators::{Allocator, Fate, Gap, Purge, Survey};
+use crate::allocators::{Allocator, BlockId, BlockRun, Fate, Gap, Purge, Survey};
 use crate::process::{Address, Residency, Usage};
 use crate::program::{Area, Content, Pool, Program};
 use std::ops::Range;
@@ -36,8 +36,9 @@ struct Sweep<'a> {
     survey: &'a Survey,
     /// The smallest gap that is looked up in the survey.
     least_surveyed: u64,
-    sampler: &'a mut Sampler,
     found: Division,
+    /// The start of each block beside a gap, with the free bytes that it pins.
+    pins: Vec<(Address, f64)>,
     /// The run of alike pages that the last block was in, and the live bytes and the overhead in it that are not `found` yet.
     run: Range<Address>,
     in_run: [u64; 2],
@@ -54,28 +55,23 @@ pub fn divide(program: &Program, area: &Area, sampler: &mut Sampler) -> Division
     let from_walk = part.and_then(|(_, part)| part.survey.as_ref());
     let of_area = purge.map(|purge| purge.survey(program.process, area.range.clone())).unwrap_or_default();
     let (survey, least_surveyed) = from_walk.map_or((&of_area, program.process.page_size), |survey| (survey, 1));
-    let (Program { heap, blocks, memory, .. }, residency) = (program, &program.regions.areas.residency);
-    let found = Division::default();
-    let mut sweep =
-        Sweep { program, residency, purge, survey, least_surveyed, sampler, found, run: 0..0, in_run: [0; 2] };
-    let (mut next, mut before) = (area.range.start, None);
-    let mut ids = blocks.within(area.range.clone()).peekable();
-    while let Some(block) = ids.next() {
-        let (whole, footprint) = (blocks.range(block), heap.footprint(memory, block, owner));
-        let (start, end) = (whole.start.max(area.range.start), whole.end.min(area.range.end));
-        let rounded = whole.start..whole.start.saturating_add(footprint);
-        if next < start {
-            sweep.add_gap(Gap { range: next..start, before, after: Some(rounded.clone()) });
-        }
-        let limit = ids.peek().map_or(area.range.end, |&later| blocks.range(later).start);
-        next = rounded.end.min(limit).max(end);
-        sweep.add_block(start..end, next);
-        sweep.found.allocated += if whole.start == start { footprint } else { 0 };
-        before = Some(rounded);
-    }
-    sweep.add_gap(Gap { range: next..area.range.end, before, after: None });
-    sweep.end_run();
-    let mut found = sweep.found;
+    let (blocks, residency) = (program.blocks, &program.regions.areas.residency);
+    let mut runs = blocks.runs_within(area.range.clone());
+    runs.resize(runs.len().max(1), BlockRun::default());
+    let all = runs[0].indexes().start..runs[runs.len() - 1].indexes().end;
+    let sweep_run = |run: &BlockRun| {
+        let (found, pins) = Default::default();
+        let mut sweep =
+            Sweep { program, residency, purge, survey, least_surveyed, found, pins, run: 0..0, in_run: [0; 2] };
+        sweep.add_blocks(area, &all, run, owner);
+        (sweep.found, sweep.pins)
+    };
+    let mut found = Division::default();
+    program.process.workers.for_each(&runs, sweep_run, |(more, pins)| {
+        found.add(more);
+        let sampled = pins.into_iter().map(|(start, bytes)| (start, sampler.take(bytes)));
+        found.pins.extend(sampled.filter(|&(_, bytes)| bytes > 0));
+    });
     for stacks in survey.stacks.within(area.range.clone()) {
         found.allocated = found.allocated.saturating_sub(stacks.end - stacks.start);
         found.stacks.1 += blocks.within(stacks.clone()).count() as u64;
@@ -85,7 +81,50 @@ pub fn divide(program: &Program, area: &Area, sampler: &mut Sampler) -> Division
     found
 }
 
+impl Division {
+    /// Adds what a sweep has found in `more` of the area.
+    fn add(&mut self, more: Self) {
+        self.live += more.live;
+        self.overhead += more.overhead;
+        self.returnable += more.returnable;
+        self.kept += more.kept;
+        self.cached += more.cached;
+        self.rest += more.rest;
+        self.allocated += more.allocated;
+    }
+}
+
 impl Sweep<'_> {
+    /// Adds a `run` of `all` the blocks in `area`, each with the gap after it, and the first of all with that before it.
+    ///
+    /// `owner` is the allocator that has the area.
+    fn add_blocks(&mut self, area: &Area, all: &Range<usize>, run: &BlockRun, owner: Option<&dyn Allocator>) {
+        let Program { heap, blocks, memory, .. } = self.program;
+        // The addresses that the block at `index` takes up with its rounding, if it is in the area.
+        let rounded = |index: usize| {
+            let (block, whole) =
+                all.contains(&index).then(|| (BlockId::at(index), blocks.range(BlockId::at(index))))?;
+            Some(whole.start..whole.start.saturating_add(heap.footprint(memory, block, whole.clone(), owner)))
+        };
+        let start_of =
+            |index: usize| if index < all.end { blocks.range(BlockId::at(index)).start } else { area.range.end };
+        if run.indexes().start == all.start && area.range.start < start_of(all.start) {
+            self.add_gap(Gap { range: area.range.start..start_of(all.start), before: None, after: rounded(all.start) });
+        }
+        for (block, whole) in run.ids().zip(blocks.ranges(run)) {
+            let (footprint, limit) = (heap.footprint(memory, block, whole.clone(), owner), start_of(block.index() + 1));
+            let (start, end) = (whole.start.max(area.range.start), whole.end.min(area.range.end));
+            let own = whole.start..whole.start.saturating_add(footprint);
+            let next = own.end.min(limit).max(end);
+            self.add_block(start..end, next);
+            self.found.allocated += if whole.start == start { footprint } else { 0 };
+            if next < limit {
+                self.add_gap(Gap { range: next..limit, before: Some(own), after: rounded(block.index() + 1) });
+            }
+        }
+        self.end_run();
+    }
+
     /// Adds a block whose overhead reaches to `end`.
     #[inline]
     fn add_block(&mut self, live: Range<Address>, end: Address) {
@@ -132,10 +171,7 @@ impl Sweep<'_> {
         self.found.rest += rest;
         let neighbours = [gap.before, gap.after].into_iter().flatten();
         let each = (rest.resident + on_request) as f64 / neighbours.clone().count().max(1) as f64;
-        for block in neighbours {
-            let bytes = self.sampler.take(each);
-            self.found.pins.extend((bytes > 0).then_some((block.start, bytes)));
-        }
+        self.pins.extend(neighbours.map(|block| (block.start, each)));
     }
 
     fn usage_outside_tables(&self, range: Range<Address>) -> Usage {

@@ -1,11 +1,13 @@
 //! What is left of an arena's chunk around the parts that another runtime has found in it.
 
-use super::{Absent, Description, Objects, Runtime, Tracing};
+use super::{Absent, Descriptions, Objects, Runtime, Tracing};
 use crate::allocators::BlockId;
 use crate::graph::GraphBuilder;
+use crate::process::Address;
 use crate::program::Program;
 use heapstats_format::facts::RootRole;
 use heapstats_format::{Edge, LabelId, Strength, TypeId};
+use std::ops::Range;
 
 /// The type of what is left of a chunk.
 pub const REST: &str = "(rest of an arena's chunk)";
@@ -22,6 +24,8 @@ pub struct Arenas;
 
 struct Rests<'a> {
     program: Program<'a>,
+    /// Each rest and its whole chunk, in order.
+    list: Vec<(BlockId, Range<Address>)>,
     type_id: TypeId,
     guessed: LabelId,
     stray: LabelId,
@@ -39,17 +43,16 @@ impl Runtime for Arenas {
         }
         let (guessed, stray) = (graph.label("", Strength::Guessed), graph.label("", Strength::Stray));
         // A slab allocator need not remember its chunks.
-        let rests = program.blocks.ids().filter(|&block| program.blocks.chunk_of_rest(block).is_some());
-        rests.for_each(|rest| hold_unused(graph, rest));
-        Ok(Box::new(Rests { program: *program, type_id: graph.type_id(REST), guessed, stray }))
+        let list = Vec::from_iter(program.blocks.rests());
+        list.iter().for_each(|&(rest, _)| hold_unused(graph, rest));
+        Ok(Box::new(Rests { program: *program, list, type_id: graph.type_id(REST), guessed, stray }))
     }
 }
 
-impl Objects for Rests<'_> {
-    fn describe(&self, block: BlockId, description: &mut Description) {
-        let blocks = self.program.blocks;
-        let Some(chunk) = blocks.chunk_of_rest(block) else { return };
-        let mut edges = Vec::new();
+impl Rests<'_> {
+    /// The edges of the `rest` of a `chunk`.
+    fn edges(&self, rest: BlockId, chunk: &Range<Address>) -> Vec<Edge> {
+        let (blocks, mut edges) = (self.program.blocks, Vec::new());
         let mut add = |target: BlockId| {
             // An arena frees its parts, so none of them leaks. But it holds them less than anything else does.
             edges.push(Edge {
@@ -58,17 +61,26 @@ impl Objects for Rests<'_> {
             });
         };
         let mut gap_start = chunk.start;
-        for part in blocks.within(chunk.clone()).filter(|&part| part != block) {
+        for part in blocks.within(chunk.clone()).filter(|&part| part != rest) {
             add(part);
             self.program.guess_in_block(gap_start..blocks.range(part).start, &mut add);
             gap_start = blocks.range(part).end;
         }
         self.program.guess_in_block(gap_start..chunk.end, &mut add);
-        description.set_type(self.type_id);
-        description.set_edges(edges);
+        edges
+    }
+}
+
+impl Objects for Rests<'_> {
+    fn describe(&self, run: &mut Descriptions) {
+        for (rest, chunk) in run.run().among(&self.list, |&(rest, _)| rest) {
+            run[*rest].size = self.program.blocks.object_size(*rest);
+            run[*rest].set_type(self.type_id);
+            run.set_edges(*rest, self.edges(*rest, chunk));
+        }
     }
 
-    fn has_type(&self, block: BlockId) -> bool {
-        self.program.blocks.chunk_of_rest(block).is_some()
+    fn drop_typed(&self, blocks: &mut Vec<BlockId>) {
+        blocks.retain(|&block| self.program.blocks.chunk_of_rest(block).is_none());
     }
 }

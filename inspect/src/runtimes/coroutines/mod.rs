@@ -1,9 +1,12 @@
 //! Names the blocks that are the stacks of coroutines. To a debugger they are only bytes.
 
-use super::{Absent, Data, Description, Objects, Runtime, Tracing};
+use super::{Absent, Data, Descriptions, Objects, Runtime, Tracing};
 use crate::allocators::BlockId;
 use crate::program::{Program, coroutines};
 use heapstats_format::TypeId;
+
+/// So many large blocks make one task.
+const TASK: usize = 256;
 
 /// The stacks of coroutines, as a runtime.
 pub struct Coroutines;
@@ -31,12 +34,9 @@ impl Runtime for Coroutines {
                 && tops().any(|top| coroutines::is_stack(process, &(start..start + top)))
                 && !threads.contains(&block)
         };
-        let mut found = Vec::new();
-        process.workers.for_each(
-            &blocks.runs(),
-            |run| Vec::from_iter(run.ids().filter(is_stack)),
-            |more| found.extend(more),
-        );
+        let large = Vec::from_iter(blocks.large());
+        let tasks = Vec::from_iter(large.chunks(TASK));
+        let found = process.workers.collect(&tasks, |some| some.iter().copied().filter(is_stack).collect());
         if found.is_empty() {
             return Err("no block has call frames at its top");
         }
@@ -45,10 +45,12 @@ impl Runtime for Coroutines {
 }
 
 impl Objects for Stacks {
-    fn describe(&self, block: BlockId, description: &mut Description) {
-        let is_stack = self.blocks.binary_search(&block).is_ok();
-        if is_stack && (description.type_id.is_none() || description.data == Data::Bytes) {
-            (description.type_id, description.data) = (Some(self.type_id), Data::Unknown);
+    fn describe(&self, run: &mut Descriptions) {
+        for &block in run.run().among(&self.blocks, |&block| block) {
+            if !run[block].has_type() || run.data(block) == Data::Bytes {
+                run[block].type_id = self.type_id;
+                run.forget_data(block);
+            }
         }
     }
 }

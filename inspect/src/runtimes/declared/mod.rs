@@ -1,7 +1,7 @@
 //! What the program has declared itself: names for blocks, roots, and generated code.
 
 use super::arenas::{self, REST};
-use super::{Absent, Description, Objects, Runtime, Tracing};
+use super::{Absent, Descriptions, Objects, Runtime, Tracing};
 use crate::allocators::BlockId;
 use crate::allocators::declared::{Declaration, DeclarationKind as Kind};
 use crate::graph::GraphBuilder;
@@ -76,17 +76,19 @@ fn hold(graph: &mut GraphBuilder, name: &str, kind: &str, block: BlockId) {
 }
 
 impl Objects for Named<'_> {
-    fn describe(&self, block: BlockId, description: &mut Description) {
-        let Some(&(type_id, is_code)) = self.blocks.get(&block) else { return };
-        description.set_type(type_id);
-        if is_code {
-            // An address in an instruction may be at any offset.
-            let targets = self.program.guess_unaligned(self.program.blocks.range(block));
-            description.set_edges(targets.map(|(_, target)| Edge { target: target.into(), label: self.guessed }));
+    fn describe(&self, run: &mut Descriptions) {
+        for (block, &(type_id, is_code)) in run.run().ids().filter_map(|block| Some((block, self.blocks.get(&block)?)))
+        {
+            run[block].set_type(type_id);
+            if is_code {
+                // An address in an instruction may be at any offset.
+                let targets = self.program.guess_unaligned(self.program.blocks.range(block));
+                run.set_edges(block, targets.map(|(_, target)| Edge { target: target.into(), label: self.guessed }));
+            }
         }
     }
 
-    fn has_type(&self, block: BlockId) -> bool {
-        self.blocks.contains_key(&block)
+    fn drop_typed(&self, blocks: &mut Vec<BlockId>) {
+        blocks.retain(|&block| !self.blocks.contains_key(&block));
     }
 }

@@ -30,6 +30,16 @@ pub struct Coverage<'a> {
     shift: u32,
 }
 
+/// The blocks of which any word is explained.
+pub struct Scanned(Vec<Explained>);
+
+impl Scanned {
+    #[inline]
+    pub fn has(&self, block: BlockId) -> bool {
+        self.0[block.index()] != Explained::Nothing
+    }
+}
+
 /// The bits for the part of `words` that is in the `group`-th 64 words.
 #[inline]
 fn bits(words: &Range<u64>, group: u64) -> u64 {
@@ -74,6 +84,23 @@ impl<'a> Coverage<'a> {
     #[inline]
     pub fn is_untouched(&self, block: BlockId) -> bool {
         self.explained[block.index()] == Explained::Nothing
+    }
+
+    /// Whether all of `block` is known to be explained.
+    #[inline]
+    pub fn is_whole(&self, block: BlockId) -> bool {
+        self.explained[block.index()] == Explained::Whole
+    }
+
+    /// Starts loading how much of `block` is explained into the cache.
+    #[inline]
+    pub fn prefetch(&self, block: BlockId) {
+        crate::cpu::prefetch(&self.explained, block.index());
+    }
+
+    /// Keeps only which blocks have been scanned.
+    pub fn into_scanned(self) -> Scanned {
+        Scanned(self.explained)
     }
 
     /// Whether `range` is explained. It goes by both ends, so that an object is new even if its first member is not.

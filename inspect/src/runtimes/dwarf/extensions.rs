@@ -15,7 +15,7 @@ use heapstats_format::Edge;
 /// Also starts it at the native structs that the runtime points at.
 pub fn scan(walk: &mut Walk, managed: &Managed) {
     let program = walk.program;
-    program.blocks.ids().filter(|&block| managed.has(block)).for_each(|block| walk.coverage.add_whole(block));
+    managed.blocks().for_each(|block| walk.coverage.add_whole(block));
     for extension in managed.extensions() {
         let Some(ty) = struct_of(walk, extension) else { continue };
         let steps = walk.plans.plan(ty).steps;
@@ -38,8 +38,7 @@ pub fn scan(walk: &mut Walk, managed: &Managed) {
 
 /// The edges that the walk has found from the extensions' objects.
 pub fn edges(findings: &Findings, managed: &Managed) -> Vec<(BlockId, Edge)> {
-    let blocks = managed.extensions().iter().flat_map(|extension| &extension.objects).map(|&(block, _)| block);
-    blocks.flat_map(|block| findings.edges(block).into_iter().flatten().map(move |edge| (block, edge))).collect()
+    if managed.extensions().is_empty() { Vec::new() } else { findings.edges(|block| managed.has(block)) }
 }
 
 /// The one struct that has the size and the name of `extension`, and starts with the runtime's header.

@@ -20,11 +20,11 @@ pub fn log(findings: &Findings, blocks: &Blocks, graph: &GraphBuilder) {
     let total: u64 = blocks.ids().map(|block| blocks.size(block)).sum();
     log::info!("debug info gives types to {} of {total} bytes", total - uncounted.iter().sum::<u64>());
     let mut behind = FxHashMap::default();
-    for (block, type_id) in blocks.ids().filter_map(|block| Some((block, findings.type_of(block)?))) {
-        for edge in findings.edges(block).into_iter().flatten() {
-            if let bytes @ 1.. = std::mem::take(&mut uncounted[edge.target.0 as usize]) {
-                *behind.entry((type_id, edge.label)).or_insert(0) += bytes;
-            }
+    for (block, edge) in findings.edges(|block| findings.type_of(block).is_some()) {
+        if let (Some(type_id), bytes @ 1..) =
+            (findings.type_of(block), std::mem::take(&mut uncounted[edge.target.0 as usize]))
+        {
+            *behind.entry((type_id, edge.label)).or_insert(0) += bytes;
         }
     }
     let mut behind = Vec::from_iter(behind);

@@ -258,7 +258,7 @@ impl<'a> Walk<'a> {
 pub fn type_by_tables(walk: &mut Walk) {
     let (blocks, info) = (walk.program.blocks, walk.plans.info);
     let (cpp, rust) = (info.speaks(Language::Cpp), info.speaks(Language::Rust));
-    for block in blocks.ids().filter(|_| cpp || rust) {
+    for block in if cpp || rust { walk.open_blocks() } else { Vec::new() } {
         if !walk.lacks_own_type(block) {
             continue;
         }
@@ -282,8 +282,8 @@ pub fn type_counted_blocks(walk: &mut Walk) {
     if !walk.plans.info.speaks(Language::Rust) {
         return;
     }
-    let mut blocks =
-        Vec::from_iter(walk.program.blocks.ids().filter(|&block| walk.lacks_own_type(block) && walk.has_counts(block)));
+    let mut blocks = walk.open_blocks();
+    blocks.retain(|&block| walk.lacks_own_type(block) && walk.has_counts(block));
     for least in [2, 1] {
         blocks.retain(|&block| {
             let found = walk.lacks_own_type(block).then(|| walk.counted_type(block, least));

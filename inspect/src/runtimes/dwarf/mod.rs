@@ -3,7 +3,7 @@
 //! `plan` compiles each type once into the steps that find its pointers. `tracers` know the pointers and containers
 //! that those steps meet. `walk` runs them, from the `variables` first. Then come the blocks that say what they are
 //! (`infer`, `erased`, `trait_objects`), and those that only have a `likeness` to a type. `arenas` finds objects inside
-//! large blocks.
+//! large blocks. The edges go into a `journal`, from which the `findings` describe the blocks.
 //! No word is explained away on a guess: whatever is in doubt is also scanned conservatively.
 
 mod arenas;
@@ -14,6 +14,7 @@ mod extensions;
 mod findings;
 mod frontier;
 mod infer;
+mod journal;
 mod likeness;
 mod paths;
 mod plan;

@@ -35,8 +35,8 @@ pub fn type_their_blocks(walk: &mut Walk) {
 }
 
 /// Each block without a type whose start an untyped word has, with the next word, if that may be a vtable. In order.
-fn find_pointers(walk: &Walk) -> Vec<(BlockId, Address)> {
-    let (program, mut found) = (walk.program, Vec::new());
+fn find_pointers(walk: &mut Walk) -> Vec<(BlockId, Address)> {
+    let (program, open, mut found) = (walk.program, walk.open_blocks(), Vec::new());
     let mut search = |range: Range<Address>| {
         let mut previous = 0;
         program.memory.for_each_word(range, |_, word| {
@@ -52,7 +52,7 @@ fn find_pointers(walk: &Walk) -> Vec<(BlockId, Address)> {
         });
     };
     program.stacks.iter().for_each(|stack| search(stack.live.clone()));
-    for block in program.blocks.ids().filter(|&block| !walk.rank(block).is(Fit::Bytes)) {
+    for block in open.into_iter().filter(|&block| !walk.rank(block).is(Fit::Bytes)) {
         walk.coverage.for_each_gap(block, |gap| search(gap.start..gap.end.min(gap.start + LONGEST_GAP)));
     }
     found.sort_unstable();

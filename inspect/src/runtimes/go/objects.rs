@@ -6,7 +6,7 @@ use crate::allocators::BlockId;
 use crate::golang::{Executable, Span, Spans, WORD};
 use crate::process::Address;
 use crate::program::Program;
-use crate::runtimes::{Data, Description, Objects};
+use crate::runtimes::{Data, Descriptions, Objects};
 use heapstats_format::{Edge, Fill, LabelId};
 use std::ops::Range;
 
@@ -28,6 +28,38 @@ impl<'a> GoObjects<'a> {
         found.of_scheduler.iter().for_each(|block| is_scheduler_s[block.index() / 64] |= 1 << (block.index() % 64));
         let in_arenas: usize = spans.arenas.iter().map(|arena| program.blocks.within(arena).count()).sum();
         Self { program, go, has_c_heap: in_arenas < program.blocks.len(), spans, found, is_scheduler_s }
+    }
+
+    #[inline]
+    fn describe_block(&self, block: BlockId, run: &mut Descriptions) {
+        let (slot, state) = (run[block].range.start, self.found.states[block.index()]);
+        let view = &self.found.views[state.view];
+        let Some(span) = self.spans.at(slot) else {
+            if view.is_whole {
+                run[block].set_type(view.type_id);
+            }
+            return;
+        };
+        run[block].is_collected = true;
+        if span.is_manual() {
+            let (type_id, edges) = self.found.stacks.get(&block).map_or((view.type_id, &[][..]), |it| (it.0, &it.1));
+            run[block].set_type(type_id);
+            return run.set_edges(block, edges.iter().copied());
+        }
+        run[block].set_type(view.type_id);
+        // The pointers of a dead object may lead to slots that have been used again.
+        if state.view == ViewId::UNREACHED {
+            return run.set_edges(block, []);
+        }
+        run.add_edges(block, |edges| self.add_edges(span, slot, view, edges));
+        if self.found.borrowers.contains(&block) {
+            run.edges_mut(block).iter_mut().for_each(|edge| edge.label = self.found.borrowed);
+        }
+        fill(view, state.used, &span.contents(slot)).inspect(|&fill| run.set_fill(block, fill));
+        if view.is_bytes && view.is_whole {
+            let length = if view.form == Form::One { Some(view.stride) } else { state.used.bytes() };
+            run.set_data(block, length.map_or(Data::Bytes, |length| Data::Exactly { offset: 0, length }));
+        }
     }
 
     /// Adds the edges of the object at `slot`, which has that `view`.
@@ -96,39 +128,11 @@ fn fill(view: &View, used: Use, contents: &Range<Address>) -> Option<Fill> {
 }
 
 impl Objects for GoObjects<'_> {
-    fn describe(&self, block: BlockId, description: &mut Description) {
-        let (slot, state) = (self.program.blocks.range(block).start, self.found.states[block.index()]);
-        let view = &self.found.views[state.view];
-        let Some(span) = self.spans.at(slot) else {
-            if view.is_whole {
-                description.set_type(view.type_id);
-            }
-            return;
-        };
-        description.is_collected = true;
-        if span.is_manual() {
-            let (type_id, edges) = self.found.stacks.get(&block).map_or((view.type_id, &[][..]), |it| (it.0, &it.1));
-            description.set_type(type_id);
-            return description.set_edges(edges.iter().copied());
-        }
-        description.set_type(view.type_id);
-        description.set_edges([]);
-        // The pointers of a dead object may lead to slots that have been used again.
-        if state.view == ViewId::UNREACHED {
-            return;
-        }
-        self.add_edges(span, slot, view, &mut description.edges);
-        if self.found.borrowers.contains(&block) {
-            description.edges.iter_mut().for_each(|edge| edge.label = self.found.borrowed);
-        }
-        description.fill = fill(view, state.used, &span.contents(slot));
-        if view.is_bytes && view.is_whole {
-            let length = if view.form == Form::One { Some(view.stride) } else { state.used.bytes() };
-            description.data = length.map_or(Data::Bytes, |length| Data::Exactly { offset: 0, length });
-        }
+    fn describe(&self, run: &mut Descriptions) {
+        run.run().ids().for_each(|block| self.describe_block(block, run));
     }
 
-    fn has_type(&self, block: BlockId) -> bool {
-        self.spans.at(self.program.blocks.range(block).start).is_some()
+    fn drop_typed(&self, blocks: &mut Vec<BlockId>) {
+        blocks.retain(|&block| self.spans.at(self.program.blocks.range(block).start).is_none());
     }
 }

@@ -9,7 +9,7 @@ mod pointers;
 
 pub use pointers::{Field, Pointer, Pointers, Referrer};
 
-use super::{Description, Managed};
+use super::{Descriptions, Managed};
 use crate::allocators::BlockId;
 use crate::graph::{GraphBuilder, ImageWriter, RootId};
 use crate::process::{Address, Mapping, Ranges};
@@ -119,17 +119,17 @@ impl<'a> Mappings<'a> {
         }
     }
 
-    /// Adds the edges from `block` to mappings.
-    #[inline]
-    pub fn describe(&self, block: BlockId, description: &mut Description) {
-        let later = &self.from_blocks[self.from_blocks.partition_point(|&(source, _)| source < block)..];
-        description.edges.extend(later.iter().take_while(|&&(source, _)| source == block).map(|&(_, edge)| edge));
-        for &word in &description.into_mappings {
+    /// Adds the edges from the blocks of a `run` to mappings.
+    pub fn describe(&self, run: &mut Descriptions) {
+        let mut edges = run.run().among(&self.from_blocks, |&(source, _)| source).to_vec();
+        for &(block, word) in &run.into_mappings {
             for position in self.within(word..word + 1) {
                 self.states[position].has_block.store(true, Relaxed);
-                description.edges.push(Edge { target: self.object_id(position), label: self.guessed });
+                edges.push((block, Edge { target: self.object_id(position), label: self.guessed }));
             }
         }
+        edges.sort_by_key(|&(source, _)| source);
+        edges.into_iter().for_each(|(source, edge)| run.add_edges(source, |all| all.push(edge)));
     }
 
     /// Adds the objects to `image`, which has all the blocks by now.

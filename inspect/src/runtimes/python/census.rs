@@ -2,10 +2,12 @@
 
 use super::classes::{Class, Kind};
 use super::layout::flags;
+use super::parts::{Part, PartKind};
 use super::reader::Reader;
 use crate::allocators::{BlockId, BlockRun, Blocks};
+use crate::cpu;
 use crate::graph::Interner;
-use crate::process::Address;
+use crate::process::{Address, READ_AHEAD};
 use crate::program::Program;
 use rustc_hash::FxHashMap;
 
@@ -29,19 +31,29 @@ pub struct Object {
     pub class: ClassId,
 }
 
-/// What a block is, in 32 bits: the position of its class, and how many steps stand before its header.
+/// What a block is, in 32 bits. An object has the position of its class, and how many steps stand before its header.
+/// A part has a flag, its kind, and its size or else 0.
 #[derive(Clone, Copy, PartialEq)]
 struct Entry(u32);
 
 impl Entry {
-    const NO_OBJECT: Self = Self(u32::MAX);
+    const NATIVE: Self = Self(u32::MAX);
+    const IS_PART: u32 = 1 << 31;
+    const SIZE_BITS: u32 = 27;
 
-    fn new(class: usize, offset: u64) -> Self {
+    fn of_object(class: usize, offset: u64) -> Self {
         Self((class as u32) << 3 | (offset / STEP) as u32)
     }
 
-    fn parts(self) -> Option<(usize, u64)> {
-        (self != Self::NO_OBJECT).then_some(((self.0 >> 3) as usize, u64::from(self.0 & 7) * STEP))
+    #[inline]
+    fn object(self) -> Option<(usize, u64)> {
+        (self.0 < Self::IS_PART).then_some(((self.0 >> 3) as usize, u64::from(self.0 & 7) * STEP))
+    }
+
+    #[inline]
+    fn part(self) -> Option<(PartKind, u32)> {
+        let &(kind, _) = PartKind::ALL.get((self.0.checked_sub(Self::IS_PART)? >> Self::SIZE_BITS) as usize)?;
+        Some((kind, self.0 % (1 << Self::SIZE_BITS)))
     }
 }
 
@@ -52,39 +64,86 @@ pub struct Census<'a> {
     pub classes: Vec<Class>,
     /// The objects of the kinds that are looked for by kind.
     listed: Vec<(Kind, Address)>,
+    /// The sizes of parts that their entries have no room for.
+    large_sizes: FxHashMap<BlockId, u32>,
 }
 
 impl<'a> Census<'a> {
     /// Looks at every block of `program`.
     pub fn take(program: Program<'a>, reader: Reader) -> Self {
-        let mut census = Self { blocks: program.blocks, entries: Vec::new(), classes: Vec::new(), listed: Vec::new() };
+        let (entries, (classes, listed, large_sizes)) = (Vec::with_capacity(program.blocks.len()), <_>::default());
+        let mut census = Self { blocks: program.blocks, entries, classes, listed, large_sizes };
         let mut addresses = Interner::default();
         let probe = |run: &BlockRun| {
-            let mut probe = Probe { reader, shapes: FxHashMap::default(), classes: Interner::default() };
-            let entries: Vec<Entry> = run.ids().map(|block| probe.entry(program.blocks.range(block))).collect();
+            let mut probe = Probe { reader, shapes: FxHashMap::default(), classes: Vec::new() };
+            let entries: Vec<Entry> = program.blocks.ranges(run).map(|range| probe.entry(range)).collect();
             (entries, probe.classes)
         };
         program.process.workers.for_each(&program.blocks.runs(), probe, |(entries, classes)| {
             let positions: Vec<usize> = classes.into_iter().map(|class| addresses.insert_full(class).0).collect();
-            let renumber = |(class, offset): (usize, u64)| Entry::new(positions[class], offset);
-            census.entries.extend(entries.into_iter().map(|entry| entry.parts().map_or(entry, renumber)));
+            let renumber = |(class, offset): (usize, u64)| Entry::of_object(positions[class], offset);
+            census.entries.extend(entries.into_iter().map(|entry| entry.object().map_or(entry, renumber)));
         });
         census.classes = addresses.into_iter().map(|address| Class::read(program, reader, address)).collect();
-        let objects = program.blocks.ids().filter_map(|block| census.object(block));
-        let kinds = objects.map(|object| (census.class(object.class).kind, object.address));
-        census.listed = kinds.filter(|(kind, _)| matches!(kind, Kind::Class | Kind::Code | Kind::Module)).collect();
+        let is_listed = |class: &Class| matches!(class.kind, Kind::Class | Kind::Code | Kind::Module);
+        let listed = census.objects_where(program, &Vec::from_iter(census.classes.iter().map(is_listed)));
+        census.listed = listed.into_iter().map(|object| (census.class(object.class).kind, object.address)).collect();
         census
     }
 
-    /// The object that `block` is.
+    /// The objects of the classes that are `wanted`, which is by class.
+    pub fn objects_where(&self, program: Program, wanted: &[bool]) -> Vec<Object> {
+        let runs = if wanted.contains(&true) { self.blocks.runs() } else { Vec::new() };
+        program.process.workers.collect(&runs, |run| self.objects_in(run, wanted).collect())
+    }
+
+    /// Like [`Self::objects_where`], for one `run` of blocks.
     #[inline]
+    pub fn objects_in(&self, run: &BlockRun, wanted: &[bool]) -> impl Iterator<Item = Object> {
+        let is_wanted = move |(_, entry): &(_, &Entry)| entry.object().is_some_and(|(class, _)| wanted[class]);
+        run.ids().zip(&self.entries[run.indexes()]).filter(is_wanted).filter_map(|(block, _)| self.object(block))
+    }
+
+    /// The reference count of `object`, if references alone make it up.
+    ///
+    /// The interpreter also counts its caches' references to classes and to interned strings, and hides some of those.
+    #[inline]
+    pub fn count_of(&self, reader: Reader, object: Object) -> Option<u32> {
+        match self.class(object.class).kind {
+            Kind::Class => None,
+            Kind::Str if reader.has_state(object.address, reader.layout.str_interned_mask) => None,
+            _ => reader.reference_count(object.address)?.try_into().ok(),
+        }
+    }
+
+    /// Whether `block` is an object.
+    #[inline]
+    pub fn is_object(&self, block: BlockId) -> bool {
+        self.entries[block.index()].object().is_some()
+    }
+
+    /// Whether `block` is an object or a part of one.
+    #[inline]
+    pub fn has(&self, block: BlockId) -> bool {
+        self.entries[block.index()] != Entry::NATIVE
+    }
+
+    /// The kind of part that `block` is, and the bytes that were asked for if they are known.
+    #[inline]
+    pub fn part(&self, block: BlockId) -> Option<(PartKind, Option<u32>)> {
+        let (kind, size) = self.entries[block.index()].part()?;
+        Some((kind, if size > 0 { Some(size) } else { self.large_sizes.get(&block).copied() }))
+    }
+
+    /// The object that `block` is.
+    #[inline(always)]
     pub fn object(&self, block: BlockId) -> Option<Object> {
-        let (class, offset) = self.entries[block.index()].parts()?;
+        let (class, offset) = self.entries[block.index()].object()?;
         Some(Object { block, address: self.blocks.range(block).start + offset, class: ClassId(class as u32) })
     }
 
     /// The object at exactly `address`. Those in the interpreter's own data are no blocks, and are not found.
-    #[inline]
+    #[inline(always)]
     pub fn object_at(&self, address: Address) -> Option<Object> {
         self.object(self.blocks.find(address)?).filter(|object| object.address == address)
     }
@@ -100,9 +159,14 @@ impl<'a> Census<'a> {
         self.listed.iter().filter(move |(kind, _)| *kind == wanted).map(|&(_, address)| address)
     }
 
-    /// Records that `block` only looked like an object.
-    pub fn disown(&mut self, block: BlockId) {
-        self.entries[block.index()] = Entry::NO_OBJECT;
+    /// Records that a block is a part, even if it has looked like an object.
+    #[inline]
+    pub fn add_part(&mut self, Part { block, kind, size, .. }: Part) {
+        let mut size = size.map_or(0, u32::from);
+        if size >> Entry::SIZE_BITS != 0 {
+            self.large_sizes.insert(block, std::mem::take(&mut size));
+        }
+        self.entries[block.index()] = Entry(Entry::IS_PART | (kind as u32) << Entry::SIZE_BITS | size);
     }
 }
 
@@ -137,8 +201,8 @@ impl Shape {
 /// Asks the blocks of one run for headers.
 struct Probe<'a> {
     reader: Reader<'a>,
-    shapes: FxHashMap<Address, Option<Shape>>,
-    classes: Interner<Address>,
+    shapes: FxHashMap<Address, Option<(Shape, Option<usize>)>>,
+    classes: Vec<Address>,
 }
 
 impl Probe<'_> {
@@ -146,9 +210,10 @@ impl Probe<'_> {
     fn entry(&mut self, block: std::ops::Range<Address>) -> Entry {
         let (reader, layout) = (self.reader, self.reader.layout);
         let (words, _) = reader.memory.bytes_from(block.start).as_chunks::<8>();
+        cpu::prefetch(words, READ_AHEAD / 8);
         let word = |offset: u64| words.get(offset as usize / 8).map_or(0, |&bytes| u64::from_le_bytes(bytes));
         let requested = reader.requested(block.clone()).unwrap_or(block.clone());
-        for preheader in [0, STEP, 2 * STEP] {
+        for preheader in (0..3).map(|steps| steps * STEP) {
             let offset = requested.start - block.start + preheader;
             let (size, class) =
                 ((requested.end - block.start).saturating_sub(offset), word(offset + layout.object_type));
@@ -158,13 +223,15 @@ impl Probe<'_> {
             let may_be_class = class != 0 && class % 8 == 0;
             if may_be_class
                 && self.is_alive(block.start + offset, word(offset))
-                && self.shape(class).is_some_and(|shape| shape.preheader == preheader && size <= shape.largest)
+                && let Some((shape, position)) = self.shape(class)
+                && shape.preheader == preheader
+                && size <= shape.largest
                 && !self.starts_with_pointer(word(offset), class)
             {
-                return Entry::new(self.classes.insert_full(class).0, offset);
+                return Entry::of_object(position.unwrap_or_else(|| self.add_class(class)), offset);
             }
         }
-        Entry::NO_OBJECT
+        Entry::NATIVE
     }
 
     /// Whether the header at `object`, which starts with the word `first`, has a count above 0.
@@ -196,8 +263,20 @@ impl Probe<'_> {
             && self.shape(reader.class_of(first)).is_some()
     }
 
-    #[inline]
-    fn shape(&mut self, class: Address) -> Option<Shape> {
-        *self.shapes.entry(class).or_insert_with(|| Shape::read(self.reader, class))
+    /// The shape of `class` if it is one, and its position in `classes` if it has had an instance.
+    #[inline(always)]
+    fn shape(&mut self, class: Address) -> Option<(Shape, Option<usize>)> {
+        let known = self.shapes.get(&class).copied();
+        known.unwrap_or_else(|| {
+            *self.shapes.entry(class).or_insert(Shape::read(self.reader, class).map(|it| (it, None)))
+        })
+    }
+
+    #[cold]
+    fn add_class(&mut self, class: Address) -> usize {
+        let position = self.classes.len();
+        self.classes.push(class);
+        self.shapes.entry(class).or_default().iter_mut().for_each(|(_, known)| *known = Some(position));
+        position
     }
 }

@@ -3,10 +3,8 @@
 //! If Python's own references explain the count, no native word holds the object, whatever it looks like. If not even
 //! the native words explain it, some code has hidden a reference, or has taken one and lost it.
 
-use super::census::{Census, Object, TAG_BITS};
-use super::classes::Kind;
-use super::reader::Reader;
-use super::references::{Counted, Reference, References};
+use super::census::{Census, TAG_BITS};
+use super::references::{Counted, Reference, References, UNCOUNTED};
 use crate::allocators::{BlockId, BlockRun};
 use crate::process::Address;
 use crate::program::Program;
@@ -38,22 +36,17 @@ impl Balance {
 
 /// The balance of each block, and how many of its references were not found.
 ///
-/// `from_roots` are the references that no object has, and `is_ours` tells Python's blocks.
+/// `missing` starts with the objects' counts. The `lookalikes`, which are in order, have only looked like objects, and
+/// `from_roots` are the references that no object has.
 pub fn balance(
-    (program, reader, census): (Program, Reader, &Census),
-    references: &References,
-    from_roots: impl Iterator<Item = Reference> + Clone,
-    is_ours: impl Fn(BlockId) -> bool + Sync,
+    (program, census): (Program, &Census),
+    (references, mut missing): (&References, Vec<u32>),
+    lookalikes: &[BlockId],
+    from_roots: &[Reference],
 ) -> (Vec<Balance>, Vec<u32>) {
-    let objects = || program.blocks.ids().filter_map(|block| census.object(block));
-    // How many of each object's references are still to be found.
-    let mut missing = vec![0u32; program.blocks.len()];
-    let mut balances = vec![Balance::Open; program.blocks.len()];
-    for object in objects() {
-        if let Some(count) = count_of(reader, census, object) {
-            (missing[object.block.index()], balances[object.block.index()]) = (count, Balance::Surplus);
-        }
-    }
+    lookalikes.iter().for_each(|block| missing[block.index()] = UNCOUNTED);
+    let at_first = |&count: &u32| if count == UNCOUNTED { Balance::Open } else { Balance::Surplus };
+    let mut balances = Vec::from_iter(missing.iter().map(at_first));
     let mut explain = |target: BlockId, balance| {
         let missing = &mut missing[target.index()];
         if *missing == 1 {
@@ -62,31 +55,22 @@ pub fn balance(
         *missing = missing.saturating_sub(1);
     };
     let mut uncertain = [Vec::new(), Vec::new()];
-    for reference in objects().flat_map(|object| references.of(object.block)).copied().chain(from_roots) {
-        match references.steps[reference.step.index()].counted {
-            Counted::Yes => explain(reference.target, Balance::Certain),
-            Counted::Likely => uncertain[0].push(reference.target),
-            Counted::Possibly => uncertain[1].push(reference.target),
-            Counted::No => {}
+    let counted = Vec::from_iter(references.steps.iter().map(|step| step.counted));
+    for some in references.all_but(lookalikes).chain([from_roots]) {
+        for reference in some {
+            match counted[reference.step.index()] {
+                Counted::Yes => explain(reference.target, Balance::Certain),
+                Counted::Likely => uncertain[0].push(reference.target),
+                Counted::Possibly => uncertain[1].push(reference.target),
+                Counted::No => {}
+            }
         }
     }
     for (targets, balance) in uncertain.into_iter().zip([Balance::Likely, Balance::Open]) {
         targets.into_iter().for_each(|target| explain(target, balance));
     }
-    for_each_native_reference(program, census, is_ours, |target| explain(target, Balance::Open));
+    for_each_native_reference(program, census, |target| explain(target, Balance::Open));
     (balances, missing)
-}
-
-/// The reference count of `object`, if references alone make it up.
-///
-/// The interpreter also counts its caches' references to classes and to interned strings, and hides some of those.
-#[inline]
-fn count_of(reader: Reader, census: &Census, object: Object) -> Option<u32> {
-    match census.class(object.class).kind {
-        Kind::Class => None,
-        Kind::Str if reader.has_state(object.address, reader.layout.str_interned_mask) => None,
-        _ => reader.reference_count(object.address)?.try_into().ok(),
-    }
 }
 
 /// The memory outside blocks in which native code may keep a reference: variables, stacks and other mappings.
@@ -96,12 +80,7 @@ pub fn native_areas(program: Program) -> impl Iterator<Item = std::ops::Range<Ad
 }
 
 /// Visits the object of each word outside Python's own blocks that is the address of one, with any tag in its low bits.
-fn for_each_native_reference(
-    program: Program,
-    census: &Census,
-    is_ours: impl Fn(BlockId) -> bool + Sync,
-    mut visit: impl FnMut(BlockId),
-) {
+fn for_each_native_reference(program: Program, census: &Census, mut visit: impl FnMut(BlockId)) {
     let scan = |range: std::ops::Range<Address>, found: &mut Vec<BlockId>| {
         program.memory.for_each_word(range, |_, word| {
             if program.blocks.may_have(word) {
@@ -111,7 +90,7 @@ fn for_each_native_reference(
     };
     let scan_run = |run: &BlockRun| {
         let mut found = Vec::new();
-        run.ids().filter(|&block| !is_ours(block)).for_each(|block| scan(program.blocks.range(block), &mut found));
+        run.ids().filter(|&block| !census.has(block)).for_each(|block| scan(program.blocks.range(block), &mut found));
         found
     };
     program.process.workers.for_each(&program.blocks.runs(), scan_run, |found| found.into_iter().for_each(&mut visit));

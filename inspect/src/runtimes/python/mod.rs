@@ -1,7 +1,7 @@
 //! CPython's objects, read from outside: nothing runs in the interpreter.
 //!
 //! `interpreter` finds the version, and with it the `layout` by which the `reader` reads. The `census` tells which blocks
-//! are objects, and of what `classes`. Then come their `references`, and the roots: the variables of `modules` and
+//! are objects, and of what `classes`. Then come their `references` and `parts`, and the roots: the variables of `modules` and
 //! `threads`. `counts` checks all that against the reference counts, `hidden` searches for what those leave unexplained,
 //! and `changes` finds the containers that were being rebuilt. `objects` is what goes into the graph, with only the
 //! names that are in the `vocabulary`.
@@ -17,6 +17,7 @@ mod interpreter;
 mod layout;
 mod modules;
 mod objects;
+mod parts;
 mod reader;
 mod references;
 mod sizes;
@@ -32,7 +33,7 @@ use heapstats_format::facts::{ForeignHeap, Language, Note};
 use interpreter::{Interpreter, Missing};
 use modules::Modules;
 use objects::PythonObjects;
-use references::{Context, References};
+use references::{Context, Owners, References};
 use threads::Threads;
 use vocabulary::Vocabulary;
 
@@ -63,7 +64,7 @@ impl Runtime for Python {
         census.classes.iter_mut().for_each(|class| class.is_users = modules.is_users(&class.module));
         let scripts = threads::outermost_code(reader, interpreter.runtime);
         let vocabulary = &Vocabulary::new(program, reader, &census, &modules, scripts);
-        let owners = references::owners(program, reader, &census);
+        let owners = Owners::find(program, reader, &census);
         let context = Context { program, reader, census: &census, modules: &modules, vocabulary, owners: &owners };
         let mut references = References::find(&context);
         let fixed = modules.add_roots(reader, &census, vocabulary, tracing.graph);

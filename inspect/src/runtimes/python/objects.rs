@@ -5,19 +5,21 @@ use super::classes::Kind;
 use super::counts::{self, Balance};
 use super::hidden::{self, Hidden, Place, Search};
 use super::interpreter::Interpreter;
+use super::parts::{Part, PartKind};
 use super::reader::Reader;
 use super::references::{Counted, Reference, References};
 use super::threads::Threads;
 use crate::allocators::BlockId;
 use crate::graph::GraphBuilder;
+use crate::process::Address;
 use crate::program::Program;
 use crate::runtimes::managed::{Custody, Extension};
 use crate::runtimes::mappings::{Field, Pointer, Referrer};
-use crate::runtimes::{Data, Description, Objects, Tracing};
+use crate::runtimes::{Data, Descriptions, Objects, Tracing};
 use heapstats_format::facts::{Measure, MeasureKind, RootRole, TypeRole};
 use heapstats_format::{Edge, Fill, LabelId, Strength, TypeId};
-use rustc_hash::{FxHashMap, FxHashSet};
-use std::num::NonZeroU32;
+use rustc_hash::FxHashSet;
+use std::ops::Range;
 
 /// How the edges of one step go into the graph.
 struct Labels {
@@ -35,18 +37,19 @@ pub struct PythonObjects<'a> {
     references: References,
     /// By step.
     labels: Vec<Labels>,
-    /// By block. A native block has the unknown type.
-    types: Vec<TypeId>,
+    /// The type of each class, and of each kind of part that there is.
+    class_types: Vec<TypeId>,
+    part_types: [TypeId; PartKind::ALL.len()],
+    /// The objects that are called after their task, in order.
+    tasks: Vec<(BlockId, TypeId)>,
     balances: Vec<Balance>,
     is_fixed: Vec<bool>,
-    /// The bytes that were asked for for each part.
-    sizes: Vec<Option<NonZeroU32>>,
-    /// The parts of which more is known than their type and size.
-    contents: FxHashMap<BlockId, (Option<Fill>, Data)>,
+    /// The parts that have far more room than they use, in order.
+    fills: Vec<(BlockId, Fill)>,
     /// The frames that are objects and are in use.
     running: FxHashSet<BlockId>,
-    /// The edges from objects that only the search for hidden references has found.
-    hidden: FxHashMap<BlockId, Vec<Edge>>,
+    /// The edges from objects that only the search for hidden references has found, in order.
+    hidden: Vec<(BlockId, Edge)>,
 }
 
 impl<'a> PythonObjects<'a> {
@@ -60,32 +63,33 @@ impl<'a> PythonObjects<'a> {
         threads: Threads,
     ) -> Self {
         let (program, graph) = (tracing.program, &mut *tracing.graph);
-        let mut parts = std::mem::take(&mut references.parts);
+        let parts = std::mem::take(&mut references.parts);
         // A table of classes may look like an object. What it then seems to have as parts is not.
-        let lookalikes =
-            FxHashSet::from_iter(parts.iter().map(|it| it.block).filter(|&it| census.object(it).is_some()));
-        parts.retain(|part| !lookalikes.contains(&part.owner));
-        parts.iter().for_each(|part| census.disown(part.block));
-        let mut types = types_of_objects(program, &census, &references, graph);
-        let (mut part_types, mut contents) = (FxHashMap::default(), FxHashMap::default());
-        let mut sizes = vec![None; types.len()];
-        for part in parts {
-            sizes[part.block.index()] = part.size;
-            types[part.block.index()] = *part_types.entry(part.name).or_insert_with(|| graph.type_id(part.name));
-            if part.fill.is_some() || part.data != Data::Unknown {
-                contents.insert(part.block, (part.fill, part.data));
+        let suspects = FxHashSet::from_iter(parts.iter().map(|it| it.block).filter(|&it| census.is_object(it)));
+        let is_real = |part: &Part| !suspects.contains(&part.owner);
+        let (class_types, tasks) = types_of_objects(&census, &references, graph);
+        let mut part_types = [GraphBuilder::UNKNOWN_TYPE; PartKind::ALL.len()];
+        for part in parts.into_iter().filter(is_real) {
+            census.add_part(part);
+            if part_types[part.kind as usize] == GraphBuilder::UNKNOWN_TYPE {
+                part_types[part.kind as usize] = graph.type_id(PartKind::ALL[part.kind as usize].1);
             }
         }
-        let reader = interpreter.reader(program.memory);
-        let from_roots = threads.references.iter().map(|&(_, reference)| reference);
-        let is_ours = |block: BlockId| types[block.index()] != GraphBuilder::UNKNOWN_TYPE;
-        let (mut balances, missing) = counts::balance((program, reader, &census), &references, from_roots, is_ours);
-        let mut is_fixed = vec![false; types.len()];
+        let fills = references.fills.iter().filter(|(part, _)| is_real(part));
+        let mut fills = Vec::from_iter(fills.map(|&(part, fill)| (part.block, fill)));
+        fills.sort_by_key(|&(block, _)| block);
+        let mut lookalikes = Vec::from_iter(suspects.iter().copied().filter(|&it| !census.is_object(it)));
+        lookalikes.sort_unstable();
+        let from_roots = Vec::from_iter(threads.references.iter().map(|&(_, reference)| reference));
+        let counts = std::mem::take(&mut references.counts);
+        let (mut balances, missing) =
+            counts::balance((program, &census), (&references, counts), &lookalikes, &from_roots);
+        let mut is_fixed = vec![false; program.blocks.len()];
         fixed.iter().for_each(|block| is_fixed[block.index()] = true);
-        let kind_of = |block| match contents.get(&block) {
-            Some((_, Data::Bytes)) => Place::Buffer,
-            _ if is_ours(block) => Place::Understood,
-            _ => Place::Native,
+        let kind_of = |block| match census.part(block) {
+            Some((kind, _)) if kind.is_bytes() => Place::Buffer,
+            Some(_) => Place::Understood,
+            None => Place::Native,
         };
         let found = Search { program, census: &census, references: &references, is_fixed: &is_fixed }.run(
             &mut balances,
@@ -100,18 +104,19 @@ impl<'a> PythonObjects<'a> {
         let labels = labels.collect();
         let running: FxHashSet<_> = threads.frame_objects.iter().filter_map(|&it| program.blocks.find(it)).collect();
         running.iter().for_each(|frame| is_fixed[frame.index()] = true);
-        let hidden = FxHashMap::default();
+        let hidden = Vec::new();
         let mut objects = Self {
             program,
             interpreter,
             census,
             references,
             labels,
-            types,
+            class_types,
+            part_types,
+            tasks,
             balances,
             is_fixed,
-            sizes,
-            contents,
+            fills,
             running,
             hidden,
         };
@@ -139,7 +144,7 @@ impl<'a> PythonObjects<'a> {
             let owner =
                 place.and_then(|it| if self.census.object(it).is_some() { Some(it) } else { owners.get(&it).copied() });
             match owner {
-                Some(owner) => self.hidden.entry(owner).or_default().push(Edge { target: target.into(), label }),
+                Some(owner) => self.hidden.push((owner, Edge { target: target.into(), label })),
                 None => {
                     let root = graph.root("hidden pointers of native code".into(), "global", "", None);
                     graph.set_root_role(root, RootRole::Region);
@@ -147,6 +152,8 @@ impl<'a> PythonObjects<'a> {
                 }
             }
         }
+        self.hidden.retain(|&(owner, _)| self.census.is_object(owner));
+        self.hidden.sort_by_key(|&(owner, _)| owner);
     }
 
     /// The edge that `reference` is, unless the counts say that it holds nothing. One that `only_borrows` owns nothing.
@@ -158,12 +165,10 @@ impl<'a> PythonObjects<'a> {
     }
 
     /// Whether `block` is Python's, and whether only Python's own references hold it.
+    #[inline]
     pub fn custody(&self, block: BlockId) -> Custody {
-        match self.census.object(block) {
-            Some(_) if self.balances[block.index()] > Balance::Likely => Custody::Open,
-            _ if self.has_type(block) => Custody::Sealed,
-            _ => Custody::Native,
-        }
+        let is_open = self.census.is_object(block) & (self.balances[block.index()] > Balance::Likely);
+        [[Custody::Native, Custody::Sealed][usize::from(self.census.has(block))], Custody::Open][usize::from(is_open)]
     }
 
     /// The classes that C code has defined and that have words of unknown meaning, each with its instances.
@@ -177,7 +182,7 @@ impl<'a> PythonObjects<'a> {
             Some(extensions.len() - 1)
         });
         let position_of: Vec<Option<usize>> = position_of.collect();
-        for object in self.program.blocks.ids().filter_map(|block| census.object(block)) {
+        for object in census.objects_where(self.program, &Vec::from_iter(position_of.iter().map(Option::is_some))) {
             if let Some(position) = position_of[object.class.0 as usize] {
                 extensions[position].objects.push((object.block, object.address));
             }
@@ -197,26 +202,32 @@ impl<'a> PythonObjects<'a> {
     fn refer_to_mappings(&self, tracing: &mut Tracing) {
         for &(block, step, address) in &self.references.into_mappings {
             let (referrer, label) = (Referrer::Block(block), self.labels[step.index()].usual);
-            let field = Field::OfType(self.types[block.index()], label);
+            let class = self.census.object(block).map(|object| self.class_types[object.class.0 as usize]);
+            let field = Field::OfType(class.unwrap_or(GraphBuilder::UNKNOWN_TYPE), label);
             if let Some(area) = self.program.regions.areas.unowned_at(address) {
                 tracing.into_mappings.add(Pointer { referrer, field, label, address, length: 0 }, area);
             }
         }
     }
 
-    /// The bytes that were asked for for `object`, if its block is what its allocator gives for so many.
+    /// Says all that is known of `object` to its `run`.
     #[inline]
-    fn size_of(&self, object: Object) -> Option<u64> {
-        let (reader, blocks) = (self.reader(), self.program.blocks);
-        let size = reader.size(object.address, self.census.class(object.class))?;
-        size.checked_add(object.address - blocks.range(object.block).start)
-            .filter(|&size| blocks.fits(object.block, size))
+    fn describe_object(&self, object @ Object { block, .. }: Object, run: &mut Descriptions) {
+        let (class, range) = (self.census.class(object.class), run[block].range.clone());
+        self.program.memory.read_ahead(range.start);
+        run[block].set_type(self.class_types[object.class.0 as usize]);
+        let size =
+            self.reader().size(object.address, class).and_then(|it| it.checked_add(object.address - range.start));
+        size.filter(|&size| self.program.blocks.fits(block, size)).inspect(|&size| run[block].size = size);
+        let is_running = class.kind == Kind::Frame && self.running.contains(&block);
+        let edge = |&it: &Reference| self.edge(it, is_running || self.is_fixed[it.target.index()]);
+        run.set_edges(block, self.references.of(block).iter().filter_map(edge));
+        self.data_of(object, range).inspect(|&data| run.set_data(block, data));
     }
 
-    /// The characters or the bytes in `block`, if it is a `str` or a `bytes`.
+    /// The characters or the bytes of `object`, whose block is at `range`, if it is a `str` or a `bytes`.
     #[inline]
-    fn data_of(&self, block: BlockId) -> Option<Data> {
-        let (object, range) = (self.census.object(block)?, self.program.blocks.range(block));
+    fn data_of(&self, object: Object, range: Range<Address>) -> Option<Data> {
         let reader = self.reader();
         let (start, length) = match self.census.class(object.class).kind {
             Kind::Bytes => (object.address + reader.layout.bytes_data, reader.length(object.address)),
@@ -231,13 +242,12 @@ impl<'a> PythonObjects<'a> {
     }
 }
 
-/// The type of each block that is an object.
+/// The type of each class, and the objects that are called after their task instead.
 fn types_of_objects(
-    program: Program,
     census: &Census,
     references: &References,
     graph: &mut GraphBuilder,
-) -> Vec<TypeId> {
+) -> (Vec<TypeId>, Vec<(BlockId, TypeId)>) {
     let of_class = census.classes.iter().map(|class| {
         let id = graph.type_id(&class.name);
         if class.is_users {
@@ -248,8 +258,6 @@ fn types_of_objects(
         id
     });
     let of_class: Vec<TypeId> = of_class.collect();
-    let type_of = |block| census.object(block).map_or(GraphBuilder::UNKNOWN_TYPE, |it| of_class[it.class.0 as usize]);
-    let mut types: Vec<TypeId> = program.blocks.ids().map(type_of).collect();
     let of_task = references.task_names.iter().map(|(name, is_users)| {
         let id = graph.type_id(name);
         graph.set_type_role(id, TypeRole::Task);
@@ -259,36 +267,38 @@ fn types_of_objects(
         id
     });
     let of_task: Vec<TypeId> = of_task.collect();
-    references.tasks.iter().for_each(|&(block, name)| types[block.index()] = of_task[name]);
-    types
+    let mut tasks = Vec::from_iter(references.tasks.iter().map(|&(block, name)| (block, of_task[name])));
+    tasks.sort_by_key(|&(block, _)| block);
+    (of_class, tasks)
 }
 
 impl Objects for PythonObjects<'_> {
-    fn describe(&self, block: BlockId, description: &mut Description) {
-        if !self.has_type(block) {
-            return;
+    fn describe(&self, run: &mut Descriptions) {
+        let blocks = run.run();
+        let tasks = blocks.among(&self.tasks, |&(block, _)| block).iter();
+        tasks.filter(|(block, _)| self.census.is_object(*block)).for_each(|&(block, task)| run[block].set_type(task));
+        for block in blocks.ids().filter(|&block| self.census.has(block)) {
+            // The collector frees a cycle, but nothing frees an object whose count stays too high.
+            run[block].is_collected = self.balances[block.index()] != Balance::Surplus;
+            if let Some(object) = self.census.object(block) {
+                self.describe_object(object, run);
+            } else if let Some((kind, size)) = self.census.part(block) {
+                run[block].set_type(self.part_types[kind as usize]);
+                size.inspect(|&size| run[block].size = size.into());
+                run.set_edges(block, []);
+                run.set_data(block, if kind.is_bytes() { Data::Bytes } else { Data::Unknown });
+            }
+            if let Some(requested) = self.reader().requested(run[block].range.clone()) {
+                run[block].size = requested.end - requested.start;
+            }
         }
-        description.set_type(self.types[block.index()]);
-        // The collector frees a cycle, but nothing frees an object whose count stays too high.
-        description.is_collected = self.balances[block.index()] != Balance::Surplus;
-        if let Some(object) = self.census.object(block) {
-            description.size = self.size_of(object);
-            let is_running = self.running.contains(&block);
-            let edge = |&it: &Reference| self.edge(it, is_running || self.is_fixed[it.target.index()]);
-            description.set_edges(self.references.of(block).iter().filter_map(edge));
-            description.edges.extend(self.hidden.get(&block).into_iter().flatten());
-            description.data = self.data_of(block).unwrap_or_default();
-        } else {
-            description.set_edges([]);
-            description.size = self.sizes[block.index()].map(|size| size.get().into());
-            (description.fill, description.data) = self.contents.get(&block).copied().unwrap_or_default();
-        }
-        if let Some(requested) = self.reader().requested(self.program.blocks.range(block)) {
-            description.size = Some(requested.end - requested.start);
+        blocks.among(&self.fills, |&(block, _)| block).iter().for_each(|&(block, fill)| run.set_fill(block, fill));
+        for &(block, edge) in blocks.among(&self.hidden, |&(block, _)| block) {
+            run.add_edges(block, |all| all.push(edge));
         }
     }
 
-    fn has_type(&self, block: BlockId) -> bool {
-        self.types[block.index()] != GraphBuilder::UNKNOWN_TYPE
+    fn drop_typed(&self, blocks: &mut Vec<BlockId>) {
+        blocks.retain(|&block| !self.census.has(block));
     }
 }

@@ -3,7 +3,7 @@
 //! A stream's buffer is not cleared when it is allocated. Beyond its text it keeps the pointers of the blocks that were
 //! there before, and `stdout` would seem to hold whatever has been leaked since.
 
-use super::{Absent, Description, Objects, Runtime, Tracing};
+use super::{Absent, Descriptions, Objects, Runtime, Tracing};
 use crate::allocators::BlockId;
 use crate::process::Module;
 use rustc_hash::FxHashSet;
@@ -43,9 +43,7 @@ impl Runtime for Stdio {
 }
 
 impl Objects for Buffers {
-    fn describe(&self, block: BlockId, description: &mut Description) {
-        if self.0.binary_search(&block).is_ok() {
-            description.set_edges([]);
-        }
+    fn describe(&self, run: &mut Descriptions) {
+        run.run().among(&self.0, |&block| block).iter().for_each(|&block| run.set_edges(block, []));
     }
 }

@@ -1,12 +1,13 @@
 //! The class of a C++ object, from the vtable that its first word points at.
 
-use super::{Absent, Description, Objects, Runtime, Tracing};
-use crate::allocators::{BlockId, BlockRun};
+use super::{Absent, Descriptions, Objects, Runtime, Tracing};
+use crate::allocators::BlockRun;
 use crate::debuginfo::display::simplify;
 use crate::process::{Address, demangle_type};
 use crate::program::Program;
 use heapstats_format::TypeId;
 use rustc_hash::FxHashMap;
+use std::ops::Range;
 
 /// It needs no debug info, and names only the blocks that have no type yet.
 pub struct Vtables;
@@ -20,11 +21,13 @@ struct Classes<'a> {
     types: FxHashMap<Signature, TypeId>,
 }
 
-#[inline]
-fn signature(program: &Program, block: BlockId) -> Option<Signature> {
-    let (range, word_size) = (program.blocks.range(block), program.memory.width.bytes());
+/// The signature of the block at `range`, if it has one.
+#[inline(always)]
+fn signature(program: &Program, range: Range<Address>) -> Option<Signature> {
+    let word_size = program.memory.width.bytes();
+    program.memory.read_ahead(range.start);
     let size = Some(range.end - range.start).filter(|&size| size >= word_size)?;
-    let first = program.memory.word(range.start).filter(|word| word % word_size == 0)?;
+    let first = program.memory.word(range.start).filter(|word| word & (word_size - 1) == 0)?;
     program.modules.id_at(first).map(|_| (first, size))
 }
 
@@ -36,9 +39,11 @@ impl Runtime for Vtables {
     fn trace<'a>(&self, tracing: &mut Tracing<'a, '_>) -> Result<Box<dyn Objects + 'a>, Absent> {
         let Tracing { program, graph, earlier, .. } = tracing;
         let count_run = |run: &BlockRun| {
-            let untyped = run.ids().filter(|&block| !earlier.iter().any(|objects| objects.has_type(block)));
+            let mut untyped = Vec::from_iter(run.ids());
+            earlier.iter().for_each(|objects| objects.drop_typed(&mut untyped));
             let mut counts = FxHashMap::<Signature, u64>::default();
-            untyped.filter_map(|block| signature(program, block)).for_each(|key| *counts.entry(key).or_default() += 1);
+            let signatures = untyped.into_iter().filter_map(|block| signature(program, program.blocks.range(block)));
+            signatures.for_each(|key| *counts.entry(key).or_default() += 1);
             counts
         };
         let mut counts = FxHashMap::<Signature, u64>::default();
@@ -64,9 +69,13 @@ impl Runtime for Vtables {
 }
 
 impl Objects for Classes<'_> {
-    fn describe(&self, block: BlockId, description: &mut Description) {
-        if description.type_id.is_none() {
-            description.type_id = signature(&self.program, block).and_then(|key| self.types.get(&key).copied());
+    fn describe(&self, run: &mut Descriptions) {
+        for block in run.run().ids() {
+            if !run[block].has_type()
+                && let Some(key) = signature(&self.program, run[block].range.clone())
+            {
+                self.types.get(&key).inspect(|&&type_id| run[block].set_type(type_id));
+            }
         }
     }
 }

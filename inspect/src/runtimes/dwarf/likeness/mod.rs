@@ -107,7 +107,7 @@ impl<'a> Judge<'a> {
 
     /// Groups the blocks that nothing typed leads to by their size, and decides those too.
     pub fn decide_the_rest(&mut self, walk: &mut Walk<'a>) {
-        for block in walk.program.blocks.ids() {
+        for block in walk.open_blocks() {
             walk.note_unreached(block);
         }
         walk.undecided.groups.retain(|_, blocks| blocks.len() >= SAMPLE);

@@ -10,6 +10,7 @@ pub use unions::{Alternative, Union, has_pointers};
 
 use super::paths::{Path, Paths};
 use super::tracers::Tracer;
+use super::walk::{Body, Operation};
 use crate::debuginfo::{DebugInfo, Die, Language, Member};
 use crate::hints::Hint;
 use indexmap::IndexMap;
@@ -113,6 +114,8 @@ pub struct PlanArena<'a> {
     alternatives: Arena<Alternative<'a>>,
     tracers: Arena<Box<dyn Tracer>>,
     types: Arena<Ty>,
+    pub routines: Arena<Body<'a>>,
+    pub operations: Arena<Operation<'a>>,
 }
 
 impl<'a> PlanArena<'a> {

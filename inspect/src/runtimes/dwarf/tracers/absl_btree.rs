@@ -72,7 +72,12 @@ impl Tracer for Tree {
             };
             let Some((bytes, site)) = walk.enter_part(job, block) else { continue };
             walk.record_fill(block, length, capacity);
-            walk.scan_each(steps, &bytes[self.slots as usize..][..(length * self.stride) as usize], self.stride, site);
+            walk.scan_values(
+                steps,
+                &bytes[self.slots as usize..][..(length * self.stride) as usize],
+                self.stride,
+                site,
+            );
             nodes.extend(
                 children
                     .into_iter()

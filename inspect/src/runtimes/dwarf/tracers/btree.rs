@@ -64,7 +64,7 @@ impl Tracer for Tree {
                 let plan = walk.plans.plan(ty);
                 let values =
                     bytes.get(offset as usize..).and_then(|rest| rest.get(..length.saturating_mul(plan.size) as usize));
-                walk.scan_each(plan.steps, values.unwrap_or_default(), plan.size, Site { path, ..site });
+                walk.scan_values(plan.steps, values.unwrap_or_default(), plan.size, Site { path, ..site });
             }
             let children = (0..=length)
                 .filter(|_| is_internal)

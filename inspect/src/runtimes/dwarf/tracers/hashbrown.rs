@@ -72,7 +72,7 @@ impl Tracer for Table {
         for (value, _) in
             slots.rchunks_exact(self.stride.max(1) as usize).zip(controls).filter(|(_, byte)| **byte & VACANT == 0)
         {
-            walk.scan(steps, value, site);
+            walk.scan_value(steps, value, site);
         }
     }
 

@@ -6,6 +6,9 @@ use crate::debuginfo::Entry;
 use crate::runtimes::dwarf::plan::{Plans, Step};
 use crate::runtimes::dwarf::walk::{Job, Site, Walk};
 
+/// How many nodes ahead the walk is told to expect one.
+const AHEAD: u64 = 8;
+
 /// A container whose nodes are a singly linked list.
 struct Chain {
     /// The offset of the pointer to the first node.
@@ -81,7 +84,13 @@ impl Tracer for Chain {
             return;
         }
         // `std::list` ends at its own header, which may look like a node; so count. One more may be half inserted.
-        for _ in 0..length {
+        let (memory, mut ahead) = (walk.program.memory, next);
+        for count in 0..length {
+            // The links of a long list are followed a little ahead, which is all that has to wait for memory.
+            for _ in (0..1 + u64::from(count < AHEAD)).filter(|_| length > 2 * AHEAD) {
+                ahead = memory.word(ahead.wrapping_add(self.next)).unwrap_or(0);
+                walk.expect(ahead);
+            }
             let Some(bytes) = self.node.at(walk, next).and_then(|block| self.node.scan(walk, job, block)) else {
                 break;
             };

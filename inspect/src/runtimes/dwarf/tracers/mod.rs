@@ -27,13 +27,14 @@ mod window;
 
 use super::paths::Path;
 use super::plan::{Action, Plans, Step, Ty};
-use super::walk::{Job, Site, Source, Walk};
+use super::walk::{Job, Site, Source, Usual, Walk};
 use crate::allocators::BlockId;
 use crate::debuginfo::{Die, Entry, Language, display};
 use crate::process::Address;
 pub use hinted::{hinted_array, hinted_pointer};
 pub use pointer::{follow_lead, follow_untyped, pointer_among};
-pub use values::scan_as;
+pub use values::{Extent, Values, scan_as};
+pub use vector::Vector;
 pub use window::window_among;
 
 /// Knows how one kind of pointer or container refers to blocks.
@@ -41,6 +42,11 @@ pub trait Tracer {
     /// Records what the value at `step.offset` in `outer` refers to. Returns false if it makes no sense,
     /// and then its words are guessed at.
     fn follow<'a>(&'a self, walk: &mut Walk<'a>, outer: &[u8], step: &Step, site: Site) -> bool;
+
+    /// What `follow` does for the `step` at such a `site` in the usual case, if a round can do that in its place.
+    fn usual(&self, _walk: &mut Walk, _step: &Step, _site: Site) -> Option<Usual> {
+        None
+    }
 
     /// Does a job that `follow` has scheduled.
     fn scan(&self, _walk: &mut Walk, _job: &Job) {}
@@ -164,7 +170,7 @@ impl<'a> Walk<'a> {
     #[inline]
     fn block_of(&self, address: Address, size: u64) -> Option<BlockId> {
         let blocks = self.program.blocks;
-        blocks.find(address).filter(|&block| blocks.range(block).start == address && blocks.fits(block, size))
+        blocks.starting_at(address).filter(|&block| blocks.fits(block, size))
     }
 
     /// The block in which a container has `size` bytes at `address`. In a survey that may be a part of a chunk.

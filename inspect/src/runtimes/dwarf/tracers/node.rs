@@ -75,7 +75,7 @@ impl Node {
                 Some(path) => (walk.plans.plan(part.ty).steps, Site { path, ..site }),
                 None => (walk.plans.element(part.ty, self.is_map), site),
             };
-            walk.scan(steps, bytes.get(part.offset as usize..)?.get(..part.size as usize)?, site);
+            walk.scan_value(steps, bytes.get(part.offset as usize..)?.get(..part.size as usize)?, site);
         }
         Some(bytes)
     }

@@ -5,6 +5,10 @@ use super::{Tracer, boxed};
 use crate::debuginfo::Entry;
 use crate::runtimes::dwarf::plan::{Plans, Step};
 use crate::runtimes::dwarf::walk::{Job, Site, Walk};
+use std::collections::VecDeque;
+
+/// How many nodes ahead the walk is told to expect one.
+const AHEAD: usize = 12;
 
 struct Tree {
     root: u64,
@@ -34,16 +38,20 @@ impl Tracer for Tree {
     }
 
     fn scan(&self, walk: &mut Walk, job: &Job) {
-        let mut nodes = vec![job.block];
-        while let Some(block) = nodes.pop() {
-            let Some(bytes) = self.node.scan(walk, job, block) else { continue };
+        // Breadth first, so that the next nodes are known. Each comes with the one that has led to it.
+        let mut nodes = VecDeque::from([(walk.program.blocks.range(job.block).start, 0)]);
+        while let Some((address, from)) = nodes.pop_front() {
+            nodes.get(AHEAD).inspect(|&&(later, _)| walk.expect(later));
+            let block = if from == 0 { Some(job.block) } else { self.node.at(walk, address) };
+            let block = block.filter(|&block| from == 0 || walk.coverage.is_untouched(block));
+            let Some(bytes) = block.and_then(|block| self.node.scan(walk, job, block)) else { continue };
             // In a chunk the root's parent, which is the container, would pass for a node.
-            let is_root = block == job.block && walk.is_surveying();
+            let is_root = from == 0 && walk.is_surveying();
             // The parent too: in the middle of a rotation, a node is nobody's child.
-            for link in (0..3).filter(|&link| !is_root || link != self.parent).map(|link| self.links + link) {
-                let next = self.node.at(walk, walk.word(bytes, link * walk.word_size()));
-                nodes.extend(next.filter(|&next| walk.coverage.is_untouched(next)));
-            }
+            let links = (0..3).filter(|&link| !is_root || link != self.parent).map(|link| self.links + link);
+            let others =
+                links.map(|link| walk.word(bytes, link * walk.word_size())).filter(|&it| it != 0 && it != from);
+            nodes.extend(others.map(|other| (other, address)));
         }
     }
 

@@ -87,7 +87,7 @@ impl Tracer for Deque {
                 .map(|index| index.saturating_sub(slot * self.capacity).min(self.capacity));
             walk.record_fill(block, until - from, self.capacity);
             let values = &bytes[(from * self.stride) as usize..(until * self.stride) as usize];
-            walk.scan_each(steps, values, self.stride, Site { path: Path::ITEMS, ..site });
+            walk.scan_values(steps, values, self.stride, Site { path: Path::ITEMS, ..site });
         }
     }
 }

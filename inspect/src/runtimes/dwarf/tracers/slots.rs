@@ -38,7 +38,10 @@ impl Slots {
                     Some(block) => _ = node.scan(walk, job, block),
                     None => walk.guess(slot, site),
                 },
-                None => self.scan_in_place(walk, slot, site),
+                None => {
+                    let steps = walk.plans.element(self.element, true);
+                    walk.scan_value(steps, slot, site);
+                }
             }
         }
     }

@@ -82,10 +82,7 @@ impl Tracer for Scanner {
                     _ => walk.coverage.add(job.block, address..address + plan.size),
                 } =>
             {
-                if plan.steps.len() > 2 {
-                    walk.warm(value);
-                }
-                walk.scan(plan.steps, value, site);
+                walk.scan_value(plan.steps, value, site);
                 // A small type fits a block of any small size, by rounding. If it is wrong, the rest is no padding.
                 if kind == 1 && job.trust != Trust::Certain && room.len() >= 2 * value.len() {
                     let rest = room.get(plan.size.next_multiple_of(walk.word_size()) as usize..).unwrap_or_default();
@@ -102,7 +99,7 @@ impl Tracer for Scanner {
                 if walk.coverage.add(job.block, address..address.saturating_add(plan.size.saturating_mul(count))) =>
             {
                 let values = &room[..room.len().min(plan.size.saturating_mul(count) as usize)];
-                walk.scan_each(plan.steps, values, plan.size, Site { path: Path::ITEMS, ..site });
+                walk.scan_values(plan.steps, values, plan.size, Site { path: Path::ITEMS, ..site });
             }
             (3, _) => scan_array(walk, job.shown_as, address, Some(count).filter(|&count| count != u64::MAX), site),
             _ => {}
@@ -138,7 +135,7 @@ fn scan_array(walk: &mut Walk, element: Ty, start: Address, length: Option<u64>,
             } else {
                 Trust::Doubtful
             };
-            walk.scan(plan.steps, value, Site { trust, ..site });
+            walk.scan_value(plan.steps, value, Site { trust, ..site });
             if trust != Trust::Doubtful {
                 walk.guess(value, Site { trust, ..site });
             }

@@ -4,11 +4,16 @@ use super::values::{Extent, Values};
 use super::{Tracer, boxed};
 use crate::allocators::BlockId;
 use crate::debuginfo::{Entry, UNKNOWN};
+use crate::process::{Address, Width};
+use crate::program::Program;
+use crate::runtimes::dwarf::journal::Record;
 use crate::runtimes::dwarf::paths::Path;
 use crate::runtimes::dwarf::plan::{Plans, Step, Ty, has_pointers};
-use crate::runtimes::dwarf::walk::{Fit, Form, Job, Priority, Site, Source, Trust, Walk};
+use crate::runtimes::dwarf::walk::{Claim, Fit, Form, Job, Priority, Site, Source, Target, Trust, Usual, Walk, word};
+use heapstats_format::Fill;
 
 /// How a vector keeps its length and capacity, with the offsets of those fields.
+#[derive(Clone, Copy)]
 enum Layout {
     /// Rust's. A `VecDeque` also has the index of its first element.
     Counts { length: u64, capacity: u64, head: Option<u64> },
@@ -20,6 +25,8 @@ enum Layout {
     FlaggedString { capacity: u64, is_long: u64 },
 }
 
+/// The tracer of one type of vector.
+#[derive(Clone, Copy)]
 pub struct Vector {
     pointer: u64,
     layout: Layout,
@@ -100,41 +107,65 @@ impl Vector {
 
     /// Whether it is a string that has its characters in place.
     #[inline]
-    fn is_short(&self, walk: &Walk, value: &[u8]) -> bool {
+    pub fn is_short(&self, width: Width, value: &[u8]) -> bool {
         match self.layout {
-            Layout::String { length } => walk.word(value, length) < 16,
-            Layout::FlaggedString { capacity, is_long } => walk.word(value, capacity) & is_long == 0,
+            Layout::String { length } => word(width, value, length) < 16,
+            Layout::FlaggedString { capacity, is_long } => word(width, value, capacity) & is_long == 0,
             _ => false,
         }
+    }
+
+    /// The size of an element.
+    #[inline]
+    pub fn stride(&self) -> u64 {
+        self.stride
+    }
+
+    /// The size of an element if that is plain data, and otherwise 0.
+    pub fn data_stride(&self, walk: &mut Walk) -> u64 {
+        if self.element.is_some_and(|element| has_pointers(walk.plans.plan(element).steps)) { 0 } else { self.stride }
+    }
+
+    /// The steps of an element, if the vector is `shown_as` that type. Bytes have none: they are what arenas are made of.
+    pub fn steps<'a>(&self, walk: &mut Walk<'a>, shown_as: Ty) -> Option<&'a [Step<'a>]> {
+        match self.element.map(|element| walk.plans.plan(element)) {
+            Some(plan) if plan.is_byte && !walk.plans.plan(shown_as).is_text => None,
+            plan => Some(plan.map_or(&[], |plan| plan.steps)),
+        }
+    }
+
+    /// What the vector `value` says of its storage: the start, the capacity, the length and the index of the first element.
+    #[inline(always)]
+    pub fn bounds(&self, width: Width, value: &[u8]) -> Option<(Address, [u64; 3])> {
+        let field = |offset| word(width, value, offset);
+        let start = field(self.pointer);
+        let elements_until = |offset| match field(offset) {
+            UNKNOWN => UNKNOWN,
+            end => end.wrapping_sub(start) / self.stride.max(1),
+        };
+        let counts = match self.layout {
+            Layout::Counts { length, capacity, head } => [field(capacity), field(length), head.map_or(0, field)],
+            Layout::Pointers { finish, end } => [elements_until(end), elements_until(finish), 0],
+            Layout::FlaggedString { .. } if self.is_short(width, value) => return None,
+            Layout::FlaggedString { capacity, is_long } => {
+                [field(capacity) & !is_long, field(width.bytes()).saturating_add(1), 0]
+            }
+            Layout::String { length } => {
+                [field(length + width.bytes()).saturating_add(1), field(length).saturating_add(1), 0]
+            }
+        };
+        Some((start, counts))
     }
 
     /// The storage of the vector `value`: its block, its capacity, the length, and the index of the first element.
     #[inline]
     fn locate(&self, walk: &mut Walk, value: &[u8]) -> Option<(BlockId, [u64; 3])> {
-        let (start, stride) = (walk.word(value, self.pointer), self.stride.max(1));
-        let elements_until = |offset| {
-            Some(walk.word(value, offset))
-                .filter(|&end| end != UNKNOWN)
-                .map_or(UNKNOWN, |end| end.wrapping_sub(start) / stride)
-        };
-        let (length, mut capacity, head) = match self.layout {
-            Layout::Counts { length, capacity, head } => {
-                (walk.word(value, length), walk.word(value, capacity), head.map_or(0, |head| walk.word(value, head)))
-            }
-            Layout::Pointers { finish, end } => (elements_until(finish), elements_until(end), 0),
-            Layout::FlaggedString { .. } if self.is_short(walk, value) => return None,
-            Layout::FlaggedString { capacity, is_long } => {
-                (walk.word(value, walk.word_size()).saturating_add(1), walk.word(value, capacity) & !is_long, 0)
-            }
-            Layout::String { .. } if walk.is_surveying() && self.is_short(walk, value) => return None,
-            Layout::String { length } => (
-                walk.word(value, length).saturating_add(1),
-                walk.word(value, length + walk.word_size()).saturating_add(1),
-                0,
-            ),
-        };
+        let Program { blocks, memory, .. } = walk.program;
+        let bounds = self.bounds(memory.width, value);
+        let (start, [mut capacity, length, head]) =
+            bounds.filter(|_| !(walk.is_surveying() && self.is_short(memory.width, value)))?;
         if capacity == UNKNOWN {
-            capacity = walk.program.blocks.range(walk.program.blocks.find(start)?).end.checked_sub(start)? / stride;
+            capacity = blocks.range(blocks.find(start)?).end.checked_sub(start)? / self.stride.max(1);
         }
         let block = walk.storage_at(start, capacity.checked_mul(self.stride)?)?;
         (length <= capacity && head < capacity.max(1) || length == UNKNOWN).then_some((block, [capacity, length, head]))
@@ -148,8 +179,13 @@ impl Tracer for Vector {
             Some((block, [capacity, length, head])) => {
                 walk.hold(site, self, block, step.shown_as, [capacity, length, head, 0])
             }
-            None => self.is_short(walk, value),
+            None => self.is_short(walk.program.memory.width, value),
         }
+    }
+
+    fn usual(&self, _: &mut Walk, step: &Step, _: Site) -> Option<Usual> {
+        let (target, name) = (Target::Storage(*self), (step.shown_as, Form::Plain, Fit::Exact));
+        (self.stride > 0).then_some(Usual { target, claim: Claim::Owner(1), name, scan: None })
     }
 
     fn scan(&self, walk: &mut Walk, job: &Job) {
@@ -171,24 +207,22 @@ impl Tracer for Vector {
             if is_certain || head > 0 { whole.clone() } else { whole.start..whole.start + length * self.stride };
         let Some(bytes) = walk.program.memory.bytes(whole.start, capacity * self.stride) else { return };
         if explained.is_empty() || walk.coverage.add(job.block, explained) {
-            walk.record_fill(job.block, length, capacity);
-            if head == 0 && self.element.is_none_or(|element| !has_pointers(walk.plans.plan(element).steps)) {
-                walk.record_data(job.block, 0, length * self.stride);
-            }
+            let data_stride = if head == 0 { self.data_stride(walk) } else { 0 };
+            walk.record(job.block, Record::Fill { fill: Fill { length, capacity }, data_stride });
             let until_end = length.min(capacity - head);
             for run in [head..head + until_end, 0..length - until_end].into_iter().filter(|run| !run.is_empty()) {
                 let values = &bytes[(run.start * self.stride) as usize..(run.end * self.stride) as usize];
-                match self.element.map(|element| walk.plans.plan(element)) {
-                    // Bytes are what arenas are made of.
-                    Some(plan) if plan.is_byte && !walk.plans.plan(job.shown_as).is_text => walk.guess(values, site),
-                    plan => walk.scan_each(plan.map_or(&[], |plan| plan.steps), values, self.stride, site),
+                match self.steps(walk, job.shown_as) {
+                    Some(steps) => walk.scan_values(steps, values, self.stride, site),
+                    None => walk.guess(values, site),
                 }
             }
         }
     }
 
     fn evidence(&self, walk: &mut Walk, value: &[u8]) -> Option<u32> {
-        let is_unallocated = walk.word(value, self.pointer) < 1 << 16 || self.is_short(walk, value);
+        let is_unallocated =
+            walk.word(value, self.pointer) < 1 << 16 || self.is_short(walk.program.memory.width, value);
         let Some((block, [_, length, head])) = self.locate(walk, value) else { return is_unallocated.then_some(0) };
         let has_first = walk.lookahead > 0 && (1..UNKNOWN).contains(&length);
         let Some(plan) = self.element.filter(|_| has_first).map(|element| walk.plans.plan(element)) else {

@@ -1,6 +1,6 @@
 //! Runs plans over memory, the surest knowledge first.
 
-mod data;
+mod bulk;
 mod mappings;
 mod names;
 mod pace;
@@ -8,21 +8,22 @@ mod scan;
 mod settle;
 mod slices;
 
-pub use data::DataLengths;
+pub use bulk::{Body, Operation, Target, Usual};
 pub use names::{Fit, Form};
 pub use pace::WARMED;
-pub use scan::{is_length, number, variant};
+pub use scan::{for_each_part, is_length, number, variant, word};
+pub use slices::LEAST_BUFFER;
 
 use super::arenas::Arenas;
 use super::coverage::Coverage;
 use super::erased::Erased;
 use super::infer::Inferred;
+use super::journal::{Journal, Record};
 use super::likeness::Undecided;
 use super::paths::Path;
 use super::plan::{Plans, Ty};
 use super::tracers::Tracer;
 use crate::allocators::BlockId;
-use crate::debuginfo::UNKNOWN;
 use crate::graph::{Aim, GraphBuilder, RootId};
 use crate::process::{Address, Width};
 use crate::program::Program;
@@ -32,6 +33,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Deeper than this, a job waits in a queue instead of on the call stack.
 const DEEPEST: u32 = 24;
+/// How many jobs ahead what is known of their blocks is loaded into the cache.
+const JOBS_AHEAD: usize = 8;
 
 /// What an edge starts from.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -42,7 +45,7 @@ pub enum Source {
 }
 
 /// How far the bytes that are being scanned can be believed to be of their type.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Trust {
     Certain,
     /// The type may be wrong, so the words that it does not use are scanned too.
@@ -94,11 +97,25 @@ pub struct Job<'a> {
 
 /// What is known of one block.
 #[derive(Clone, Copy, Default)]
-struct State {
+pub struct State {
     type_id: TypeId,
     owners: u16,
     rank: Rank,
     marks: pace::Marks,
+}
+
+impl State {
+    /// The block's type, which may be the unknown one.
+    #[inline]
+    pub fn type_id(&self) -> TypeId {
+        self.type_id
+    }
+
+    /// Whether the block is known only to be bytes.
+    #[inline]
+    pub fn is_bytes(&self) -> bool {
+        self.rank.is(Fit::Bytes)
+    }
 }
 
 /// A reference whose strength depends on which others there are.
@@ -134,10 +151,11 @@ pub struct Walk<'a> {
     pub called_closures: FxHashMap<BlockId, RootId>,
     width: Width,
     states: Vec<State>,
-    edges: Vec<(BlockId, Edge)>,
-    fills: Vec<(BlockId, Fill)>,
+    journal: Journal,
+    bulk: bulk::Bulk<'a>,
+    /// The blocks that were [open](Self::open_blocks) when that was last asked.
+    open: Option<Vec<BlockId>>,
     disputes: Vec<Dispute>,
-    data: DataLengths,
     slices: Vec<slices::Slice>,
     pub into_mappings: crate::runtimes::mappings::Pointers,
     /// The jobs that wait, by whether they follow from an inference, and by priority.
@@ -147,6 +165,7 @@ pub struct Walk<'a> {
     is_inferring: bool,
     depth: u32,
     last_warmed: Address,
+    expected: pace::Expected,
 }
 
 impl<'a> Walk<'a> {
@@ -169,16 +188,17 @@ impl<'a> Walk<'a> {
             called_closures: FxHashMap::default(),
             width: program.memory.width,
             states: vec![State::default(); program.blocks.len()],
-            edges: Vec::new(),
-            fills: Vec::new(),
+            journal: Journal::default(),
+            bulk: <_>::default(),
+            open: None,
             disputes: Vec::new(),
-            data: DataLengths::new(program.blocks.len()),
             slices: Vec::new(),
             into_mappings: <_>::default(),
             queues: <_>::default(),
             running: Priority::Owned,
             depth: 0,
             last_warmed: 0,
+            expected: <_>::default(),
             is_inferring: false,
         }
     }
@@ -189,10 +209,10 @@ impl<'a> Walk<'a> {
         self.width.bytes()
     }
 
-    /// A word of a value. Beyond its end there is nothing to know.
+    /// The [`word`] at `offset` in `value`.
     #[inline]
     pub fn word(&self, value: &[u8], offset: u64) -> u64 {
-        value.get(offset as usize..).and_then(|rest| self.width.read(rest)).unwrap_or(UNKNOWN)
+        word(self.width, value, offset)
     }
 
     #[inline(always)]
@@ -202,7 +222,7 @@ impl<'a> Walk<'a> {
         let label = self.plans.paths.label(site.path, strength, aim, self.plans.info, self.graph);
         match site.source {
             Source::Block(source) if source == target => {}
-            Source::Block(source) => self.edges.push((source, Edge { target: target.into(), label })),
+            Source::Block(source) => self.journal.add(source, Record::Edge(Edge { target: target.into(), label })),
             Source::Static(root) | Source::Local(root) => self.graph.add_root_edge(root, target, label),
         }
     }
@@ -272,7 +292,27 @@ impl<'a> Walk<'a> {
 
     /// Records how full a container's `block` is.
     pub fn record_fill(&mut self, block: BlockId, length: u64, capacity: u64) {
-        self.fills.push((block, Fill { length, capacity }));
+        self.record(block, Record::Fill { fill: Fill { length, capacity }, data_stride: 0 });
+    }
+
+    /// Records something of `block`.
+    pub fn record(&mut self, block: BlockId, record: Record) {
+        self.journal.add(block, record);
+    }
+
+    /// The blocks of which more may still be learnt, in order. Any other has a proved type that explains all of it.
+    pub fn open_blocks(&mut self) -> Vec<BlockId> {
+        let (Self { states, coverage, .. }, blocks) = (&*self, self.program.blocks);
+        let is_open = |&block: &BlockId| {
+            let rank = states[block.index()].rank;
+            let least = if blocks.are_carved() { Fit::Likely } else { Fit::Start };
+            !(coverage.is_whole(block) && rank.is_proved() && rank.has(least))
+        };
+        let open = match &self.open {
+            Some(earlier) => earlier.iter().copied().filter(is_open).collect(),
+            None => self.program.process.workers.collect(&blocks.runs(), |run| run.ids().filter(is_open).collect()),
+        };
+        self.open.insert(open).clone()
     }
 
     /// Makes room for what is known of one more block, which is a proposed part.
@@ -300,31 +340,38 @@ impl<'a> Walk<'a> {
 
     /// Does the jobs for blocks that are certainly owned.
     pub fn run_certain(&mut self) {
-        while let Some(job) = self.queues[0][Priority::Owned as usize].pop() {
-            job.tracer.scan(self, &job);
+        while !self.queues[0][Priority::Owned as usize].is_empty() || self.scan_waiting() {
+            self.queues[0][Priority::Owned as usize].pop().inspect(|job| job.tracer.scan(self, job));
         }
     }
 
     /// Does all jobs: the proved ones before the inferred ones, and each of those in order of priority.
     pub fn run(&mut self) {
         let was_inferring = self.is_inferring;
-        while let Some(job) = self.next_job() {
-            job.tracer.scan(self, &job);
+        loop {
+            let next = self.most_urgent();
+            // The values that wait belong to the jobs that have been running.
+            if next != Some((self.is_inferring, self.running)) && self.scan_waiting() {
+                continue;
+            }
+            let Some((is_inferred, priority)) = next else { break };
+            (self.running, self.is_inferring) = (priority, is_inferred);
+            let queue = &mut self.queues[usize::from(is_inferred)][priority as usize];
+            let (job, later) = (queue.pop(), queue.len().checked_sub(JOBS_AHEAD).map(|later| queue[later].block));
+            if let Some(later) = later {
+                self.prefetch_state(later);
+                self.program.blocks.prefetch(later);
+            }
+            job.inspect(|job| job.tracer.scan(self, job));
         }
         self.is_inferring = was_inferring;
     }
 
-    /// Takes the most urgent job from its queue, and makes its priority and its certainty the current ones.
+    /// Whether the most urgent job follows from an inference, and its priority.
     #[inline]
-    fn next_job(&mut self) -> Option<Job<'a>> {
-        for (is_inferred, queues) in [false, true].into_iter().zip(&mut self.queues) {
-            for priority in [Priority::Owned, Priority::PerhapsOwned, Priority::Pointed, Priority::Interior] {
-                if let Some(job) = queues[priority as usize].pop() {
-                    (self.running, self.is_inferring) = (priority, is_inferred);
-                    return Some(job);
-                }
-            }
-        }
-        None
+    fn most_urgent(&self) -> Option<(bool, Priority)> {
+        let priorities = [Priority::Owned, Priority::PerhapsOwned, Priority::Pointed, Priority::Interior];
+        let mut all = [false, true].into_iter().flat_map(|is_inferred| priorities.map(|it| (is_inferred, it)));
+        all.find(|&(is_inferred, priority)| !self.queues[usize::from(is_inferred)][priority as usize].is_empty())
     }
 }

@@ -2,6 +2,7 @@
 
 use super::{Priority, Trust, Walk};
 use crate::allocators::BlockId;
+use crate::process::Address;
 use crate::program::Program;
 use crate::runtimes::dwarf::plan::Ty;
 
@@ -36,7 +37,34 @@ impl Marks {
     }
 }
 
+/// The last few addresses that the walk has been told to [expect](Walk::expect).
+#[derive(Default)]
+pub struct Expected {
+    addresses: [Address; 4],
+    count: usize,
+}
+
 impl Walk<'_> {
+    /// Starts loading what is known of `block` into the cache.
+    #[inline(always)]
+    pub(super) fn prefetch_state(&self, block: BlockId) {
+        crate::cpu::prefetch(&self.states, block.index());
+        self.coverage.prefetch(block);
+    }
+
+    /// Starts loading the node of a container at `address`, and over the next few calls what is known of its block.
+    #[inline]
+    pub fn expect(&mut self, address: Address) {
+        let (Program { blocks, memory, .. }, Expected { addresses, count }) = (self.program, &mut self.expected);
+        memory.prefetch(address);
+        blocks.prefetch_address(address);
+        *count += 1;
+        if let Some(block) = blocks.near(std::mem::replace(&mut addresses[*count % addresses.len()], address)) {
+            blocks.prefetch(block);
+            self.prefetch_state(block);
+        }
+    }
+
     /// Loads what is known of the targets of the first words of `bytes`. Unlike those of a scan, these loads overlap.
     #[inline]
     pub fn warm(&mut self, bytes: &[u8]) {

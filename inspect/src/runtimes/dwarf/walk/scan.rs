@@ -3,9 +3,16 @@
 use super::{Site, Source, Trust, WARMED, Walk};
 use crate::debuginfo::{Language, UNKNOWN};
 use crate::graph::Aim;
-use crate::runtimes::dwarf::plan::{Action, Case, Step, Variant};
+use crate::process::Width;
+use crate::runtimes::dwarf::plan::{Action, Case, Step};
 use heapstats_format::Strength;
 use std::ops::Range;
+
+/// The word of that `width` at `offset` in `value`. Beyond its end there is nothing to know.
+#[inline(always)]
+pub fn word(width: Width, value: &[u8], offset: u64) -> u64 {
+    value.get(offset as usize..).and_then(|rest| width.read(rest)).unwrap_or(UNKNOWN)
+}
 
 /// The unsigned number of `width` bytes, at most 8, that is at `offset` in `value`.
 #[inline]
@@ -14,9 +21,34 @@ pub fn number(value: &[u8], (offset, width): (u64, u64)) -> u64 {
     bytes.map_or(UNKNOWN, |bytes| bytes.iter().rfold(0, |number, &byte| number << 8 | u64::from(byte)))
 }
 
-/// The steps of the variant that an enum's tag selects.
+/// Visits each of `steps` that lies in a value of `size` bytes, with its range. If the value is doubtful, it also visits
+/// the words, each of `word` bytes, that lie between them.
+#[inline(always)]
+pub fn for_each_part<'s, 'a>(
+    steps: &'s [Step<'a>],
+    size: usize,
+    trust: Trust,
+    word: u64,
+    mut visit: impl FnMut(Option<&'s Step<'a>>, Range<usize>),
+) {
+    let mut scanned = 0u64;
+    let steps = steps.iter().filter(|step| step.end() <= size as u64);
+    for step in steps.map(Some).chain([None]) {
+        let (start, end) = step.map_or((size as u64, 0), |step| (step.offset, step.end()));
+        // Most steps follow each other without a gap.
+        if trust == Trust::Doubtful && scanned + word <= start {
+            visit(None, scanned.next_multiple_of(word) as usize..start as usize);
+        }
+        if step.is_some() {
+            visit(step, start as usize..end as usize);
+        }
+        scanned = scanned.max(end);
+    }
+}
+
+/// What goes with the one of an enum's `variants` that its tag selects.
 #[inline]
-pub fn variant<'a>(variants: &[Variant<'a>], tag: (u64, u64), value: &[u8]) -> Option<&'a [Step<'a>]> {
+pub fn variant<T: Copy>(variants: &[(Option<u64>, T)], tag: (u64, u64), value: &[u8]) -> Option<T> {
     let with = |tag| variants.iter().find(|variant| variant.0 == tag);
     with(Some(number(value, tag))).or_else(|| with(None)).map(|variant| variant.1)
 }
@@ -30,28 +62,17 @@ pub fn is_length(length: u64, values: &[u8], stride: u64) -> bool {
 impl<'a> Walk<'a> {
     /// Finds the references in one value.
     pub fn scan(&mut self, steps: &[Step<'a>], value: &[u8], site: Site) {
-        let mut scanned = 0;
-        for step in steps {
-            let Some(bytes) = step.bytes_in(value) else { continue };
-            if site.trust == Trust::Doubtful {
-                self.guess_between(value, scanned..step.offset, site);
-                scanned = scanned.max(step.offset + step.size);
-            }
-            self.take(step, value, bytes, site);
-        }
-        if site.trust == Trust::Doubtful {
-            self.guess_between(value, scanned..value.len() as u64, site);
-        }
+        for_each_part(steps, value.len(), site.trust, self.word_size(), |step, range| match step {
+            Some(step) => self.take_step(step, value, &value[range], site),
+            None => self.guess(&value[range], site),
+        });
     }
 
     /// Takes one `step`, whose `bytes` are a part of `value`. Its length or its tag may be a field beside it.
-    #[inline(always)]
-    fn take(&mut self, step: &Step<'a>, value: &[u8], bytes: &[u8], site: Site) {
+    #[inline]
+    pub(super) fn take_step(&mut self, step: &Step<'a>, value: &[u8], bytes: &[u8], site: Site) {
         let is_number = matches!(step.action, Action::Opaque) && step.size == self.word_size();
-        let leads_nowhere = |word| {
-            word == 0 || self.program.guessed(word).is_none() && !self.program.regions.areas.may_hold_mapping(word)
-        };
-        if is_number && leads_nowhere(self.word(bytes, 0)) {
+        if is_number && !self.program.may_be_reference(self.word(bytes, 0)) {
             return;
         }
         let site = Site { path: self.plans.paths.join(site.path, step.path), ..site };
@@ -94,35 +115,31 @@ impl<'a> Walk<'a> {
         for inner in cases.iter().find(|case| case.holds(value, step.offset)).map_or(&[][..], |case| case.steps) {
             let inner = Step { offset: step.offset.saturating_add(inner.offset), ..*inner };
             if let Some(bytes) = inner.bytes_in(value) {
-                self.take(&inner, value, bytes, site);
+                self.take_step(&inner, value, bytes, site);
             }
         }
     }
 
     /// Finds the references in an array of `values`, each of `stride` bytes.
     pub fn scan_each(&mut self, steps: &[Step<'a>], values: &[u8], stride: u64, site: Site) {
-        match steps {
-            [] if site.trust == Trust::Certain => {}
-            [] => self.guess(values, site),
-            [only @ Step { action: Action::Opaque, .. }] if only.size == stride => self.guess(values, site),
-            _ => {
-                for (_, run) in self.program.memory.written_values(values, stride) {
-                    for part in run.chunks(WARMED.next_multiple_of(stride.max(1) as usize)) {
-                        self.warm(part);
-                        part.chunks_exact(stride.max(1) as usize).for_each(|value| self.scan(steps, value, site));
-                    }
-                }
+        if Self::are_words(steps, stride, site.trust) {
+            return self.guess(values, site);
+        }
+        for (_, run) in self.program.memory.written_values(if steps.is_empty() { &[] } else { values }, stride) {
+            for part in run.chunks(WARMED.next_multiple_of(stride.max(1) as usize)) {
+                self.warm(part);
+                part.chunks_exact(stride.max(1) as usize).for_each(|value| self.scan(steps, value, site));
             }
         }
     }
 
+    /// Whether an array whose values have these `steps` and that `stride` is only words to guess at.
     #[inline]
-    fn guess_between(&mut self, value: &[u8], range: Range<u64>, site: Site) {
-        // Most steps follow each other without a gap.
-        if range.start + self.word_size() <= range.end
-            && let Some(bytes) = value.get(range.start.next_multiple_of(self.word_size()) as usize..range.end as usize)
-        {
-            self.guess(bytes, site);
+    pub(super) fn are_words(steps: &[Step], stride: u64, trust: Trust) -> bool {
+        match steps {
+            [] => trust != Trust::Certain,
+            [only @ Step { action: Action::Opaque, .. }] => only.size == stride,
+            _ => false,
         }
     }
 
@@ -133,7 +150,8 @@ impl<'a> Walk<'a> {
         let strength = if is_stale { Strength::Stray } else { Strength::Guessed };
         self.program.memory.written_values(bytes, self.word_size()).for_each(|(_, run)| {
             self.width.for_each_word(run, |word| {
-                if let Some(target) = self.program.guessed(word) {
+                if let Some(target) = self.program.may_lead_to_block(word).then(|| self.program.guessed(word)).flatten()
+                {
                     self.add_edge(site, target, strength, Aim::Whole);
                 } else if self.program.regions.areas.may_hold_mapping(word) {
                     self.refer_to_mapping(site, word, 0, strength);

@@ -12,6 +12,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 /// How many bytes at the start of a chunk are searched for its size.
 const LONGEST_HEADER: u64 = 64;
+/// So many blocks make one task.
+const TASK: usize = 1 << 13;
 
 /// When a value that may be stale claims its place among the owners of a block.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -99,9 +101,9 @@ impl<'a> Walk<'a> {
         }
         pointed.sort_unstable_by_key(|&(block, word)| (block, std::cmp::Reverse(word)));
         pointed.dedup_by_key(|(block, _)| *block);
-        for (block, word) in pointed {
-            let Ok(index) = self.fills.binary_search_by_key(&block, |&(block, _)| block) else { continue };
-            let (range, fill) = (program.blocks.range(block), self.fills[index].1);
+        let contents = self.journal.contents(&Vec::from_iter(pointed.iter().map(|&(block, _)| block)));
+        for ((block, word), (fill, _)) in pointed.into_iter().zip(contents) {
+            let (range, Some(fill)) = (program.blocks.range(block), fill) else { continue };
             let spare = range.start + (range.end - range.start) / fill.capacity.max(1) * fill.length..range.end;
             if spare.contains(&word) {
                 let site = Site { source: Source::Block(block), path: Path::ITEMS, trust: Trust::Spare };
@@ -110,33 +112,38 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// Guesses at the words that no type has explained, in the blocks that have a type.
-    fn guess_at_gaps(&mut self) {
-        let (mut gaps, mut into_mappings) = (Vec::new(), Vec::new());
-        for block in self.program.blocks.ids() {
-            // A buffer that has not been written to yet still has the pointers of the block that was there before.
-            let is_buffer = self.coverage.is_untouched(block) && self.rank(block).is(Fit::Bytes);
-            if is_buffer || !self.coverage.is_untouched(block) {
-                let strength = if is_buffer { Strength::Stray } else { Strength::Guessed };
-                let mut add = |target| gaps.push((block, target, strength));
-                let mut beyond = |word| into_mappings.push((block, word, strength));
-                self.coverage.for_each_gap(block, |gap| self.program.guess_with_mappings(gap, &mut add, &mut beyond));
-                self.coverage.add_whole(block);
+    /// Guesses at the words that no type has explained, in those of the `open` blocks that have a type.
+    fn guess_at_gaps(&mut self, open: &[BlockId]) {
+        let Self { program, coverage, states, .. } = &*self;
+        // A buffer that has not been written to yet still has the pointers of the block that was there before.
+        let strength = |block: BlockId| match coverage.is_untouched(block) {
+            true => states[block.index()].is_bytes().then_some(Strength::Stray),
+            false => Some(Strength::Guessed),
+        };
+        let find = |blocks: &&[BlockId]| {
+            let mut found = Vec::new();
+            for (block, strength) in blocks.iter().filter_map(|&block| Some((block, strength(block)?))) {
+                let mut add = |_, word| found.extend(program.may_be_reference(word).then_some((block, word, strength)));
+                coverage.for_each_gap(block, |gap| program.memory.for_each_word(gap, &mut add));
+            }
+            found
+        };
+        let found = program.process.workers.collect(&Vec::from_iter(open.chunks(TASK)), find);
+        for (source, word, strength) in found {
+            let site = Site { source: Source::Block(source), path: Path::EMPTY, trust: Trust::Doubtful };
+            match self.program.guessed(word) {
+                Some(target) => self.add_edge(site, target, strength, Aim::Whole),
+                None => self.refer_to_mapping(site, word, 0, strength),
             }
         }
-        let site = |source| Site { source: Source::Block(source), path: Path::EMPTY, trust: Trust::Doubtful };
-        for (source, target, strength) in gaps {
-            self.add_edge(site(source), target, strength, Aim::Whole);
-        }
-        for (source, word, strength) in into_mappings {
-            self.refer_to_mapping(site(source), word, 0, strength);
-        }
+        let buffers = open.iter().filter(|block| self.states[block.index()].is_bytes());
+        buffers.for_each(|&block| self.coverage.add_whole(block));
     }
 
     /// Gives what is left of each carved chunk to its header: a part at its start that knows where it ends.
     fn join_rests_to_headers(&mut self) {
         let blocks = self.program.blocks;
-        for (rest, chunk) in blocks.ids().filter_map(|block| Some((block, blocks.chunk_of_rest(block)?))) {
+        for (rest, chunk) in blocks.rests() {
             let Some(first) = blocks.find(chunk.start).filter(|&first| blocks.is_part(first)) else { continue };
             let (header, size, mut knows_end) = (blocks.range(first), chunk.end - chunk.start, false);
             let is_size = |number: u64| number <= size && size - number <= size / 8;
@@ -155,9 +162,9 @@ impl<'a> Walk<'a> {
 
     /// Marks the types that may have more objects than were found: those that plain pointers lead to in arenas, and
     /// the inferred ones for which there are untyped blocks of the same size, at least one for each hundred.
-    fn mark_lower_bounds(&mut self) {
+    fn mark_lower_bounds(&mut self, open: &[BlockId]) {
         let (blocks, mut counts, mut marked) = (self.program.blocks, FxHashMap::default(), FxHashSet::default());
-        for block in blocks.ids() {
+        for &block in open {
             let (rank, type_id) = (self.rank(block), self.type_id(block));
             if blocks.is_part(block) && rank.is(Fit::Start) {
                 marked.insert(type_id);
@@ -175,20 +182,14 @@ impl<'a> Walk<'a> {
     /// `into_mappings`.
     pub fn finish(mut self, into_mappings: &mut crate::runtimes::mappings::Pointers) -> Findings {
         self.settle_disputes();
-        self.fills.sort_by_key(|&(block, _)| block);
-        self.fills.dedup_by_key(|(block, _)| *block);
         self.rescue_vectors_in_use();
-        self.guess_at_gaps();
+        let open = self.open_blocks();
+        self.guess_at_gaps(&open);
         self.join_rests_to_headers();
-        self.mark_lower_bounds();
-        self.mark_arrays_of_bytes();
+        self.mark_lower_bounds(&open);
         let outside_slices = self.measure_slices();
         self.graph.add_measure(outside_slices);
         *into_mappings = self.into_mappings;
-        let scanned = self.program.blocks.ids().map(|block| !self.coverage.is_untouched(block)).collect();
-        drop(self.coverage);
-        let mut types = Vec::from_iter(self.states.into_iter().map(|state| state.type_id));
-        types.shrink_to_fit();
-        Findings::new(types, scanned, self.edges, self.fills, self.data)
+        Findings::new(self.states, self.coverage, self.journal)
     }
 }

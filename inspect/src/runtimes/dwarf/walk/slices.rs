@@ -6,12 +6,12 @@ use crate::process::{Address, Ranges};
 use crate::runtimes::Data;
 use crate::runtimes::mappings::Referrer;
 use heapstats_format::facts::{Measure, MeasureKind};
-use heapstats_format::{ObjectId, Strength};
+use heapstats_format::{Edge, Fill, ObjectId, Strength};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 
 /// A smaller buffer is not worth copying a slice out of.
-const LEAST_BUFFER: u64 = 1 << 10;
+pub const LEAST_BUFFER: u64 = 1 << 10;
 /// A buffer is pinned if its slices cover at most one part in so many of it.
 const SMALL_SHARE: u64 = 4;
 /// A block that counts the owners of a buffer is no larger, and at most so many lie between a slice and its buffer.
@@ -48,7 +48,7 @@ impl Walk<'_> {
         }
     }
 
-    /// The bytes of each pinned buffer that no slice covers. The edges must be settled, and the fills sorted.
+    /// The bytes of each pinned buffer that no slice covers. The edges must be settled.
     pub(super) fn measure_slices(&mut self) -> Measure {
         let mut measure = Measure::new(MeasureKind::OutsideSlices, "");
         let candidates = self.candidates();
@@ -56,7 +56,8 @@ impl Walk<'_> {
             return measure;
         }
         let holders = self.holders_near(&candidates);
-        for candidate in candidates.iter().filter(|candidate| self.is_pinned(candidate, &holders)) {
+        let contents = self.journal.contents(&Vec::from_iter(candidates.iter().map(|it| it.buffer)));
+        for (candidate, _) in candidates.iter().zip(contents).filter(|&(it, own)| self.is_pinned(it, own, &holders)) {
             measure.add(candidate.buffer.into(), self.program.blocks.size(candidate.buffer) - candidate.covered);
         }
         measure
@@ -79,11 +80,15 @@ impl Walk<'_> {
         slices.chunk_by(|a, b| a.buffer == b.buffer).filter_map(candidate).collect()
     }
 
-    /// Every edge that is firmer than `limit`: where it is, and its target.
-    fn edges_above(&self, limit: Strength) -> impl Iterator<Item = (Referrer, ObjectId)> {
-        let of_blocks = self.edges.iter().map(|&(block, edge)| (Referrer::Block(block), edge));
-        let edges = of_blocks.chain(self.graph.root_edges().map(|(root, edge)| (Referrer::Root(root), edge)));
-        edges.filter(move |(_, edge)| self.graph.strength(edge.label) < limit).map(|(from, edge)| (from, edge.target))
+    /// The `wanted` ones of the edges that are firmer than `limit`: where each is, and its target.
+    fn edges_above(&self, limit: Strength, wanted: impl Fn(Referrer, ObjectId) -> bool) -> Vec<(Referrer, ObjectId)> {
+        let mut found = Vec::new();
+        let mut add = |from, Edge { target, label }| {
+            found.extend((wanted(from, target) && self.graph.strength(label) < limit).then_some((from, target)));
+        };
+        self.journal.for_each_edge(|block, edge| add(Referrer::Block(block), edge));
+        self.graph.root_edges().for_each(|(root, edge)| add(Referrer::Root(root), edge));
+        found
     }
 
     /// What refers to each of the `candidates`, and to the small blocks that do.
@@ -93,7 +98,7 @@ impl Walk<'_> {
             candidates.iter().map(|it| (it.buffer.into(), Vec::new())).collect();
         // A control block behind an erased pointer has no edges yet, as that of a `Bytes`.
         let with_slices: FxHashSet<&Referrer> = candidates.iter().flat_map(|candidate| &candidate.referrers).collect();
-        let beside_slices = self.edges_above(Strength::Stray).filter(|(from, _)| with_slices.contains(from));
+        let beside_slices = self.edges_above(Strength::Stray, |from, _| with_slices.contains(&from));
         for (from, target) in beside_slices {
             let Some(control) = blocks.of_object(target).filter(|&block| self.may_be_control(block)) else { continue };
             self.program.guess(blocks.range(control), |_, word, buffer| {
@@ -108,7 +113,7 @@ impl Walk<'_> {
         for _ in 0..=MOST_CONTROLS {
             wanted.iter().for_each(|&target| _ = holders.entry(target).or_default());
             // A guess may be a stale word, such as glibc leaves at the end of a block.
-            for (from, target) in self.edges_above(Strength::Guessed).filter(|(_, target)| wanted.contains(target)) {
+            for (from, target) in self.edges_above(Strength::Guessed, |_, target| wanted.contains(&target)) {
                 holders.entry(target).or_default().push(from);
             }
             let controls =
@@ -131,7 +136,14 @@ impl Walk<'_> {
     }
 
     /// Whether nothing but its slices holds `candidate`, and they are not just places in a buffer that is in use.
-    fn is_pinned(&self, candidate: &Candidate, holders: &FxHashMap<ObjectId, Vec<Referrer>>) -> bool {
+    ///
+    /// Its `fill` and its `data` are those that have been recorded.
+    fn is_pinned(
+        &self,
+        candidate: &Candidate,
+        (fill, data): (Option<Fill>, Data),
+        holders: &FxHashMap<ObjectId, Vec<Referrer>>,
+    ) -> bool {
         let (mut held, mut has_control) = (vec![candidate.buffer], false);
         for _ in 0..=MOST_CONTROLS {
             let referrers = held.iter().filter_map(|&block| holders.get(&block.into())).flatten();
@@ -147,8 +159,7 @@ impl Walk<'_> {
             has_control |= !controls.is_empty();
             held = Vec::from_iter(controls);
         }
-        let is_counted = matches!(self.data.get(candidate.buffer), Data::Exactly { offset: 1.., .. });
-        let is_container = self.fills.binary_search_by_key(&candidate.buffer, |&(block, _)| block).is_ok();
-        held.is_empty() && (has_control || is_counted || !is_container && !candidate.starts_with_slice)
+        let is_counted = matches!(data, Data::Exactly { offset: 1.., .. });
+        held.is_empty() && (has_control || is_counted || fill.is_none() && !candidate.starts_with_slice)
     }
 }

@@ -1,24 +1,25 @@
 //! The elements and the tables of the built-in containers, and of numpy's arrays.
 
-use super::{Part, Reference, StepId, Walker};
+use super::{Reference, StepId, Walker};
 use crate::process::Address;
-use crate::runtimes::Data;
 use crate::runtimes::python::census::Object;
 use crate::runtimes::python::classes::Class;
+use crate::runtimes::python::parts::{Part, PartKind};
 use heapstats_format::Fill;
 
 /// The items in one block of a deque, and the spare blocks that one keeps.
 const DEQUE_BLOCK: u64 = 64;
 const DEQUE_SPARES: u64 = 16;
 
-/// Records how full `table` is, if it has far more room than growth leaves. A Python program cannot ask for less.
-fn set_fill(table: Option<&mut Part>, length: u64, capacity: u64) {
-    if let Some(table) = table.filter(|_| capacity / 8 > length.max(8)) {
-        table.fill = Some(Fill { length, capacity });
-    }
-}
-
 impl Walker<'_> {
+    /// Records how full `table` is, if it has far more room than growth leaves. A Python program cannot ask for less.
+    #[inline]
+    fn set_fill(&mut self, table: Option<Part>, length: u64, capacity: u64) {
+        if let Some(table) = table.filter(|_| capacity / 8 > length.max(8)) {
+            self.found.fills.push((table, Fill { length, capacity }));
+        }
+    }
+
     /// Adds the `count` references at `start`, as far as they are inside one block.
     #[inline]
     fn elements(&mut self, step: StepId, start: Address, count: u64) {
@@ -32,10 +33,10 @@ impl Walker<'_> {
         let (is_compact, is_ascii) =
             (reader.has_state(address, layout.str_compact_mask), reader.has_state(address, layout.str_ascii_mask));
         if !is_compact {
-            self.part(block, reader.characters(address).start, "str characters");
+            self.part(block, reader.characters(address).start, PartKind::StrCharacters);
         }
         if !is_ascii {
-            self.part(block, reader.word(address, layout.str_utf8), "str as UTF-8");
+            self.part(block, reader.word(address, layout.str_utf8), PartKind::StrUtf8);
         }
     }
 
@@ -47,9 +48,7 @@ impl Walker<'_> {
         }
         // The capacity comes just before the pointer.
         let [capacity, data] = [layout.byte_array_data - 8, layout.byte_array_data].map(|it| reader.word(address, it));
-        if let Some(bytes) = self.sized_part(block, data, capacity, "bytearray data") {
-            bytes.data = Data::Bytes;
-        }
+        self.sized_part(block, data, capacity, PartKind::ByteArrayData);
     }
 
     pub(super) fn tuple(&mut self, object: Object, class: &Class) {
@@ -68,7 +67,8 @@ impl Walker<'_> {
         let (items, length) = (reader.word(address, layout.list_items), reader.length(address));
         // A list that is being sorted says that its capacity is -1.
         let capacity = (reader.word(address, layout.list_capacity) as i64).max(0) as u64;
-        set_fill(self.sized_part(block, items, capacity.saturating_mul(8), "list items"), length, capacity);
+        let part = self.sized_part(block, items, capacity.saturating_mul(8), PartKind::ListItems);
+        self.set_fill(part, length, capacity);
         self.elements(self.common.items, items, length);
     }
 
@@ -76,12 +76,9 @@ impl Walker<'_> {
         let (reader, layout) = (self.reader, self.reader.layout);
         let (table, slots) =
             (reader.word(address, layout.set_table), reader.word(address, layout.set_mask).saturating_add(1));
+        let part = self.sized_part(block, table, slots.saturating_mul(16), PartKind::SetTable);
         // A set grows when it is three fifths full.
-        set_fill(
-            self.sized_part(block, table, slots.saturating_mul(16), "set table"),
-            reader.word(address, layout.set_length),
-            slots / 5 * 3,
-        );
+        self.set_fill(part, reader.word(address, layout.set_length), slots / 5 * 3);
         // Each key has its hash after it.
         reader.words(table, slots.saturating_mul(2)).step_by(2).for_each(|key| self.refer(self.common.items, key));
     }
@@ -89,15 +86,15 @@ impl Walker<'_> {
     pub(super) fn dictionary(&mut self, Object { block, address, .. }: Object) {
         let (context, reader, layout) = (self.context, self.reader, self.reader.layout);
         let (table, values) = (reader.word(address, layout.dict_keys), reader.word(address, layout.dict_values));
-        let owner = context.owners[block.index()].and_then(|owner| context.census.object(owner));
+        let owner = context.owners.of(block).and_then(|owner| context.census.object(owner));
         let add_value = |walker: &mut Self, key, value| match owner {
             Some(owner) => walker.attribute(owner, key, value),
             None => walker.refer(walker.common.values, value),
         };
         if values == 0 {
             let keys = reader.keys(table);
-            let part = self.sized_part(block, table, keys.end().wrapping_sub(table), "dict table");
-            set_fill(part, reader.word(address, layout.dict_length), keys.capacity);
+            let part = self.sized_part(block, table, keys.end().wrapping_sub(table), PartKind::DictTable);
+            self.set_fill(part, reader.word(address, layout.dict_length), keys.capacity);
             for (key, value) in reader.entries(keys).filter(|&(key, _)| key != 0) {
                 self.refer(self.common.keys, key);
                 add_value(self, key, value);
@@ -108,7 +105,7 @@ impl Walker<'_> {
         let shared = context.program.blocks.find(table).map(|target| Reference { target, step: self.common.guessed });
         self.found.references.extend(shared);
         if !reader.is_embedded(values) {
-            self.sized_part(block, values, reader.values_size(table, values), "attribute values");
+            self.sized_part(block, values, reader.values_size(table, values), PartKind::AttributeValues);
         }
         reader.split_items(table, values).for_each(|(key, value)| add_value(self, key, value));
     }
@@ -116,7 +113,7 @@ impl Walker<'_> {
     /// The table of keys that a `class` shares among its instances.
     pub(super) fn shared_keys(&mut self, class: Object) {
         let table = self.reader.word(class.address, self.reader.layout.type_shared_keys);
-        if self.part(class.block, table, "dict table").is_some() {
+        if self.part(class.block, table, PartKind::DictTable).is_some() {
             self.reader.entries(self.reader.keys(table)).for_each(|(key, _)| self.refer(self.common.keys, key));
         }
     }
@@ -125,11 +122,11 @@ impl Walker<'_> {
     pub(super) fn ordered_dictionary(&mut self, object: Object) {
         self.dictionary(object);
         let (reader, layout) = (self.reader, self.reader.layout);
-        self.part(object.block, reader.word(object.address, layout.dict_size + 16), "OrderedDict table");
+        self.part(object.block, reader.word(object.address, layout.dict_size + 16), PartKind::OrderedDictTable);
         let mut node = reader.word(object.address, layout.dict_size);
         let most = reader.word(object.address, layout.dict_length).min(self.context.program.blocks.len() as u64);
         for _ in 0..most {
-            if self.sized_part(object.block, node, 32, "OrderedDict node").is_none() {
+            if self.sized_part(object.block, node, 32, PartKind::OrderedDictNode).is_none() {
                 break;
             }
             self.refer(self.common.keys, reader.word(node, 0));
@@ -143,7 +140,7 @@ impl Walker<'_> {
         let (mut current, mut first) =
             (reader.word(address, header + 8), reader.word(address, header + 24) % DEQUE_BLOCK);
         let mut left = reader.length(address).min(self.context.program.blocks.len() as u64 * DEQUE_BLOCK);
-        while self.sized_part(block, current, 8 * (DEQUE_BLOCK + 2), "deque block").is_some() {
+        while self.sized_part(block, current, 8 * (DEQUE_BLOCK + 2), PartKind::DequeBlock).is_some() {
             let count = left.min(DEQUE_BLOCK - first);
             self.elements(self.common.items, current + 8 + 8 * first, count);
             left -= count;
@@ -151,7 +148,7 @@ impl Walker<'_> {
         }
         if reader.layout.minor > 10 {
             for spare in reader.words(address + header + 64, reader.word(address, header + 56).min(DEQUE_SPARES)) {
-                self.part(block, spare, "deque block");
+                self.part(block, spare, PartKind::DequeBlock);
             }
         }
     }
@@ -162,7 +159,7 @@ impl Walker<'_> {
         const MOST_DIMENSIONS: i32 = 64;
         let (reader, header) = (self.reader, self.reader.layout.object_size);
         let [data, shape, element_type] = [0, 16, 40].map(|offset| reader.word(address, header + offset));
-        self.part(block, shape, "numpy.ndarray shape");
+        self.part(block, shape, PartKind::NumpyShape);
         if reader.int(address, header + 48) & OWNS_DATA == 0 {
             // Its base holds the data, but perhaps in a way that only native code knows.
             let target = self.context.program.blocks.find(data).filter(|&it| self.context.census.object(it).is_none());
@@ -174,17 +171,15 @@ impl Walker<'_> {
             b'V' | b'T' => self.unknown_word(block, data),
             b'O' => {
                 let dimensions = reader.int(address, header + 8).clamp(0, MOST_DIMENSIONS);
-                self.part(block, data, "numpy.ndarray data");
+                self.part(block, data, PartKind::NumpyObjects);
                 self.elements(
                     self.common.items,
                     data,
                     reader.words(shape, dimensions as u64).fold(1, u64::saturating_mul),
                 );
             }
-            _ => match self.part(block, data, "numpy.ndarray data") {
-                Some(numbers) => numbers.data = Data::Bytes,
-                None => self.unknown_word(block, data),
-            },
+            _ if self.part(block, data, PartKind::NumpyNumbers).is_some() => {}
+            _ => self.unknown_word(block, data),
         }
     }
 }

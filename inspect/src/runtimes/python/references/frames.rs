@@ -135,7 +135,7 @@ impl Walker<'_> {
     pub fn generator_of(&self, address: Address) -> Option<Address> {
         let (layout, census) = (self.reader.layout, self.context.census);
         if layout.minor == 10 {
-            return Some(census.object(self.context.owners[census.object_at(address)?.block.index()]?)?.address);
+            return Some(census.object(self.context.owners.of(census.object_at(address)?.block)?)?.address);
         }
         let is_owned = self.reader.byte(address, layout.frame_owner) == OWNED_BY_GENERATOR;
         is_owned.then(|| address.wrapping_sub(layout.generator_frame))

@@ -6,6 +6,7 @@ use crate::process::Address;
 use crate::runtimes::python::census::Object;
 use crate::runtimes::python::classes::{Class, Kind, Name, names_of};
 use crate::runtimes::python::layout::flags;
+use crate::runtimes::python::parts::PartKind;
 use heapstats_format::Strength;
 
 /// What stands in a path for the attributes whose names are data.
@@ -15,6 +16,7 @@ impl Walker<'_> {
     /// Adds all that `object` refers to.
     pub(super) fn object(&mut self, object: Object) {
         let (class, reader, layout) = (self.context.census.class(object.class), self.reader, self.reader.layout);
+        reader.memory.read_ahead(object.address);
         match class.kind {
             Kind::Str => self.text(object),
             Kind::ByteArray => self.byte_array(object),
@@ -84,7 +86,7 @@ impl Walker<'_> {
     /// The variables of a `module` that is written in C.
     fn module_state(&mut self, module: Object) {
         let state = self.reader.word(module.address, self.reader.layout.module_state);
-        let Some(block) = self.part(module.block, state, "module state").map(|part| part.block) else { return };
+        let Some(block) = self.part(module.block, state, PartKind::ModuleState).map(|part| part.block) else { return };
         let end = self.context.program.blocks.range(block).end;
         self.reader.words(state, end.saturating_sub(state) / 8).for_each(|word| self.unknown_word(module.block, word));
     }
@@ -94,7 +96,7 @@ impl Walker<'_> {
         self.refer(self.common.dictionary, attributes.dictionary);
         if attributes.values != 0 {
             let size = self.reader.values_size(class.shared_keys, attributes.values);
-            self.sized_part(object.block, attributes.values, size, "attribute values");
+            self.sized_part(object.block, attributes.values, size, PartKind::AttributeValues);
             for (name, value) in self.reader.split_items(class.shared_keys, attributes.values) {
                 self.attribute(object, name, value);
             }

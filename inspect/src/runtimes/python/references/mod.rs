@@ -10,15 +10,21 @@ mod walker;
 
 pub use frames::Frame;
 pub use step::{Counted, Step};
-pub use walker::{Context, Found, Part, Reference, StepId, Walker};
+pub use walker::{Context, Found, Reference, StepId, Walker};
 
 use super::census::Census;
-use super::classes::Kind;
+use super::classes::{Class, Kind};
+use super::layout::flags;
+use super::parts::Part;
 use super::reader::Reader;
 use crate::allocators::{BlockId, BlockRun};
 use crate::graph::Interner;
 use crate::process::Address;
 use crate::program::Program;
+use heapstats_format::Fill;
+
+/// The count of a block that has none to explain.
+pub const UNCOUNTED: u32 = u32::MAX;
 
 /// The references of all objects.
 #[derive(Default)]
@@ -27,8 +33,12 @@ pub struct References {
     /// In order of source.
     list: Vec<Reference>,
     /// Where the references of each block end.
-    ends: Vec<usize>,
+    ends: Vec<u32>,
+    /// By block, how many references it [says](Census::count_of) that it has, or else [`UNCOUNTED`].
+    pub counts: Vec<u32>,
     pub parts: Vec<Part>,
+    /// The parts that have far more room than they use.
+    pub fills: Vec<(Part, Fill)>,
     /// The generators and coroutines that have not ended, each with the position of its name in `task_names`.
     pub tasks: Vec<(BlockId, usize)>,
     /// Each name, and whether the function is the user's.
@@ -42,18 +52,24 @@ pub struct References {
 impl References {
     /// Reads every object of the context's census.
     pub fn find(context: &Context) -> Self {
-        let mut all = Self::default();
+        let (mut all, Context { program, reader, census, .. }) = (Self::default(), *context);
         let walk = |run: &BlockRun| {
             let mut walker = Walker::new(context);
-            let mut read = |block| {
-                context.census.object(block).into_iter().for_each(|object| walker.object(object));
-                walker.found.references.len()
+            walker.found.references.reserve(2 * run.ids().len());
+            let read = |block| {
+                let object = census.object(block).inspect(|&object| walker.object(object));
+                let count = object.and_then(|object| census.count_of(reader, object));
+                (walker.found.references.len() as u32, count.unwrap_or(UNCOUNTED))
             };
-            (run.ids().map(&mut read).collect::<Vec<_>>(), walker.found)
+            (run.ids().map(read).collect::<(Vec<_>, Vec<_>)>(), walker.found)
         };
-        context.program.process.workers.for_each(&context.program.blocks.runs(), walk, |(ends, found)| {
-            let earlier = all.list.len();
-            all.ends.extend(ends.into_iter().map(|end| earlier + end));
+        all.ends.reserve_exact(program.blocks.len());
+        all.counts.reserve_exact(program.blocks.len());
+        program.process.workers.for_each(&program.blocks.runs(), walk, |((ends, counts), found)| {
+            // So many references are more than an image can have, and it is refused.
+            let earlier = u32::try_from(all.list.len()).unwrap_or(u32::MAX);
+            all.ends.extend(ends.into_iter().map(|end| earlier.saturating_add(end)));
+            all.counts.extend(counts);
             let references = all.adopt(found);
             all.list.extend(references);
         });
@@ -62,11 +78,12 @@ impl References {
 
     /// Takes over what a walker has `found`, and returns its references with the steps' numbers in `self`.
     pub fn adopt(&mut self, found: Found) -> Vec<Reference> {
-        let Found { steps, mut references, parts, tasks, task_names, into_mappings, in_change } = found;
+        let Found { steps, mut references, parts, fills, tasks, task_names, into_mappings, in_change } = found;
         let steps: Vec<_> = steps.into_iter().map(|step| StepId(self.steps.insert_full(step).0 as u32)).collect();
         let names: Vec<_> = task_names.into_iter().map(|name| self.task_names.insert_full(name).0).collect();
         references.iter_mut().for_each(|reference| reference.step = steps[reference.step.index()]);
         self.parts.extend(parts);
+        self.fills.extend(fills);
         self.in_change.extend(in_change);
         self.tasks.extend(tasks.into_iter().map(|(block, name)| (block, names[name])));
         self.into_mappings.extend(into_mappings.into_iter().map(|(from, step, to)| (from, steps[step.index()], to)));
@@ -78,32 +95,56 @@ impl References {
         &self.list
     }
 
+    /// The references from all but the blocks in `left_out`, which must be in order.
+    pub fn all_but<'a>(&'a self, left_out: &'a [BlockId]) -> impl Iterator<Item = &'a [Reference]> {
+        let starts = [0].into_iter().chain(left_out.iter().map(|&block| self.places(block).end));
+        let ends = left_out.iter().map(|&block| self.places(block).start).chain([self.list.len()]);
+        starts.zip(ends).map(|(start, end)| &self.list[start..end])
+    }
+
     /// The references from `block`.
     #[inline]
     pub fn of(&self, block: BlockId) -> &[Reference] {
-        let start = block.index().checked_sub(1).map_or(0, |before| self.ends[before]);
-        &self.list[start..self.ends[block.index()]]
+        &self.list[self.places(block)]
+    }
+
+    #[inline]
+    fn places(&self, block: BlockId) -> std::ops::Range<usize> {
+        block.index().checked_sub(1).map_or(0, |before| self.ends[before] as usize)..self.ends[block.index()] as usize
     }
 }
 
-/// For each block that is the `__dict__` of an object, or in 3.10 the frame of a generator, that object.
-pub fn owners(program: Program, reader: Reader, census: &Census) -> Vec<Option<BlockId>> {
-    let mut owners = vec![None; program.blocks.len()];
-    let pairs = |run: &BlockRun| {
-        let objects = run.ids().filter_map(|block| census.object(block));
-        let pairs = objects.filter_map(|owner| {
-            let address = match census.class(owner.class) {
-                class if class.kind == Kind::Generator && reader.layout.minor == 10 => {
-                    reader.word(owner.address, reader.layout.generator_frame)
-                }
-                class => reader.attributes(owner.address, class).dictionary,
-            };
-            Some((census.object_at(Some(address).filter(|&address| address != 0)?)?.block, owner.block))
+/// For each block that is the `__dict__` of an object, or in 3.10 the frame of a generator, one more than that object's
+/// position. The zeros for the others take no memory.
+pub struct Owners(Vec<u32>);
+
+impl Owners {
+    /// Asks each object of the `census` that may have such a block.
+    pub fn find(program: Program, reader: Reader, census: &Census) -> Self {
+        let has_frame = |class: &Class| class.kind == Kind::Generator && reader.layout.minor == 10;
+        let may_own =
+            |class: &Class| has_frame(class) || class.dict_offset != 0 || class.flags & flags::MANAGED_DICT != 0;
+        let may_own = Vec::from_iter(census.classes.iter().map(may_own));
+        let pairs = |run: &BlockRun| {
+            let pairs = census.objects_in(run, &may_own).filter_map(|owner| {
+                let address = match census.class(owner.class) {
+                    class if has_frame(class) => reader.word(owner.address, reader.layout.generator_frame),
+                    class => reader.attributes(owner.address, class).dictionary,
+                };
+                Some((census.object_at(address)?.block, owner.block))
+            });
+            pairs.collect::<Vec<_>>()
+        };
+        let mut owners = vec![0; program.blocks.len()];
+        program.process.workers.for_each(&program.blocks.runs(), pairs, |pairs| {
+            pairs.into_iter().for_each(|(dictionary, owner)| owners[dictionary.index()] = owner.index() as u32 + 1);
         });
-        pairs.collect::<Vec<_>>()
-    };
-    program.process.workers.for_each(&program.blocks.runs(), pairs, |pairs| {
-        pairs.into_iter().for_each(|(dictionary, owner)| owners[dictionary.index()] = Some(owner));
-    });
-    owners
+        Self(owners)
+    }
+
+    /// The object whose `__dict__` or frame `block` is.
+    #[inline]
+    pub fn of(&self, block: BlockId) -> Option<BlockId> {
+        self.0[block.index()].checked_sub(1).map(|owner| BlockId::at(owner as usize))
+    }
 }

@@ -1,14 +1,14 @@
 //! Collects the references of one object after another.
 
 use super::frames::Function;
-use super::{Counted, Step};
+use super::{Counted, Owners, Step};
 use crate::allocators::BlockId;
 use crate::graph::Interner;
 use crate::process::Address;
 use crate::program::Program;
-use crate::runtimes::Data;
 use crate::runtimes::python::census::{Census, TAG_BITS};
 use crate::runtimes::python::modules::Modules;
+use crate::runtimes::python::parts::{Part, PartKind};
 use crate::runtimes::python::reader::Reader;
 use crate::runtimes::python::vocabulary::Vocabulary;
 use heapstats_format::{Fill, Strength};
@@ -17,14 +17,14 @@ use std::num::NonZeroU32;
 use std::rc::Rc;
 
 /// What all walkers read.
+#[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub program: Program<'a>,
     pub reader: Reader<'a>,
     pub census: &'a Census<'a>,
     pub modules: &'a Modules,
     pub vocabulary: &'a Vocabulary,
-    /// What [`owners`](super::owners) gives.
-    pub owners: &'a [Option<BlockId>],
+    pub owners: &'a Owners,
 }
 
 /// The position of a [`Step`] in a list of them.
@@ -45,23 +45,13 @@ pub struct Reference {
     pub step: StepId,
 }
 
-/// A block that belongs to an object, and is none itself.
-pub struct Part {
-    pub block: BlockId,
-    pub owner: BlockId,
-    pub name: &'static str,
-    /// The bytes that were asked for, if they can be told.
-    pub size: Option<NonZeroU32>,
-    pub fill: Option<Fill>,
-    pub data: Data,
-}
-
 /// What one walker has found. The fields are as in [`References`](super::References).
 #[derive(Default)]
 pub struct Found {
     pub(super) steps: Interner<Step>,
     pub(super) references: Vec<Reference>,
     pub(super) parts: Vec<Part>,
+    pub(super) fills: Vec<(Part, Fill)>,
     pub(super) tasks: Vec<(BlockId, usize)>,
     pub(super) task_names: Interner<(String, bool)>,
     pub(super) into_mappings: Vec<(BlockId, StepId, Address)>,
@@ -132,7 +122,10 @@ impl<'a> Walker<'a> {
     /// The number of the step that comes from `origin`, which `make` gives the first time.
     #[inline]
     pub(super) fn step_from(&mut self, origin: Origin, make: impl FnOnce() -> Step) -> StepId {
-        *self.steps.entry(origin).or_insert_with(|| StepId(self.found.steps.insert_full(make()).0 as u32))
+        self.steps.get(&origin).copied().unwrap_or_else(|| {
+            let step = self.step(make());
+            *self.steps.entry(origin).or_insert(step)
+        })
     }
 
     /// Adds a reference to the object at `address`, if one is there.
@@ -148,29 +141,22 @@ impl<'a> Walker<'a> {
         self.found.references.len()
     }
 
-    /// Makes the block that has `address` a part of `owner`, with the type `name`, unless it is the owner's own.
+    /// Makes the block that has `address` a part of `owner`, of that `kind`, unless it is the owner's own.
     #[inline]
-    pub(super) fn part(&mut self, owner: BlockId, address: Address, name: &'static str) -> Option<&mut Part> {
-        let block = self.context.program.blocks.find(address).filter(|&block| block != owner)?;
-        self.found.references.push(Reference { target: block, step: self.common.part });
-        self.found.parts.push(Part { block, owner, name, size: None, fill: None, data: Data::Unknown });
-        self.found.parts.last_mut()
+    pub(super) fn part(&mut self, owner: BlockId, address: Address, kind: PartKind) -> Option<Part> {
+        self.sized_part(owner, address, u64::MAX, kind)
     }
 
     /// Like [`Self::part`], for one that ends `length` bytes after `address`.
-    #[inline]
-    pub(super) fn sized_part(
-        &mut self,
-        owner: BlockId,
-        address: Address,
-        length: u64,
-        name: &'static str,
-    ) -> Option<&mut Part> {
+    #[inline(always)]
+    pub(super) fn sized_part(&mut self, owner: BlockId, address: Address, length: u64, kind: PartKind) -> Option<Part> {
         let blocks = self.context.program.blocks;
-        let part = self.part(owner, address, name)?;
-        let size = (address - blocks.range(part.block).start).saturating_add(length);
-        part.size = u32::try_from(size).ok().filter(|_| blocks.fits(part.block, size)).and_then(NonZeroU32::new);
-        Some(part)
+        let block = blocks.find(address).filter(|&block| block != owner)?;
+        let size = (address - blocks.range(block).start).saturating_add(length);
+        let size = u32::try_from(size).ok().filter(|_| blocks.fits(block, size)).and_then(NonZeroU32::new);
+        self.found.references.push(Reference { target: block, step: self.common.part });
+        self.found.parts.push(Part { block, owner, kind, size });
+        Some(Part { block, owner, kind, size })
     }
 
     /// Adds what a `word` of `owner` whose meaning is not known points at: an object, a native block or a mapping.

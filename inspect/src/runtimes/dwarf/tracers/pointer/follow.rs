@@ -6,10 +6,13 @@ use crate::allocators::BlockId;
 use crate::debuginfo::{Language, UNKNOWN};
 use crate::graph::Aim;
 use crate::process::Address;
-use crate::runtimes::dwarf::plan::{Step, Ty, has_pointers, read_tags};
+use crate::runtimes::dwarf::journal::Record;
+use crate::runtimes::dwarf::plan::{Plan, Step, Ty, has_pointers, read_tags};
 use crate::runtimes::dwarf::tracers::Tracer;
 use crate::runtimes::dwarf::tracers::values::{Extent, Values};
-use crate::runtimes::dwarf::walk::{Claim, Fit, Form, Priority, Site, Source, Trust, Walk, number};
+use crate::runtimes::dwarf::walk::{
+    self, Claim, Fit, Form, LEAST_BUFFER, Priority, Site, Source, Trust, Usual, Walk, number,
+};
 use heapstats_format::Strength;
 use std::ops::Range;
 
@@ -48,6 +51,34 @@ impl Tracer for Pointer {
             }),
             None => self.follow_with(walk, value, step.shown_as, beside, site),
         }
+    }
+
+    fn usual(&self, walk: &mut Walk, _: &Step, site: Site) -> Option<Usual> {
+        let (Target::One(_), None) = (self.target, self.table) else { return None };
+        let ((ty, _, header, size), Self { offset, mask, .. }) = (self.expected(walk, &[])?, *self);
+        let (plan, is_carved) = (walk.plans.plan(ty), walk.program.blocks.are_carved());
+        let claim = match self.kind {
+            Kind::Unique | Kind::Counted => Claim::Owner(1),
+            Kind::Plain(strength) if !may_be_borne_out(plan) && !(is_carved && strength == Strength::Borrowed) => {
+                Claim::Pointer(strength)
+            }
+            Kind::Plain(_) | Kind::Weak => return None,
+        };
+        if plan.polymorphic || plan.size == 0 || plan.size == 1 && (is_carved || !plan.is_byte) {
+            return None;
+        }
+        let (priority, trust, fit) = believe(walk, site, claim, ty, false, |_| false);
+        if fit == Fit::Bytes {
+            let target = walk::Target::Bytes { offset, mask, longest: LEAST_BUFFER - 1 };
+            return Some(Usual { target, claim, name: (ty, Form::Array, fit), scan: None });
+        }
+        let scan = (trust == Trust::Certain || !plan.steps.is_empty()).then_some((priority, trust));
+        Some(Usual {
+            target: walk::Target::Value { offset, mask, header, size },
+            claim,
+            name: (ty, Form::Plain, fit),
+            scan,
+        })
     }
 
     fn evidence(&self, walk: &mut Walk, value: &[u8]) -> Option<u32> {
@@ -240,22 +271,8 @@ impl Pointer {
             }
             return true;
         }
-        let (priority, trust) = match claim {
-            Claim::Owner(_) => walk.judge(site),
-            Claim::Pointer(Strength::Borrowed) => (Priority::Interior, Trust::Doubtful),
-            Claim::Pointer(_) if count.is_none() && is_borne_out(walk, block, ty) => {
-                (Priority::Pointed, Trust::Certain)
-            }
-            Claim::Pointer(_) => (Priority::Pointed, Trust::Doubtful),
-        };
-        let fit = match claim {
-            _ if trust == Trust::Certain => Fit::Exact,
-            Claim::Owner(_) => Fit::Likely,
-            _ if walk.plans.plan(ty).is_byte => Fit::Bytes,
-            // A reference is all that an arena hands out.
-            Claim::Pointer(Strength::Borrowed) if !blocks.is_part(block) => Fit::Interior,
-            Claim::Pointer(_) => Fit::Start,
-        };
+        let is_borne_out = |walk: &mut Walk| count.is_none() && is_borne_out(walk, block, ty);
+        let (priority, trust, fit) = believe(walk, site, claim, ty, blocks.is_part(block), is_borne_out);
         match count {
             Some(_) if matches!(self.kind, Kind::Plain(_)) => walk.name(block, ty, Form::Array, fit),
             Some(_) => walk.name(block, shown_as, Form::Plain, fit),
@@ -264,7 +281,7 @@ impl Pointer {
         }
         if let Some(count) = count.filter(|_| !has_pointers(walk.plans.plan(ty).steps)) {
             let stride = walk.plans.plan(ty).size;
-            walk.record_data(block, header, count * stride);
+            walk.record(block, Record::Data { offset: header, length: count * stride });
         }
         let values =
             Values { block, address: address + header, ty, extent: count.map_or(Extent::Whole, Extent::Exactly) };
@@ -280,6 +297,34 @@ impl Pointer {
     }
 }
 
+/// When to scan a `ty` that fills its block, how far to believe it, and how well it fits, by the `claim` at `site`.
+///
+/// The block may be a part of an arena's chunk, and what is in it may bear the type out.
+#[inline]
+fn believe(
+    walk: &mut Walk,
+    site: Site,
+    claim: Claim,
+    ty: Ty,
+    is_part: bool,
+    is_borne_out: impl FnOnce(&mut Walk) -> bool,
+) -> (Priority, Trust, Fit) {
+    let (priority, trust) = match claim {
+        Claim::Owner(_) => walk.judge(site),
+        Claim::Pointer(Strength::Borrowed) => (Priority::Interior, Trust::Doubtful),
+        Claim::Pointer(_) => (Priority::Pointed, if is_borne_out(walk) { Trust::Certain } else { Trust::Doubtful }),
+    };
+    let fit = match claim {
+        _ if trust == Trust::Certain => Fit::Exact,
+        Claim::Owner(_) => Fit::Likely,
+        _ if walk.plans.plan(ty).is_byte => Fit::Bytes,
+        // A reference is all that an arena hands out.
+        Claim::Pointer(Strength::Borrowed) if !is_part => Fit::Interior,
+        Claim::Pointer(_) => Fit::Start,
+    };
+    (priority, trust, fit)
+}
+
 /// Whether the `size` bytes at `address` seem to be an element of a long array in `block`, and not its first.
 ///
 /// The array's owner points at its start. Fewer or smaller elements may be the links in a struct.
@@ -291,13 +336,19 @@ fn is_later_element(block: &Range<Address>, address: Address, size: u64) -> bool
         && (address - block.start).is_multiple_of(size)
 }
 
-/// Whether the pointers in `block` confirm that it is a `ty`.
+/// Whether it is worth asking if a block bears out the type that has this `plan`.
 ///
 /// Rust copies padding along with a value, so a large one is full of stale words unless its type is believed.
 #[inline]
+fn may_be_borne_out(plan: &Plan) -> bool {
+    plan.language == Language::Rust && plan.size >= 128
+}
+
+/// Whether the pointers in `block` confirm that it is a `ty`.
+#[inline]
 fn is_borne_out(walk: &mut Walk, block: BlockId, ty: Ty) -> bool {
     let plan = walk.plans.plan(ty);
-    if plan.language != Language::Rust || plan.size < 128 || !walk.coverage.is_untouched(block) {
+    if !may_be_borne_out(plan) || !walk.coverage.is_untouched(block) {
         return false;
     }
     let value = walk.program.memory.bytes(walk.program.blocks.range(block).start, plan.size);
