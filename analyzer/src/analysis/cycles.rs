@@ -1,6 +1,5 @@
 //! The references that close a leaked cycle. One of them is the one to make weak.
 
-use super::holding::UnreachableEntries;
 use super::steps::{StepId, Steps};
 use super::tree::{Position, Tree};
 use crate::graph::{Graph, Node, OrderedMap};
@@ -19,10 +18,9 @@ pub struct Cycle {
     pub links: Vec<(StepId, Position)>,
 }
 
-/// One leaked cycle for each type at which such cycles are entered.
-pub fn find(graph: &Graph, tree: &Tree<()>, steps: &Steps, entries: &UnreachableEntries) -> Vec<Cycle> {
+/// One cycle for each type among the objects at which the `leaked` cycles are entered.
+pub fn find(graph: &Graph, tree: &Tree<()>, steps: &Steps, leaked: impl Iterator<Item = Node>) -> Vec<Cycle> {
     let mut seen_types = FxHashSet::default();
-    let leaked = entries.cycles.iter().copied().filter(|&node| !graph.nodes.is_collected(node));
     let examples = leaked.filter(|&node| seen_types.insert(graph.nodes.objects.types.get(node as usize)));
     let cycle = |entry: Node| {
         let link = |edge| (steps.of_label(graph.edges.labels.get(edge)), tree.position(graph.edges.target(edge)));

@@ -2,7 +2,7 @@
 
 use super::sharing::Sharing;
 use super::tree::{Position, Tree};
-use crate::graph::Nodes;
+use crate::graph::{BitSet, Nodes, RankIndex};
 use heapstats_format::Root;
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
@@ -49,12 +49,18 @@ pub struct Holder {
 pub struct Holders {
     list: Vec<Holder>,
     heads: Vec<(Position, HolderId)>,
+    /// Numbers the positions of the heads.
+    numbers: RankIndex,
 }
 
 impl Holders {
     /// Assigns each child of the top of `tree` to a holder.
     pub fn new(nodes: &Nodes, tree: &Tree, sharing: &Sharing) -> Self {
-        let mut holders = Self { list: Vec::new(), heads: Vec::with_capacity(sharing.heads.len() + 1) };
+        let mut holders = Self {
+            list: Vec::new(),
+            heads: Vec::with_capacity(sharing.heads.len() + 1),
+            numbers: RankIndex::default(),
+        };
         let has_engine = nodes.catalog.roots.iter().any(|root| root.kind == Root::ENGINE);
         let owner = |group| (has_engine && group != 0).then(|| owner(nodes, tree, sharing, group)).flatten();
         let owners = Vec::from_iter((0..sharing.group_count() as u32).map(owner));
@@ -85,7 +91,7 @@ impl Holders {
             let id = holders.add(UNREACHABLE, HolderKind::Unreachable, tree.retained(tree.unreachable()));
             holders.heads.push((tree.unreachable(), id));
         }
-        holders.sorted()
+        holders.sorted(tree)
     }
 
     fn add(&mut self, name: &str, kind: HolderKind, bytes: u64) -> HolderId {
@@ -124,8 +130,8 @@ impl Holders {
         holder_of_group
     }
 
-    fn sorted(self) -> Self {
-        let Self { list, mut heads } = self;
+    fn sorted(self, tree: &Tree) -> Self {
+        let Self { list, mut heads, .. } = self;
         let mut list: Vec<_> = list.into_iter().enumerate().collect();
         list.sort_by_key(|(_, holder)| match holder.kind {
             HolderKind::Root { reachable, .. } => Reverse((holder.bytes, reachable)),
@@ -134,7 +140,9 @@ impl Holders {
         let mut new_id = vec![HolderId(0); list.len()];
         (0..).zip(&list).for_each(|(new, &(old, _))| new_id[old] = HolderId(new));
         heads.iter_mut().for_each(|(_, holder)| *holder = new_id[holder.0 as usize]);
-        Self { list: list.into_iter().map(|(_, holder)| holder).collect(), heads }
+        let mut positions = BitSet::new(tree.len() + 1);
+        heads.iter().for_each(|&(head, _)| positions.insert_if(head.0, true));
+        Self { list: list.into_iter().map(|(_, holder)| holder).collect(), heads, numbers: RankIndex::new(positions) }
     }
 
     /// The holders, largest first. A [`HolderId`] is a position in this list.
@@ -147,14 +155,21 @@ impl Holders {
         &self.heads
     }
 
+    /// Those of the [`Self::heads`] that any position in `range` lies below.
+    pub fn heads_over(&self, range: std::ops::Range<Position>) -> &[(Position, HolderId)] {
+        &self.heads
+            [self.numbers.of(range.start.0 + 1).saturating_sub(1) as usize..self.numbers.of(range.end.0) as usize]
+    }
+
     /// The holder of the object at `position`.
+    #[inline]
     pub fn of(&self, position: Position) -> HolderId {
-        self.heads[self.heads.partition_point(|&(head, _)| head <= position) - 1].1
+        self.heads[self.numbers.of(position.0 + 1) as usize - 1].1
     }
 
     /// The holder that the root at `position` is, if that root holds anything.
     pub fn of_root(&self, position: Position) -> Option<HolderId> {
-        self.heads.binary_search_by_key(&position, |&(head, _)| head).ok().map(|found| self.heads[found].1)
+        self.numbers.contains(position.0).then(|| self.of(position))
     }
 
     /// The bytes of all holders whose kind is `wanted`.

@@ -94,20 +94,22 @@ impl<'a> RankSearch<'a> {
     fn find_strongest_edges(&mut self) {
         let Self { graph, strengths, ranks, flood: Flood { reached, .. }, .. } = self;
         *ranks = raw::zeroed(graph.nodes.count());
-        let unreached =
-            || batches(graph.nodes.count()).into_par_iter().flatten_iter().filter(|&node| !reached.contains(node));
-        let strongest = raw::atomic_u8(ranks);
-        unreached().for_each(|node| strongest[node as usize].store(WEAK, Relaxed));
+        let (unreached, strongest) = (reached.complement(graph.nodes.count()), raw::atomic_u8(ranks));
+        let in_batches = || batches(graph.nodes.count()).into_par_iter();
+        in_batches()
+            .for_each(|nodes| unreached.within(nodes).for_each(|it| strongest[it as usize].store(WEAK, Relaxed)));
         let lower = |edge: usize| {
             let ahead = graph.edges.targets.get(edge + 16).copied().unwrap_or(0);
             raw::prefetch(strongest, ahead as usize);
-            let strength = strengths[graph.edges.labels.get(edge) as usize];
             let slot = &strongest[graph.edges.target(edge) as usize];
-            if strength < slot.load(Relaxed) {
-                slot.fetch_min(strength, Relaxed);
+            match strengths[graph.edges.labels.get(edge) as usize] {
+                strength if strength >= slot.load(Relaxed) => {}
+                // Nothing is stronger, so no other task's write can be lost.
+                0 => slot.store(0, Relaxed),
+                strength => _ = slot.fetch_min(strength, Relaxed),
             }
         };
-        unreached().for_each(|node| graph.edges.of(node).for_each(lower));
+        in_batches().for_each(|nodes| unreached.within(nodes).for_each(|node| graph.edges.of(node).for_each(lower)));
     }
 
     fn uncertainty(&self) -> u8 {
@@ -185,8 +187,8 @@ impl<'a> RankSearch<'a> {
         self.raise_uncertainty(UNREACHABLE);
         let above = self.graph.nodes.count() as Node;
         let mut entries = UnreachableEntries::default();
-        let mut left: Vec<Node> =
-            (0..self.graph.nodes.roots().start).filter(|&node| !self.flood.reached.contains(node)).collect();
+        let count = self.graph.nodes.object_count();
+        let mut left = Vec::from_iter(self.flood.reached.complement(count).within(0..count as Node));
         entries.orphans = left.iter().copied().filter(|&node| self.ranks[node as usize] == WEAK).collect();
         entries.orphans.iter().for_each(|&node| self.accept(node, above, 0));
         self.run();

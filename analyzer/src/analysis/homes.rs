@@ -15,6 +15,7 @@ use super::types::TypeId;
 use crate::graph::raw;
 use rayon::prelude::*;
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 /// The doubt that a chain starts with if its root has no name.
@@ -105,10 +106,45 @@ struct Offer {
     is_cursor: bool,
 }
 
+/// What is kept of an [`Offer`] while it waits, in half the bytes. Millions may wait at once.
+#[derive(Clone, Copy)]
+struct Bid {
+    reference: Reference,
+    lifetime: Lifetime,
+    doubt: u8,
+    depth: u8,
+    flags: u8,
+}
+
+impl Bid {
+    #[inline]
+    fn new(Offer { reference, chain, .. }: Offer) -> Self {
+        let flags = [chain.is_named, chain.is_users, chain.is_member, chain.is_below_member];
+        let Chain { lifetime, doubt, depth, .. } = chain;
+        Self { reference, lifetime, doubt, depth, flags: flags.iter().rfold(0, |bits, &it| bits << 1 | u8::from(it)) }
+    }
+
+    #[inline]
+    fn chain(self) -> Chain {
+        let Self { reference, lifetime, doubt, depth, flags } = self;
+        let [is_named, is_users, is_member, is_below_member] = [0, 1, 2, 3].map(|bit| flags >> bit & 1 != 0);
+        Chain {
+            lifetime,
+            doubt,
+            is_named,
+            is_users,
+            is_member,
+            is_below_member,
+            depth,
+            last_step: Some(reference.step()),
+        }
+    }
+}
+
 /// The offers that wait, by their round. That is their cost, and for a cursor also its step and its source's type or root.
 ///
 /// So one end of a list gets all of it, and does not meet the other in the middle.
-type Waiting = BTreeMap<(Cost, Option<(StepId, Option<Result<TypeId, Position>>)>), Vec<Offer>>;
+type Waiting = BTreeMap<(Cost, Option<(StepId, Option<Result<TypeId, Position>>)>), Vec<Bid>>;
 
 /// What the tasks of the search share.
 struct Search<'a> {
@@ -121,13 +157,30 @@ struct Search<'a> {
 /// The dominators of the object that is being visited, each with its chain.
 type Stack = Vec<(Position, Chain)>;
 
-/// The home of each join. Each comes after the home of the join that its source lies below.
-pub fn find(from: Sources, joins: &Joins) -> Vec<Reference> {
+/// The home of each join.
+pub struct Homes {
+    /// The homes. Each comes after the home of the join that its source lies below.
+    pub list: Vec<Reference>,
+    /// Where in the list those rounds are that were worth sharing out among tasks.
+    large_rounds: Vec<Range<usize>>,
+}
+
+impl Homes {
+    /// The list in pieces. Unless a piece has few homes, none of its sources lies below a join of the same piece.
+    pub fn rounds(&self) -> impl Iterator<Item = &[Reference]> {
+        let ends = self.large_rounds.iter().flat_map(|round| [round.start, round.end]).chain([self.list.len()]);
+        let pieces = ends.scan(0, |start, end| Some(&self.list[std::mem::replace(start, end)..end]));
+        pieces.zip([HOMES_PER_TASK, usize::MAX].into_iter().cycle()).flat_map(|(piece, most)| piece.chunks(most))
+    }
+}
+
+/// Gives each of the `joins` its home.
+pub fn find(from: Sources, joins: &Joins) -> Homes {
     let mut best = raw::zeroed(joins.count());
     let search = Search { from, joins, best: raw::atomic_u32(&mut best) };
     let (mut homes, mut round, mut stack) = (Vec::with_capacity(joins.count()), Vec::new(), Stack::new());
-    let mut waiting = Waiting::new();
-    for &(head, _) in from.holders.heads().iter().filter(|&&(head, _)| joins.number(head).is_none()) {
+    let (mut waiting, mut large_rounds) = (Waiting::new(), Vec::new());
+    for &(head, _) in from.holders.heads().iter().filter(|&&(head, _)| !joins.contains(head)) {
         search.spread(head, search.start_at(head), &mut stack, &mut |offer| search.enter(offer, &mut waiting));
     }
     while let Some(mut cheapest) = waiting.first_entry() {
@@ -137,16 +190,18 @@ pub fn find(from: Sources, joins: &Joins) -> Vec<Reference> {
             continue;
         }
         round.clear();
+        round.shrink_to(HOMES_PER_TASK);
         std::mem::swap(&mut round, cheapest.get_mut());
         // In the order of their positions, the joins share what is in the cache.
-        round.par_sort_unstable_by_key(|offer| offer.reference.target);
-        round.retain(|offer| search.best_of(offer.reference.target).load(Relaxed) != SETTLED);
-        round.iter().for_each(|offer| search.best_of(offer.reference.target).store(SETTLED, Relaxed));
-        homes.extend(round.iter().map(|offer| offer.reference));
+        round.par_sort_unstable_by_key(|bid| bid.reference.target);
+        round.retain(|bid| search.best_of(bid.reference.target).load(Relaxed) != SETTLED);
+        round.iter().for_each(|bid| search.best_of(bid.reference.target).store(SETTLED, Relaxed));
+        homes.extend(round.iter().map(|bid| bid.reference));
         if round.len() <= HOMES_PER_TASK {
             search.spread_from_homes(&round, &mut stack, &mut |offer| search.enter(offer, &mut waiting));
             continue;
         }
+        large_rounds.push(homes.len() - round.len()..homes.len());
         for part in round.chunks(HOMES_PER_TASK * TASKS_AT_ONCE) {
             let task = |homes| {
                 let mut offers = Vec::new();
@@ -161,7 +216,7 @@ pub fn find(from: Sources, joins: &Joins) -> Vec<Reference> {
             }
         }
     }
-    homes
+    Homes { list: homes, large_rounds }
 }
 
 impl Search<'_> {
@@ -190,22 +245,26 @@ impl Search<'_> {
             // A field's name tells its source well enough, and a few large rounds are faster than many.
             let source = || Some(self.from.types.of(source).ok_or(source));
             let cursor = || (step, source().filter(|source| source.is_err() || !self.from.steps[step].is_field()));
-            waiting.entry((offer.cost, offer.is_cursor.then(cursor))).or_default().push(offer);
+            waiting.entry((offer.cost, offer.is_cursor.then(cursor))).or_default().push(Bid::new(offer));
         }
     }
 
     /// Passes `sink` the offers of the joins that have just got these `homes`, and of what they dominate.
-    fn spread_from_homes(&self, homes: &[Offer], stack: &mut Stack, sink: &mut impl FnMut(Offer)) {
-        let join_at =
-            |index: usize| homes.get(index).map(|it| (it.reference.target, self.from.tree.node(it.reference.target)));
-        for (index, &Offer { reference, chain, .. }) in homes.iter().enumerate() {
-            join_at(index + 2 * AHEAD).inspect(|&(join, node)| self.joins.prefetch_references(join, node));
-            let ahead = join_at(index + AHEAD).map_or(&[][..], |(join, node)| self.joins.references_from(join, node));
+    fn spread_from_homes(&self, homes: &[Bid], stack: &mut Stack, sink: &mut impl FnMut(Offer)) {
+        let join_at = |index: usize| homes.get(index).map(|it| it.reference.target);
+        for (index, home) in homes.iter().enumerate() {
+            if let Some(join) = join_at(index + 3 * AHEAD) {
+                self.joins.prefetch_start(join);
+                self.from.tree.prefetch_end(join);
+                self.from.types.prefetch(join);
+            }
+            join_at(index + 2 * AHEAD).inspect(|&join| self.joins.prefetch_references(join));
+            let ahead = join_at(index + AHEAD).map_or(&[][..], |join| self.joins.references_from(join));
             for reference in ahead.iter().take(AHEAD) {
                 self.prefetch_best(reference.target);
                 self.from.types.prefetch(reference.target);
             }
-            self.spread(reference.target, self.arrive(chain, reference.target), stack, sink);
+            self.spread(home.reference.target, self.arrive(home.chain(), home.reference.target), stack, sink);
         }
     }
 
@@ -285,10 +344,11 @@ impl Search<'_> {
         stack.push((start, chain));
         let (mut next, end) = (Position(start.0 + 1), tree.end(start));
         while let Some(source) = self.joins.next_stop(next..end) {
-            if self.joins.number(source).is_some() {
+            if self.joins.contains(source) {
                 next = tree.end(source);
                 continue;
             }
+            self.joins.prefetch_later_references(source);
             while stack.pop_if(|(above, _)| !tree.is_below(source, *above)).is_some() {}
             let (known, (mut above, mut chain)) = (stack.len(), stack[stack.len() - 1]);
             stack.extend(tree.ancestry(source).take_while(|&at| at != above).map(|at| (at, chain)));
@@ -307,8 +367,8 @@ impl Search<'_> {
 
     /// Offers a home to each join that `source`, which has `chain`, refers to.
     fn offer_from(&self, source: Position, chain: Chain, sink: &mut impl FnMut(Offer)) {
-        let Sources { tree, steps, types, type_totals, .. } = self.from;
-        let references = self.joins.references_from(source, tree.node(source));
+        let Sources { steps, types, type_totals, .. } = self.from;
+        let references = self.joins.references_from(source);
         let count_of = |position| types.of(position).map_or(0, |id| type_totals[id.index()].count);
         for (index, &reference) in references.iter().enumerate() {
             references.get(index + AHEAD).inspect(|ahead| self.prefetch_best(ahead.target));

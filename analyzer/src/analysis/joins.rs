@@ -5,15 +5,19 @@
 
 use super::steps::{StepId, Steps};
 use super::tree::{Position, Tree};
-use crate::graph::{BATCH, BitSet, Graph, Interner, Node, RankIndex, batches, raw};
+use crate::graph::{BitSet, Edges, Interner, Node, Nodes, RankIndex, Run, batches, raw};
 use rayon::prelude::*;
 use std::hash::BuildHasher;
+use std::hint::select_unpredictable;
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// So many references to one join, with one label and from nearby objects of one type, say all that more of them would.
 const ENOUGH_ALIKE: u32 = 8;
 /// The number of such groups of references that are remembered at a time.
 const REMEMBERED: usize = 1 << 12;
+/// More links to one join than this are not counted.
+const MOST_LINKS: u8 = 100;
 
 /// How many items ahead the loads of a loop start.
 pub const AHEAD: usize = 8;
@@ -47,52 +51,72 @@ impl Reference {
 pub struct Joins {
     /// Numbers the positions of the joins.
     positions: RankIndex,
-    /// For each join, the number of links that lead to it, up to 255.
+    /// For each join, the number of links that lead to it, up to [`MOST_LINKS`].
     link_counts: Vec<u8>,
-    /// The references from each of the [`batches`] of nodes, in order of node.
-    references: Vec<Vec<Reference>>,
+    /// The references. Those from one source are together.
+    references: Vec<Reference>,
+    /// Those from each of the [`batches`] of nodes.
+    pieces: Vec<Range<usize>>,
     /// Numbers the positions that have any of the `references`.
     sources: RankIndex,
-    /// For each of those, where its references start in their batch.
+    /// For each of those, where its references start.
     starts: Vec<u32>,
 }
 
 impl Joins {
-    /// Finds the joins of `graph`, and the references to them.
-    pub fn new(graph: &Graph, tree: &Tree<()>, steps: &Steps) -> Self {
-        let is_join = |at: Position| {
-            (steps.is_indirect(at) || steps.is_cursor(at)) && (tree.node(at) as usize) < graph.nodes.object_count()
-        };
-        let positions =
-            RankIndex::new(BitSet::from_fn(tree.len() + 1, |at| (at as usize) < tree.len() && is_join(Position(at))));
-        let mut nodes = BitSet::new(tree.len());
-        positions.within(0..tree.len() as u32).for_each(|position| _ = nodes.insert(tree.node(Position(position))));
-        let (mut link_counts, mut names) = (vec![0u8; positions.len()], Interner::default());
-        let linkable = graph.nodes.catalog.types.iter().map(|it| (names.insert_full(&it.name).0, !it.generic));
-        let scan = Scan { graph, tree, steps, joins: nodes, types: linkable.collect() };
-        let all = if link_counts.is_empty() { Vec::new() } else { batches(graph.nodes.count()) };
-        let (references, back_links): (Vec<_>, Vec<_>) = all.into_par_iter().map(|nodes| scan.batch(nodes)).unzip();
+    /// Finds the joins of a graph, and the references to them. Unless the `edges` are to be `kept`, they are used up.
+    pub fn new(nodes: &Nodes, edges: &mut Edges, are_kept: bool, tree: &Tree<()>, steps: &Steps) -> Self {
+        let is_join = |at: Position| steps.is_indirect(at) || steps.is_cursor(at);
+        let joins = BitSet::from_fn(nodes.object_count(), |node| is_join(tree.position(node)));
+        let mut positions = BitSet::new(tree.len() + 1);
+        joins.within(0..nodes.object_count() as Node).for_each(|node| _ = positions.insert(tree.position(node).0));
+        let (positions, mut names) = (RankIndex::new(positions), Interner::default());
+        let types = nodes.catalog.types.iter().map(|it| Likeness {
+            name: names.insert_full(&it.name).0 as u32,
+            has_sizes: it.name.is_empty(),
+            can_link: !it.generic,
+        });
+        let scan = Scan { nodes, tree, steps, joins, types: types.collect() };
 
+        let (mut references, mut pieces) = (Vec::new(), Vec::new());
+        let mut tasks = Vec::from_iter((0..2 * rayon::current_num_threads()).map(|_| Task::default()));
+        let mut counts = LinkCounts { positions: &positions, counts: vec![0; positions.len()] };
         let mut sources = BitSet::new(tree.len() + 1);
-        for reference in references.iter().flatten() {
-            sources.insert(reference.source.0);
-            if reference.is_link() {
-                let count = &mut link_counts[positions.of(reference.target.0) as usize];
-                *count = count.saturating_add(1);
-            }
+        let all = if positions.len() == 0 { Vec::new() } else { batches(nodes.count()) };
+        // From the last nodes on, so that the edges shrink as the references grow.
+        for wave in all.rchunks(tasks.len()) {
+            tasks.par_iter_mut().zip(wave).for_each(|(task, nodes)| scan.batch(edges, nodes.clone(), task));
+            let tasks = &tasks[..wave.len()];
+            let append = || {
+                if !are_kept {
+                    edges.truncate(wave[0].start);
+                }
+                for task in tasks.iter().rev() {
+                    pieces.push(references.len()..references.len() + task.references.len());
+                    raw::extend(&mut references, &task.references);
+                }
+            };
+            rayon::join(append, || {
+                tasks.iter().for_each(|task| counts.add(task));
+                tasks.iter().flat_map(|task| &task.references).for_each(|it| sources.insert_if(it.source.0, true));
+            });
         }
-        // They tell the middle of a list from its ends. A join that only they lead to is an owner, and no such node.
-        for target in back_links.iter().flatten() {
-            let count = &mut link_counts[positions.of(target.0) as usize];
-            *count = count.saturating_add(u8::from(*count > 0));
-        }
-        let sources = RankIndex::new(sources);
+        let (sources, link_counts) = (RankIndex::new(sources), counts.finish());
         let mut starts = raw::zeroed(sources.len());
-        for (index, reference) in references.iter().flat_map(|batch| batch.iter().enumerate().rev()) {
-            starts[sources.of(reference.source.0) as usize] = index as u32;
-        }
-        log::debug!("{} joins have {} references", positions.len(), references.iter().map(Vec::len).sum::<usize>());
-        Self { positions, link_counts, references, sources, starts }
+        let slots = raw::atomic_u32(&mut starts);
+        pieces.par_iter().for_each(|piece| {
+            for index in piece.clone().rev() {
+                slots[sources.of(references[index].source.0) as usize].store(index as u32, Relaxed);
+            }
+        });
+        log::debug!("{} joins have {} references", positions.len(), references.len());
+        Self { positions, link_counts, references, pieces, sources, starts }
+    }
+
+    /// Whether there is a join at `position`.
+    #[inline]
+    pub fn contains(&self, position: Position) -> bool {
+        self.positions.contains(position.0)
     }
 
     /// The number of joins.
@@ -118,29 +142,64 @@ impl Joins {
     }
 
     /// The references, in pieces that are each worth a task. None comes from what its target dominates.
-    pub fn references(&self) -> &[Vec<Reference>] {
-        &self.references
+    pub fn references(&self) -> impl ParallelIterator<Item = &[Reference]> {
+        self.pieces.par_iter().map(|piece| &self.references[piece.clone()])
     }
 
-    /// Those of the references that start at `source`, which is the position of `node`.
+    /// Those of the references that start at `source`.
     #[inline]
-    pub fn references_from(&self, source: Position, node: Node) -> &[Reference] {
-        let rest = self.references_from_on(source, node);
+    pub fn references_from(&self, source: Position) -> &[Reference] {
+        let rest = self.references_from_on(source);
         &rest[..rest.iter().take_while(|reference| reference.source == source).count()]
+    }
+
+    /// Starts loading the place of those references into the cache. [`Self::prefetch_references`] follows a little later.
+    #[inline]
+    pub fn prefetch_start(&self, source: Position) {
+        raw::prefetch(&self.starts, self.sources.of(source.0) as usize);
     }
 
     /// Starts loading those references into the cache.
     #[inline]
-    pub fn prefetch_references(&self, source: Position, node: Node) {
-        raw::prefetch(self.references_from_on(source, node), 0);
+    pub fn prefetch_references(&self, source: Position) {
+        raw::prefetch(self.references_from_on(source), 0);
     }
 
+    /// Starts loading the references from a source that comes a little after `position`.
     #[inline]
-    fn references_from_on(&self, source: Position, node: Node) -> &[Reference] {
+    pub fn prefetch_later_references(&self, position: Position) {
+        let start = self.starts.get(self.sources.of(position.0) as usize + AHEAD / 2);
+        raw::prefetch(&self.references, start.map_or(0, |&start| start as usize));
+    }
+
+    #[inline(always)]
+    fn references_from_on(&self, source: Position) -> &[Reference] {
         if !self.sources.contains(source.0) {
             return &[];
         }
-        &self.references[node as usize / BATCH][self.starts[self.sources.of(source.0) as usize] as usize..]
+        &self.references[self.starts[self.sources.of(source.0) as usize] as usize..]
+    }
+}
+
+/// The links that lead to each join, while they are counted.
+struct LinkCounts<'a> {
+    positions: &'a RankIndex,
+    /// For each join, twice the number of links up to [`MOST_LINKS`], and one more if one of them is no back link.
+    counts: Vec<u8>,
+}
+
+impl LinkCounts<'_> {
+    fn add(&mut self, task: &Task) {
+        for &(target, is_forward) in &task.links {
+            let count = &mut self.counts[self.positions.of(target.0) as usize];
+            *count = (*count + 2).min(2 * MOST_LINKS | *count & 1) | u8::from(is_forward);
+        }
+    }
+
+    /// Back links tell the middle of a list from its ends. A join that only they lead to is an owner, and no such node.
+    fn finish(mut self) -> Vec<u8> {
+        self.counts.iter_mut().for_each(|count| *count = *count / 2 * (*count & 1));
+        self.counts
     }
 }
 
@@ -154,74 +213,116 @@ struct Group {
     has_earlier: bool,
 }
 
+/// What the objects of one type of the catalog have in common.
+#[derive(Clone, Copy)]
+struct Likeness {
+    /// The number of the type's name.
+    name: u32,
+    /// Whether it has no name, so that only objects of one size are alike.
+    has_sizes: bool,
+    /// Whether the name means the same wherever it is met.
+    can_link: bool,
+}
+
 /// The pass over the edges that finds the references to joins.
 struct Scan<'a> {
-    graph: &'a Graph,
+    nodes: &'a Nodes,
     tree: &'a Tree<()>,
     steps: &'a Steps,
     /// The joins, by node.
     joins: BitSet,
-    /// For each type of the catalog, the number of its name, and whether that means the same wherever it is met.
-    types: Vec<(usize, bool)>,
+    /// The likeness of each type of the catalog.
+    types: Vec<Likeness>,
+}
+
+/// What one task has found in a batch of nodes, and its room to work in.
+#[derive(Default)]
+struct Task {
+    references: Vec<Reference>,
+    /// The target of each link, and whether it is among the references. If not, the target dominates the link's source.
+    links: Vec<(Position, bool)>,
+    groups: Vec<Group>,
+    chosen: Vec<u32>,
+    candidates: Vec<Candidate>,
+}
+
+/// An edge to a join, with all that has to be loaded from afar to judge it.
+#[derive(Clone, Copy)]
+struct Candidate {
+    reference: Reference,
+    /// The key of its group. That of a root's edge is unused.
+    key: (Node, u32),
+    slot: u16,
+    is_from_root: bool,
+    /// Whether its target dominates its source.
+    is_back: bool,
 }
 
 impl Scan<'_> {
-    /// What the objects that are like `node` have in common: their type or, without one, their size.
+    /// What the objects that are like `object` have in common, and whether they can be linked.
     #[inline(always)]
-    fn likeness(&self, node: Node) -> Option<(usize, u64, bool)> {
-        let nodes = &self.graph.nodes;
-        let index =
-            ((node as usize) < nodes.object_count()).then(|| nodes.objects.types.get(node as usize) as usize)?;
-        let (name, is_specific) = self.types[index];
-        Some((name, if nodes.catalog.types[index].name.is_empty() { nodes.size(node) } else { 0 }, is_specific))
+    fn likeness(&self, object: Node) -> (u64, bool) {
+        let Likeness { name, has_sizes, can_link } = self.types[self.nodes.objects.types.get(object as usize) as usize];
+        (u64::from(name) ^ if has_sizes { self.nodes.size(object) << 32 } else { 0 }, can_link)
     }
 
-    /// The references from a batch of `nodes`, and the targets of their links to joins that dominate them.
-    fn batch(&self, nodes: Range<Node>) -> (Vec<Reference>, Vec<Position>) {
-        let (edges, tree) = (&self.graph.edges, self.tree);
-        let (mut references, mut back_links, mut groups) = (Vec::new(), Vec::new(), vec![Group::default(); REMEMBERED]);
-        // Most edges lead elsewhere, so their sources are not looked at.
-        let mut wanted = Vec::from_iter(edges.of(nodes.start).start as u32..edges.of(nodes.end - 1).end as u32);
-        raw::retain_unpredictable(&mut wanted, |it| {
-            self.joins.contains(edges.target(it as usize)) & edges.holds(it as usize)
+    /// Replaces what `task` has found by the references from a batch of `nodes`.
+    fn batch(&self, edges: &Edges, nodes: Range<Node>, task: &mut Task) {
+        task.references.clear();
+        task.links.clear();
+        task.groups.clear();
+        task.groups.resize(REMEMBERED, Group::default());
+        edges.for_each_run(nodes, |run| {
+            self.find_candidates(edges, &run, task);
+            for &Candidate { reference, key, slot, is_from_root, is_back } in &task.candidates {
+                let group = &mut task.groups[slot as usize];
+                let (count, has_earlier) = select_unpredictable(
+                    (group.key == key) & !is_from_root,
+                    (group.count, group.has_earlier),
+                    (0, false),
+                );
+                let (is_earlier, is_wanted) = (reference.source < reference.target, count < ENOUGH_ALIKE);
+                let is_kept = !is_back & (is_wanted | is_earlier & !has_earlier);
+                *group =
+                    Group { key, count: count + u32::from(is_kept), has_earlier: has_earlier | is_kept & is_earlier };
+                raw::push_if(&mut task.references, reference, is_kept);
+                let is_counted = reference.is_link() & (is_kept | is_back & (is_wanted | !has_earlier));
+                raw::push_if(&mut task.links, (reference.target, is_kept), is_counted);
+            }
         });
-        let (mut node, mut likeness) = (nodes.start, self.likeness(nodes.start));
-        let mut end = edges.of(node).end;
-        for (index, edge) in wanted.iter().map(|&edge| edge as usize).enumerate() {
-            if let Some(&ahead) = wanted.get(index + 2 * AHEAD) {
-                tree.prefetch_position(edges.target(ahead as usize));
-                self.graph.nodes.objects.types.prefetch(edges.target(ahead as usize) as usize);
-            }
-            if end <= edge {
-                node = (node + 1..).find(|&next| edge < edges.of(next).end).expect("every edge has a source");
-                (likeness, end) = (self.likeness(node), edges.of(node).end);
-            }
-            let (join, label) = (edges.target(edge), edges.labels.get(edge));
-            let hash = rustc_hash::FxBuildHasher.hash_one((
-                join,
-                label,
-                likeness.map(|(name, size, _)| name as u64 ^ size << 32),
-            ));
-            let (group, key) = (&mut groups[hash as usize % REMEMBERED], (join, (hash >> 32) as u32));
-            if group.key != key || likeness.is_none() {
-                *group = Group { key, ..Group::default() };
-            } else if group.count >= ENOUGH_ALIKE && group.has_earlier {
-                continue;
-            }
-            let (source, target) = (tree.position(node), tree.position(join));
-            let is_link = || likeness.is_some_and(|(.., specific)| specific) && likeness == self.likeness(join);
-            if tree.is_below(source, target) {
-                back_links.extend(is_link().then_some(target));
-            } else if group.count < ENOUGH_ALIKE || source < target {
-                (group.count, group.has_earlier) = (group.count + 1, group.has_earlier | (source < target));
-                references.push(Reference {
-                    source,
-                    target,
-                    way: 2 * self.steps.of_label(label).0 + u32::from(is_link()),
-                });
-            }
+    }
+
+    /// Replaces the candidates of `task` by the edges of `run` that hold a join.
+    #[inline]
+    fn find_candidates(&self, edges: &Edges, run: &Run, Task { chosen, candidates, groups, .. }: &mut Task) {
+        let (tree, last_object) = (self.tree, self.nodes.object_count() as Node - 1);
+        run.select(chosen, |index| self.joins.contains(run.target(index)) & run.holds(index));
+        candidates.clear();
+        // Until their positions are loaded, the references have nodes in their place.
+        for index in chosen.iter().map(|&index| index as usize) {
+            let (node, join, label) = (run.sources[index], run.target(index), edges.labels.get(run.first + index));
+            let hash = rustc_hash::FxBuildHasher.hash_one((join, label, self.likeness(node.min(last_object)).0));
+            let (key, slot, is_from_root) =
+                ((join, (hash >> 32) as u32), hash as usize % REMEMBERED, node > last_object);
+            let Group { key: known, count, has_earlier } = groups[slot];
+            let is_full =
+                (known.0 == key.0) & (known.1 == key.1) & (count >= ENOUGH_ALIKE) & has_earlier & !is_from_root;
+            let reference = Reference { source: Position(node), target: Position(join), way: label };
+            raw::push_if(
+                candidates,
+                Candidate { reference, key, slot: slot as u16, is_from_root, is_back: false },
+                !is_full,
+            );
+            tree.prefetch_position(join);
+            self.nodes.objects.types.prefetch(join as usize);
         }
-        references.shrink_to_fit();
-        (references, back_links)
+        for Candidate { reference, is_from_root, .. } in candidates.iter_mut() {
+            let Reference { source: Position(node), target: Position(join), way: label } = *reference;
+            let ((name, can_link), (other, _)) = (self.likeness(node.min(last_object)), self.likeness(join));
+            let way = 2 * self.steps.of_label(label).0 + u32::from(can_link & !*is_from_root & (name == other));
+            *reference = Reference { source: tree.position(node), target: tree.position(join), way };
+            tree.prefetch_end(reference.target);
+        }
+        candidates.iter_mut().for_each(|it| it.is_back = tree.is_below(it.reference.source, it.reference.target));
     }
 }

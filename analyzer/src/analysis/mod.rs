@@ -1,5 +1,6 @@
 //! From a graph to who holds what. Nothing here knows the graph's source or its runtime, prints, or recurses.
 //!
+//! 0. `twigs` takes the small subtrees out of the graph until step 3 is done.
 //! 1. `holding` picks the edges that keep their target alive, and a tree of them that spans the heap.
 //! 2. `dominators` and `tree` build the dominator tree over those edges.
 //! 3. `sharing` and `holders` divide the tree among the roots.
@@ -32,10 +33,11 @@ pub mod steps;
 #[cfg(test)]
 mod tests;
 pub mod tree;
+mod twigs;
 pub mod types;
 pub mod waste;
 
-use crate::graph::{BitSet, Column, Edges, Graph, Node, Nodes};
+use crate::graph::{BitSet, Edges, Graph, Node, Nodes};
 use crate::sentence::PathItem;
 use certainty::Certainty;
 use cycles::Cycle;
@@ -51,7 +53,8 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::Arc;
 use steps::Steps;
-use tree::{Position, Preorder, Tree};
+use tree::{Position, Tree};
+use twigs::Twigs;
 use types::{TypeId, TypeTotals, Types};
 
 /// The results of the earlier passes, which homes and paths are made from.
@@ -117,49 +120,54 @@ pub struct Options<'a> {
 impl Analysis {
     /// Analyses `graph`, and frees its edges as soon as they have served.
     pub fn new(graph: Graph, options: Options) -> Self {
-        Self::run(graph, options, drop, drop).0
+        Self::run(graph, options, false).0
     }
 
     /// Analyses `graph`, and also returns its edges, in which those that do not hold are marked.
     pub fn with_edges(graph: Graph, options: Options) -> (Self, Edges) {
-        Self::run(graph, options, |labels| labels, |edges| edges)
+        Self::run(graph, options, true)
     }
 
-    /// Runs the passes. The two functions get the labels, and later the edges, when no pass needs them any more.
+    /// Runs the passes. Unless it `keeps_edges`, it returns none.
     ///
     /// The order of the passes sets the peak of memory: each array is made as late as it can be.
-    fn run<Labels: Sync, Kept>(
-        mut graph: Graph,
-        Options { all_roots, on_stage }: Options,
-        after_labels: impl FnOnce(Column) -> Labels,
-        after_edges: impl FnOnce(Edges<Labels>) -> Kept,
-    ) -> (Self, Kept) {
+    fn run(mut graph: Graph, Options { all_roots, on_stage }: Options, keeps_edges: bool) -> (Self, Edges) {
+        on_stage("twigs");
+        let (edge_count, wide_nodes) = (graph.edges.count(), placement::find_wide_nodes(&graph.edges));
+        let twigs = Twigs::cut(&mut graph);
+
         on_stage("strengths");
         let (spanning_tree, entries) = holding::resolve(&mut graph);
 
         on_stage("dominators");
-        let dominators::Dominators { number_of, dominator } = dominators::compute(&graph.edges, spanning_tree);
+        let dominators = dominators::compute(&graph.edges, spanning_tree);
+        let mut tree = Tree::new(dominators, twigs.as_ref().map_or(&[], Twigs::loads));
 
-        on_stage("tree");
-        let tree = Tree::new(Preorder::new(dominator), number_of);
-
-        on_stage("labels");
-        let steps = Steps::new(&graph, &tree, &entries);
-        let joins = Joins::new(&graph, &tree, &steps);
-        let cycles = cycles::find(&graph, &tree, &steps, &entries);
+        on_stage("steps");
+        let mut steps = Steps::new(&graph, &tree, &entries);
+        let is_leaked = |&node: &Node| !graph.nodes.is_collected(twigs.as_ref().map_or(node, |it| it.in_whole(node)));
+        let cycles = cycles::find(&graph, &tree, &steps, entries.cycles.into_iter().filter(is_leaked));
 
         on_stage("sharing");
-        let giant = giant_component::find(&graph, &tree);
-        let Graph { nodes, edges } = graph;
-        let edges = edges.map_labels(after_labels);
-        let head_graph = HeadGraph::new(&nodes, &edges, &tree, &giant);
-        let (edge_count, wide_nodes) = (edges.count(), placement::find_wide_nodes(&edges, &tree));
-        let kept = after_edges(edges);
-        let components = head_graph.condense(&nodes, &tree);
+        let head_graph = HeadGraph::new(&graph.nodes, &graph.edges, &tree, &giant_component::find(&graph, &tree));
+        let (components, joins) = rayon::join(
+            || head_graph.condense(&graph.nodes, &tree),
+            || Joins::new(&graph.nodes, &mut graph.edges, keeps_edges, &tree, &steps),
+        );
+
+        on_stage("tree");
+        if let Some(twigs) = twigs {
+            twigs.graft(&mut graph, &mut tree, &mut steps, keeps_edges);
+        }
+        let Graph { nodes, mut edges } = graph;
+        if !keeps_edges {
+            edges.truncate(0);
+        }
         let tree = tree.measure(&nodes);
-        let holders = Holders::new(&nodes, &tree, &Sharing::new(components, &tree, all_roots));
+        let wide_nodes = placement::positions_of(&wide_nodes, &tree);
 
         on_stage("sizes");
+        let holders = Holders::new(&nodes, &tree, &Sharing::new(components, &tree, all_roots));
         let types = Types::new(&nodes, &tree, &holders);
         let type_totals = types.totals(&tree);
         let (kinds, roots) = (types.kinds(&type_totals), roots::kinds(&nodes, &holders));
@@ -191,12 +199,12 @@ impl Analysis {
                 paths,
                 placement,
                 measures,
-                homes,
+                homes: homes.list,
                 cycles,
                 type_totals,
                 wide_nodes,
             },
-            kept,
+            edges,
         )
     }
 

@@ -2,7 +2,7 @@
 
 use super::holding::UnreachableEntries;
 use super::tree::{Position, Tree};
-use crate::graph::{BitSet, Column, Graph, NON_HOLDING, Node, Nodes, batches};
+use crate::graph::{BitSet, Column, Graph, NON_HOLDING, Nodes, SharedColumn, batches, raw};
 use crate::sentence::LEFT_OUT;
 use heapstats_format::Strength;
 use heapstats_format::facts::LabelRole;
@@ -108,9 +108,19 @@ impl StepId {
 /// The names of the steps above, in order. Those of the labels follow them.
 const MADE_UP: [&str; 7] = ["", "", "", "(cycle)", "(weakly held)", "[*]", LEFT_OUT];
 
+/// What the passes over all objects ask of a [`Step`], in so few bytes that those of all steps stay in the cache.
+#[derive(Clone, Copy)]
+pub struct Traits {
+    pub is_part: bool,
+    pub is_guessed: bool,
+    pub is_field: bool,
+    pub is_element: bool,
+}
+
 /// The steps of a heap, and the one that leads to each position of its dominator tree.
 pub struct Steps {
     list: Vec<Arc<Step>>,
+    traits: Vec<Traits>,
     by_label: Vec<StepId>,
     by_position: Column,
     /// The positions that a link leads to from another node of a list, beside the reference from their dominator.
@@ -157,7 +167,25 @@ impl Steps {
             by_position.set(index, by_position.get(index).max(StepId::ORPHAN.0));
         }
         entries.cycles.iter().for_each(|&node| by_position.set(tree.position(node).index(), StepId::CYCLE.0));
-        Self { list: list.into_iter().map(Arc::new).collect(), by_label, by_position, linked }
+        let traits = |it: &Step| Traits {
+            is_part: it.is_part,
+            is_guessed: it.is_guessed,
+            is_field: it.is_field(),
+            is_element: it.is_element(),
+        };
+        let traits = list.iter().map(traits).collect();
+        Self { list: list.into_iter().map(Arc::new).collect(), traits, by_label, by_position, linked }
+    }
+
+    /// The steps, in a form in which several tasks can add those to the tree's free positions.
+    pub fn writer(&mut self) -> StepWriter<'_> {
+        StepWriter { by_label: &self.by_label, by_position: self.by_position.shared() }
+    }
+
+    /// The traits of the step `id`.
+    #[inline]
+    pub fn traits(&self, id: StepId) -> Traits {
+        self.traits[id.0 as usize]
     }
 
     /// The step from the dominator of `position` to it.
@@ -175,8 +203,8 @@ impl Steps {
     /// Whether the step to `position` is a single pointer into a list, like the one to its tail.
     #[inline]
     pub fn is_cursor(&self, position: Position) -> bool {
-        let is_single = |step: &Step| step.is_field() && !step.is_element();
-        self.linked.contains(position.0) && is_single(&self[self.to(position)])
+        let is_single = |step: Traits| step.is_field && !step.is_element;
+        self.linked.contains(position.0) && is_single(self.traits(self.to(position)))
     }
 
     /// The step along an edge with that `label`.
@@ -195,43 +223,73 @@ impl std::ops::Index<StepId> for Steps {
     }
 }
 
+/// The [`Steps`] of a tree whose free positions several tasks fill.
+pub struct StepWriter<'a> {
+    by_label: &'a [StepId],
+    by_position: SharedColumn<'a>,
+}
+
+impl StepWriter<'_> {
+    /// Records that the only edge to `position` has this `label`.
+    #[inline]
+    pub fn write(&self, position: Position, label: u32) {
+        self.by_position.set(position.index(), self.by_label[label as usize].0);
+    }
+}
+
 /// Raises the step of each edge's target to what the edge says of it. Returns the positions that [are linked](Steps::linked).
-fn apply_edges(graph: &Graph, tree: &Tree<()>, step_of_label: &[StepId], by_position: &mut Column) -> BitSet {
-    let edges = &graph.edges;
-    let unreachable = tree.unreachable();
-    let is_part = Vec::from_iter(graph.nodes.catalog.labels.iter().map(|label| label.internal));
-    let mut is_unreachable_entry = BitSet::new(tree.len());
-    tree.children(unreachable).for_each(|child| _ = is_unreachable_entry.insert(child.0));
-    let (nodes, mut linked) = (&graph.nodes, BitSet::new(tree.len()));
+fn apply_edges(graph: &Graph, tree: &Tree<()>, by_label: &[StepId], by_position: &mut Column) -> BitSet {
+    let (catalog, mut linked) = (&graph.nodes.catalog, BitSet::new(tree.len()));
+    let mut unreachable_entries = BitSet::new(tree.len());
+    tree.children(tree.unreachable()).for_each(|child| _ = unreachable_entries.insert(child.0));
     let (steps, is_linked) = (by_position.shared(), linked.shared());
-    let can_link = Vec::from_iter(nodes.catalog.types.iter().map(|it| !it.generic && !it.name.is_empty()));
-    let type_of = |node: Node| ((node as usize) < nodes.object_count()).then(|| nodes.objects.types.get(node as usize));
-    let sources = batches(graph.nodes.count()).into_par_iter().flatten_iter();
-    sources.filter(|&node| !edges.of(node).is_empty()).for_each(|node| {
-        tree.prefetch_end_of(node + 16);
-        let (from, list_type) = (tree.position(node), type_of(node).filter(|&it| can_link[it as usize]));
-        for edge in edges.of(node) {
-            if let Some(&ahead) = edges.targets.get(edge + 16) {
-                tree.prefetch_position(ahead & !NON_HOLDING);
-            }
-            let to = tree.position(edges.target(edge));
-            let step = step_of_label[edges.labels.get(edge) as usize];
+    let (Graph { nodes, edges }, unreachable) = (graph, tree.unreachable());
+    let is_part = Vec::from_iter(catalog.labels.iter().map(|label| label.internal));
+    let can_link = Vec::from_iter(catalog.types.iter().map(|it| !it.generic && !it.name.is_empty()));
+    let raise = |to: Position, step: StepId| {
+        if steps.get(to.index()) < step.0 {
+            steps.raise(to.index(), step.0);
+        }
+    };
+    let apply = |direct: &mut Vec<(Position, u32)>, others: &mut Vec<(Position, Position, u32)>| {
+        // Of an object's dominators, only the nearest can hold it. So no other task writes such a step.
+        for (to, label) in direct.drain(..) {
+            steps.set(to.index(), steps.get(to.index()).max(by_label[label as usize].0));
+        }
+        for (from, to, edge) in others.drain(..).map(|(from, to, edge)| (from, to, edge as usize)) {
             if !edges.holds(edge) {
-                if from < unreachable
-                    && is_unreachable_entry.contains(to.0)
-                    && graph.label(edge).strength == Strength::Weak
-                {
-                    steps.raise(to.index(), StepId::WEAKLY_HELD.0);
+                let is_entry = from < unreachable && unreachable_entries.contains(to.0);
+                if is_entry && graph.label(edge).strength == Strength::Weak {
+                    raise(to, StepId::WEAKLY_HELD);
                 }
-            } else if tree.is_below(to, from) {
-                // Of an object's dominators, only the nearest can hold it.
-                steps.raise(to.index(), step.0);
             } else if is_part[edges.labels.get(edge) as usize] {
-                steps.raise(to.index(), StepId::INDIRECT_PART.0);
-            } else if list_type.is_some() && list_type == type_of(edges.target(edge)) && !tree.is_below(from, to) {
+                raise(to, StepId::INDIRECT_PART);
+            } else if !is_linked.contains(to.0) && !tree.is_below(from, to) {
                 is_linked.insert(to.0);
             }
         }
+    };
+    batches(nodes.count()).into_par_iter().for_each(|batch| {
+        let (mut direct, mut others) = (Vec::new(), Vec::new());
+        for node in batch.filter(|&node| !edges.of(node).is_empty()) {
+            tree.prefetch_end_of(node + 16);
+            let (from, types) = (tree.position(node), &nodes.objects.types);
+            let list_type = nodes.is_object(node).then(|| types.get(node as usize)).filter(|&it| can_link[it as usize]);
+            let below = from.0 + 1..tree.end(from).0;
+            for edge in edges.of(node) {
+                tree.prefetch_position(edges.targets.get(edge + 16).map_or(0, |ahead| ahead & !NON_HOLDING));
+                let (to, label, holds) = (tree.position(edges.target(edge)), edges.labels.get(edge), edges.holds(edge));
+                let is_direct = holds & (to.0.wrapping_sub(below.start) < below.len() as u32);
+                let is_part = is_part[label as usize];
+                let is_link = list_type.is_some_and(|it| it == types.get(edges.target(edge) as usize));
+                raw::push_if(&mut direct, (to, label), is_direct);
+                raw::push_if(&mut others, (from, to, edge as u32), !is_direct & (!holds | is_part | is_link));
+            }
+            if direct.len() + others.len() >= 256 {
+                apply(&mut direct, &mut others);
+            }
+        }
+        apply(&mut direct, &mut others);
     });
     linked
 }

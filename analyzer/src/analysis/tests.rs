@@ -287,3 +287,111 @@ fn a_long_list_held_at_both_ends_is_one_path() {
     assert_eq!(retained(&analysis, 0), 5 << 30);
     assert_eq!(analysis.paths.iter().map(|(_, path)| path.own.count).collect::<Vec<_>>(), [1, count.into()]);
 }
+
+/// A tangle of so many objects with six times as many in trees below it, of which one object has 70,000 if it is large.
+///
+/// With `copies` of 2, each edge to one of those trees is there twice. That changes nothing, but leaves no twigs.
+fn bushy(seed: u64, tangle: u32, copies: usize) -> Graph {
+    let (mut sample, mut random) = (Sample::random(seed, tangle, &Strength::ALL), fastrand::Rng::with_seed(seed));
+    sample.roots.push(vec![(0, Owning)]);
+    for index in 0..6 * tangle {
+        let node = sample.objects.len() as Node;
+        let parent = match random.u8(..4) {
+            _ if tangle > 20_000 && index % 2 == 0 && index < 140_000 => 0,
+            0 => random.u32(..node),
+            _ => node - random.u32(1..4),
+        };
+        let strength = if random.u8(..50) == 0 { Weak } else { Strength::ALL[random.usize(..5)] };
+        sample.objects[parent as usize].2.extend(vec![(node, strength); if strength == Weak { 1 } else { copies }]);
+        sample.objects.push((random.u64(1..100), random.u32(..TYPES as u32), Vec::new()));
+    }
+    sample.graph()
+}
+
+#[test]
+fn cutting_the_twigs_off_changes_no_result() {
+    let mut cut = 0;
+    for (seed, tangle) in (0..300).map(|seed| (seed, 40)).chain([(1, 50_000), (2, 50_000)]) {
+        let has_twigs = [1, 2].map(|copies| Twigs::cut(&mut bushy(seed, tangle, copies)).is_some());
+        assert!(!has_twigs[1] && (has_twigs[0] || tangle < 1000), "seed {seed}");
+        cut += usize::from(has_twigs[0]);
+        let [with, without] = [1, 2].map(|copies| {
+            let (analysis, edges) = Analysis::with_edges(bushy(seed, tangle, copies), OPTIONS);
+            let Analysis { tree, steps, .. } = &analysis;
+            let of_node = |node: Node| {
+                let at = tree.position(node);
+                assert_eq!(tree.node(at), node);
+                let held = BTreeSet::from_iter(edges.held_by(node));
+                (tree.node(tree.parent(at)), tree.retained(at), tree.descendant_count(at), steps.to(at), held)
+            };
+            let totals = analysis.type_totals.iter().map(|it| (it.count, it.shallow, it.retained));
+            let holders = analysis.holders.list().iter().map(|holder| holder.bytes);
+            (
+                Vec::from_iter((0..edges.node_count() as Node).map(of_node)),
+                Vec::from_iter(totals),
+                Vec::from_iter(holders),
+            )
+        });
+        assert!(with == without, "seed {seed}");
+    }
+    assert!(cut > 150, "the samples are trivial: {cut}");
+}
+
+#[test]
+fn the_figures_of_a_large_heap_are_those_of_its_objects() {
+    for seed in 1..4 {
+        let mut graph = bushy(seed, 60_000, 1);
+        // The blocks of one type are named by their size and their holder.
+        graph.nodes.catalog.types[0] = Type::default();
+        let analysis = Analysis::new(graph, OPTIONS);
+        let Analysis { nodes, tree, paths, placement, types, holders, .. } = &analysis;
+        let mut by_path = vec![(0, 0, 0, 0); paths.iter().len()];
+        let (mut by_type, mut above) = (vec![(0, 0, 0); types.ids().len()], Vec::<Position>::new());
+        let homes = std::collections::HashSet::<Position>::from_iter(analysis.homes().map(|(join, _)| join));
+        for at in tree.subtree(Position::TOP).skip(1) {
+            while above.pop_if(|it| !tree.is_below(at, *it)).is_some() {}
+            assert_eq!(tree.parent(at), above.last().copied().unwrap_or(Position::TOP));
+            if let Some(id) = types.of(at) {
+                let (size, (objects, bytes, largest, joins)) =
+                    (nodes.size(tree.node(at)), &mut by_path[placement.of(at).index()]);
+                (*objects, *bytes, *largest) = (*objects + 1, *bytes + size, tree.retained(at).max(*largest));
+                *joins += u64::from(homes.contains(&at));
+                let is_first = !above.iter().rev().any(|&it| types.of(it) == Some(id));
+                let (count, shallow, retained) = &mut by_type[id.index()];
+                (*count, *shallow, *retained) =
+                    (*count + 1, *shallow + size, *retained + tree.retained(at) * u64::from(is_first));
+                let holder = &holders[holders.of(at)];
+                if types[id].kind.is_size && holder.kind == HolderKind::Unreachable {
+                    assert!(types.name(id).ends_with("(unreachable)"), "{}", types.name(id));
+                }
+            }
+            above.push(at);
+        }
+        for (id, path) in paths.iter().filter(|(_, path)| path.parent.is_some()) {
+            assert_eq!(
+                (path.own.count, path.own.bytes, path.own.largest, path.own.joins),
+                by_path[id.index()],
+                "seed {seed}"
+            );
+        }
+        assert_eq!(Vec::from_iter(analysis.type_totals.iter().map(|it| (it.count, it.shallow, it.retained))), by_type);
+    }
+}
+
+#[test]
+fn each_holder_of_a_path_counts_once() {
+    // Three arrays of 100,000 records, of which every third has two strings.
+    let (mut objects, mut arrays) = (Vec::new(), vec![Vec::new(); 3]);
+    for index in 0..300_000 {
+        let node = objects.len() as Node;
+        arrays[index % 100_000 % 3].push((node, Owning));
+        let strings = if index / 3 % 3 == 0 { 2 } else { 0 };
+        objects.push((16, 1, (1..=strings).map(|string| (node + string, Owning)).collect()));
+        objects.extend((0..strings).map(|_| (8, 2, Vec::new())));
+    }
+    let roots = vec![(0..3).map(|array| (objects.len() as Node + array, Owning)).collect()];
+    objects.extend(arrays.into_iter().map(|records| (8, 0, records)));
+    let analysis = analyse(&Sample { objects, roots });
+    let figures = Vec::from_iter(analysis.paths.iter().map(|(_, path)| (path.own.entries, path.own.holders)));
+    assert_eq!(figures, [(1, 1), (3, 1), (300_000, 3), (200_004, 100_002)]);
+}

@@ -1,11 +1,15 @@
 //! The dominator tree, laid out in preorder: a subtree is a range, and every report is a linear sweep.
 
-use crate::graph::{Node, Nodes, batches, raw};
+use super::dominators::Dominators;
+use crate::graph::{BATCH, Node, Nodes, batches, raw, take_front};
 use rayon::prelude::*;
-use std::sync::atomic::Ordering::Relaxed;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 /// How many items ahead the loads of a loop start.
 const AHEAD: usize = 24;
+/// So many items make one task.
+const TASK: usize = 1 << 16;
 
 /// A position in the preorder of the dominator tree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -44,28 +48,24 @@ pub struct Measures {
     bytes_before: PrefixSums,
 }
 
-/// The preorder of a dominator tree whose nodes are still known by their numbers from the search.
-pub struct Preorder {
-    position_of_number: Vec<u32>,
-    ends: Vec<u32>,
-    /// An array as long as the others, which the tree uses again.
-    scratch: Vec<u32>,
-}
-
-impl Preorder {
-    /// Lays out the tree in which `dominators[n]` is the parent of the number `n`, and is less than it.
-    pub fn new(dominators: Vec<u32>) -> Self {
-        let count = dominators.len();
+impl Tree<()> {
+    /// Lays out the tree of `dominators`.
+    ///
+    /// At the end of each node's subtree, as many positions as its entry of `loads` says are left free. That may be empty.
+    pub fn new(Dominators { number_of, dominator }: Dominators, loads: &[u32]) -> Self {
+        let count = dominator.len();
         let mut next_child: Vec<u32> = raw::zeroed(count);
+        let slots = raw::atomic_u32(&mut next_child);
+        let loaded = number_of.par_iter().zip(loads).with_min_len(TASK);
+        loaded.for_each(|(&number, &load)| slots[number as usize].store(load, Relaxed));
         let ahead = |numbers: &[u32], index: usize| numbers.get(index).map_or(0, |&number| number as usize);
         for number in (1..count).rev() {
-            raw::prefetch(&next_child, ahead(&dominators, number.wrapping_sub(AHEAD)));
-            next_child[dominators[number] as usize] += next_child[number] + 1;
+            raw::prefetch(&next_child, ahead(&dominator, number.wrapping_sub(AHEAD)));
+            next_child[dominator[number] as usize] += next_child[number] + 1;
         }
         // Each entry of `next_child` turns from a count of descendants into the position of the next child,
-        // while each entry of `dominators` turns into its number's position.
-        let mut position_of_number = dominators;
-        next_child[0] = 1;
+        // while each entry of `dominator` turns into its number's position.
+        let (mut position_of_number, length) = (dominator, std::mem::replace(&mut next_child[0], 1) as usize + 1);
         for number in 1..count {
             raw::prefetch(&next_child, ahead(&position_of_number, number + AHEAD));
             let parent = position_of_number[number] as usize;
@@ -74,45 +74,120 @@ impl Preorder {
             next_child[number] = position + 1;
             position_of_number[number] = position;
         }
-        // After its last child, a number's next position is the end of its subtree.
-        let mut ends = raw::zeroed::<u32>(count);
+        // After its last child, a number's next position is where its load starts.
+        let slots = raw::atomic_u32(&mut next_child);
+        number_of.par_iter().zip(loads).with_min_len(TASK).for_each(|(&number, &load)| {
+            slots[number as usize].store(slots[number as usize].load(Relaxed) + load, Relaxed);
+        });
+        let mut ends = raw::zeroed::<u32>(length);
         let slots = raw::atomic_u32(&mut ends);
-        let numbers = position_of_number.par_iter().zip(&next_child).with_min_len(1 << 16);
+        let numbers = position_of_number.par_iter().zip(&next_child).with_min_len(TASK);
         numbers.for_each(|(&position, &end)| slots[position as usize].store(end, Relaxed));
-        Self { position_of_number, ends, scratch: next_child }
-    }
-}
 
-impl Tree<()> {
-    /// Makes the tree of `preorder`, given each node's number from the search.
-    pub fn new(preorder: Preorder, number_of_node: Vec<u32>) -> Self {
-        let Preorder { position_of_number, ends, scratch: mut nodes } = preorder;
-        let mut positions = number_of_node;
-        positions.par_iter_mut().with_min_len(1 << 16).for_each(|slot| *slot = position_of_number[*slot as usize]);
+        let mut positions = number_of;
+        positions.par_iter_mut().with_min_len(TASK).for_each(|slot| *slot = position_of_number[*slot as usize]);
+        let mut nodes = if length == count { next_child } else { raw::zeroed(length) };
         nodes[Position::TOP.index()] = Node::MAX;
         let slots = raw::atomic_u32(&mut nodes);
-        let all = batches(positions.len()).into_par_iter().flatten_iter();
-        all.for_each(|node| slots[positions[node as usize] as usize].store(node, Relaxed));
+        let indexed = positions.par_iter().enumerate().with_min_len(TASK);
+        indexed.for_each(|(node, &position)| slots[position as usize].store(node as Node, Relaxed));
         Self { nodes, positions, ends, measures: () }
+    }
+
+    /// Makes the tree that of a graph of `count` nodes, among which its own are the `members`. Returns their positions.
+    pub fn renumber(&mut self, members: &[Node], count: usize) -> Vec<u32> {
+        let unreachable = self.unreachable();
+        let old = std::mem::replace(&mut self.positions, raw::zeroed(count + 1));
+        (self.nodes[unreachable.index()], self.positions[count]) = (count as Node, unreachable.0);
+        let TreeWriter { nodes, positions, .. } = self.writer();
+        members.par_iter().zip(&old).with_min_len(TASK).for_each(|(&node, &position)| {
+            nodes[position as usize].store(node, Relaxed);
+            positions[node as usize].store(position, Relaxed);
+        });
+        old
+    }
+
+    /// The tree, in a form in which several tasks can fill its free positions.
+    pub fn writer(&mut self) -> TreeWriter<'_> {
+        let [nodes, positions, ends] =
+            [&mut self.nodes, &mut self.positions, &mut self.ends].map(|it| raw::atomic_u32(it));
+        TreeWriter { nodes, positions, ends }
     }
 
     /// Adds each position's parent and sizes.
     pub fn measure(self, nodes: &Nodes) -> Tree {
-        let (parents, bytes_before) = rayon::join(|| self.find_parents(), || PrefixSums::new(nodes, &self.nodes));
-        let measures = Measures { parents, bytes_before };
+        let measures = Measures { parents: self.find_parents(), bytes_before: PrefixSums::new(nodes, &self.nodes) };
         Tree { nodes: self.nodes, positions: self.positions, ends: self.ends, measures }
     }
 
     fn find_parents(&self) -> Vec<u32> {
-        let mut parents = raw::zeroed(self.len());
-        for position in 1..self.len() as u32 {
-            let mut above = position - 1;
-            while self.ends[above as usize] <= position {
-                above = parents[above as usize];
+        let mut parents = raw::zeroed::<u32>(self.len());
+        // Each task finds the parents in its own batch, and returns the positions whose subtree goes on after it.
+        let within_batch = |(parents, batch): (&mut [u32], Range<u32>)| {
+            let (ends, mut open) = (&self.ends[batch.start as usize..batch.end as usize], Vec::new());
+            for index in 0..ends.len() as u32 {
+                let mut above = index.wrapping_sub(1);
+                while ends.get(above as usize).is_some_and(|&end| end <= batch.start + index) {
+                    above = parents[above as usize];
+                }
+                parents[index as usize] = above;
+                open.extend((ends[index as usize] > batch.end).then_some(batch.start + index));
             }
-            parents[position as usize] = above;
+            open
+        };
+        let open: Vec<_> = parents.par_chunks_mut(BATCH).zip(batches(self.len())).map(within_batch).collect();
+        // For each batch, the earlier positions that may be parents in it, the nearest last.
+        let (mut earlier, mut stack) = (Vec::new(), Vec::<u32>::new());
+        for (open, batch) in open.into_iter().zip(batches(self.len())) {
+            let lasting = stack.partition_point(|&above| self.ends[above as usize] > batch.end);
+            earlier.push(stack[lasting.saturating_sub(1)..].to_vec());
+            stack.splice(lasting.., open);
         }
+        parents.par_chunks_mut(BATCH).zip(batches(self.len())).zip(earlier).for_each(|((parents, batch), earlier)| {
+            let mut rest = parents;
+            // The top is its own parent.
+            for above in earlier.into_iter().rev().chain([Position::TOP.0]) {
+                let start = batch.end - rest.len() as u32;
+                let below = take_front(&mut rest, (self.ends[above as usize].min(batch.end) - start) as usize);
+                below.iter_mut().for_each(|it| *it = if *it == u32::MAX { above } else { *it + batch.start });
+            }
+        });
         parents
+    }
+}
+
+/// A [`Tree`] whose free positions several tasks fill.
+pub struct TreeWriter<'a> {
+    nodes: &'a [AtomicU32],
+    positions: &'a [AtomicU32],
+    ends: &'a [AtomicU32],
+}
+
+impl TreeWriter<'_> {
+    /// Gives `node` and what it dominates the positions of `subtree`.
+    #[inline]
+    pub fn write(&self, node: Node, subtree: Range<Position>) {
+        self.positions[node as usize].store(subtree.start.0, Relaxed);
+        self.nodes[subtree.start.index()].store(node, Relaxed);
+        self.ends[subtree.start.index()].store(subtree.end.0, Relaxed);
+    }
+
+    /// The position after the subtree of `position`.
+    #[inline]
+    pub fn end(&self, position: Position) -> Position {
+        Position(self.ends[position.index()].load(Relaxed))
+    }
+
+    /// Starts loading [`Self::end`] into the cache.
+    #[inline]
+    pub fn prefetch_end(&self, position: Position) {
+        raw::prefetch(self.ends, position.index());
+    }
+
+    /// Starts loading the position of `node` into the cache.
+    #[inline]
+    pub fn prefetch_position(&self, node: Node) {
+        raw::prefetch(self.positions, node as usize);
     }
 }
 
@@ -160,10 +235,11 @@ impl<M> Tree<M> {
     /// Whether `above` dominates `position`, and is not the same.
     #[inline]
     pub fn is_below(&self, position: Position, above: Position) -> bool {
-        above < position && position < self.end(above)
+        (above < position) & (position < self.end(above))
     }
 
     /// The position of the made-up node above everything unreachable. Its subtree comes after all else.
+    #[inline]
     pub fn unreachable(&self) -> Position {
         Position(self.positions[self.positions.len() - 1])
     }
@@ -184,9 +260,13 @@ impl<M> Tree<M> {
     /// Starts loading the end of the subtree of `node`, if there is such a node, into the cache.
     #[inline]
     pub fn prefetch_end_of(&self, node: Node) {
-        if let Some(&position) = self.positions.get(node as usize) {
-            raw::prefetch(&self.ends, position as usize);
-        }
+        self.positions.get(node as usize).inspect(|&&position| self.prefetch_end(Position(position)));
+    }
+
+    /// Starts loading the end of the subtree of `position` into the cache.
+    #[inline]
+    pub fn prefetch_end(&self, position: Position) {
+        raw::prefetch(&self.ends, position.index());
     }
 }
 
@@ -212,22 +292,13 @@ impl Tree {
     /// The bytes of the object at `position` itself.
     #[inline]
     pub fn shallow(&self, position: Position) -> u64 {
-        let PrefixSums { low, has_huge, .. } = &self.measures.bytes_before;
-        match has_huge {
-            true => self.bytes_between(position, Position(position.0 + 1)),
-            false => low[position.index() + 1].wrapping_sub(low[position.index()]).into(),
-        }
+        self.measures.bytes_before.between(position, Position(position.0 + 1))
     }
 
     /// The bytes that would be freed if the node at `position` went away.
     #[inline]
     pub fn retained(&self, position: Position) -> u64 {
-        self.bytes_between(position, self.end(position))
-    }
-
-    #[inline]
-    fn bytes_between(&self, start: Position, end: Position) -> u64 {
-        self.measures.bytes_before.at(end) - self.measures.bytes_before.at(start)
+        self.measures.bytes_before.between(position, self.end(position))
     }
 }
 
@@ -236,31 +307,51 @@ struct PrefixSums {
     low: Vec<u32>,
     /// The positions at which the high half changes, each with its new value.
     high: Vec<(Position, u32)>,
-    /// Whether the size of one object needs the high half.
-    has_huge: bool,
+    /// No range of up to so many positions has enough bytes to need the high half.
+    short: u32,
 }
 
 impl PrefixSums {
     fn new(nodes: &Nodes, node_at: &[Node]) -> Self {
-        // The sizes are gathered in parallel first, because that is what misses the cache.
         let mut low = raw::zeroed::<u32>(node_at.len() + 1);
-        let slots = low[1..].par_iter_mut().zip(node_at).with_min_len(1 << 16);
-        slots.for_each(|(slot, &node)| *slot = nodes.size(node).min(u32::MAX.into()) as u32);
-        let (mut high, mut has_huge) = (Vec::new(), false);
-        let mut total = 0u64;
-        for ((position, slot), &node) in (1..).zip(&mut low[1..]).zip(node_at) {
-            let before = total;
-            has_huge |= *slot == u32::MAX;
-            total += if *slot == u32::MAX { nodes.size(node) } else { u64::from(*slot) };
-            *slot = total as u32;
-            if total >> 32 != before >> 32 {
-                high.push((Position(position), (total >> 32) as u32));
+        let gather = |(slots, node_at): (&mut [u32], &[Node])| {
+            let (mut total, mut largest) = (0, 0);
+            for (slot, size) in slots.iter_mut().zip(node_at.iter().map(|&node| nodes.size(node))) {
+                (total, largest) = (total + size, largest.max(size));
+                *slot = total as u32;
+            }
+            (total, largest)
+        };
+        let totals: Vec<(u64, u64)> = low[1..].par_chunks_mut(TASK).zip(node_at.par_chunks(TASK)).map(gather).collect();
+        let (mut before, mut high) = (vec![0u64], Vec::new());
+        for (task, &(total, _)) in totals.iter().enumerate() {
+            let mut sum = before[task];
+            before.push(sum + total);
+            for position in (task * TASK..node_at.len()).take(if (sum + total) >> 32 == sum >> 32 { 0 } else { TASK }) {
+                let earlier = sum;
+                sum += nodes.size(node_at[position]);
+                high.extend(
+                    (sum >> 32 != earlier >> 32).then_some((Position(position as u32 + 1), (sum >> 32) as u32)),
+                );
             }
         }
-        Self { low, high, has_huge }
+        let tasks = low[1..].par_chunks_mut(TASK).zip(before);
+        tasks.for_each(|(slots, before)| slots.iter_mut().for_each(|slot| *slot = slot.wrapping_add(before as u32)));
+        let largest = totals.iter().map(|&(_, largest)| largest).max().unwrap_or(0);
+        let short = if high.is_empty() { u32::MAX } else { (u64::from(u32::MAX) / largest) as u32 };
+        Self { low, high, short }
     }
 
-    #[inline]
+    /// The bytes of the positions from `start` up to `end`.
+    #[inline(always)]
+    fn between(&self, start: Position, end: Position) -> u64 {
+        match end.0 - start.0 <= self.short {
+            true => self.low[end.index()].wrapping_sub(self.low[start.index()]).into(),
+            false => self.at(end) - self.at(start),
+        }
+    }
+
+    #[cold]
     fn at(&self, position: Position) -> u64 {
         let changes = &self.high[..self.high.partition_point(|&(first, _)| first <= position)];
         changes.last().map_or(0, |&(_, high)| u64::from(high) << 32) | u64::from(self.low[position.index()])

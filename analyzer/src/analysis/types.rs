@@ -1,12 +1,14 @@
 //! Each object's type, and the totals by type. An object of unknown type is named by its size and its holder.
 
-use super::holders::{HolderKind, Holders};
+use super::holders::{HolderId, HolderKind, Holders};
 use super::paths::{Kind, Role};
 use super::tree::{Position, Tree};
-use crate::graph::{BitSet, Column, Nodes, OrderedMap};
+use crate::graph::{BitSet, Column, Interner, Nodes, OrderedMap, SharedColumn, batches};
 use crate::words;
 use heapstats_format::facts::TypeRole;
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 /// Identifies a [`Type`](crate::Type) within one [`Heap`](crate::Heap).
@@ -52,6 +54,16 @@ pub struct TypeTotals {
     pub inferred_bytes: u64,
 }
 
+impl TypeTotals {
+    fn add(&mut self, other: Self) {
+        self.count += other.count;
+        self.shallow += other.shallow;
+        self.retained += other.retained;
+        self.inferred_count += other.inferred_count;
+        self.inferred_bytes += other.inferred_bytes;
+    }
+}
+
 /// The types of a heap, which have distinct names, and the type of each object. A type may have no objects.
 pub struct Types {
     by_name: OrderedMap<String, TypeInfo>,
@@ -78,11 +90,16 @@ impl Types {
                 }
             })
             .collect();
-        types.apply_facts(nodes, tree, &stored_for);
-        types.by_position = Column::of_each(tree.nodes(), stored_for.len() + BIAS as usize, |node| {
-            let is_object = (node as usize) < nodes.object_count();
-            if is_object { stored_for[nodes.objects.types.get(node as usize) as usize] } else { NO_OBJECT }
-        });
+        let is_inferred = types.apply_facts(nodes, &stored_for);
+        // First the column has each object's type in the catalog, plus one.
+        let in_catalog = |node| if nodes.is_object(node) { nodes.objects.types.get(node as usize) + 1 } else { 0 };
+        types.by_position = Column::of_each(tree.nodes(), stored_for.len() + BIAS as usize, in_catalog);
+        if is_inferred.contains(&true) {
+            let is_inferred = [&[false], &is_inferred[..]].concat();
+            types.inferred =
+                Some(BitSet::from_fn(tree.len(), |at| is_inferred[types.by_position.get(at as usize) as usize]));
+        }
+        types.by_position.translate(&[&[NO_OBJECT], &stored_for[..]].concat());
         if stored_for.contains(&UNNAMED) {
             types.name_untyped_blocks(tree, holders);
         }
@@ -90,7 +107,9 @@ impl Types {
     }
 
     /// Records what the dump's facts say of the types. `stored_for` is what the column holds for each of its types.
-    fn apply_facts(&mut self, nodes: &Nodes, tree: &Tree, stored_for: &[u32]) {
+    ///
+    /// Returns whether each of those is inferred.
+    fn apply_facts(&mut self, nodes: &Nodes, stored_for: &[u32]) -> Vec<bool> {
         let index_of = |id: heapstats_format::TypeId| Some(stored_for[id.0 as usize].checked_sub(BIAS)? as usize);
         for entry in &nodes.facts.authorship.types {
             let Some(index) = index_of(entry.id) else { continue };
@@ -120,11 +139,7 @@ impl Types {
             info.aliases.sort_unstable();
             info.aliases.dedup();
         }
-        let has_inferred_type = |position: u32| {
-            let node = tree.node(Position(position)) as usize;
-            node < nodes.object_count() && is_inferred[nodes.objects.types.get(node) as usize]
-        };
-        self.inferred = is_inferred.contains(&true).then(|| BitSet::from_fn(tree.len(), has_inferred_type));
+        is_inferred
     }
 
     /// Returns what the column holds for the type called `name`.
@@ -136,37 +151,31 @@ impl Types {
     }
 
     fn name_untyped_blocks(&mut self, tree: &Tree, holders: &Holders) {
-        let mut by_class = FxHashMap::default();
-        // For each class the last holder and its type, which nearly always fit.
-        let mut recent = [None; 256];
+        let column = self.by_position.shared();
+        let in_batch = |batch| {
+            let mut found = Interner::default();
+            rename_untyped(&column, tree, holders, batch, |key| (found.insert(key), UNNAMED).1);
+            found
+        };
+        let found: Vec<_> = batches(tree.len()).into_par_iter().map(in_batch).collect();
         let least = holders.list().iter().map(|holder| holder.bytes).max().unwrap_or(0) / MINOR_HOLDER;
-        for &(head, holder) in holders.heads() {
-            for position in tree.subtree(head) {
-                if self.by_position.get(position.index()) != UNNAMED {
-                    continue;
-                }
-                let class = SizeClass::of(tree.shallow(position));
-                let recent = &mut recent[class.slot()];
-                if let Some((_, stored)) = recent.filter(|&(last, _)| last == holder) {
-                    self.by_position.set(position.index(), stored);
-                    continue;
-                }
-                let stored = *by_class.entry((holder, class)).or_insert_with(|| {
-                    let holder = &holders[holder];
-                    let holder = match holder.kind {
-                        HolderKind::Shared(_) => "shared",
-                        HolderKind::Root { .. } if holder.bytes < least => "small roots",
-                        _ => &holder.name,
-                    };
-                    let kind =
-                        Kind { name: class.to_string().into(), is_size: true, is_generic: true, ..Kind::default() };
-                    self.intern(format!("{class} ({holder})"), kind)
-                });
-                *recent = Some((holder, stored));
-                self.by_position.widen(stored as usize + 1);
-                self.by_position.set(position.index(), stored);
-            }
+        let mut stored = FxHashMap::default();
+        for &(holder, class) in found.iter().flatten() {
+            stored.entry((holder, class)).or_insert_with(|| {
+                let holder = &holders[holder];
+                let holder = match holder.kind {
+                    HolderKind::Shared(_) => "shared",
+                    HolderKind::Root { .. } if holder.bytes < least => "small roots",
+                    _ => &holder.name,
+                };
+                let kind = Kind { name: class.to_string().into(), is_size: true, is_generic: true, ..Kind::default() };
+                self.intern(format!("{class} ({holder})"), kind)
+            });
         }
+        self.by_position.widen(self.by_name.len() + BIAS as usize);
+        let column = self.by_position.shared();
+        let untyped = batches(tree.len()).into_par_iter().zip(&found).filter(|(_, found)| !found.is_empty());
+        untyped.for_each(|(batch, _)| rename_untyped(&column, tree, holders, batch, |key| stored[&key]));
     }
 
     /// The type of the object at `position`. A root and the tree's made-up nodes have none.
@@ -207,23 +216,61 @@ impl Types {
 
     /// Adds up the objects of each type. The result is indexed by [`TypeId`].
     pub fn totals(&self, tree: &Tree) -> Vec<TypeTotals> {
-        let mut totals = vec![TypeTotals::default(); self.by_name.len()];
-        let mut counted_until = vec![Position::TOP; self.by_name.len()];
-        for position in tree.subtree(Position::TOP) {
+        // Each task has totals for all types, so they are few.
+        let tasks = (tree.len() / (8 * self.by_name.len()).max(1 << 16)).clamp(1, 2 * rayon::current_num_threads());
+        let bound = |task: usize| Position((tree.len() * task / tasks) as u32);
+        let add = |mut totals: Vec<TypeTotals>, later: Vec<TypeTotals>| {
+            totals.iter_mut().zip(later).for_each(|(totals, later)| totals.add(later));
+            totals
+        };
+        let parts = (0..tasks).into_par_iter().map(|task| self.totals_in(tree, bound(task)..bound(task + 1)));
+        parts.reduce_with(add).unwrap_or_default()
+    }
+
+    fn totals_in(&self, tree: &Tree, range: Range<Position>) -> Vec<TypeTotals> {
+        // With each type's totals, the end of the last subtree that its retained bytes include.
+        let mut totals = vec![(TypeTotals::default(), Position::TOP); self.by_name.len()];
+        for above in tree.ancestry(range.start).skip(1) {
+            self.of(above).inspect(|id| totals[id.index()].1 = tree.end(above));
+        }
+        for position in (range.start.0..range.end.0).map(Position) {
             let Some(id) = self.of(position) else { continue };
-            let totals = &mut totals[id.index()];
+            let (totals, counted_until) = &mut totals[id.index()];
             totals.count += 1;
             totals.shallow += tree.shallow(position);
             if self.is_inferred(position) {
                 totals.inferred_count += 1;
                 totals.inferred_bytes += tree.shallow(position);
             }
-            if position >= counted_until[id.index()] {
-                totals.retained += tree.retained(position);
-                counted_until[id.index()] = tree.end(position);
+            totals.retained += tree.retained(position) * u64::from(position >= *counted_until);
+            *counted_until = tree.end(position).max(*counted_until);
+        }
+        totals.into_iter().map(|(totals, _)| totals).collect()
+    }
+}
+
+/// Replaces each unnamed entry in a `batch` of the `column` by what `name` gives for its holder and its size.
+///
+/// That is asked once for each run of blocks that have one holder and one class.
+fn rename_untyped(
+    column: &SharedColumn,
+    tree: &Tree,
+    holders: &Holders,
+    batch: Range<u32>,
+    mut name: impl FnMut((HolderId, SizeClass)) -> u32,
+) {
+    let mut recent = [(HolderId(u32::MAX), UNNAMED); 256];
+    for &(head, holder) in holders.heads_over(Position(batch.start)..Position(batch.end)) {
+        for position in (head.0.max(batch.start)..tree.end(head).0.min(batch.end)).map(Position) {
+            if column.get(position.index()) == UNNAMED {
+                let class = SizeClass::of(tree.shallow(position));
+                let recent = &mut recent[usize::from(class.0)];
+                if recent.0 != holder {
+                    *recent = (holder, name((holder, class)));
+                }
+                column.set(position.index(), recent.1);
             }
         }
-        totals
     }
 }
 
@@ -244,33 +291,24 @@ pub fn block_name(size: u64) -> String {
 ///
 /// Small sizes that are whole words are usually one struct each. The rest are buffers, which grow and vary.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum SizeClass {
-    Exactly(u32),
-    UpToPowerOfTwo(u32),
-}
+struct SizeClass(u8);
 
 impl SizeClass {
-    /// A number below 256 that no other class has.
-    fn slot(self) -> usize {
-        match self {
-            Self::Exactly(size) => size as usize / 8,
-            Self::UpToPowerOfTwo(power) => 160 + power as usize,
-        }
-    }
+    /// The first class of sizes up to a power of two. The classes before it are each one size, in words.
+    const POWERS: u8 = 160;
 
+    #[inline]
     fn of(size: u64) -> Self {
-        match size {
-            0..=1024 if size.is_multiple_of(8) => Self::Exactly(size as u32),
-            _ => Self::UpToPowerOfTwo(size.max(8).next_power_of_two().ilog2()),
-        }
+        let power = Self::POWERS + (size.max(8) - 1).ilog2() as u8 + 1;
+        Self(if (size <= 1024) & size.is_multiple_of(8) { (size / 8) as u8 } else { power })
     }
 }
 
 impl std::fmt::Display for SizeClass {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match *self {
-            Self::Exactly(size) => out.write_str(&block_name(size.into())),
-            Self::UpToPowerOfTwo(power) => write!(out, "block up to {}", words::bytes(1 << power).replace(".0 ", " ")),
+        match self.0.checked_sub(Self::POWERS) {
+            None => out.write_str(&block_name(u64::from(self.0) * 8)),
+            Some(power) => write!(out, "block up to {}", words::bytes(1 << power).replace(".0 ", " ")),
         }
     }
 }

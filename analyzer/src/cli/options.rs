@@ -11,7 +11,7 @@ use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 
 /// The number of stages for one dump, from reading to reporting.
-const STAGES: usize = 8;
+const STAGES: usize = 10;
 
 /// The options that narrow a report.
 #[derive(clap::Args)]
@@ -101,12 +101,12 @@ impl AnalysisOptions {
 
 /// Makes freed arrays go back to the system at once, which glibc stops doing once it has seen a few.
 ///
-/// That includes what each task builds for its batch, which adds up to much.
+/// The buffers of one task stay below these limits, so that the next task gets them without a page fault.
 fn return_freed_memory_eagerly() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: sets a tunable of malloc; touches no memory of ours.
     unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 256 << 10);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 1 << 20);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 2 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
     }
 }

@@ -1,6 +1,7 @@
 //! Sets of indexes, one bit each.
 
 use super::raw;
+use heapstats_inspect::cpu::zero_bytes;
 use rayon::prelude::*;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -17,11 +18,41 @@ impl BitSet {
 
     /// The set of the indexes below `length` that `wanted` accepts, computed in parallel.
     pub fn from_fn(length: usize, wanted: impl Fn(u32) -> bool + Sync) -> Self {
-        let word = |word: usize| {
-            (word * 64..length.min(word * 64 + 64))
-                .fold(0, |bits, index| bits | u64::from(wanted(index as u32)) << (index % 64))
-        };
-        Self((0..length.div_ceil(64)).into_par_iter().with_min_len(1024).map(word).collect())
+        Self::from_words(length, |word| {
+            (word * 64..length.min(word * 64 + 64)).rfold(0, |bits, index| bits << 1 | u64::from(wanted(index as u32)))
+        })
+    }
+
+    /// The set of the indexes of the `bytes` that `wanted` accepts, which should have no branch.
+    pub fn from_bytes(bytes: &[u8], wanted: impl Fn(u8) -> bool + Sync) -> Self {
+        Self::from_words(bytes.len(), |word| {
+            let mut others = [1; 64];
+            others.iter_mut().zip(&bytes[word * 64..]).for_each(|(other, &byte)| *other = u8::from(!wanted(byte)));
+            others.as_chunks().0.iter().rfold(0, |bits, part| bits << 16 | u64::from(zero_bytes(part)))
+        })
+    }
+
+    /// The set of indexes below `length` that has each [`Self::word`] as `word` gives it, computed in parallel.
+    pub fn from_words(length: usize, word: impl Fn(usize) -> u64 + Sync) -> Self {
+        Self((0..length.div_ceil(64)).into_par_iter().with_min_len(1024).map(&word).collect())
+    }
+
+    /// The number of members.
+    pub fn len(&self) -> usize {
+        self.0.iter().map(|&word| raw::count_ones(word) as usize).sum()
+    }
+
+    /// The members in `range`, in order.
+    #[inline]
+    pub fn within(&self, range: Range<u32>) -> impl Iterator<Item = u32> {
+        let words = range.start / 64..range.end.div_ceil(64);
+        let members = words.flat_map(|word| raw::bits(self.0[word as usize]).map(move |bit| word * 64 + bit));
+        members.filter(move |member| range.contains(member))
+    }
+
+    /// The indexes below `length` that are not members.
+    pub fn complement(&self, length: usize) -> Self {
+        Self::from_words(length, |word| !self.0[word] & u64::MAX >> (word * 64 + 64).saturating_sub(length))
     }
 
     /// Whether `index` is in the set.
@@ -68,7 +99,7 @@ impl BitSet {
         const WORDS: usize = 4096;
         let counts = self.0.par_chunks(WORDS).zip(other.0.par_chunks(WORDS));
         let count = |(own, other): (&[u64], &[u64])| {
-            own.iter().zip(other).map(|(own, other)| (other & !own).count_ones() as usize).sum()
+            own.iter().zip(other).map(|(own, other)| raw::count_ones(other & !own) as usize).sum()
         };
         let (counts, old): (Vec<usize>, _) = (counts.map(count).collect(), list.len());
         list.resize(old + counts.iter().sum::<usize>(), 0);
@@ -78,12 +109,8 @@ impl BitSet {
         tasks.for_each(|(task, ((own, other), part))| {
             let mut slots = part.iter_mut();
             for ((word, own), other) in (task * WORDS..).zip(own).zip(other) {
-                let mut new = other & !*own;
-                *own |= other;
-                for slot in slots.by_ref().take(new.count_ones() as usize) {
-                    *slot = word as u32 * 64 + new.trailing_zeros();
-                    new &= new - 1;
-                }
+                let new = other & !std::mem::replace(own, *own | other);
+                raw::bits(new).zip(&mut slots).for_each(|(bit, slot)| *slot = word as u32 * 64 + bit);
             }
         });
     }
@@ -114,13 +141,14 @@ impl SharedBitSet<'_> {
 }
 
 /// Numbers the members of a [`BitSet`] from 0, in a sixteenth of the space of a table of their numbers.
+#[derive(Default)]
 pub struct RankIndex(Vec<(u64, u32)>);
 
 impl RankIndex {
     /// Indexes the members of a set.
     pub fn new(BitSet(words): BitSet) -> Self {
         let with_earlier =
-            |earlier: &mut u32, word: u64| Some((word, std::mem::replace(earlier, *earlier + word.count_ones())));
+            |earlier: &mut u32, word: u64| Some((word, std::mem::replace(earlier, *earlier + raw::count_ones(word))));
         Self(words.into_iter().scan(0, with_earlier).collect())
     }
 
@@ -146,16 +174,10 @@ impl RankIndex {
         (range.start / 64..range.end.div_ceil(64)).find_map(first).filter(|&index| index < range.end)
     }
 
-    /// The members in `range`, in order.
-    pub fn within(&self, range: Range<u32>) -> impl Iterator<Item = u32> {
-        let from = move |start| self.first_of_either(self, start..range.end);
-        std::iter::successors(from(range.start), move |&member| from(member + 1))
-    }
-
     /// The number of members that are less than `index`.
     #[inline]
     pub fn of(&self, index: u32) -> u32 {
         let (word, earlier) = self.0[index as usize / 64];
-        earlier + (word & !(u64::MAX << (index % 64))).count_ones()
+        earlier + raw::count_ones(word & !(u64::MAX << (index % 64)))
     }
 }

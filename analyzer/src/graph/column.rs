@@ -1,6 +1,6 @@
 //! Indexes into a table, each in as few bytes as the table's length needs.
 
-use super::{raw, take_front};
+use super::{BATCH, raw, take_front};
 use rayon::prelude::*;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, Ordering::Relaxed};
 
@@ -47,9 +47,33 @@ impl Column {
     pub fn of_each(keys: &[u32], limit: usize, index: impl Fn(u32) -> u32 + Sync) -> Self {
         let mut column = Self::zeroed(keys.len(), limit);
         let mut rest = column.as_slice();
-        let tasks: Vec<_> = keys.chunks(1 << 17).map(|keys| (rest.take_front(keys.len()), keys)).collect();
+        let tasks: Vec<_> = keys.chunks(BATCH).map(|keys| (rest.take_front(keys.len()), keys)).collect();
         tasks.into_par_iter().for_each(|(mut part, keys)| part.fill(keys.iter().map(|&key| index(key))));
         column
+    }
+
+    /// A column with the values at `indexes`.
+    pub fn select(&self, indexes: &[u32]) -> Self {
+        let limit = match self {
+            Self::U8(_) => 0x100,
+            Self::U16(_) => 0x1_0000,
+            Self::U32(_) => usize::MAX,
+        };
+        Self::of_each(indexes, limit, |index| self.get(index as usize))
+    }
+
+    /// Replaces each value by the entry of `table` at that index, in parallel. The entries must fit.
+    pub fn translate(&mut self, table: &[u32]) {
+        macro_rules! translate {
+            ($values:ident) => {
+                $values.par_chunks_mut(BATCH).for_each(|it| it.iter_mut().for_each(|it| *it = table[*it as usize] as _))
+            };
+        }
+        match self {
+            Self::U8(values) => translate!(values),
+            Self::U16(values) => translate!(values),
+            Self::U32(values) => translate!(values),
+        }
     }
 
     /// The value at `index`.
@@ -122,6 +146,15 @@ impl Column {
         }
     }
 
+    /// Frees all values but the first `length`.
+    pub fn truncate(&mut self, length: usize) {
+        match self {
+            Self::U8(values) => raw::truncate(values, length),
+            Self::U16(values) => raw::truncate(values, length),
+            Self::U32(values) => raw::truncate(values, length),
+        }
+    }
+
     /// The whole column, to be split among tasks.
     pub fn as_slice(&mut self) -> ColumnSlice<'_> {
         match self {
@@ -142,6 +175,26 @@ impl Column {
 }
 
 impl SharedColumn<'_> {
+    /// The value at `index`.
+    #[inline]
+    pub fn get(&self, index: usize) -> u32 {
+        match self {
+            Self::U8(values) => values[index].load(Relaxed).into(),
+            Self::U16(values) => values[index].load(Relaxed).into(),
+            Self::U32(values) => values[index].load(Relaxed),
+        }
+    }
+
+    /// Replaces the value at `index`.
+    #[inline]
+    pub fn set(&self, index: usize, value: u32) {
+        match self {
+            Self::U8(values) => values[index].store(value as u8, Relaxed),
+            Self::U16(values) => values[index].store(value as u16, Relaxed),
+            Self::U32(values) => values[index].store(value, Relaxed),
+        }
+    }
+
     /// Replaces the value at `index` with `value`, if that is larger.
     #[inline]
     pub fn raise(&self, index: usize, value: u32) {

@@ -7,9 +7,51 @@ use std::ops::Range;
 /// The bit that is set in [`Edges::targets`] on an edge that refers to its target without keeping it alive.
 pub const NON_HOLDING: u32 = 1 << 31;
 
+/// The most edges in a [`Run`]. What a pass keeps for each of them stays in the first cache.
+const RUN: usize = 1024;
+
+/// Consecutive edges, each with its source.
+///
+/// A pass over runs needs no loop for each node, whose end a processor cannot predict. With a short loop for each of its
+/// steps it keeps many loads in flight.
+pub struct Run<'a> {
+    /// The first of the edges.
+    pub first: usize,
+    /// Each edge's source.
+    pub sources: &'a [Node],
+    /// Each edge's target, perhaps with [`NON_HOLDING`] set.
+    pub targets: &'a [u32],
+}
+
+impl Run<'_> {
+    /// Replaces `chosen` by the indexes in the run of the edges that `wanted` accepts.
+    #[inline]
+    pub fn select(&self, chosen: &mut Vec<u32>, mut wanted: impl FnMut(usize) -> bool) {
+        chosen.resize(self.targets.len(), 0);
+        let mut count = 0;
+        for index in 0..self.targets.len() {
+            chosen[count] = index as u32;
+            count += usize::from(wanted(index));
+        }
+        chosen.truncate(count);
+    }
+
+    /// The object that the edge at `index` leads to, whether it holds it or not.
+    #[inline]
+    pub fn target(&self, index: usize) -> Node {
+        self.targets[index] & !NON_HOLDING
+    }
+
+    /// Whether the edge at `index` keeps its target alive.
+    #[inline]
+    pub fn holds(&self, index: usize) -> bool {
+        self.targets[index] & NON_HOLDING == 0
+    }
+}
+
 /// The references of all nodes, in order of their source. An edge is its index in `targets` and `labels`.
 ///
-/// `Edges<()>` has had its labels freed, so that nothing can ask for one.
+/// `Edges<()>` has no labels.
 pub struct Edges<Labels = Column> {
     /// The edges of node `n` are `offsets[n]..offsets[n + 1]`.
     offsets: Vec<u32>,
@@ -20,9 +62,19 @@ pub struct Edges<Labels = Column> {
 }
 
 impl Edges {
-    /// Replaces the labels by what `convert` makes of them. `drop` frees them.
-    pub fn map_labels<Labels>(self, convert: impl FnOnce(Column) -> Labels) -> Edges<Labels> {
-        Edges { offsets: self.offsets, targets: self.targets, labels: convert(self.labels) }
+    /// Frees the edges of the nodes from `node` on, and forgets those nodes.
+    pub fn truncate(&mut self, node: Node) {
+        let count = self.offsets[node as usize] as usize;
+        raw::truncate(&mut self.offsets, node as usize + 1);
+        raw::truncate(&mut self.targets, count);
+        self.labels.truncate(count);
+    }
+
+    /// Starts loading the targets and the labels of the edges of `node` into the cache.
+    #[inline]
+    pub fn prefetch_with_labels(&self, node: Node) {
+        self.prefetch_edges(node);
+        self.labels.prefetch(self.offsets[node as usize] as usize);
     }
 
     /// The name and strength of `edge`, from the catalog of the graph's `nodes`.
@@ -89,6 +141,33 @@ impl<Labels> Edges<Labels> {
     #[inline]
     pub fn of(&self, node: Node) -> Range<usize> {
         self.offsets[node as usize] as usize..self.offsets[node as usize + 1] as usize
+    }
+
+    /// The number of edges of each of the `nodes`.
+    #[inline]
+    pub fn degrees(&self, nodes: Range<Node>) -> impl Iterator<Item = u32> {
+        let offsets = &self.offsets[nodes.start as usize..=nodes.end as usize];
+        offsets[1..].iter().zip(offsets).map(|(end, start)| end - start)
+    }
+
+    /// Passes `visit` all edges of `nodes`, in order.
+    #[inline]
+    pub fn for_each_run(&self, nodes: Range<Node>, mut visit: impl FnMut(Run)) {
+        let [start, end] = [nodes.start, nodes.end].map(|node| self.offsets[node as usize] as usize);
+        let (mut buffer, mut node) = ([0; RUN], nodes.start);
+        for first in (start..end).step_by(RUN) {
+            let sources = &mut buffer[..RUN.min(end - first)];
+            // Each node is written at its first edge, where a later one replaces it if it has none.
+            sources.fill(0);
+            sources[0] = node;
+            for &offset in &self.offsets[node as usize + 1..] {
+                let Some(slot) = sources.get_mut(offset as usize - first) else { break };
+                node += 1;
+                *slot = node;
+            }
+            sources.iter_mut().fold(0, |last, slot| (*slot = last.max(*slot), *slot).1);
+            visit(Run { first, targets: &self.targets[first..first + sources.len()], sources });
+        }
     }
 
     /// The node that `edge` starts at. This takes a binary search.

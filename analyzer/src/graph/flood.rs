@@ -121,8 +121,7 @@ impl Flood {
 fn prefetch_ahead(edges: &Edges, nodes: &[Node]) {
     if let Some(ahead) = nodes.first_chunk::<17>() {
         edges.prefetch_offset(ahead[16]);
-        edges.prefetch_edges(ahead[8]);
-        edges.labels.prefetch(edges.of(ahead[8]).start);
+        edges.prefetch_with_labels(ahead[8]);
     }
 }
 

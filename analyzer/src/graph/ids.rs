@@ -17,6 +17,7 @@ struct Run {
     shift: u8,
     width: u8,
     base: u64,
+    /// Eight spare bytes follow the last offset, so that each can be read as a word.
     offsets: Box<[u8]>,
 }
 
@@ -28,7 +29,7 @@ impl Ids {
             let used_bits = ids.iter().fold(0, |bits, id| bits | (id - base));
             let shift = used_bits.trailing_zeros() % 64;
             let width = (64 - (used_bits >> shift).leading_zeros()).div_ceil(8) as usize;
-            let mut offsets = [0; RUN * 8];
+            let mut offsets = [0; RUN * 8 + 8];
             for (index, id) in ids.iter().enumerate() {
                 offsets[index * width..][..8].copy_from_slice(&((id - base) >> shift).to_le_bytes());
             }
@@ -38,7 +39,7 @@ impl Ids {
                 shift: shift as u8,
                 width: width as u8,
                 base,
-                offsets: offsets[..ids.len() * width].into(),
+                offsets: offsets[..ids.len() * width + 8].into(),
             }
         });
         Self(runs.collect())
@@ -63,17 +64,25 @@ impl Ids {
         ids
     }
 
-    /// Every object, with its id.
-    pub fn par_iter(&self) -> impl ParallelIterator<Item = (Node, u64)> {
-        let runs = self.0.par_iter();
-        runs.flat_map_iter(|run| (run.first..run.first + Node::from(run.length)).map(|node| (node, run.get(node))))
+    /// What `choose` makes of each object and its id, in order of node. It runs in parallel.
+    pub fn filter_map<T: Send>(&self, choose: impl Fn(Node, u64) -> Option<T> + Sync) -> Vec<T> {
+        let in_runs = |runs: &[Run]| {
+            let mut chosen = Vec::new();
+            for run in runs {
+                (run.first..run.first + Node::from(run.length))
+                    .for_each(|node| chosen.extend(choose(node, run.get(node))));
+            }
+            chosen
+        };
+        self.0.par_chunks(RUN).flat_map_iter(in_runs).collect()
     }
 }
 
 impl Run {
     #[inline]
     fn get(&self, node: Node) -> u64 {
-        let packed = &self.offsets[(node - self.first) as usize * self.width as usize..][..self.width as usize];
-        self.base + (packed.iter().rfold(0, |offset, &byte| offset << 8 | u64::from(byte)) << self.shift)
+        let word = &self.offsets[(node - self.first) as usize * self.width as usize..][..8];
+        let mask = u64::MAX.unbounded_shr(64 - 8 * u32::from(self.width));
+        self.base + ((u64::from_le_bytes(word.try_into().unwrap_or_default()) & mask) << self.shift)
     }
 }

@@ -17,8 +17,8 @@ pub mod samples;
 mod sizes;
 
 pub use bit_set::{BitSet, RankIndex, SharedBitSet};
-pub use column::{Column, ColumnSlice};
-pub use edges::{Edges, NON_HOLDING};
+pub use column::{Column, ColumnSlice, SharedColumn};
+pub use edges::{Edges, NON_HOLDING, Run};
 pub use flood::{Flood, Verdict};
 pub use id_index::IdIndex;
 pub use ids::Ids;

@@ -63,6 +63,12 @@ impl Nodes {
         self.objects.sizes.small.len()
     }
 
+    /// Whether `node` is an object.
+    #[inline]
+    pub fn is_object(&self, node: Node) -> bool {
+        (node as usize) < self.object_count()
+    }
+
     /// The nodes that are roots.
     pub fn roots(&self) -> Range<Node> {
         self.object_count() as Node..self.count() as Node
@@ -77,7 +83,7 @@ impl Nodes {
     /// The bytes that `node` takes on the heap. A node that is not an object takes none.
     #[inline]
     pub fn size(&self, node: Node) -> u64 {
-        if (node as usize) < self.object_count() { self.objects.sizes.get(node) } else { 0 }
+        if self.is_object(node) { self.objects.sizes.get(node) } else { 0 }
     }
 
     /// Whether a garbage collector frees the object `node` once it is unreachable.
@@ -86,8 +92,11 @@ impl Nodes {
     }
 
     /// The bytes of a container's storage that hold no element.
-    pub fn spare_bytes(&self, fill: CompactFill) -> u64 {
-        let unused = u128::from(self.size(fill.node)) * u128::from(fill.capacity - fill.length);
-        (unused / u128::from(fill.capacity.max(1))) as u64
+    #[inline]
+    pub fn spare_bytes(&self, CompactFill { node, length, capacity }: CompactFill) -> u64 {
+        if length == capacity {
+            return 0;
+        }
+        (u128::from(self.size(node)) * u128::from(capacity - length) / u128::from(capacity)) as u64
     }
 }

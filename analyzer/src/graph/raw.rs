@@ -3,6 +3,8 @@
 use crate::error::Error;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
+pub use heapstats_inspect::cpu::{count_ones, prefetch};
+
 /// An array of zeros that take no memory until they are written.
 ///
 /// It is on huge pages where the system has them, because a walk over a large graph otherwise spends most of its time
@@ -11,14 +13,41 @@ pub fn zeroed<T: bytemuck::Zeroable>(length: usize) -> Vec<T> {
     // Room for the roots that follow the objects, so that adding them moves nothing.
     let mut values = bytemuck::try_zeroed_vec(length + length / 16)
         .unwrap_or_else(|()| Error::unwind_out_of_memory(length * size_of::<T>()));
-    #[cfg(target_os = "linux")]
-    if size_of_val(&*values) >= 2 << 20 {
-        let start = values.as_ptr() as usize & !4095;
-        // SAFETY: the advice changes how pages of our own allocation are backed, never their contents.
-        unsafe { libc::madvise(start as _, size_of_val(&*values), libc::MADV_HUGEPAGE) };
-    }
+    prefer_huge_pages(&mut values);
     values.truncate(length);
     values
+}
+
+/// Asks for huge pages for all the room that `values` has, if that is much.
+fn prefer_huge_pages<T>(_values: &mut Vec<T>) {
+    #[cfg(target_os = "linux")]
+    if let bytes @ 0x20_0000.. = _values.capacity() * size_of::<T>() {
+        let start = _values.as_ptr() as usize;
+        // SAFETY: the advice changes how pages of our own allocation are backed, never their contents.
+        unsafe { libc::madvise((start & !4095) as _, bytes + (start & 4095), libc::MADV_HUGEPAGE) };
+    }
+}
+
+/// Appends `more` to `values`, which grow on huge pages.
+pub fn extend<T: Copy>(values: &mut Vec<T>, more: &[T]) {
+    if values.capacity() - values.len() < more.len() {
+        let bytes = (values.len() + more.len()) * size_of::<T>();
+        values.try_reserve(more.len()).unwrap_or_else(|_| Error::unwind_out_of_memory(bytes));
+        prefer_huge_pages(values);
+    }
+    values.extend_from_slice(more);
+}
+
+/// Appends `value` if it is `wanted`, without a branch on that.
+#[inline(always)]
+pub fn push_if<T: Copy>(values: &mut Vec<T>, value: T, wanted: bool) {
+    values.reserve(1);
+    let length = values.len();
+    // SAFETY: there is room for one more value, and it is written before it counts.
+    unsafe {
+        values.as_mut_ptr().add(length).write(value);
+        values.set_len(length + usize::from(wanted));
+    }
 }
 
 /// An empty vector that can grow to `capacity` on huge pages.
@@ -28,15 +57,17 @@ pub fn with_capacity<T: bytemuck::Zeroable>(capacity: usize) -> Vec<T> {
     values
 }
 
-/// Starts loading `values[index]` into the cache.
-#[inline(always)]
-pub fn prefetch<T>(values: &[T], index: usize) {
-    let _address = values.as_ptr().wrapping_add(index);
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch reads nothing and cannot fault, whatever the address.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch(_address.cast(), std::arch::x86_64::_MM_HINT_T0);
-    }
+/// Frees all `values` but the first `length`.
+pub fn truncate<T>(values: &mut Vec<T>, length: usize) {
+    values.truncate(length);
+    values.shrink_to_fit();
+}
+
+/// The indexes of the bits that are set in `word`, in ascending order.
+#[inline]
+pub fn bits(word: u64) -> impl Iterator<Item = u32> {
+    let rests = std::iter::successors(Some(word), |&rest| Some(rest & rest.wrapping_sub(1)));
+    rests.take_while(|&rest| rest != 0).map(u64::trailing_zeros)
 }
 
 /// Like [`Vec::retain`], without a branch on what `keeps` says. So one item's loads need not wait for another's.

@@ -54,9 +54,14 @@ impl Sizes {
     #[inline]
     pub fn get(&self, node: Node) -> u64 {
         match self.small[node as usize] {
-            LARGE => self.large[&node],
+            LARGE => self.get_large(node),
             size => size.into(),
         }
+    }
+
+    #[cold]
+    fn get_large(&self, node: Node) -> u64 {
+        self.large[&node]
     }
 }
 

@@ -4,7 +4,6 @@
 
 use crate::analysis::Analysis;
 use crate::analysis::paths::PathId;
-use rayon::prelude::*;
 
 /// A heap gets between half as many landmarks as this and as many.
 const MOST_LANDMARKS: u64 = 16_384;
@@ -37,7 +36,7 @@ impl Landmarks {
             return Self::default();
         }
         let spacing = (analysis.bytes() / MOST_LANDMARKS).next_power_of_two();
-        let landmark = |(node, address)| {
+        let landmark = |node, address| {
             let size = nodes.size(node);
             is_taken(address, size, spacing).then(|| Landmark {
                 address,
@@ -45,7 +44,7 @@ impl Landmarks {
                 path: placement.of(tree.position(node)),
             })
         };
-        let mut list: Vec<Landmark> = nodes.objects.ids.par_iter().filter_map(landmark).collect();
+        let mut list = nodes.objects.ids.filter_map(landmark);
         list.sort_unstable_by_key(|landmark| (landmark.address, landmark.size, landmark.path));
         // Only an image whose ids repeat can have so many.
         list.truncate(2 * MOST_LANDMARKS as usize);
@@ -59,6 +58,7 @@ impl Landmarks {
 }
 
 /// Whether the object is in a sample with that `spacing`. If it is, it is in every denser sample too.
+#[inline]
 fn is_taken(address: u64, size: u64, spacing: u64) -> bool {
     // One multiplication would leave patterns, because addresses come at regular strides.
     const ODD: u64 = 0x9e37_79b9_7f4a_7c15;

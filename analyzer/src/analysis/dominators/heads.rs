@@ -4,7 +4,7 @@
 //! its target has two paths from the top that share no node. So it is a head too, and starts a region of its own.
 //! In a tangled heap a few rounds of this explain nearly every edge.
 
-use crate::graph::{BitSet, Edges, Node, SharedBitSet, batches, raw};
+use crate::graph::{BitSet, Edges, NON_HOLDING, Node, SharedBitSet, batches, raw};
 use rayon::prelude::*;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -18,6 +18,9 @@ const NODES_PER_EDGE: usize = 16;
 const AHEAD: usize = 16;
 /// So many nodes make one task.
 const RUN: usize = 1 << 16;
+/// So many edges are tested for being detours at a time, each for so many steps up the tree.
+const CLIMBERS: usize = 1024;
+const MOST_STEPS: usize = 8;
 /// A sample has up to so many edges from each of so many nodes.
 const SAMPLED_EDGES: usize = 64;
 const SAMPLED_NODES: usize = 1 << 14;
@@ -72,6 +75,7 @@ pub fn lift(edges: &Edges, parents: &mut [Node], edges_beside: usize) -> (BitSet
     };
     let mut open: OpenEdges = node_batches.par_iter().map_init(Vec::new, find_open).collect();
     let count = |open: &OpenEdges| open.iter().map(Vec::len).sum::<usize>();
+    drop_detours(parents, &heads, &mut open);
     let mut before = usize::MAX;
     while is_worth_a_round(count(&open)) && count(&open) < before / 4 * 3 {
         before = count(&open);
@@ -82,20 +86,52 @@ pub fn lift(edges: &Edges, parents: &mut [Node], edges_beside: usize) -> (BitSet
     (heads, open)
 }
 
-/// Gives `visit` the edges of `nodes` that hold, a few hundred at a time, in the buffer `pairs`.
+/// Drops the `open` edges that change no dominator, because all ways to their source lead through their target or its parent.
+///
+/// Such are a pointer back to an owner, and a record's pointer to its own key.
+fn drop_detours(parents: &[Node], heads: &BitSet, open: &mut OpenEdges) {
+    // The parent of any other node is its dominator.
+    let mut doubtful = heads.clone();
+    let marks = doubtful.shared();
+    let targets = open.par_iter().flat_map_iter(|pairs| pairs.iter().map(|&(_, target)| target));
+    targets.filter(|&target| !marks.contains(target)).for_each(|target| _ = marks.insert(target));
+    open.par_iter_mut().for_each_init(Vec::new, |climbing, pairs| {
+        const DROPPED: Node = Node::MAX;
+        for pairs in pairs.chunks_mut(CLIMBERS) {
+            // All climb together, so that their loads overlap: an index, an ancestor of the source, and the target's parent.
+            climbing.clear();
+            climbing.extend((0u32..).zip(&*pairs).map(|(index, &(from, to))| (index, from, parents[to as usize])));
+            for _ in 0..MOST_STEPS {
+                raw::retain_unpredictable(climbing, |(index, ancestor, parent)| {
+                    let (source, target) = &mut pairs[index as usize];
+                    let is_detour = (ancestor == *target) | (ancestor == parent);
+                    *source = std::hint::select_unpredictable(is_detour, DROPPED, *source);
+                    !is_detour & !doubtful.contains(ancestor)
+                });
+                climbing.iter_mut().for_each(|(_, ancestor, _)| *ancestor = parents[*ancestor as usize]);
+            }
+            // Where most of the edges stay, so does the core.
+            if pairs.iter().filter(|&&(source, _)| source == DROPPED).count() < pairs.len() / 4 {
+                break;
+            }
+        }
+        raw::retain_unpredictable(pairs, |(source, _)| source != DROPPED);
+    });
+}
+
+/// Gives `visit` the edges of `nodes` that hold, a run at a time, in the buffer `pairs`.
 fn for_each_run(
     edges: &Edges,
     nodes: Range<Node>,
     pairs: &mut Vec<(Node, Node)>,
     mut visit: impl FnMut(&mut Vec<(Node, Node)>),
 ) {
-    for first in nodes.clone().step_by(128) {
+    edges.for_each_run(nodes, |run| {
         pairs.clear();
-        for node in first..nodes.end.min(first + 128) {
-            pairs.extend(edges.held_by(node).map(|target| (node, target)));
-        }
+        pairs.extend(run.sources.iter().copied().zip(run.targets.iter().copied()));
+        raw::retain_unpredictable(pairs, |(_, target)| target & NON_HOLDING == 0);
         visit(pairs);
-    }
+    });
 }
 
 /// Has `split` look at the open edges, and adds the heads that it finds. `links` is room for a word by node.

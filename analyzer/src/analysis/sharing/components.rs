@@ -44,7 +44,7 @@ struct EdgeRuns {
 
 impl HeadGraph {
     /// Finds the edges among the heads of `tree`. The nodes in `giant` are all reached by the same roots.
-    pub fn new<Labels: Sync>(nodes: &Nodes, edges: &Edges<Labels>, tree: &Tree<()>, giant: &BitSet) -> Self {
+    pub fn new(nodes: &Nodes, edges: &Edges, tree: &Tree<()>, giant: &BitSet) -> Self {
         let heads: Vec<Position> =
             tree.children(Position::TOP).take_while(|&head| head != tree.unreachable()).collect();
         let mut last_vertex = GIANT;
@@ -64,7 +64,7 @@ impl HeadGraph {
         graph
     }
 
-    fn find_edges<Labels: Sync>(&self, edges: &Edges<Labels>, tree: &Tree<()>, giant: &BitSet) -> Vec<EdgeRuns> {
+    fn find_edges(&self, edges: &Edges, tree: &Tree<()>, giant: &BitSet) -> Vec<EdgeRuns> {
         let mut is_head = BitSet::new(edges.node_count());
         let mut has_own_vertex = BitSet::new(tree.len());
         let mut is_below_giant = BitSet::new(tree.len());
@@ -84,14 +84,24 @@ impl HeadGraph {
             held.filter(|&target| is_head.contains(target))
         };
         // This pass reads the edges in the order of the nodes, which is fast. The next one can then skip most nodes.
-        let holds_a_head = BitSet::from_fn(edges.node_count(), |node| {
-            edges.held_by(node).any(|target| is_head.contains(target))
-                && heads_held_by(node, is_below_giant.contains(tree.position(node).0)).next().is_some()
+        let mut holds_a_head = BitSet::new(tree.len());
+        let marks = holds_a_head.shared();
+        batches(edges.node_count()).into_par_iter().for_each_init(Vec::new, |chosen, nodes| {
+            edges.for_each_run(nodes, |run| {
+                let source = |index: u32| tree.position(run.sources[index as usize]).0;
+                run.select(chosen, |index| run.holds(index) & is_head.contains(run.target(index)));
+                raw::retain_unpredictable(chosen, |index| {
+                    !(giant.contains(run.target(index as usize)) & is_below_giant.contains(source(index)))
+                });
+                chosen
+                    .iter()
+                    .map(|&index| source(index))
+                    .filter(|&at| !marks.contains(at))
+                    .for_each(|at| _ = marks.insert(at));
+            })
         });
         let edges_from = |batch: std::ops::Range<u32>| {
-            let is_source =
-                |&position: &Position| position != Position::TOP && holds_a_head.contains(tree.node(position));
-            let sources: Vec<Position> = batch.map(Position).filter(is_source).collect();
+            let sources: Vec<Position> = holds_a_head.within(batch).map(Position).collect();
             let EdgeRuns { mut runs, mut targets } = EdgeRuns::default();
             let mut head = self.heads.partition_point(|head| Some(head) <= sources.first()).saturating_sub(1);
             for (index, &position) in sources.iter().enumerate() {

@@ -32,9 +32,10 @@ pub fn find(graph: &Graph, tree: &Tree<()>) -> BitSet {
 /// The members of the longest cycle that a few short depth-first searches of what is reachable come across.
 fn longest_cycle(graph: &Graph, tree: &Tree<()>) -> Vec<Node> {
     const LEFT: usize = usize::MAX;
-    let (reachable, most_steps) = (tree.unreachable().index() - 1, graph.nodes.count() / 256 + 256);
+    let (count, most_steps) = (graph.nodes.count(), graph.nodes.count() / 256 + 256);
     let (mut longest, mut depth_of) = (Vec::new(), FxHashMap::default());
-    for start in (0..STARTS).map(|index| tree.node(Position((1 + index * reachable / STARTS) as u32))) {
+    let part = |index: usize| (index * count / STARTS) as Node..((index + 1) * count / STARTS) as Node;
+    for start in (0..STARTS).filter_map(|index| part(index).find(|&node| tree.position(node) < tree.unreachable())) {
         let mut path = vec![(start, graph.edges.held_by(start))];
         depth_of.clear();
         depth_of.insert(start, 0);

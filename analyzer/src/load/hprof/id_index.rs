@@ -2,7 +2,7 @@
 //! stands for all that lie in 512 bytes.
 
 use super::records::Id;
-use crate::graph::Node;
+use crate::graph::{Node, raw};
 use rayon::prelude::*;
 
 /// Consecutive objects whose ids ascend and have the same key.
@@ -56,8 +56,36 @@ impl IdIndex {
         Self { words, directory, least, shift }
     }
 
+    /// The index in the directory of the range that `id` is in, which may be out of bounds.
+    #[inline(always)]
+    fn range_of(&self, id: Id) -> usize {
+        (split(id).0.wrapping_sub(self.least) >> self.shift) as usize
+    }
+
+    /// Like [`Self::find`] for each of `ids`, with many loads in flight. An id that no object has gives `missing`.
+    pub fn find_all(&self, ids: &[Id], missing: Node) -> Vec<Node> {
+        const AHEAD: usize = 12;
+        let find = |(index, &id): (usize, &Id)| {
+            if let Some(ahead) = ids.get(index..=index + 2 * AHEAD) {
+                raw::prefetch(&self.directory, self.range_of(ahead[2 * AHEAD]));
+                raw::prefetch(
+                    &self.words,
+                    self.directory.get(self.range_of(ahead[AHEAD])).map_or(0, |&it| it as usize),
+                );
+            }
+            // Nearly always it is in the first word of its range.
+            let (key, bit) = split(id);
+            match self.directory.get(self.range_of(id)).and_then(|&first| self.words.get(first as usize)) {
+                Some(word) if word.key == key && word.starts & bit != 0 => {
+                    word.first + raw::count_ones(word.starts & (bit - 1))
+                }
+                _ => self.find(id).unwrap_or(missing),
+            }
+        };
+        ids.iter().enumerate().map(find).collect()
+    }
+
     /// The node of the object with that `id`, if there is one.
-    #[inline]
     pub fn find(&self, id: Id) -> Option<Node> {
         let (key, bit) = split(id);
         let range = (key.checked_sub(self.least)? >> self.shift) as usize;
@@ -71,7 +99,7 @@ impl IdIndex {
             .take(64)
             .take_while(|word| word.key <= key)
             .find(|word| word.key == key && word.starts & bit != 0)?;
-        Some(word.first + (word.starts & (bit - 1)).count_ones())
+        Some(word.first + raw::count_ones(word.starts & (bit - 1)))
     }
 }
 
@@ -84,6 +112,10 @@ fn ids_are_found_in_any_order() {
         random.shuffle(&mut ids[..seed as usize * 20]);
         (0..).zip(&ids).for_each(|(node, &id)| push(&mut words, id, node));
         let id_index = IdIndex::new(words);
+        assert_eq!(
+            id_index.find_all(&[&ids[..], &[0, u64::MAX]].concat(), 9999),
+            Vec::from_iter((0..ids.len() as Node).chain([9999; 2]))
+        );
         for id in (0..3100).step_by(7).map(|id| id * stride).chain([u64::MAX]) {
             assert_eq!(id_index.find(id), ids.iter().position(|&other| other == id).map(|node| node as Node));
         }

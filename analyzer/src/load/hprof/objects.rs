@@ -96,9 +96,13 @@ impl Columns {
 impl Part {
     fn new(file: &File, piece: &Piece, first_pass: &FirstPass, classes: &Classes) -> Self {
         let (mut part, mut ids, mut from) = (Self::default(), Vec::new(), file.cursor(piece.bytes));
-        let mut references = Vec::<(Id, u32)>::with_capacity(piece.bytes.len() / 16);
+        let room = piece.bytes.len() / 16;
+        let (mut references, mut labels) = (Vec::with_capacity(room), Vec::with_capacity(room));
         while let Some(record) = from.record() {
-            let mut refer = |id: Id, label: u32| references.extend((id != 0).then_some((id, label)));
+            let mut refer = |id: Id, label: u32| {
+                raw::push_if(&mut references, id, id != 0);
+                raw::push_if(&mut labels, label, id != 0);
+            };
             let node = piece.first + ids.len() as Node;
             let (id, type_id, size) = match record {
                 Record::Instance { id, class: class_id, fields } => match classes.by_id.get(&class_id) {
@@ -152,19 +156,18 @@ impl Part {
             ids.push(id);
         }
         part.objects.ids = Ids::pack(piece.first, &ids);
+        part.labels = labels;
         part.resolve(&references, first_pass, classes);
         part
     }
 
     /// Turns the ids in `references` into nodes, and drops those that dangle.
-    ///
-    /// This is a loop of its own, so that many cache misses are in flight.
-    fn resolve(&mut self, references: &[(Id, u32)], first_pass: &FirstPass, classes: &Classes) {
+    fn resolve(&mut self, references: &[Id], first_pass: &FirstPass, classes: &Classes) {
         const DANGLING: Node = Node::MAX;
-        self.targets = references.iter().map(|&(id, _)| first_pass.id_index.find(id).unwrap_or(DANGLING)).collect();
-        let kept = references.iter().zip(&self.targets).filter(|(_, target)| **target != DANGLING);
-        self.labels = kept.map(|(&(_, label), _)| label).collect();
-        if self.labels.len() < self.targets.len() {
+        self.targets = first_pass.id_index.find_all(references, DANGLING);
+        if self.targets.contains(&DANGLING) {
+            let mut targets = self.targets.iter();
+            self.labels.retain(|_| targets.next() != Some(&DANGLING));
             let (mut start, mut dropped) = (0, 0);
             for (end, &type_id) in self.ends.iter_mut().zip(&self.types) {
                 let count = self.targets[start..*end as usize].iter().filter(|&&target| target == DANGLING).count();

@@ -109,6 +109,8 @@ impl EdgeColumns {
         let (marks, mut rest) = (raw::atomic_u8(&mut used), [&mut targets[..], &mut labels[..]]);
         let claim = |length| rest.each_mut().map(|rest| take_front(rest, length));
         let [nodes, stride] = meta.nodes.map(|number| number as u64);
+        // A multiplication by this divides by the stride, exactly for each multiple that is in range.
+        let inverse = (1u64 << 58).div_ceil(stride);
         let lasts = records(scanner, meta.edges, claim, |[targets, labels], mut numbers: Numbers| {
             let (mut record, mut last) = ([0; MAX_FIELDS], 0);
             for (to, label) in targets.iter_mut().zip(labels) {
@@ -127,7 +129,7 @@ impl EdgeColumns {
                     mark.fetch_or(1 << kind as u8, Relaxed);
                     last = last.max(name as usize + 1);
                 }
-                let node = record[target] / stride;
+                let node = ((u128::from(record[target]) * u128::from(inverse)) >> 58) as u64;
                 ensure!(node < nodes && node * stride == record[target], "an edge leads nowhere");
                 (*to, *label) = (node as u32, (name as u32) << KIND_BITS | kind as u32);
             }

@@ -115,7 +115,7 @@ pub fn assign(
     edge_batches(offsets, &mut edges.labels).into_par_iter().for_each(|(nodes, labels, first)| {
         for (edge, slot) in (first..).zip(labels) {
             let (string, kind) = (*slot >> KIND_BITS, *slot % (1 << KIND_BITS));
-            let earlier = (used[string as usize] & ((1 << kind) - 1)).count_ones();
+            let earlier = raw::count_ones((used[string as usize] & ((1 << kind) - 1)).into());
             let label = listed[(starts[string as usize] + earlier) as usize];
             *slot = label
                 + u32::from(

@@ -21,27 +21,34 @@ pub fn find(graph: &Graph, kinds: &[EdgeKind], names: &Names, classes: &ClassTab
     }
     let (is_storage, mut owners) = (BitSet::from_fn(count, |node| classes.is_storage(names, node)), raw::zeroed(count));
     let slots = raw::atomic_u32(&mut owners);
-    // Passes an owner on to the node's arrays, and collects those for which that is news.
-    let pass_on = |node: Node, owner: u32, changed: &mut Vec<Node>| {
-        for edge in graph.edges.of(node).filter(|&edge| is_storage.contains(graph.edges.targets[edge])) {
-            let merged =
-                |known| (known != owner && known != SEVERAL).then_some(if known == NONE { owner } else { SEVERAL });
-            if kinds[graph.edges.labels.get(edge) as usize] != EdgeKind::Weak
-                && slots[graph.edges.targets[edge] as usize].fetch_update(Relaxed, Relaxed, merged).is_ok()
-            {
-                changed.push(graph.edges.targets[edge]);
-            }
+    // Passes an owner on along an edge to an array, and collects the array if that is news.
+    let pass_along = |edge: usize, owner: u32, changed: &mut Vec<Node>| {
+        let merged =
+            |known| (known != owner && known != SEVERAL).then_some(if known == NONE { owner } else { SEVERAL });
+        if kinds[graph.edges.labels.get(edge) as usize] != EdgeKind::Weak
+            && slots[graph.edges.targets[edge] as usize].fetch_update(Relaxed, Relaxed, merged).is_ok()
+        {
+            changed.push(graph.edges.targets[edge]);
         }
     };
-    let from_objects = |nodes: std::ops::Range<Node>| {
-        let mut changed = Vec::new();
-        nodes.filter(|&node| !is_storage.contains(node)).for_each(|node| pass_on(node, node + 1, &mut changed));
+    let from_objects = |nodes| {
+        let (mut changed, mut chosen) = (Vec::new(), Vec::new());
+        graph.edges.for_each_run(nodes, |run| {
+            run.select(&mut chosen, |index| {
+                is_storage.contains(run.target(index)) & !is_storage.contains(run.sources[index])
+            });
+            chosen.iter().for_each(|&index| raw::prefetch(slots, run.target(index as usize) as usize));
+            chosen
+                .iter()
+                .for_each(|&at| pass_along(run.first + at as usize, run.sources[at as usize] + 1, &mut changed));
+        });
         changed
     };
     let changed: Vec<Vec<Node>> = batches(count).into_par_iter().map(from_objects).collect();
     changed.into_par_iter().for_each(|mut changed| {
         while let Some(node) = changed.pop() {
-            pass_on(node, slots[node as usize].load(Relaxed), &mut changed);
+            let to_storage = graph.edges.of(node).filter(|&edge| is_storage.contains(graph.edges.targets[edge]));
+            to_storage.for_each(|edge| pass_along(edge, slots[node as usize].load(Relaxed), &mut changed));
         }
     });
     let owned = (0..)
