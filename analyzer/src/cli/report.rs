@@ -29,7 +29,7 @@ pub struct Arguments {
 pub fn run(Arguments { dumps, json, output: folder, filter, analysis }: Arguments) -> Result<ExitCode> {
     let (filter, dumps) = (filter.filter()?, folders::expand(&dumps)?.concat());
     let (options, progress) = analysis.start(dumps.len())?;
-    let summaries = options.summarize(&dumps, &filter)?;
+    let summaries = options.summarize_series(&dumps, &filter)?;
     let pids = Vec::from_iter(summaries.iter().map(|dump| dump.info().pid).filter(|&pid| pid != 0));
     let report: Box<dyn Report> = match pids.iter().any(|&pid| pid != pids[0]) {
         true => Box::new(Service::new(summaries)?),

@@ -92,7 +92,9 @@ impl Timeline {
     /// The few places that grow steadily, largest first: in at least two intervals of three, and without giving much
     /// back.
     pub fn trends(&self) -> Vec<Trend> {
-        let (comparison, times) = (Comparison::new(Vec::from_iter(&self.dumps)), self.seconds());
+        let (dumps, times): (Vec<_>, Vec<_>) =
+            self.dumps.iter().zip(self.seconds()).filter(|(it, _)| it.has_paths()).unzip();
+        let comparison = Comparison::new(dumps);
         let trend = |growth: Growth| {
             let bytes = &growth.history;
             let steps = || bytes.windows(2).map(|pair| pair[1] as i64 - pair[0] as i64);
@@ -108,7 +110,7 @@ impl Timeline {
 
     /// Each holder's retained bytes over time.
     pub(crate) fn by_root(&self, filter: &Filter) -> Series {
-        self.series(filter, |dump| dump.holders.iter().map(|row| (&*row.name, row.retained, row.retained)).collect())
+        self.series(filter, |dump| dump.holder_bands().map(|(name, bytes, _)| (name, bytes, bytes)).collect())
     }
 
     /// Each kind of resident memory over time, if every dump has a map of it.
@@ -121,16 +123,12 @@ impl Timeline {
 
     /// Each type's shallow bytes over time.
     pub(crate) fn by_type(&self, filter: &Filter) -> Series {
-        self.series(filter, |dump| {
-            dump.types.iter().map(|row| (&*row.name, row.totals.shallow, row.totals.shallow)).collect()
-        })
+        self.series(filter, |dump| dump.type_bands().map(|(name, bytes, _)| (name, bytes, bytes)).collect())
     }
 
     /// Each type's number of objects over time.
     pub(crate) fn blocks_by_type(&self, filter: &Filter) -> Series {
-        self.series(filter, |dump| {
-            dump.types.iter().map(|row| (&*row.name, row.totals.shallow, row.totals.count)).collect()
-        })
+        self.series(filter, |dump| dump.type_bands().collect())
     }
 
     /// The latest dump.

@@ -2,7 +2,7 @@
 
 use crate::analysis::Analysis;
 use crate::analysis::tree::Position;
-use crate::graph::{OrderedMap, raw};
+use crate::graph::{OrderedMap, batches, raw};
 use crate::heap::Heap;
 use crate::report::flames::{BranchKind, Flames};
 use rayon::prelude::*;
@@ -12,6 +12,8 @@ use std::cmp::Reverse;
 
 /// The children of an object that has more than so many are sorted beforehand.
 const MANY_CHILDREN: usize = 2000;
+/// Objects that have at most so many different retained sizes are sorted by counting.
+const FEW_SIZES: usize = 1 << 12;
 
 /// The indexes of one heap. Each list of objects has the one that retains most first.
 pub struct Indexes {
@@ -45,10 +47,11 @@ impl Indexes {
         let (paths, branch_of_path) = Flames::of_paths(&analysis.paths);
         let branch_of = |object| branch_of_path[analysis.placement.of(object).index()];
         let is_instance = |object| {
-            let (path, name) =
-                (&analysis.paths[analysis.placement.of(object)], analysis.name_of(analysis.tree.node(object)));
+            let (path, type_id) = (&analysis.paths[analysis.placement.of(object)], analysis.types.of(object));
             let has_only_parts = path.parent.is_none() && path.children.is_empty();
-            has_only_parts || !analysis.steps[analysis.steps.to(object)].is_part && *path.kind.name == *name
+            let has_type =
+                || path.type_id == type_id || type_id.is_some_and(|id| path.kind.name == analysis.types[id].kind.name);
+            has_only_parts || !analysis.steps.traits(analysis.steps.to(object)).is_part && has_type()
         };
         let of_edges = || {
             heap.retainers();
@@ -58,10 +61,10 @@ impl Indexes {
             homes
         };
         let of_tree = || {
-            let by_type =
-                group(analysis, analysis.types.ids().len(), |object| Some(analysis.types.of(object)?.index()));
-            let by_branch =
-                group(analysis, paths.branches.len(), |object| is_instance(object).then(|| branch_of(object)));
+            let (by_type, by_branch) = rayon::join(
+                || group(analysis, analysis.types.ids().len(), |object| Some(analysis.types.of(object)?.index())),
+                || group(analysis, paths.branches.len(), |object| is_instance(object).then(|| branch_of(object))),
+            );
             (many_children(analysis), by_holder(analysis), by_type, by_branch)
         };
         let (homes, (many_children, by_holder, by_type, by_branch)) = rayon::join(of_edges, of_tree);
@@ -110,29 +113,42 @@ impl Indexes {
 
 /// Sorts `objects` by what they retain. Equal ones keep their order.
 pub fn largest_first(analysis: &Analysis, mut objects: Vec<Position>) -> Vec<Position> {
-    objects.par_sort_by_cached_key(|&object| Reverse(analysis.tree.retained(object)));
-    objects
-}
-
-fn objects(analysis: &Analysis) -> impl Iterator<Item = Position> {
-    analysis.tree.subtree(Position::TOP).filter(|&position| analysis.is_object(position))
+    let retained = |&object: &Position| analysis.tree.retained(object);
+    let mut sizes = FxHashMap::<u64, usize>::default();
+    let mut runs = objects.chunk_by(|one, other| retained(one) == retained(other));
+    if objects.len() < MANY_CHILDREN
+        || runs.any(|run| (*sizes.entry(retained(&run[0])).or_default() += run.len(), sizes.len() > FEW_SIZES).1)
+    {
+        objects.par_sort_by_cached_key(|object| Reverse(retained(object)));
+        objects.shrink_to_fit();
+        return objects;
+    }
+    let mut places = Vec::from_iter(sizes.iter_mut());
+    places.sort_unstable_by_key(|(size, _)| Reverse(**size));
+    places.into_iter().fold(0, |next, (_, place)| next + std::mem::replace(place, next));
+    let mut sorted = vec![Position::TOP; objects.len()];
+    for object in objects {
+        let place = sizes.entry(retained(&object)).or_default();
+        sorted[std::mem::replace(place, *place + 1)] = object;
+    }
+    sorted
 }
 
 /// So many lists, with each object in the one that `list_of` gives it.
-fn group(analysis: &Analysis, count: usize, list_of: impl Fn(Position) -> Option<usize>) -> Vec<Vec<Position>> {
+fn group(analysis: &Analysis, count: usize, list_of: impl Fn(Position) -> Option<usize> + Sync) -> Vec<Vec<Position>> {
     let mut lists = vec![Vec::new(); count];
-    for object in objects(analysis) {
-        if let Some(list) = list_of(object) {
-            lists[list].push(object);
-        }
+    for object in analysis.tree.subtree(Position::TOP).filter(|&at| analysis.is_object(at)) {
+        list_of(object).inspect(|&list| raw::extend(&mut lists[list], &[object]));
     }
-    lists.iter_mut().for_each(Vec::shrink_to_fit);
-    lists.into_iter().map(|objects| largest_first(analysis, objects)).collect()
+    lists.into_par_iter().map(|objects| largest_first(analysis, objects)).collect()
 }
 
 fn many_children(analysis: &Analysis) -> FxHashMap<Position, Vec<Position>> {
     let tree = &analysis.tree;
-    let parents = objects(analysis).filter(|&object| tree.children(object).nth(MANY_CHILDREN).is_some());
+    let has_many =
+        |&it: &Position| tree.descendant_count(it) > MANY_CHILDREN && tree.children(it).nth(MANY_CHILDREN).is_some();
+    let positions = batches(tree.len()).into_par_iter().flatten_iter().map(Position);
+    let parents = positions.filter(has_many).filter(|&it| analysis.is_object(it));
     parents.map(|parent| (parent, largest_first(analysis, tree.children(parent).collect()))).collect()
 }
 

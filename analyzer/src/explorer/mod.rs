@@ -43,7 +43,7 @@ impl Explorer {
         let Some((given_last, earlier)) = paths.split_last() else {
             return Err(Error::new(ErrorKind::InvalidRequest, "there is no dump to explore"));
         };
-        let mut dumps = options.summarize(earlier, &Filter::default())?;
+        let mut dumps = options.summarize_series(earlier, &Filter::default())?;
         let mut heap = options.open(given_last)?;
         dumps.push(heap.summary().clone());
         let (timeline, service) = match timeline::different_processes(&dumps) {

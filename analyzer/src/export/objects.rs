@@ -1,33 +1,72 @@
 //! Every object as a row of CSV.
 
-use crate::heap::{Dominator, Heap};
+use crate::analysis::Analysis;
+use crate::graph::Node;
+use crate::heap::Heap;
 use crate::summary::Filter;
 use crate::words;
+use rayon::prelude::*;
 use std::io::{self, Write};
+
+/// So many objects make one task, and the rows of so many tasks are in memory at once.
+const TASK: usize = 1 << 13;
+const TASKS_AT_ONCE: usize = 32;
 
 /// Scripts unpack rows by position, so any other column is there only on request.
 const COLUMNS: [&str; 5] = ["id", "type", "shallow", "retained", "dominator"];
 
 /// Writes a row for each object that `filter` lets through. `dominator` is empty unless that is another object.
 pub fn write(out: &mut dyn Write, heap: &Heap, filter: &Filter, with_certainty: bool) -> io::Result<()> {
-    let types = &heap.analysis.types;
-    let cell_of_type: Vec<_> =
-        types.ids().map(|id| types.name(id)).map(|name| filter.matches(name).then(|| words::inert(name))).collect();
-    let mut csv = csv::Writer::from_writer(out);
-    csv.write_record(COLUMNS.into_iter().chain(with_certainty.then_some("certainty")))?;
-    for object in heap.objects() {
-        let retained = object.retained_bytes();
-        let Some(name) =
-            cell_of_type[object.object_type().id().index()].as_ref().filter(|_| retained >= filter.min_size)
-        else {
-            continue;
+    let analysis @ Analysis { nodes, tree, types, .. } = &heap.analysis;
+    let cell =
+        |name| filter.matches(name).then(|| line([&*words::inert(name)]).map(|line| line[..line.len() - 1].to_vec()));
+    let cell_of_type = types.ids().map(|id| cell(types.name(id)).transpose()).collect::<io::Result<Vec<_>>>()?;
+    out.write_all(&line(COLUMNS.into_iter().chain(with_certainty.then_some("certainty")))?)?;
+    let write_rows = |text: &mut Vec<u8>, first: usize| {
+        let objects = first as Node..nodes.object_count().min(first + TASK) as Node;
+        // The figures are loaded first, so that those loads overlap.
+        let figures = |node| {
+            let position = tree.position(node);
+            (position, types.of(position), tree.retained(position), tree.node(tree.parent(position)))
         };
-        let dominator = match object.dominator() {
-            Dominator::Object(dominator) => Some(dominator.address()),
-            Dominator::Holder(_) => None,
-        };
-        let row = (object.address(), name, object.shallow_bytes(), retained, dominator);
-        if with_certainty { csv.serialize((row, object.certainty().keyword()))? } else { csv.serialize(row)? }
+        let mut digits = itoa::Buffer::new();
+        for (node, (position, type_id, retained, dominator)) in
+            objects.clone().zip(Vec::from_iter(objects.map(figures)))
+        {
+            let Some(name) =
+                type_id.and_then(|id| cell_of_type[id.index()].as_ref()).filter(|_| retained >= filter.min_size)
+            else {
+                continue;
+            };
+            text.extend_from_slice(digits.format(nodes.objects.ids.get(node)).as_bytes());
+            text.push(b',');
+            text.extend_from_slice(name);
+            for number in [
+                Some(nodes.size(node)),
+                Some(retained),
+                nodes.is_object(dominator).then(|| nodes.objects.ids.get(dominator)),
+            ] {
+                text.push(b',');
+                text.extend_from_slice(number.map_or("", |number| digits.format(number)).as_bytes());
+            }
+            if with_certainty {
+                text.push(b',');
+                text.extend_from_slice(analysis.object_certainty(position).keyword().as_bytes());
+            }
+            text.push(b'\n');
+        }
+    };
+    let mut texts = vec![Vec::new(); TASKS_AT_ONCE];
+    for first in (0..nodes.object_count()).step_by(TASK * TASKS_AT_ONCE) {
+        texts.par_iter_mut().enumerate().for_each(|(task, text)| write_rows(text, first + task * TASK));
+        texts.iter_mut().try_for_each(|text| out.write_all(text).map(|()| text.clear()))?;
     }
-    csv.flush()
+    Ok(())
+}
+
+/// One line of CSV.
+fn line<'a>(cells: impl IntoIterator<Item = &'a str>) -> io::Result<Vec<u8>> {
+    let mut csv = csv::Writer::from_writer(Vec::new());
+    csv.write_record(cells)?;
+    csv.into_inner().map_err(|error| error.into_error())
 }

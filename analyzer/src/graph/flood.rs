@@ -1,6 +1,6 @@
 //! A breadth-first search that uses every core.
 //!
-//! It takes all waiting nodes at once, in ascending order. So it reads the graph in sweeps, and keeps many loads in
+//! It takes all nodes of a large level at once, in ascending order. So it reads the graph in sweeps, and keeps many loads in
 //! flight where a depth-first search would wait for each.
 
 use super::bit_set::SharedBitSet;
@@ -73,9 +73,13 @@ impl Flood {
     /// Searches until no node is waiting. `judge` gets an edge and its source. Returns its notes, in no fixed order.
     pub fn run<Note: Send>(&mut self, edges: &Edges, judge: impl Fn(Node, usize) -> Verdict<Note> + Sync) -> Vec<Note> {
         let mut notes = Vec::new();
+        let mut level_end = self.done;
         while let Some(&node) = self.order.get(self.done) {
-            if self.order.len() - self.done >= LEAST_SHARED || edges.of(node).len() >= LEAST_SHARED {
-                notes.extend(self.expand_all(edges, &judge));
+            if self.done == level_end {
+                level_end = self.order.len();
+            }
+            if level_end - self.done >= LEAST_SHARED || edges.of(node).len() >= LEAST_SHARED {
+                notes.extend(self.expand_level(edges, level_end, &judge));
                 continue;
             }
             prefetch_ahead(edges, &self.order[self.done..]);
@@ -94,17 +98,18 @@ impl Flood {
         notes
     }
 
-    /// Follows the edges of all waiting nodes in parallel.
-    fn expand_all<Note: Send>(
+    /// Follows the edges of the waiting nodes up to that `end` in the order, in parallel.
+    fn expand_level<Note: Send>(
         &mut self,
         edges: &Edges,
+        end: usize,
         judge: &(impl Fn(Node, usize) -> Verdict<Note> + Sync),
     ) -> Vec<Note> {
         let level = Level { edges, judge, reached: self.reached.shared(), parents: raw::atomic_u32(&mut self.parents) };
-        let tasks = self.order[self.done..].par_chunks(TASK);
+        let tasks = self.order[self.done..end].par_chunks(TASK);
         let mut found =
             tasks.fold(Found::default, |found, nodes| level.expand(nodes, found)).reduce(Found::default, Found::join);
-        self.done = self.order.len();
+        self.done = end;
         if found.count < edges.node_count() / SPARSE {
             found.nodes.sort_unstable();
             found.nodes.iter().for_each(|&node| _ = self.listed.insert(node));

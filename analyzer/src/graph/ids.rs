@@ -1,6 +1,6 @@
 //! The ids that objects have in their program. Only exports read them all, so they stay packed.
 
-use super::Node;
+use super::{Node, raw, take_front};
 use rayon::prelude::*;
 
 /// The number of consecutive objects whose ids are packed together.
@@ -52,15 +52,21 @@ impl Ids {
 
     /// The id of the object `node`.
     pub fn get(&self, node: Node) -> u64 {
-        self.0[self.0.partition_point(|run| run.first <= node) - 1].get(node)
+        // Nearly all runs are full, so the right one is a little after this.
+        let later = &self.0[node as usize / RUN..];
+        let bound = (0..).map(|power| 1 << power).find(|&index| later.get(index).is_none_or(|run| run.first > node));
+        let near = &later[..bound.unwrap_or(0).min(later.len())];
+        near[near.partition_point(|run| run.first <= node) - 1].get(node)
     }
 
     /// Every id, by node.
     pub fn to_vec(&self) -> Vec<u64> {
-        let mut ids = Vec::with_capacity(self.0.iter().map(|run| usize::from(run.length)).sum());
-        for run in &self.0 {
-            ids.extend((run.first..run.first + Node::from(run.length)).map(|node| run.get(node)));
-        }
+        let mut ids = raw::zeroed(self.0.last().map_or(0, |run| run.first as usize + usize::from(run.length)));
+        let mut rest = &mut ids[..];
+        let parts = Vec::from_iter(self.0.iter().map(|run| (take_front(&mut rest, run.length.into()), run)));
+        parts
+            .into_par_iter()
+            .for_each(|(slots, run)| slots.iter_mut().zip(run.first..).for_each(|(slot, node)| *slot = run.get(node)));
         ids
     }
 

@@ -23,11 +23,13 @@ pub use flood::{Flood, Verdict};
 pub use id_index::IdIndex;
 pub use ids::Ids;
 pub use nodes::{CompactFill, Node, Nodes, Objects};
-pub use retainers::Retainers;
+pub use retainers::{Retainers, reversed};
 pub use sizes::{LargeSizes, Sizes};
 
 use heapstats_format::{Catalog, Facts, Label, Root, TypeId};
+use rayon::prelude::*;
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// A set that numbers its members in the order in which they were first inserted.
 pub type Interner<T> = indexmap::IndexSet<T, rustc_hash::FxBuildHasher>;
@@ -113,4 +115,13 @@ pub fn take_front<'a, T>(slice: &mut &'a mut [T], count: usize) -> &'a mut [T] {
     let (front, rest) = std::mem::take(slice).split_at_mut(count);
     *slice = rest;
     front
+}
+
+/// For each number below `count`, its index in `numbers`, which has none twice. One that is not there gets 0.
+pub fn invert(numbers: &[u32], count: usize) -> Vec<u32> {
+    let mut indexes = raw::zeroed(count);
+    let slots = raw::atomic_u32(&mut indexes);
+    let indexed = numbers.par_iter().enumerate().with_min_len(BATCH / 2);
+    indexed.for_each(|(index, &number)| slots[number as usize].store(index as u32, Relaxed));
+    indexes
 }

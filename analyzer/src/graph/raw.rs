@@ -29,6 +29,7 @@ fn prefer_huge_pages<T>(_values: &mut Vec<T>) {
 }
 
 /// Appends `more` to `values`, which grow on huge pages.
+#[inline]
 pub fn extend<T: Copy>(values: &mut Vec<T>, more: &[T]) {
     if values.capacity() - values.len() < more.len() {
         let bytes = (values.len() + more.len()) * size_of::<T>();

@@ -1,6 +1,6 @@
 //! A graph's edges, indexed by their target.
 
-use super::{Edges, Node, raw};
+use super::{Column, Edges, NON_HOLDING, Node, Run, raw};
 
 /// The edges that lead to each node. The analysis does without; only questions about single objects need them.
 pub struct Retainers {
@@ -12,17 +12,9 @@ pub struct Retainers {
 impl Retainers {
     /// Sorts the edges of `graph` by their target.
     pub fn new(graph: &Edges) -> Self {
-        let mut starts = raw::zeroed::<u32>(graph.node_count() + 2);
-        let mut edges = raw::zeroed(graph.count());
-        (0..edges.len()).for_each(|edge| starts[graph.target(edge) as usize + 2] += 1);
-        (2..starts.len()).for_each(|node| starts[node] += starts[node - 1]);
-        for holding in [true, false] {
-            for edge in (0..edges.len()).filter(|&edge| graph.holds(edge) == holding) {
-                let next = &mut starts[graph.target(edge) as usize + 1];
-                edges[*next as usize] = edge as u32;
-                *next += 1;
-            }
-        }
+        let passes: &[bool] =
+            if graph.targets.iter().any(|it| it & NON_HOLDING != 0) { &[true, false] } else { &[true] };
+        let (starts, edges) = sort_by_target(graph, passes, |run, index| (run.first + index) as u32);
         Self { starts, edges }
     }
 
@@ -31,4 +23,40 @@ impl Retainers {
         let range = self.starts[node as usize] as usize..self.starts[node as usize + 1] as usize;
         self.edges[range].iter().map(|&edge| edge as usize)
     }
+}
+
+/// The edges of `graph` that hold, each turned round. They have no labels.
+pub fn reversed(graph: &Edges) -> Edges {
+    let (starts, sources) = sort_by_target(graph, &[true], |run, index| run.sources[index]);
+    Edges::new(starts, sources, Column::default())
+}
+
+/// Sorts edges by their target. Returns where those of each node start, and the `value` of each.
+///
+/// Each of the `passes` adds the edges that hold, or else those that do not.
+fn sort_by_target(graph: &Edges, passes: &[bool], value: impl Fn(&Run, usize) -> u32) -> (Vec<u32>, Vec<u32>) {
+    let mut starts = raw::zeroed::<u32>(graph.node_count() + 2);
+    let for_each = |visit: &mut dyn FnMut(&Run, &[u32])| {
+        let mut chosen = Vec::new();
+        for &holds in passes {
+            graph.for_each_run(0..graph.node_count() as Node, |run| {
+                run.select(&mut chosen, |index| run.holds(index) == holds);
+                visit(&run, &chosen);
+            });
+        }
+    };
+    for_each(&mut |run, chosen| chosen.iter().for_each(|&index| starts[run.target(index as usize) as usize + 2] += 1));
+    let total = starts.iter_mut().fold(0, |sum, slot| (*slot += sum, *slot).1);
+    let (mut values, mut places) = (raw::zeroed(total as usize), Vec::new());
+    for_each(&mut |run, chosen| {
+        // Two loops, so that no store waits for the load of its place.
+        places.clear();
+        places.extend(chosen.iter().map(|&index| {
+            let next = &mut starts[run.target(index as usize) as usize + 1];
+            std::mem::replace(next, *next + 1)
+        }));
+        places.iter().zip(chosen).for_each(|(&place, &index)| values[place as usize] = value(run, index as usize));
+    });
+    starts.pop();
+    (starts, values)
 }

@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 use crate::graph::Graph;
 use crate::load;
 use crate::notes::{self, Note};
-use crate::summary::{Filter, Summary};
+use crate::summary::{Filter, Summary, outline};
 use heapstats_format::Info;
 use heapstats_inspect::{Downloader, FileLocator};
 use std::path::{Path, PathBuf};
@@ -88,15 +88,30 @@ impl OpenOptions {
     ///
     /// `filter` is the one that they will be reported with. It decides which of the biggest objects are kept.
     pub fn summarize(&self, paths: &[impl AsRef<Path>], filter: &Filter) -> Result<Vec<Summary>> {
-        let is_pruned = paths.len() > LONG_SERIES && filter.focus.is_none();
-        let summarize = |path: &Path| {
+        self.summarize_each(paths, filter, |_| {})
+    }
+
+    /// Like [`Self::summarize`], for a timeline or a service. Only each process's first and last summary are whole.
+    pub(crate) fn summarize_series(&self, paths: &[impl AsRef<Path>], filter: &Filter) -> Result<Vec<Summary>> {
+        let mut names = outline::Names::default();
+        self.summarize_each(paths, filter, |so_far| outline::thin_out(so_far, &mut names))
+    }
+
+    fn summarize_each(
+        &self,
+        paths: &[impl AsRef<Path>],
+        filter: &Filter,
+        mut after_each: impl FnMut(&mut [Summary]),
+    ) -> Result<Vec<Summary>> {
+        let (is_pruned, mut summaries) = (paths.len() > LONG_SERIES && filter.focus.is_none(), Vec::new());
+        for path in paths.iter().map(AsRef::as_ref) {
             let mut summary = Summary::new(&self.analyse(path, Analysis::new)?, path, filter);
             if is_pruned {
                 summary.prune(summary.bytes / NARROWEST_SHARE);
             }
-            Ok(summary)
-        };
-        let mut summaries = paths.iter().map(AsRef::as_ref).map(summarize).collect::<Result<Vec<_>>>()?;
+            summaries.push(summary);
+            after_each(&mut summaries);
+        }
         if is_pruned {
             // With a limit of its own for each dump, what is pruned would seem to grow with the heap.
             let largest = summaries.iter().map(|summary| summary.bytes).max().unwrap_or(0);

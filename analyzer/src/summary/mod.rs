@@ -2,12 +2,13 @@
 //!
 //! `findings`, `places` and `runtime_heap` choose the first lines, and `wording` puts a pile into words. `rows`, `resident`
 //! and `resident_map` fill the tables. The `landmarks` let a diff follow objects from one dump to the next, and `sites`
-//! says who made them. `service` adds summaries up, and `sums` their findings.
+//! says who made them. `service` adds summaries up, and `sums` their findings. Within a timeline an `outline` is enough.
 
 mod dump_file;
 mod filter;
 mod findings;
 mod landmarks;
+pub mod outline;
 mod places;
 pub mod resident;
 pub mod resident_map;
@@ -75,6 +76,8 @@ pub struct Summary {
     pub(crate) sites_by_holder: SitesByName,
     pub(crate) sites_by_type: SitesByName,
     pub(crate) samples: Samples,
+    /// It stands in for the holders and the types in the middle of a timeline.
+    outline: Option<outline::Outline>,
 }
 
 impl Summary {
@@ -126,6 +129,7 @@ impl Summary {
             sites_by_holder: samples.sites_by_holder(analysis),
             sites_by_type: samples.sites_by_type(analysis),
             samples,
+            outline: None,
         }
     }
 

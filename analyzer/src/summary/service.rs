@@ -108,6 +108,7 @@ fn add_up(first: &Summary, dumps: &[Summary]) -> Summary {
         threads: Vec::new(),
         paths: paths.into(),
         landmarks: <_>::default(),
+        outline: None,
         sites: Vec::new(),
         sites_by_holder: <_>::default(),
         sites_by_type: <_>::default(),

@@ -16,9 +16,8 @@ mod sparse_stack;
 mod whole;
 
 use super::holding::SpanningTree;
-use crate::graph::{Edges, Node, raw};
+use crate::graph::{Edges, Node, invert};
 use rayon::prelude::*;
-use std::sync::atomic::Ordering::Relaxed;
 
 /// So many nodes make one task.
 const TASK: usize = 1 << 16;
@@ -46,13 +45,4 @@ pub fn compute(edges: &Edges, SpanningTree { order, mut parents, edges_beside }:
     dominator.par_iter_mut().with_min_len(TASK).for_each(|slot| *slot = number_of[*slot as usize]);
     number_of.pop();
     Dominators { number_of, dominator }
-}
-
-/// For each number below `count`, its index in `numbers`, which has none twice. One that is not there gets 0.
-fn invert(numbers: &[u32], count: usize) -> Vec<u32> {
-    let mut indexes = raw::zeroed(count);
-    let slots = raw::atomic_u32(&mut indexes);
-    let indexed = numbers.par_iter().enumerate().with_min_len(TASK);
-    indexed.for_each(|(index, &number)| slots[number as usize].store(index as u32, Relaxed));
-    indexes
 }
