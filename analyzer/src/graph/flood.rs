@@ -215,3 +215,24 @@ impl<Note: Send, Judge: Fn(Node, usize) -> Verdict<Note> + Sync> Level<'_, Judge
         found
     }
 }
+
+#[test]
+fn nearer_nodes_come_first() {
+    use heapstats_format::Strength::Owning;
+    let mut sample = super::samples::Sample::with_degree(&mut fastrand::Rng::with_seed(1), 100_000, 4, &[Owning]);
+    sample.objects[0].2.extend((1..9).map(|node| (node, Owning)));
+    // A wide node in the middle of a small level.
+    sample.objects[4].2.extend((10..5000).map(|node| (node, Owning)));
+    let edges = sample.graph().edges;
+    let mut flood = Flood::new(edges.node_count());
+    flood.start_at(0, 0);
+    flood.run::<()>(&edges, |_, _| Verdict::Follow);
+    let distances = petgraph::algo::dijkstra(
+        &petgraph::Graph::<(), ()>::from_edges((0..edges.count()).map(|edge| (edges.source(edge), edges.target(edge)))),
+        0.into(),
+        None,
+        |_| 1,
+    );
+    assert!(flood.order.len() == distances.len() && distances.len() > 30_000);
+    assert!(flood.order.iter().map(|&node| distances[&petgraph::graph::NodeIndex::from(node)]).is_sorted());
+}

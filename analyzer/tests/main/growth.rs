@@ -104,6 +104,34 @@ fn the_timeline_the_budget_and_the_picture_see_only_what_grew() {
 }
 
 #[test]
+fn a_long_timeline_has_every_dump_in_little_more_memory() {
+    let (folder, mut random) = (Folder::new(), fastrand::Rng::with_seed(1));
+    let mut names = Vec::from_iter((1..=90).map(|number| {
+        let mut sketch = dump(&mut random, &[300, 10 * number], Evidence::Both, number);
+        let root = sketch.root("app::KINDS", "static");
+        (0..1500).for_each(|kind| _ = sketch.hang(root, &format!(".field{kind}"), &format!("app::Kind{kind}"), 200));
+        sketch.save(&folder, &format!("dump.{number}"));
+        format!("dump.{number}")
+    }));
+    let peak = |names: &[String]| {
+        let arguments = ["-f", "%M", "-o", "peak", HEAPSTATS, "--json"].into_iter().chain(names.iter().map(|it| &**it));
+        let report: serde_json::Value = folder.run("time", &Vec::from_iter(arguments)).parse().unwrap();
+        (folder.read("peak").trim().parse::<u64>().unwrap(), report)
+    };
+    let (short, _) = peak(&names[..30]);
+    random.shuffle(&mut names);
+    let (long, report) = peak(&names);
+    assert!(long < short * 5 / 4, "{short} KiB for 30 dumps, and {long} for 90");
+    assert!(sum(&report["growing"], "bytes").abs_diff(890 * RECORD_BYTES) <= HOLDER_BYTES, "{:#}", report["growing"]);
+    let profile = folder.read("blocks_per_type.7.hp");
+    let counts = |name| Vec::from_iter(profile.lines().filter_map(|line| line.strip_prefix(name)?.parse::<u64>().ok()));
+    assert_eq!(
+        (counts("String "), counts("Kind1499 ")),
+        (Vec::from_iter((1..=90).map(|it| 300 + 10 * it)), vec![1; 90])
+    );
+}
+
+#[test]
 fn an_untyped_array_that_is_replaced_by_a_larger_one_grows_by_the_difference() {
     let folder = Folder::new();
     let [old, new] = [1, 2].map(|number| {

@@ -211,3 +211,29 @@ fn variables_of_coroutines_and_lambdas_have_the_names_in_the_source() {
         assert!(bytes_below(&folder, &dump, root, frame) >= least, "{folded}");
     }
 }
+
+#[test]
+fn thousands_of_small_groups_leave_time_for_a_large_one() {
+    let (folder, count) = (Folder::new(), 3000);
+    let small = |n| {
+        format!(
+            "struct s{n} {{ struct s{n} *next; long a, b, c; }}; struct {{ void *data; }} g{n};\n\
+             void f{n}(void) {{ struct s{n} *it = calloc(1, sizeof *it); it->a = 1; g{n}.data = it; }}\n"
+        )
+    };
+    let source = format!(
+        "#include <stdio.h>\n#include <stdlib.h>\n{}\
+         struct job {{ int (*run)(const char *); const char *name; double weight; FILE *log; }}; void *jobs[2000];\n\
+         int main(void) {{ {} for (int n = 0; n < 2000; n++) {{ struct job *it = jobs[n] = malloc(sizeof *it);\n\
+         *it = (struct job){{puts, \"a job\", 1.5, stdout}}; }} puts(\"ready\"); fflush(stdout); getchar(); }}",
+        String::from_iter((0..count).map(small)),
+        String::from_iter((0..count).map(|n| format!("f{n}(); "))),
+    );
+    folder.write("many.c", source);
+    folder.run("gcc", &["-g", "many.c", "-o", "program"]);
+    let program = folder.start_command(&mut folder.command("./program", &[]));
+    let report = folder.report(&program.dump_from_outside());
+    assert_eq!(named(&report["types"], "job", "count"), 2000);
+    // Nothing tells the small structs apart.
+    assert!((0..count).all(|n| named(&report["types"], &format!("s{n}"), "count") == 0));
+}

@@ -28,6 +28,23 @@ fn rust_standard_library() {
 }
 
 #[test]
+fn a_large_heap_is_typed_alike_by_one_thread_and_by_several() {
+    let folder = Folder::new();
+    for (compiler, source, flags) in [("rustc", "bulk.rs", &["-g"][..]), ("g++", "bulk.cpp", &["-g", "-std=c++17"])] {
+        folder.build(compiler, source, flags);
+        let mut program = folder.start(&["./program"]);
+        // A dump by signal has no threads.
+        let [alone, shared] = [program.dump(), program.dump_from_outside()].map(|dump| program.check(&dump));
+        assert_typed(&shared, 99);
+        assert_eq!(
+            ["types", "edges", "spare"].map(|key| &alone[key]),
+            ["types", "edges", "spare"].map(|key| &shared[key])
+        );
+        program.finish();
+    }
+}
+
+#[test]
 fn other_people_s_containers_and_tokio_tasks() {
     let folder = Folder::new();
     assert_typed(&folder.weigh(&[&folder.build_package("crates", "")]), 85);

@@ -5,7 +5,7 @@ use crate::graph::GraphBuilder;
 use crate::hints::Hints;
 use crate::process::{Process, Snapshot, files};
 use crate::program::{Program, Regions, Stack};
-use crate::runtimes::{self, Audit, RUNTIMES, Runtime};
+use crate::runtimes::{self, Audit, Kept, RUNTIMES, Runtime, Traced};
 use crate::{Error, facts, sites};
 use heapstats_format::facts::Note;
 use std::cell::OnceCell;
@@ -96,21 +96,26 @@ impl Inspection {
     }
 
     fn trace_with(&self, runtimes: &[&dyn Runtime]) -> TracedHeap<'_> {
+        let (mut graph, traced) = self.find_objects(runtimes);
         let (whole, program) = self.programs();
-        let mut graph = GraphBuilder::new(self.process.info.clone());
-        facts::add_before_tracing(&whole, &mut graph);
-        match runtimes::trace(program, runtimes, &mut graph) {
-            Ok(traced) => {
-                graph.facts.sampling = sites::sampling(&program, &traced.managed);
-                graph.facts.notes.extend(self.process.files.problems());
-                facts::add_after_tracing(&whole, program.blocks, &traced, &mut graph);
-                TracedHeap { program, graph, traced }
-            }
-            Err(parts) => {
-                log::info!("{} objects have been found inside blocks, so the heap is traced again", parts.len());
-                self.carved.get_or_init(|| self.heap.blocks.carve(&parts));
-                drop((graph, parts));
-                self.trace_with(runtimes)
+        graph.facts.sampling = sites::sampling(&program, &traced.managed);
+        graph.facts.notes.extend(self.process.files.problems());
+        facts::add_after_tracing(&whole, program.blocks, &traced, &mut graph);
+        TracedHeap { program, graph, traced }
+    }
+
+    /// Runs the `runtimes`, and runs them again if one finds objects inside blocks.
+    fn find_objects(&self, runtimes: &[&dyn Runtime]) -> (GraphBuilder, Traced<'_>) {
+        let kept = Kept::default();
+        loop {
+            let ((whole, program), mut graph) = (self.programs(), GraphBuilder::new(self.process.info.clone()));
+            facts::add_before_tracing(&whole, &mut graph);
+            match runtimes::trace(program, &kept, runtimes, &mut graph) {
+                Ok(traced) => return (graph, traced),
+                Err(parts) => {
+                    log::info!("{} objects have been found inside blocks, so the heap is traced again", parts.len());
+                    self.carved.get_or_init(|| self.heap.blocks.carve(&parts));
+                }
             }
         }
     }

@@ -44,7 +44,7 @@ impl Runtime for Lisp {
         "lisp"
     }
 
-    fn trace<'a>(&self, tracing: &mut Tracing<'a, '_>) -> Result<Box<dyn Objects + 'a>, runtimes::Absent> {
+    fn trace<'a>(&self, tracing: &mut Tracing<'a, '_, '_>) -> Result<Box<dyn Objects + 'a>, runtimes::Absent> {
         let (cell, car) = (tracing.graph.type_id("cell"), tracing.graph.label(".car", Strength::Owning));
         let root = tracing.graph.root("*list*".into(), "global", "", None);
         tracing.graph.add_root_edge(root, tracing.program.blocks.find(CELLS).unwrap(), car);

@@ -18,7 +18,7 @@ mod stdio;
 mod vtables;
 
 pub use descriptions::{Data, Descriptions};
-pub use dwarf::{Audit, audit};
+pub use dwarf::{Audit, Kept, audit};
 pub use managed::Managed;
 pub use mappings::Mappings;
 pub use python::containers_in_change;
@@ -52,7 +52,7 @@ pub trait Runtime {
     fn name(&self) -> &'static str;
 
     /// Recognises the runtime in the program, adds its roots to the graph, and gives the objects that it understands.
-    fn trace<'a>(&self, tracing: &mut Tracing<'a, '_>) -> Result<Box<dyn Objects + 'a>, Absent>;
+    fn trace<'a>(&self, tracing: &mut Tracing<'a, '_, '_>) -> Result<Box<dyn Objects + 'a>, Absent>;
 }
 
 /// What one runtime knows of the blocks.
@@ -65,8 +65,9 @@ pub trait Objects: Sync {
 }
 
 /// What the runtimes share while they trace.
-pub struct Tracing<'a, 'g> {
+pub struct Tracing<'a: 'k, 'g, 'k> {
     pub program: Program<'a>,
+    pub kept: &'k Kept<'k>,
     pub graph: &'g mut GraphBuilder,
     /// The memory outside blocks that a root explains already, or that must not be one. A runtime adds its roots' own.
     pub claimed: Ranges,
@@ -96,13 +97,15 @@ pub struct Traced<'a> {
 /// Asks each of `runtimes` in turn, and returns the objects of those that are present.
 ///
 /// Stops if one finds objects inside blocks, and returns those. Once they are carved, the heap can be traced anew.
-pub fn trace<'a>(
+pub fn trace<'a: 'k, 'k>(
     program: Program<'a>,
+    kept: &'k Kept<'k>,
     runtimes: &[&dyn Runtime],
     graph: &mut GraphBuilder,
 ) -> Result<Traced<'a>, Vec<Range<Address>>> {
     let mut tracing = Tracing {
         program,
+        kept,
         graph,
         claimed: program.regions.no_roots.clone(),
         earlier: Vec::new(),

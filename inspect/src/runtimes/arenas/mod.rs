@@ -36,7 +36,7 @@ impl Runtime for Arenas {
         "arenas"
     }
 
-    fn trace<'a>(&self, tracing: &mut Tracing<'a, '_>) -> Result<Box<dyn Objects + 'a>, Absent> {
+    fn trace<'a>(&self, tracing: &mut Tracing<'a, '_, '_>) -> Result<Box<dyn Objects + 'a>, Absent> {
         let Tracing { program, graph, .. } = tracing;
         if !program.blocks.are_carved() {
             return Err("no block has been carved into parts");

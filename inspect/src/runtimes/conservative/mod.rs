@@ -25,7 +25,7 @@ impl Runtime for Conservative {
         "conservative scan"
     }
 
-    fn trace<'a>(&self, tracing: &mut Tracing<'a, '_>) -> Result<Box<dyn Objects + 'a>, Absent> {
+    fn trace<'a>(&self, tracing: &mut Tracing<'a, '_, '_>) -> Result<Box<dyn Objects + 'a>, Absent> {
         let mut scanned_as_roots = Vec::from_iter(roots::add_all(tracing));
         scanned_as_roots.sort_unstable();
         let guessed = tracing.graph.label("", Strength::Guessed);

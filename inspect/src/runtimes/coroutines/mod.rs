@@ -22,7 +22,7 @@ impl Runtime for Coroutines {
         "coroutines"
     }
 
-    fn trace<'a>(&self, tracing: &mut Tracing<'a, '_>) -> Result<Box<dyn Objects + 'a>, Absent> {
+    fn trace<'a>(&self, tracing: &mut Tracing<'a, '_, '_>) -> Result<Box<dyn Objects + 'a>, Absent> {
         let Program { process, blocks, stacks, .. } = tracing.program;
         let threads: Vec<_> = stacks.iter().filter_map(|stack| blocks.find(stack.registers.thread_pointer)).collect();
         let is_stack = |&block: &BlockId| {

@@ -26,7 +26,7 @@ impl Runtime for Declarations {
         "declarations"
     }
 
-    fn trace<'a>(&self, tracing: &mut Tracing<'a, '_>) -> Result<Box<dyn Objects + 'a>, Absent> {
+    fn trace<'a>(&self, tracing: &mut Tracing<'a, '_, '_>) -> Result<Box<dyn Objects + 'a>, Absent> {
         let Tracing { program, graph, claimed, managed, .. } = tracing;
         let first_root = graph.next_root();
         let (declared, mut blocks) = (&program.heap.declared, FxHashMap::default());

@@ -36,44 +36,52 @@ use heapstats_format::Info;
 use heapstats_format::facts::Note;
 use likeness::Judge;
 use plan::{PlanArena, Plans};
+use std::cell::OnceCell;
 use walk::Walk;
 
 /// C, C++ and Rust, as their DWARF describes them.
 pub struct Dwarf;
+
+/// The debug info, which is read only once however often a heap is traced.
+#[derive(Default)]
+pub struct Kept<'a> {
+    storage: Storage<'a>,
+    info: OnceCell<DebugInfo<'a>>,
+    plans: PlanArena<'a>,
+}
 
 impl Runtime for Dwarf {
     fn name(&self) -> &'static str {
         "DWARF"
     }
 
-    fn trace<'a>(&self, tracing: &mut Tracing<'a, '_>) -> Result<Box<dyn Objects + 'a>, Absent> {
+    fn trace<'a>(&self, tracing: &mut Tracing<'a, '_, '_>) -> Result<Box<dyn Objects + 'a>, Absent> {
         let program = tracing.program;
         if !program.process.reads_debug_info {
             return Err("debug info is not to be read");
         }
-        let (storage, mut scratch, arena) =
-            (Storage::default(), GraphBuilder::new(Info::default()), PlanArena::default());
-        let info = load(program, &storage, tracing.managed.modules());
-        let missing_types = missing_types(&program, &info, tracing.managed.modules());
+        let Kept { storage, info, plans: arena } = tracing.kept;
+        let info = info.get_or_init(|| load(program, storage, tracing.managed.modules()));
+        let missing_types = missing_types(&program, info, tracing.managed.modules());
         tracing.graph.facts.notes.extend(info.problems.iter().cloned().chain(missing_types));
-        let mut plans = Plans::new(&info, &arena);
+        let mut plans = Plans::new(info, arena);
         for (hint, reason) in plans.accept_hints(&program.hints.list) {
             tracing.graph.note(Note::HintUnused { file: program.hints.file.clone(), line: hint.line, reason });
         }
         if info.index.modules_with_types.is_empty() && info.index.statics.is_empty() {
             return Err("no module's debug info describes a type or a variable");
         }
-        tracing.start_functions = threads::start_functions(&program, &info);
-        let mut walk = Walk::new(program, plans, tracing.graph);
+        tracing.start_functions = threads::start_functions(&program, info);
+        let mut walk = Walk::new(program, plans, std::mem::replace(tracing.graph, empty_graph()));
         walk.into_mappings = std::mem::take(&mut tracing.into_mappings);
         extensions::scan(&mut walk, &tracing.managed);
         walk_from_roots(&mut walk, &mut tracing.claimed);
         infer_all(&mut walk);
-        tracing.parts = arenas::find_parts(&mut walk, &mut scratch);
+        tracing.parts = arenas::find_parts(&mut walk);
         if !tracing.parts.is_empty() {
             return Err("it has found objects inside blocks");
         }
-        let findings = walk.finish(&mut tracing.into_mappings);
+        let findings = walk.finish(tracing.graph, &mut tracing.into_mappings);
         tracing.managed.add_typed_edges(extensions::edges(&findings, &tracing.managed));
         frontier::log(&findings, program.blocks, tracing.graph);
         Ok(Box::new(findings))
@@ -82,13 +90,17 @@ impl Runtime for Dwarf {
 
 /// Measures how right inference is on the heap of `program`.
 pub fn audit(program: Program) -> Audit {
-    let [mut graph, mut blind] = [(); 2].map(|()| GraphBuilder::new(Info::default()));
     let (storage, arena) = (Storage::default(), PlanArena::default());
     let info = load(program, &storage, &[]);
-    let mut truth = Walk::new(program, Plans::new(&info, &arena), &mut graph);
+    let mut truth = Walk::new(program, Plans::new(&info, &arena), empty_graph());
     walk_from_roots(&mut truth, &mut program.regions.no_roots.clone());
     infer::type_by_tables(&mut truth);
-    audit::compare(&truth, Walk::new(program, Plans::new(&info, &arena), &mut blind))
+    audit::compare(&truth, Walk::new(program, Plans::new(&info, &arena), empty_graph()))
+}
+
+/// A graph for a walk whose names and edges are not kept.
+fn empty_graph() -> GraphBuilder {
+    GraphBuilder::new(Info::default())
 }
 
 /// Reads the debug info of the modules that may have the user's types, which the `explained` ones do not.

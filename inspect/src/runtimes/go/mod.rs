@@ -34,7 +34,7 @@ impl Runtime for Go {
         "Go"
     }
 
-    fn trace<'a>(&self, tracing: &mut Tracing<'a, '_>) -> Result<Box<dyn Objects + 'a>, Absent> {
+    fn trace<'a>(&self, tracing: &mut Tracing<'a, '_, '_>) -> Result<Box<dyn Objects + 'a>, Absent> {
         let (program, storage) = (tracing.program, Storage::default());
         let part = program.heap.allocators().find(|(allocator, _)| allocator.name() == "go");
         let (_, part) = part.ok_or("its allocator was not found")?;

@@ -45,7 +45,7 @@ impl Runtime for Python {
         "Python"
     }
 
-    fn trace<'a>(&self, tracing: &mut Tracing<'a, '_>) -> Result<Box<dyn Objects + 'a>, Absent> {
+    fn trace<'a>(&self, tracing: &mut Tracing<'a, '_, '_>) -> Result<Box<dyn Objects + 'a>, Absent> {
         let (program, first_root) = (tracing.program, tracing.graph.next_root());
         let interpreter = match Interpreter::find(program) {
             Ok(interpreter) => interpreter,

@@ -55,7 +55,7 @@ pub struct PythonObjects<'a> {
 impl<'a> PythonObjects<'a> {
     /// Adds the types, the labels and the threads' edges to the graph. The `fixed` blocks belong to their roots.
     pub fn new(
-        tracing: &mut Tracing<'a, '_>,
+        tracing: &mut Tracing<'a, '_, '_>,
         interpreter: Interpreter,
         mut census: Census<'a>,
         mut references: References,

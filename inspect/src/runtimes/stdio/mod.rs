@@ -24,7 +24,7 @@ impl Runtime for Stdio {
         "stdio"
     }
 
-    fn trace<'a>(&self, tracing: &mut Tracing<'a, '_>) -> Result<Box<dyn Objects + 'a>, Absent> {
+    fn trace<'a>(&self, tracing: &mut Tracing<'a, '_, '_>) -> Result<Box<dyn Objects + 'a>, Absent> {
         let (memory, blocks) = (tracing.program.memory, tracing.program.blocks);
         let has_streams = |module: &Module| module.is_libc() || module.is_program;
         let list = tracing.program.modules.lookup(has_streams, "_IO_list_all").ok_or("no module lists its streams")?;

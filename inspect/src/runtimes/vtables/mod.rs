@@ -36,7 +36,7 @@ impl Runtime for Vtables {
         "C++ vtables"
     }
 
-    fn trace<'a>(&self, tracing: &mut Tracing<'a, '_>) -> Result<Box<dyn Objects + 'a>, Absent> {
+    fn trace<'a>(&self, tracing: &mut Tracing<'a, '_, '_>) -> Result<Box<dyn Objects + 'a>, Absent> {
         let Tracing { program, graph, earlier, .. } = tracing;
         let count_run = |run: &BlockRun| {
             let mut untyped = Vec::from_iter(run.ids());

@@ -3,7 +3,6 @@
 use super::extents::{Chunk, Part, choose_parts};
 use super::{Lead, LeadKind};
 use crate::allocators::BlockId;
-use crate::graph::GraphBuilder;
 use crate::process::Address;
 use crate::runtimes::dwarf::likeness::Judge;
 use crate::runtimes::dwarf::paths::Path;
@@ -30,9 +29,10 @@ pub struct Proposals {
 
 /// The parts that should be carved out of blocks, by the leads of a `walk` that has run. They are in order of address.
 ///
-/// The names and edges that the survey finds on its way go to a `scratch` graph.
-pub fn find_parts<'a>(walk: &mut Walk<'a>, scratch: &'a mut GraphBuilder) -> Vec<Range<Address>> {
+/// The names and edges that the survey finds on its way go to a scratch graph.
+pub fn find_parts(walk: &mut Walk) -> Vec<Range<Address>> {
     let Some(survey) = Survey::prepare(walk) else { return Vec::new() };
+    let mut scratch = crate::runtimes::dwarf::empty_graph();
     let source = Source::Static(scratch.root(String::new(), "", "", None));
     let mut second = Walk::new(walk.program, Plans::new(walk.plans.info, walk.plans.arena), scratch);
     // The leads are in terms of the first walk's plans.

@@ -40,7 +40,7 @@ const RETRIES: usize = 3;
 #[derive(Default)]
 pub struct Judge<'a> {
     layouts: layout::Layouts<'a>,
-    candidates: verdict::Candidates,
+    candidates: verdict::Candidates<'a>,
     usage: OnceCell<Option<Usage<'a>>>,
     /// The types that have been found behind each field.
     found: FxHashMap<Origin, Vec<Ty>>,

@@ -10,8 +10,10 @@ use crate::debuginfo::{DebugInfo, Definition, Language, Usage};
 use crate::runtimes::dwarf::plan::Ty;
 use crate::runtimes::dwarf::walk::Walk;
 use gimli::constants::{DW_TAG_array_type, DW_TAG_union_type};
+use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 /// A mean score from which pointers alone convince. Blocks that may be a library's need twice as much.
@@ -30,6 +32,12 @@ const LEAD: usize = 3;
 /// Among more of the user's types than this, one may fit weakly by chance.
 const FEW_CANDIDATES: usize = 8;
 const SMALL_SAMPLE: usize = 4;
+/// A group may take so many scores for each of its blocks. Those that need more share one budget, the largest first.
+/// So the cost grows with the heap, and not with the number of fields times that of structs.
+const SCORES_PER_BLOCK: usize = 256;
+const SCORES_FOR_SMALL_GROUPS: usize = 6_000_000;
+/// Comparing a candidate with its rivals costs as much as so many scores.
+const SCORES_PER_RIVAL: usize = 4;
 /// How far apart two sizes of small blocks are.
 const NEXT_SIZE: u64 = 16;
 /// A struct that has its string behind it is at most this large.
@@ -37,7 +45,11 @@ const LARGEST_HEADER: u64 = 256;
 
 /// What is known of the program's structs, whatever the group.
 #[derive(Default)]
-pub struct Candidates {
+pub struct Candidates<'a> {
+    /// The lists that have been needed: by the ranges of sizes, and the room for a struct that has a flexible array.
+    lists: FxHashMap<(Vec<RangeInclusive<u64>>, Option<u64>), Rc<[Rc<Layout<'a>>]>>,
+    /// How many scores have been worked out for groups that are small beside their number of candidates.
+    spent: usize,
     /// The structs that end in a flexible array, with their sizes.
     with_tails: Option<Vec<(Ty, u64)>>,
     /// The sizes that blocks have.
@@ -100,8 +112,15 @@ impl<'a> Judge<'a> {
     ) -> Result<Ty, Vec<Ty>> {
         let sample = Some(sample(blocks)).filter(|_| self.trials <= MOST_TRIALS).ok_or(Vec::new())?;
         let candidates = self.candidates(walk, kind, sample[0]);
+        let scores = candidates.len() * (sample.len() + SCORES_PER_RIVAL);
+        if scores > SCORES_PER_BLOCK * blocks.len() {
+            self.candidates.spent += scores;
+            if self.candidates.spent > SCORES_FOR_SMALL_GROUPS {
+                return Err(Vec::new());
+            }
+        }
         let mut scored = Vec::new();
-        for layout in &candidates {
+        for layout in &*candidates {
             let mean = mean_score(&sample, |&block| self.score_block(walk, layout, block, kind.start(), DEPTH));
             let loss = if sample.len() > 1 && self.is_loose(walk, layout, kind) { LOOSE_FIT } else { 0.0 };
             scored.extend(mean.map(|mean| Scored { layout: layout.clone(), mean: mean - loss }));
@@ -192,7 +211,7 @@ impl<'a> Judge<'a> {
     }
 
     /// The structs that a block of this `kind`, such as `example`, has the size for.
-    fn candidates(&mut self, walk: &mut Walk<'a>, kind: Kind, example: BlockId) -> Vec<Rc<Layout<'a>>> {
+    fn candidates(&mut self, walk: &mut Walk<'a>, kind: Kind, example: BlockId) -> Rc<[Rc<Layout<'a>>]> {
         let (info, blocks) = (walk.plans.info, walk.program.blocks);
         let (least, most) = blocks.requested_sizes(example).into_inner();
         let (start, room) = (blocks.range(example).start + kind.start(), most.saturating_sub(kind.start()));
@@ -202,21 +221,25 @@ impl<'a> Judge<'a> {
                 sizes.push((word - start).saturating_sub(15).max(address + 8 - start)..=word - start);
             }
         });
-        let sized = sizes
-            .into_iter()
+        // A struct with a flexible array fits any size, so it would be taken for too many of a library's blocks.
+        let key = (sizes, (kind.origin.reference == Reference::Void).then_some(room));
+        if let Some(list) = self.candidates.lists.get(&key) {
+            return list.clone();
+        }
+        let sized = (key.0.iter().cloned())
             .flat_map(|sizes| info.index.sized(sizes))
             .filter(|definition| is_candidate(info, definition));
         let is_struct =
             |definition: &&Definition| info.resolve(definition.die).is_some_and(|entry| entry.tag != DW_TAG_union_type);
         let mut types: Vec<Ty> = sized.filter(is_struct).map(|definition| walk.plans.ty(definition.die)).collect();
         let with_tails = self.candidates.with_tails.get_or_insert_with(|| with_tails(walk));
-        // Those fit any size, so they would be taken for too many of a library's blocks.
-        let may_have_tail = kind.origin.reference == Reference::Void;
-        types.extend(with_tails.iter().filter(|&&(_, size)| may_have_tail && size <= room).map(|&(ty, _)| ty));
+        types.extend(with_tails.iter().filter(|&&(_, size)| Some(size) <= key.1).map(|&(ty, _)| ty));
         types.sort_unstable_by_key(|ty| ty.0);
         types.dedup();
         // An object with a vtable says what it is, and has been named already.
-        types.into_iter().map(|ty| self.layouts.of(walk, ty)).filter(|layout| !layout.is_polymorphic).collect()
+        let list =
+            types.into_iter().map(|ty| self.layouts.of(walk, ty)).filter(|layout| !layout.is_polymorphic).collect();
+        self.candidates.lists.entry(key).or_insert(list).clone()
     }
 
     /// Whether the allocator has a smaller size of block than that of `kind` in which a struct would have fitted.

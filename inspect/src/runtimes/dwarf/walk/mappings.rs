@@ -22,7 +22,7 @@ impl Walk<'_> {
             (_, Trust::Stale) => strength.max(Strength::Raw),
             _ => strength,
         };
-        let label = self.plans.paths.label(site.path, strength, Aim::Whole, self.plans.info, self.graph);
+        let label = self.plans.paths.label(site.path, strength, Aim::Whole, self.plans.info, &mut self.graph);
         let (referrer, field) = match site.source {
             Source::Block(block) => (Referrer::Block(block), Field::OfType(self.type_id(block), label)),
             Source::Static(root) | Source::Local(root) => (Referrer::Root(root), Field::OfRoot(root, label)),

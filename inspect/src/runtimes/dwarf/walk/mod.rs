@@ -130,7 +130,7 @@ struct Dispute {
 pub struct Walk<'a> {
     pub program: Program<'a>,
     pub plans: Plans<'a>,
-    pub graph: &'a mut GraphBuilder,
+    pub graph: GraphBuilder,
     pub coverage: Coverage<'a>,
     pub inferred: Inferred<'a>,
     pub erased: Erased<'a>,
@@ -169,7 +169,7 @@ pub struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    pub fn new(program: Program<'a>, plans: Plans<'a>, graph: &'a mut GraphBuilder) -> Self {
+    pub fn new(program: Program<'a>, plans: Plans<'a>, graph: GraphBuilder) -> Self {
         Self {
             program,
             plans,
@@ -219,7 +219,7 @@ impl<'a> Walk<'a> {
     fn add_edge(&mut self, site: Site, target: BlockId, strength: Strength, aim: Aim) {
         // A container that has no name of its own is all that its holder is.
         let aim = if aim == Aim::Part && site.path != Path::EMPTY { Aim::Whole } else { aim };
-        let label = self.plans.paths.label(site.path, strength, aim, self.plans.info, self.graph);
+        let label = self.plans.paths.label(site.path, strength, aim, self.plans.info, &mut self.graph);
         match site.source {
             Source::Block(source) if source == target => {}
             Source::Block(source) => self.journal.add(source, Record::Edge(Edge { target: target.into(), label })),

@@ -180,7 +180,11 @@ impl<'a> Walk<'a> {
 
     /// Settles what is in dispute, and guesses at the words that no type has explained. Hands over the pointers
     /// `into_mappings`.
-    pub fn finish(mut self, into_mappings: &mut crate::runtimes::mappings::Pointers) -> Findings {
+    pub fn finish(
+        mut self,
+        graph: &mut crate::graph::GraphBuilder,
+        into_mappings: &mut crate::runtimes::mappings::Pointers,
+    ) -> Findings {
         self.settle_disputes();
         self.rescue_vectors_in_use();
         let open = self.open_blocks();
@@ -189,7 +193,7 @@ impl<'a> Walk<'a> {
         self.mark_lower_bounds(&open);
         let outside_slices = self.measure_slices();
         self.graph.add_measure(outside_slices);
-        *into_mappings = self.into_mappings;
+        (*graph, *into_mappings) = (self.graph, self.into_mappings);
         Findings::new(self.states, self.coverage, self.journal)
     }
 }
