@@ -3,6 +3,7 @@
 use crate::section::Section;
 use crate::wire::{Cursor, checked_index, delta, put, put_all, undo_delta};
 use crate::{Edge, Error, Fill, MAX_BYTES, Object};
+use std::hint::select_unpredictable;
 
 const MAX_OBJECTS: usize = 1 << 16;
 /// A chunk ends early after the object that takes it past this many edges.
@@ -88,7 +89,8 @@ pub struct EncodedChunk<'a> {
     pub objects: usize,
     /// How many edges leave them.
     pub edges: usize,
-    fills: usize,
+    /// How many of them are containers that have a fill.
+    pub fills: usize,
     expanded: usize,
     compressed: &'a [u8],
     section: Section<'a>,
@@ -156,12 +158,18 @@ impl<'a> EncodedChunk<'a> {
         }
         // No distance between two objects takes more bits, so one that does leads outside the table too.
         from.indexes(&mut chunk.targets, self.edges, u32::MAX as usize)?;
-        let (mut rest, mut highest) = (&mut chunk.targets[..], 0);
-        for (mut target, &degree) in (self.first as u64..).zip(&chunk.degrees) {
-            for slot in rest.split_off_mut(..degree as usize).unwrap_or_default() {
-                target = undo_delta(target, (*slot).into());
-                (*slot, highest) = (target as u32, highest.max(target));
-            }
+        // The labels lend their room: each object's first edge gets one more than the object, which its target counts from.
+        chunk.labels.clear();
+        chunk.labels.resize(self.edges + 1, 0);
+        let mut edge = 0;
+        for (object, &degree) in (self.first as u32..).zip(&chunk.degrees) {
+            chunk.labels[edge] = object + 1;
+            edge += degree as usize;
+        }
+        let (mut target, mut highest) = (0, 0);
+        for (slot, &mark) in chunk.targets.iter_mut().zip(&chunk.labels) {
+            target = undo_delta(select_unpredictable(mark == 0, target, mark.wrapping_sub(1).into()), (*slot).into());
+            (*slot, highest) = (target as u32, highest.max(target));
         }
         if self.edges > 0 {
             checked_index(highest, self.bounds.objects)?;

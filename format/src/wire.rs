@@ -99,7 +99,12 @@ impl<'a> Cursor<'a> {
     /// Replaces `values` by the next `count` positions in a table of `length` entries.
     pub fn indexes(&mut self, values: &mut Vec<u32>, count: usize, length: usize) -> Result<(), Error> {
         self.numbers(values, count, |number| number.try_into().ok())?;
-        values.iter().copied().max().map_or(Ok(0), |highest| checked_index(highest.into(), length)).map(drop)
+        let length = u32::try_from(length).unwrap_or(u32::MAX);
+        if values.iter().fold(false, |is_outside, &index| is_outside | (index >= length)) {
+            Err(OUTSIDE)
+        } else {
+            Ok(())
+        }
     }
 
     /// Replaces `values` by the next `count` numbers, as `narrow` makes them. Runs of small ones are read 16 at a time.

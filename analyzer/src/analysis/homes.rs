@@ -27,6 +27,9 @@ const COVERAGE: u64 = 16;
 /// The number of new homes whose offers one task makes, and the number of tasks whose offers are in memory at once.
 const HOMES_PER_TASK: usize = 512;
 const TASKS_AT_ONCE: usize = 64;
+/// The positions below one home that one task visits, and how far below that home the first of them may lie.
+const POSITIONS_PER_TASK: usize = 1 << 15;
+const MOST_STEPS_TO_TASK: usize = 256;
 
 /// What is known of the chain from a root to one object.
 #[derive(Clone, Copy)]
@@ -96,17 +99,16 @@ impl Cost {
 /// The best offer of a join that has its home. No other is less.
 const SETTLED: u32 = 1;
 
-/// A reference that may become the home of its join, and the chain that the join would have.
+/// A [`Bid`], and what decides the round in which it competes.
 #[derive(Clone, Copy)]
 struct Offer {
-    reference: Reference,
-    chain: Chain,
+    bid: Bid,
     cost: Cost,
     /// Whether the reference is a single pointer into a list.
     is_cursor: bool,
 }
 
-/// What is kept of an [`Offer`] while it waits, in half the bytes. Millions may wait at once.
+/// A reference that may become the home of its join, and the [`Chain`] that the join would have. Millions may wait at once.
 #[derive(Clone, Copy)]
 struct Bid {
     reference: Reference,
@@ -118,7 +120,7 @@ struct Bid {
 
 impl Bid {
     #[inline]
-    fn new(Offer { reference, chain, .. }: Offer) -> Self {
+    fn new(reference: Reference, chain: Chain) -> Self {
         let flags = [chain.is_named, chain.is_users, chain.is_member, chain.is_below_member];
         let Chain { lifetime, doubt, depth, .. } = chain;
         Self { reference, lifetime, doubt, depth, flags: flags.iter().rfold(0, |bits, &it| bits << 1 | u8::from(it)) }
@@ -181,7 +183,7 @@ pub fn find(from: Sources, joins: &Joins) -> Homes {
     let (mut homes, mut round, mut stack) = (Vec::with_capacity(joins.count()), Vec::new(), Stack::new());
     let (mut waiting, mut large_rounds) = (Waiting::new(), Vec::new());
     for &(head, _) in from.holders.heads().iter().filter(|&&(head, _)| !joins.contains(head)) {
-        search.spread(head, search.start_at(head), &mut stack, &mut |offer| search.enter(offer, &mut waiting));
+        search.spread_and_enter(head, search.start_at(head), &mut stack, &mut waiting);
     }
     while let Some(mut cheapest) = waiting.first_entry() {
         // An empty list goes only now, because along a linked list the next offer has the same cost.
@@ -198,7 +200,12 @@ pub fn find(from: Sources, joins: &Joins) -> Homes {
         round.iter().for_each(|bid| search.best_of(bid.reference.target).store(SETTLED, Relaxed));
         homes.extend(round.iter().map(|bid| bid.reference));
         if round.len() <= HOMES_PER_TASK {
-            search.spread_from_homes(&round, &mut stack, &mut |offer| search.enter(offer, &mut waiting));
+            for homes in round.split_inclusive(|home| search.is_large(home.reference.target)) {
+                let (last, others) = homes.split_last().expect("no piece is empty");
+                search.spread_from_homes(others, &mut stack, &mut |offer| search.enter(offer, &mut waiting));
+                let join = last.reference.target;
+                search.spread_and_enter(join, search.arrive(last.chain(), join), &mut stack, &mut waiting);
+            }
             continue;
         }
         large_rounds.push(homes.len() - round.len()..homes.len());
@@ -208,12 +215,7 @@ pub fn find(from: Sources, joins: &Joins) -> Homes {
                 search.spread_from_homes(homes, &mut Stack::new(), &mut |offer| offers.push(offer));
                 offers
             };
-            for offers in part.par_chunks(HOMES_PER_TASK).map(task).collect::<Vec<_>>() {
-                for (index, &offer) in offers.iter().enumerate() {
-                    offers.get(index + 2 * AHEAD).inspect(|ahead| search.prefetch_best(ahead.reference.target));
-                    search.enter(offer, &mut waiting);
-                }
-            }
+            search.enter_all(part.par_chunks(HOMES_PER_TASK).map(task).collect(), &mut waiting);
         }
     }
     Homes { list: homes, large_rounds }
@@ -238,14 +240,56 @@ impl Search<'_> {
     /// Adds `offer` to those that are `waiting`, if it is the best so far for its join.
     #[inline]
     fn enter(&self, offer: Offer, waiting: &mut Waiting) {
-        let best = self.best_of(offer.reference.target);
+        let best = self.best_of(offer.bid.reference.target);
         if offer.cost.beats(best.load(Relaxed)) {
             best.store(offer.cost.0, Relaxed);
-            let (step, source) = (offer.reference.step(), offer.reference.source);
+            let (step, source) = (offer.bid.reference.step(), offer.bid.reference.source);
             // A field's name tells its source well enough, and a few large rounds are faster than many.
             let source = || Some(self.from.types.of(source).ok_or(source));
             let cursor = || (step, source().filter(|source| source.is_err() || !self.from.steps[step].is_field()));
-            waiting.entry((offer.cost, offer.is_cursor.then(cursor))).or_default().push(Bid::new(offer));
+            waiting.entry((offer.cost, offer.is_cursor.then(cursor))).or_default().push(offer.bid);
+        }
+    }
+
+    /// Enters the offers that some tasks have made, in order.
+    fn enter_all(&self, parts: Vec<Vec<Offer>>, waiting: &mut Waiting) {
+        for offers in parts {
+            for (index, &offer) in offers.iter().enumerate() {
+                offers.get(index + 2 * AHEAD).inspect(|ahead| self.prefetch_best(ahead.bid.reference.target));
+                self.enter(offer, waiting);
+            }
+        }
+    }
+
+    /// Whether what `position` dominates is worth several tasks.
+    #[inline]
+    fn is_large(&self, position: Position) -> bool {
+        self.from.tree.descendant_count(position) > 2 * POSITIONS_PER_TASK
+    }
+
+    /// Enters what [`Self::spread`] offers. A large subtree is shared out among tasks.
+    #[inline]
+    fn spread_and_enter(&self, start: Position, chain: Chain, stack: &mut Stack, waiting: &mut Waiting) {
+        let (tree, end) = (self.from.tree, self.from.tree.end(start));
+        if !self.is_large(start) {
+            return self.spread(start, chain, stack, &mut |offer| self.enter(offer, waiting));
+        }
+        self.offer_from(start, chain, &mut |offer| self.enter(offer, waiting));
+        // A task follows the chain down to its first position, so that must not lie deep, or below a join.
+        let is_bound = |&bound: &Position| {
+            let mut above = tree.ancestry(bound).take(MOST_STEPS_TO_TASK);
+            above.find(|&at| at == start || self.joins.contains(at)) == Some(start)
+        };
+        let inner = (start.0 + 1..end.0).step_by(POSITIONS_PER_TASK).skip(1).map(Position).filter(is_bound);
+        let bounds = Vec::from_iter([Position(start.0 + 1)].into_iter().chain(inner).chain([end]));
+        let ranges = Vec::from_iter(bounds.windows(2).map(|pair| pair[0]..pair[1]));
+        for ranges in ranges.chunks(TASKS_AT_ONCE / 4) {
+            let task = |range: &Range<Position>| {
+                let mut offers = Vec::new();
+                self.spread_within(start, chain, range.clone(), &mut Stack::new(), &mut |offer| offers.push(offer));
+                offers
+            };
+            self.enter_all(ranges.par_iter().map(task).collect(), waiting);
         }
     }
 
@@ -338,11 +382,22 @@ impl Search<'_> {
 
     /// Passes `sink` the offers of the node at `start`, which has `chain`, and of all that it dominates as far as the next joins.
     fn spread(&self, start: Position, chain: Chain, stack: &mut Stack, sink: &mut impl FnMut(Offer)) {
-        let Sources { tree, steps, types, .. } = self.from;
         self.offer_from(start, chain, sink);
+        self.spread_within(start, chain, Position(start.0 + 1)..self.from.tree.end(start), stack, sink);
+    }
+
+    /// The part of [`Self::spread`] that is about a `range` of positions below `start`. No join lies above its first.
+    fn spread_within(
+        &self,
+        start: Position,
+        chain: Chain,
+        Range { start: mut next, end }: Range<Position>,
+        stack: &mut Stack,
+        sink: &mut impl FnMut(Offer),
+    ) {
+        let Sources { tree, steps, types, .. } = self.from;
         stack.clear();
         stack.push((start, chain));
-        let (mut next, end) = (Position(start.0 + 1), tree.end(start));
         while let Some(source) = self.joins.next_stop(next..end) {
             if self.joins.contains(source) {
                 next = tree.end(source);
@@ -399,7 +454,7 @@ impl Search<'_> {
             let is_state = self.from.kind_at(reference.target).is_some_and(|kind| kind.is_users && kind.is_sole);
             let cost = Cost::new(next, is_state, form, if is_cursor { links } else { 0 }, is_nameless);
             if cost.beats(best) {
-                sink(Offer { reference, chain: next, cost, is_cursor });
+                sink(Offer { bid: Bid::new(reference, next), cost, is_cursor });
             }
         }
     }

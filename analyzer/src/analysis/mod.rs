@@ -1,12 +1,12 @@
 //! From a graph to who holds what. Nothing here knows the graph's source or its runtime, prints, or recurses.
 //!
-//! 0. `twigs` takes the small subtrees out of the graph until step 3 is done.
-//! 1. `holding` picks the edges that keep their target alive, and a tree of them that spans the heap.
-//! 2. `dominators` and `tree` build the dominator tree over those edges.
-//! 3. `sharing` and `holders` divide the tree among the roots.
-//! 4. `steps`, `types` and `roots` give its parts names, and `cycles` traces what is leaked in a cycle.
-//! 5. `joins` and `homes` choose one chain for each shared object.
-//! 6. `placement` sorts the objects into the one tree of `paths`, which `path_builder` folds and `spelling` writes.
+//! 1. `twigs` takes the small subtrees out of the graph, for as long as the passes look at edges.
+//! 2. `holding` picks the edges that keep their target alive, and a tree of them that spans the heap.
+//! 3. `dominators` and `tree` build the dominator tree over those edges.
+//! 4. `sharing` and `holders` divide the tree among the roots.
+//! 5. `steps`, `types` and `roots` give its parts names, and `cycles` traces what is leaked in a cycle.
+//! 6. `joins` and `homes` choose one chain for each shared object.
+//! 7. `placement` sorts the objects into the one tree of `paths`, which `path_builder` folds and `spelling` writes.
 //!
 //! `piles` finds what stands out on the paths, and `claims` says who holds it. Those two need no objects. `measures`,
 //! `waste` and `retention_paths` answer other questions about the result.

@@ -45,6 +45,7 @@ pub struct CompactFill {
 
 impl CompactFill {
     /// Records that the object `node` is filled as `fill` says.
+    #[inline]
     pub fn new(node: Node, fill: Fill) -> Self {
         let shift = 32u32.saturating_sub(fill.capacity.leading_zeros());
         Self { node, length: (fill.length >> shift) as u32, capacity: (fill.capacity >> shift) as u32 }

@@ -18,6 +18,9 @@ pub fn zeroed<T: bytemuck::Zeroable>(length: usize) -> Vec<T> {
     values
 }
 
+// SAFETY: it has only integers.
+unsafe impl bytemuck::Zeroable for super::CompactFill {}
+
 /// Asks for huge pages for all the room that `values` has, if that is much.
 fn prefer_huge_pages<T>(_values: &mut Vec<T>) {
     #[cfg(target_os = "linux")]

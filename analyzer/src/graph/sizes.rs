@@ -25,9 +25,14 @@ impl Sizes {
     #[inline]
     pub fn narrow(node: Node, size: u64, large: &mut LargeSizes) -> u16 {
         if size >= LARGE.into() {
-            large.insert(node, size);
+            Self::add_large(node, size, large);
         }
         size.min(LARGE.into()) as u16
+    }
+
+    #[cold]
+    fn add_large(node: Node, size: u64, large: &mut LargeSizes) {
+        large.insert(node, size);
     }
 
     /// Appends the size of the next object.

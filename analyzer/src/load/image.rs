@@ -16,6 +16,7 @@ struct Task<'a> {
     ends: &'a mut [u32],
     targets: &'a mut [u32],
     labels: ColumnSlice<'a>,
+    fills: &'a mut [CompactFill],
 }
 
 /// Reads the image in `input`.
@@ -25,10 +26,11 @@ pub fn load(input: &Input) -> Result<Graph> {
     let mut targets = raw::zeroed(image.edges);
     let mut types = Column::zeroed(image.objects, image.catalog.types.len());
     let mut labels = Column::zeroed(image.edges, image.catalog.labels.len());
+    let mut fills = raw::zeroed(image.chunks.iter().map(|chunk| chunk.fills).sum());
     // What is left of each array, as the tasks take their parts.
     let (mut rest_of_sizes, mut rest_of_types) = (&mut sizes[..], types.as_slice());
     let (mut rest_of_ends, mut rest_of_targets) = (&mut offsets[1..], &mut targets[..]);
-    let mut rest_of_labels = labels.as_slice();
+    let (mut rest_of_labels, mut rest_of_fills) = (labels.as_slice(), &mut fills[..]);
     let mut edges = 0;
     let tasks = image.chunks.iter().map(|&chunk| {
         edges += chunk.edges;
@@ -40,12 +42,13 @@ pub fn load(input: &Input) -> Result<Graph> {
             ends: take_front(&mut rest_of_ends, chunk.objects),
             targets: take_front(&mut rest_of_targets, chunk.edges),
             labels: rest_of_labels.take_front(chunk.edges),
+            fills: take_front(&mut rest_of_fills, chunk.fills),
         }
     });
     let tasks = tasks.collect::<Vec<_>>().into_par_iter();
     let parts: Vec<_> = tasks.map_init(Chunk::default, |columns, task| task.run(columns, input)).collect();
     let sizes = Sizes { small: sizes, ..Sizes::default() };
-    let (mut objects, mut bytes) = (Objects { sizes, types, ..Objects::default() }, 0);
+    let (mut objects, mut bytes) = (Objects { sizes, types, fills, ..Objects::default() }, 0);
     for part in parts {
         let (part, part_bytes) = part?;
         bytes += part_bytes;
@@ -54,7 +57,6 @@ pub fn load(input: &Input) -> Result<Graph> {
         }
         objects.ids.append(part.ids);
         objects.sizes.large.extend(part.sizes.large);
-        objects.fills.extend(part.fills);
     }
     super::legacy::migrate(&mut image.catalog, image.objects, &mut image.facts);
     Ok(Graph::new(image.catalog, image.facts, objects, Edges::new(offsets, targets, labels)))
@@ -63,7 +65,7 @@ pub fn load(input: &Input) -> Result<Graph> {
 impl Task<'_> {
     /// Decodes the chunk, by way of `columns`, into its parts of the graph.
     ///
-    /// Returns what has no fixed place there (ids, large sizes and fills), and the bytes of the chunk's objects.
+    /// Returns what has no fixed place there (ids and large sizes), and the bytes of the chunk's objects.
     fn run(mut self, columns: &mut Chunk, input: &Input) -> Result<(Objects, u64), Error> {
         self.chunk.decode(columns)?;
         input.release(self.chunk.bytes());
@@ -80,7 +82,9 @@ impl Task<'_> {
         self.types.fill(columns.types.iter().copied());
         self.targets.copy_from_slice(&columns.targets);
         self.labels.fill(columns.labels.iter().copied());
-        part.fills = columns.fills.iter().map(|&(index, fill)| CompactFill::new(first + index, fill)).collect();
+        for (slot, &(index, fill)) in self.fills.iter_mut().zip(&columns.fills) {
+            *slot = CompactFill::new(first + index, fill);
+        }
         Ok((part, columns.sizes.iter().sum()))
     }
 }

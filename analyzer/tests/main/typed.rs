@@ -34,12 +34,11 @@ fn a_large_heap_is_typed_alike_by_one_thread_and_by_several() {
         folder.build(compiler, source, flags);
         let mut program = folder.start(&["./program"]);
         // A dump by signal has no threads.
-        let [alone, shared] = [program.dump(), program.dump_from_outside()].map(|dump| program.check(&dump));
+        let dumps = [program.dump(), program.dump_from_outside()];
+        let [alone, shared] = dumps.each_ref().map(|dump| program.check(dump));
         assert_typed(&shared, 99);
-        assert_eq!(
-            ["types", "edges", "spare"].map(|key| &alone[key]),
-            ["types", "edges", "spare"].map(|key| &shared[key])
-        );
+        assert_eq!(alone["spare"], shared["spare"]);
+        assert!(folder.objects(&dumps[0]) == folder.objects(&dumps[1]), "{source}");
         program.finish();
     }
 }

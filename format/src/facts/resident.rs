@@ -107,15 +107,16 @@ impl Measure {
     /// Reads a measure of an image that has so many `objects`.
     pub(super) fn read(from: &mut Cursor, objects: usize) -> Result<Self, Error> {
         let (kind, name) = (MeasureKind::from_keyword(&from.text()?), from.text()?);
-        let mut next = 0u64;
-        let runs = from.list(|from| {
+        let (count, mut next) = (from.count()?, 0u64);
+        let mut runs = Vec::with_capacity(count.min(objects));
+        for _ in 0..count {
             let start = next.saturating_add(from.number()?);
             next = start.saturating_add(from.number()?);
             if next > objects as u64 {
                 return Err(Error::Corrupt("a reference leads outside its table"));
             }
-            Ok((start as u32..next as u32, from.number()?))
-        })?;
+            runs.push((start as u32..next as u32, from.number()?));
+        }
         Ok(Self { kind, name, runs })
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! They start from any spanning tree, in which each object's dominators are among its ancestors.
 //!
-//! 1. `heads` finds objects that only the top dominates. Their references then no longer matter.
+//! 1. `heads` finds objects that only the top dominates. The references to those no longer matter, nor do short detours.
 //! 2. The references that are left beside the tree's own, with the ancestors of their ends, make the `core`. Outside
 //!    it, an object's parent is its dominator.
 //! 3. `semi_nca` searches only the core.

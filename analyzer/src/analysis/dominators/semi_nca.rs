@@ -132,31 +132,35 @@ fn sort_edges<Labels: Sync>(edges: &Edges<Labels>, number_of: &[u32], links: &mu
     };
     let sort_batch = |pairs: &mut Vec<(u32, u32)>, nodes: std::ops::Range<Node>| {
         pairs.clear();
-        for node in nodes {
-            let source = number_of[node as usize];
-            pairs.extend(edges.held_by(node).map(|target| (source, target)));
-        }
-        // A loop of its own, with no branch on what it loads, keeps many cache misses in flight.
-        pairs.iter_mut().for_each(|(_, target)| *target = number_of[*target as usize]);
-        let mut backward = 0;
-        for index in 0..pairs.len() {
-            if let Some(&(source, target)) = pairs.get(index + 16) {
-                raw::prefetch(links, if target > source { 2 * target as usize } else { 0 });
+        edges.for_each_run(nodes, |run| {
+            let mut backward = pairs.len();
+            // A loop of its own, with no branch on what it loads, keeps many cache misses in flight.
+            for (index, &source) in run.sources.iter().enumerate() {
+                let pair = (number_of[source as usize], number_of[run.target(index) as usize]);
+                raw::push_if(pairs, pair, run.holds(index));
             }
-            let (source, target) = pairs[index];
-            if target > source + 1 {
-                lower(target, source);
+            for index in backward..pairs.len() {
+                if let Some(&(source, target)) = pairs.get(index + 16) {
+                    raw::prefetch(links, if target > source { 2 * target as usize } else { 0 });
+                }
+                let (source, target) = pairs[index];
+                if target > source + 1 {
+                    lower(target, source);
+                }
+                pairs[backward] = (source, target);
+                backward += usize::from(target < source);
             }
-            pairs[backward] = (source, target);
-            backward += usize::from(target < source);
-        }
-        let edges = pairs[..backward].iter().map(|&(source, target)| {
+            pairs.truncate(backward);
+        });
+        let edges = pairs.iter().map(|&(source, target)| {
             ((target >> RANGE_BITS) as usize, [target as u16, source as u16, (source >> 16) as u16])
         });
         let (edges, starts) = counting_sort(edges, ranges);
         BackwardBatch { edges, starts }
     };
-    batches(edges.node_count()).into_par_iter().map_init(Vec::new, sort_batch).collect()
+    let all = batches(edges.node_count());
+    let length = all.len().div_ceil(4 * rayon::current_num_threads());
+    all.into_par_iter().with_min_len(length).map_init(Vec::new, sort_batch).collect()
 }
 
 /// Sorts `items` by their keys, which are below `keys`. Returns the values, and where those of each key start.

@@ -2,7 +2,7 @@
 
 use super::Names;
 use super::meta::{EdgeKind, NodeKind};
-use crate::graph::{BitSet, Graph, Node, batches};
+use crate::graph::{BATCH, BitSet, Graph, Node};
 use heapstats_format::ObjectId;
 use heapstats_format::facts::{Measure, MeasureKind};
 use rayon::prelude::*;
@@ -49,11 +49,13 @@ pub fn outside_slices(graph: &Graph, kinds: &[EdgeKind], names: &Names) -> Measu
     }
     let mut is_parent = BitSet::new(count);
     covered.keys().for_each(|&parent| _ = is_parent.insert(parent));
-    let holds_parent = |&edge: &usize| {
-        is_parent.contains(graph.edges.target(edge)) && kinds[graph.edges.labels.get(edge) as usize] != EdgeKind::Weak
+    let edges = (0..graph.edges.count()).into_par_iter().with_min_len(BATCH);
+    let to_parents = edges.filter(|&edge| is_parent.contains(graph.edges.target(edge)));
+    let holds = |&edge: &usize| {
+        kinds[graph.edges.labels.get(edge) as usize] != EdgeKind::Weak
+            && names.kind(graph.edges.source(edge)) != NodeKind::Slice
     };
-    let others = batches(count).into_par_iter().flatten_iter().filter(|&node| names.kind(node) != NodeKind::Slice);
-    let held: Vec<usize> = others.flat_map_iter(|node| graph.edges.of(node).filter(holds_parent)).collect();
+    let held: Vec<usize> = to_parents.filter(holds).collect();
     held.into_iter().for_each(|edge| _ = covered.remove(&graph.edges.target(edge)));
     covered.into_iter().for_each(|(parent, bytes)| measure.add(ObjectId(parent), graph.nodes.size(parent) - bytes));
     measure
