@@ -192,7 +192,7 @@ impl LinkCounts<'_> {
     fn add(&mut self, task: &Task) {
         for &(target, is_forward) in &task.links {
             let count = &mut self.counts[self.positions.of(target.0) as usize];
-            *count = (*count + 2).min(2 * MOST_LINKS | *count & 1) | u8::from(is_forward);
+            *count = (*count + 2).min(2 * MOST_LINKS + *count % 2) | u8::from(is_forward);
         }
     }
 

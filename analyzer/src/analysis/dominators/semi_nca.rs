@@ -133,13 +133,14 @@ fn sort_edges<Labels: Sync>(edges: &Edges<Labels>, number_of: &[u32], links: &mu
     let sort_batch = |pairs: &mut Vec<(u32, u32)>, nodes: std::ops::Range<Node>| {
         pairs.clear();
         edges.for_each_run(nodes, |run| {
-            let mut backward = pairs.len();
+            let first = pairs.len();
             // A loop of its own, with no branch on what it loads, keeps many cache misses in flight.
             for (index, &source) in run.sources.iter().enumerate() {
                 let pair = (number_of[source as usize], number_of[run.target(index) as usize]);
                 raw::push_if(pairs, pair, run.holds(index));
             }
-            for index in backward..pairs.len() {
+            let mut backward = first;
+            for index in first..pairs.len() {
                 if let Some(&(source, target)) = pairs.get(index + 16) {
                     raw::prefetch(links, if target > source { 2 * target as usize } else { 0 });
                 }

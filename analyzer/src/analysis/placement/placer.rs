@@ -80,7 +80,7 @@ trait Places<'a> {
     fn place_range(&mut self, Range { start: mut next, end }: Range<Position>) -> Position {
         let shared = *self.parts().0;
         while next < end {
-            let is_placed = !shared.is_skipped(next) && self.place(shared.from_dominator(next));
+            let is_placed = !shared.is_skipped(next) && self.place(shared.below_dominator(next));
             next = if is_placed { Position(next.0 + 1) } else { shared.from.tree.end(next) };
         }
         next
@@ -94,7 +94,7 @@ impl Shared<'_> {
     }
 
     #[inline]
-    fn from_dominator(&self, position: Position) -> Arrival {
+    fn below_dominator(&self, position: Position) -> Arrival {
         Arrival {
             position,
             source: self.from.tree.parent(position),
@@ -248,14 +248,14 @@ impl<'a> Placer<'a> {
                     let role = if is_garbage { Role::Garbage } else { Role::Leaked };
                     let kind = || Arc::new(Kind { name: UNREACHABLE.into(), role, ..Kind::default() });
                     shared.set(head, *tops[usize::from(is_garbage)].get_or_insert_with(|| self.builder.top(&kind())));
-                    self.place_subtree(shared.from_dominator(entry));
+                    self.place_subtree(shared.below_dominator(entry));
                 }
                 return;
             }
         };
         if types.of(head).is_some() {
             shared.set(Position::TOP, id);
-            return self.place_subtree(shared.from_dominator(head));
+            return self.place_subtree(shared.below_dominator(head));
         }
         shared.set(head, id);
         let Path { own, kind, .. } = self.builder.path_mut(id);
@@ -327,7 +327,7 @@ impl<'a> Placer<'a> {
                     stop = tree.end(above);
                     break;
                 }
-                let Some(index) = self.ways.find(shared.key(shared.from_dominator(above))) else {
+                let Some(index) = self.ways.find(shared.key(shared.below_dominator(above))) else {
                     ranges.push(start..above);
                     return ranges;
                 };

@@ -43,11 +43,14 @@ const NEXT_SIZE: u64 = 16;
 /// A struct that has its string behind it is at most this large.
 const LARGEST_HEADER: u64 = 256;
 
+/// The sizes that a candidate may have, and the room for one that has a flexible array.
+type Sizes = (Vec<RangeInclusive<u64>>, Option<u64>);
+
 /// What is known of the program's structs, whatever the group.
 #[derive(Default)]
 pub struct Candidates<'a> {
-    /// The lists that have been needed: by the ranges of sizes, and the room for a struct that has a flexible array.
-    lists: FxHashMap<(Vec<RangeInclusive<u64>>, Option<u64>), Rc<[Rc<Layout<'a>>]>>,
+    /// The lists that have been needed.
+    lists: FxHashMap<Sizes, Rc<[Rc<Layout<'a>>]>>,
     /// How many scores have been worked out for groups that are small beside their number of candidates.
     spent: usize,
     /// The structs that end in a flexible array, with their sizes.

@@ -59,7 +59,7 @@ impl Tracer for Pointer {
         let (plan, is_carved) = (walk.plans.plan(ty), walk.program.blocks.are_carved());
         let claim = match self.kind {
             Kind::Unique | Kind::Counted => Claim::Owner(1),
-            Kind::Plain(strength) if !may_be_borne_out(plan) && !(is_carved && strength == Strength::Borrowed) => {
+            Kind::Plain(strength) if !(may_be_borne_out(plan) || is_carved && strength == Strength::Borrowed) => {
                 Claim::Pointer(strength)
             }
             Kind::Plain(_) | Kind::Weak => return None,
