@@ -55,15 +55,29 @@ fn a_dump_gives_way_to_a_program_that_grows() {
         let group = Group::new(240);
         let run: &[&str] = if options.is_none() { &[HEAPSTATS, "run", "--passive"] } else { &[] };
         let mut program = group.start(&folder, &[run, &["./program", "64", "148"]].concat());
-        let dump = options.map(|options| {
-            let mut command =
-                group.command(&folder, &[&[HEAPSTATS, "dump", &pid(&program), "-o", "heap"], options].concat());
-            command.stderr(Stdio::piped()).spawn().unwrap()
+        let (mut dump, mut started) = (None, 0);
+        // A dump is so short that it may be over before it has been seen. Then another is started.
+        wait_until("a dump to take what the program is about to need", || {
+            dump = options.map(|options| {
+                let mut command =
+                    group.command(&folder, &[&[HEAPSTATS, "dump", &pid(&program), "-o", "heap"], options].concat());
+                command.stderr(Stdio::piped()).spawn().unwrap()
+            });
+            if dump.is_none() {
+                program.signal(libc::SIGHUP);
+            }
+            started += 1;
+            let (image, mut is_seen) = (folder.join(format!("heap.dump.{}.{started}", pid(&program))), false);
+            wait_until("the dump", || {
+                is_seen = group.used_mebibytes() > 110;
+                is_seen || dump.as_mut().map_or(image.exists(), |dump| dump.try_wait().unwrap().is_some())
+            });
+            if !is_seen && dump.is_none() {
+                program.await_dump();
+                await_end_of_dump(pid(&program));
+            }
+            is_seen
         });
-        if dump.is_none() {
-            program.signal(libc::SIGHUP);
-        }
-        wait_until("the dump to take what the program is about to need", || group.used_mebibytes() > 110);
         program.signal(libc::SIGUSR1);
         program.await_ready();
         match dump.map(|dump| dump.wait_with_output().unwrap()) {
