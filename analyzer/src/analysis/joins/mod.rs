@@ -3,19 +3,16 @@
 //! The dominator tree hangs a join below the last thing that all its paths have in common, which may be the top.
 //! `homes` moves it below one of the objects that refer to it. It needs these references after all edges have been freed.
 
+mod scan;
+
 use super::steps::{StepId, Steps};
 use super::tree::{Position, Tree};
-use crate::graph::{BitSet, Edges, Interner, Node, Nodes, RankIndex, Run, batches, raw};
+use crate::graph::{BitSet, Edges, Node, Nodes, RankIndex, batches, raw};
 use rayon::prelude::*;
-use std::hash::BuildHasher;
-use std::hint::select_unpredictable;
+use scan::{Scan, Task};
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// So many references to one join, with one label and from nearby objects of one type, say all that more of them would.
-const ENOUGH_ALIKE: u32 = 8;
-/// The number of such groups of references that are remembered at a time.
-const REMEMBERED: usize = 1 << 12;
 /// More links to one join than this are not counted.
 const MOST_LINKS: u8 = 100;
 
@@ -70,13 +67,7 @@ impl Joins {
         let joins = BitSet::from_fn(nodes.object_count(), |node| is_join(tree.position(node)));
         let mut positions = BitSet::new(tree.len() + 1);
         joins.within(0..nodes.object_count() as Node).for_each(|node| _ = positions.insert(tree.position(node).0));
-        let (positions, mut names) = (RankIndex::new(positions), Interner::default());
-        let types = nodes.catalog.types.iter().map(|it| Likeness {
-            name: names.insert_full(&it.name).0 as u32,
-            has_sizes: it.name.is_empty(),
-            can_link: !it.generic,
-        });
-        let scan = Scan { nodes, tree, steps, joins, types: types.collect() };
+        let (positions, scan) = (RankIndex::new(positions), Scan::new(nodes, tree, steps, joins));
 
         let (mut references, mut pieces) = (Vec::new(), Vec::new());
         let mut tasks = Vec::from_iter((0..2 * rayon::current_num_threads()).map(|_| Task::default()));
@@ -200,129 +191,5 @@ impl LinkCounts<'_> {
     fn finish(mut self) -> Vec<u8> {
         self.counts.iter_mut().for_each(|count| *count = *count / 2 * (*count & 1));
         self.counts
-    }
-}
-
-/// The references that have been kept of those to one join, with one label and from objects of one type.
-#[derive(Clone, Copy, Default)]
-struct Group {
-    /// The join, and a hash of the rest.
-    key: (Node, u32),
-    count: u32,
-    /// Whether one comes from an earlier position. Each join has such a one, and as long as that stays all can be reached.
-    has_earlier: bool,
-}
-
-/// What the objects of one type of the catalog have in common.
-#[derive(Clone, Copy)]
-struct Likeness {
-    /// The number of the type's name.
-    name: u32,
-    /// Whether it has no name, so that only objects of one size are alike.
-    has_sizes: bool,
-    /// Whether the name means the same wherever it is met.
-    can_link: bool,
-}
-
-/// The pass over the edges that finds the references to joins.
-struct Scan<'a> {
-    nodes: &'a Nodes,
-    tree: &'a Tree<()>,
-    steps: &'a Steps,
-    /// The joins, by node.
-    joins: BitSet,
-    /// The likeness of each type of the catalog.
-    types: Vec<Likeness>,
-}
-
-/// What one task has found in a batch of nodes, and its room to work in.
-#[derive(Default)]
-struct Task {
-    references: Vec<Reference>,
-    /// The target of each link, and whether it is among the references. If not, the target dominates the link's source.
-    links: Vec<(Position, bool)>,
-    groups: Vec<Group>,
-    chosen: Vec<u32>,
-    candidates: Vec<Candidate>,
-}
-
-/// An edge to a join, with all that has to be loaded from afar to judge it.
-#[derive(Clone, Copy)]
-struct Candidate {
-    reference: Reference,
-    /// The key of its group. That of a root's edge is unused.
-    key: (Node, u32),
-    slot: u16,
-    is_from_root: bool,
-    /// Whether its target dominates its source.
-    is_back: bool,
-}
-
-impl Scan<'_> {
-    /// What the objects that are like `object` have in common, and whether they can be linked.
-    #[inline(always)]
-    fn likeness(&self, object: Node) -> (u64, bool) {
-        let Likeness { name, has_sizes, can_link } = self.types[self.nodes.objects.types.get(object as usize) as usize];
-        (u64::from(name) ^ if has_sizes { self.nodes.size(object) << 32 } else { 0 }, can_link)
-    }
-
-    /// Replaces what `task` has found by the references from a batch of `nodes`.
-    fn batch(&self, edges: &Edges, nodes: Range<Node>, task: &mut Task) {
-        task.references.clear();
-        task.links.clear();
-        task.groups.clear();
-        task.groups.resize(REMEMBERED, Group::default());
-        edges.for_each_run(nodes, |run| {
-            self.find_candidates(edges, &run, task);
-            for &Candidate { reference, key, slot, is_from_root, is_back } in &task.candidates {
-                let group = &mut task.groups[slot as usize];
-                let (count, has_earlier) = select_unpredictable(
-                    (group.key == key) & !is_from_root,
-                    (group.count, group.has_earlier),
-                    (0, false),
-                );
-                let (is_earlier, is_wanted) = (reference.source < reference.target, count < ENOUGH_ALIKE);
-                let is_kept = !is_back & (is_wanted | is_earlier & !has_earlier);
-                *group =
-                    Group { key, count: count + u32::from(is_kept), has_earlier: has_earlier | is_kept & is_earlier };
-                raw::push_if(&mut task.references, reference, is_kept);
-                let is_counted = reference.is_link() & (is_kept | is_back & (is_wanted | !has_earlier));
-                raw::push_if(&mut task.links, (reference.target, is_kept), is_counted);
-            }
-        });
-    }
-
-    /// Replaces the candidates of `task` by the edges of `run` that hold a join.
-    #[inline]
-    fn find_candidates(&self, edges: &Edges, run: &Run, Task { chosen, candidates, groups, .. }: &mut Task) {
-        let (tree, last_object) = (self.tree, self.nodes.object_count() as Node - 1);
-        run.select(chosen, |index| self.joins.contains(run.target(index)) & run.holds(index));
-        candidates.clear();
-        // Until their positions are loaded, the references have nodes in their place.
-        for index in chosen.iter().map(|&index| index as usize) {
-            let (node, join, label) = (run.sources[index], run.target(index), edges.labels.get(run.first + index));
-            let hash = rustc_hash::FxBuildHasher.hash_one((join, label, self.likeness(node.min(last_object)).0));
-            let (key, slot, is_from_root) =
-                ((join, (hash >> 32) as u32), hash as usize % REMEMBERED, node > last_object);
-            let Group { key: known, count, has_earlier } = groups[slot];
-            let is_full =
-                (known.0 == key.0) & (known.1 == key.1) & (count >= ENOUGH_ALIKE) & has_earlier & !is_from_root;
-            let reference = Reference { source: Position(node), target: Position(join), way: label };
-            raw::push_if(
-                candidates,
-                Candidate { reference, key, slot: slot as u16, is_from_root, is_back: false },
-                !is_full,
-            );
-            tree.prefetch_position(join);
-            self.nodes.objects.types.prefetch(join as usize);
-        }
-        for Candidate { reference, is_from_root, .. } in candidates.iter_mut() {
-            let Reference { source: Position(node), target: Position(join), way: label } = *reference;
-            let ((name, can_link), (other, _)) = (self.likeness(node.min(last_object)), self.likeness(join));
-            let way = 2 * self.steps.of_label(label).0 + u32::from(can_link & !*is_from_root & (name == other));
-            *reference = Reference { source: tree.position(node), target: tree.position(join), way };
-            tree.prefetch_end(reference.target);
-        }
-        candidates.iter_mut().for_each(|it| it.is_back = tree.is_below(it.reference.source, it.reference.target));
     }
 }
