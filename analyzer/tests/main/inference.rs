@@ -190,6 +190,18 @@ fn a_reference_to_a_first_field_makes_no_array() {
 }
 
 #[test]
+fn a_pointer_that_may_be_stale_types_only_what_no_other_does() {
+    let folder = Folder::new();
+    folder.build("rustc", "dangling.rs", &["-g"]);
+    // The larger heap is scanned in rounds.
+    for count in [1000, 50_000] {
+        let report = folder.report(&folder.start(&["./program", &count.to_string()]).dump());
+        let counts = ["Entry", "Page", "Waiter"].map(|it| named(&report["types"], &format!("dangling::{it}"), "count"));
+        assert_eq!(counts, [count, count, 1]);
+    }
+}
+
+#[test]
 fn objects_with_a_common_header_are_no_arrays_of_it() {
     let folder = Folder::new();
     folder.build("gcc", "headers.c", &["-g"]);

@@ -49,7 +49,7 @@ impl<'a> Walk<'a> {
         let blocks = self.program.blocks;
         blocks.size(block) >= LEAST_CHUNK
             && blocks.allocator(block).is_some()
-            && (!self.rank(block).has(Fit::Start)
+            && (!self.rank(block).has(Fit::PerhapsStart)
                 || self.names.named(self.type_id(block)).is_some_and(|named| named.is_room))
     }
 

@@ -44,7 +44,7 @@ impl Walk<'_> {
             && address.is_multiple_of(8)
             && holder != block
             && (blocks.is_part(block) || is_in_chunk())
-            && !self.rank(block).has(Fit::Start)
+            && !self.rank(block).has(Fit::PerhapsStart)
             && self.word_size() == 8
         {
             self.undecided.insides.entry(origin.path).or_default().push(Inside { holder, address });

@@ -160,7 +160,7 @@ impl<'a> Judge<'a> {
         if target.is_byte {
             let bytes = walk.program.memory.bytes(address, range.end - address).unwrap_or_default();
             return Some(match text_length(bytes) {
-                _ if walk.rank(block).has(Fit::Start) && address == range.start => UNUSUAL,
+                _ if walk.rank(block).has(Fit::PerhapsStart) && address == range.start => UNUSUAL,
                 Some(1..) => POINTER + TEXT,
                 _ => POINTER,
             });
@@ -183,7 +183,7 @@ impl<'a> Judge<'a> {
     fn score_target(&mut self, walk: &mut Walk<'a>, target: &Layout<'a>, block: BlockId, depth: u32) -> Option<Score> {
         let range = walk.program.blocks.range(block);
         let address = range.start;
-        match walk.rank(block).has(Fit::Start).then(|| walk.graph.type_name(walk.type_id(block))) {
+        match walk.rank(block).has(Fit::PerhapsStart).then(|| walk.graph.type_name(walk.type_id(block))) {
             _ if target.size > range.end - address => return None,
             Some(name) if name == target.name => return Some(KNOWN_TARGET),
             // It may be to a base or a header.

@@ -66,6 +66,23 @@ pub struct Site {
     pub trust: Trust,
 }
 
+impl Site {
+    /// Whether the value is in the heap, and may be what an earlier value has left there.
+    #[inline]
+    pub fn may_be_leftover(self) -> bool {
+        self.trust >= Trust::Stale && matches!(self.source, Source::Block(_))
+    }
+
+    /// When to scan the block whose start a plain pointer at this site leads to, and how well the pointer's type fits it.
+    #[inline]
+    pub fn pointed(self) -> (Priority, Fit) {
+        match self.may_be_leftover() {
+            true => (Priority::PerhapsPointed, Fit::PerhapsStart),
+            false => (Priority::Pointed, Fit::Start),
+        }
+    }
+}
+
 /// What a reference says of its target.
 #[derive(Clone, Copy)]
 pub enum Claim {
@@ -81,7 +98,12 @@ pub enum Priority {
     Owned,
     PerhapsOwned,
     Pointed,
+    PerhapsPointed,
     Interior,
+}
+
+impl Priority {
+    const ALL: [Self; 5] = [Self::Owned, Self::PerhapsOwned, Self::Pointed, Self::PerhapsPointed, Self::Interior];
 }
 
 /// A block whose contents are still to be scanned.
@@ -159,7 +181,7 @@ pub struct Walk<'a> {
     slices: Vec<slices::Slice>,
     pub into_mappings: crate::runtimes::mappings::Pointers,
     /// The jobs that wait, by whether they follow from an inference, and by priority.
-    queues: [[Vec<Job<'a>>; 4]; 2],
+    queues: [[Vec<Job<'a>>; Priority::ALL.len()]; 2],
     running: Priority,
     /// Whether what is being scanned has its type from an inference.
     is_inferring: bool,
@@ -305,7 +327,7 @@ impl<'a> Walk<'a> {
         let (Self { states, coverage, .. }, blocks) = (&*self, self.program.blocks);
         let is_open = |&block: &BlockId| {
             let rank = states[block.index()].rank;
-            let least = if blocks.are_carved() { Fit::Likely } else { Fit::Start };
+            let least = if blocks.are_carved() { Fit::Likely } else { Fit::PerhapsStart };
             !(coverage.is_whole(block) && rank.is_proved() && rank.has(least))
         };
         let open = match &self.open {
@@ -370,8 +392,7 @@ impl<'a> Walk<'a> {
     /// Whether the most urgent job follows from an inference, and its priority.
     #[inline]
     fn most_urgent(&self) -> Option<(bool, Priority)> {
-        let priorities = [Priority::Owned, Priority::PerhapsOwned, Priority::Pointed, Priority::Interior];
-        let mut all = [false, true].into_iter().flat_map(|is_inferred| priorities.map(|it| (is_inferred, it)));
+        let mut all = [false, true].into_iter().flat_map(|is_inferred| Priority::ALL.map(|it| (is_inferred, it)));
         all.find(|&(is_inferred, priority)| !self.queues[usize::from(is_inferred)][priority as usize].is_empty())
     }
 }

@@ -16,6 +16,9 @@ pub enum Fit {
     Interior,
     /// The block has the size for an array of the type.
     Elements,
+    /// A plain pointer that may be stale leads to the block's start.
+    PerhapsStart,
+    /// A plain pointer leads to the block's start.
     Start,
     Likely,
     Exact,
@@ -64,7 +67,7 @@ impl Rank {
     /// Whether a name of this rank replaces one of the `old`. No inference replaces the type that a pointer has proved.
     #[inline]
     fn beats(self, old: Self) -> bool {
-        self > old && (self.is_proved() || !old.is_proved() || !old.has(Fit::Start))
+        self > old && (self.is_proved() || !old.is_proved() || !old.has(Fit::PerhapsStart))
     }
 }
 

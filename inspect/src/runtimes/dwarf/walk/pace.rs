@@ -90,7 +90,7 @@ impl Walk<'_> {
     #[inline]
     pub fn is_queued_already(&mut self, block: BlockId, ty: Ty, priority: Priority, trust: Trust) -> bool {
         let has_type = || self.names.named(self.type_id(block)).is_some_and(|named| named.ty == ty);
-        let job = 1 | (priority as u8) << 1 | (trust as u8) << 3 | u8::from(self.is_inferring) << 6;
+        let job = 1 + (priority as u8 | (trust as u8) << 3 | u8::from(self.is_inferring) << 6);
         !self.runs_at_once(priority) && has_type() && !self.states[block.index()].marks.set_job(job)
     }
 }

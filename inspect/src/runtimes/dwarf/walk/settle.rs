@@ -166,7 +166,7 @@ impl<'a> Walk<'a> {
         let (blocks, mut counts, mut marked) = (self.program.blocks, FxHashMap::default(), FxHashSet::default());
         for &block in open {
             let (rank, type_id) = (self.rank(block), self.type_id(block));
-            if blocks.is_part(block) && rank.is(Fit::Start) {
+            if blocks.is_part(block) && rank.has(Fit::PerhapsStart) && !rank.has(Fit::Likely) {
                 marked.insert(type_id);
             } else if !rank.is_proved() && !rank.is(Fit::Bytes) {
                 *counts.entry((type_id, blocks.size(block))).or_insert(0u64) += 1;

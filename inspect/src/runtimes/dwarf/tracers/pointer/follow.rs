@@ -312,7 +312,7 @@ fn believe(
     let (priority, trust) = match claim {
         Claim::Owner(_) => walk.judge(site),
         Claim::Pointer(Strength::Borrowed) => (Priority::Interior, Trust::Doubtful),
-        Claim::Pointer(_) => (Priority::Pointed, if is_borne_out(walk) { Trust::Certain } else { Trust::Doubtful }),
+        Claim::Pointer(_) => (site.pointed().0, if is_borne_out(walk) { Trust::Certain } else { Trust::Doubtful }),
     };
     let fit = match claim {
         _ if trust == Trust::Certain => Fit::Exact,
@@ -320,7 +320,7 @@ fn believe(
         _ if walk.plans.plan(ty).is_byte => Fit::Bytes,
         // A reference is all that an arena hands out.
         Claim::Pointer(Strength::Borrowed) if !is_part => Fit::Interior,
-        Claim::Pointer(_) => Fit::Start,
+        Claim::Pointer(_) => site.pointed().1,
     };
     (priority, trust, fit)
 }

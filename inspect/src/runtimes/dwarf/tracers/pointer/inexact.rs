@@ -6,7 +6,7 @@ use crate::debuginfo::Language;
 use crate::process::{Address, Width};
 use crate::runtimes::dwarf::plan::{Action, Step, Ty, has_pointers};
 use crate::runtimes::dwarf::tracers::values::{Extent, Values};
-use crate::runtimes::dwarf::walk::{Fit, Form, Priority, Site, Source, Trust, Walk};
+use crate::runtimes::dwarf::walk::{Fit, Form, Priority, Site, Trust, Walk};
 use heapstats_format::Strength;
 
 /// How many bytes of a header are searched for the size of its block.
@@ -79,8 +79,7 @@ pub(super) fn scan_inexact(
         return;
     }
     // An element of what is only taken for an array may be any bytes, and must fit to be believed.
-    let is_hearsay = site.trust >= Trust::Stale && matches!(site.source, Source::Block(_));
-    if is_hearsay && has_pointers(plan.steps) {
+    if site.may_be_leftover() && has_pointers(plan.steps) {
         let first = walk.program.memory.bytes(address, plan.size);
         if first.and_then(|first| walk.evidence(plan.steps, first)).is_none() {
             return;
@@ -127,7 +126,8 @@ pub(super) fn scan_inexact(
         // Rust's is told by its table of functions, and C's only by what fits.
         return if plan.language == Language::Rust { scan(walk) } else { walk.inferring(scan) };
     } else if at_start && plan.tail.is_some() {
-        walk.name(block, ty, Form::Plain, Fit::Start);
+        let (priority, fit) = site.pointed();
+        walk.name(block, ty, Form::Plain, fit);
         return values.schedule(walk, priority, Trust::Doubtful);
     } else if may_be_array && !is_header(walk, block, ty) && !is_link(walk, ty) {
         walk.name(block, ty, Form::Array, Fit::Elements);
