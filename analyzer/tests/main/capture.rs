@@ -24,6 +24,17 @@ fn every_allocation_function_and_kind_of_root() {
     }
 }
 
+#[test]
+fn a_number_that_falls_inside_a_block_takes_it_from_no_pointer() {
+    let folder = Folder::new();
+    for flags in [&["-no-pie"][..], &["-no-pie", "-g"]] {
+        folder.build("gcc", "numbers.c", flags);
+        let mut program = folder.start(&["./program"]);
+        let dump = program.dump();
+        program.check(&dump);
+    }
+}
+
 /// The kernel leaves the space between a program's segments free.
 #[test]
 fn a_library_that_lies_within_the_program() {

@@ -20,6 +20,8 @@ use std::ops::Range;
 
 /// The bits of a word that are an address. A tag may be in the others.
 const ADDRESS_BITS: u32 = 48;
+/// A pointer that holds a block by a link in it, or past its header, is seldom further from its start than this.
+const DEEPEST_LINK: u64 = 256;
 
 /// All that is known of a program before its objects have types. Runtimes read it, and cannot change it.
 #[derive(Clone, Copy)]
@@ -74,6 +76,14 @@ impl<'a> Program<'a> {
     pub fn guessed(&self, word: u64) -> Option<BlockId> {
         let found = self.blocks.find_untyped(word).or_else(|| Some(self.behind_high_tag(word)?.0));
         found.filter(|&block| self.memory.width == Width::Wide || self.blocks.range(block).start == word)
+    }
+
+    /// Whether an untyped `word` that points into `block` may well be a plain number, and so is only a stray reference.
+    ///
+    /// A program without PIE has its heap below 4 GiB, and some of its many numbers fall inside a large block by chance.
+    #[inline(always)]
+    pub fn may_be_number(&self, word: u64, block: BlockId) -> bool {
+        word >> 32 == 0 && word.saturating_sub(self.blocks.range(block).start) > DEEPEST_LINK
     }
 
     /// The block that a pointer leads to, and the address in it, which is the `word` without a tag in its high bits.

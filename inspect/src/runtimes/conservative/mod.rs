@@ -8,7 +8,7 @@ mod words;
 use super::{Absent, Descriptions, Objects, Runtime, Tracing};
 use crate::allocators::BlockId;
 use crate::program::Program;
-use heapstats_format::{LabelId, Strength};
+use heapstats_format::Strength;
 
 /// The conservative scan, as a runtime. It is present in every program.
 pub struct Conservative;
@@ -17,7 +17,7 @@ struct Untyped<'a> {
     program: Program<'a>,
     /// The blocks that hold thread-locals, whose words belong to roots. They are in order.
     scanned_as_roots: Vec<BlockId>,
-    guessed: LabelId,
+    labels: words::Labels,
 }
 
 impl Runtime for Conservative {
@@ -28,14 +28,15 @@ impl Runtime for Conservative {
     fn trace<'a>(&self, tracing: &mut Tracing<'a, '_, '_>) -> Result<Box<dyn Objects + 'a>, Absent> {
         let mut scanned_as_roots = Vec::from_iter(roots::add_all(tracing));
         scanned_as_roots.sort_unstable();
-        let guessed = tracing.graph.label("", Strength::Guessed);
-        Ok(Box::new(Untyped { program: tracing.program, scanned_as_roots, guessed }))
+        let [guessed, stray] = [Strength::Guessed, Strength::Stray].map(|strength| tracing.graph.label("", strength));
+        let labels = words::Labels { guessed, stray };
+        Ok(Box::new(Untyped { program: tracing.program, scanned_as_roots, labels }))
     }
 }
 
 impl Objects for Untyped<'_> {
     fn describe(&self, run: &mut Descriptions) {
         run.run().among(&self.scanned_as_roots, |&block| block).iter().for_each(|&block| run.clear_edges(block));
-        words::describe(&self.program, self.guessed, run);
+        words::describe(&self.program, self.labels, run);
     }
 }

@@ -136,7 +136,9 @@ impl Scan<'_> {
             last = Some((key, root));
             offsets += usize::from(symbol.is_none());
             let label = match symbol {
-                _ if self.program.guessed(word).is_none() => self.graph.label("", Strength::Stray),
+                _ if self.program.guessed(word).is_none() || self.program.may_be_number(word, block) => {
+                    self.graph.label("", Strength::Stray)
+                }
                 None if offsets <= MOST_OFFSETS => {
                     self.graph.label(&format!("+{:#x}", address - module.bias), Strength::Guessed)
                 }
@@ -148,8 +150,7 @@ impl Scan<'_> {
 
     /// Adds a root for each of the thread-locals of `module`, which the thread of `stack` has in `range`.
     fn thread_locals(&mut self, module: &Module, range: Range<Address>, stack: &Stack) {
-        let guessed = self.graph.label("", Strength::Guessed);
-        for (address, _, block) in self.take(range.clone()) {
+        for (address, word, block) in self.take(range.clone()) {
             let symbol = module.symbols().thread_local_at(address - range.start);
             let name =
                 symbol.map_or_else(|| format!("thread-locals of {}", module.name), |symbol| demangle(symbol.name));
@@ -157,7 +158,9 @@ impl Scan<'_> {
             if symbol.is_none() {
                 self.graph.set_root_role(root, RootRole::Region);
             }
-            self.graph.add_root_edge(root, block, guessed);
+            let strength = if self.program.may_be_number(word, block) { Strength::Stray } else { Strength::Guessed };
+            let label = self.graph.label("", strength);
+            self.graph.add_root_edge(root, block, label);
         }
     }
 

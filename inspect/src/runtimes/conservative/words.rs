@@ -24,20 +24,27 @@ struct Word {
     is_unaligned: bool,
 }
 
+/// The labels of the edges that the scan finds. The `stray` one is for a word that may be a plain number.
+#[derive(Clone, Copy)]
+pub struct Labels {
+    pub guessed: LabelId,
+    pub stray: LabelId,
+}
+
 /// The scan of one run of blocks.
 struct Scan<'a> {
     program: &'a Program<'a>,
-    guessed: LabelId,
+    labels: Labels,
     words: Vec<Word>,
     /// The positions of the highest byte that is not zero in the heap's first address, and in its last.
     highest_bytes: [u32; 2],
 }
 
-/// Gives each block of `run` that has no edges one for each word that points into a block, with the label `guessed`.
-pub fn describe(program: &Program, guessed: LabelId, run: &mut Descriptions) {
+/// Gives each block of `run` that has no edges one for each word that points into a block.
+pub fn describe(program: &Program, labels: Labels, run: &mut Descriptions) {
     let bounds = program.blocks.bounds();
     let highest_bytes = [bounds.start, bounds.end].map(|address| address.max(1).ilog2() / 8);
-    let mut scan = Scan { program, guessed, words: Vec::with_capacity(2 * BATCH), highest_bytes };
+    let mut scan = Scan { program, labels, words: Vec::with_capacity(2 * BATCH), highest_bytes };
     for block in run.run().ids() {
         if !run[block].has_edges {
             scan.block(block, run);
@@ -107,11 +114,12 @@ impl Scan<'_> {
     /// Turns the words that have been gathered into edges.
     #[inline(never)]
     fn look_up(&mut self, run: &mut Descriptions) {
-        let Program { blocks, regions, .. } = self.program;
+        let (Program { blocks, regions, .. }, Labels { guessed, stray }) = (self.program, self.labels);
         for Word { value, block, is_unaligned } in self.words.drain(..) {
             match if is_unaligned { blocks.starting_at(value) } else { self.program.guessed(value) } {
                 Some(target) => {
-                    run.add_edges(block, |all| all.push(Edge { target: target.into(), label: self.guessed }))
+                    let label = if self.program.may_be_number(value, target) { stray } else { guessed };
+                    run.add_edges(block, |all| all.push(Edge { target: target.into(), label }))
                 }
                 None if !is_unaligned && regions.areas.may_hold_mapping(value) => {
                     run.into_mappings.push((block, value))

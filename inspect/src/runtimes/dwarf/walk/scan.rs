@@ -1,6 +1,7 @@
 //! Takes the steps of a plan over the bytes of a value.
 
 use super::{Site, Source, Trust, WARMED, Walk};
+use crate::allocators::BlockId;
 use crate::debuginfo::{Language, UNKNOWN};
 use crate::graph::Aim;
 use crate::process::Width;
@@ -143,6 +144,13 @@ impl<'a> Walk<'a> {
         }
     }
 
+    /// Adds the edge of an untyped `word` that points into `target`, with at most that `strength`.
+    #[inline(always)]
+    pub(super) fn add_guess(&mut self, site: Site, word: u64, target: BlockId, strength: Strength) {
+        let strength = if self.program.may_be_number(word, target) { Strength::Stray } else { strength };
+        self.add_edge(site, target, strength, Aim::Whole);
+    }
+
     /// Takes every word that points into a block for a reference.
     #[inline]
     pub fn guess(&mut self, bytes: &[u8], site: Site) {
@@ -152,7 +160,7 @@ impl<'a> Walk<'a> {
             self.width.for_each_word(run, |word| {
                 if let Some(target) = self.program.may_lead_to_block(word).then(|| self.program.guessed(word)).flatten()
                 {
-                    self.add_edge(site, target, strength, Aim::Whole);
+                    self.add_guess(site, word, target, strength);
                 } else if self.program.regions.areas.may_hold_mapping(word) {
                     self.refer_to_mapping(site, word, 0, strength);
                 }

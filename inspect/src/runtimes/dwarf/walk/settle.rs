@@ -132,7 +132,7 @@ impl<'a> Walk<'a> {
         for (source, word, strength) in found {
             let site = Site { source: Source::Block(source), path: Path::EMPTY, trust: Trust::Doubtful };
             match self.program.guessed(word) {
-                Some(target) => self.add_edge(site, target, strength, Aim::Whole),
+                Some(target) => self.add_guess(site, word, target, strength),
                 None => self.refer_to_mapping(site, word, 0, strength),
             }
         }

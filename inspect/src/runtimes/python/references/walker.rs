@@ -81,6 +81,8 @@ pub(super) struct CommonSteps {
     /// To the start of a native block, and to any other place in one.
     pub native: StepId,
     pub guessed: StepId,
+    /// From a word that may be a plain number.
+    pub stray: StepId,
 }
 
 /// Reads objects, and adds what they refer to to what it has found.
@@ -109,6 +111,7 @@ impl<'a> Walker<'a> {
             part: add(Step::internal(Counted::No)),
             native: add(uncounted(Step::element(""), Strength::Raw)),
             guessed: add(uncounted(Step::element(""), Strength::Guessed)),
+            stray: add(uncounted(Step::element(""), Strength::Stray)),
         };
         let (functions, steps) = <_>::default();
         Self { context, reader: context.reader, common, functions, steps, found }
@@ -178,6 +181,7 @@ impl<'a> Walker<'a> {
             None if self.reader.requested(program.blocks.range(target)).is_some_and(|it| it.start == word) => {
                 self.common.native
             }
+            None if program.may_be_number(word, target) => self.common.stray,
             None => self.common.guessed,
         };
         self.found.references.push(Reference { target, step });
