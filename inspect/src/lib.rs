@@ -17,8 +17,8 @@
 //!
 //! The crate does not know how the program was stopped, and gives no advice: what it misses is a typed note. It runs on
 //! any system, and frees all that it maps or allocates. It also runs in a forked copy of the profiled program, so it
-//! starts only the threads that it is given, takes no lock of the program's and has no thread-local; that rules out the standard `HashMap`'s random seed. Its
-//! decisions go to [`log`] at the `info` and `debug` levels.
+//! starts only the threads that it is given, takes no lock of the program's and has no thread-local; that rules out the
+//! standard `HashMap`'s random seed. Its decisions go to [`log`] at the `info` and `debug` levels.
 //!
 //! This crate is for the other heapstats crates, which are released together. It is not a stable interface.
 #![deny(unsafe_code)]

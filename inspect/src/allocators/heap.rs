@@ -2,11 +2,9 @@
 
 use super::declared::{Declaration, Declared};
 use super::{Allocator, BlockId, BlockList, Blocks, EarlierParts, Listing, Part, tracker};
-use crate::process::{Address, Mapping, Memory, ModuleId, Process, Ranges};
+use crate::process::{Address, Mapping, Memory, ModuleId, Process, Ranges, SMALLEST_PAGE};
 use heapstats_format::facts::Note;
 use std::ops::Range;
-
-const SMALLEST_PAGE: u64 = 4096;
 
 /// The live blocks of a program, and what their allocators say of the rest of its memory.
 pub struct Heap {

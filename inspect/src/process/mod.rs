@@ -45,6 +45,9 @@ use std::ops::{Deref, Range};
 /// An address in the inspected program.
 pub type Address = u64;
 
+/// No system has smaller pages, so every mapping starts at a multiple of this.
+pub(crate) const SMALLEST_PAGE: u64 = 4096;
+
 /// A [`Snapshot`], to which it dereferences, with the modules that are loaded in it.
 pub struct Process {
     snapshot: Snapshot,

@@ -6,12 +6,11 @@
 use super::thread_stacks::{self, ThreadStack};
 use super::{Stack, Use, coroutines};
 use crate::allocators::{ALLOCATORS, Allocator, BlockRun, Heap, Listing};
-use crate::process::{Address, Mapping, ModuleId, Process, Ranges, Residency};
+use crate::process::{Address, Mapping, ModuleId, Process, Ranges, Residency, SMALLEST_PAGE};
 use std::ops::Range;
 
 /// A pointer to the start of a mapping may be up to so many bytes into it, behind a header.
 pub const HEADER_REACH: u64 = 64;
-const SMALLEST_PAGE: u64 = 4096;
 
 /// What an area has in it, apart from any blocks.
 #[derive(Clone)]

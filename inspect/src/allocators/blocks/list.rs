@@ -85,13 +85,16 @@ impl BlockList {
         }
     }
 
-    /// Like [`Self::push_slab`], for those of 64 blocks that have a bit in `used`.
-    pub fn push_bitmap(&mut self, start: Address, size: u64, mut used: u64) {
-        while used != 0 {
-            let first = used.trailing_zeros();
-            self.push_slab(start + u64::from(first) * size, size, (used >> first).trailing_ones().into());
-            // The carry clears the lowest run of ones.
-            used &= used.wrapping_add(1 << first);
+    /// Like [`Self::push_slab`], without the blocks that have a bit in `free`, which has a word for each 64 of them.
+    pub fn push_bitmap(&mut self, start: Address, size: u64, count: u64, free: impl IntoIterator<Item = u64>) {
+        for (index, free) in (0..count).step_by(64).zip(free) {
+            let mut used = !free & u64::MAX >> 64u64.saturating_sub(count - index);
+            while used != 0 {
+                let first = used.trailing_zeros();
+                self.push_slab(start + (index + u64::from(first)) * size, size, (used >> first).trailing_ones().into());
+                // The carry clears the lowest run of ones.
+                used &= used.wrapping_add(1 << first);
+            }
         }
     }
 
@@ -237,10 +240,10 @@ fn a_list_agrees_with_a_plain_vector() {
             let slab = (0..count).map(|index| (start + index * size, size));
             plain.extend(slab.clone());
             match random.u8(..4) {
-                3 if count <= 64 => {
-                    let all = u64::MAX.unbounded_shr(64 - count as u32);
-                    let some = all & random.u64(..);
-                    [some, all ^ some].into_iter().for_each(|used| list.push_bitmap(start, size, used));
+                3 => {
+                    let free = [(); 8].map(|()| random.u64(..));
+                    list.push_bitmap(start, size, count, free);
+                    list.push_bitmap(start, size, count, free.map(|word| !word));
                 }
                 0 => list.push_slab(start, size, count),
                 1 => list.append(slab.collect()),

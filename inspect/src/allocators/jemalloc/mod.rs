@@ -126,14 +126,8 @@ fn walk(process: &Process, module: ModuleId, table: &Table) -> Option<Part> {
         }
         let (size, before) = (class_size(extent.class, quantum), part.blocks.len() as u64);
         let regions = extent.size / size;
-        for first in (0..regions).step_by(64) {
-            let used = !process.word(extent.record + BITMAP + first / 8);
-            part.blocks.push_bitmap(
-                extent.start + first * size,
-                size,
-                used & u64::MAX >> 64u64.saturating_sub(regions - first),
-            );
-        }
+        let bitmap = (0..).map(|index| process.word(extent.record + BITMAP + 8 * index));
+        part.blocks.push_bitmap(extent.start, size, regions, bitmap);
         let free = regions - (part.blocks.len() as u64 - before);
         if process.word(extent.record) >> (shift + 8) & 0x3ff != free {
             doubtful.push(extent.start);

@@ -53,10 +53,7 @@ impl<'a> Pool<'a> {
             is_free[index as usize / 64] |= 1 << (index % 64);
             free = self.word(free - self.start);
         }
-        for (index, is_free) in (0..self.made).step_by(64).zip(is_free) {
-            let made = u64::MAX >> 64u64.saturating_sub(self.made - index);
-            blocks.push_bitmap(first + index * self.block_size, self.block_size, made & !is_free);
-        }
+        blocks.push_bitmap(first, self.block_size, self.made, is_free);
     }
 }
 

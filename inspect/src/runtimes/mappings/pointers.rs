@@ -2,12 +2,10 @@
 
 use crate::allocators::BlockId;
 use crate::graph::RootId;
-use crate::process::Address;
+use crate::process::{Address, SMALLEST_PAGE};
 use crate::program::{Area, HEADER_REACH};
 use heapstats_format::{LabelId, TypeId};
 use rustc_hash::{FxHashMap, FxHashSet};
-
-const SMALLEST_PAGE: u64 = 4096;
 
 /// Where a pointer is.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -126,7 +126,10 @@ impl<'a> Walk<'a> {
         if Self::are_words(steps, stride, site.trust) {
             return self.guess(values, site);
         }
-        for (_, run) in self.program.memory.written_values(if steps.is_empty() { &[] } else { values }, stride) {
+        if steps.is_empty() {
+            return;
+        }
+        for (_, run) in self.program.memory.written_values(values, stride) {
             for part in run.chunks(WARMED.next_multiple_of(stride.max(1) as usize)) {
                 self.warm(part);
                 part.chunks_exact(stride.max(1) as usize).for_each(|value| self.scan(steps, value, site));
