@@ -1,10 +1,12 @@
 //! What a finding rests on: the chain from a root to its objects, and how firm the claim about their holder is.
 
+use crate::known_leaks;
 use crate::sentence::LEFT_OUT;
 use crate::words;
 
-/// The most lines of evidence that one finding has.
-const MAX_LINES: usize = 16;
+/// The most lines of evidence that one finding has, beside the one on a well-known leak; and the most that are remarks.
+const MAX_LINES: usize = 15;
+pub const MAX_REMARKS: usize = 7;
 /// The most lines that follow the marked step.
 const MAX_LINES_BELOW: usize = 6;
 /// The most characters in a step and in a type's name.
@@ -57,12 +59,12 @@ pub struct Evidence {
     pub basis: Option<Basis>,
     /// The chain, from its root on.
     pub trace: Vec<TraceStep>,
-    /// The chain and the other holders, as the lines that are printed below the sentence. There are at most 16.
+    /// The chain, the other holders and the calls that made the objects, as the lines that are printed below the sentence. There are at most 16.
     pub lines: Vec<String>,
 }
 
 impl Evidence {
-    /// Lays out `trace`, in which the pile is at `marked`, and then a few `remarks`.
+    /// Lays out `trace`, in which the pile is at `marked`, and then a few `remarks` and any well-known leak.
     pub(crate) fn new(
         basis: Option<Basis>,
         trace: Vec<TraceStep>,
@@ -94,21 +96,22 @@ impl Evidence {
             rows.len()
         };
         let room = MAX_LINES - remarks.len();
-        let below = MAX_LINES_BELOW.max(room.saturating_sub(marked + 1));
+        let below = MAX_LINES_BELOW.min(room - 4).max(room.saturating_sub(marked + 1));
         let length = leave_out(marked + 1 + below / 2..trace.len().saturating_sub(below - below / 2 - 1));
         leave_out(2..(length + 3).saturating_sub(room));
 
         let [step, count, name, bytes, _] =
             [0, 1, 2, 3, 4].map(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0));
+        let known = known_leaks::line_for(&trace, marked);
         let lines = rows.iter().map(|[a, b, c, d, e]| format!("  {a:step$}  {b:>count$} {c:name$}  {d:>bytes$}  {e}"));
-        let lines = lines.chain(remarks.iter().map(|remark| format!("    {remark}")));
+        let lines = lines.chain(remarks.iter().chain(&known).map(|remark| format!("    {remark}")));
         Self { basis, lines: lines.map(|line| words::printable(line.trim_end()).into()).collect(), trace }
     }
 }
 
 #[test]
 fn any_chain_fits_and_keeps_its_root_its_pile_and_its_end() {
-    for (length, remarks) in (1..40).flat_map(|length| (0..5).map(move |remarks| (length, remarks))) {
+    for (length, remarks) in (1..40).flat_map(|length| (0..=MAX_REMARKS).map(move |remarks| (length, remarks))) {
         for marked in 0..length {
             let step =
                 |at| TraceStep { step: format!(".f{at};"), type_name: "T".into(), count: 1, bytes: 1, location: None };

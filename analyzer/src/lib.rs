@@ -41,6 +41,7 @@
 // Data flows through these modules from top to bottom, and each imports only those above it.
 mod error;
 mod input;
+mod known_leaks;
 mod words;
 
 mod advice;

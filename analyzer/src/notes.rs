@@ -46,7 +46,12 @@ impl fmt::Display for Note {
 
 /// Each note among an image's `facts`, in order, with its words.
 pub fn of(facts: &Facts) -> Vec<Note> {
-    facts.notes.iter().map(|fact| Note { fact: fact.clone(), sentence: sentence(fact, facts) }).collect()
+    with_more(facts, Vec::new())
+}
+
+/// The same, and then some `more` that only an analysis gives.
+pub fn with_more(facts: &Facts, more: Vec<facts::Note>) -> Vec<Note> {
+    facts.notes.iter().cloned().chain(more).map(|fact| Note { sentence: sentence(&fact, facts), fact }).collect()
 }
 
 /// What `note` says, and what to do about it. The rest of the image's `facts` choose the advice.
@@ -89,8 +94,20 @@ fn sentence(note: &facts::Note, facts: &Facts) -> String {
         Note::NoDebugInfo { module, has_line_tables, is_wasm } => {
             let has = if *has_line_tables { "only line tables" } else { "no debug info of its own" };
             let advice = debug_info_advice(facts, *is_wasm);
-            format!("{module} has {has}, so its objects have no types or field names. {advice}")
+            let can_sample = facts.sampling.samples.is_empty() && !is_wasm && facts.foreign_heaps.is_empty();
+            let stacks = " Without that, start it with `heapstats run`, whose dumps name the functions that made the memory.";
+            format!("{module} has {has}, so its objects have no types or field names. {advice}{}", if can_sample { stacks } else { "" })
         }
+        Note::LibraryWithoutDebugInfo { library, bytes: count } => format!(
+            "{library} has no debug info, so {} of its blocks have no types. Install its package of debug symbols, or \
+             name the folder of its debug file with --debug-dir, and dump again.",
+            bytes(*count)
+        ),
+        Note::AllocatorNotRead { allocator, bytes: count } => format!(
+            "The dump is incomplete: this build of {allocator} could not be read, so its blocks are missing. They are \
+             among {} of mappings. Please report the program and its version to heapstats.",
+            bytes(*count)
+        ),
         Note::DamagedDebugInfo { module, units } => {
             format!("{units} units of the debug info of {module} are damaged, so some types are missing.")
         }
@@ -224,6 +241,9 @@ pub fn foreign_heap_advice(facts: &Facts) -> &'static str {
         Some(ForeignHeap::StaticTcmalloc) => {
             "This build of tcmalloc cannot be walked: link it as a shared library, and start the program with \
              `heapstats run`."
+        }
+        Some(ForeignHeap::GoogleTcmalloc) => {
+            "This build of Google's TCMalloc cannot be walked: build the program with another malloc, such as gperftools'."
         }
         Some(ForeignHeap::Mimalloc) => {
             "This build of mimalloc cannot be walked: start the program with `heapstats run`, without --passive."

@@ -136,11 +136,19 @@ pub fn without_folder(location: &str) -> &str {
 /// The name of a type without its modules or packages: `Vec<server::net::Session>` as `Vec<Session>`.
 pub fn without_modules(name: &str) -> Cow<'_, str> {
     static MODULE: std::sync::LazyLock<regex::Regex> = std::sync::LazyLock::new(|| {
-        // The word before the number of a closure, as in `main.reload.func1`, is its function.
+        // The word before the number of a closure, as in `main.reload.func1`, is its function. That of `app.js:12` is a file.
         let module = r"(?:[A-Za-z_][A-Za-z0-9_]*::|[a-z][a-z0-9_]*\.)";
-        regex::Regex::new(&format!(r"\b{module}*?([A-Za-z0-9_]+\.func[0-9])|\b{module}+([A-Za-z_])")).unwrap()
+        regex::Regex::new(&format!(r"\b{module}*?([A-Za-z0-9_]+\.(?:func|[a-z]+:)[0-9])|\b{module}+([A-Za-z_])")).unwrap()
     });
     MODULE.replace_all(name, "$1$2")
+}
+
+/// Whether `wanted` is `name`, or lacks only its modules or a remark in parentheses.
+pub fn is_short_for(wanted: &str, name: &str) -> bool {
+    let ends_as =
+        |name: &str| name.strip_suffix(wanted).is_some_and(|rest| rest.is_empty() || rest.ends_with([':', '.', '$']));
+    let bare = name.rsplit_once(" (").filter(|_| name.ends_with(')')).map_or(name, |(bare, _)| bare);
+    !wanted.is_empty() && (ends_as(name) || ends_as(bare) || name.len() > wanted.len() && without_modules(name) == wanted)
 }
 
 /// Those of `names` that a user means by `wanted`: exactly that one, or else those from which it lacks only the
@@ -152,15 +160,9 @@ pub fn matching_names<'a>(
     names: impl Iterator<Item = &'a str> + Clone,
     noun: &str,
 ) -> Result<Vec<&'a str>> {
-    let ends_as =
-        |name: &str| name.strip_suffix(wanted).is_some_and(|rest| rest.is_empty() || rest.ends_with([':', '.', '$']));
-    let is_short_for = |name: &str| {
-        let bare = name.rsplit_once(" (").filter(|_| name.ends_with(')')).map_or(name, |(bare, _)| bare);
-        ends_as(name) || ends_as(bare) || without_modules(name) == wanted
-    };
     let mut found: Vec<&str> = names.clone().filter(|&name| name == wanted).collect();
-    if found.is_empty() && !wanted.is_empty() {
-        found = names.clone().filter(|name| is_short_for(name)).collect();
+    if found.is_empty() {
+        found = names.clone().filter(|name| is_short_for(wanted, name)).collect();
     }
     if found.is_empty() {
         let lower = wanted.to_lowercase();

@@ -13,12 +13,11 @@ use crate::program::Program;
 use crate::runtimes::Managed;
 use heapstats_format::MAX_BYTES;
 use heapstats_format::facts::{Facts, Location, Sample, Sampling, SourceFrame};
+use heapstats_notation::libraries;
 use std::collections::BTreeMap;
 
 /// The most samples that one block becomes, if it has been cut into objects.
 const MOST_PIECES: u64 = 256;
-/// Where the system's libraries are, as the start of a path.
-const LIBRARY_FOLDERS: [&str; 3] = ["/lib", "/usr/lib", "/nix/store/"];
 
 /// The samples of `program`. The modules of their locations are in the order of its own.
 ///
@@ -125,7 +124,7 @@ fn locations(process: &Process, frames: Interner<u64>) -> Vec<Location> {
         let is_same = |id: &ModuleId| seen == ANY_MODULE || [seen, ANY_MODULE].contains(&identities[id].1);
         let Some(id) = modules.id_at(address).filter(is_same) else { return Location::new(None, address, false) };
         let (module, path) = (&modules[id], modules[id].path.to_string_lossy());
-        let is_library = !module.is_program && LIBRARY_FOLDERS.iter().any(|folder| path.starts_with(folder));
+        let is_library = !module.is_program && libraries::of_path(&path).is_some();
         Location::new(Some(identities[&id].0), address.wrapping_sub(module.bias), is_library)
     };
     frames.into_iter().map(location).collect()

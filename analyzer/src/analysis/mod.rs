@@ -20,6 +20,7 @@ pub mod holders;
 mod holding;
 mod homes;
 mod joins;
+mod libraries;
 pub mod measures;
 pub mod path_builder;
 pub mod paths;
@@ -28,6 +29,7 @@ pub mod placement;
 pub mod retention_paths;
 pub mod roots;
 mod sharing;
+mod sizes;
 pub mod spelling;
 pub mod steps;
 #[cfg(test)]
@@ -186,6 +188,7 @@ impl Analysis {
         let homes = homes::find(sources, &joins);
         on_stage("paths");
         let (mut paths, placement) = placement::by_homes(sources, &joins, &homes);
+        libraries::name(sources, &mut paths, &placement);
         let (measures, paths) = (Measures::new(sources, &mut paths, &placement), Arc::new(paths));
         log::debug!("{} holders, {} types, {} paths", holders.list().len(), type_totals.len(), paths.iter().len());
         (

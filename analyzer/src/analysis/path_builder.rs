@@ -105,6 +105,7 @@ impl PathBuilder {
             step: step.clone(),
             kind: kind.clone(),
             type_id: None,
+            library: None,
             is_linked: false,
             is_recursive: false,
             own: Figures::default(),
@@ -130,6 +131,7 @@ impl PathBuilder {
             };
             let ours = self.path_mut(id);
             ours.type_id = ours.type_id.or(path.type_id);
+            ours.library = path.library.clone().or(ours.library.take());
             ours.is_linked |= path.is_linked;
             ours.is_recursive |= path.is_recursive;
             ids.push(id);

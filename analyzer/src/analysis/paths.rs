@@ -152,6 +152,8 @@ pub struct Path {
     pub kind: Arc<Kind>,
     /// The type of the first object, in the analysis that has made the path.
     pub type_id: Option<TypeId>,
+    /// The library that the objects belong to, if they are untyped blocks and that is known.
+    pub library: Option<Arc<str>>,
     /// Whether more steps lie between that one and some of the objects, as along a list.
     pub is_linked: bool,
     /// Whether the objects of this kind that lie below the path count towards it.
@@ -175,12 +177,21 @@ impl Path {
         self.parent.is_some() && !self.kind.is_known
     }
 
-    /// The name of the objects' type. Untyped blocks that all have one size go by that.
+    /// The name of the objects' type. Untyped blocks go by their library too, and by their size if they all have one.
     pub fn type_name(&self) -> Arc<str> {
         let Figures { count, objects, bytes, widest, .. } = self.own;
         let is_one_size =
             self.kind.is_size && count == objects && widest.checked_mul(count) == Some(bytes) && count > 0;
-        if is_one_size { super::types::block_name(widest).into() } else { self.kind.name.clone() }
+        self.with_library(if is_one_size { super::sizes::block_name(widest).into() } else { self.kind.name.clone() })
+    }
+
+    /// The name of the objects' kind, and for untyped blocks their library: `120-byte block of libxml2`.
+    pub fn name_with_library(&self) -> Arc<str> {
+        self.with_library(self.kind.name.clone())
+    }
+
+    fn with_library(&self, name: Arc<str>) -> Arc<str> {
+        self.library.as_ref().map(|library| format!("{name} of {library}").into()).unwrap_or(name)
     }
 
     /// Whether only untyped words lead to most of the objects.

@@ -2,9 +2,9 @@
 
 use super::holders::{HolderId, HolderKind, Holders};
 use super::paths::{Kind, Role};
+use super::sizes::{SizeClass, SizeClasses};
 use super::tree::{Position, Tree};
 use crate::graph::{BitSet, Column, Interner, Nodes, OrderedMap, SharedColumn, batches};
-use crate::words;
 use heapstats_format::facts::TypeRole;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -29,6 +29,9 @@ const BIAS: u32 = 2;
 
 /// A root that retains less than one part in so many of the largest holder has no rows of its own for untyped blocks.
 const MINOR_HOLDER: u64 = 100;
+
+/// So many objects show which sizes are common.
+const SIZE_SAMPLE: usize = 1 << 14;
 
 /// How a type is shown and treated.
 #[derive(Default)]
@@ -151,10 +154,13 @@ impl Types {
     }
 
     fn name_untyped_blocks(&mut self, tree: &Tree, holders: &Holders) {
+        let stride = (tree.len() / SIZE_SAMPLE) | 1;
+        let sample = (0..tree.len()).step_by(stride).filter(|&at| self.by_position.get(at) == UNNAMED);
+        let classes = SizeClasses::new(sample.map(|at| tree.shallow(Position(at as u32))), stride as u64);
         let column = self.by_position.shared();
         let in_batch = |batch| {
             let mut found = Interner::default();
-            rename_untyped(&column, tree, holders, batch, |key| (found.insert(key), UNNAMED).1);
+            rename_untyped(&column, (tree, holders, &classes), batch, |key| (found.insert(key), UNNAMED).1);
             found
         };
         let found: Vec<_> = batches(tree.len()).into_par_iter().map(in_batch).collect();
@@ -175,7 +181,7 @@ impl Types {
         self.by_position.widen(self.by_name.len() + BIAS as usize);
         let column = self.by_position.shared();
         let untyped = batches(tree.len()).into_par_iter().zip(&found).filter(|(_, found)| !found.is_empty());
-        untyped.for_each(|(batch, _)| rename_untyped(&column, tree, holders, batch, |key| stored[&key]));
+        untyped.for_each(|(batch, _)| rename_untyped(&column, (tree, holders, &classes), batch, |key| stored[&key]));
     }
 
     /// The type of the object at `position`. A root and the tree's made-up nodes have none.
@@ -254,19 +260,18 @@ impl Types {
 /// That is asked once for each run of blocks that have one holder and one class.
 fn rename_untyped(
     column: &SharedColumn,
-    tree: &Tree,
-    holders: &Holders,
+    (tree, holders, classes): (&Tree, &Holders, &SizeClasses),
     batch: Range<u32>,
     mut name: impl FnMut((HolderId, SizeClass)) -> u32,
 ) {
-    let mut recent = [(HolderId(u32::MAX), UNNAMED); 256];
+    let mut recent = [((HolderId(u32::MAX), SizeClass::UpTo(0)), UNNAMED); 256];
     for &(head, holder) in holders.heads_over(Position(batch.start)..Position(batch.end)) {
         for position in (head.0.max(batch.start)..tree.end(head).0.min(batch.end)).map(Position) {
             if column.get(position.index()) == UNNAMED {
-                let class = SizeClass::of(tree.shallow(position));
-                let recent = &mut recent[usize::from(class.0)];
-                if recent.0 != holder {
-                    *recent = (holder, name((holder, class)));
+                let key = (holder, classes.of(tree.shallow(position)));
+                let recent = &mut recent[usize::from(key.1.slot())];
+                if recent.0 != key {
+                    *recent = (key, name(key));
                 }
                 column.set(position.index(), recent.1);
             }
@@ -282,33 +287,3 @@ impl std::ops::Index<TypeId> for Types {
     }
 }
 
-/// The name of an untyped block of exactly that `size`: `48-byte block`. A large one is rounded: `3.5 MiB block`.
-pub fn block_name(size: u64) -> String {
-    if size < 1 << 20 { format!("{size}-byte block") } else { format!("{} block", words::bytes(size)) }
-}
-
-/// The sizes that untyped blocks are grouped by.
-///
-/// Small sizes that are whole words are usually one struct each. The rest are buffers, which grow and vary.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct SizeClass(u8);
-
-impl SizeClass {
-    /// The first class of sizes up to a power of two. The classes before it are each one size, in words.
-    const POWERS: u8 = 160;
-
-    #[inline]
-    fn of(size: u64) -> Self {
-        let power = Self::POWERS + (size.max(8) - 1).ilog2() as u8 + 1;
-        Self(if (size <= 1024) & size.is_multiple_of(8) { (size / 8) as u8 } else { power })
-    }
-}
-
-impl std::fmt::Display for SizeClass {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self.0.checked_sub(Self::POWERS) {
-            None => out.write_str(&block_name(u64::from(self.0) * 8)),
-            Some(power) => write!(out, "block up to {}", words::bytes(1 << power).replace(".0 ", " ")),
-        }
-    }
-}

@@ -7,14 +7,14 @@ use anyhow::Result;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-/// Show the paths from the roots that keep a type or an object alive
+/// Show the paths from the roots that keep some objects alive
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  heapstats why dump.bin Session\n  heapstats why dump.bin 0x55d0c8a012a0")]
 pub struct Arguments {
     /// The dump to read
     dump: PathBuf,
-    /// A type or a typedef, with or without its modules; or an object's id, as 0x1f40, @8000 or 8000
-    #[arg(value_name = "TYPE-OR-ID")]
+    /// A type or a typedef, with or without its modules; a field, as Session.inbox; a function; or an object's id, as 0x1f40, @8000 or 8000
+    #[arg(value_name = "SUBJECT")]
     subject: String,
     /// Print every path as JSON
     #[arg(long)]

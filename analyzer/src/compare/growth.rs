@@ -168,8 +168,8 @@ fn describe(
     };
     let (sizes, resident): (Vec<u64>, Vec<u64>) = comparison.amounts.iter().map(sums).unzip();
     let (allocated, in_ram) = (change(&sizes).max(0) as u64, change(&resident).max(0) as u64);
-    let sites = sites.of(|id| is_inside[id.index()], allocated);
-    let predicate = predicate.origin(shares::origin(&sites, allocated));
+    let makers = sites.makers(|id| is_inside[id.index()], allocated);
+    let predicate = predicate.origin(shares::origin(&makers.sites, allocated));
     let (bytes, history, predicate) = if in_ram >= allocated + NOISE {
         (in_ram, resident, predicate.caveat("; more of its blocks has been touched"))
     } else if allocated.saturating_sub(in_ram) >= NOISE.max(allocated / 4) {
@@ -181,5 +181,6 @@ fn describe(
     } else {
         (allocated, sizes, predicate)
     };
-    Growth { path: wording.path_text(), bytes, sites, evidence: wording.evidence(), kind: None, history, predicate }
+    let evidence = wording.evidence(&makers);
+    Growth { path: wording.path_text(), bytes, sites: makers.sites, evidence, kind: None, history, predicate }
 }

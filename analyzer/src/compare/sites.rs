@@ -5,7 +5,7 @@ use crate::analysis::paths::PathId;
 use crate::graph::OrderedMap;
 use crate::summary::Summary;
 use crate::summary::sites::stacks::Place;
-use crate::summary::sites::{Sample, Site, shares};
+use crate::summary::sites::{Makers, Sample, Site, shares};
 use rustc_hash::FxHashSet;
 
 /// The samples of two dumps, without those of the objects that both have.
@@ -13,6 +13,8 @@ pub struct SiteChanges<'a> {
     /// Each sample comes with its path in the comparison.
     gone: Vec<(PathId, &'a Sample)>,
     come: Vec<(PathId, &'a Sample)>,
+    /// All the samples of the last dump.
+    all: Vec<(PathId, &'a Sample)>,
     /// Whether lines and addresses mean the same in both dumps.
     is_same_build: bool,
 }
@@ -25,7 +27,7 @@ impl<'a> SiteChanges<'a> {
             dump.facts.modules.iter().find(|it| it.name == dump.info.program).map(|it| &it.build_id)
         };
         let identity =
-            |sample: &'a Sample| (sample.address, sample.bytes, sample.stack.site.as_ref().map(|site| &*site.name));
+            |sample: &'a Sample| (sample.address, sample.bytes, sample.stack.own_site.as_ref().map(|site| &*site.name));
         let only_in = |dump: &'a Summary, ids: &[PathId], other: &'a Summary| {
             let known: FxHashSet<_> =
                 other.samples.0.iter().map(identity).filter(|_| old.info.pid == new.info.pid).collect();
@@ -38,13 +40,16 @@ impl<'a> SiteChanges<'a> {
         Self {
             gone: only_in(old, &ids[0], new),
             come: only_in(new, &ids[ids.len() - 1], old),
+            all: new.samples.0.iter().map(|sample| (ids[ids.len() - 1][sample.at.index()], sample)).collect(),
             is_same_build: build(old) == build(new),
         }
     }
 
-    /// The sites that made the new `bytes` at the paths that are `wanted`.
-    pub fn of(&self, wanted: impl Fn(PathId) -> bool, bytes: u64) -> Vec<Site> {
-        shares::sites(&Vec::from_iter(&self.gained(wanted)), bytes)
+    /// The makers of the new `bytes` at the paths that are `wanted`.
+    pub fn makers(&self, wanted: impl Fn(PathId) -> bool, bytes: u64) -> Makers {
+        let others = self.all.iter().filter(|&&(path, _)| !wanted(path)).map(|&(_, sample)| sample);
+        let gained = self.gained(&wanted);
+        Makers::new(&Vec::from_iter(&gained), others, bytes)
     }
 
     /// The sites that have more live bytes than before, each with its gain; largest first.
@@ -58,7 +63,7 @@ impl<'a> SiteChanges<'a> {
         let mut by_site = OrderedMap::<_, [Vec<&Sample>; 2]>::default();
         for (side, samples) in [&self.gone, &self.come].into_iter().enumerate() {
             for &(_, sample) in samples.iter().filter(|&&(path, _)| wanted(path)) {
-                by_site.entry(sample.stack.site.as_ref().map(|site| self.key(site))).or_default()[side].push(sample);
+                by_site.entry(sample.stack.own_site.as_ref().map(|site| self.key(site))).or_default()[side].push(sample);
             }
         }
         let mut gained = Vec::new();

@@ -1,9 +1,11 @@
 //! The library's view of one dump: a [`Heap`], and the handles to its parts.
 //!
 //! `open` runs the stages from a file to a heap or to a summary. `handles` has the objects, roots, types and references.
+//! `why` finds the objects that a question is about.
 
 mod handles;
 mod open;
+mod why;
 
 pub use handles::{Dominator, Holder, Object, ObjectId, Reference, Retainer, Root, RootId, Type};
 pub use open::{Dump, OpenOptions};
@@ -13,10 +15,10 @@ use crate::analysis::certainty::Certainty;
 use crate::analysis::holders::HolderId;
 use crate::analysis::retention_paths::Retention;
 use crate::analysis::types::TypeId;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 use crate::graph::{Edges, IdIndex, Node, Retainers};
 use crate::notes::{self, Note};
-use crate::summary::sites::{Samples, Site};
+use crate::summary::sites::Makers;
 use crate::summary::{Filter, Finding, Summary};
 use crate::words;
 use heapstats_format::{Facts, Info};
@@ -52,7 +54,7 @@ pub struct RetentionPaths<'h> {
     pub(crate) is_lower_bound: bool,
     pub(crate) retention: Retention<'h>,
     /// Where the objects were allocated.
-    pub(crate) sites: Vec<Site>,
+    pub(crate) makers: Makers,
     pub(crate) notes: &'h [Note],
 }
 
@@ -65,7 +67,7 @@ impl Heap {
     }
 
     fn new(analysis: Analysis, edges: Edges, path: &Path) -> Self {
-        let notes = notes::of(&analysis.nodes.facts);
+        let notes = notes::with_more(&analysis.nodes.facts, analysis.notes_on_libraries());
         Self {
             analysis,
             edges,
@@ -156,52 +158,6 @@ impl Heap {
         let types: Vec<Type> = self.types().collect();
         let names = words::matching_types(name, types.iter().map(|known| (known.name(), known.aliases())))?;
         Ok(types.into_iter().filter(|found| names.contains(&found.name())).collect())
-    }
-
-    /// Finds the paths from the roots to some objects.
-    ///
-    /// `subject` is a type, as for [`Self::find_types`], or an object's address as `0x1f40`, `@8000` or `8000`.
-    pub fn why(&self, subject: &str) -> Result<RetentionPaths<'_>> {
-        let address = match subject.strip_prefix("0x") {
-            Some(digits) => u64::from_str_radix(digits, 16),
-            None => subject.strip_prefix('@').unwrap_or(subject).parse(),
-        };
-        Error::catch_out_of_memory(|| match address {
-            Ok(address) => self.object_at(address).map(|object| self.why_object(object)).ok_or_else(|| {
-                let advice = "ids change between dumps, so take one from this dump's report";
-                Error::new(ErrorKind::NotFound, format!("no object has the id {subject}; {advice}"))
-            }),
-            Err(_) => self.find_types(subject).map(|types| self.why_types(&types)),
-        })
-    }
-
-    fn why_object(&self, object: Object) -> RetentionPaths<'_> {
-        let name = self.analysis.name_of(object.id().0);
-        let subject = format!("{name} {}", words::object_id(self.info(), object.address()));
-        let retention = Retention::new(&self.analysis, &self.edges, |position| position == object.position());
-        let bytes = self.analysis.tree.shallow(object.position());
-        let sites = Samples::new(&self.analysis).sites(bytes, |sample| sample.position == object.position());
-        RetentionPaths {
-            subject,
-            certainty: object.certainty(),
-            is_lower_bound: false,
-            retention,
-            sites,
-            notes: &self.notes,
-        }
-    }
-
-    fn why_types(&self, types: &[Type]) -> RetentionPaths<'_> {
-        let mut is_wanted = vec![false; self.analysis.types.ids().len()];
-        types.iter().for_each(|wanted| is_wanted[wanted.id().index()] = true);
-        let has_wanted_type = |position| self.analysis.types.of(position).is_some_and(|id| is_wanted[id.index()]);
-        let retention = Retention::new(&self.analysis, &self.edges, has_wanted_type);
-        let subject = types.iter().map(Type::name).collect::<Vec<_>>().join(", ");
-        let certainty = types.iter().map(Type::certainty).fold(Certainty::Unknown, Certainty::and);
-        let is_lower_bound = types.iter().any(Type::is_lower_bound);
-        let bytes = types.iter().map(|wanted| self.analysis.totals(wanted.id()).shallow).sum();
-        let sites = Samples::new(&self.analysis).sites(bytes, |sample| has_wanted_type(sample.position));
-        RetentionPaths { subject, certainty, is_lower_bound, retention, sites, notes: &self.notes }
     }
 
     /// The objects by their id, which are indexed at the first call.

@@ -86,7 +86,8 @@ fn types(summary: &Summary, filter: &Filter) -> Vec<[String; 4]> {
     let rows = shown.map(|row| {
         let count = words::count_at_least(row.totals.count, row.is_lower_bound);
         let made = summary.sites_by_type.get(&row.name).map(|made| sites::remark(made, row.totals.shallow));
-        let name = cell(&row.name) + &row.certainty.suffix() + &made.unwrap_or_default();
+        let library = row.library.as_ref().map(|library| format!(" of {}", cell(library))).unwrap_or_default();
+        let name = cell(&row.name) + &library + &row.certainty.suffix() + &made.unwrap_or_default();
         [bytes(row.totals.shallow), bytes(row.totals.retained), count, name]
     });
     rows.collect()

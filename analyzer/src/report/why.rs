@@ -34,9 +34,14 @@ impl Report for RetentionPaths<'_> {
         let references = retention.references.iter().take(filter.top.unwrap_or(2 * BRANCHES));
         let references = references.map(|row| [count(row.count), two_cells(row.source, row.step)]);
         table::write(out, ["references", "held directly by"], references.collect())?;
-        sites::write_table(out, "made in", &self.sites, &Filter { top: filter.top, ..Filter::default() }, |_| {
+        sites::write_table(out, "made in", &self.makers.sites, &Filter { top: filter.top, ..Filter::default() }, |_| {
             String::new()
         })?;
+        let calls = self.makers.tree(filter.top.unwrap_or(2 * BRANCHES));
+        if !calls.is_empty() {
+            writeln!(out, "\nThe calls that made them:")?;
+            calls.iter().try_for_each(|line| writeln!(out, "{}", words::line(&format!("  {line}"))))?;
+        }
         self.notes.iter().try_for_each(|note| writeln!(out, "\nnote: {note}"))
     }
 
@@ -53,7 +58,8 @@ impl Report for RetentionPaths<'_> {
             "shared": {"count": shared.count, "retained": shared.bytes},
             "sharers": sharers.collect::<Value>(),
             "references": references.collect::<Value>(),
-            "sites": sites::to_json(&self.sites),
+            "sites": sites::to_json(&self.makers.sites),
+            "calls": self.makers.tree(usize::MAX),
             "incomplete": self.notes.iter().any(Note::is_incomplete),
             "notes": notes::to_json(self.notes),
         });
@@ -112,7 +118,7 @@ fn tree_rows(retention: &Retention, top: Option<usize>) -> Vec<[String; 3]> {
         rows.push([
             count(total.count),
             bytes(total.bytes),
-            format!("{lead}{}{marks}", two_cells(&path.step_text(), &path.kind.name)),
+            format!("{lead}{}{marks}", two_cells(&path.step_text(), &path.name_with_library())),
         ]);
         let lines = lines_for(retention, &path.children, top);
         for (index, &line) in lines.iter().enumerate().rev() {

@@ -5,8 +5,9 @@ use crate::analysis::Analysis;
 use crate::analysis::paths::PathId;
 use crate::analysis::tree::Position;
 use crate::heap::Heap;
-use crate::summary::sites::Samples;
-use std::sync::OnceLock;
+use crate::summary::sites::{Samples, stacks::Place};
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 /// Each part is made when it is first asked for, and is kept for later queries.
@@ -15,10 +16,21 @@ pub struct Cache {
     /// The text of each path.
     texts: OnceLock<Vec<OnceLock<String>>>,
     samples: OnceLock<Samples>,
+    frames: OnceLock<Vec<Frame>>,
     /// By table, and then by column.
     groups: Vec<Vec<OnceLock<Groups>>>,
     /// The position of the object whose id was read last. A function or a join is likely to ask for it next.
     latest: AtomicU32,
+}
+
+/// One frame of a sampled stack.
+pub struct Frame {
+    /// The stack's position in the dump, and the bytes that its samples stand for.
+    pub stack: u32,
+    pub bytes: u64,
+    /// How many frames lie between this one and the allocation.
+    pub depth: u32,
+    pub place: Arc<Place>,
 }
 
 impl Cache {
@@ -75,6 +87,20 @@ impl<'h> Source<'h> {
     /// The objects whose allocation stacks are known.
     pub fn samples(self) -> &'h Samples {
         self.cache.samples.get_or_init(|| Samples::new(self.analysis))
+    }
+
+    /// The frames of all the stacks that have a sample.
+    pub fn frames(self) -> &'h [Frame] {
+        self.cache.frames.get_or_init(|| {
+            let mut stacks = BTreeMap::new();
+            for (stored, sample) in self.heap.facts().sampling.samples.iter().zip(&self.samples().0) {
+                stacks.entry(stored.stack).or_insert((&sample.stack, 0)).1 += sample.bytes;
+            }
+            let frames = stacks.into_iter().flat_map(|(stack, (calls, bytes))| {
+                (0..).zip(calls.places()).map(move |(depth, place)| Frame { stack, bytes, depth, place: place.clone() })
+            });
+            frames.collect()
+        })
     }
 
     /// The place for the index of one column of one table.

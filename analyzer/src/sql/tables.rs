@@ -139,7 +139,7 @@ fn unless_empty(text: &str) -> Option<&str> {
 }
 
 /// Every table, in the order in which people are told of them.
-pub static TABLES: [Table; 10] = [
+pub static TABLES: [Table; 11] = [
     Table { name: "objects", columns: &OBJECTS, size: object_count, rows: Extent::All(all_objects) },
     Table { name: "refs", columns: &REFS, size: |from| from.heap.edges.count(), rows: Extent::Numbered },
     Table {
@@ -163,6 +163,7 @@ pub static TABLES: [Table; 10] = [
         rows: Extent::Numbered,
     },
     Table { name: "samples", columns: &SAMPLES, size: sample_count, rows: Extent::Numbered },
+    Table { name: "frames", columns: &FRAMES, size: |from| from.frames().len(), rows: Extent::Numbered },
     Table { name: "dominated", columns: &OBJECTS, size: |_| 100, rows: Extent::Of(dominated) },
     Table { name: "dominators", columns: &OBJECTS, size: |_| 10, rows: Extent::Of(dominators) },
 ];
@@ -346,13 +347,28 @@ fn part(from: Source<'_>, row: u32) -> &ResidentPart {
     &from.heap.facts().resident[row as usize]
 }
 
-static SAMPLES: [Column; 5] = [
+static SAMPLES: [Column; 6] = [
     integer("id", |from, row| from.id(sample(from, row).position)),
     integer("bytes", |from, row| number(sample(from, row).bytes)),
     text("site", |from, row| Some(&site(from, row)?.name)),
     text("file", |from, row| unless_empty(&site(from, row)?.file)),
     integer("line", |from, row| Some(site(from, row)?.line.into()).filter(|&line| line > 0)),
+    integer("stack", |from, row| Some(from.heap.facts().sampling.samples[row as usize].stack.into())),
 ];
+
+static FRAMES: [Column; 7] = [
+    integer("stack", |from, row| Some(from.frames()[row as usize].stack.into())),
+    integer("depth", |from, row| Some(from.frames()[row as usize].depth.into())),
+    text("function", |from, row| Some(&frame(from, row).name)),
+    text("file", |from, row| unless_empty(&frame(from, row).file)),
+    integer("line", |from, row| Some(frame(from, row).line.into()).filter(|&line| line > 0)),
+    text("module", |from, row| unless_empty(&frame(from, row).module)),
+    integer("bytes", |from, row| number(from.frames()[row as usize].bytes)),
+];
+
+fn frame(from: Source<'_>, row: u32) -> &Place {
+    &from.frames()[row as usize].place
+}
 
 fn sample_count(from: Source) -> usize {
     from.heap.facts().sampling.samples.len()

@@ -1,6 +1,6 @@
 //! Chooses the first lines of a report: the piles, leaks and waste that stand out in a heap.
 
-use super::sites::{Samples, Site, shares};
+use super::sites::{Makers, Samples, Site, shares};
 use super::wording::Wording;
 use crate::advice;
 use crate::analysis::Analysis;
@@ -87,14 +87,14 @@ impl Finding {
         }
     }
 
-    /// This finding, with the path, the objects and the evidence of `pile`.
-    pub(super) fn about(self, scales: &Scales, pile: &Pile, wording: &Wording) -> Self {
+    /// This finding, with the path, the objects and the evidence of `pile`, which has these `makers`.
+    pub(super) fn about(self, scales: &Scales, pile: &Pile, wording: &Wording, makers: &Makers) -> Self {
         let (path, certainty) = (wording.path_text(), scales.paths[wording.subject()].certainty());
         Self {
             path,
             count: wording.count(),
             certainty,
-            evidence: wording.evidence(),
+            evidence: wording.evidence(makers),
             objects: Some(pile.head()),
             ..self
         }
@@ -114,14 +114,15 @@ impl Finding {
         let own = paths.iter().filter(|(id, _)| is_inside[id.index()]).map(|(_, path)| path.own);
         let [all, untouched, elsewhere] =
             own.fold([0; 3], |[a, b, c], it| [a + it.bytes, b + it.untouched, c + it.elsewhere]);
-        let sites = samples.sites(all, |sample| is_inside[sample.at.index()]);
-        let mut predicate = say(&wording).origin(shares::origin(&sites, all));
+        let makers = samples.makers(all, |sample| is_inside[sample.at.index()]);
+        let mut predicate = say(&wording).origin(shares::origin(&makers.sites, all));
         if untouched > bytes / 10 && !kind.is_waste() {
             predicate = predicate.remark().words(format!("; {} more is not resident", words::bytes(untouched)));
         }
         let share = 1.0 - (elsewhere as f64 / (all - untouched).max(1) as f64).min(1.0);
         let plain = Self::plain(kind, &wording.path_text(), predicate, [bytes, (bytes as f64 * share) as u64]);
-        Self { sites, ..plain.about(scales, pile, &wording) }
+        let plain = plain.about(scales, pile, &wording, &makers);
+        Self { sites: makers.sites, ..plain }
     }
 }
 
@@ -228,7 +229,7 @@ impl Search<'_> {
         let finding =
             Finding::of_pile(FindingKind::ManySmall, self.scales, pile, self.samples, |_| place.scattered(count));
         let certainty = pile.paths.iter().map(|&id| paths[id].certainty()).fold(Certainty::Unknown, Certainty::and);
-        Finding { count: count as u64, certainty, evidence: Evidence { basis: None, ..place.evidence() }, ..finding }
+        Finding { count: count as u64, certainty, evidence: Evidence { basis: None, ..place.evidence(&Makers::default()) }, ..finding }
     }
 
     /// Whether only a stray word keeps `pile` from being a part of `leak`, which has many objects of the same type.

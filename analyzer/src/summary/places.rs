@@ -4,6 +4,7 @@
 
 use super::findings::Finding;
 use super::resident_map::{self, ResidentMap};
+use super::sites::Makers;
 use super::wording::Wording;
 use crate::advice::{self, Remedy};
 use crate::analysis::Analysis;
@@ -74,7 +75,7 @@ fn garbage(analysis: &Analysis, scales: &Scales) -> Option<Finding> {
     };
     Some(
         Finding::plain(FindingKind::Garbage, "garbage", predicate, [pile.bytes as u64; 2])
-            .about(scales, &pile, &wording),
+            .about(scales, &pile, &wording, &Makers::default()),
     )
 }
 
@@ -161,7 +162,7 @@ fn free_memory(analysis: &Analysis, scales: &Scales, map: &ResidentMap, free: &R
         let wording = Wording::new(scales, &pile);
         let sentence = wording.times(place.predicate.words(lead), id, scales[id].count.max(1));
         place.predicate = wording.place(sentence.words(format!(" ({})", bytes(scales.paths[id].own.bytes))), " in ");
-        place = place.about(scales, &pile, &wording);
+        place = place.about(scales, &pile, &wording, &Makers::default());
     }
     if let Some(Remedy { text, helps }) = advice::on_free_memory(&free.name, &map.parts) {
         place.predicate = if helps { place.predicate } else { place.predicate.remark() }.words(format!("; {text}"));
@@ -189,7 +190,7 @@ fn mapped_files(Analysis { measures, paths, .. }: &Analysis, scales: &Scales) ->
         let sentence = wording.holder(sentence.clone().words(", ")).unwrap_or(sentence);
         let sizes = [resident, resident.saturating_sub(sum(&|id| measures.shared.get(id).bytes))];
         let place = Finding::plain(FindingKind::MappedFile, &wording.path_text(), sentence, sizes)
-            .about(scales, &pile, &wording);
+            .about(scales, &pile, &wording, &Makers::default());
         Finding { count: sum(&|id| measures.files.get(id).objects), ..place }
     };
     by_holder.into_values().map(place).collect()

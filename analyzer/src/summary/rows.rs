@@ -9,6 +9,8 @@ use crate::analysis::paths::{Figures, PathId, Paths};
 use crate::analysis::types::TypeTotals;
 use crate::analysis::waste::Waste;
 use std::cmp::Reverse;
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
 
 /// How many of the biggest objects are kept, unless more are asked for.
 const BIGGEST_OBJECTS: usize = 20;
@@ -54,6 +56,8 @@ pub struct TypeRow {
     pub is_lower_bound: bool,
     /// The names that typedefs give the type.
     pub aliases: Vec<String>,
+    /// The library that most bytes of these untyped blocks belong to, if that is known.
+    pub library: Option<Arc<str>>,
 }
 
 /// One of the objects that retain most.
@@ -152,7 +156,14 @@ pub fn holders(analysis: &Analysis) -> Vec<HolderRow> {
 
 /// Every type that has objects, those with the most shallow bytes first.
 pub fn types(analysis: &Analysis) -> Vec<TypeRow> {
+    let mut by_library = FxHashMap::<_, u64>::default();
+    for (_, path) in analysis.paths.iter() {
+        path.type_id.zip(path.library.as_ref()).inspect(|&key| *by_library.entry(key).or_default() += path.own.bytes);
+    }
+    by_library.retain(|&(id, _), bytes| 2 * *bytes > analysis.totals(id).shallow);
+    let libraries = FxHashMap::from_iter(by_library.into_keys());
     let row = |id| TypeRow {
+        library: libraries.get(&id).map(|&name| name.clone()),
         name: analysis.types.name(id).into(),
         short_name: analysis.types[id].kind.name.to_string(),
         totals: analysis.totals(id),

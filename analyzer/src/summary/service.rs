@@ -175,6 +175,7 @@ fn types(paths: &Paths) -> Vec<TypeRow> {
         *certainty = certainty.and(path.certainty());
     }
     let row = |(name, (totals, certainty)): (&str, _)| TypeRow {
+        library: None,
         name: name.into(),
         short_name: name.into(),
         totals,

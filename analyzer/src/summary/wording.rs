@@ -2,16 +2,19 @@
 //!
 //! Reports, diffs, timelines, services and budgets all word their piles here, so they give one chain for the same memory.
 
+use super::sites::Makers;
 use crate::analysis::claims::Claim;
 use crate::analysis::paths::{CrossReference, Path, PathId, Paths, Role};
 use crate::analysis::piles::{MANY, Pile, Scales};
 use crate::analysis::spelling::Start;
-use crate::evidence::{Basis, Evidence, TraceStep};
+use crate::evidence::{Basis, Evidence, MAX_REMARKS, TraceStep};
 use crate::sentence::{self, PathItem, Sentence};
 use crate::words;
 
 /// The most other holders that the evidence names.
 const MAX_OTHERS: usize = 3;
+/// The most lines that the evidence has for the calls that made a pile.
+const MAX_CALL_LINES: usize = 4;
 /// The most items of the path from a pile's members to their bytes that a sentence has.
 const MAX_INNER_ITEMS: usize = 4;
 
@@ -236,8 +239,8 @@ impl<'a> Wording<'a> {
         sentence.words(if self.measured().head() == last { ", in " } else { ", mostly in " }).path(items)
     }
 
-    /// The chain from the root to the pile and on to its bytes, and the other holders.
-    pub fn evidence(&self) -> Evidence {
+    /// The chain from the root to the pile and on to its bytes, the other holders, and the calls of its `makers`.
+    pub fn evidence(&self, makers: &Makers) -> Evidence {
         let (paths, head) = (self.paths(), self.pile.head());
         let step = |id: PathId| {
             let (path, weight) = (&paths[id], self.scales[id]);
@@ -267,6 +270,9 @@ impl<'a> Wording<'a> {
         if unclaimed.iter().any(|&id| paths[id].is_guessed()) && !paths[self.chain[0]].kind.is_unreachable() {
             remarks.push("This chain has words that only look like pointers, so its start may be a bystander.".into());
         }
+        let tree = makers.tree(MAX_CALL_LINES.min(MAX_REMARKS - remarks.len()));
+        let leads = ["made by"].into_iter().chain(std::iter::repeat(""));
+        remarks.extend(leads.zip(tree).map(|(lead, line)| format!("{lead:7} {line}")));
         Evidence::new(
             self.claim.as_ref().map(|claim| claim.basis),
             trace,

@@ -75,6 +75,8 @@ keywords! {
         SharedTcmalloc = "tcmalloc-shared",
         /// tcmalloc linked into the executable.
         StaticTcmalloc = "tcmalloc-static",
+        /// A build of Google's TCMalloc whose layout is not known.
+        GoogleTcmalloc = "google-tcmalloc",
         /// A build of mimalloc whose layout is not known.
         Mimalloc = "mimalloc",
         /// A build of jemalloc whose layout is not known.
@@ -163,6 +165,8 @@ keywords! {
         LostReference = "lost-reference",
         /// The resident bytes of the mapped file that it stands for. Its own size is 0.
         File = "file",
+        /// Its size, if it has no type and points at the code or data of a [`Library`](super::Library).
+        Library = "library",
     }
 }
 

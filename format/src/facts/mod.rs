@@ -18,6 +18,7 @@
 
 mod authorship;
 mod keywords;
+mod libraries;
 mod notes;
 mod record;
 mod resident;
@@ -29,6 +30,7 @@ mod types;
 
 pub use authorship::{Authorship, FoldedLabel, UserType};
 pub use keywords::{ForeignHeap, LabelRole, Language, MappingUse, MeasureKind, MemoryKind, RootRole, TypeRole};
+pub use libraries::Library;
 pub use notes::Note;
 pub use record::{Record, Value};
 pub use resident::{Measure, ResidentPart};
@@ -55,6 +57,8 @@ pub struct Facts {
     pub arenas: Vec<Arena>,
     /// The executable and its shared libraries.
     pub modules: Vec<Module>,
+    /// Those of the modules that untyped blocks may be named after.
+    pub libraries: Vec<Library>,
     /// The program's threads, indexed by [`ThreadId`].
     pub threads: Vec<Thread>,
     /// The thread of each root, by position in [`Catalog::roots`](crate::Catalog::roots). Roots past its end have none.

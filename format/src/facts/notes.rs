@@ -95,6 +95,13 @@ notes! {
         /// The address of the first of them.
         address: u64,
     };
+    /// An allocator is in use whose records could not be read, so its blocks are missing.
+    AllocatorNotRead = "allocator-not-read", incomplete: true, {
+        /// The allocator's name: `mimalloc`.
+        allocator: String,
+        /// The resident bytes of the mappings that no known allocator has, among which are its own.
+        bytes: u64,
+    };
     /// A container was being resized or sorted, so its elements count towards a thread's stack.
     ContainerInChange = "container-in-change", incomplete: true, {
         /// The name of its type: `dict`.
@@ -115,6 +122,13 @@ notes! {
         has_line_tables: bool,
         /// Whether it is a WebAssembly module.
         is_wasm: bool,
+    };
+    /// A library that has much of the heap has no debug info that describes types.
+    LibraryWithoutDebugInfo = "library-without-debug-info", incomplete: false, {
+        /// What people call the library.
+        library: String,
+        /// The bytes of its untyped blocks.
+        bytes: u64,
     };
     /// Some units of a module's debug info could not be read.
     DamagedDebugInfo = "damaged-debug-info", incomplete: false, {

@@ -55,7 +55,7 @@ impl ResidentPart {
 pub struct Measure {
     /// What the bytes are.
     pub kind: MeasureKind,
-    /// The allocator that they are about, if any.
+    /// The allocator or the library that they are about, if any.
     pub name: String,
     /// Runs of objects, each with the bytes of every object in it. They ascend, and do not overlap.
     runs: Vec<(Range<u32>, u64)>,

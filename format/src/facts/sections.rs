@@ -5,7 +5,7 @@
 
 use super::{Arena, Facts, ForeignHeap, Language, Mapping, MappingUse, Module, Note, Record, Thread, ThreadId, Value};
 use super::{Authorship, FoldedLabel, TypeFacts, UserType};
-use super::{Measure, ResidentPart, Roles, resident};
+use super::{Library, Measure, ResidentPart, Roles, libraries, resident};
 use crate::section::Tag;
 use crate::wire::{Cursor, put, put_bytes, put_list, put_text};
 use crate::{Catalog, Error, LabelId, ObjectId, TypeId};
@@ -17,6 +17,7 @@ const RESIDENT: Tag = *b"RSDT";
 const MEASURES: Tag = *b"MEAS";
 const ARENAS: Tag = *b"ARNA";
 const MODULES: Tag = *b"MODS";
+const LIBRARIES: Tag = *b"LIBS";
 const THREADS: Tag = *b"TIDS";
 const FOREIGN_HEAPS: Tag = *b"FRGN";
 const LANGUAGES: Tag = *b"LANG";
@@ -35,6 +36,7 @@ pub fn write(facts: &Facts) -> Vec<(Tag, Vec<u8>)> {
         section(MEASURES, &facts.measures, Measure::write),
         section(ARENAS, &facts.arenas, write_arena),
         section(MODULES, &facts.modules, write_module),
+        section(LIBRARIES, &facts.libraries, Library::write),
         section(THREADS, &threads_with_roots(facts), write_thread),
         section(FOREIGN_HEAPS, &facts.foreign_heaps, |out, heap| put_text(out, heap.keyword())),
         section(LANGUAGES, &facts.languages, |out, language| put_text(out, language.keyword())),
@@ -72,6 +74,9 @@ pub fn read(sections: &[(Tag, &[u8])], objects: usize, catalog: &Catalog) -> Res
         ..Facts::default()
     };
     resident::check(&facts.resident, &facts.measures)?;
+    let counts = [facts.modules.len(), catalog.types.len(), objects];
+    facts.libraries = entries(sections, LIBRARIES, |from| Library::read(from, counts))?;
+    libraries::check(&facts.libraries, objects)?;
     facts.sampling = super::sampling_sections::read(sections, objects, facts.modules.len())?;
     if facts.collected.windows(2).any(|pair| pair[0].end > pair[1].start) {
         return Err(Error::Corrupt("its ranges of collected objects are out of order"));

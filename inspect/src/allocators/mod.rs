@@ -10,6 +10,7 @@ mod dlmalloc;
 mod emscripten;
 mod glibc;
 mod go;
+mod google_tcmalloc;
 mod heap;
 mod jemalloc;
 mod mimalloc;
@@ -20,8 +21,9 @@ mod pymalloc;
 mod tcmalloc;
 pub mod tracker;
 
-pub use blocks::{BlockId, BlockList, BlockRun, Blocks, RequestedSizes};
+pub use blocks::{BlockId, BlockList, BlockRun, Blocks, Parts, RequestedSizes};
 pub use heap::Heap;
+pub use mimalloc::has_arena as has_arena_of_mimalloc;
 pub use part::{EarlierParts, Listing, Part};
 pub use purge::{Fate, Gap, Purge, Survey};
 pub use pymalloc::debug_hooks;
@@ -37,6 +39,7 @@ pub const ALLOCATORS: &[&dyn Allocator] = &[
     &glibc::Glibc,
     &jemalloc::Jemalloc,
     &mimalloc::Mimalloc,
+    &google_tcmalloc::GoogleTcmalloc,
     &tcmalloc::Tcmalloc,
     &musl::Musl,
     &pymalloc::Pymalloc,

@@ -4,43 +4,13 @@
 
 use super::{DebugInfo, Die, Entry, Language, display, name_key};
 use gimli::constants::DW_TAG_namespace;
+use heapstats_notation::libraries::{self, CARGO_REGISTRY};
 
-/// Where compilers, system packages and package managers keep source, as the start of a path.
-const LIBRARY_PREFIXES: [&str; 8] = [
-    "/usr/include/",
-    "/usr/lib",
-    "/usr/local/include/",
-    "/usr/share/",
-    "/opt/rh/",
-    "/nix/store/",
-    "/rustc/",
-    "/rust/deps/",
-];
-/// The same, as folders anywhere in a path.
-const LIBRARY_FOLDERS: [&str; 14] = [
-    CARGO_REGISTRY,
-    "/git/checkouts/",
-    "/rustlib/",
-    "/include/c++/",
-    "/sysroot/",
-    "/vendor/",
-    "/third_party/",
-    "/third-party/",
-    "/3rdparty/",
-    "/external/",
-    "/_deps/",
-    "/.conan/",
-    "/.conan2/",
-    "/vcpkg_installed/",
-];
-/// The folder in which Cargo unpacks packages.
-const CARGO_REGISTRY: &str = "/registry/src/";
 /// Real scopes nest less deeply; damaged ones may nest for ever.
 const MAX_SCOPES: usize = 64;
 
 pub(super) fn is_users_file(path: &str) -> bool {
-    !LIBRARY_PREFIXES.iter().any(|prefix| path.starts_with(prefix))
-        && !LIBRARY_FOLDERS.iter().any(|folder| path.contains(folder))
+    libraries::of_path(path).is_none()
 }
 
 impl<'a> DebugInfo<'a> {
@@ -97,16 +67,4 @@ impl Entry<'_> {
     pub fn is_future(&self) -> bool {
         self.name.starts_with("{async")
     }
-}
-
-#[test]
-fn a_file_is_the_users_unless_a_tool_keeps_it() {
-    let users = ["/usr/src/app/src/main.rs", "/home/ada/vendors/shop.c", "/build/redis-7.0/src/dict.h", "./a.cpp"];
-    let libraries = [
-        "/usr/local/cargo/registry/src/index.crates.io-1949cf8c6b5b557f/tokio-1.47.1/src/lib.rs",
-        "/usr/lib/gcc/x86_64-linux-gnu/12/../../../../include/c++/12/bits/stl_map.h",
-        "/usr/include/absl/container/flat_hash_map.h",
-        "/home/ada/shop/build/_deps/fmt-src/include/fmt/format.h",
-    ];
-    assert_eq!((users.map(is_users_file), libraries.map(is_users_file)), ([true; 4], [false; 4]));
 }

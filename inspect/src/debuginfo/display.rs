@@ -1,8 +1,8 @@
 //! Names without what nobody writes: standard-library paths, default parameters, and the compiler's own scopes.
 
+use heapstats_notation::libraries::{self, Tier};
 use std::borrow::Cow;
 
-const STANDARD: [&str; 5] = ["alloc::", "core::", "std::", "hashbrown::", "__gnu_cxx::"];
 const DEFAULT_ARGUMENTS: [&str; 17] = [
     "std::pmr::polymorphic_allocator<",
     "boost::hash<",
@@ -169,7 +169,7 @@ fn is_default(argument: &str) -> bool {
 fn write_path(out: &mut String, path: &str) {
     // What `thread_local!` wraps around the user's name.
     let path = path.split("::{constant#").next().unwrap_or(path);
-    let is_standard = STANDARD.iter().any(|prefix| path.starts_with(prefix));
+    let is_standard = path.contains("::") && libraries::of_name(path) == Some(Tier::Standard);
     let mut parts: Vec<&str> = path.split("::").filter(|part| !part.starts_with("{impl#")).collect();
     if let ["absl" | "nlohmann", version, _, ..] = parts[..]
         && VERSIONS.iter().any(|prefix| version.starts_with(prefix))

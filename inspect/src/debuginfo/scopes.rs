@@ -41,14 +41,23 @@ impl<'a> DebugInfo<'a> {
     /// The name of `entry` with every scope, exactly as the compiler spells it.
     pub fn qualified_name(&self, entry: &Entry) -> String {
         let scopes = std::iter::successors(Some(*entry), |entry| self.parent(entry)).take(DEEPEST);
-        let part = |(tag, name)| match name {
-            "" if tag == DW_TAG_namespace => ANONYMOUS,
+        let parts = scopes.map(|entry| match entry.name {
+            "" if entry.tag == DW_TAG_namespace => ANONYMOUS,
+            "" if self.is_lambda(&entry) => "{lambda}",
             "" => "{unnamed}",
             name => name,
-        };
-        let mut parts: Vec<&str> = scopes.map(|entry| (entry.tag, entry.name)).map(part).collect();
+        });
+        let mut parts = Vec::from_iter(parts);
         parts.reverse();
         parts.join("::")
+    }
+
+    /// Whether `record` is the class of a C++ lambda, which has its captures.
+    pub fn is_lambda(&self, record: &Entry) -> bool {
+        let is_nameless = record.name.is_empty() && record.is_record() && self.language(record.die) == Language::Cpp;
+        // The call operator may have been left out. GCC names the constructors `<lambda>`, and clang the destructor `~`.
+        let is_own = |function: &Entry| ["operator()", "~<lambda>", "<lambda>"].iter().any(|it| function.name.starts_with(it));
+        is_nameless && self.children(record.die, &[DW_TAG_subprogram]).iter().any(|it| is_own(it) || it.name == "~")
     }
 
     /// A function or a static variable, as people call it.

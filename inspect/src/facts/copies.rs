@@ -48,6 +48,9 @@ impl<'a> Candidate<'a> {
             }
             program.memory.read_ahead(description.range.start);
             let Some((address, bytes)) = Self::contents(program, block, run) else { continue };
+            if is_scratch(bytes) {
+                continue;
+            }
             let ends =
                 bytes.split_at_checked(SAMPLE).and_then(|(first, rest)| Some((first, rest.last_chunk::<SAMPLE>()?)));
             let hash = ends.map_or_else(|| hash(bytes), |ends| hash((ends, bytes.len())));
@@ -86,6 +89,12 @@ impl<'a> Candidate<'a> {
             _ => (data == Data::Bytes && bytes.len() >= LEAST_BUFFER).then_some((range.start, bytes)),
         }
     }
+}
+
+/// Whether `bytes` are a buffer whose later half is empty. It waits to be written to, so its like cannot share it.
+#[inline]
+fn is_scratch(bytes: &[u8]) -> bool {
+    bytes.len() >= LEAST_BUFFER && bytes[bytes.len() / 2..].iter().all(|&byte| byte == 0)
 }
 
 impl<'a> Copies<'a> {

@@ -12,7 +12,8 @@ use crate::allocators::Blocks;
 use crate::graph::GraphBuilder;
 use crate::program::Program;
 use crate::runtimes::Traced;
-use heapstats_format::facts::Module;
+use heapstats_format::facts::{Library, Module};
+use heapstats_notation::libraries;
 
 /// Records what is known before the runtimes run: the program, its threads and modules, and what was missed.
 pub fn add_before_tracing(program: &Program, graph: &mut GraphBuilder) {
@@ -24,6 +25,9 @@ pub fn add_before_tracing(program: &Program, graph: &mut GraphBuilder) {
     let modules = process.modules.iter();
     graph.facts.modules =
         modules.map(|module| Module::new(&module.name, module.range.clone(), &*module.build_id)).collect();
+    let shared = process.modules.with_ids().filter(|(_, module)| !module.is_program && !module.is_standard);
+    graph.facts.libraries =
+        shared.map(|(id, module)| Library::new(id.position(), libraries::title(&module.path.to_string_lossy()))).collect();
     graph.facts.foreign_heaps = signs::foreign_heaps(process, heap);
     graph.facts.languages = signs::languages(process);
     graph.facts.notes = missing::notes(program);

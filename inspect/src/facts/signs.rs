@@ -1,6 +1,6 @@
 //! What the names of a program's modules, sections and symbols give away about it.
 
-use crate::allocators::Heap;
+use crate::allocators::{Heap, has_arena_of_mimalloc};
 use crate::process::{ElfFile, Module, Process};
 use heapstats_format::facts::{ForeignHeap, Language};
 use object::{Object, ObjectSection, ObjectSymbol};
@@ -15,11 +15,12 @@ enum Sign {
 }
 
 /// The heaps that cannot be read, or not in every build, the likeliest first.
-const FOREIGN_HEAPS: [(Sign, ForeignHeap); 13] = [
+const FOREIGN_HEAPS: [(Sign, ForeignHeap); 14] = [
     (Sign::Section(".go.buildinfo"), ForeignHeap::Go),
     (Sign::Module("libjvm"), ForeignHeap::Jvm),
     (Sign::Symbol("napi_create_object"), ForeignHeap::V8),
     (Sign::Module("python"), ForeignHeap::Python),
+    (Sign::Section("google_malloc"), ForeignHeap::GoogleTcmalloc),
     (Sign::Module("tcmalloc"), ForeignHeap::SharedTcmalloc),
     (Sign::Symbol("tc_malloc"), ForeignHeap::StaticTcmalloc),
     (Sign::Module("mimalloc"), ForeignHeap::Mimalloc),
@@ -52,6 +53,20 @@ pub fn foreign_heaps(process: &Process, heap: &Heap) -> Vec<ForeignHeap> {
         .into_iter()
         .filter(|(_, foreign)| !sources.iter().any(|name| foreign.keyword().starts_with(name)));
     unread.filter(|(sign, _)| modules.iter().any(|module| sign.is_in(module))).map(|(_, foreign)| foreign).collect()
+}
+
+/// The name of an allocator that is in use, and whose blocks are not in `heap`, given its `foreign_heaps`.
+pub fn unread_allocator(process: &Process, heap: &Heap, foreign_heaps: &[ForeignHeap]) -> Option<&'static str> {
+    let named = foreign_heaps.iter().find_map(|foreign| match foreign {
+        ForeignHeap::SharedTcmalloc | ForeignHeap::StaticTcmalloc | ForeignHeap::GoogleTcmalloc => Some("tcmalloc"),
+        ForeignHeap::Mimalloc => Some("mimalloc"),
+        ForeignHeap::Jemalloc => Some("jemalloc"),
+        _ => None,
+    });
+    // A tracker has the blocks of the allocator that it stands in front of, and no territory.
+    let taken = || heap.territory().iter().chain(heap.blocks.large().map(|it| heap.blocks.range(it))).collect();
+    let is_read = heap.sources().contains(&"mimalloc");
+    named.or_else(|| (!is_read && has_arena_of_mimalloc(process, &taken())).then_some("mimalloc"))
 }
 
 /// The language of the executable, as far as it shows without debug info.

@@ -62,6 +62,7 @@ offsets! {
         status: "atomicstatus",
         id: "goid",
         start_pc: "startpc",
+        creator_pc: "gopc",
         itself: "sched.g",
         stack_pointer: "sched.sp",
         pc: "sched.pc",

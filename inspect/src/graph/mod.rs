@@ -9,7 +9,7 @@ pub use writer::ImageWriter;
 pub(crate) use writer::{Batch, add_run};
 
 use heapstats_format::facts::{
-    Facts, FoldedLabel, LabelRole, Measure, Note, RootRole, ThreadId, TypeFacts, TypeRole, UserType,
+    Facts, FoldedLabel, LabelRole, Library, Measure, Note, RootRole, ThreadId, TypeFacts, TypeRole, UserType,
 };
 use heapstats_format::{
     Catalog, CodeRegion, Edge, Info, Label, LabelId, ObjectId, Root, Strength, ThreadCounters, Type, TypeId,
@@ -233,6 +233,11 @@ impl GraphBuilder {
         &self.roots[root.0 as usize].root.name
     }
 
+    /// Whether the user's source declares the variable behind `root`.
+    pub(crate) fn is_users_root(&self, root: RootId) -> bool {
+        self.roots[root.0 as usize].is_users
+    }
+
     /// The thread that `root` belongs to.
     pub(crate) fn thread_of(&self, root: RootId) -> Option<ThreadId> {
         self.roots[root.0 as usize].thread
@@ -273,6 +278,12 @@ impl GraphBuilder {
     /// Of the edges of the roots, keeps those that are `wanted`.
     pub(crate) fn retain_root_edges(&mut self, wanted: impl Fn(RootId, &Edge) -> bool) {
         (0..).zip(&mut self.roots).for_each(|(id, pending)| pending.root.edges.retain(|edge| wanted(RootId(id), edge)));
+    }
+
+    /// The library that is the module at `position`, if that is one.
+    pub fn library(&mut self, position: u32) -> Option<&mut Library> {
+        let index = self.facts.libraries.binary_search_by_key(&position, |library| library.module).ok()?;
+        Some(&mut self.facts.libraries[index])
     }
 
     /// Records what `measure` says of the objects, unless that is nothing.

@@ -24,8 +24,8 @@ pub struct Inspection {
     stacks: Vec<Stack>,
     regions: Regions,
     hints: Hints,
-    /// The blocks with the parts of arenas carved out, once a runtime has found any.
-    carved: OnceCell<Blocks>,
+    /// The blocks with the slots of pools carved out, and with the parts of arenas too, once a runtime has found any.
+    carved: [OnceCell<Blocks>; 2],
 }
 
 impl Inspection {
@@ -44,7 +44,7 @@ impl Inspection {
             heap,
             stacks,
             hints: Hints::default(),
-            carved: OnceCell::new(),
+            carved: <_>::default(),
         }
     }
 
@@ -113,8 +113,8 @@ impl Inspection {
             match runtimes::trace(program, &kept, runtimes, &mut graph) {
                 Ok(traced) => return (graph, traced),
                 Err(parts) => {
-                    log::info!("{} objects have been found inside blocks, so the heap is traced again", parts.len());
-                    self.carved.get_or_init(|| self.heap.blocks.carve(&parts));
+                    log::info!("{} objects have been found inside blocks, so the heap is traced again", parts.ranges.len());
+                    self.carved[usize::from(!parts.are_slots)].get_or_init(|| program.blocks.carve(&parts));
                 }
             }
         }
@@ -123,7 +123,7 @@ impl Inspection {
     /// The program with its allocators' blocks, and with those that the runtimes trace.
     fn programs(&self) -> (Program<'_>, Program<'_>) {
         let whole = Program::new(&self.process, &self.heap, &self.stacks, &self.regions, &self.hints);
-        (whole, Program { blocks: self.carved.get().unwrap_or(whole.blocks), ..whole })
+        (whole, Program { blocks: self.carved.iter().rev().find_map(OnceCell::get).unwrap_or(whole.blocks), ..whole })
     }
 
     /// Measures how right inference is on this heap, by hiding its roots.

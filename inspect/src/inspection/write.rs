@@ -1,9 +1,10 @@
 //! The last step: has the runtimes describe each block, and writes the image.
 
 use super::firmest::Firmness;
-use crate::allocators::BlockRun;
+use crate::allocators::{BlockId, BlockRun};
 use crate::facts::copies::{Candidate, Copies};
 use crate::graph::{Batch, GraphBuilder, add_run};
+use crate::process::ModuleId;
 use crate::program::Program;
 use crate::runtimes::{Descriptions, Managed, Traced};
 use heapstats_format::facts::Facts;
@@ -24,8 +25,12 @@ impl TracedHeap<'_> {
         let (firmness, mut copies) = (Firmness(graph.firmness()), Copies::new(program));
         let mut image = graph.into_writer(out)?;
         let encode = |room: &mut _, task: &BlockRun| encode(&program, &traced, &firmness, task, room);
-        program.process.workers.in_order(&program.blocks.runs(), encode, |(batch, candidates)| {
+        program.process.workers.in_order(&program.blocks.runs(), encode, |Encoded { batch, candidates, of_modules }| {
             copies.look_up(&candidates);
+            for (block, module) in of_modules {
+                let size = program.blocks.size(block);
+                image.graph.library(module.position()).into_iter().for_each(|it| it.blocks.add(block.into(), size));
+            }
             image.append(batch)
         })?;
         image.graph.add_measure(copies.finish());
@@ -34,20 +39,31 @@ impl TracedHeap<'_> {
     }
 }
 
-/// The objects of the blocks of one `task`, and those of them that may be copies. The last argument is only room.
+/// The blocks of one task, ready for the image.
+struct Encoded<'a> {
+    batch: Batch,
+    /// Those that may be copies.
+    candidates: Vec<Candidate<'a>>,
+    /// The untyped ones that point into one module, each with that.
+    of_modules: Vec<(BlockId, ModuleId)>,
+}
+
+/// Has the runtimes describe the blocks of one `task`. The last argument is only room.
 fn encode<'a>(
     program: &Program<'a>,
     traced: &Traced,
     firmness: &Firmness,
     task: &BlockRun,
     (run, chunk): &mut (Descriptions, Chunk),
-) -> (Batch, Vec<Candidate<'a>>) {
-    let (mut collected, mut candidates) = (Vec::new(), Vec::with_capacity(task.ids().len()));
+) -> Encoded<'a> {
+    let (mut collected, mut of_modules, mut candidates) = (Vec::new(), Vec::new(), Vec::with_capacity(task.ids().len()));
     chunk.clear();
     for blocks in task.split(Descriptions::LENGTH) {
         run.start(program.blocks, blocks.clone());
         traced.objects.iter().for_each(|objects| objects.describe(run));
+        traced.objects.iter().for_each(|objects| objects.add_edges(run));
         traced.mappings.describe(run);
+        of_modules.extend(sole_modules(program, &mut run.into_modules));
         Candidate::find_all(program, run, &mut candidates);
         let first = chunk.ids.len() as u32;
         chunk
@@ -65,7 +81,15 @@ fn encode<'a>(
         add_edges(&traced.managed, firmness, run, chunk);
     }
     let (objects, end) = (ObjectBatch::new(task.first(), chunk), ObjectId(task.indexes().end as u32));
-    (Batch { objects, end, collected }, candidates)
+    Encoded { batch: Batch { objects, end, collected }, candidates, of_modules }
+}
+
+/// Those blocks among `pointers` that point into one module only, beside the standard ones, each with that module.
+fn sole_modules(program: &Program, pointers: &mut Vec<(BlockId, ModuleId)>) -> Vec<(BlockId, ModuleId)> {
+    pointers.retain(|&(_, module)| !program.modules[module].is_standard);
+    pointers.sort_unstable();
+    pointers.dedup();
+    pointers.chunk_by(|one, other| one.0 == other.0).filter(|same| same.len() == 1).map(|same| same[0]).collect()
 }
 
 /// Adds to `chunk` those edges of the blocks in `run` that the image should have.

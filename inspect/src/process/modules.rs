@@ -2,6 +2,7 @@
 
 use super::symbols::{Symbol, Symbols, demangle};
 use super::{Address, ElfFile, FileLocator, Mapping, Snapshot, wasm};
+use heapstats_notation::libraries;
 use object::LittleEndian as LE;
 use object::Object;
 use object::elf::{self, FileHeader64};
@@ -19,6 +20,8 @@ pub struct Module {
     pub path: PathBuf,
     /// Whether this is the executable.
     pub is_program: bool,
+    /// Whether it is a language's own library, an allocator, or ours. Those are no part of a program in particular.
+    pub is_standard: bool,
     /// The GNU build id, which is empty if there is none.
     pub build_id: Vec<u8>,
     /// What to add to an address in its file.
@@ -54,6 +57,13 @@ pub struct Module {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ModuleId(u32);
 
+impl ModuleId {
+    /// The module's position among all, which is also that in an image.
+    pub fn position(self) -> u32 {
+        self.0
+    }
+}
+
 /// All the modules of a program.
 pub struct Modules {
     /// In order of address.
@@ -71,7 +81,10 @@ impl Index<ModuleId> for Modules {
 }
 
 impl Modules {
-    pub fn new(list: Vec<Module>) -> Self {
+    pub fn new(mut list: Vec<Module>) -> Self {
+        for module in &mut list {
+            module.is_standard = module.is_ours() || module.is_musl() || libraries::of_module(&module.name).is_some();
+        }
         let mut segments = Vec::new();
         for (id, module) in (0..).map(ModuleId).zip(&list) {
             segments.extend(module.segments.iter().map(|segment| (segment.clone(), id)));
@@ -202,6 +215,7 @@ impl Module {
         Some(Self {
             name: path.file_name()?.to_string_lossy().into(),
             is_program,
+            is_standard: false,
             build_id: build_id.into(),
             bias,
             range: first.start..of_type(elf::PT_LOAD).map(|header| range(header).end).max()?,

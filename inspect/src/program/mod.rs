@@ -23,6 +23,9 @@ const ADDRESS_BITS: u32 = 48;
 /// A pointer that holds a block by a link in it, or past its header, is seldom further from its start than this.
 const DEEPEST_LINK: u64 = 256;
 
+/// The most bytes that a program's own allocator puts before each object.
+pub const LONGEST_HEADER: u64 = 32;
+
 /// All that is known of a program before its objects have types. Runtimes read it, and cannot change it.
 #[derive(Clone, Copy)]
 pub struct Program<'a> {
@@ -84,6 +87,16 @@ impl<'a> Program<'a> {
     #[inline(always)]
     pub fn may_be_number(&self, word: u64, block: BlockId) -> bool {
         word >> 32 == 0 && word.saturating_sub(self.blocks.range(block).start) > DEEPEST_LINK
+    }
+
+    /// Whether the first `length` bytes of `block` are the header of the program's own allocator, which has its size.
+    #[inline]
+    pub fn has_header(&self, block: BlockId, length: u64) -> bool {
+        let header = (length <= LONGEST_HEADER).then(|| self.memory.bytes(self.blocks.range(block).start, length));
+        let numbers = header.flatten().unwrap_or_default().as_chunks().0.iter().map(|&it| u32::from_le_bytes(it));
+        // The low bits may be flags, and the size may or may not count the header.
+        let mut sizes = numbers.map(|number| u64::from(number & !3)).filter(|&size| size >= length.max(16));
+        sizes.any(|size| self.blocks.fits(block, size) || self.blocks.fits(block, size + length))
     }
 
     /// The block that a pointer leads to, and the address in it, which is the `word` without a tag in its high bits.

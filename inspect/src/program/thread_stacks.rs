@@ -5,6 +5,7 @@ use crate::allocators::Blocks;
 use crate::process::thread_list::{self, Descriptor};
 use crate::process::{Address, Module, Process, demangle};
 use rustc_hash::FxHashMap;
+use heapstats_notation::libraries::{self, Tier};
 use std::ops::Range;
 
 /// How far the flags of a descriptor are from its links, in a glibc that does not tell debuggers.
@@ -13,20 +14,8 @@ const FLAGS_AFTER_LINKS: u64 = 72;
 const TERMINATED: u64 = 1 << 5;
 /// A thread's own function is among so many of its outermost calls.
 const MOST_FIRST_CALLS: usize = 24;
-/// How the names of the functions start that a language's library runs a thread's own function through.
-const TRAMPOLINES: [&str; 11] = [
-    "std::",
-    "core::",
-    "alloc::",
-    "<std::",
-    "<core::",
-    "<alloc::",
-    "boost::",
-    "execute_native_thread_routine",
-    "start_thread",
-    "clone",
-    "__",
-];
+/// How the names start of the functions, beside the standard library's, that a thread's own function is run through.
+const TRAMPOLINES: [&str; 5] = ["boost::", "execute_native_thread_routine", "start_thread", "clone", "__"];
 
 /// Why a stack is there.
 #[derive(Clone, PartialEq)]
@@ -157,7 +146,8 @@ fn own_function(process: &Process, address: Address) -> Option<String> {
         return Some(format!("{}+{:#x}", module.name, address.wrapping_sub(module.bias)));
     };
     let name = demangle(symbol.name);
-    let is_trampoline = TRAMPOLINES.iter().any(|start| name.starts_with(start));
+    let is_trampoline = libraries::of_name(name.trim_start_matches('<')) == Some(Tier::Standard)
+|| TRAMPOLINES.iter().any(|start| name.starts_with(start));
     if is_trampoline { callable_of(&name).map(String::from) } else { Some(name) }
 }
 

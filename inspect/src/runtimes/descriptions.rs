@@ -2,7 +2,7 @@
 
 use crate::allocators::{BlockId, BlockRun, Blocks};
 use crate::graph::GraphBuilder;
-use crate::process::Address;
+use crate::process::{Address, ModuleId};
 use heapstats_format::{Edge, Fill, TypeId};
 use std::ops::Range;
 
@@ -66,6 +66,8 @@ pub struct Descriptions {
     edges: Vec<Edge>,
     /// The words that have no type and may hold a mapping, each with its block.
     pub into_mappings: Vec<(BlockId, Address)>,
+    /// The modules whose code or data the untyped blocks point at, each with such a block.
+    pub into_modules: Vec<(BlockId, ModuleId)>,
 }
 
 impl Descriptions {
@@ -89,6 +91,7 @@ impl Descriptions {
         self.data.resize(self.list.len(), Data::Unknown);
         self.edges.clear();
         self.into_mappings.clear();
+        self.into_modules.clear();
         self.run = run;
     }
 

@@ -11,8 +11,10 @@ mod declared;
 mod descriptions;
 mod dwarf;
 mod go;
+mod gobject;
 mod managed;
 mod mappings;
+mod pools;
 mod python;
 mod stdio;
 mod vtables;
@@ -23,19 +25,20 @@ pub use managed::Managed;
 pub use mappings::Mappings;
 pub use python::containers_in_change;
 
-use crate::allocators::BlockId;
+use crate::allocators::{BlockId, Parts};
 use crate::graph::GraphBuilder;
 use crate::process::{Address, Ranges};
 use crate::program::Program;
 use rustc_hash::FxHashMap;
-use std::ops::Range;
 
 /// Every runtime, in the order in which they are asked. A block keeps the first type, and the first edges, that one gives it.
 pub const RUNTIMES: &[&dyn Runtime] = &[
+    &pools::Pools,
     &declared::Declarations,
     &python::Python,
     &go::Go,
     &stdio::Stdio,
+    &gobject::GObject,
     &dwarf::Dwarf,
     &arenas::Arenas,
     &vtables::Vtables,
@@ -60,6 +63,9 @@ pub trait Objects: Sync {
     /// Adds what is known of the blocks of a `run` to their descriptions. It is called once for each run, on any thread.
     fn describe(&self, run: &mut Descriptions);
 
+    /// Adds edges to blocks whose other edges may be a later runtime's. It is called once all have described the `run`.
+    fn add_edges(&self, _run: &mut Descriptions) {}
+
     /// Takes the blocks that [`Self::describe`] will give a type out of `blocks`. A later runtime need not look at those.
     fn drop_typed(&self, _blocks: &mut Vec<BlockId>) {}
 }
@@ -73,8 +79,8 @@ pub struct Tracing<'a: 'k, 'g, 'k> {
     pub claimed: Ranges,
     /// The objects of the runtimes that came earlier.
     pub earlier: Vec<Box<dyn Objects + 'a>>,
-    /// The objects that a runtime has found inside blocks, in order of address. They must become blocks first.
-    pub parts: Vec<Range<Address>>,
+    /// The objects that a runtime has found inside blocks. They must become blocks first.
+    pub parts: Parts,
     /// The pointers into mappings that the runtimes have met.
     pub into_mappings: mappings::Pointers,
     /// The user's function at some of the first calls of threads.
@@ -102,14 +108,14 @@ pub fn trace<'a: 'k, 'k>(
     kept: &'k Kept<'k>,
     runtimes: &[&dyn Runtime],
     graph: &mut GraphBuilder,
-) -> Result<Traced<'a>, Vec<Range<Address>>> {
+) -> Result<Traced<'a>, Parts> {
     let mut tracing = Tracing {
         program,
         kept,
         graph,
         claimed: program.regions.no_roots.clone(),
         earlier: Vec::new(),
-        parts: Vec::new(),
+        parts: Parts::default(),
         into_mappings: <_>::default(),
         start_functions: <_>::default(),
         managed: Managed::default(),
@@ -122,7 +128,7 @@ pub fn trace<'a: 'k, 'k>(
             }
             Err(reason) => log::info!("runtime {}: not used, because {reason}", runtime.name()),
         }
-        if !tracing.parts.is_empty() {
+        if !tracing.parts.ranges.is_empty() {
             return Err(tracing.parts);
         }
     }

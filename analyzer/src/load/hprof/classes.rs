@@ -7,7 +7,9 @@ use super::records::{Class, File, Id, PRIMITIVES, REFERENCE, width};
 use super::waste::Probe;
 use super::{hidden, loaders};
 use crate::graph::Interner;
-use heapstats_format::{Label, Strength, Type};
+use heapstats_format::facts::{Authorship, FoldedLabel, UserType};
+use heapstats_format::{Label, LabelId, Strength, Type, TypeId};
+use heapstats_notation::libraries;
 use rustc_hash::FxHashMap;
 
 /// More fields than a JVM allows in one object.
@@ -86,8 +88,15 @@ pub struct Classes {
     pub types: Vec<Type>,
     /// The graph's labels.
     pub labels: Vec<Label>,
+    /// Which of those types and labels are the user's.
+    pub authorship: Authorship,
     /// What the fields of `java.lang.Class` need.
     class_fields: Fields,
+}
+
+/// Whether the user wrote the class that has this `name`. Only its package tells.
+pub fn is_users(name: &str) -> bool {
+    !name.ends_with(']') && libraries::of_name(name).is_none()
 }
 
 /// Whether a static `field` is the JVM's own, such as the constants that a class has resolved. `$VALUES` is an enum's.
@@ -155,7 +164,8 @@ impl Classes {
         let (mut own_hidden, mut statics) = (FxHashMap::default(), FxHashMap::default());
         for class in &first_pass.classes {
             let name = file.class_name(class.id);
-            let mut intern = |label| (labels.len() + field_labels.insert_full(label).0) as u32;
+            let declarer = is_users(&name).then(|| name.clone());
+            let mut intern = |label| (labels.len() + field_labels.insert_full((label, declarer.clone())).0) as u32;
             if unloadable.contains_key(&class.loader()) {
                 let labelled = |(field, target)| (target, intern(static_label(&name, &file.text(field))));
                 statics.insert(class.id, Vec::from_iter(class.static_references().map(labelled)));
@@ -171,7 +181,13 @@ impl Classes {
                 .map(|&(field, code)| (code, if code == REFERENCE { label(field) } else { UNNAMED }));
             own.insert(class.id, Vec::from_iter(fields));
         }
-        labels.extend(field_labels);
+        let mut authorship = Authorship::default();
+        for (label, declarer) in field_labels {
+            let name = if declarer.is_some() { &*label.name } else { "" };
+            let folded = FoldedLabel::new(LabelId(labels.len() as u32), name, declarer.unwrap_or_default());
+            authorship.labels.extend((!label.internal && !label.name.starts_with('[')).then_some(folded));
+            labels.push(label);
+        }
         let mut class_fields = [0, 0];
         let mut layouts = FxHashMap::default();
         for class in &first_pass.classes {
@@ -208,6 +224,7 @@ impl Classes {
                 defined: FxHashMap::default(),
                 stack_words: is_stack.then(|| Field::find(file, &by_id, class.id, "size")).flatten(),
             };
+            authorship.types.extend(is_users(&name).then(|| UserType::new(TypeId(class_layout.type_id), false)));
             layouts.insert(class.id, class_layout);
             types.push(Type { generic: name.starts_with("java.") || name.ends_with(']'), name, shape_only: false });
         }
@@ -215,7 +232,7 @@ impl Classes {
             let loaders_class = unloadable.get(&class.loader()).and_then(|id| layouts.get_mut(id));
             loaders_class.into_iter().for_each(|it| it.defined.entry(class.loader()).or_default().push(class.id));
         }
-        Self { by_id: layouts, layout, types, labels, class_fields }
+        Self { by_id: layouts, layout, types, labels, authorship, class_fields }
     }
 
     /// The size of a class's own object, which holds its static fields.

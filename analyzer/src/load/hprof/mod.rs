@@ -24,7 +24,7 @@ use crate::notes;
 use anyhow::{Result, bail, ensure};
 use first_pass::FirstPass;
 use heapstats_format::facts::{Language, Note, Roles, RootRole, TypeRole};
-use heapstats_format::{Catalog, MAX_OBJECTS, TypeId};
+use heapstats_format::{Catalog, MAX_OBJECTS, Root, TypeId};
 use records::{Damage, File};
 
 /// The classes of `java.lang` whose objects each wrap one number.
@@ -59,6 +59,9 @@ pub fn load(input: &Input) -> Result<Graph> {
     if !classes.layout.is_known {
         facts.notes.push(Note::LayoutAssumed);
     }
+    facts.authorship = classes.authorship;
+    let is_users = |root: &Root| ["static", "local", "JNI local"].contains(&&*root.kind) && classes::is_users(&root.name);
+    facts.authorship.roots = (0..).zip(&roots).filter(|(_, root)| is_users(root)).map(|(index, _)| index).collect();
     let info = super::collected_info("hprof", "Java", file.time_ms);
     let catalog = Catalog { info, types: classes.types, labels: classes.labels, roots, ..Catalog::default() };
     let mut graph =

@@ -8,6 +8,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 const MAX_VALUE_BYTES: usize = 1 << 20;
 
 /// A position in the outer object of a JSON file.
+#[derive(Clone)]
 pub struct Scanner<'a> {
     /// The whole file.
     pub input: &'a Input,

@@ -53,6 +53,8 @@ pub struct Meta {
     pub detachedness: Option<usize>,
     /// The positions, among an edge's numbers, of its type, name and target.
     pub edge_fields: [usize; 3],
+    /// The number of numbers in a location, and the positions of its node, script, line and column.
+    pub location_fields: Option<(usize, [usize; 4])>,
     /// What each type of node is, and the class of such nodes unless they have their own.
     pub node_kinds: Vec<(NodeKind, String)>,
     /// What each type of edge is.
@@ -81,6 +83,8 @@ impl Meta {
         let (node_names, edge_names) = (texts(&meta["node_fields"]), texts(&meta["edge_fields"]));
         let node_fields = positions(&node_names, ["type", "name", "id", "self_size", "edge_count"])?;
         let edge_fields = positions(&edge_names, ["type", "name_or_index", "to_node"])?;
+        let location_names = texts(&meta["location_fields"]);
+        let location = positions(&location_names, ["object_index", "script_id", "line", "column"]);
         let shape = |key: &str, fields: usize, most: u64| {
             let count = header[key].as_u64().with_context(|| format!("{}: it has no {key}", super::DAMAGED))?;
             ensure!(count <= (file_length / 2 / fields) as u64, "{}: it is too short for its {key}", super::DAMAGED);
@@ -95,6 +99,7 @@ impl Meta {
             node_fields,
             detachedness: positions(&node_names, ["detachedness"]).ok().map(|[position]| position),
             edge_fields,
+            location_fields: location.ok().map(|positions| (location_names.len(), positions)),
             node_kinds: texts(&meta["node_types"][node_fields[0]]).into_iter().take(256).map(node_kind).collect(),
             edge_kinds: texts(&meta["edge_types"][edge_fields[0]]).into_iter().map(edge_kind).collect(),
         })

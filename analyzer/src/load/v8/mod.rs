@@ -2,11 +2,13 @@
 //!
 //! `json` finds the arrays and `columns` reads them as `meta` describes. Then `labels` names the edges, `classes` names
 //! the objects, `owners` moves the sizes of internal arrays, and `retention` decides which edges hold.
-//! `vocabulary` tells names from data, `realms` and `browser` add what Chrome leaves out, and `strings` measures waste.
+//! `vocabulary` tells names from data, `realms` and `browser` add what Chrome leaves out, `functions` names closures,
+//! and `strings` measures waste.
 
 mod browser;
 mod classes;
 mod columns;
+mod functions;
 mod json;
 mod labels;
 mod meta;
@@ -63,12 +65,14 @@ impl Names<'_> {
 
 /// Reads the snapshot in `input`, which is in UTF-8.
 pub fn load(input: &Input) -> Result<Graph> {
-    let (meta, nodes, mut edges, strings) = read(input)?;
+    let (meta, nodes, mut edges, strings, locations) = read(input)?;
     ensure!(nodes.offsets.last() == Some(&(edges.targets.len() as u32)), "{DAMAGED}: its edges do not add up");
     ensure!(nodes.names.iter().all(|&name| (name as usize) < strings.len()), "{DAMAGED}: a name is missing");
     ensure!(edges.used.len() <= strings.len(), "{DAMAGED}: an edge's name is missing");
     let names = Names { meta, strings, kinds: nodes.kinds, names: nodes.names, states: nodes.states };
     let objects = nodes.objects;
+    let locations = locations.map(|mut scanner| functions::Locations::read(&mut scanner, &names)).transpose();
+    let locations = locations.context(DAMAGED)?.unwrap_or_default();
     let vocabulary = vocabulary::Vocabulary::new(&names, &edges, &nodes.offsets);
     let classes = classes::ClassTable::new(&names, &vocabulary);
     let is_part = BitSet::from_fn(names.kinds.len(), |node| classes.is_part(&names, node));
@@ -91,6 +95,7 @@ pub fn load(input: &Input) -> Result<Graph> {
     let measures = rayon::join(|| strings::copies(&graph, &names), || strings::outside_slices(&graph, &kinds, &names));
     graph.nodes.facts.measures = <[_; 2]>::from(measures).into();
     user_objects.add_roots(&mut graph, &kinds, &names, &vocabulary, realms::roots(&names, &vocabulary, &realms));
+    locations.apply(&mut graph, &names, &vocabulary);
     graph.nodes.facts.roles = roles(&graph.nodes.catalog);
     Ok(graph)
 }
@@ -111,10 +116,11 @@ pub fn roles(catalog: &Catalog) -> Roles {
     roles
 }
 
-/// Finds and parses the four parts of the snapshot that are needed, in whatever order they come.
-fn read(input: &Input) -> Result<(Meta, NodeColumns, EdgeColumns, Strings<'_>)> {
+/// Finds and parses the four parts of the snapshot that are needed, in whatever order they come. The last result is
+/// a scanner at its locations, which are read once the nodes are known.
+fn read(input: &Input) -> Result<(Meta, NodeColumns, EdgeColumns, Strings<'_>, Option<Scanner<'_>>)> {
     let mut scanner = Scanner::new(input);
-    let (mut meta, mut nodes, mut edges, mut strings) = (None, None, None, None);
+    let (mut meta, mut nodes, mut edges, mut strings, mut locations) = (None, None, None, None, None);
     // The arrays cannot be read before their layout is known, so if it comes later they take a second round.
     for _ in 0..2 {
         scanner.restart();
@@ -128,6 +134,10 @@ fn read(input: &Input) -> Result<(Meta, NodeColumns, EdgeColumns, Strings<'_>)> 
                     edges = Some(EdgeColumns::read(&mut scanner, meta).context(DAMAGED)?)
                 }
                 ("strings", Some(_)) if strings.is_none() => strings = Some(scanner.strings().context(DAMAGED)?),
+                ("locations", Some(_)) => {
+ locations = Some(scanner.clone());
+ scanner.skip().context(DAMAGED)?
+}
                 ("head", None) => {
                     bail!("it is a .heapprofile, which says who allocated, not who holds; take a heap snapshot")
                 }
@@ -142,7 +152,7 @@ fn read(input: &Input) -> Result<(Meta, NodeColumns, EdgeColumns, Strings<'_>)> 
         }
     }
     match (meta, nodes, edges, strings) {
-        (Some(meta), Some(nodes), Some(edges), Some(strings)) => Ok((meta, nodes, edges, strings)),
+        (Some(meta), Some(nodes), Some(edges), Some(strings)) => Ok((meta, nodes, edges, strings, locations)),
         (None, ..) => bail!("it is JSON, but not a V8 heap snapshot; take one with v8.writeHeapSnapshot() or DevTools"),
         _ => bail!("{DAMAGED}: its nodes, edges or strings are missing"),
     }

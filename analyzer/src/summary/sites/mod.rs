@@ -1,11 +1,15 @@
 //! Who made the memory: the sampled allocation stacks, joined to the paths and the types of their objects.
 //!
-//! `stacks` names the frames, and picks each stack's site by their `roles`. `shares` divides exact sizes among sites.
+//! `stacks` names the frames and gives them `roles`, and `choice` picks each stack's site. `shares` divides exact sizes
+//! among sites. `makers` looks at the stacks of one pile together.
 
+mod choice;
+mod makers;
 mod roles;
 pub mod shares;
 pub mod stacks;
 
+pub use makers::Makers;
 pub use shares::Site;
 
 use crate::analysis::Analysis;
@@ -19,6 +23,9 @@ use std::sync::Arc;
 
 /// What pictures and profiles call the bytes that no sample stands for.
 pub const NOT_SAMPLED: &str = "(not sampled)";
+
+/// Objects are taken for unrelated piles if their paths part within so many steps of the root.
+const PILE_DEPTH: usize = 3;
 
 /// The sites of some groups of objects, by the name of each group.
 pub type SitesByName = FxHashMap<String, Vec<Site>>;
@@ -59,7 +66,13 @@ impl Samples {
     /// Joins the samples in the facts of `analysis` to their objects.
     pub fn new(analysis: &Analysis) -> Self {
         let Analysis { nodes, tree, paths, placement, .. } = analysis;
-        let stacks: Vec<Arc<Stack>> = stacks::all(&nodes.facts).into_iter().map(Arc::new).collect();
+        let (mut stacks, mut piles) = (stacks::all(&nodes.facts), FxHashMap::default());
+        let with_pile = |sample: &heapstats_format::facts::Sample| {
+            let top_of_pile = |&at: &PathId| paths.chain(at).into_iter().take(PILE_DEPTH).next_back().unwrap_or(at);
+            (sample.stack as usize, *piles.entry(placement.of(tree.position(sample.object.0))).or_insert_with_key(top_of_pile))
+        };
+        choice::choose_sites(&mut stacks, &nodes.facts.sampling.samples.iter().map(with_pile).collect());
+        let stacks = Vec::from_iter(stacks.into_iter().map(Arc::new));
         // Each site's caller, or `None` if it has several.
         let mut callers = FxHashMap::<&str, Option<&str>>::default();
         for (site, caller) in stacks.iter().filter_map(|stack| stack.site.as_ref().zip(stack.caller.as_ref())) {
@@ -74,7 +87,7 @@ impl Samples {
                 path_texts.entry(placement.of(position)).or_insert_with_key(|&id| Arc::<str>::from(paths.text(id)));
             let type_name = type_names.entry(type_id).or_insert_with(|| Arc::<str>::from(analysis.name_of(node)));
             let is_vague =
-                |site: &Arc<stacks::Place>| site.function.is_empty() || callers.get(&*site.name) == Some(&None);
+                |site: &Arc<stacks::Place>| !site.is_named() || callers.get(&*site.name) == Some(&None);
             Sample {
                 address: nodes.objects.ids.get(node),
                 size: nodes.size(node).min(sample.bytes),
@@ -90,9 +103,15 @@ impl Samples {
         Self(nodes.facts.sampling.samples.iter().map(sample).collect())
     }
 
-    /// The sites of the objects that are `wanted`, which have so many `bytes`; largest first.
-    pub fn sites(&self, bytes: u64, wanted: impl Fn(&Sample) -> bool) -> Vec<Site> {
-        shares::sites(&Vec::from_iter(self.0.iter().filter(|sample| wanted(sample))), bytes)
+    /// The sites of the whole heap, which has so many `bytes`; largest first.
+    pub fn sites(&self, bytes: u64) -> Vec<Site> {
+        shares::sites(&Vec::from_iter(&self.0), bytes)
+    }
+
+    /// The makers of the objects that are `wanted`, which have so many `bytes`.
+    pub fn makers(&self, bytes: u64, wanted: impl Fn(&Sample) -> bool) -> Makers {
+        let (inside, others): (Vec<_>, Vec<_>) = self.0.iter().partition(|sample| wanted(sample));
+        Makers::new(&inside, others.into_iter(), bytes)
     }
 
     /// The sites of each type's own bytes, by its name.

@@ -1,5 +1,7 @@
 //! Which frames of a stack say nothing about who wanted the memory: allocators, their wrappers, and the standard library.
 
+use heapstats_notation::libraries::{self, Tier};
+
 /// What a frame is to the search for a site.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Role {
@@ -15,55 +17,6 @@ pub enum Role {
     User,
 }
 
-/// How the names of the modules start that are an allocator or a language's runtime.
-const STANDARD_MODULES: [&str; 12] = [
-    "libc.so",
-    "libc-2.",
-    "ld-",
-    "libpthread",
-    "libstdc++",
-    "libc++",
-    "libgcc_s",
-    "libstd-",
-    "libjemalloc",
-    "libtcmalloc",
-    "libmimalloc",
-    "libtbbmalloc",
-];
-/// How the names of their functions start, and those of libraries of containers.
-const STANDARD_SCOPES: [&str; 28] = [
-    "std::",
-    "core::",
-    "alloc::",
-    "hashbrown::",
-    "__rust",
-    "__rdl_",
-    "__rg_",
-    "__gnu_cxx::",
-    "__libc_",
-    "__cxa_",
-    "operator new",
-    "allocator_api2::",
-    "bytes::",
-    "indexmap::",
-    "smallvec::",
-    "thin_vec::",
-    "slab::",
-    "triomphe::",
-    "servo_arc::",
-    "bumpalo::",
-    "typed_arena::",
-    "dashmap::",
-    "absl::",
-    "boost::container::",
-    "boost::unordered::",
-    "llvm::SmallVector",
-    "llvm::DenseMap",
-    "llvm::allocate_buffer",
-];
-/// Parts of the paths of their source files.
-const STANDARD_FILES: [&str; 6] =
-    ["/rustc/", "/rustlib/src/", "/rust/deps/", "/include/c++/", "/hashbrown-", "/include/absl/"];
 /// A function is a wrapper if it has one of these anywhere in its name.
 const WRAPPER_STEMS: [&str; 10] =
     ["malloc", "calloc", "realloc", "zalloc", "palloc", "memalign", "strdup", "strndup", "memdup", "asprintf"];
@@ -77,13 +30,10 @@ const QUALIFIERS: [&str; 22] = [
 /// The role of the `function` in `file` and `module`, any of which may be empty. It may be known to be a library's.
 pub fn of(module: &str, function: &str, file: &str, is_library: bool) -> Role {
     let scope = owner(function);
+    let tiers = [libraries::of_module(module), libraries::of_name(scope), libraries::of_path(file)];
     if module.starts_with("libheapstats") || scope.starts_with("heapstats_dumper::") || is_our_file(file) {
         Role::Ours
-    } else if STANDARD_MODULES.iter().any(|name| module.starts_with(name))
-        || STANDARD_SCOPES.iter().any(|name| scope.starts_with(name))
-        || STANDARD_FILES.iter().any(|part| file.contains(part))
-        || function == "_start"
-    {
+    } else if tiers.into_iter().flatten().any(|tier| tier <= Tier::Container) || function == "_start" {
         Role::Standard
     } else if is_wrapper(function) {
         Role::Wrapper
@@ -115,19 +65,28 @@ fn owner(function: &str) -> &str {
     }
 }
 
-fn is_wrapper(function: &str) -> bool {
-    let plain = plain_name(function);
-    let name = plain.rsplit("::").next().unwrap_or_default();
+/// The words of the last part of the name of `function`, in lower case and with spaces between them.
+fn words_of(function: &str) -> String {
     let (mut words, mut previous) = (String::new(), ' ');
-    for c in name.chars() {
+    for c in plain_name(function).rsplit("::").next().unwrap_or_default().chars() {
         words.extend((c.is_uppercase() && previous.is_lowercase()).then_some(' '));
         words.push(if c.is_alphabetic() { c.to_ascii_lowercase() } else { ' ' });
         previous = c;
     }
+    words
+}
+
+fn is_wrapper(function: &str) -> bool {
+    let words = words_of(function);
     let verb = words.split_whitespace().rfind(|word| !QUALIFIERS.contains(word));
-    name.starts_with("operator new")
+    words.starts_with("operator new")
         || WRAPPER_STEMS.iter().any(|stem| words.contains(stem))
         || verb.is_some_and(|verb| WRAPPER_VERBS.contains(&verb))
+}
+
+/// Whether the name of `function` hints that it is an allocator's, as `init_alloc_root` does. So does `alloc_session`.
+pub fn hints_at_allocator(function: &str) -> bool {
+    words_of(function).split_whitespace().any(|word| WRAPPER_VERBS.contains(&word))
 }
 
 /// `function` without template arguments and traits: `<app::Cache<T> as Clone>::clone` as `app::Cache::clone`.

@@ -78,23 +78,29 @@ pub fn apportion(samples: &[&Sample], bytes: u64) -> Vec<u64> {
 
 /// The sites of `samples`, largest first. The samples are all those of some objects that have so many `bytes`.
 pub fn sites(samples: &[&Sample], bytes: u64) -> Vec<Site> {
-    let mut by_place = OrderedMap::<*const Place, Vec<(&Sample, u64)>>::default();
+    sites_by(samples, bytes, |sample| sample.stack.site.as_ref())
+}
+
+/// Like [`sites`], where `site_of` chooses the frame of each sample.
+pub fn sites_by<'a>(samples: &[&'a Sample], bytes: u64, site_of: impl Fn(&'a Sample) -> Option<&'a Arc<Place>>) -> Vec<Site> {
+    let mut by_place = OrderedMap::<*const Place, (&Arc<Place>, Vec<(&Sample, u64)>)>::default();
     for (&sample, bytes) in samples.iter().zip(apportion(samples, bytes)) {
-        if let Some(place) = &sample.stack.site {
-            by_place.entry(Arc::as_ptr(place)).or_default().push((sample, bytes));
+        if let Some(place) = site_of(sample) {
+            by_place.entry(Arc::as_ptr(place)).or_insert((place, Vec::new())).1.push((sample, bytes));
         }
     }
-    let mut sites: Vec<Site> = by_place.values().filter_map(|samples| site(samples)).collect();
+    let mut sites: Vec<Site> = by_place.values().map(|(place, samples)| site(place, samples)).collect();
     sites.sort_by_key(|site| Reverse(site.bytes));
     sites
 }
 
-/// The site that all of `samples` have. Each comes with the bytes that it stands for.
-fn site(samples: &[(&Sample, u64)]) -> Option<Site> {
+/// The site at `place`, which has made all of `samples`. Each comes with the bytes that it stands for.
+fn site(place: &Arc<Place>, samples: &[(&Sample, u64)]) -> Site {
     let (mut paths, mut callers) = (OrderedMap::<Arc<str>, u64>::default(), OrderedMap::default());
     for &(sample, bytes) in samples {
         *paths.entry(sample.path.clone()).or_default() += bytes;
-        if let Some(caller) = sample.stack.caller.as_ref().filter(|_| sample.needs_caller) {
+        let is_own = sample.stack.site.as_ref().is_some_and(|site| Arc::ptr_eq(site, place));
+        if let Some(caller) = sample.stack.caller.as_ref().filter(|_| sample.needs_caller && is_own) {
             callers.entry(&caller.name).or_insert((caller, 0)).1 += bytes;
         }
     }
@@ -103,14 +109,14 @@ fn site(samples: &[(&Sample, u64)]) -> Option<Site> {
     let sampled_bytes = samples.iter().map(|&(sample, bytes)| sample.size.min(bytes)).sum();
     let is_known = count >= FEW_SAMPLES || sampled_bytes >= bytes / 2;
     let caller = callers.into_values().find(|&(_, called)| is_known && called >= bytes / 10 * 9);
-    Some(Site {
+    Site {
         bytes,
         samples: count,
-        place: samples.first()?.0.stack.site.clone()?,
+        place: place.clone(),
         sampled_bytes,
         caller: caller.map(|(caller, _)| caller.clone()),
         paths: paths.into_iter().collect(),
-    })
+    }
 }
 
 /// The words for the function that made most of so many `bytes`, if its `sites` have enough samples to say so.

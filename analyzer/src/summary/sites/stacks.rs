@@ -1,4 +1,4 @@
-//! The sampled stacks by name, each with its site: the frame that says who wanted the memory.
+//! The sampled stacks, with a name and a role for each frame.
 
 use super::roles::{self, Role};
 use crate::graph::OrderedMap;
@@ -12,8 +12,6 @@ use std::sync::Arc;
 const MOST_FRAMES: usize = 512;
 /// The most characters of a function's name that are kept, and that a sentence shows.
 const NAME_WIDTHS: [usize; 2] = [1000, 50];
-/// A call of the user's is the site if at most so many of a library's functions lie between it and the allocation.
-const LIBRARY_DEPTH: usize = 8;
 
 /// One place in the program's code. What is unknown is empty, or 0.
 #[derive(Debug)]
@@ -30,10 +28,25 @@ pub struct Place {
     pub address: u64,
     /// The function without its template arguments, or else the module and the address.
     pub name: String,
-    role: Role,
+    pub(super) role: Role,
 }
 
 impl Place {
+    /// Whether a symbol or the debug info names the function.
+    pub fn is_named(&self) -> bool {
+        !self.function.is_empty()
+    }
+
+    /// Whether the function is `main`, in which nearly every stack ends.
+    pub fn is_main(&self) -> bool {
+        self.name == "main" || self.name.ends_with("::main")
+    }
+
+    /// Whether the frame may say who wanted the memory: it is no wrapper, and not the standard library's.
+    pub fn is_telling(&self) -> bool {
+        matches!(self.role, Role::Library | Role::User)
+    }
+
     /// The last two parts of the name, which is enough for a sentence: `Cache::insert`.
     pub fn short_name(&self) -> String {
         let parts: Vec<&str> = self.name.split("::").collect();
@@ -58,7 +71,7 @@ impl Place {
 }
 
 /// The calls that led to one allocation.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Stack {
     /// Innermost first. Each comes with the position of its location in the image.
     pub frames: Vec<(Arc<Place>, u32)>,
@@ -66,9 +79,18 @@ pub struct Stack {
     pub site: Option<Arc<Place>>,
     /// The next function out from the site that is no wrapper, and not the standard library's.
     pub caller: Option<Arc<Place>>,
+    /// The site that the stack would have if it were the only one, which is the same in every dump.
+    pub own_site: Option<Arc<Place>>,
 }
 
-/// Each stack among `facts`. Places that have the same function, file and line are the same `Arc`.
+impl Stack {
+    /// The places of its frames, innermost first.
+    pub fn places(&self) -> impl DoubleEndedIterator<Item = &Arc<Place>> + Clone {
+        self.frames.iter().map(|(place, _)| place)
+    }
+}
+
+/// Each stack among `facts`, without a site yet. Places that have the same function, file and line are the same `Arc`.
 pub fn all(facts: &Facts) -> Vec<Stack> {
     let sampling = &facts.sampling;
     let mut places = Places { facts, by_position: FxHashMap::default(), by_label: OrderedMap::default() };
@@ -76,26 +98,9 @@ pub fn all(facts: &Facts) -> Vec<Stack> {
     let stack = |locations: &Vec<u32>| {
         let at = |&location: &u32| at_location[location as usize].iter().map(move |place| (place, location));
         let frames = locations.iter().flat_map(at).filter(|(place, _)| place.role != Role::Ours).take(MOST_FRAMES);
-        Stack::new(frames.map(|(place, location)| (place.clone(), location)).collect())
+        Stack { frames: frames.map(|(place, location)| (place.clone(), location)).collect(), ..Stack::default() }
     };
     sampling.stacks.iter().map(stack).collect()
-}
-
-impl Stack {
-    fn new(frames: Vec<(Arc<Place>, u32)>) -> Self {
-        let places = || frames.iter().map(|(place, _)| place);
-        let telling: Vec<_> = places().filter(|place| matches!(place.role, Role::Library | Role::User)).collect();
-        // Every stack ends in `main`, which says less than a library's function does, unless it has made the call.
-        let is_users = |&(depth, place): &(usize, &&Arc<Place>)| {
-            let is_main = place.name == "main" || place.name.ends_with("::main");
-            place.role == Role::User && depth <= if is_main { LIBRARY_DEPTH / 2 } else { LIBRARY_DEPTH }
-        };
-        let depth = telling.iter().enumerate().find(is_users).map_or(0, |(depth, _)| depth);
-        let site = telling.get(depth).copied().or_else(|| places().rfind(|place| place.role == Role::Wrapper));
-        let site = site.or_else(|| places().find(|place| !place.function.is_empty())).or(places().next()).cloned();
-        let caller = telling.iter().skip(depth).find(|place| site.as_ref().is_some_and(|site| site.name != place.name));
-        Self { caller: caller.map(|&place| place.clone()), site, frames }
-    }
 }
 
 /// Makes each [`Place`] once.
@@ -135,7 +140,8 @@ impl Places<'_> {
             Some(_) => format!("{module}+{address:#x}"),
             None => format!("unloaded or generated code at {address:#x}"),
         };
-        let is_library = location.is_in_library || frame.is_some_and(|frame| frame.is_library);
+        // Generated code has no source that a name could lead to.
+let is_library = location.is_in_library || known.is_none() || frame.is_some_and(|frame| frame.is_library);
         let (role, line) = (roles::of(&module, function, file, is_library), frame.map_or(0, |frame| frame.line));
         let build_id =
             known.iter().flat_map(|it| it.build_id.iter().take(64)).map(|byte| format!("{byte:02x}")).collect();

@@ -7,6 +7,7 @@ mod list;
 mod parts;
 mod table;
 
+pub use parts::Parts;
 pub use list::BlockList;
 pub(super) use table::Block;
 
@@ -92,6 +93,7 @@ pub struct Blocks {
     index: Index,
     /// The blocks that have been carved into parts, in order of address.
     hosts: Vec<Host>,
+    have_parts_of_arenas: bool,
     /// The parts that a search has proposed so far. Their ids follow those of the table, and no address leads to them.
     proposed: Mutex<Vec<Block>>,
 }
@@ -102,8 +104,8 @@ impl Blocks {
         list.sort();
         // The image is refused anyway, and no id may overflow on the way there.
         list.truncate_past(heapstats_format::MAX_OBJECTS as usize);
-        let (hosts, proposed) = Default::default();
-        Self { allocators, table: Table::new(&list), index: Index::new(&list), hosts, proposed }
+        let (hosts, have_parts_of_arenas, proposed) = Default::default();
+        Self { allocators, table: Table::new(&list), index: Index::new(&list), hosts, have_parts_of_arenas, proposed }
     }
 
     #[inline(always)]

@@ -15,7 +15,17 @@ const PART: usize = 254;
 const FIRST_PART: usize = 253;
 const REST: usize = 252;
 
+/// Some objects inside blocks.
+#[derive(Default)]
+pub struct Parts {
+    /// They are in order, each inside a block, and do not overlap.
+    pub ranges: Vec<Range<Address>>,
+    /// Whether they are the slots of a pool's pages. Nothing points at such a page as a whole, as an arena does at a chunk.
+    pub are_slots: bool,
+}
+
 /// A block that has been carved.
+#[derive(Clone)]
 pub struct Host {
     range: Range<Address>,
     /// Where its rest starts, unless the parts fill it.
@@ -24,18 +34,24 @@ pub struct Host {
 }
 
 impl Blocks {
-    /// These blocks, with `parts` cut out of them. The parts must be in order, each inside a block, and not overlap.
-    pub fn carve(&self, mut parts: &[Range<Address>]) -> Self {
-        let (mut list, mut hosts) = (BlockList::default(), Vec::new());
+    /// These blocks, with `parts` cut out of them.
+    pub fn carve(&self, &Parts { ref ranges, are_slots }: &Parts) -> Self {
+        let (mut list, mut hosts, mut parts) = (BlockList::default(), self.hosts.clone(), &ranges[..]);
         for block in self.ids().map(|id| self.block(id)) {
             let inside;
             (inside, parts) = parts.split_at(parts.iter().take_while(|part| part.start < block.range().end).count());
             match inside {
                 [] => list.push_block(block),
-                _ => hosts.push(carve_one(block.range(), inside, &mut list)),
+                _ => hosts.push(carve_one(block.range(), inside, are_slots, &mut list)),
             }
         }
-        Self { hosts, ..Self::new(list, self.allocators.clone()) }
+        hosts.sort_by_key(|host| host.range.start);
+        Self { hosts, have_parts_of_arenas: !are_slots, ..Self::new(list, self.allocators.clone()) }
+    }
+
+    /// Whether any block has been carved as an arena's chunk, which is done once.
+    pub fn have_parts_of_arenas(&self) -> bool {
+        self.have_parts_of_arenas
     }
 
     /// Whether any block has been carved.
@@ -126,7 +142,7 @@ pub(super) fn is_part(block: Block) -> bool {
 }
 
 /// Adds the `parts` of the block at `range`, and its rest, to `list`.
-fn carve_one(range: Range<Address>, parts: &[Range<Address>], list: &mut BlockList) -> Host {
+fn carve_one(range: Range<Address>, parts: &[Range<Address>], are_slots: bool, list: &mut BlockList) -> Host {
     let mut host = Host { range: range.clone(), rest: None, rest_size: 0 };
     let mut add_gap = |gap: Range<Address>, list: &mut BlockList| {
         host.rest_size += gap.end - gap.start;
@@ -142,7 +158,7 @@ fn carve_one(range: Range<Address>, parts: &[Range<Address>], list: &mut BlockLi
         list.push_block(Block::new(
             part.start,
             end - part.start,
-            if part.start == range.start { FIRST_PART } else { PART },
+            if part.start == range.start && !are_slots { FIRST_PART } else { PART },
         ));
         add_gap(end..next, list);
     }
@@ -163,7 +179,7 @@ fn carving_keeps_every_byte_and_every_address() {
                 next = parts[parts.len() - 1].end + random.u64(..40);
             }
         }
-        let carved = whole.carve(&parts);
+        let carved = whole.carve(&Parts { ranges: parts.clone(), are_slots: false });
         let total: u64 = carved.ids().map(|block| carved.object_size(block)).sum();
         assert!(parts.len() > 50 && total == chunks.iter().map(|&(_, size)| size).sum(), "seed {seed}");
         for part in &parts {

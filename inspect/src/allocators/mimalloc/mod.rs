@@ -6,11 +6,13 @@ mod purge;
 use super::part::{dedicated_library, possible_homes};
 use super::pymalloc::apparent_pools;
 use super::{Absent, Allocator, EarlierParts, Part, size_class_rounding};
-use crate::process::{Address, Module, Process, Ranges};
+use crate::process::{Address, Mapping, Module, Process, Ranges};
 use std::ops::Range;
 
 const SLICE: u64 = 64 << 10;
 const SEGMENT: u64 = 32 << 20;
+/// mimalloc maps no less than this at a time, and aligns it to this.
+const LEAST_ARENA: u64 = 4 << 20;
 
 /// How a record gives the address of its first block.
 #[derive(Clone, Copy)]
@@ -96,6 +98,8 @@ struct Page {
     block_size: u64,
     /// For each block that the page has made so far, whether it is on a free list.
     is_free: Vec<bool>,
+    /// Whether more than its counts bears the record out: a list of free blocks, or its place among the slices.
+    is_sure: bool,
     /// Where its heap has the blocks that wait to be freed.
     delayed: Option<Address>,
 }
@@ -151,8 +155,12 @@ impl Layout {
             }
         }
         let delayed = self.heap.map(|(heap, offset)| word(heap).wrapping_add(offset));
+        // A full page has no list, and a program that only keeps large buffers may have no other.
+        let is_placed = (start.is_multiple_of(SLICE) || address.is_multiple_of(SLICE))
+            && process.mapping_at(address).is_some_and(|it| it.end - it.start >= LEAST_ARENA && it.range().contains(&start));
+        let is_sure = is_placed && used == reserved || is_free.contains(&true);
         // Its thread may have one in its hands.
-        ((used + listed).abs_diff(capacity) <= 1).then_some(Page { area, block_size, is_free, delayed })
+        ((used + listed).abs_diff(capacity) <= 1).then_some(Page { area, block_size, is_free, is_sure, delayed })
     }
 }
 
@@ -173,6 +181,21 @@ fn has_mimalloc(process: &Process, module: &Module) -> bool {
     let mut constants =
         module.constants.iter().filter_map(|range| process.memory.bytes(range.start, range.end - range.start));
     constants.any(|bytes| memchr::memmem::find(bytes, prefix.as_bytes()).is_some())
+}
+
+/// Whether a mimalloc in `process` has an arena outside the memory that is `taken`, whatever its layout is.
+///
+/// CPython and many libraries have a copy that they never use, so the code alone says nothing.
+pub fn has_arena(process: &Process, taken: &Ranges) -> bool {
+    let is_arena = |address: Address| {
+        let is_large = |it: &&Mapping| it.is_anonymous() && it.resident >= LEAST_ARENA && !taken.overlaps(it.range());
+        address != 0 && address.is_multiple_of(LEAST_ARENA) && process.mapping_at(address).filter(is_large).is_some()
+    };
+    possible_homes(process).any(|(_, module)| {
+        let mut points_at_one = false;
+        module.writable.iter().for_each(|it| process.memory.for_each_word(it.clone(), |_, word| points_at_one |= is_arena(word)));
+        points_at_one && has_mimalloc(process, module)
+    })
 }
 
 /// The walker of mimalloc.
@@ -237,8 +260,8 @@ fn walk(process: &Process, taken: &Ranges) -> Option<Part> {
             }
         }
     }
-    let with_lists = |pages: &Vec<Page>| pages.iter().filter(|page| page.is_free.contains(&true)).count();
-    let pages = by_layout.into_iter().max_by_key(with_lists).filter(|pages| with_lists(pages) > 0)?;
+    let count_sure = |pages: &Vec<Page>| pages.iter().filter(|page| page.is_sure).count();
+    let pages = by_layout.into_iter().max_by_key(count_sure).filter(|pages| count_sure(pages) > 0)?;
     let mut part = Part { territory: pages.iter().map(|page| page.area.clone()).collect(), ..Part::default() };
     for page in &pages {
         let used = (0..).zip(&page.is_free).filter(|(_, is_free)| !**is_free);

@@ -28,7 +28,7 @@ impl Allocator for Tcmalloc {
     fn find(&self, process: &Process, earlier: EarlierParts) -> Result<Part, Absent> {
         earlier.unless_tracked(process, self.name(), || {
             let mut parts =
-                possible_homes(process).filter_map(|(id, home)| walk(process, id, &class_sizes(process, home)?));
+                possible_homes(process).filter_map(|(id, home)| walk(process, id, &class_sizes(process, home)?.1));
             parts.next().ok_or("no module has the size classes and the page map of gperftools")
         })
     }
@@ -42,12 +42,12 @@ impl Allocator for Tcmalloc {
     }
 }
 
-/// The size of each class, if the data of `home` has their table. It ascends from 0 to the largest.
-fn class_sizes(process: &Process, home: &Module) -> Option<Vec<u64>> {
-    let written =
+/// The address of the table of the classes' sizes, if the data of `home` has one; and its run from 0 to the largest.
+pub fn class_sizes(process: &Process, home: &Module) -> Option<(Address, Vec<u64>)> {
+    let mut written =
         home.writable.iter().flat_map(|range| process.memory.written(range.start.next_multiple_of(4)..range.end));
-    written.filter_map(|range| process.memory.bytes(range.start, range.end - range.start)).find_map(|bytes| {
-        let numbers = bytes.as_chunks().0;
+    written.find_map(|range| {
+        let (numbers, _) = process.memory.bytes(range.start, range.end - range.start)?.as_chunks();
         let ascends = |one: &[u8; 4], next: &[u8; 4]| u32::from_le_bytes(*one) < u32::from_le_bytes(*next);
         let is_table = |run: &&[[u8; 4]]| {
             CLASS_COUNTS.contains(&run.len())
@@ -55,7 +55,9 @@ fn class_sizes(process: &Process, home: &Module) -> Option<Vec<u64>> {
                 && run[run.len() - 1] == LARGEST_CLASS.to_le_bytes()
                 && run.iter().all(|size| size[0] % 8 == 0)
         };
-        Some(numbers.chunk_by(ascends).find(is_table)?.iter().map(|&size| u32::from_le_bytes(size).into()).collect())
+        let table = numbers.chunk_by(ascends).find(is_table)?;
+        let address = range.start + (table.as_ptr().addr() - numbers.as_ptr().addr()) as u64;
+        Some((address, table.iter().map(|&size| u32::from_le_bytes(size).into()).collect()))
     })
 }
 

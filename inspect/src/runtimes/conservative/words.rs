@@ -14,6 +14,8 @@ use std::ops::Range;
 /// A packed struct may have a pointer at any offset. That is so rare, and most bytes are in buffers, that only blocks
 /// up to this size are searched for one.
 const LARGEST_PACKED: u64 = 256;
+/// A larger block is a buffer, whose pointers into a module are left from an earlier use of its memory.
+const LARGEST_STRUCT: u64 = 16 << 10;
 /// So many words are looked up together.
 const BATCH: usize = 256;
 
@@ -53,6 +55,20 @@ pub fn describe(program: &Program, labels: Labels, run: &mut Descriptions) {
     scan.look_up(run);
 }
 
+/// Records where a `word` of `block` leads that is in no block: to a mapping, or to a module.
+#[inline(always)]
+fn beyond_blocks(program: &Program, block: BlockId, word: u64, run: &mut Descriptions) {
+    if program.regions.areas.may_hold_mapping(word) {
+        run.into_mappings.push((block, word));
+    } else if word >> 32 != 0
+        && let Some(module) = program.modules.id_at(word)
+        && !run[block].has_type()
+        && run[block].size <= LARGEST_STRUCT
+    {
+        run.into_modules.push((block, module));
+    }
+}
+
 impl Scan<'_> {
     #[inline(always)]
     fn block(&mut self, block: BlockId, run: &mut Descriptions) {
@@ -70,8 +86,8 @@ impl Scan<'_> {
                     if self.words.len() >= BATCH {
                         self.look_up(run);
                     }
-                } else if program.regions.areas.may_hold_mapping(value) {
-                    run.into_mappings.push((block, value));
+                } else {
+                    beyond_blocks(program, block, value, run);
                 }
             },
         );
@@ -114,16 +130,14 @@ impl Scan<'_> {
     /// Turns the words that have been gathered into edges.
     #[inline(never)]
     fn look_up(&mut self, run: &mut Descriptions) {
-        let (Program { blocks, regions, .. }, Labels { guessed, stray }) = (self.program, self.labels);
+        let (blocks, Labels { guessed, stray }) = (self.program.blocks, self.labels);
         for Word { value, block, is_unaligned } in self.words.drain(..) {
             match if is_unaligned { blocks.starting_at(value) } else { self.program.guessed(value) } {
                 Some(target) => {
                     let label = if self.program.may_be_number(value, target) { stray } else { guessed };
                     run.add_edges(block, |all| all.push(Edge { target: target.into(), label }))
                 }
-                None if !is_unaligned && regions.areas.may_hold_mapping(value) => {
-                    run.into_mappings.push((block, value))
-                }
+                None if !is_unaligned => beyond_blocks(self.program, block, value, run),
                 None => {}
             }
         }

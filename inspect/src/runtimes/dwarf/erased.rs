@@ -4,18 +4,20 @@
 //! block's own pointers tell: of the types that the program ever boxes, usually only one has them all lead to blocks of
 //! the right size.
 
+use super::likeness::{FITTING_POINTER, Proposal, Score};
 use super::plan::Ty;
-use super::tracers;
+use super::tracers::{self, Look};
 use super::walk::{Fit, Form, Walk};
 use crate::allocators::{BlockId, RequestedSizes};
 use crate::debuginfo::display::find_outside_brackets;
 use crate::debuginfo::{Die, Entry, Language, name_key};
 use crate::process::Address;
 use gimli::constants::DW_TAG_formal_parameter;
+use heapstats_notation::libraries::{self, Tier};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// Fewer pointers that fit may be chance.
-const LEAST_EVIDENCE: u32 = 2;
+/// The prior of a boxed type. One pointer that fits may be chance.
+const BOXED: Score = -FITTING_POINTER;
 const LARGEST: u64 = 4096;
 /// How many values may be tried on blocks, so that a large program's dump still ends.
 const MOST_TRIALS: usize = 20_000_000;
@@ -35,13 +37,12 @@ impl<'a> Walk<'a> {
     /// The type of the values that fill `block`, by the functions in `table`.
     pub fn type_by_table(&mut self, table: Address, block: BlockId) -> Option<Ty> {
         let (blocks, size) = (self.program.blocks, self.program.blocks.size(block));
-        if let Some(&known) = self.erased.by_table.get(&(table, size)) {
+        if let Some(&known) = self.inference.erased.by_table.get(&(table, size)) {
             return known;
         }
         let info = self.plans.info;
         let fills = |record: &Entry| {
-            let is_standard =
-                ["core::", "alloc::", "std::"].iter().any(|prefix| info.qualified_name(record).starts_with(prefix));
+            let is_standard = libraries::of_name(&info.qualified_name(record)) == Some(Tier::Standard);
             let is_generic_value =
                 record.is_record() && record.name.contains('<') && !record.name.starts_with(['&', '*', '{']);
             is_generic_value
@@ -66,16 +67,16 @@ impl<'a> Walk<'a> {
             self.functions_in(table).filter_map(|function| Some((function.name.len(), named_in(&function)?)));
         let found =
             candidates.max_by_key(|&(length, _)| length).map(|(_, record)| record.die).map(|die| self.plans.ty(die));
-        *self.erased.by_table.entry((table, size)).or_insert(found)
+        *self.inference.erased.by_table.entry((table, size)).or_insert(found)
     }
 
     /// The types that there is a `Box` of, and whose size is among `sizes`.
     fn boxed_types(&mut self, sizes: RequestedSizes) -> &'a [Ty] {
-        if let Some(&known) = self.erased.boxed.get(&sizes) {
+        if let Some(&known) = self.inference.erased.boxed.get(&sizes) {
             return known;
         }
         let info = self.plans.info;
-        let names = self.erased.boxed_names.get_or_insert_with(|| {
+        let names = self.inference.erased.boxed_names.get_or_insert_with(|| {
             let inner =
                 |name: &'a str| name.strip_prefix("Unique<").or(name.strip_prefix("NonNull<"))?.strip_suffix('>');
             let unqualified = |name: &'a str| {
@@ -88,14 +89,14 @@ impl<'a> Walk<'a> {
             .filter(|definition| names.contains(definition.name) && info.language(definition.die) == Language::Rust)
             .map(|definition| definition.die)
             .collect();
-        self.erased.boxed.entry(sizes).or_insert(self.plans.list_of(dies))
+        self.inference.erased.boxed.entry(sizes).or_insert(self.plans.list_of(dies))
     }
 
     /// Types the waiting blocks, and those that they lead to in turn.
     pub fn type_erased_blocks(&mut self) {
-        while let Some(block) = self.erased.waiting.pop() {
+        while let Some(block) = self.inference.erased.waiting.pop() {
             let range = self.program.blocks.range(block);
-            if range.end - range.start > LARGEST || !self.lacks_own_type(block) || self.erased.trials > MOST_TRIALS {
+            if range.end - range.start > LARGEST || !self.lacks_own_type(block) || self.inference.erased.trials > MOST_TRIALS {
                 continue;
             }
             if let Some(ty) = self.erased_type(block) {
@@ -104,11 +105,11 @@ impl<'a> Walk<'a> {
                 continue;
             }
             let candidates = self.boxed_types(self.program.blocks.requested_sizes(block));
-            self.erased.trials += candidates.len();
-            let found = self.fittest(candidates, block, LEAST_EVIDENCE);
+            self.inference.erased.trials += candidates.len();
+            let found = self.leaders(candidates.iter().map(|&ty| Proposal::new(ty, BOXED)), block, Look::FAR);
             // Several uses of one generic type may be alike as far as anyone can see. Then any will do for scanning.
-            let base_name = |ty: &Ty| self.plans.info.resolve(self.plans.die(*ty)).map(|entry| entry.base_name());
-            if let Some(&ty) =
+            let base_name = |it: &Proposal| self.plans.info.resolve(self.plans.die(it.ty)).map(|entry| entry.base_name());
+            if let Some(&Proposal { ty, .. }) =
                 found.first().filter(|&first| found.iter().all(|other| base_name(other) == base_name(first)))
             {
                 self.inferring(|walk| {
@@ -120,7 +121,7 @@ impl<'a> Walk<'a> {
                 self.run();
             }
         }
-        if self.erased.trials > MOST_TRIALS {
+        if self.inference.erased.trials > MOST_TRIALS {
             log::info!("typing stops at the remaining erased pointers: {MOST_TRIALS} types have been tried");
         }
     }

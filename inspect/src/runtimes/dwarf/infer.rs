@@ -1,8 +1,9 @@
-//! The real type of a block that is pointed at as something less: a base class, a task's header, a list's link.
-//! And of blocks that no typed pointer leads to.
+//! Proposes types for a block that is pointed at as something less, such as a base class, a task's header or a list's
+//! link, and for blocks that no typed pointer leads to. The scorer in `likeness` chooses among them.
 
+use super::likeness::{FITTING_POINTER, KNOWN_TARGET, Proposal, Score};
 use super::plan::{Action, Step, Ty};
-use super::tracers;
+use super::tracers::{self, Look};
 use super::walk::{Fit, Walk};
 use crate::allocators::{BlockId, RequestedSizes};
 use crate::debuginfo::{Definition, Entry, Language, Member, display, name_key};
@@ -10,21 +11,19 @@ use crate::process::Address;
 use crate::program::Program;
 use crate::runtimes::vtables;
 use gimli::constants::DW_TAG_formal_parameter;
+use heapstats_notation::libraries::{self, Tier};
 use rustc_hash::FxHashMap;
 
 /// How far into a block a pointer to a table of functions is looked for.
 const HEADER_WORDS: u64 = 4;
 const TABLE_WORDS: u64 = 8;
-/// Through how many pointers evidence is sought. Types that look alike often differ in what their pointers' targets
-/// point at.
-const LOOKAHEAD: u32 = 2;
 const LARGEST_EMBEDDER: u64 = 1 << 16;
 /// How many of the next larger structs are searched for one that extends a header.
 const MOST_EXTENDERS: usize = 10_000;
 
 /// Answers that have been worked out before.
 #[derive(Default)]
-pub struct Inferred<'a> {
+pub struct Answers<'a> {
     classes: FxHashMap<Address, Option<Ty>>,
     frames: FxHashMap<Address, Option<Ty>>,
     traits: FxHashMap<Address, Option<Ty>>,
@@ -36,14 +35,14 @@ pub struct Inferred<'a> {
     by_arguments: Option<FxHashMap<&'a str, Vec<Definition<'a>>>>,
 }
 
-/// Looks a key up in one of the tables of [`Inferred`], and computes its answer if it is new.
+/// Looks a key up in one of the tables of [`Answers`], and computes its answer if it is new.
 macro_rules! remembered {
     ($walk:ident.$table:ident[$key:expr], $compute:expr) => {
-        match $walk.inferred.$table.get(&$key) {
+        match $walk.inference.answers.$table.get(&$key) {
             Some(&known) => known,
             None => {
                 let found = $compute;
-                *$walk.inferred.$table.entry($key).or_insert(found)
+                *$walk.inference.answers.$table.entry($key).or_insert(found)
             }
         }
     };
@@ -124,7 +123,7 @@ impl<'a> Walk<'a> {
         let functions: Vec<Entry> =
             self.functions_in(table).filter(|function| info.language(function.die) == Language::Rust).collect();
         functions.first()?;
-        let by_arguments = self.inferred.by_arguments.get_or_insert_with(|| {
+        let by_arguments = self.inference.answers.by_arguments.get_or_insert_with(|| {
             let mut map = FxHashMap::<_, Vec<_>>::default();
             let rust =
                 info.index.definitions.iter().filter(|definition| info.language(definition.die) == Language::Rust);
@@ -139,7 +138,7 @@ impl<'a> Walk<'a> {
                 .iter()
                 .rev()
                 .filter(|definition| blocks.fits(block, definition.size));
-            let is_standard = ["core", "alloc", "std"].contains(&&*home(function)?);
+            let is_standard = libraries::of_name(&info.qualified_name(function)) == Some(Tier::Standard);
             candidates
                 .filter_map(|definition| info.entry(definition.die))
                 .find(|record| !is_standard && home(record) == home(function))
@@ -182,51 +181,9 @@ impl<'a> Walk<'a> {
             let embeds = |record: Entry| info.find_member(&record, is_there).is_some();
             self.plans.list_of(records.filter(|&die| info.resolve(die).is_some_and(embeds)))
         });
-        self.best_of(candidates, block, 0)
-    }
-
-    /// The one candidate that fits best.
-    fn best_of(&mut self, candidates: &[Ty], block: BlockId, least: u32) -> Option<Ty> {
-        <[Ty; 1]>::try_from(self.fittest(candidates, block, least)).ok().map(|[only]| only)
-    }
-
-    /// The candidates with the most pointers that lead where their type says, if those are at least `least`.
-    pub fn fittest(&mut self, candidates: &[Ty], block: BlockId, least: u32) -> Vec<Ty> {
-        let range = self.program.blocks.range(block);
-        let Some(bytes) = self.program.memory.bytes(range.start, range.end - range.start) else { return Vec::new() };
-        let (mut best, mut most) = (Vec::new(), least);
-        for &ty in candidates {
-            let (steps, lookahead) = (self.plans.plan(ty).steps, std::mem::replace(&mut self.lookahead, LOOKAHEAD));
-            if let Some(evidence) = self.evidence(steps, bytes).filter(|&evidence| evidence >= most) {
-                best.retain(|_| evidence == most);
-                best.push(ty);
-                most = evidence;
-            }
-            self.lookahead = lookahead;
-        }
-        best
-    }
-
-    /// How many of a value's references are borne out by their targets. Nothing if any is impossible.
-    pub fn evidence(&mut self, steps: &[Step], value: &[u8]) -> Option<u32> {
-        steps.iter().try_fold(0, |sum, step| {
-            let bytes = step.bytes_in(value)?;
-            let more = match step.action {
-                Action::Trace(tracer) => tracer.evidence(self, bytes)?,
-                Action::Choose { tag, variants } => {
-                    self.evidence(super::walk::variant(variants, tag, bytes)?, bytes)?
-                }
-                Action::Repeat { stride, steps, length: None } => {
-                    self.evidence(steps, bytes.get(..stride as usize)?)?
-                }
-                Action::Opaque
-                | Action::Repeat { .. }
-                | Action::Cases(_)
-                | Action::OneOf(_)
-                | Action::Perhaps { .. } => 0,
-            };
-            Some(sum + more)
-        })
+        // The link is as good as a pointer to a block that is known to have the type.
+        let look = if candidates.len() > 1 { Look::FAR } else { Look::NEAR };
+        Some(self.verdict(candidates.iter().map(|&ty| Proposal::new(ty, KNOWN_TARGET)), block, look)?.ty)
     }
 
     /// Whether `block` starts with two small counts, as that of an `Rc` or an `Arc` does.
@@ -236,8 +193,8 @@ impl<'a> Walk<'a> {
         range.end - range.start > 2 * word && is_count(range.start) && is_count(range.start + word)
     }
 
-    /// The `Rc` or `Arc` that `block` looks like, by at least so many pointers that own what they lead to.
-    fn counted_type(&mut self, block: BlockId, least: u32) -> Option<Ty> {
+    /// The `Rc` or `Arc` that `block` looks like, by the pointers that own what they lead to. Each has that `prior`.
+    fn counted_type(&mut self, block: BlockId, prior: Score) -> Option<Ty> {
         let info = self.plans.info;
         let sizes = self.program.blocks.requested_sizes(block);
         let candidates = remembered!(self.counted[sizes.clone()], {
@@ -247,29 +204,33 @@ impl<'a> Walk<'a> {
             });
             self.plans.list_of(counted.map(|definition| definition.die))
         });
-        self.weighs_only_owners = true;
-        let found = self.best_of(candidates, block, least);
-        self.weighs_only_owners = false;
-        found
+        let proposals = candidates.iter().map(|&ty| Proposal::new(ty, prior));
+        Some(self.verdict(proposals, block, Look { only_owners: true, ..Look::FAR })?.ty)
+    }
+
+    /// The class of the C++ object that fills `block`, perhaps behind an allocator's `header`, by its vtable.
+    fn class_filling(&mut self, block: BlockId, header: Option<u64>) -> Option<Proposal> {
+        let (program, range) = (self.program, self.program.blocks.range(block));
+        let (start, _) = vtables::vtable_in(&program, block, range.clone(), header)?;
+        let (class, address) = self.dynamic_class(range.start + start)?;
+        let fills = address == range.start + start && program.blocks.fits(block, start + self.plans.plan(class).size);
+        fills.then_some(Proposal { start, ..Proposal::proved(class) })
     }
 }
 
 /// Types the blocks that say what they are by a table of functions, though no typed pointer leads to them.
 pub fn type_by_tables(walk: &mut Walk) {
-    let (blocks, info) = (walk.program.blocks, walk.plans.info);
+    let info = walk.plans.info;
     let (cpp, rust) = (info.speaks(Language::Cpp), info.speaks(Language::Rust));
+    let header = cpp.then(|| vtables::header_length(&walk.program)).flatten();
     for block in if cpp || rust { walk.open_blocks() } else { Vec::new() } {
         if !walk.lacks_own_type(block) {
             continue;
         }
-        let range = blocks.range(block);
-        let class =
-            if cpp && range.end - range.start >= walk.word_size() { walk.dynamic_class(range.start) } else { None };
-        let class =
-            class.filter(|&(class, start)| start == range.start && blocks.fits(block, walk.plans.plan(class).size));
-        let found = class.map(|(class, _)| class).or_else(|| cpp.then(|| walk.coroutine_frame(block))?);
-        if let Some(ty) = found.or_else(|| rust.then(|| walk.erased_type(block))?) {
-            tracers::scan_as(walk, block, 0, ty, Fit::Likely);
+        let in_cpp = cpp.then(|| walk.class_filling(block, header).or_else(|| walk.coroutine_frame(block).map(Proposal::proved)));
+        let proposal = in_cpp.flatten().or_else(|| rust.then(|| walk.erased_type(block))?.map(Proposal::proved));
+        if let Some(Proposal { ty, start, .. }) = walk.verdict(proposal, block, Look::NEAR) {
+            tracers::scan_as(walk, block, start, ty, Fit::Likely);
             walk.run();
         }
     }
@@ -284,9 +245,9 @@ pub fn type_counted_blocks(walk: &mut Walk) {
     }
     let mut blocks = walk.open_blocks();
     blocks.retain(|&block| walk.lacks_own_type(block) && walk.has_counts(block));
-    for least in [2, 1] {
+    for prior in [-FITTING_POINTER, 0.0] {
         blocks.retain(|&block| {
-            let found = walk.lacks_own_type(block).then(|| walk.counted_type(block, least));
+            let found = walk.lacks_own_type(block).then(|| walk.counted_type(block, prior));
             if let Some(Some(ty)) = found {
                 walk.inferring(|walk| tracers::scan_as(walk, block, 0, ty, Fit::Likely));
                 walk.run();

@@ -64,6 +64,9 @@ impl Runtime for Dwarf {
         let info = info.get_or_init(|| load(program, storage, tracing.managed.modules()));
         let missing_types = missing_types(&program, info, tracing.managed.modules());
         tracing.graph.facts.notes.extend(info.problems.iter().cloned().chain(missing_types));
+        for module in &info.index.modules_with_types {
+            tracing.graph.library(module.position()).into_iter().for_each(|library| library.has_types = true);
+        }
         let mut plans = Plans::new(info, arena);
         for (hint, reason) in plans.accept_hints(&program.hints.list) {
             tracing.graph.note(Note::HintUnused { file: program.hints.file.clone(), line: hint.line, reason });
@@ -73,12 +76,12 @@ impl Runtime for Dwarf {
         }
         tracing.start_functions = threads::start_functions(&program, info);
         let mut walk = Walk::new(program, plans, std::mem::replace(tracing.graph, empty_graph()));
-        walk.into_mappings = std::mem::take(&mut tracing.into_mappings);
+        walk.found.into_mappings = std::mem::take(&mut tracing.into_mappings);
         extensions::scan(&mut walk, &tracing.managed);
         walk_from_roots(&mut walk, &mut tracing.claimed);
         infer_all(&mut walk);
-        tracing.parts = arenas::find_parts(&mut walk);
-        if !tracing.parts.is_empty() {
+        tracing.parts.ranges = arenas::find_parts(&mut walk);
+        if !tracing.parts.ranges.is_empty() {
             return Err("it has found objects inside blocks");
         }
         let findings = walk.finish(tracing.graph, &mut tracing.into_mappings);

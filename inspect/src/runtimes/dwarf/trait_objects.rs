@@ -3,8 +3,8 @@
 //! Such a pointer is an address and a vtable, side by side, and the debug info says which type each vtable is for. This
 //! reaches the state of an async `main`, whose variables the compiler often does not describe.
 
-use super::plan::Ty;
-use super::tracers;
+use super::likeness::Proposal;
+use super::tracers::{self, Look};
 use super::walk::{Fit, Walk};
 use crate::allocators::BlockId;
 use crate::debuginfo::Language;
@@ -24,11 +24,11 @@ pub fn type_their_blocks(walk: &mut Walk) {
         if !walk.lacks_own_type(block) {
             continue;
         }
-        // A stale pointer may lead to a block that has been used again. One that two types fit stays untyped.
-        let mut values = Vec::from_iter(pointers.iter().filter_map(|&(_, vtable)| value_in(walk, block, vtable)));
-        values.dedup();
-        if let [(offset, ty)] = values[..] {
-            walk.inferring(|walk| tracers::scan_as(walk, block, offset, ty, Fit::Likely));
+        // A stale pointer may lead to a block that has been used again, so each vtable only proposes its type.
+        let mut proposals = Vec::from_iter(pointers.iter().filter_map(|&(_, vtable)| value_in(walk, block, vtable)));
+        proposals.dedup();
+        if let Some(Proposal { ty, start, .. }) = walk.verdict(proposals, block, Look::NEAR) {
+            walk.inferring(|walk| tracers::scan_as(walk, block, start, ty, Fit::Likely));
             walk.run();
         }
     }
@@ -60,15 +60,11 @@ fn find_pointers(walk: &mut Walk) -> Vec<(BlockId, Address)> {
     found
 }
 
-/// The offset and the type of the value in `block`, if the type of `vtable` fills it and its pointers bear that out.
-fn value_in(walk: &mut Walk, block: BlockId, vtable: Address) -> Option<(u64, Ty)> {
+/// The type of `vtable`, if a value of it fills `block`: behind the counts of an `Arc`, or else alone.
+fn value_in(walk: &mut Walk, block: BlockId, vtable: Address) -> Option<Proposal> {
     let (ty, blocks) = (walk.concrete_type(vtable)?, walk.program.blocks);
     let (plan, alignment) = (walk.plans.plan(ty), walk.plans.alignment(ty).max(walk.word_size()));
     let after_counts = walk.has_counts(block).then(|| (2 * walk.word_size()).next_multiple_of(alignment));
-    let is_borne_out = |&offset: &u64| {
-        let value = walk.program.memory.bytes(blocks.range(block).start + offset, plan.size);
-        let value = value.filter(|_| blocks.fits(block, offset + plan.size));
-        value.and_then(|value| walk.evidence(plan.steps, value)).is_some_and(|pointers| pointers > 0)
-    };
-    Some(([Some(0), after_counts].into_iter().flatten().find(is_borne_out)?, ty))
+    let mut starts = after_counts.into_iter().chain([0]);
+    Some(Proposal { start: starts.find(|start| blocks.fits(block, start + plan.size))?, ..Proposal::new(ty, 0.0) })
 }

@@ -90,7 +90,7 @@ pub fn scan_locals(walk: &mut Walk) {
         }
     }
     // The optimiser often keeps a reference to a variable, and drops the variable.
-    while let Some((site, ty, address)) = walk.on_stacks.pop() {
+    while let Some((site, ty, address)) = walk.locals.on_stacks.pop() {
         let plan = walk.plans.plan(ty);
         let is_new =
             |_: &&[u8]| !explained.contains(address) && !explained.claim(address..address + plan.size).is_empty();
@@ -129,10 +129,10 @@ fn scan_local(
     if info.is_users(&function) {
         walk.graph.mark_users_root(root);
     }
-    walk.local_starts.extend(start.map(|start| (root, start)));
+    walk.locals.starts.extend(start.map(|start| (root, start)));
     let is_pointer = |die| info.resolve(die).is_some_and(|it| it.tag == DW_TAG_pointer_type);
     if function.name.starts_with("call_once") && variable.type_die.is_some_and(is_pointer) {
-        walk.called_closures.extend(program.blocks.find(walk.word(&found.bytes, 0)).map(|block| (block, root)));
+        walk.locals.called_closures.extend(program.blocks.find(walk.word(&found.bytes, 0)).map(|block| (block, root)));
     }
     let site = Site { source: Source::Local(root), path: Path::EMPTY, trust: Trust::Stale };
     let steps = walk.plans.plan_of(variable.type_die?).steps;

@@ -50,6 +50,8 @@ pub struct Local<'a> {
     pub name: &'a str,
     /// The symbol of the function that declares it, which may have been inlined.
     pub function: &'a str,
+    /// The line that declares it, or 0.
+    pub line: u64,
     pub type_die: Die,
     /// The parts of it that are on the stack.
     pub pieces: Vec<Piece>,
@@ -268,7 +270,8 @@ impl<'a> DebugInfo<'a> {
                 let found =
                     (name(home, &declaration), reference(home, &declaration, DW_AT_type), pieces(unit, entry, pc));
                 if let (Some(name), Some(type_die), Some(pieces)) = found {
-                    locals.push(Local { name, function, type_die, pieces });
+                    let line = declaration.attr_value(DW_AT_decl_line).ok().flatten().and_then(|it| it.udata_value());
+locals.push(Local { name, function, line: line.unwrap_or(0), type_die, pieces });
                 }
             }
             DW_TAG_lexical_block | DW_TAG_inlined_subroutine if has_pc(unit, entry, pc) => {

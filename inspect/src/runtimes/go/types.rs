@@ -42,6 +42,8 @@ pub struct Type {
     pub shape: Shape,
     /// Whether the user's source declares it.
     pub is_users: bool,
+    /// The `file:line` of a closure's function. Go records none for other types.
+    pub location: String,
 }
 
 /// What a type is made of.
@@ -170,7 +172,7 @@ impl<'a> Types<'a> {
             Source::PointerTo(target) => Some(Type { size: WORD, shape: Shape::Pointer(target), ..Type::default() }),
             Source::ChannelOf(element) => {
                 let name = format!("chan {}", self.get(element).name);
-                Some(Type { name, size: WORD, shape: Shape::Chan, is_users: false })
+                Some(Type { name, size: WORD, shape: Shape::Chan, ..Type::default() })
             }
             Source::Byte => Some(Type { name: "byte".into(), size: 1, ..Type::default() }),
         };
@@ -226,7 +228,7 @@ impl<'a> Types<'a> {
             name => short_name(name),
         };
         let is_users = self.go.build.is_users_package(descriptor.package()) || name.starts_with("main.");
-        Type { name, size: descriptor.size, shape, is_users }
+        Type { name, size: descriptor.size, shape, is_users, ..Type::default() }
     }
 
     fn read_entry(&mut self, entry: TypeEntry) -> Option<Type> {
@@ -247,7 +249,7 @@ impl<'a> Types<'a> {
             Kind::Struct => Shape::Struct(self.fields(entry.members)),
         };
         let is_users = self.go.build.is_users_symbol(entry.name);
-        (entry.size < 1 << 48).then(|| Type { name: short_name(entry.name), size: entry.size, shape, is_users })
+        (entry.size < 1 << 48).then(|| Type { name: short_name(entry.name), size: entry.size, shape, is_users, ..Type::default() })
     }
 
     fn fields(&mut self, members: Vec<Member>) -> Vec<Field> {
@@ -280,6 +282,7 @@ impl<'a> Types<'a> {
             size,
             shape: Shape::Struct(fields),
             is_users: self.go.build.is_users_symbol(function.symbol()),
+            location: function.source_line(function.entry).filter(|it| !it.starts_with('<')).unwrap_or_default(),
         }
     }
 }

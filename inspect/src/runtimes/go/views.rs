@@ -148,6 +148,9 @@ fn type_id(this: &Type, form: Form, is_whole: bool, graph: &mut GraphBuilder) ->
     // A part of a string is in a string, but a slice may be of an array in a struct.
     let is_proved = is_whole && form != Form::Inferred || form == Form::Text;
     let id = if is_proved { graph.type_id(&name) } else { graph.inferred_type_id(&name) };
+    if !this.location.is_empty() {
+        graph.type_facts(id).location.clone_from(&this.location);
+    }
     let is_itself =
         matches!(form, Form::One | Form::Inferred | Form::Record | Form::Closure) && this.of_map().is_none();
     if is_itself && this.is_users {

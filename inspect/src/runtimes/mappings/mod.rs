@@ -14,7 +14,7 @@ use crate::allocators::BlockId;
 use crate::graph::{GraphBuilder, ImageWriter, RootId};
 use crate::process::{Address, Mapping, Ranges};
 use crate::program::{Content, HEADER_REACH, Program};
-use heapstats_format::facts::{Measure, MeasureKind, RootRole};
+use heapstats_format::facts::{ForeignHeap, Measure, MeasureKind, RootRole};
 use heapstats_format::{Edge, LabelId, Object, ObjectId, Strength};
 use pieces::Piece;
 use std::io::{self, Write};
@@ -38,6 +38,8 @@ struct State {
     /// Whether a variable points at it, and whether a block does.
     has_root: bool,
     has_block: AtomicBool,
+    /// Whether it may be the heap of a runtime that is not read. Then it neither has a holder nor is one.
+    is_runtimes: bool,
     /// Its parts that may have pointers.
     scanned: Vec<Range<Address>>,
 }
@@ -47,7 +49,15 @@ impl<'a> Mappings<'a> {
     pub fn new(program: Program<'a>, pointers: Pointers, claimed: &Ranges, graph: &mut GraphBuilder) -> Self {
         let pieces = pieces::find(&program, &pointers, graph);
         let (guessed, stray) = (graph.label("", Strength::Guessed), graph.label("", Strength::Stray));
-        let states = pieces.iter().map(|_| State::default()).collect();
+        // The variable that points at such a heap says nothing of the objects in it, nor of the blocks that those hold.
+        let has_runtime = matches!(graph.facts.foreign_heaps.first(), Some(ForeignHeap::Jvm | ForeignHeap::V8));
+        let is_users = |pointer: &&Pointer| matches!(pointer.referrer, Referrer::Root(root) if graph.is_users_root(root));
+        let users = Vec::from_iter(pointers.list.iter().filter(|it| has_runtime && is_users(it)).map(|it| it.address));
+        let state = |piece: &Piece| {
+            let is_runtimes = has_runtime && !piece.is_file() && !users.contains(&piece.range.start);
+            State { is_runtimes, ..State::default() }
+        };
+        let states = pieces.iter().map(state).collect();
         let mut mappings = Self { program, pieces, states, from_blocks: Vec::new(), guessed, stray };
         pointers.list.iter().for_each(|pointer| mappings.add_edges(pointer, graph));
         mappings.from_blocks.sort_unstable_by_key(|&(block, _)| block);
@@ -62,10 +72,11 @@ impl<'a> Mappings<'a> {
         named.map(|piece| piece.usage.resident).sum()
     }
 
-    /// The positions of the pieces that overlap `range`.
-    fn within(&self, range: Range<Address>) -> Range<usize> {
+    /// The positions of the pieces that overlap `range`, but for those of a runtime.
+    fn within(&self, range: Range<Address>) -> impl Iterator<Item = usize> {
         let first = self.pieces.partition_point(|piece| piece.range.end <= range.start);
-        first..self.pieces.partition_point(|piece| piece.range.start < range.end)
+        let positions = first..self.pieces.partition_point(|piece| piece.range.start < range.end);
+        positions.filter(|&position| !self.states[position].is_runtimes)
     }
 
     fn object_id(&self, piece: usize) -> ObjectId {
@@ -74,7 +85,7 @@ impl<'a> Mappings<'a> {
 
     /// Adds an edge to the piece that `pointer` leads into, and to the nameless ones within its length.
     fn add_edges(&mut self, pointer: &Pointer, graph: &mut GraphBuilder) {
-        for position in self.within(pointer.address..pointer.address.saturating_add(pointer.length.max(1))) {
+        for position in Vec::from_iter(self.within(pointer.address..pointer.address.saturating_add(pointer.length.max(1)))) {
             let piece = &self.pieces[position];
             let label = match pointer.address.checked_sub(piece.range.start) {
                 None if piece.is_named => break,
@@ -103,7 +114,7 @@ impl<'a> Mappings<'a> {
         for (range, mapping) in program.regions.outside_heap(program.process, program.heap) {
             for part in claimed.gaps_in(range) {
                 let (mut next, mut loose) = (part.start, Vec::new());
-                for position in self.within(part.clone()) {
+                for position in Vec::from_iter(self.within(part.clone())) {
                     let piece = &self.pieces[position].range;
                     loose.push(next..piece.start);
                     next = piece.end.min(part.end);

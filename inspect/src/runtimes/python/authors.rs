@@ -2,17 +2,13 @@
 
 use super::reader::Reader;
 use crate::process::Address;
-
-/// A part of the path of every file that is installed, and not the user's own.
-const INSTALLED: [&str; 6] =
-    ["/lib/python3", "/lib64/python3", "/site-packages/", "/dist-packages/", "<frozen ", ".so"];
+use heapstats_notation::libraries;
 
 /// Whether the source file at `path` is the user's own.
 pub fn is_users_file(path: &str) -> bool {
-    let [folders @ .., extension] = INSTALLED;
     // The scripts that pip writes for a package's commands have no extension.
     let is_command = path.rsplit_once("/bin/").is_some_and(|(_, name)| !name.contains(['.', '/']));
-    !is_command && !path.ends_with(extension) && !folders.iter().any(|folder| path.contains(folder))
+    !is_command && !path.ends_with(".so") && libraries::of_path(path).is_none()
 }
 
 /// Whether the user wrote the module whose variables are in `globals`.

@@ -2,7 +2,7 @@
 
 use super::layout::flags;
 use super::reader::Reader;
-use crate::process::Address;
+use crate::process::{Address, ModuleId};
 use crate::program::Program;
 use std::ops::Range;
 
@@ -31,9 +31,11 @@ pub enum Kind {
     Class,
     Module,
     Function,
+    Method,
     Code,
     Cell,
     Generator,
+    Greenlet,
     Frame,
     Traceback,
     Exception,
@@ -60,6 +62,8 @@ impl Kind {
             "type" => Self::Class,
             "module" => Self::Module,
             "function" => Self::Function,
+            "method" => Self::Method,
+            "greenlet.greenlet" => Self::Greenlet,
             "code" => Self::Code,
             "cell" => Self::Cell,
             "generator" | "coroutine" | "async_generator" => Self::Generator,
@@ -92,6 +96,8 @@ pub struct Class {
     pub shared_keys: Address,
     /// The nearest of itself and its bases that an extension has defined: its name without its module's, and its size.
     pub native_base: Option<(String, u64)>,
+    /// The module that has the destructor of the nearest such class.
+    pub library: Option<ModuleId>,
     /// The words of an instance that may refer to something, and that its kind does not explain.
     pub fields: Vec<Field>,
     /// The names of the items, if an instance is a named tuple.
@@ -120,6 +126,9 @@ impl Class {
         let word = |offset| reader.word(address, offset);
         let bases: Vec<Address> = with_bases(reader, address).collect();
         let (kind, builtin) = kind_and_base(reader, address);
+        // The last base is `object`.
+        let of_object = bases.last().map(|&base| reader.word(base, layout.type_destructor));
+        let home = of_object.and_then(|destructor| program.modules.id_at(destructor));
         let (module, name) = names_of(reader, address);
         let mut class = Self {
             address,
@@ -136,6 +145,7 @@ impl Class {
                 let name = reader.c_name(base, layout.type_name)?.rsplit_once('.')?.1.to_string();
                 Some((name, reader.word(base, layout.type_basic_size)))
             }),
+            library: bases.iter().filter_map(|&base| program.modules.id_at(reader.word(base, layout.type_destructor))).find(|&it| Some(it) != home),
             fields: Vec::new(),
             item_names: Vec::new(),
         };

@@ -43,7 +43,7 @@ impl Place {
         match class.kind {
             Kind::Bytes => Self::Buffer,
             Kind::Plain if class.item_size != 0 && class.item_size != 8 => Self::Buffer,
-            Kind::Plain if class.fields.iter().any(|field| field.name.is_none()) => Self::Native,
+            Kind::Plain | Kind::Greenlet if class.fields.iter().any(|field| field.name.is_none()) => Self::Native,
             _ => Self::Understood,
         }
     }

@@ -2,7 +2,8 @@
 //!
 //! `interpreter` finds the version, and with it the `layout` by which the `reader` reads. The `census` tells which blocks
 //! are objects, and of what `classes`. Then come their `references` and `parts`, and the roots: the variables of `modules` and
-//! `threads`. `counts` checks all that against the reference counts, `hidden` searches for what those leave unexplained,
+//! `threads`, with their lines in the `sources`, and the interpreter's own `tables`.
+//! `counts` checks all that against the reference counts, `hidden` searches for what those leave unexplained,
 //! and `changes` finds the containers that were being rebuilt. `objects` is what goes into the graph, with only the
 //! names that are in the `vocabulary`.
 
@@ -21,6 +22,8 @@ mod parts;
 mod reader;
 mod references;
 mod sizes;
+mod sources;
+mod tables;
 mod threads;
 mod vocabulary;
 
@@ -67,9 +70,10 @@ impl Runtime for Python {
         let owners = Owners::find(program, reader, &census);
         let context = Context { program, reader, census: &census, modules: &modules, vocabulary, owners: &owners };
         let mut references = References::find(&context);
-        let fixed = modules.add_roots(reader, &census, vocabulary, tracing.graph);
+        let mut lines = sources::Lines::new(program);
+        let fixed = modules.add_roots(reader, &census, vocabulary, &mut lines, tracing.graph);
         let threads =
-            Threads::find(&context, interpreter.runtime, &mut references, tracing.graph, &mut tracing.claimed);
+            Threads::find(&context, &interpreter, lines, &mut references, tracing.graph, &mut tracing.claimed);
         drop(owners);
 
         let (facts, home) = (&mut tracing.graph.facts, interpreter.home);

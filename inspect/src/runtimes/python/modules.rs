@@ -4,6 +4,7 @@ use super::authors::is_users_module;
 use super::census::Census;
 use super::classes::Kind;
 use super::reader::Reader;
+use super::sources::Lines;
 use super::vocabulary::Vocabulary;
 use crate::allocators::BlockId;
 use crate::graph::GraphBuilder;
@@ -78,6 +79,7 @@ impl Modules {
         reader: Reader,
         census: &Census,
         vocabulary: &Vocabulary,
+        lines: &mut Lines,
         graph: &mut GraphBuilder,
     ) -> Vec<BlockId> {
         let (owning, mut fixed, mut seen) = (graph.label("", Strength::Owning), Vec::new(), FxHashSet::default());
@@ -96,7 +98,8 @@ impl Modules {
                     continue;
                 }
                 let root = name.map_or(root, |name| {
-                    let root = graph.root(format!("{}.{name}", module.name), "global", &file, None);
+                    let location = if module.is_users { &lines.of_global(&file, &name) } else { &file };
+let root = graph.root(format!("{}.{name}", module.name), "global", location, None);
                     graph.set_root_type(root, class.name.clone());
                     root
                 });

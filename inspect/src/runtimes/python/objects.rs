@@ -40,8 +40,8 @@ pub struct PythonObjects<'a> {
     /// The type of each class, and of each kind of part that there is.
     class_types: Vec<TypeId>,
     part_types: [TypeId; PartKind::ALL.len()],
-    /// The objects that are called after their task, in order.
-    tasks: Vec<(BlockId, TypeId)>,
+    /// The objects that are named after a function, in order.
+    titled: Vec<(BlockId, TypeId)>,
     balances: Vec<Balance>,
     is_fixed: Vec<bool>,
     /// The parts that have far more room than they use, in order.
@@ -67,7 +67,7 @@ impl<'a> PythonObjects<'a> {
         // A table of classes may look like an object. What it then seems to have as parts is not.
         let suspects = FxHashSet::from_iter(parts.iter().map(|it| it.block).filter(|&it| census.is_object(it)));
         let is_real = |part: &Part| !suspects.contains(&part.owner);
-        let (class_types, tasks) = types_of_objects(&census, &references, graph);
+        let (class_types, titled) = types_of_objects(&census, &references, graph);
         let mut part_types = [GraphBuilder::UNKNOWN_TYPE; PartKind::ALL.len()];
         for part in parts.into_iter().filter(is_real) {
             census.add_part(part);
@@ -113,7 +113,7 @@ impl<'a> PythonObjects<'a> {
             labels,
             class_types,
             part_types,
-            tasks,
+            titled,
             balances,
             is_fixed,
             fills,
@@ -218,7 +218,14 @@ impl<'a> PythonObjects<'a> {
         run[block].set_type(self.class_types[object.class.0 as usize]);
         let size =
             self.reader().size(object.address, class).and_then(|it| it.checked_add(object.address - range.start));
-        size.filter(|&size| self.program.blocks.fits(block, size)).inspect(|&size| run[block].size = size);
+        match (size, range.end - range.start) {
+            (Some(size), _) if self.program.blocks.fits(block, size) => run[block].size = size,
+            // C code may fill a large object, and then lower its length without giving the rest back.
+            (Some(length), capacity) if matches!(class.kind, Kind::Bytes | Kind::Str) && length < capacity / 2 => {
+                run.set_fill(block, Fill { length, capacity });
+            }
+            _ => {}
+        }
         let is_running = class.kind == Kind::Frame && self.running.contains(&block);
         let edge = |&it: &Reference| self.edge(it, is_running || self.is_fixed[it.target.index()]);
         run.set_edges(block, self.references.of(block).iter().filter_map(edge));
@@ -242,7 +249,7 @@ impl<'a> PythonObjects<'a> {
     }
 }
 
-/// The type of each class, and the objects that are called after their task instead.
+/// The type of each class, and the objects that are named after a function instead.
 fn types_of_objects(
     census: &Census,
     references: &References,
@@ -255,28 +262,32 @@ fn types_of_objects(
         } else if class.is_generic() {
             graph.mark_generic(id);
         }
+        class.library.and_then(|it| graph.library(it.position())).into_iter().for_each(|it| it.extension_types.push(id));
         id
     });
     let of_class: Vec<TypeId> = of_class.collect();
-    let of_task = references.task_names.iter().map(|(name, is_users)| {
-        let id = graph.type_id(name);
-        graph.set_type_role(id, TypeRole::Task);
-        if *is_users {
-            graph.mark_users_type(id, true);
+    let of_title = references.titles.iter().map(|title| {
+        let id = graph.type_id(&title.name);
+        graph.type_facts(id).location.clone_from(&title.location);
+        if title.is_task {
+            graph.set_type_role(id, TypeRole::Task);
+        }
+        if title.is_users {
+            graph.mark_users_type(id, title.is_task);
         }
         id
     });
-    let of_task: Vec<TypeId> = of_task.collect();
-    let mut tasks = Vec::from_iter(references.tasks.iter().map(|&(block, name)| (block, of_task[name])));
-    tasks.sort_by_key(|&(block, _)| block);
-    (of_class, tasks)
+    let of_title: Vec<TypeId> = of_title.collect();
+    let mut titled = Vec::from_iter(references.titled.iter().map(|&(block, title)| (block, of_title[title])));
+    titled.sort_by_key(|&(block, _)| block);
+    (of_class, titled)
 }
 
 impl Objects for PythonObjects<'_> {
     fn describe(&self, run: &mut Descriptions) {
         let blocks = run.run();
-        let tasks = blocks.among(&self.tasks, |&(block, _)| block).iter();
-        tasks.filter(|(block, _)| self.census.is_object(*block)).for_each(|&(block, task)| run[block].set_type(task));
+        let titled = blocks.among(&self.titled, |&(block, _)| block).iter();
+        titled.filter(|(block, _)| self.census.is_object(*block)).for_each(|&(block, id)| run[block].set_type(id));
         for block in blocks.ids().filter(|&block| self.census.has(block)) {
             // The collector frees a cycle, but nothing frees an object whose count stays too high.
             run[block].is_collected = self.balances[block.index()] != Balance::Surplus;

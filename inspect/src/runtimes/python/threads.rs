@@ -1,11 +1,15 @@
 //! The threads of all interpreters. Each local variable of a call in progress is a root.
 
+use super::interpreter::Interpreter;
 use super::reader::Reader;
-use super::references::{Context, Counted, Frame, Reference, References, Step, Walker};
+use super::sources::Lines;
+use super::tables::{self, Table};
+use super::references::{Context, Counted, Frame, Function, Reference, References, Step, Walker};
 use crate::graph::{GraphBuilder, RootId};
 use crate::process::{Address, Ranges};
 use crate::program::Stack;
 use heapstats_format::Strength;
+use heapstats_format::facts::RootRole;
 use rustc_hash::FxHashSet;
 
 /// What the threads hold.
@@ -22,24 +26,32 @@ struct Scan<'a, 'g> {
     context: &'a Context<'a>,
     walker: Walker<'a>,
     graph: &'g mut GraphBuilder,
+    lines: Lines<'a>,
     /// The root of each reference that the walker has found.
     roots: Vec<RootId>,
     frame_objects: Vec<Address>,
 }
 
 impl Threads {
-    /// Reads the threads of the `_PyRuntime` at `runtime`, and claims the memory of their frames.
-    pub fn find(
-        context: &Context,
-        runtime: Address,
+    /// Reads the threads of `interpreter`, and claims the memory of their frames. Its own tables become roots too.
+    pub fn find<'a>(
+        context: &'a Context<'a>,
+        interpreter: &Interpreter,
+        lines: Lines<'a>,
         references: &mut References,
         graph: &mut GraphBuilder,
         claimed: &mut Ranges,
     ) -> Self {
         let (reader, layout) = (context.reader, context.reader.layout);
         let mut scan =
-            Scan { context, walker: Walker::new(context), graph, roots: Vec::new(), frame_objects: Vec::new() };
-        for thread in states(reader, runtime) {
+            Scan { context, walker: Walker::new(context), graph, lines, roots: Vec::new(), frame_objects: Vec::new() };
+        for Table { name, step, object, is_cache } in tables::all(context, interpreter, interpreters(reader, interpreter.runtime)) {
+            let root = scan.graph.root(name.into(), "global", "", None);
+            is_cache.then(|| scan.graph.set_root_role(root, RootRole::Runtime));
+            let strength = if is_cache { Strength::Borrowed } else { Strength::Owning };
+            scan.take(root, Step::element(step).counted(Counted::Likely).holding(strength), object);
+        }
+        for thread in states(reader, interpreter.runtime) {
             scan.thread(thread);
             // A chunk of frames starts with the address of the one before it, and its own size.
             let newest = if layout.thread_chunk == 0 { 0 } else { reader.word(thread, layout.thread_chunk) };
@@ -56,15 +68,18 @@ pub fn outermost_code(reader: Reader, runtime: Address) -> Vec<Address> {
     frames.map(|frame| reader.word(frame, reader.layout.frame_code) & !3).collect()
 }
 
+/// The `PyInterpreterState` of each interpreter of the `_PyRuntime` at `runtime`.
+fn interpreters(reader: Reader, runtime: Address) -> impl Iterator<Item = Address> {
+    chain(reader, reader.word(runtime, reader.layout.runtime_interpreters), reader.layout.interpreter_next)
+}
+
 /// The `PyThreadState` of each thread of the `_PyRuntime` at `runtime`.
 fn states(reader: Reader, runtime: Address) -> impl Iterator<Item = Address> {
     let layout = reader.layout;
-    chain(reader, reader.word(runtime, layout.runtime_interpreters), layout.interpreter_next).flat_map(
-        move |interpreter| {
-            let threads = chain(reader, reader.word(interpreter, layout.interpreter_threads), layout.thread_next);
-            threads.take_while(move |&thread| reader.word(thread, layout.thread_interpreter) == interpreter)
-        },
-    )
+    interpreters(reader, runtime).flat_map(move |interpreter| {
+        let threads = chain(reader, reader.word(interpreter, layout.interpreter_threads), layout.thread_next);
+        threads.take_while(move |&thread| reader.word(thread, layout.thread_interpreter) == interpreter)
+    })
 }
 
 /// The frames of the calls of Python code in the thread that has `state`, innermost first.
@@ -91,7 +106,7 @@ impl Scan<'_, '_> {
         let (layout, id) = (reader.layout, reader.word(state, reader.layout.thread_id));
         let descriptor = |stack: &Stack| (program.process.abi().thread_descriptor)(stack.registers.thread_pointer);
         let stack = program.stacks.iter().find(|stack| descriptor(stack).contains(&id));
-        let root = self.root("Python's state", "thread-local", stack);
+        let root = self.root("Python's state", "thread-local", "", stack);
         for word in reader.words(state, layout.thread_size / 8) {
             self.refer(root, (word, Counted::Likely), Strength::Borrowed);
         }
@@ -103,7 +118,7 @@ impl Scan<'_, '_> {
 
     fn frame(&mut self, address: Address, frame: Frame, stack: Option<&Stack>) {
         let (function, is_object) = (&frame.function, self.context.reader.layout.minor == 10);
-        let call = self.root(&format!("call of {}", function.name), "stack", stack);
+        let call = self.root(&format!("call of {}", function.name), "stack", "", stack);
         // A generator has its variables whether it runs or waits, so that two dumps agree on what holds them.
         if let Some(generator) = self.walker.generator_of(address) {
             return self.refer(call, (generator, Counted::No), Strength::Borrowed);
@@ -122,7 +137,9 @@ impl Scan<'_, '_> {
                 self.refer(call, once(value), strength);
                 continue;
             };
-            let root = self.root(&format!("{name} in {}", function.name), "stack", stack);
+            let Function { file, line, .. } = &**function;
+let location = (function.is_users && !file.is_empty()).then(|| self.lines.of_local(file, *line, name));
+let root = self.root(&format!("{name} in {}", function.name), "stack", &location.unwrap_or_default(), stack);
             self.graph.set_root_type(root, self.context.census.class(object.class).name.clone());
             if function.is_users {
                 self.graph.mark_users_root(root);
@@ -134,14 +151,18 @@ impl Scan<'_, '_> {
         frame.machinery.into_iter().for_each(|object| self.refer(call, (object, Counted::Likely), Strength::Borrowed));
     }
 
-    /// The root with this `name` and `kind` of the thread that has `stack`. A state may outlive its thread.
-    fn root(&mut self, name: &str, kind: &str, stack: Option<&Stack>) -> RootId {
+    /// The root with this `name`, `kind` and `location` of the thread that has `stack`. A state may outlive its thread.
+    fn root(&mut self, name: &str, kind: &str, location: &str, stack: Option<&Stack>) -> RootId {
         let name = stack.map_or_else(|| name.into(), |stack| stack.root_name(name));
-        self.graph.root(name, kind, "", stack.map(|stack| stack.id))
+        self.graph.root(name, kind, location, stack.map(|stack| stack.id))
     }
 
     fn refer(&mut self, root: RootId, (value, counted): (Address, Counted), strength: Strength) {
-        let step = self.walker.step(Step::element("").counted(counted).holding(strength));
+        self.take(root, Step::element("").counted(counted).holding(strength), value);
+    }
+
+    fn take(&mut self, root: RootId, step: Step, value: Address) {
+        let step = self.walker.step(step);
         self.walker.refer(step, value);
         self.roots.resize(self.walker.count(), root);
     }

@@ -8,10 +8,9 @@ use super::census::Census;
 use super::classes::Kind;
 use super::modules::Modules;
 use super::reader::Reader;
+use super::sources;
 use crate::process::Address;
-use crate::process::files::path_from_bytes;
 use crate::program::Program;
-use bytes::Bytes;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// How the "files" start of the code that a person wrote and that is in no file. Any other `<…>` is generated code.
@@ -44,7 +43,7 @@ impl Vocabulary {
             let namespaces = [globals].into_iter().chain(classes.remove(module).into_iter().flatten());
             let keys = namespaces.flat_map(|it| reader.items(it)).filter_map(|(key, _)| reader.name(key));
             let mut unknown: Vec<String> = keys.filter(|name| !vocabulary.has(name) && is_identifier(name)).collect();
-            if let Some(text) = (!unknown.is_empty()).then(|| text_of(program, reader, globals)).flatten() {
+            if let Some(text) = (!unknown.is_empty()).then(|| sources::text(program, &reader.text_item(globals, "__file__")?)).flatten() {
                 unknown.retain(|name| has_word(&text, name));
                 vocabulary.names.extend(unknown.into_iter().map(|name| (name, false)));
             }
@@ -105,24 +104,6 @@ fn with_nested(reader: Reader, census: &Census, mut pending: Vec<Address>) -> Fx
         }
     }
     found
-}
-
-/// The source of the module whose variables are in `globals`, or the constants of its library if it is an extension.
-fn text_of(program: Program, reader: Reader, globals: Address) -> Option<Bytes> {
-    use object::{Object, ObjectSection};
-    let (files, path) = (&program.process.files, reader.text_item(globals, "__file__")?);
-    let place = path_from_bytes(path.as_bytes());
-    let place = match &files.process {
-        Some(process) if place.is_relative() => process.join("cwd").join(place),
-        _ => files.in_root(&place),
-    };
-    if path.ends_with(".so") {
-        let library = files.open(&place)?;
-        return Some(library.bytes().slice_ref(library.elf().section_by_name(".rodata")?.data().ok()?));
-    }
-    // A source file is not mapped, because an editor may cut it short meanwhile.
-    let is_source = path.ends_with(".py") && place.metadata().is_ok_and(|found| found.is_file());
-    is_source.then(|| std::fs::read(place).ok().map(Bytes::from))?
 }
 
 /// Whether `text` has `name` with no other character of a name beside it.

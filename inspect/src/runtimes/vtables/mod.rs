@@ -1,10 +1,12 @@
 //! The class of a C++ object, from the vtable that its first word points at.
+//!
+//! A program's own allocator may put a header before each object. A sample of the blocks shows how long that is.
 
 use super::{Absent, Descriptions, Objects, Runtime, Tracing};
-use crate::allocators::BlockRun;
+use crate::allocators::{BlockId, BlockRun};
 use crate::debuginfo::display::simplify;
 use crate::process::{Address, demangle_type};
-use crate::program::Program;
+use crate::program::{LONGEST_HEADER, Program};
 use heapstats_format::TypeId;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
@@ -12,23 +14,49 @@ use std::ops::Range;
 /// It needs no debug info, and names only the blocks that have no type yet.
 pub struct Vtables;
 
-/// A block's first word, which points into a module, and the block's size.
+/// So many blocks are searched for a vtable behind a header.
+const SAMPLE: usize = 4096;
+
+/// An object's first word, which points into a module, and the size of its block.
 type Signature = (Address, u64);
 
 /// The class of the blocks that have each signature.
 struct Classes<'a> {
     program: Program<'a>,
+    header: Option<u64>,
     types: FxHashMap<Signature, TypeId>,
 }
 
-/// The signature of the block at `range`, if it has one.
+/// The length of the header that the program's own allocator puts before its objects, if any with a vtable have one.
+pub fn header_length(program: &Program) -> Option<u64> {
+    let word = program.memory.width.bytes();
+    let sample = || program.blocks.ids().step_by((program.blocks.len() / SAMPLE) | 1);
+    let count = |length: u64| {
+        let found = sample().filter_map(|block| vtable_in(program, block, program.blocks.range(block), Some(length)));
+        found.filter(|&(offset, vtable)| offset == length && class_name(program, vtable).is_some()).count()
+    };
+    let counts = (word..=LONGEST_HEADER).step_by(word as usize).map(|length| (length, count(length)));
+    counts.filter(|&(_, count)| count > 1).min_by_key(|&(_, count)| std::cmp::Reverse(count)).map(|(length, _)| length)
+}
+
+/// The offset and the value of the word that may be the vtable of the object in `block`, which is at `range`.
+///
+/// That is the first word, or else the one behind a `header` of that length.
 #[inline(always)]
-fn signature(program: &Program, range: Range<Address>) -> Option<Signature> {
+pub fn vtable_in(program: &Program, block: BlockId, range: Range<Address>, header: Option<u64>) -> Option<(u64, Address)> {
     let word_size = program.memory.width.bytes();
     program.memory.read_ahead(range.start);
-    let size = Some(range.end - range.start).filter(|&size| size >= word_size)?;
-    let first = program.memory.word(range.start).filter(|word| word & (word_size - 1) == 0)?;
-    program.modules.id_at(first).map(|_| (first, size))
+    let at = |offset: u64| {
+        let word = (offset + word_size <= range.end - range.start).then(|| program.memory.word(range.start + offset))??;
+        (word & (word_size - 1) == 0 && program.modules.id_at(word).is_some()).then_some((offset, word))
+    };
+    at(0).or_else(|| at(header?).filter(|&(length, _)| program.has_header(block, length)))
+}
+
+/// The signature of `block`, which is at `range`, if it has one.
+#[inline(always)]
+fn signature(program: &Program, block: BlockId, range: Range<Address>, header: Option<u64>) -> Option<Signature> {
+    vtable_in(program, block, range.clone(), header).map(|(_, vtable)| (vtable, range.end - range.start))
 }
 
 impl Runtime for Vtables {
@@ -38,11 +66,12 @@ impl Runtime for Vtables {
 
     fn trace<'a>(&self, tracing: &mut Tracing<'a, '_, '_>) -> Result<Box<dyn Objects + 'a>, Absent> {
         let Tracing { program, graph, earlier, .. } = tracing;
+        let header = header_length(program);
         let count_run = |run: &BlockRun| {
             let mut untyped = Vec::from_iter(run.ids());
             earlier.iter().for_each(|objects| objects.drop_typed(&mut untyped));
             let mut counts = FxHashMap::<Signature, u64>::default();
-            let signatures = untyped.into_iter().filter_map(|block| signature(program, program.blocks.range(block)));
+            let signatures = untyped.into_iter().filter_map(|block| signature(program, block, program.blocks.range(block), header));
             signatures.for_each(|key| *counts.entry(key).or_default() += 1);
             counts
         };
@@ -64,7 +93,7 @@ impl Runtime for Vtables {
         if types.is_empty() {
             return Err("no block without a type starts with a vtable");
         }
-        Ok(Box::new(Classes { program: *program, types }))
+        Ok(Box::new(Classes { program: *program, header, types }))
     }
 }
 
@@ -72,7 +101,7 @@ impl Objects for Classes<'_> {
     fn describe(&self, run: &mut Descriptions) {
         for block in run.run().ids() {
             if !run[block].has_type()
-                && let Some(key) = signature(&self.program, run[block].range.clone())
+                && let Some(key) = signature(&self.program, block, run[block].range.clone(), self.header)
             {
                 self.types.get(&key).inspect(|&&type_id| run[block].set_type(type_id));
             }

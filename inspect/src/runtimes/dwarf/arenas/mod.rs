@@ -55,7 +55,7 @@ impl<'a> Walk<'a> {
 
     #[inline]
     fn keeps_leads(&self, site: Site) -> bool {
-        site.trust < Trust::Slot && self.arenas.survey.is_none() && !self.program.blocks.are_carved()
+        site.trust < Trust::Slot && self.arenas.survey.is_none() && !self.program.blocks.have_parts_of_arenas()
     }
 
     /// Records that a pointer at `site` leads to values at `address`, which do not fill their `block`.

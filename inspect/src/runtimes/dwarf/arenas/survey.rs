@@ -186,7 +186,7 @@ impl Walk<'_> {
         let first = self.program.memory.bytes(address, plan.size).filter(|_| !is_array)?;
         // What a stale pointer leads to may have been overwritten.
         if size == plan.size {
-            self.evidence(plan.steps, first)?;
+            self.fitting(plan.steps, first, tracers::Look::NEAR)?;
         }
         self.part_at(block, address, size, count.is_none() && (plan.is_byte || plan.tail.is_some()))
     }

@@ -118,7 +118,7 @@ impl Walk<'_> {
         // Of 32 bits too many numbers look like addresses. And the size of a part is itself only a guess.
         let is_whole = blocks.allocator(block).is_some() && self.program.memory.width == Width::Wide;
         if is_whole && offset <= LONGEST_HEADER {
-            self.undecided.groups.entry(Kind { origin, size, offset }).or_default().push(block);
+            self.inference.undecided.groups.entry(Kind { origin, size, offset }).or_default().push(block);
         }
     }
 }

@@ -4,22 +4,24 @@
 
 use super::groups::{Origin, Reference};
 use super::layout::{Layout, Leaf};
-use super::score::{DEPTH, Score};
-use super::verdict::{MARGIN, STRONG, is_candidate};
+use super::score::Score;
+use super::candidates::is_candidate;
+use super::priors::STRONG;
+use super::verdict::{MARGIN, winner};
 use super::{Judge, MOST_TRIALS, sample};
 use crate::allocators::BlockId;
 use crate::process::Address;
 use crate::runtimes::dwarf::arenas::LEAST_CHUNK;
 use crate::runtimes::dwarf::paths::Path;
 use crate::runtimes::dwarf::plan::Ty;
-use crate::runtimes::dwarf::tracers;
+use crate::runtimes::dwarf::tracers::{self, Look};
 use crate::runtimes::dwarf::walk::{Fit, Site, Source, Trust, Walk};
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::rc::Rc;
 
-/// The least score for one value, which has no size to bear it out.
-const CONVINCING: Score = 2.0 * STRONG;
+/// The prior of leaving one value untyped, which has no size to bear a struct out.
+const UNTYPED: Score = 2.0 * STRONG - MARGIN;
 
 /// A `void *` in the `holder` block that leads to `address`.
 #[derive(Clone, Copy)]
@@ -47,7 +49,7 @@ impl Walk<'_> {
             && !self.rank(block).has(Fit::PerhapsStart)
             && self.word_size() == 8
         {
-            self.undecided.insides.entry(origin.path).or_default().push(Inside { holder, address });
+            self.inference.undecided.insides.entry(origin.path).or_default().push(Inside { holder, address });
         }
     }
 }
@@ -55,7 +57,7 @@ impl Walk<'_> {
 impl<'a> Judge<'a> {
     /// Follows each waiting pointer into a chunk whose target is clearly one struct.
     pub(super) fn decide_insides(&mut self, walk: &mut Walk<'a>) {
-        for (path, insides) in std::mem::take(&mut walk.undecided.insides) {
+        for (path, insides) in std::mem::take(&mut walk.inference.undecided.insides) {
             let holders = walk.plans.paths.declarers(path).filter_map(|record| walk.plans.info.record_name(record));
             let holders = Vec::from_iter(holders);
             let candidates = self.pointing_at(walk, &holders);
@@ -83,7 +85,7 @@ impl<'a> Judge<'a> {
         let mut types = Vec::from_iter(holders.iter().filter_map(|&name| pointing.get(name)).flatten().copied());
         types.sort_unstable_by_key(|ty| ty.0);
         types.dedup();
-        types.into_iter().map(|ty| self.layouts.of(walk, ty)).collect()
+        types.into_iter().map(|ty| walk.layout(ty)).collect()
     }
 
     /// The one of `candidates` that the target of `inside` convincingly is, and that points back at its holder.
@@ -105,13 +107,11 @@ impl<'a> Judge<'a> {
                     && walk.plans.info.record_name(walk.plans.die(*target)).is_some_and(|name| holders.contains(&name))
             });
             if points_back {
-                scored.extend(self.score_value(walk, layout, value, DEPTH).map(|score| (score, layout)));
+                self.trials += 1;
+scored.extend(walk.score_value(layout, value, Look::FAR).map(|score| (layout, score)));
             }
         }
-        scored.sort_by(|a, b| b.0.total_cmp(&a.0));
-        let &(best, winner) = scored.first()?;
-        let stands_out = scored.get(1).is_none_or(|&(next, _)| next < best - MARGIN);
-        (best >= CONVINCING && stands_out).then(|| winner.clone())
+        winner(scored, UNTYPED).cloned()
     }
 }
 

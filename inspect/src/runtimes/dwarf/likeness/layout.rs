@@ -1,6 +1,6 @@
 //! A type as a flat list of the things in it that can be checked against memory.
 
-use crate::debuginfo::{Die, Entry, NumberField};
+use crate::debuginfo::{Die, Entry, Language, NumberField};
 use crate::runtimes::dwarf::plan::{Action, Plans, Step, Ty};
 use crate::runtimes::dwarf::tracers::Tracer;
 use crate::runtimes::dwarf::walk::Walk;
@@ -36,6 +36,8 @@ pub enum Leaf<'a> {
     Function,
     /// A container, and its size.
     Container(&'a dyn Tracer, u64),
+    /// All of one of Rust's structs or enums. Its padding and its unused variants may be any bytes.
+    Steps(&'a [Step<'a>]),
     /// An integer. Its bits count from the leaf's offset.
     Integer(NumberField<'a>),
     /// An enum or a `bool`, and the values that it may have.
@@ -59,11 +61,11 @@ impl Layout<'_> {
 #[derive(Default)]
 pub struct Layouts<'a>(FxHashMap<Ty, Rc<Layout<'a>>>);
 
-impl<'a> Layouts<'a> {
+impl<'a> Walk<'a> {
     /// The layout of `ty`, which is worked out on first use.
     #[inline]
-    pub fn of(&mut self, walk: &mut Walk<'a>, ty: Ty) -> Rc<Layout<'a>> {
-        self.0.entry(ty).or_insert_with(|| Rc::new(lay_out(&mut walk.plans, ty))).clone()
+    pub(super) fn layout(&mut self, ty: Ty) -> Rc<Layout<'a>> {
+        self.inference.layouts.0.entry(ty).or_insert_with(|| Rc::new(lay_out(&mut self.plans, ty))).clone()
     }
 }
 
@@ -108,6 +110,7 @@ fn add_leaves<'a>(plans: &mut Plans<'a>, die: Die, offset: u64, depth: usize, le
                 }),
             }
         }
+        _ if plan.language == Language::Rust && entry.is_record() => leaves.push((offset, Leaf::Steps(plan.steps))),
         // Any bytes can be one of a union's members.
         (DW_TAG_union_type, _) | (_, [Step { action: Action::Choose { .. } | Action::Perhaps { .. }, .. }]) => {}
         (_, &[Step { action: Action::Trace(tracer), size, shown_as, .. }])

@@ -1,7 +1,7 @@
 //! What the function that made some blocks says of their type: it keeps the result of `malloc` in a typed pointer.
 
 use super::is_nearly_all;
-use super::verdict::Scored;
+use super::priors::Scored;
 use crate::allocators::BlockId;
 use crate::allocators::tracker::SampledBlock;
 use crate::process::Address;

@@ -1,16 +1,16 @@
 //! Which member of a union is in use, when no enum says so. Values that have equal tags are judged together.
 
-use super::score::{DEPTH, Score};
-use super::verdict::mean_score;
+use super::score::Score;
+use super::verdict::{MARGIN, mean_score, winner};
 use super::{Judge, SAMPLE, sample};
 use crate::runtimes::dwarf::plan::{Ty, Union, read_tags};
-use crate::runtimes::dwarf::tracers;
+use crate::runtimes::dwarf::tracers::{self, Look};
 use crate::runtimes::dwarf::walk::{Site, Trust, Walk};
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-/// The member in use must score at least this much, and be this far ahead of the next.
-const LEAD: Score = 1.0;
+/// One of a union's members is surely in use, so their scores weigh this much more than those of guessed types.
+const WEIGHT: Score = MARGIN;
 
 /// A union's type, and the values of the tags beside it.
 type Key = (Ty, [u64; 2]);
@@ -34,7 +34,7 @@ impl<'a> Walk<'a> {
         let bytes = &value[offset as usize..][..union.size as usize];
         let mut words = (0..union.size).step_by(self.word_size() as usize).map(|at| self.word(bytes, at));
         if words.any(|word| self.program.guessed(word).is_some()) {
-            let values = self.undecided.unions.entry((union.ty, read_tags(union.tags, value, offset)));
+            let values = self.inference.undecided.unions.entry((union.ty, read_tags(union.tags, value, offset)));
             let values = values.or_insert_with(|| Values { union, sites: Vec::new(), bytes: Vec::new() });
             values.sites.push(site);
             values.bytes.extend_from_slice(bytes);
@@ -45,20 +45,20 @@ impl<'a> Walk<'a> {
 impl<'a> Judge<'a> {
     /// Scans all the unions that wait, and those that they lead to.
     pub(super) fn choose_members(&mut self, walk: &mut Walk<'a>) {
-        while let Some((key, Values { union, sites, bytes })) = walk.undecided.unions.shift_remove_index(0) {
+        while let Some((key, Values { union, sites, bytes })) = walk.inference.undecided.unions.shift_remove_index(0) {
             let values = Vec::from_iter(bytes.chunks_exact(union.size as usize));
             let known = self.chosen_members.get(&key).copied().filter(|_| values.len() < SAMPLE);
-            let common = known.or_else(|| self.best_member(walk, union, &sample(&values)));
+            let common = known.or_else(|| best_member(walk, union, &sample(&values)));
             if let Some(member) = common.filter(|_| values.len() >= SAMPLE) {
                 self.chosen_members.insert(key, member);
             }
             for (value, site) in values.into_iter().zip(sites) {
                 // Without a tag, each value may have another member in use.
                 let common = common.filter(|&member| {
-                    let layout = self.layouts.of(walk, union.members[member].ty);
-                    union.tags[0].is_some() && self.score_value(walk, &layout, value, 0).is_some()
+                    let layout = walk.layout(union.members[member].ty);
+                    union.tags[0].is_some() && walk.score_value(&layout, value, Look::NEAR).is_some()
                 });
-                match common.or_else(|| self.best_member(walk, union, &[value])) {
+                match common.or_else(|| best_member(walk, union, &[value])) {
                     Some(member) => {
                         let site = Site { trust: site.trust.max(Trust::Doubtful), ..site };
                         walk.inferring(|walk| walk.scan(union.members[member].steps, value, site));
@@ -69,18 +69,16 @@ impl<'a> Judge<'a> {
             walk.run();
         }
     }
+}
 
     /// The position of the member of `union` that all of `values` look most like, if one stands out.
-    fn best_member(&mut self, walk: &mut Walk<'a>, union: &Union<'a>, values: &[&[u8]]) -> Option<usize> {
+    fn best_member<'a>(walk: &mut Walk<'a>, union: &Union<'a>, values: &[&[u8]]) -> Option<usize> {
         let mut scores = Vec::new();
         for (position, member) in union.members.iter().enumerate() {
-            let layout = self.layouts.of(walk, member.ty);
+            let layout = walk.layout(member.ty);
             scores.extend(
-                mean_score(values, |value| self.score_value(walk, &layout, value, DEPTH)).map(|mean| (mean, position)),
+                mean_score(values, |value| walk.score_value(&layout, value, Look::FAR)).map(|mean| (position, mean * WEIGHT)),
             );
         }
-        scores.sort_by(|a, b| b.0.total_cmp(&a.0));
-        let (&(best, position), next) = (scores.first()?, scores.get(1).map_or(0.0, |&(mean, _)| mean.max(0.0)));
-        (best >= next + LEAD).then_some(position)
+        winner(scores, 0.0)
     }
-}

@@ -1,21 +1,26 @@
 //! The types that no declaration gives: those behind a `void *`, and the member in use of a union.
 //!
 //! The blocks at one field of one type are mostly alike, so they are judged together. The walk collects them in
-//! `groups`. Each candidate's `layout` gets a `score` on a sample, and a `verdict` is given only if one stands out,
-//! or if the blocks' `makers` choose it.
+//! `groups`. The `layout` of each of the `candidates` gets a `score` on a sample. To that come its `priors`, for which the
+//! blocks' `makers` are asked too, and a `verdict` is given only if one struct stands out.
 //! Blocks that no struct fits may still be `bytes`, and a struct may lie `inside` a larger block. All that follows from a
 //! verdict is marked as inferred.
 
 mod bytes;
+mod candidates;
 mod groups;
 mod inside;
 mod layout;
 mod makers;
 mod members;
+mod priors;
 mod score;
 mod verdict;
 
 pub use groups::{Origin, Reference, Undecided};
+pub use layout::Layouts;
+pub use score::{FITTING_POINTER, KNOWN_TARGET, Score};
+pub use verdict::Proposal;
 
 use super::plan::Ty;
 use super::tracers;
@@ -23,6 +28,7 @@ use super::walk::{Fit, Walk};
 use crate::allocators::BlockId;
 use crate::debuginfo::Usage;
 use groups::{Groups, Kind};
+use priors::Group;
 use rustc_hash::FxHashMap;
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
@@ -39,8 +45,7 @@ const RETRIES: usize = 3;
 /// Judges what blocks and unions are, and remembers what it has worked out.
 #[derive(Default)]
 pub struct Judge<'a> {
-    layouts: layout::Layouts<'a>,
-    candidates: verdict::Candidates<'a>,
+    candidates: candidates::Candidates<'a>,
     usage: OnceCell<Option<Usage<'a>>>,
     /// The types that have been found behind each field.
     found: FxHashMap<Origin, Vec<Ty>>,
@@ -80,11 +85,11 @@ impl<'a> Judge<'a> {
             loop {
                 self.decide_insides(walk);
                 self.choose_members(walk);
-                for (kind, blocks) in std::mem::take(&mut walk.undecided.groups) {
+                for (kind, blocks) in std::mem::take(&mut walk.inference.undecided.groups) {
                     *self.sizes.entry(kind.origin).or_default().entry(kind.size).or_default() += blocks.len();
                     groups.entry(kind).or_default().extend(blocks);
                 }
-                if groups.is_empty() && walk.undecided.insides.is_empty() {
+                if groups.is_empty() && walk.inference.undecided.insides.is_empty() {
                     break;
                 }
                 // What is learnt from the large groups helps with the small ones.
@@ -110,7 +115,7 @@ impl<'a> Judge<'a> {
         for block in walk.open_blocks() {
             walk.note_unreached(block);
         }
-        walk.undecided.groups.retain(|_, blocks| blocks.len() >= SAMPLE);
+        walk.inference.undecided.groups.retain(|_, blocks| blocks.len() >= SAMPLE);
         self.decide(walk);
     }
 
@@ -123,7 +128,7 @@ impl<'a> Judge<'a> {
             return blocks;
         }
         let settled = self.settled.get(&kind).copied().filter(|_| blocks.len() < SAMPLE);
-        match settled.map_or_else(|| self.verdict(walk, kind, &blocks, None), Ok) {
+        match settled.map_or_else(|| self.verdict(walk, Group { kind, blocks: &blocks, whole: None }), Ok) {
             Ok(ty) => {
                 self.settled.extend((blocks.len() >= SAMPLE).then_some((kind, ty)));
                 self.name_each(walk, kind, &mut blocks, |_, _| Some(ty));
@@ -146,7 +151,8 @@ impl<'a> Judge<'a> {
         let mut verdicts = FxHashMap::default();
         for same in shaped.chunk_by(|a, b| a.0 == b.0).filter(|same| (SAMPLE / 4..shaped.len()).contains(&same.len())) {
             let alike = Vec::from_iter(same.iter().map(|&(_, block)| block));
-            verdicts.extend(self.verdict(walk, kind, &alike, Some(fitting)).map(|ty| (same[0].0, ty)));
+            let group = Group { kind, blocks: &alike, whole: Some(fitting) };
+verdicts.extend(self.verdict(walk, group).map(|ty| (same[0].0, ty)));
         }
         if !verdicts.is_empty() {
             self.name_each(walk, kind, blocks, |walk, block| verdicts.get(&groups::shape(walk, block)).copied());
@@ -167,9 +173,9 @@ impl<'a> Judge<'a> {
             let layout = layouts.entry(ty).or_insert_with(|| {
                 let known = self.found.entry(kind.origin).or_default();
                 known.extend((!known.contains(&ty)).then_some(ty));
-                self.layouts.of(walk, ty)
+                walk.layout(ty)
             });
-            let fits = walk.is_undecided(block) && self.is_plausible(walk, layout, block, kind.start());
+            let fits = walk.is_undecided(block) && walk.is_plausible(layout, block, kind.start());
             if fits {
                 walk.inferring(|walk| tracers::scan_as(walk, block, kind.start(), ty, Fit::Start));
             }

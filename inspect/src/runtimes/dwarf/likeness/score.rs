@@ -3,22 +3,26 @@
 //! A score is roughly the logarithm of how much likelier the bytes are under the type than by chance: zero says
 //! nothing, and each leaf adds its own. Bytes that cannot be of the type have no score.
 
-use super::Judge;
 use super::bytes::text_length;
 use super::layout::{Layout, Leaf};
 use crate::allocators::BlockId;
 use crate::debuginfo::NumberField;
 use crate::process::Address;
+use crate::runtimes::dwarf::tracers::Look;
 use crate::runtimes::dwarf::walk::{Fit, Walk};
 
 pub type Score = f32;
 
 /// A target that is known to have the pointer's type, and the most that one pointer can add.
-const KNOWN_TARGET: Score = 6.0;
+pub const KNOWN_TARGET: Score = 6.0;
 /// A target of just the right size, or a function where one is declared.
 const FITTING_TARGET: Score = 3.0;
+/// A target that has no type yet, and is like the block that points at it.
+const LINK: Score = 2.0;
 /// Any pointer where one is declared.
 const POINTER: Score = 1.0;
+/// A pointer that a tracer finds to lead to a block of the right size.
+pub const FITTING_POINTER: Score = FITTING_TARGET + POINTER;
 /// A string where characters are declared.
 const TEXT: Score = 1.5;
 /// A number that looks like those that programs have.
@@ -28,30 +32,27 @@ const LENGTH: Score = 3.0;
 /// Something that happens, but seldom.
 const UNUSUAL: Score = -3.0;
 
-/// Through how many pointers a verdict looks.
-pub const DEPTH: u32 = 2;
 /// How many bytes of an array of numbers are searched for addresses.
 const MOST_NUMBERS: u64 = 512;
 /// A pointer below this is a small number in disguise.
 const LEAST_ADDRESS: u64 = 4096;
 
-impl<'a> Judge<'a> {
+impl<'a> Walk<'a> {
     /// The score of `block` as a struct with this `layout`, which starts `start` bytes into it.
     pub(super) fn score_block(
         &mut self,
-        walk: &mut Walk<'a>,
         layout: &Layout<'a>,
         block: BlockId,
         start: u64,
-        depth: u32,
+        look: Look,
     ) -> Option<Score> {
-        let (blocks, range) = (walk.program.blocks, walk.program.blocks.range(block));
-        let value = walk
+        let (blocks, range) = (self.program.blocks, self.program.blocks.range(block));
+        let value = self
             .program
             .memory
             .bytes(range.start + start, layout.size)
             .filter(|_| start + layout.size <= range.end - range.start)?;
-        let own = self.score_value(walk, layout, value, depth)?;
+        let own = self.score_leaves(layout, value, range.end - range.start, look)?;
         if let Some((offset, stride)) = layout.tail {
             let is_length = |count: u64| {
                 let size = count.saturating_mul(stride).saturating_add(start + offset);
@@ -69,7 +70,7 @@ impl<'a> Judge<'a> {
         let behind = range.start + start + layout.size..range.end;
         let mut pointers = layout.leaves.iter().filter(|(_, leaf)| matches!(leaf, Leaf::Pointer(_)));
         let points_behind = pointers.any(|&(at, _)| {
-            walk.word(value, at)
+            self.word(value, at)
                 .checked_sub(behind.start)
                 .is_some_and(|gap| gap < 16 && gap < behind.end - behind.start)
         });
@@ -83,48 +84,46 @@ impl<'a> Judge<'a> {
     /// Whether nothing in `block` speaks against the verdict that it has this `layout` at `start`.
     pub(super) fn is_plausible(
         &mut self,
-        walk: &mut Walk<'a>,
         layout: &Layout<'a>,
         block: BlockId,
         start: u64,
     ) -> bool {
         let least = if layout.tail.is_some() { 2.0 * UNUSUAL } else { UNUSUAL / 2.0 };
-        self.score_block(walk, layout, block, start, 0).is_some_and(|score| score > least)
+        self.score_block(layout, block, start, Look::NEAR).is_some_and(|score| score > least)
     }
 
-    /// The score of the bytes of one `value`. Its pointers are followed `depth` times.
-    pub(super) fn score_value(
-        &mut self,
-        walk: &mut Walk<'a>,
-        layout: &Layout<'a>,
-        value: &[u8],
-        depth: u32,
-    ) -> Option<Score> {
-        self.trials += u64::from(depth > 0);
+    /// The score of the bytes of one `value`, which is no block of its own.
+    pub(super) fn score_value(&mut self, layout: &Layout<'a>, value: &[u8], look: Look) -> Option<Score> {
+        self.score_leaves(layout, value, layout.size, look)
+    }
+
+    /// The score of the bytes of one `value`, which is in a block that has so much `room`.
+    fn score_leaves(&mut self, layout: &Layout<'a>, value: &[u8], room: u64, look: Look) -> Option<Score> {
         layout.leaves.iter().try_fold(0.0, |sum, (offset, leaf)| {
             let bytes = value.get(*offset as usize..)?;
             let score = match leaf {
                 Leaf::Pointer(target) => {
-                    let target = target.map(|ty| self.layouts.of(walk, ty));
-                    let score = self.score_pointer(walk, target.as_deref(), walk.word(bytes, 0), depth)?;
+                    let target = target.map(|ty| self.layout(ty));
+                    let (word, blocks) = (self.word(bytes, 0), self.program.blocks);
+                    let score = self.score_pointer(target.as_deref(), word, look)?;
                     // Any list links blocks of one size, so that alone does not say which list it is.
-                    if target.is_some_and(|target| target.name == layout.name) {
-                        score.min(2.0 * POINTER)
-                    } else {
-                        score
-                    }
+                    let is_link = |block| {
+                        let is_alike = blocks.size(block) == room || target.is_some_and(|it| it.name == layout.name);
+                        is_alike && !self.rank(block).has(Fit::PerhapsStart)
+                    };
+                    if score > LINK && blocks.find(word).is_some_and(is_link) { LINK } else { score }
                 }
-                Leaf::Function => match walk.word(bytes, 0) {
+                Leaf::Function => match self.word(bytes, 0) {
                     0 => 0.0,
-                    address => walk.program.modules.at(address)?.code().contains(&address).then_some(FITTING_TARGET)?,
+                    address => self.program.modules.at(address)?.code().contains(&address).then_some(FITTING_TARGET)?,
                 },
                 Leaf::Container(tracer, size) => {
-                    let lookahead = std::mem::replace(&mut walk.lookahead, depth.min(1));
-                    let fitting = bytes.get(..*size as usize).and_then(|bytes| tracer.evidence(walk, bytes));
-                    walk.lookahead = lookahead;
-                    (fitting? as Score * (FITTING_TARGET + POINTER)).min(KNOWN_TARGET + POINTER)
+                    let look = Look { depth: look.depth.min(1), ..look };
+                    let fitting = tracer.fitting(self, bytes.get(..*size as usize)?, look)?;
+                    (fitting as Score * FITTING_POINTER).min(KNOWN_TARGET + POINTER)
                 }
-                Leaf::Integer(field) => score_integer(walk, field, value, *offset)?,
+                Leaf::Steps(steps) => self.fitting(steps, bytes, look)? as Score * FITTING_POINTER,
+                Leaf::Integer(field) => score_integer(self, field, value, *offset)?,
                 Leaf::Choice(field, values) => match field.read(bytes)? {
                     0 => 0.0,
                     number => values.contains(&number).then_some(POINTER)?,
@@ -133,7 +132,7 @@ impl<'a> Judge<'a> {
                 Leaf::Float => score_real(f32::from_le_bytes(*bytes.first_chunk()?).into(), TEXT / 2.0),
                 Leaf::Numbers(size) => {
                     let offsets = (offset.next_multiple_of(8)..offset + size.min(&MOST_NUMBERS)).step_by(8);
-                    offsets.into_iter().all(|at| !is_address(walk, walk.word(value, at))).then_some(0.0)?
+                    offsets.into_iter().all(|at| !is_address(self, self.word(value, at))).then_some(0.0)?
                 }
                 Leaf::Bytes(size) => match text_length(bytes.get(..*size as usize)?) {
                     Some(3..) => TEXT,
@@ -146,44 +145,43 @@ impl<'a> Judge<'a> {
 
     fn score_pointer(
         &mut self,
-        walk: &mut Walk<'a>,
         target: Option<&Layout<'a>>,
         word: u64,
-        depth: u32,
+        look: Look,
     ) -> Option<Score> {
         if word == 0 {
             return Some(0.0);
         }
-        let Some((block, address)) = walk.program.untagged(word) else { return score_outside_heap(walk, target, word) };
+        let Some((block, address)) = self.program.untagged(word) else { return score_outside_heap(self, target, word) };
         let Some(target) = target else { return Some(POINTER) };
-        let range = walk.program.blocks.range(block);
+        let range = self.program.blocks.range(block);
         if target.is_byte {
-            let bytes = walk.program.memory.bytes(address, range.end - address).unwrap_or_default();
+            let bytes = self.program.memory.bytes(address, range.end - address).unwrap_or_default();
             return Some(match text_length(bytes) {
-                _ if walk.rank(block).has(Fit::PerhapsStart) && address == range.start => UNUSUAL,
+                _ if self.rank(block).has(Fit::PerhapsStart) && address == range.start => UNUSUAL,
                 Some(1..) => POINTER + TEXT,
                 _ => POINTER,
             });
         }
         if target.is_polymorphic {
-            let (class, _) = walk.dynamic_class(address)?;
-            return Some(if self.layouts.of(walk, class).name == target.name { KNOWN_TARGET } else { POINTER });
+            let (class, _) = self.dynamic_class(address)?;
+            return Some(if self.layout(class).name == target.name { KNOWN_TARGET } else { POINTER });
         }
-        let has_tag = address - range.start < 8 && walk.program.blocks.fits(block, target.size);
+        let has_tag = address - range.start < 8 && self.program.blocks.fits(block, target.size);
         if address != range.start && !has_tag {
             // It may be to a member, an element, or the end of an array.
-            return (address % walk.plans.alignment(target.ty).min(8) == 0).then_some(POINTER / 2.0);
+            return (address % self.plans.alignment(target.ty).min(8) == 0).then_some(POINTER / 2.0);
         }
         // Few pointers that declare their target have a tag. More often this is a pointer to a string behind a header.
         let most = if address == range.start { KNOWN_TARGET } else { 0.0 };
-        self.score_target(walk, target, block, depth).map(|score| score.min(most))
+        self.score_target(target, block, look).map(|score| score.min(most))
     }
 
     /// The score of a pointer to the start of `block`, which declares this `target`.
-    fn score_target(&mut self, walk: &mut Walk<'a>, target: &Layout<'a>, block: BlockId, depth: u32) -> Option<Score> {
-        let range = walk.program.blocks.range(block);
+    fn score_target(&mut self, target: &Layout<'a>, block: BlockId, look: Look) -> Option<Score> {
+        let range = self.program.blocks.range(block);
         let address = range.start;
-        match walk.rank(block).has(Fit::PerhapsStart).then(|| walk.graph.type_name(walk.type_id(block))) {
+        match self.rank(block).has(Fit::PerhapsStart).then(|| self.graph.type_name(self.type_id(block))) {
             _ if target.size > range.end - address => return None,
             Some(name) if name == target.name => return Some(KNOWN_TARGET),
             // It may be to a base or a header.
@@ -192,16 +190,16 @@ impl<'a> Judge<'a> {
         }
         let room = range.end - address;
         let fit = match () {
-            () if walk.program.blocks.fits(block, target.size) => FITTING_TARGET,
-            () if target.tail.is_some() || walk.program.blocks.fits(block, room - room.checked_rem(target.size)?) => {
+            () if self.program.blocks.fits(block, target.size) => FITTING_TARGET,
+            () if target.tail.is_some() || self.program.blocks.fits(block, room - room.checked_rem(target.size)?) => {
                 POINTER
             }
             () => 0.0,
         };
-        let Some(value) = walk.program.memory.bytes(address, target.size).filter(|_| depth > 0) else {
+        let Some(value) = self.program.memory.bytes(address, target.size).filter(|_| look.depth > 0) else {
             return Some(fit);
         };
-        let further = self.score_value(walk, target, value, depth - 1);
+        let further = self.score_value(target, value, look.further());
         Some(further.map_or(UNUSUAL, |further| (fit + further / 2.0).min(KNOWN_TARGET)))
     }
 }

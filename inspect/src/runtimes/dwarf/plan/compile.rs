@@ -5,6 +5,7 @@ use crate::debuginfo::{Entry, Language, Member, display};
 use crate::process::Width;
 use crate::runtimes::dwarf::paths::Path;
 use crate::runtimes::dwarf::tracers;
+use heapstats_notation::libraries::{self, Tier};
 use gimli::constants::*;
 
 /// Standard types whose block is better called by their name than by that of the container inside them.
@@ -42,24 +43,6 @@ const WRAPPERS: [&str; 33] = [
     "InlinedVector",
     "unordered_flat_map",
     "unordered_flat_set",
-];
-/// Nobody wants to read the names of the fields of the types in these.
-const LIBRARIES: [&str; 15] = [
-    "core::",
-    "alloc::",
-    "std::",
-    "hashbrown::",
-    "__gnu_cxx::",
-    "lock_api::",
-    "once_cell::",
-    "tokio::runtime::task::",
-    "tokio::loom::",
-    "absl::",
-    "boost::container::",
-    "boost::intrusive::",
-    "boost::multi_index::",
-    "boost::unordered::",
-    "google::protobuf::internal::",
 ];
 
 /// The bits that an address needs.
@@ -309,6 +292,7 @@ fn is_repeat(step: &Step) -> bool {
     matches!(step.action, Action::Repeat { .. })
 }
 
+/// Whether nobody wants to read the names of the fields of the type that has this qualified `name`.
 fn is_library(name: &str) -> bool {
-    LIBRARIES.iter().any(|prefix| name.starts_with(prefix))
+    libraries::of_name(name).is_some_and(|tier| tier <= Tier::Plumbing)
 }

@@ -1,6 +1,7 @@
 //! Each type, compiled once into the flat list of steps that finds its pointers. Scanning never touches DWARF.
 
 mod compile;
+pub mod field_words;
 mod hinted;
 mod sibling;
 mod unions;

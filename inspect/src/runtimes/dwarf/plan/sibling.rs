@@ -1,13 +1,7 @@
 //! The fields that say something of another field beside them: its length, or what it is.
 
+use super::field_words::{Meaning, mentions};
 use crate::debuginfo::{NumberField, read_bits};
-
-/// Words in the name of a field that says what another one is.
-const TAGS: [&str; 7] = ["type", "kind", "tag", "encoding", "which", "variant", "discriminant"];
-/// Words in the name of a field that says how much of an array is in use.
-const COUNTS: [&str; 9] = ["count", "cnt", "len", "length", "used", "num", "n", "top", "nfree"];
-/// Words in the name of a field of a ring buffer, whose elements need not be the first ones.
-const ENDS: [&str; 6] = ["head", "tail", "first", "start", "front", "read"];
 
 /// A number beside a step, in the same record.
 #[derive(Clone, Copy, PartialEq)]
@@ -39,14 +33,14 @@ impl Sibling {
 
     /// The tags among the `fields` of a record, for a step at `offset` in it.
     pub fn tags(fields: &[NumberField], offset: u64) -> Tags {
-        let mut tags = fields.iter().filter(|field| field.is_enum || has_word(field.name, &TAGS));
+        let mut tags = fields.iter().filter(|field| field.is_enum || mentions(field.name, &[Meaning::Tag]));
         [(); 2].map(|()| Some(Self::new(tags.next()?, offset)))
     }
 
     /// The one field among a record's `fields` that counts the elements of the array at `offset` in it.
     pub fn count(fields: &[NumberField], offset: u64) -> Option<Self> {
-        let is_ring = fields.iter().any(|field| has_word(field.name, &ENDS));
-        let is_count = |field: &&NumberField| has_word(field.name, &COUNTS) || field.name.starts_with("num");
+        let is_ring = fields.iter().any(|field| mentions(field.name, &[Meaning::Cursor]));
+        let is_count = |field: &&NumberField| mentions(field.name, &[Meaning::Length, Meaning::Count]) || field.name.starts_with("num");
         let [only] = Vec::from_iter(fields.iter().filter(is_count))[..] else { return None };
         (!is_ring).then(|| Self::new(only, offset))
     }
@@ -59,13 +53,3 @@ pub fn read_tags([first, second]: Tags, value: &[u8], offset: u64) -> [u64; 2] {
     [read(first), read(second)]
 }
 
-fn has_word(name: &str, wanted: &[&str]) -> bool {
-    words(name).iter().any(|word| wanted.contains(&word.as_str()))
-}
-
-/// The words of a name in `snake_case`, `SHOUTING_CASE` or `camelCase`, in lower case.
-pub fn words(name: &str) -> Vec<String> {
-    let letters: Vec<char> = name.chars().collect();
-    let words = letters.chunk_by(|&a, &b| a != '_' && b != '_' && !(a.is_lowercase() && b.is_uppercase()));
-    words.filter(|word| word[0] != '_').map(|word| String::from_iter(word).to_lowercase()).collect()
-}

@@ -1,6 +1,7 @@
 //! Which member of a union is in use. An enum beside the union may say so by its names; otherwise memory must tell.
 
-use super::sibling::{Sibling, Tags, words};
+use super::field_words::words;
+use super::sibling::{Sibling, Tags};
 use super::{Action, Case, Plans, Step, Ty};
 use crate::debuginfo::{Entry, Language, Member, NumberField};
 use crate::runtimes::dwarf::paths::Path;
@@ -55,7 +56,7 @@ impl<'a> Plans<'a> {
         let names: Vec<String> = members.iter().map(|member| self.info.type_name(member.type_die)).collect();
         let mut alternatives = Vec::new();
         for (position, member) in members.iter().enumerate() {
-            let is_same = |other: &String| *other == names[position] && !other.contains("{unnamed}");
+            let is_same = |other: &String| *other == names[position] && !other.contains("{unnamed}") && !other.contains("{lambda}");
             let steps = self.member(member, names[position + 1..].iter().any(is_same));
             if has_pointers(&steps) && !names[..position].iter().any(is_same) {
                 alternatives.push(Alternative { ty: self.ty(member.type_die), steps: self.arena.steps(steps) });

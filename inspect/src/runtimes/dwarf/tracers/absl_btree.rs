@@ -6,6 +6,7 @@ use super::{Tracer, boxed};
 use crate::allocators::BlockId;
 use crate::debuginfo::Entry;
 use crate::process::Address;
+use crate::runtimes::dwarf::tracers::Look;
 use crate::runtimes::dwarf::plan::{Plans, Step, Ty};
 use crate::runtimes::dwarf::walk::{Job, Site, Walk};
 
@@ -87,7 +88,7 @@ impl Tracer for Tree {
         }
     }
 
-    fn evidence(&self, walk: &mut Walk, value: &[u8]) -> Option<u32> {
+    fn fitting(&self, walk: &mut Walk, value: &[u8], _look: Look) -> Option<u32> {
         Some(self.node(walk, walk.word(value, self.root)).is_some().into())
     }
 }

@@ -3,6 +3,7 @@
 use super::slots::Slots;
 use super::{Tracer, boxed};
 use crate::debuginfo::{Entry, Member};
+use crate::runtimes::dwarf::tracers::Look;
 use crate::runtimes::dwarf::plan::{Plans, Step};
 use crate::runtimes::dwarf::walk::{Job, Site, Walk};
 
@@ -73,7 +74,7 @@ impl Tracer for Table {
         self.slots.scan(walk, job, elements, capacity, |slot| is_full(slot as u64));
     }
 
-    fn evidence(&self, walk: &mut Walk, value: &[u8]) -> Option<u32> {
+    fn fitting(&self, walk: &mut Walk, value: &[u8], _look: Look) -> Option<u32> {
         self.locate(walk, value).map(|_| 1).or((walk.word(value, self.elements) == 0).then_some(0))
     }
 }

@@ -3,6 +3,7 @@
 use super::{Tracer, boxed};
 use crate::allocators::BlockId;
 use crate::debuginfo::{Entry, UNKNOWN};
+use crate::runtimes::dwarf::tracers::Look;
 use crate::runtimes::dwarf::plan::{Plans, Step, Ty};
 use crate::runtimes::dwarf::walk::{Job, Site, Trust, Walk};
 
@@ -76,7 +77,7 @@ impl Tracer for Table {
         }
     }
 
-    fn evidence(&self, walk: &mut Walk, value: &[u8]) -> Option<u32> {
+    fn fitting(&self, walk: &mut Walk, value: &[u8], _look: Look) -> Option<u32> {
         self.locate(walk, value).map(|_| 1).or((walk.word(value, self.mask) == 0).then_some(0))
     }
 }

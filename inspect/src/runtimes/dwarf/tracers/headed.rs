@@ -3,6 +3,7 @@
 use super::values::{Extent, Values};
 use super::{Tracer, boxed};
 use crate::debuginfo::{Die, Entry};
+use crate::runtimes::dwarf::plan::field_words::{self, Meaning};
 use crate::runtimes::dwarf::plan::{Plans, Step, Ty};
 use crate::runtimes::dwarf::walk::{Fit, Form, Job, Priority, Site, Trust, Walk, number};
 
@@ -20,14 +21,14 @@ pub fn recognise(plans: &mut Plans, record: &Entry, element: Die) -> Option<Box<
     let info = plans.info;
     let pointer = info.find_member(record, |member| info.pointee(member.type_die).is_some())?;
     let header = info.resolve(info.pointee(pointer.type_die)?).filter(|header| !header.name.contains('<'))?;
-    let field = |names: [&str; 2]| {
-        let member = info.members(&header).into_iter().find(|member| names.contains(&member.name.trim_matches('_')))?;
+    let field = |meaning| {
+        let member = info.members(&header).into_iter().find(|member| field_words::rank(member.name, &[meaning]).is_some())?;
         Some((member.offset, info.size_of(member.type_die)?.min(8)))
     };
     boxed(Headed {
         offset: header.size?.next_multiple_of(info.alignment_of(element)),
-        length: field(["len", "length"])?,
-        capacity: field(["cap", "capacity"]),
+        length: field(Meaning::Length)?,
+        capacity: field(Meaning::Capacity),
         element: plans.ty(element),
     })
 }

@@ -3,6 +3,7 @@
 use super::node::Node;
 use super::{Tracer, boxed};
 use crate::debuginfo::Entry;
+use crate::runtimes::dwarf::tracers::Look;
 use crate::runtimes::dwarf::plan::{Plans, Step};
 use crate::runtimes::dwarf::walk::{Job, Site, Walk};
 
@@ -101,7 +102,7 @@ impl Tracer for Chain {
         }
     }
 
-    fn evidence(&self, walk: &mut Walk, value: &[u8]) -> Option<u32> {
+    fn fitting(&self, walk: &mut Walk, value: &[u8], _look: Look) -> Option<u32> {
         let is_empty = self.length.is_some_and(|length| walk.word(value, length) == 0);
         Some((!is_empty && self.node.at(walk, walk.word(value, self.first)).is_some()).into())
     }

@@ -3,6 +3,7 @@
 
 mod absl_btree;
 mod btree;
+mod fitting;
 mod function;
 mod grouped;
 mod hashbrown;
@@ -33,6 +34,7 @@ use crate::debuginfo::{Die, Entry, Language, display};
 use crate::process::Address;
 pub use hinted::{hinted_array, hinted_pointer};
 pub use pointer::{follow_lead, follow_untyped, pointer_among};
+pub use fitting::Look;
 pub use values::{Extent, Values, scan_as};
 pub use vector::Vector;
 pub use window::window_among;
@@ -52,7 +54,7 @@ pub trait Tracer {
     fn scan(&self, _walk: &mut Walk, _job: &Job) {}
 
     /// How many of the targets of `value` bear its type out: 0 if there is no telling, and `None` if it is impossible.
-    fn evidence(&self, _walk: &mut Walk, _value: &[u8]) -> Option<u32> {
+    fn fitting(&self, _walk: &mut Walk, _value: &[u8], _look: Look) -> Option<u32> {
         Some(0)
     }
 

@@ -3,6 +3,7 @@
 use super::node::Node;
 use super::{Tracer, boxed};
 use crate::debuginfo::Entry;
+use crate::runtimes::dwarf::tracers::Look;
 use crate::runtimes::dwarf::plan::{Plans, Step};
 use crate::runtimes::dwarf::walk::{Job, Site, Walk};
 use std::collections::VecDeque;
@@ -55,7 +56,7 @@ impl Tracer for Tree {
         }
     }
 
-    fn evidence(&self, walk: &mut Walk, value: &[u8]) -> Option<u32> {
+    fn fitting(&self, walk: &mut Walk, value: &[u8], _look: Look) -> Option<u32> {
         let root = walk.word(value, self.root);
         self.node.at(walk, root).map(|_| 1).or((root == 0 || walk.program.blocks.find(root).is_some()).then_some(0))
     }

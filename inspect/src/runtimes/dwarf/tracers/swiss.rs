@@ -3,6 +3,7 @@
 use super::slots::Slots;
 use super::{Tracer, boxed};
 use crate::debuginfo::{Entry, Member};
+use crate::runtimes::dwarf::tracers::Look;
 use crate::runtimes::dwarf::plan::{Plans, Step};
 use crate::runtimes::dwarf::walk::{Job, Site, Walk};
 
@@ -118,7 +119,7 @@ impl Tracer for Table {
         }
     }
 
-    fn evidence(&self, walk: &mut Walk, value: &[u8]) -> Option<u32> {
+    fn fitting(&self, walk: &mut Walk, value: &[u8], _look: Look) -> Option<u32> {
         self.locate(walk, value).map(|_| 1).or((self.least_capacity(walk, value) <= 1).then_some(0))
     }
 }

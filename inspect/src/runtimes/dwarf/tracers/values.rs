@@ -124,7 +124,7 @@ fn scan_array(walk: &mut Walk, element: Ty, start: Address, length: Option<u64>,
         if (index * plan.size) % (WARMED as u64) < plan.size {
             walk.warm(&bytes[(index * plan.size) as usize..]);
         }
-        if value.iter().all(|&byte| byte == 0) || walk.evidence(plan.steps, value).is_none() {
+        if value.iter().all(|&byte| byte == 0) || walk.fitting(plan.steps, value, super::Look::NEAR).is_none() {
             continue;
         }
         if walk.coverage.add(block, address..address + plan.size) {

@@ -8,6 +8,7 @@ use crate::process::{Address, Width};
 use crate::program::Program;
 use crate::runtimes::dwarf::journal::Record;
 use crate::runtimes::dwarf::paths::Path;
+use crate::runtimes::dwarf::tracers::Look;
 use crate::runtimes::dwarf::plan::{Plans, Step, Ty, has_pointers};
 use crate::runtimes::dwarf::walk::{Claim, Fit, Form, Job, Priority, Site, Source, Target, Trust, Usual, Walk, word};
 use heapstats_format::Fill;
@@ -220,18 +221,16 @@ impl Tracer for Vector {
         }
     }
 
-    fn evidence(&self, walk: &mut Walk, value: &[u8]) -> Option<u32> {
+    fn fitting(&self, walk: &mut Walk, value: &[u8], look: Look) -> Option<u32> {
         let is_unallocated =
             walk.word(value, self.pointer) < 1 << 16 || self.is_short(walk.program.memory.width, value);
         let Some((block, [_, length, head])) = self.locate(walk, value) else { return is_unallocated.then_some(0) };
-        let has_first = walk.lookahead > 0 && (1..UNKNOWN).contains(&length);
+        let has_first = look.depth > 0 && (1..UNKNOWN).contains(&length);
         let Some(plan) = self.element.filter(|_| has_first).map(|element| walk.plans.plan(element)) else {
             return Some(1);
         };
-        walk.lookahead -= 1;
         let first = walk.program.memory.bytes(walk.program.blocks.range(block).start + head * self.stride, self.stride);
-        let further = first.and_then(|first| walk.evidence(plan.steps, first));
-        walk.lookahead += 1;
+        let further = first.and_then(|first| walk.fitting(plan.steps, first, look.further()));
         Some(1 + further.unwrap_or(0))
     }
 }

@@ -3,13 +3,12 @@
 use super::{Tracer, boxed, pointer, shared_ptr};
 use crate::debuginfo::{Entry, Member};
 use crate::process::Address;
+use crate::runtimes::dwarf::tracers::Look;
+use crate::runtimes::dwarf::plan::field_words::{self, Meaning};
 use crate::runtimes::dwarf::plan::{Plans, Step, Ty};
 use crate::runtimes::dwarf::walk::{Site, Walk, number};
 
-/// What the fields are called that say where the part starts, where it ends, and how long it is.
-const STARTS: [&str; 4] = ["start", "offset", "begin", "off"];
-const ENDS: [&str; 1] = ["end"];
-const LENGTHS: [&str; 3] = ["len", "length", "size"];
+
 
 /// A number beside the owner: its distance from it, and its width.
 type Sibling = (i64, u64);
@@ -82,15 +81,15 @@ fn bounds(plans: &Plans, member: &Member, siblings: &[Member]) -> Option<(Siblin
         Some(range) => (range.offset, info.members(&info.resolve(range.type_die)?)),
         None => (0, siblings.to_vec()),
     };
-    let called = |names: &[&str]| {
-        let field = fields.iter().find(|field| names.contains(&field.name.trim_matches('_')))?;
+    let called = |meanings: &[Meaning]| {
+        let field = fields.iter().find(|field| field_words::rank(field.name, meanings).is_some())?;
         info.resolve(field.type_die).filter(|entry| entry.tag == gimli::DW_TAG_base_type)?;
         Some((
             (base.wrapping_add(field.offset).wrapping_sub(member.offset)) as i64,
             info.size_of(field.type_die)?.min(8),
         ))
     };
-    Some((called(&STARTS)?, called(&ENDS).map(Bound::End).or_else(|| called(&LENGTHS).map(Bound::Length))?))
+    Some((called(&[Meaning::Start])?, called(&[Meaning::End]).map(Bound::End).or_else(|| called(&[Meaning::Length, Meaning::Size]).map(Bound::Length))?))
 }
 
 impl Window {
@@ -122,8 +121,8 @@ impl Tracer for Window {
         makes_sense
     }
 
-    fn evidence(&self, walk: &mut Walk, value: &[u8]) -> Option<u32> {
-        self.owner.evidence(walk, value)
+    fn fitting(&self, walk: &mut Walk, value: &[u8], look: Look) -> Option<u32> {
+        self.owner.fitting(walk, value, look)
     }
 
     fn pointee(&self) -> Option<Ty> {

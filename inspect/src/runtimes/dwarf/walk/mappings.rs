@@ -30,6 +30,6 @@ impl Walk<'_> {
         let is_nameless = site.path == Path::EMPTY && matches!(site.source, Source::Block(_));
         let is_unsure = strength == Strength::Stray || strength == Strength::Guessed && is_nameless;
         let field = if is_unsure { Field::Unsure } else { field };
-        self.into_mappings.add(Pointer { referrer, field, label, address, length }, area);
+        self.found.into_mappings.add(Pointer { referrer, field, label, address, length }, area);
     }
 }

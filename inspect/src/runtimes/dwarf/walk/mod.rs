@@ -1,5 +1,9 @@
 //! Runs plans over memory, the surest knowledge first.
+//!
+//! The `agenda` has the blocks that wait. `scan` takes a plan's steps over one value, and `bulk` over many at once. Each
+//! pointer gives its target one of the `names`, and becomes an edge, or a dispute that `settle` decides at the end.
 
+mod agenda;
 mod bulk;
 mod mappings;
 mod names;
@@ -8,6 +12,7 @@ mod scan;
 mod settle;
 mod slices;
 
+pub use agenda::{Job, Priority};
 pub use bulk::{Body, Operation, Target, Usual};
 pub use names::{Fit, Form};
 pub use pace::WARMED;
@@ -17,24 +22,20 @@ pub use slices::LEAST_BUFFER;
 use super::arenas::Arenas;
 use super::coverage::Coverage;
 use super::erased::Erased;
-use super::infer::Inferred;
+use super::infer::Answers;
 use super::journal::{Journal, Record};
-use super::likeness::Undecided;
+use super::likeness::{Layouts, Undecided};
 use super::paths::Path;
 use super::plan::{Plans, Ty};
 use super::tracers::Tracer;
 use crate::allocators::BlockId;
 use crate::graph::{Aim, GraphBuilder, RootId};
-use crate::process::{Address, Width};
+use crate::process::Address;
 use crate::program::Program;
+use agenda::Agenda;
 use heapstats_format::{Edge, Fill, Strength, TypeId};
 use names::{Rank, TypeNames};
 use rustc_hash::{FxHashMap, FxHashSet};
-
-/// Deeper than this, a job waits in a queue instead of on the call stack.
-const DEEPEST: u32 = 24;
-/// How many jobs ahead what is known of their blocks is loaded into the cache.
-const JOBS_AHEAD: usize = 8;
 
 /// What an edge starts from.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -92,31 +93,6 @@ pub enum Claim {
     Pointer(Strength),
 }
 
-/// Jobs run in this order, so that a block gets its type from the surest reference to it.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub enum Priority {
-    Owned,
-    PerhapsOwned,
-    Pointed,
-    PerhapsPointed,
-    Interior,
-}
-
-impl Priority {
-    const ALL: [Self; 5] = [Self::Owned, Self::PerhapsOwned, Self::Pointed, Self::PerhapsPointed, Self::Interior];
-}
-
-/// A block whose contents are still to be scanned.
-#[derive(Clone, Copy)]
-pub struct Job<'a> {
-    pub tracer: &'a dyn Tracer,
-    pub block: BlockId,
-    pub shown_as: Ty,
-    pub trust: Trust,
-    /// Whatever else the tracer needs to scan the block.
-    pub words: [u64; 4],
-}
-
 /// What is known of one block.
 #[derive(Clone, Copy, Default)]
 pub struct State {
@@ -150,44 +126,58 @@ struct Dispute {
 
 /// The typed walk over a heap, and all that it has found so far.
 pub struct Walk<'a> {
+    /// What the walk reads: the program, and the plans of its types.
     pub program: Program<'a>,
     pub plans: Plans<'a>,
-    pub graph: GraphBuilder,
+    /// What is known of each block: its name and its owners, and which of its bytes have been scanned.
+    states: Vec<State>,
     pub coverage: Coverage<'a>,
-    pub inferred: Inferred<'a>,
-    pub erased: Erased<'a>,
-    pub undecided: Undecided<'a>,
-    pub arenas: Arenas<'a>,
     pub names: TypeNames,
-    /// How many more pointers `evidence` may look through.
-    pub lookahead: u32,
-    /// Whether `evidence` counts only the pointers that own their targets.
-    pub weighs_only_owners: bool,
+    /// What the walk writes: the roots, the types and the labels, and all else that it has found.
+    pub graph: GraphBuilder,
+    pub found: Found,
+    /// What is still to be scanned: single blocks, and the values that wait for a round.
+    agenda: Agenda<'a>,
+    bulk: bulk::Bulk<'a>,
+    pace: pace::Pace,
+    /// What the walk keeps for the steps that come after it.
+    pub locals: Locals,
+    pub inference: Inference<'a>,
+    pub arenas: Arenas<'a>,
+}
+
+/// The references that a walk has found.
+#[derive(Default)]
+pub struct Found {
+    /// The edges and the fills that are certain.
+    journal: Journal,
+    disputes: Vec<Dispute>,
+    slices: Vec<slices::Slice>,
+    pub into_mappings: crate::runtimes::mappings::Pointers,
+}
+
+/// What is known of the local variables. It decides which of them own what they point at.
+#[derive(Default)]
+pub struct Locals {
+    /// Where each local starts.
+    pub starts: FxHashMap<RootId, Address>,
     /// Values on a stack that a local refers to.
     pub on_stacks: Vec<(Site, Ty, Address)>,
     /// The addresses on a stack that a local borrows. A value that is borrowed has not been moved away.
     pub borrowed: FxHashSet<Address>,
-    /// Where each local starts.
-    pub local_starts: FxHashMap<RootId, Address>,
     /// The boxed closures that are being called, each with a local of the call. Their values have moved out of the box.
     pub called_closures: FxHashMap<BlockId, RootId>,
-    width: Width,
-    states: Vec<State>,
-    journal: Journal,
-    bulk: bulk::Bulk<'a>,
-    /// The blocks that were [open](Self::open_blocks) when that was last asked.
+}
+
+/// The blocks that wait for a type to be inferred, and what inference has worked out so far.
+#[derive(Default)]
+pub struct Inference<'a> {
+    pub erased: Erased<'a>,
+    pub undecided: Undecided<'a>,
+    pub answers: Answers<'a>,
+    pub layouts: Layouts<'a>,
+    /// The blocks that were [open](Walk::open_blocks) when that was last asked.
     open: Option<Vec<BlockId>>,
-    disputes: Vec<Dispute>,
-    slices: Vec<slices::Slice>,
-    pub into_mappings: crate::runtimes::mappings::Pointers,
-    /// The jobs that wait, by whether they follow from an inference, and by priority.
-    queues: [[Vec<Job<'a>>; Priority::ALL.len()]; 2],
-    running: Priority,
-    /// Whether what is being scanned has its type from an inference.
-    is_inferring: bool,
-    depth: u32,
-    last_warmed: Address,
-    expected: pace::Expected,
 }
 
 impl<'a> Walk<'a> {
@@ -195,46 +185,30 @@ impl<'a> Walk<'a> {
         Self {
             program,
             plans,
-            graph,
-            coverage: Coverage::new(program.blocks, program.memory.width),
-            inferred: Inferred::default(),
-            erased: Erased::default(),
-            undecided: Undecided::default(),
-            arenas: Arenas::default(),
-            names: TypeNames::default(),
-            lookahead: 0,
-            weighs_only_owners: false,
-            on_stacks: Vec::new(),
-            borrowed: FxHashSet::default(),
-            local_starts: FxHashMap::default(),
-            called_closures: FxHashMap::default(),
-            width: program.memory.width,
             states: vec![State::default(); program.blocks.len()],
-            journal: Journal::default(),
+            coverage: Coverage::new(program.blocks, program.memory.width),
+            names: TypeNames::default(),
+            graph,
+            found: Found::default(),
+            agenda: Agenda::default(),
             bulk: <_>::default(),
-            open: None,
-            disputes: Vec::new(),
-            slices: Vec::new(),
-            into_mappings: <_>::default(),
-            queues: <_>::default(),
-            running: Priority::Owned,
-            depth: 0,
-            last_warmed: 0,
-            expected: <_>::default(),
-            is_inferring: false,
+            pace: <_>::default(),
+            locals: Locals::default(),
+            inference: Inference::default(),
+            arenas: Arenas::default(),
         }
     }
 
     /// Bytes in a pointer.
     #[inline]
     pub fn word_size(&self) -> u64 {
-        self.width.bytes()
+        self.program.memory.width.bytes()
     }
 
     /// The [`word`] at `offset` in `value`.
     #[inline]
     pub fn word(&self, value: &[u8], offset: u64) -> u64 {
-        word(self.width, value, offset)
+        word(self.program.memory.width, value, offset)
     }
 
     #[inline(always)]
@@ -244,7 +218,7 @@ impl<'a> Walk<'a> {
         let label = self.plans.paths.label(site.path, strength, aim, self.plans.info, &mut self.graph);
         match site.source {
             Source::Block(source) if source == target => {}
-            Source::Block(source) => self.journal.add(source, Record::Edge(Edge { target: target.into(), label })),
+            Source::Block(source) => self.found.journal.add(source, Record::Edge(Edge { target: target.into(), label })),
             Source::Static(root) | Source::Local(root) => self.graph.add_root_edge(root, target, label),
         }
     }
@@ -256,10 +230,10 @@ impl<'a> Walk<'a> {
         let strength = match (claim, site.trust, site.source) {
             (_, Trust::Spare, _) => Strength::Stray,
             (_, _, Source::Local(_)) | (Claim::Owner(_), Trust::Stale | Trust::Slot, _) => {
-                return self.disputes.push(Dispute { site, target, claim, aim });
+                return self.found.disputes.push(Dispute { site, target, claim, aim });
             }
-            (Claim::Owner(_), Trust::Doubtful, Source::Block(source)) if self.called_closures.contains_key(&source) => {
-                return self.disputes.push(Dispute { site, target, claim, aim });
+            (Claim::Owner(_), Trust::Doubtful, Source::Block(source)) if self.locals.called_closures.contains_key(&source) => {
+                return self.found.disputes.push(Dispute { site, target, claim, aim });
             }
             (Claim::Owner(_), ..) => {
                 state.owners = state.owners.saturating_add(1);
@@ -319,7 +293,7 @@ impl<'a> Walk<'a> {
 
     /// Records something of `block`.
     pub fn record(&mut self, block: BlockId, record: Record) {
-        self.journal.add(block, record);
+        self.found.journal.add(block, record);
     }
 
     /// The blocks of which more may still be learnt, in order. Any other has a proved type that explains all of it.
@@ -330,69 +304,16 @@ impl<'a> Walk<'a> {
             let least = if blocks.are_carved() { Fit::Likely } else { Fit::PerhapsStart };
             !(coverage.is_whole(block) && rank.is_proved() && rank.has(least))
         };
-        let open = match &self.open {
+        let open = match &self.inference.open {
             Some(earlier) => earlier.iter().copied().filter(is_open).collect(),
             None => self.program.process.workers.collect(&blocks.runs(), |run| run.ids().filter(is_open).collect()),
         };
-        self.open.insert(open).clone()
+        self.inference.open.insert(open).clone()
     }
 
     /// Makes room for what is known of one more block, which is a proposed part.
     pub fn add_block(&mut self) {
         self.states.push(State::default());
         self.coverage.add_block();
-    }
-
-    #[inline]
-    fn runs_at_once(&self, priority: Priority) -> bool {
-        priority <= self.running && self.depth < DEEPEST
-    }
-
-    /// Does `job` now if nothing surer is waiting, or else queues it.
-    #[inline]
-    pub fn schedule(&mut self, priority: Priority, job: Job<'a>) {
-        if self.runs_at_once(priority) {
-            self.depth += 1;
-            job.tracer.scan(self, &job);
-            self.depth -= 1;
-        } else {
-            self.queues[usize::from(self.is_inferring)][priority as usize].push(job);
-        }
-    }
-
-    /// Does the jobs for blocks that are certainly owned.
-    pub fn run_certain(&mut self) {
-        while !self.queues[0][Priority::Owned as usize].is_empty() || self.scan_waiting() {
-            self.queues[0][Priority::Owned as usize].pop().inspect(|job| job.tracer.scan(self, job));
-        }
-    }
-
-    /// Does all jobs: the proved ones before the inferred ones, and each of those in order of priority.
-    pub fn run(&mut self) {
-        let was_inferring = self.is_inferring;
-        loop {
-            let next = self.most_urgent();
-            // The values that wait belong to the jobs that have been running.
-            if next != Some((self.is_inferring, self.running)) && self.scan_waiting() {
-                continue;
-            }
-            let Some((is_inferred, priority)) = next else { break };
-            (self.running, self.is_inferring) = (priority, is_inferred);
-            let queue = &mut self.queues[usize::from(is_inferred)][priority as usize];
-            let (job, later) = (queue.pop(), queue.len().checked_sub(JOBS_AHEAD).map(|later| queue[later].block));
-            if let Some(later) = later {
-                self.prefetch_state(later);
-                self.program.blocks.prefetch(later);
-            }
-            job.inspect(|job| job.tracer.scan(self, job));
-        }
-        self.is_inferring = was_inferring;
-    }
-
-    /// Whether the most urgent job follows from an inference, and its priority.
-    #[inline]
-    fn most_urgent(&self) -> Option<(bool, Priority)> {
-        let mut all = [false, true].into_iter().flat_map(|is_inferred| Priority::ALL.map(|it| (is_inferred, it)));
-        all.find(|&(is_inferred, priority)| !self.queues[usize::from(is_inferred)][priority as usize].is_empty())
     }
 }

@@ -101,10 +101,10 @@ impl Walk<'_> {
     /// Calls `block` after `ty`, unless it has a name that is at least as sure.
     #[inline]
     pub fn name(&mut self, block: BlockId, ty: Ty, form: Form, fit: Fit) {
-        let rank = Rank::new(fit, self.is_inferring);
+        let rank = Rank::new(fit, self.agenda.is_inferring);
         if rank.beats(self.rank(block)) {
             let known = self.names.ids.get(ty.0 as usize);
-            let known = known.and_then(|forms| forms[form as usize][usize::from(self.is_inferring)]);
+            let known = known.and_then(|forms| forms[form as usize][usize::from(self.agenda.is_inferring)]);
             let type_id = known.unwrap_or_else(|| self.add_type(ty, form));
             let state = &mut self.states[block.index()];
             (state.type_id, state.rank) = (type_id, rank);
@@ -148,9 +148,9 @@ impl Walk<'_> {
     /// Runs `act` so that all the names that follow from it count as inferred.
     #[inline]
     pub fn inferring<T>(&mut self, act: impl FnOnce(&mut Self) -> T) -> T {
-        let before = std::mem::replace(&mut self.is_inferring, true);
+        let before = std::mem::replace(&mut self.agenda.is_inferring, true);
         let result = act(self);
-        self.is_inferring = before;
+        self.agenda.is_inferring = before;
         result
     }
 
@@ -166,7 +166,7 @@ impl Walk<'_> {
             (Form::Generic, _) => format!("{}<?>", name.split('<').next().unwrap_or_default()),
             (Form::Part, _) => format!("{name} and more"),
         };
-        let id = if self.is_inferring { self.graph.inferred_type_id(&name) } else { self.graph.type_id(&name) };
+        let id = if self.agenda.is_inferring { self.graph.inferred_type_id(&name) } else { self.graph.type_id(&name) };
         if let Some(value) = info.users_type(die) {
             self.graph.mark_users_type(id, value.is_future());
             self.graph.type_facts(id).location = info.source_location(&value);
@@ -180,7 +180,7 @@ impl Walk<'_> {
         all.resize(all.len().max(id.0 as usize + 1), None);
         all[id.0 as usize] = Some(named);
         ids.resize(ids.len().max(ty.0 as usize + 1), <_>::default());
-        *ids[ty.0 as usize][form as usize][usize::from(self.is_inferring)].insert(id)
+        *ids[ty.0 as usize][form as usize][usize::from(self.agenda.is_inferring)].insert(id)
     }
 
     /// Whether a block that is named after `ty` may be mostly room for other objects.

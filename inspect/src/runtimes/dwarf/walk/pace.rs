@@ -37,11 +37,13 @@ impl Marks {
     }
 }
 
-/// The last few addresses that the walk has been told to [expect](Walk::expect).
+/// What the walk has lately begun to load.
 #[derive(Default)]
-pub struct Expected {
+pub struct Pace {
+    /// The last few addresses that it has been told to [expect](Walk::expect), and how many there have been.
     addresses: [Address; 4],
     count: usize,
+    last_warmed: Address,
 }
 
 impl Walk<'_> {
@@ -55,7 +57,7 @@ impl Walk<'_> {
     /// Starts loading the node of a container at `address`, and over the next few calls what is known of its block.
     #[inline]
     pub fn expect(&mut self, address: Address) {
-        let (Program { blocks, memory, .. }, Expected { addresses, count }) = (self.program, &mut self.expected);
+        let (Program { blocks, memory, .. }, Pace { addresses, count, .. }) = (self.program, &mut self.pace);
         memory.prefetch(address);
         blocks.prefetch_address(address);
         *count += 1;
@@ -75,7 +77,7 @@ impl Walk<'_> {
         for &word in bytes[..bytes.len().min(WARMED)].as_chunks().0 {
             let address = u64::from_le_bytes(word);
             if blocks.may_have(address)
-                && std::mem::replace(&mut self.last_warmed, address).abs_diff(address) > NEAR
+                && std::mem::replace(&mut self.pace.last_warmed, address).abs_diff(address) > NEAR
                 && let Some(block) = blocks.near(address)
             {
                 let first_byte = memory.bytes_from(address).first().copied().unwrap_or(0);
@@ -90,7 +92,7 @@ impl Walk<'_> {
     #[inline]
     pub fn is_queued_already(&mut self, block: BlockId, ty: Ty, priority: Priority, trust: Trust) -> bool {
         let has_type = || self.names.named(self.type_id(block)).is_some_and(|named| named.ty == ty);
-        let job = 1 + (priority as u8 | (trust as u8) << 3 | u8::from(self.is_inferring) << 6);
+        let job = 1 + (priority as u8 | (trust as u8) << 3 | u8::from(self.agenda.is_inferring) << 6);
         !self.runs_at_once(priority) && has_type() && !self.states[block.index()].marks.set_job(job)
     }
 }

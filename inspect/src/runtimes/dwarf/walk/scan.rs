@@ -160,7 +160,7 @@ impl<'a> Walk<'a> {
         let is_stale = matches!(site.source, Source::Local(_)) || site.trust == Trust::Spare;
         let strength = if is_stale { Strength::Stray } else { Strength::Guessed };
         self.program.memory.written_values(bytes, self.word_size()).for_each(|(_, run)| {
-            self.width.for_each_word(run, |word| {
+            self.program.memory.width.for_each_word(run, |word| {
                 if let Some(target) = self.program.may_lead_to_block(word).then(|| self.program.guessed(word)).flatten()
                 {
                     self.add_guess(site, word, target, strength);

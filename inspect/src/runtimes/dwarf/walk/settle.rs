@@ -42,14 +42,14 @@ impl<'a> Walk<'a> {
     fn turn_of(&self, dispute: &Dispute, claimed: &mut FxHashSet<(Claimant, BlockId)>) -> Turn {
         let local = match dispute.site.source {
             Source::Local(root) => Some(root),
-            Source::Block(block) => self.called_closures.get(&block).copied(),
+            Source::Block(block) => self.locals.called_closures.get(&block).copied(),
             Source::Static(_) => None,
         };
         let Some(local) = local else { return Turn::Stored };
         if !matches!(dispute.claim, Claim::Owner(2..)) {
             return Turn::Local;
         }
-        let (claimant, turn) = match self.local_starts.get(&local).filter(|start| self.borrowed.contains(start)) {
+        let (claimant, turn) = match self.locals.starts.get(&local).filter(|start| self.locals.borrowed.contains(start)) {
             Some(&start) => (Claimant::Value(start), Turn::Borrowed),
             None => (Claimant::Thread(self.graph.thread_of(local)), Turn::Local),
         };
@@ -59,7 +59,7 @@ impl<'a> Walk<'a> {
     /// Gives each block's free owner's places to the stale values that claim them, the heap's before the locals'.
     /// Of locals that merely point, the outermost holds, if nothing else does.
     fn settle_disputes(&mut self) {
-        let mut disputes = std::mem::take(&mut self.disputes);
+        let mut disputes = std::mem::take(&mut self.found.disputes);
         let mut claimed = FxHashSet::default();
         disputes.sort_by_cached_key(|dispute| {
             (matches!(dispute.claim, Claim::Pointer(_)), self.turn_of(dispute, &mut claimed))
@@ -101,7 +101,7 @@ impl<'a> Walk<'a> {
         }
         pointed.sort_unstable_by_key(|&(block, word)| (block, std::cmp::Reverse(word)));
         pointed.dedup_by_key(|(block, _)| *block);
-        let contents = self.journal.contents(&Vec::from_iter(pointed.iter().map(|&(block, _)| block)));
+        let contents = self.found.journal.contents(&Vec::from_iter(pointed.iter().map(|&(block, _)| block)));
         for ((block, word), (fill, _)) in pointed.into_iter().zip(contents) {
             let (range, Some(fill)) = (program.blocks.range(block), fill) else { continue };
             let spare = range.start + (range.end - range.start) / fill.capacity.max(1) * fill.length..range.end;
@@ -193,7 +193,7 @@ impl<'a> Walk<'a> {
         self.mark_lower_bounds(&open);
         let outside_slices = self.measure_slices();
         self.graph.add_measure(outside_slices);
-        (*graph, *into_mappings) = (self.graph, self.into_mappings);
-        Findings::new(self.states, self.coverage, self.journal)
+        (*graph, *into_mappings) = (self.graph, self.found.into_mappings);
+        Findings::new(self.states, self.coverage, self.found.journal)
     }
 }

@@ -44,7 +44,7 @@ impl Walk<'_> {
                 Source::Static(root) | Source::Local(root) => Referrer::Root(root),
             };
             let end = address.saturating_add(length).min(self.program.blocks.range(buffer).end);
-            self.slices.push(Slice { buffer, range: address..end, referrer });
+            self.found.slices.push(Slice { buffer, range: address..end, referrer });
         }
     }
 
@@ -56,7 +56,7 @@ impl Walk<'_> {
             return measure;
         }
         let holders = self.holders_near(&candidates);
-        let contents = self.journal.contents(&Vec::from_iter(candidates.iter().map(|it| it.buffer)));
+        let contents = self.found.journal.contents(&Vec::from_iter(candidates.iter().map(|it| it.buffer)));
         for (candidate, _) in candidates.iter().zip(contents).filter(|&(it, own)| self.is_pinned(it, own, &holders)) {
             measure.add(candidate.buffer.into(), self.program.blocks.size(candidate.buffer) - candidate.covered);
         }
@@ -65,7 +65,7 @@ impl Walk<'_> {
 
     /// The buffers of which the slices cover little, in order.
     fn candidates(&mut self) -> Vec<Candidate> {
-        let (mut slices, blocks) = (std::mem::take(&mut self.slices), self.program.blocks);
+        let (mut slices, blocks) = (std::mem::take(&mut self.found.slices), self.program.blocks);
         slices.sort_unstable_by_key(|slice| (slice.buffer, slice.range.start));
         let candidate = |slices: &[Slice]| {
             let buffer = slices[0].buffer;
@@ -86,7 +86,7 @@ impl Walk<'_> {
         let mut add = |from, Edge { target, label }| {
             found.extend((wanted(from, target) && self.graph.strength(label) < limit).then_some((from, target)));
         };
-        self.journal.for_each_edge(|block, edge| add(Referrer::Block(block), edge));
+        self.found.journal.for_each_edge(|block, edge| add(Referrer::Block(block), edge));
         self.graph.root_edges().for_each(|(root, edge)| add(Referrer::Root(root), edge));
         found
     }

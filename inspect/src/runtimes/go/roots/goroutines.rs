@@ -6,6 +6,7 @@ use super::super::debug_info::Local;
 use super::super::plans::{Holds, Path, PathId};
 use super::super::walk::{Reference, Walk};
 use super::frames::{Frame, Stack, Unwinder};
+use super::users::Nearby;
 use super::variables::add_edges;
 use super::words::Taken;
 use crate::allocators::BlockId;
@@ -16,6 +17,7 @@ use crate::runtimes::mappings::Referrer;
 use heapstats_format::facts::{RootRole, ThreadId};
 use heapstats_format::{Edge, Root, Strength};
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::rc::Rc;
 
 /// How a goroutine waits, by a function that it has called to do so. The outermost such call says most.
 const WAITS: [(&str, &str); 17] = [
@@ -39,56 +41,88 @@ const WAITS: [(&str, &str); 17] = [
 ];
 
 /// What the goroutines that have the same calls in progress are called.
-#[derive(Clone)]
+#[derive(Default)]
 struct Place<'w> {
-    root: RootId,
-    /// The function that names the root.
+    /// The function that names their root, and what that name ends in: `in main.poll, asleep`.
     symbol: &'w str,
+    words: String,
+    location: String,
+    is_users: bool,
+    /// The user's function that has started them, if they run none of the user's.
+    starter: Option<String>,
 }
 
 /// The scan of all goroutines.
 #[derive(Default)]
-struct Scan<'w> {
+pub struct Scan<'w> {
     /// By the root's name.
     roots: FxHashMap<String, RootId>,
-    /// By status, by the instruction of each frame, and by the first function.
-    places: FxHashMap<(Status, Vec<Address>), Place<'w>>,
+    /// By status, by the instruction of each frame, by the first function, and by the `go` statement.
+    places: FxHashMap<(Status, Vec<Address>), Rc<Place<'w>>>,
     /// The path to each local variable: by its name, its function, and the function that names its root.
     paths: FxHashMap<[&'w str; 3], PathId>,
+    /// The stacks that get their roots once the variables are known. A library's goroutine comes with its pointers.
+    waiting: Vec<(Rc<Place<'w>>, BlockId, Vec<Taken>)>,
+    pub nearby: Nearby,
 }
 
-/// Adds the roots of all `goroutines`.
-pub fn add<'w>(walk: &mut Walk<'w>, goroutines: &[Goroutine]) {
-    let (mut unwinder, mut scan) = (Unwinder::default(), Scan::default());
-    let records = goroutines.iter().filter_map(|goroutine| walk.program.blocks.find(goroutine.record));
-    walk.found.of_scheduler.extend(records);
-    let type_id = walk.graph.type_id("goroutine stack");
-    for goroutine in goroutines {
-        let Some(block) = walk.program.blocks.find(goroutine.stack.start) else { continue };
-        let mut stack = unwinder.read(walk, goroutine);
-        let mut edges = own_records(walk, goroutine, &stack);
-        let place = scan.place(walk, goroutine, &stack.frames);
-        walk.graph.add_root_edge(place.root, block, walk.found.internal);
-        let (held_by_roots, taken) = scan.take_pointers(walk, goroutine, &mut stack, &place);
-        // Of several pointers to one object, the first has the best name.
-        let mut seen = held_by_roots;
-        for pointer in taken {
-            match pointer.target {
-                Some(target) if walk.found.of_scheduler.contains(&target) || !seen.insert(target) => {}
+impl<'w> Scan<'w> {
+    /// Follows the pointers of all `goroutines`, and adds the roots of the main one.
+    pub fn run(walk: &mut Walk<'w>, goroutines: &[Goroutine]) -> Self {
+        let (mut unwinder, mut scan) = (Unwinder::default(), Self::default());
+        let records = goroutines.iter().filter_map(|goroutine| walk.program.blocks.find(goroutine.record));
+        walk.found.of_scheduler.extend(records);
+        let type_id = walk.graph.type_id("goroutine stack");
+        for goroutine in goroutines {
+            let Some(block) = walk.program.blocks.find(goroutine.stack.start) else { continue };
+            let mut stack = unwinder.read(walk, goroutine);
+            let mut edges = own_records(walk, goroutine, &stack);
+            let place = if goroutine.id == 1 { Rc::default() } else { scan.place(walk, goroutine, &stack.frames) };
+            // Of several pointers to one object, the first has the best name.
+            let (mut seen, mut taken) = scan.take_pointers(walk, goroutine, &mut stack, &place);
+            taken.retain(|it| it.target.is_none_or(|to| !walk.found.of_scheduler.contains(&to) && seen.insert(to)));
+            for &Taken { target, label, reference, .. } in &taken {
                 // The calls of libraries only borrow what the program's own variables hold.
-                Some(target) if goroutine.id == 1 => {
-                    edges
-                        .push(Edge { target: target.into(), label: walk.graph.weakened(pointer.label, Strength::Raw) });
+                let held = if goroutine.id == 1 { walk.graph.weakened(label, Strength::Raw) } else { label };
+                match target {
+                    Some(target) => edges.push(Edge { target: target.into(), label: held }),
+                    None => walk.refer_to_mapping(Referrer::Block(block), label, reference),
                 }
-                Some(target) => edges.push(Edge { target: target.into(), label: pointer.label }),
-                None => walk.refer_to_mapping(Referrer::Block(block), pointer.label, pointer.reference),
+            }
+            let label = walk.graph.label("", Strength::Stray);
+            let targets = stack.stray.iter().filter_map(|&word| walk.follow(Reference::new(word, Holds::Untyped)));
+            edges.extend(targets.map(|target| Edge { target: target.into(), label }));
+            walk.found.stacks.insert(block, (type_id, edges));
+            walk.found.of_scheduler.insert(block);
+            if goroutine.id == 1 {
+                let root = walk.graph.root("main goroutine".into(), "stack", "", main_thread(walk));
+                walk.graph.set_root_role(root, RootRole::Region);
+                walk.graph.add_root_edge(root, block, walk.found.internal);
+            } else {
+                let is_nobodys = !place.is_users && place.starter.is_none() && !place.symbol.starts_with("runtime.");
+                scan.waiting.push((place, block, if is_nobodys { taken } else { Vec::new() }));
             }
         }
-        let label = walk.graph.label("", Strength::Stray);
-        let targets = stack.stray.iter().filter_map(|&word| walk.follow(Reference::new(word, Holds::Untyped)));
-        edges.extend(targets.map(|target| Edge { target: target.into(), label }));
-        walk.found.stacks.insert(block, (type_id, edges));
-        walk.found.of_scheduler.insert(block);
+        scan
+    }
+
+    /// Adds the roots of all goroutines but the main one.
+    pub fn finish(mut self, walk: &mut Walk<'w>) {
+        for (place, block, taken) in self.waiting {
+            let whose = match (&place.starter, self.nearby.variable_for(walk, &taken)) {
+                (Some(starter), _) => format!(" from {starter}"),
+                (None, Some(variable)) => format!(" for {}", walk.graph.root_name(variable)),
+                (None, None) => String::new(),
+            };
+            let root = *self.roots.entry(format!("goroutines{whose}{}", place.words)).or_insert_with_key(|name| {
+                let (name, location) = (name.clone(), place.location.clone());
+                let root = walk.graph.add_root(Root { name, kind: "goroutines".into(), location, ..Root::default() });
+                walk.graph.set_root_role(root, RootRole::Tasks);
+                place.is_users.then(|| walk.graph.mark_users_root(root));
+                root
+            });
+            walk.graph.add_root_edge(root, block, walk.found.internal);
+        }
     }
 }
 
@@ -135,14 +169,10 @@ fn is_wrapper(symbol: &str) -> bool {
 
 impl<'w> Scan<'w> {
     /// The place of `goroutine`, which has these `frames`.
-    fn place(&mut self, walk: &mut Walk<'w>, goroutine: &Goroutine, frames: &[Frame<'w>]) -> Place<'w> {
-        if goroutine.id == 1 {
-            let root = walk.graph.root("main goroutine".into(), "stack", "", main_thread(walk));
-            walk.graph.set_root_role(root, RootRole::Region);
-            return Place { root, symbol: "" };
-        }
-        let start = walk.go.word(goroutine.record, walk.go.layout.goroutine.start_pc);
-        let key = (goroutine.status, frames.iter().map(|frame| frame.site.calls[0].1).chain([start]).collect());
+    fn place(&mut self, walk: &mut Walk<'w>, goroutine: &Goroutine, frames: &[Frame<'w>]) -> Rc<Place<'w>> {
+        let layout = &walk.go.layout.goroutine;
+        let [start, creator] = [layout.start_pc, layout.creator_pc].map(|offset| walk.go.word(goroutine.record, offset));
+        let key = (goroutine.status, frames.iter().map(|frame| frame.site.calls[0].1).chain([start, creator]).collect());
         if let Some(known) = self.places.get(&key) {
             return known.clone();
         }
@@ -168,22 +198,23 @@ impl<'w> Scan<'w> {
             _ => "running",
         };
         let symbol = named.map_or("", |call| call.0);
-        let name = match symbol {
-            "" => format!("goroutines, {state}"),
-            _ if symbol.starts_with("runtime.") => "goroutines of the runtime".into(),
-            _ => format!("goroutines in {}, {state}", function_name(symbol)),
+        let is_runtimes = symbol.starts_with("runtime.");
+        let words = match symbol {
+            "" => format!(", {state}"),
+            _ if is_runtimes => " of the runtime".into(),
+            _ => format!(" in {}, {state}", function_name(symbol)),
         };
-        let root = *self.roots.entry(name).or_insert_with_key(|name| {
-            let location =
-                named.filter(|_| !symbol.starts_with("runtime.")).and_then(|&(_, pc, it)| it.source_line(pc));
-            let (name, location) = (name.clone(), location.unwrap_or_default());
-            walk.graph.add_root(Root { name, kind: "goroutines".into(), location, ..Root::default() })
+        // The address is that of the instruction after the `go` statement's call.
+        let starter = walk.go.function_at(creator).filter(|_| users.is_none() && !is_runtimes).and_then(|function| {
+            let calls = function.calls(creator.wrapping_sub(1));
+            let &(symbol, pc) = calls.iter().find(|call| walk.go.build.is_users_symbol(call.0))?;
+            Some((function_name(symbol), function.source_line(pc)))
         });
-        walk.graph.set_root_role(root, RootRole::Tasks);
-        if users.is_some() {
-            walk.graph.mark_users_root(root);
-        }
-        self.places.entry(key).or_insert(Place { root, symbol }).clone()
+        let (starter, started_at) = starter.unzip();
+        let waits_at = || named.filter(|_| !is_runtimes).and_then(|&(_, pc, it)| it.source_line(pc));
+        let location = started_at.flatten().or_else(waits_at).unwrap_or_default();
+        let place = Place { symbol, words, location, is_users: users.is_some(), starter };
+        self.places.entry(key).or_insert(Rc::new(place)).clone()
     }
 
     /// Takes all pointers on the `stack` of `goroutine`, the best named first.
@@ -197,37 +228,38 @@ impl<'w> Scan<'w> {
         place: &Place<'w>,
     ) -> (FxHashSet<BlockId>, Vec<Taken>) {
         // An argument is often the caller's variable too, and that is where it has been declared.
-        let locals = frames.iter().rev().flat_map(|frame| frame.site.locals.iter().map(|local| (frame.top, local)));
+        let locals = frames.iter().rev().flat_map(|frame| frame.site.locals.iter().map(move |local| (frame, local)));
         let (users, others): (Vec<_>, Vec<_>) = locals.partition(|(_, local)| is_users(walk, local));
         let mut variables = Vec::new();
-        for (top, local) in users.into_iter().chain(others) {
+        for (frame, local) in users.into_iter().chain(others) {
             let locate = |offset: u64| {
                 let piece = local.pieces.iter().find(|piece| offset.wrapping_sub(piece.offset) < piece.size)?;
-                top.wrapping_add_signed(piece.from_top).checked_add(offset - piece.offset)
+                frame.top.wrapping_add_signed(piece.from_top).checked_add(offset - piece.offset)
             };
             let is_root = goroutine.id == 1 && is_users(walk, local);
             let path = if is_root { PathId::default() } else { self.path(walk, local, place) };
             let ty = walk.types.of_entry(local.type_die);
             let plan = walk.plan(ty, path);
-            variables.push((local, is_root.then_some(ty), words.take(walk, plan, &locate)));
+            variables.push((local, is_root.then(|| (ty, declaration(frame, local))), words.take(walk, plan, &locate)));
         }
         let (mut held_by_roots, mut rest) = (FxHashSet::default(), Vec::new());
         let mut sent = None;
-        for (local, root_type, mut taken) in variables {
+        for (local, as_root, mut taken) in variables {
             if !is_users(walk, local) && sent.is_none() {
                 sent = Some(take_sent_values(walk, goroutine, words));
             }
             words.take_behind(walk, &mut taken);
-            let Some(ty) = root_type else {
+            let Some((ty, location)) = as_root else {
                 rest.extend(sent.iter_mut().flat_map(std::mem::take).chain(taken));
                 continue;
             };
             taken.retain(|it| it.target.is_none_or(|target| !held_by_roots.contains(&target)));
             held_by_roots.extend(taken.iter().filter_map(|it| it.target));
             let name = format!("{} in {}", local.name.trim_start_matches('&'), function_name(local.function));
-            let root = walk.graph.root(name, "local", "", main_thread(walk));
+            let root = walk.graph.root(name, "local", &location, main_thread(walk));
             walk.graph.set_root_type(root, walk.types.get(ty).name.clone());
             walk.graph.mark_users_root(root);
+            self.nearby.add(walk, root, &taken);
             add_edges(walk, root, &taken);
         }
         rest.extend(sent.unwrap_or_else(|| take_sent_values(walk, goroutine, words)));
@@ -244,6 +276,13 @@ impl<'w> Scan<'w> {
             walk.found.plans.path(Path::default().field(&name, declarer))
         })
     }
+}
+
+/// The `file:line` that declares `local`, which is in `frame`. It is empty if that is unknown.
+fn declaration(frame: &Frame, local: &Local) -> String {
+    let call = frame.site.calls.iter().find(|call| call.0 == local.function).filter(|_| local.line > 0);
+    let place = call.and_then(|&(_, pc)| frame.site.function.source_line(pc)).unwrap_or_default();
+    place.rsplit_once(':').map(|(file, _)| format!("{file}:{}", local.line)).unwrap_or_default()
 }
 
 /// Whether the user's source has the name of `local`. Those that the compiler makes up start with `~` or a dot.

@@ -2,6 +2,7 @@
 
 use super::super::plans::PathId;
 use super::super::walk::Walk;
+use super::users::Nearby;
 use super::words::{Taken, Words};
 use crate::golang::{Bitmap, WORD, short_name};
 use crate::graph::RootId;
@@ -12,8 +13,8 @@ use heapstats_format::facts::RootRole;
 /// The lists by which the collector empties pools. Those have other owners.
 const LISTS_OF_POOLS: [&str; 2] = ["sync.allPools", "sync.oldPools"];
 
-/// Adds the roots of all variables that hold anything.
-pub fn add(walk: &mut Walk) {
+/// Adds the roots of all variables that hold anything, and tells `nearby` of the user's.
+pub fn add(walk: &mut Walk, nearby: &mut Nearby) {
     let (go, mut words) = (walk.go, Words::default());
     for section in go.modules.iter().flat_map(|module| &module.sections) {
         let map = Bitmap::read(go.memory, section.pointer_map, (section.range.end - section.range.start) / WORD);
@@ -38,6 +39,9 @@ pub fn add(walk: &mut Walk) {
         words.take_behind(walk, &mut taken);
         if LISTS_OF_POOLS.contains(&symbol) {
             walk.found.borrowers.extend(taken.iter().filter_map(|it| it.target));
+        }
+        if walk.graph.is_users_root(root) {
+            nearby.add(walk, root, &taken);
         }
         add_edges(walk, root, &taken);
     }

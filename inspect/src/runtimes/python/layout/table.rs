@@ -12,6 +12,8 @@ layouts! {
     type_basic_size: [32, 32, 32, 32, 32, 48, 32, 48] at [0, 0, 0, 0, 0, 0, 512, 512],
     /// `PyTypeObject.tp_itemsize`.
     type_item_size: [40, 40, 40, 40, 40, 56, 40, 56],
+    /// `PyTypeObject.tp_dealloc`.
+    type_destructor: [48, 48, 48, 48, 48, 64, 48, 64],
     /// `PyTypeObject.tp_flags`.
     type_flags: [168, 168, 168, 168, 168, 184, 168, 184] at [0, 0, 0, 392, 440, 440, 504, 504],
     /// `PyTypeObject.tp_weaklistoffset`.
@@ -120,6 +122,10 @@ layouts! {
     code_argument_count: [16, 56, 52, 52, 52, 68, 52, 68] at [0, 0, 0, 320, 360, 360, 424, 424],
     /// `PyCodeObject.co_stacksize`.
     code_stack_size: [32, 68, 64, 64, 64, 80, 64, 80],
+    /// `PyCodeObject.co_firstlineno`.
+    code_line: [40, 72, 68, 68, 68, 84, 68, 84] at [0, 0, 0, 312, 352, 352, 416, 416],
+    /// `PyCodeObject.co_flags`.
+    code_flags: [36, 48, 48, 48, 48, 64, 48, 64],
     /// `PyCodeObject.co_consts`.
     code_constants: [56, 24, 24, 24, 24, 40, 24, 40],
     /// `PyCodeObject.co_names`.
@@ -168,6 +174,14 @@ layouts! {
     interpreter_next: [0, 0, 0, 7264, 7272, 7272, 7264, 7264] at [0, 0, 0, 64, 64, 64, 64, 64],
     /// `PyInterpreterState.threads.head`.
     interpreter_threads: [8, 16, 72, 7344, 7344, 7344, 7336, 7336] at [0, 0, 0, 72, 72, 72, 72, 72],
+    /// `PyInterpreterState.atexit.callbacks`.
+    interpreter_exit_callbacks: [3488, 3536, 3944, 10712, 10792, 10840, 10768, 10792],
+    /// `PyInterpreterState.atexit.ncallbacks`.
+    interpreter_exit_count: [3496, 3544, 3952, 10720, 0, 0, 0, 0],
+    /// `PyInterpreterState.codecs.search_path`.
+    interpreter_codecs: [912, 936, 1248, 7960, 8000, 8032, 7952, 7960],
+    /// `PyInterpreterState.before_forkers`.
+    interpreter_fork_hooks: [3424, 3480, 3872, 10632, 10696, 10736, 10672, 10688],
     /// The size of a thread's state.
     thread_size: [280, 360, 288, 312, 832, 832, 888, 888] at [0, 0, 0, 152, 176, 176, 176, 176],
     /// `PyThreadState.next`.

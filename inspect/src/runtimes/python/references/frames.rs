@@ -26,6 +26,9 @@ pub struct Function {
     /// Its name with its module's: `app.fetch`.
     pub name: String,
     pub is_users: bool,
+    /// The path of its source file, and its first line there. Generated code has no path.
+    pub file: String,
+    pub line: u32,
     /// In the order of a frame's slots.
     pub variables: Vec<Variable>,
 }
@@ -48,7 +51,7 @@ impl Function {
 
 /// One call.
 pub struct Frame {
-    code: Address,
+    pub code: Address,
     pub function: Rc<Function>,
     /// The value of each of the function's variables, and whether it is counted.
     pub variables: Vec<(Address, Counted)>,
@@ -79,9 +82,12 @@ impl Walker<'_> {
                 lists.into_iter().filter(|&list| list != 0).flat_map(|list| reader.tuple(reader.word(code, list)));
             let variable = |address| Variable { address, name: name_at(address) };
             let name = name_at(reader.word(code, layout.code_name)).unwrap_or(GENERATED.into());
+            let file = reader.name(reader.word(code, layout.code_file));
             Rc::new(Function {
                 name: reader.text_item(globals, "__name__").map_or(name.clone(), |module| format!("{module}.{name}")),
-                is_users: reader.name(reader.word(code, layout.code_file)).is_some_and(|path| is_users_file(&path)),
+                is_users: file.as_deref().is_some_and(is_users_file),
+                file: file.filter(|path| !path.starts_with('<') && !vocabulary.is_generated(code)).unwrap_or_default(),
+                line: reader.int(code, layout.code_line).max(0) as u32,
                 variables: names.map(variable).collect(),
             })
         };
@@ -142,7 +148,7 @@ impl Walker<'_> {
     }
 
     /// Adds the references of `frame`, which an object has in it.
-    fn frame_in_object(&mut self, frame: Frame) {
+    pub(super) fn frame_in_object(&mut self, frame: Frame) {
         for (index, (variable, (value, counted))) in (0..).zip(frame.function.variables.iter().zip(frame.variables)) {
             let make = || frame.function.step_to(variable).counted(counted);
             let step = self.step_from(Origin::Field(frame.code, 2 * index + u64::from(counted == Counted::Yes)), make);
@@ -170,21 +176,27 @@ impl Walker<'_> {
             return;
         }
         let read = self.frame(frame, state == layout.state_running);
-        let name = (format!("{} {}", class.name, read.function.name), read.function.is_users);
-        self.found.tasks.push((object.block, self.found.task_names.insert_full(name).0));
+        self.name_after(object, &class.name, read.code, &read.function, true);
         match layout.minor {
             10 => self.refer(self.common.dictionary, frame),
             _ => self.frame_in_object(read),
         }
     }
 
-    /// Adds what the frame object at `address` holds. That is its call's variables, once the call has returned.
-    pub(super) fn frame_object(&mut self, address: Address) {
+    /// Names a frame `object` after its function, and adds what it holds. That is its call's variables, once that has returned.
+    pub(super) fn frame_object(&mut self, object: Object) {
         let (reader, layout) = (self.reader, self.reader.layout);
-        let frame = if layout.minor == 10 { address } else { reader.word(address, layout.frame_object_frame) };
-        if layout.minor == 10 || reader.byte(frame, layout.frame_owner) == OWNED_BY_OBJECT {
-            let frame = self.frame(frame, false);
+        let address = self.frame_of(object);
+        if layout.minor == 10 || reader.byte(address, layout.frame_owner) == OWNED_BY_OBJECT {
+            let frame = self.frame(address, false);
+            self.name_after(object, "frame of", frame.code, &frame.function, false);
             self.frame_in_object(frame);
         }
+    }
+
+    /// The address of the frame that a frame `object` stands for.
+    pub(super) fn frame_of(&self, object: Object) -> Address {
+        let layout = self.reader.layout;
+        if layout.minor == 10 { object.address } else { self.reader.word(object.address, layout.frame_object_frame) }
     }
 }

@@ -29,9 +29,14 @@ impl Walker<'_> {
             Kind::NumpyArray => self.numpy_array(object),
             Kind::Class => self.shared_keys(object),
             Kind::Module => self.module_state(object),
-            Kind::Function => self.function(object.address),
+            Kind::Function => {
+ self.name_closure(object);
+ self.function(object.address);
+}
+            Kind::Method => self.name_method(object),
+            Kind::Greenlet => self.greenlet(object),
             Kind::Generator => self.generator(object, class),
-            Kind::Frame => self.frame_object(object.address),
+            Kind::Frame => self.frame_object(object),
             Kind::WeakReference => self.refer(self.common.weak, reader.word(object.address, layout.weak_target)),
             // The list that has the entries in order of use counts each, though its links are no objects' fields.
             Kind::CacheEntry => self.refer(self.common.dictionary, object.address),

@@ -1,14 +1,18 @@
-//! What each object refers to. One [`Walker`] reads the `instances`, `containers` and `frames` of a run of blocks.
+//! What each object refers to. One [`Walker`] reads the `instances`, `containers`, `frames` and `greenlets` of a run
+//! of blocks, and gives some of them `titles`.
 //!
 //! A container refers straight to its elements. Its tables are parts of it, and refer to nothing.
 
 mod containers;
 mod frames;
+mod greenlets;
 mod instances;
 mod step;
+mod titles;
 mod walker;
 
-pub use frames::Frame;
+pub use frames::{Frame, Function};
+pub use titles::Title;
 pub use step::{Counted, Step};
 pub use walker::{Context, Found, Reference, StepId, Walker};
 
@@ -39,10 +43,9 @@ pub struct References {
     pub parts: Vec<Part>,
     /// The parts that have far more room than they use.
     pub fills: Vec<(Part, Fill)>,
-    /// The generators and coroutines that have not ended, each with the position of its name in `task_names`.
-    pub tasks: Vec<(BlockId, usize)>,
-    /// Each name, and whether the function is the user's.
-    pub task_names: Interner<(String, bool)>,
+    /// The objects that are named after a function, each with its position in `titles`.
+    pub titled: Vec<(BlockId, usize)>,
+    pub titles: Interner<Title>,
     /// The pointers from objects into mappings.
     pub into_mappings: Vec<(BlockId, StepId, Address)>,
     /// The containers that were being resized or sorted.
@@ -78,14 +81,14 @@ impl References {
 
     /// Takes over what a walker has `found`, and returns its references with the steps' numbers in `self`.
     pub fn adopt(&mut self, found: Found) -> Vec<Reference> {
-        let Found { steps, mut references, parts, fills, tasks, task_names, into_mappings, in_change } = found;
+        let Found { steps, mut references, parts, fills, titled, titles, into_mappings, in_change } = found;
         let steps: Vec<_> = steps.into_iter().map(|step| StepId(self.steps.insert_full(step).0 as u32)).collect();
-        let names: Vec<_> = task_names.into_iter().map(|name| self.task_names.insert_full(name).0).collect();
+        let names: Vec<_> = titles.into_iter().map(|name| self.titles.insert_full(name).0).collect();
         references.iter_mut().for_each(|reference| reference.step = steps[reference.step.index()]);
         self.parts.extend(parts);
         self.fills.extend(fills);
         self.in_change.extend(in_change);
-        self.tasks.extend(tasks.into_iter().map(|(block, name)| (block, names[name])));
+        self.titled.extend(titled.into_iter().map(|(block, name)| (block, names[name])));
         self.into_mappings.extend(into_mappings.into_iter().map(|(from, step, to)| (from, steps[step.index()], to)));
         references
     }

@@ -1,12 +1,12 @@
 //! Collects the references of one object after another.
 
 use super::frames::Function;
-use super::{Counted, Owners, Step};
+use super::{Counted, Owners, Step, Title};
 use crate::allocators::BlockId;
 use crate::graph::Interner;
 use crate::process::Address;
 use crate::program::Program;
-use crate::runtimes::python::census::{Census, TAG_BITS};
+use crate::runtimes::python::census::{Census, ClassId, TAG_BITS};
 use crate::runtimes::python::modules::Modules;
 use crate::runtimes::python::parts::{Part, PartKind};
 use crate::runtimes::python::reader::Reader;
@@ -52,8 +52,8 @@ pub struct Found {
     pub(super) references: Vec<Reference>,
     pub(super) parts: Vec<Part>,
     pub(super) fills: Vec<(Part, Fill)>,
-    pub(super) tasks: Vec<(BlockId, usize)>,
-    pub(super) task_names: Interner<(String, bool)>,
+    pub(super) titled: Vec<(BlockId, usize)>,
+    pub(super) titles: Interner<Title>,
     pub(super) into_mappings: Vec<(BlockId, StepId, Address)>,
     pub(super) in_change: Vec<BlockId>,
 }
@@ -91,6 +91,8 @@ pub struct Walker<'a> {
     pub(super) reader: Reader<'a>,
     pub(super) common: CommonSteps,
     pub(super) functions: FxHashMap<Address, Rc<Function>>,
+    /// The position among the found titles, by a code object and the class of what is named after that.
+    pub(super) titles: FxHashMap<(Address, ClassId), usize>,
     steps: FxHashMap<Origin, StepId>,
     pub found: Found,
 }
@@ -113,8 +115,8 @@ impl<'a> Walker<'a> {
             guessed: add(uncounted(Step::element(""), Strength::Guessed)),
             stray: add(uncounted(Step::element(""), Strength::Stray)),
         };
-        let (functions, steps) = <_>::default();
-        Self { context, reader: context.reader, common, functions, steps, found }
+        let (functions, titles, steps) = <_>::default();
+        Self { context, reader: context.reader, common, functions, titles, steps, found }
     }
 
     /// The number of `step`.

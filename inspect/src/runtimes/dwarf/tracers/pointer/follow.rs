@@ -7,6 +7,7 @@ use crate::debuginfo::{Language, UNKNOWN};
 use crate::graph::Aim;
 use crate::process::Address;
 use crate::runtimes::dwarf::journal::Record;
+use crate::runtimes::dwarf::tracers::Look;
 use crate::runtimes::dwarf::plan::{Plan, Step, Ty, has_pointers, read_tags};
 use crate::runtimes::dwarf::tracers::Tracer;
 use crate::runtimes::dwarf::tracers::values::{Extent, Values};
@@ -81,27 +82,25 @@ impl Tracer for Pointer {
         })
     }
 
-    fn evidence(&self, walk: &mut Walk, value: &[u8]) -> Option<u32> {
+    fn fitting(&self, walk: &mut Walk, value: &[u8], look: Look) -> Option<u32> {
         let address = walk.word(value, self.offset) & self.mask;
-        let is_ignored = walk.weighs_only_owners && matches!(self.kind, Kind::Plain(_));
+        let is_ignored = look.only_owners && matches!(self.kind, Kind::Plain(_));
         let expected = self.expected(walk, value).filter(|_| !is_ignored);
         let exact = expected.filter(|&(.., size)| walk.block_of(address, size).is_some());
         let is_dangling = address < 1 << 16 || address == u64::MAX;
-        if let Some((ty, None, header, size)) = exact.filter(|_| walk.lookahead > 0) {
-            walk.lookahead -= 1;
+        if let Some((ty, None, header, size)) = exact.filter(|_| look.depth > 0) {
             let steps = walk.plans.plan(ty).steps;
             let further = walk
                 .program
                 .memory
                 .bytes(address + header, size - header)
-                .and_then(|target| walk.evidence(steps, target));
-            walk.lookahead += 1;
+                .and_then(|target| walk.fitting(steps, target, look.further()));
             return Some(further.map_or(0, |further| 1 + further));
         }
-        if let Some((ty, None, 0, _)) = expected.filter(|_| walk.lookahead > 0)
-            && let Some(evidence) = tail_evidence(walk, address, ty)
+        if let Some((ty, None, 0, _)) = expected.filter(|_| look.depth > 0)
+            && let Some(count) = fitting_with_tail(walk, address, ty, look)
         {
-            return Some(evidence);
+            return Some(count);
         }
         match self.kind {
             _ if exact.is_some() => Some(1),
@@ -120,8 +119,8 @@ impl Tracer for Pointer {
     }
 }
 
-/// The evidence for a block that is a `ty` and then whole elements of its open array, the first of which make sense.
-fn tail_evidence(walk: &mut Walk, address: Address, ty: Ty) -> Option<u32> {
+/// Like [`Tracer::fitting`], for a pointer to a block that is a `ty` and then whole elements of its open array.
+fn fitting_with_tail(walk: &mut Walk, address: Address, ty: Ty, look: Look) -> Option<u32> {
     let (plan, blocks) = (walk.plans.plan(ty), walk.program.blocks);
     let ((offset, element, _), block) = (plan.tail?, blocks.find(address)?);
     let range = blocks.range(block);
@@ -133,11 +132,9 @@ fn tail_evidence(walk: &mut Walk, address: Address, ty: Ty) -> Option<u32> {
         walk.program.memory.bytes(address + offset, room).filter(|_| is_whole)?.chunks_exact(element.size as usize);
     // Any block can pass for bytes, so those count only inside something else that fits.
     if element.steps.is_empty() {
-        return (walk.lookahead == 1).then_some(1);
+        return (look.depth == 1).then_some(1);
     }
-    walk.lookahead -= 1;
-    let further: Option<u32> = elements.take(2).map(|value| walk.evidence(element.steps, value)).sum();
-    walk.lookahead += 1;
+    let further: Option<u32> = elements.take(2).map(|value| walk.fitting(element.steps, value, look.further())).sum();
     Some(1 + further?)
 }
 
@@ -175,8 +172,8 @@ impl Pointer {
         } else if let (Source::Local(_), Target::One(ty), Kind::Plain(strength)) = (site.source, self.target, self.kind)
             && walk.program.stacks.iter().any(|stack| stack.live.contains(&address))
         {
-            walk.on_stacks.push((site, ty, address));
-            walk.borrowed.extend((strength == Strength::Borrowed).then_some(address));
+            walk.locals.on_stacks.push((site, ty, address));
+            walk.locals.borrowed.extend((strength == Strength::Borrowed).then_some(address));
         } else {
             let strength = if let Kind::Plain(strength) = self.kind { strength } else { Strength::Owning };
             walk.refer_to_mapping(site, address, length.unwrap_or(0), strength);
@@ -352,5 +349,5 @@ fn is_borne_out(walk: &mut Walk, block: BlockId, ty: Ty) -> bool {
         return false;
     }
     let value = walk.program.memory.bytes(walk.program.blocks.range(block).start, plan.size);
-    value.and_then(|value| walk.evidence(plan.steps, value)).is_some_and(|pointers| pointers > 0)
+    value.and_then(|value| walk.fitting(plan.steps, value, Look::NEAR)).is_some_and(|pointers| pointers > 0)
 }

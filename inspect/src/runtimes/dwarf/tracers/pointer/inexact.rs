@@ -5,6 +5,7 @@ use crate::allocators::BlockId;
 use crate::debuginfo::Language;
 use crate::process::{Address, Width};
 use crate::runtimes::dwarf::plan::{Action, Step, Ty, has_pointers};
+use crate::runtimes::dwarf::tracers::Look;
 use crate::runtimes::dwarf::tracers::values::{Extent, Values};
 use crate::runtimes::dwarf::walk::{Fit, Form, Priority, Site, Trust, Walk};
 use heapstats_format::Strength;
@@ -81,7 +82,7 @@ pub(super) fn scan_inexact(
     // An element of what is only taken for an array may be any bytes, and must fit to be believed.
     if site.may_be_leftover() && has_pointers(plan.steps) {
         let first = walk.program.memory.bytes(address, plan.size);
-        if first.and_then(|first| walk.evidence(plan.steps, first)).is_none() {
+        if first.and_then(|first| walk.fitting(plan.steps, first, Look::NEAR)).is_none() {
             return;
         }
     }
@@ -115,7 +116,9 @@ pub(super) fn scan_inexact(
         _ => walk.embedder(ty, block, address),
     };
     // A reference is to one value, which may as well be the first field of a struct.
-    let may_be_array = is_array_sized && !plan.is_byte && kind != Kind::Plain(Strength::Borrowed);
+    let may_be_array = is_array_sized && !plan.is_byte && !blocks.is_part(block) && kind != Kind::Plain(Strength::Borrowed);
+    let is_behind_header =
+        !plan.is_byte && fills(plan.size) && walk.program.has_header(block, address - range.start);
     let (mut values, mut priority) = (Values { block, address, ty, extent: Extent::One }, Priority::Pointed);
     if let Some(outer) = outer {
         let values = Values { address: range.start, ty: outer, ..values };
@@ -125,7 +128,7 @@ pub(super) fn scan_inexact(
         };
         // Rust's is told by its table of functions, and C's only by what fits.
         return if plan.language == Language::Rust { scan(walk) } else { walk.inferring(scan) };
-    } else if at_start && plan.tail.is_some() {
+    } else if at_start && plan.tail.is_some() || is_behind_header {
         let (priority, fit) = site.pointed();
         walk.name(block, ty, Form::Plain, fit);
         return values.schedule(walk, priority, Trust::Doubtful);

@@ -2,13 +2,11 @@
 
 use super::{Kind, Pointer, Target};
 use crate::debuginfo::{Die, Entry, Language, Member, NumberField};
+use crate::runtimes::dwarf::plan::field_words::{self, Meaning};
 use crate::runtimes::dwarf::plan::{Plans, Sibling, Ty};
 use crate::runtimes::dwarf::tracers::{Tracer, boxed, headed};
 use gimli::constants::*;
 use heapstats_format::Strength;
-
-/// What a field is called that says how many elements of the array beside it are in use, most telling first.
-const LENGTHS: [&str; 9] = ["len", "length", "count", "used", "nelts", "n", "size", "size_", "Size"];
 
 /// What a pointer to `pointee` is known to lead to.
 fn target_of(plans: &mut Plans, pointee: Option<Die>) -> Target {
@@ -61,8 +59,8 @@ pub fn pointer_among(
     let info = plans.info;
     let is_number =
         |sibling: &&Member| info.resolve(sibling.type_die).is_some_and(|entry| entry.tag == DW_TAG_base_type);
-    let length =
-        LENGTHS.iter().find_map(|&name| siblings.iter().find(|sibling| sibling.name == name).filter(is_number));
+    let rank = |sibling: &Member| field_words::rank(sibling.name, &[Meaning::Length, Meaning::Count, Meaning::Size]);
+    let length = siblings.iter().filter(|sibling| rank(sibling).is_some()).filter(is_number).min_by_key(|it| rank(it));
     let table = siblings
         .iter()
         .find(|sibling| sibling.name.ends_with("vtable") && info.language(sibling.type_die) == Language::Rust);
@@ -70,7 +68,7 @@ pub fn pointer_among(
     let is_count = |sibling: &&Member| {
         let is_atomic = info.resolve(sibling.type_die).is_some_and(|entry| entry.name.starts_with("Atomic"));
         (is_number(sibling) || is_atomic)
-            && LENGTHS.iter().chain(&["allocated", "initialized"]).any(|&name| sibling.name == name)
+            && rank(sibling).or(field_words::rank(sibling.name, &[Meaning::Filled])).is_some()
     };
     let length = length.or_else(|| table.and(siblings.iter().find(is_count)));
     let tags = Sibling::tags(numbers, member.offset);

@@ -31,7 +31,7 @@ impl Pointer {
             if matches!((self.kind, self.target), (Kind::Plain(_), Target::Void)) { Aim::Untyped } else { Aim::Whole };
         walk.refer(site, walk.program.blocks.find_untyped(address).unwrap_or(block), claim, aim);
         if self.kind == Kind::Plain(Strength::Raw) && is_start && site.trust != Trust::Spare && !walk.is_surveying() {
-            walk.erased.waiting.push(block);
+            walk.inference.erased.waiting.push(block);
         }
         match self.target {
             Target::Void => walk.note_untyped(site, tags, Reference::Void, block, address),

@@ -28,7 +28,7 @@ impl<'a> Walk<'a> {
             }
             let &mut Effect { step, paths: [outer, inner], trust, is_inferring, .. } = self.effect(found);
             let site = |path| Site { source: Source::Block(found.source), path, trust };
-            self.is_inferring = is_inferring;
+            self.agenda.is_inferring = is_inferring;
             match (found.outcome, step) {
                 (Outcome::Nothing, _) => {}
                 (Outcome::Usual, _) if self.commit_usual(found, site(inner)).is_some() => {}
@@ -60,7 +60,7 @@ impl<'a> Walk<'a> {
                 self.name(block, ty, form, fit);
                 self.coverage.add_whole(block);
                 let Contents { routine, data_stride } = self.contents(found);
-                self.journal.add(block, Record::Fill { fill: Fill { length, capacity }, data_stride });
+                self.found.journal.add(block, Record::Fill { fill: Fill { length, capacity }, data_stride });
                 if let Some(routine) = routine.filter(|routine| !routine.is_empty()) {
                     self.put_each_aside(
                         routine,
@@ -78,7 +78,7 @@ impl<'a> Walk<'a> {
             let is_plain = self.coverage.is_untouched(block) && self.runs_at_once(priority);
             let routine = self.contents(found).routine.filter(|routine| {
                 let has_rest = || self.program.blocks.size(block) - header >= 2 * routine.stride() as u64;
-                is_plain && (trust == Trust::Certain || !has_rest() && !self.called_closures.contains_key(&block))
+                is_plain && (trust == Trust::Certain || !has_rest() && !self.locals.called_closures.contains_key(&block))
             });
             match routine {
                 Some(routine) => {

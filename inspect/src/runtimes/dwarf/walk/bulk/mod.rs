@@ -100,7 +100,7 @@ impl<'a> Walk<'a> {
     fn may_wait(&mut self, site: Site, count: usize) -> Option<BlockId> {
         self.bulk.countdown = self.bulk.countdown.saturating_sub(count);
         let Source::Block(source) = site.source else { return None };
-        let is_plain = site.trust <= Trust::Doubtful && !self.called_closures.contains_key(&source);
+        let is_plain = site.trust <= Trust::Doubtful && !self.locals.called_closures.contains_key(&source);
         (self.bulk.countdown == 0 && is_plain && !self.is_surveying()).then_some(source)
     }
 
@@ -143,7 +143,7 @@ impl<'a> Walk<'a> {
 
     /// Scans the values that wait and those that they lead to, until fewer than `least` scattered ones are left.
     fn run_rounds(&mut self, least: usize) {
-        let (enough, was_inferring, program) = (self.bulk.enough, self.is_inferring, self.program);
+        let (enough, was_inferring, program) = (self.bulk.enough, self.agenda.is_inferring, self.program);
         let (mut round, mut ends, mut found) = (Vec::new(), Vec::new(), Vec::new());
         let most = self.enough_scattered();
         while !self.bulk.waiting.is_empty() || self.bulk.scattered.len() >= least {
@@ -167,7 +167,7 @@ impl<'a> Walk<'a> {
             };
             program.process.workers.for_each(&tasks, probe, |found| self.commit(&found));
         }
-        (self.bulk.enough, self.is_inferring) = (enough, was_inferring);
+        (self.bulk.enough, self.agenda.is_inferring) = (enough, was_inferring);
     }
 
     /// Moves the scattered values to those that wait, in the order of their blocks if there are many.

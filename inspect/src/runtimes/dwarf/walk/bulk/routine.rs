@@ -132,7 +132,7 @@ impl<'a> Walk<'a> {
     /// The routine that does what [`Self::scan`] does for a value of `size` bytes at such a `site`.
     #[inline]
     pub(super) fn routine(&mut self, steps: &'a [Step<'a>], size: usize, site: Site) -> Routine<'a> {
-        let key = (steps.as_ptr().addr(), steps.len(), size, site.path, site.trust, self.is_inferring);
+        let key = (steps.as_ptr().addr(), steps.len(), size, site.path, site.trust, self.agenda.is_inferring);
         if let Some((_, routine)) = self.bulk.routines.last.filter(|&(last, _)| last == key) {
             return routine;
         }
@@ -154,7 +154,7 @@ impl<'a> Walk<'a> {
 
     /// The routine that does what [`Self::guess`] does.
     pub(super) fn routine_for_words(&mut self, site: Site) -> Routine<'a> {
-        let key = (0, 0, 0, site.path, site.trust, self.is_inferring);
+        let key = (0, 0, 0, site.path, site.trust, self.agenda.is_inferring);
         self.bulk.routines.known.get(&key).copied().unwrap_or_else(|| {
             let all = self.operation(None, 0..usize::MAX, site, 0);
             let routine = self.keep(0, vec![all]);
@@ -205,7 +205,7 @@ impl<'a> Walk<'a> {
             Some((_, action)) => Kind::Other { ignores_zeros: !matches!(action, Action::Cases(_)) },
         };
         let (paths, is_inferring, effects) =
-            ([site.path, inner.path], self.is_inferring, &mut self.bulk.routines.effects);
+            ([site.path, inner.path], self.agenda.is_inferring, &mut self.bulk.routines.effects);
         effects.push(Effect { step, paths, trust: site.trust, is_inferring, usual, contents: None });
         Operation { offset: range.start, size: range.len(), id: effects.len() as u32 - 1, kind }
     }
