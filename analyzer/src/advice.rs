@@ -41,7 +41,9 @@ pub fn allocator(name: &str) -> Allocator<'_> {
         }
         "mimalloc" => purged("MIMALLOC_PURGE_DELAY=0 (2.0: DECOMMIT_DELAY)", None),
         "tcmalloc" => purged("MallocExtension_ReleaseFreeMemory()", Some("TCMALLOC_RELEASE_RATE=10")),
-        "google-tcmalloc" => Allocator { title: "TCMalloc", ..purged("MallocExtension::ReleaseMemoryToSystem()", None) },
+        "google-tcmalloc" => {
+            Allocator { title: "TCMalloc", ..purged("MallocExtension::ReleaseMemoryToSystem()", None) }
+        }
         "go" => Allocator {
             title: "Go's heap",
             free: "free in Go's heap",

@@ -1,6 +1,5 @@
 //! What a finding rests on: the chain from a root to its objects, and how firm the claim about their holder is.
 
-use crate::known_leaks;
 use crate::sentence::LEFT_OUT;
 use crate::words;
 
@@ -64,7 +63,7 @@ pub struct Evidence {
 }
 
 impl Evidence {
-    /// Lays out `trace`, in which the pile is at `marked`, and then a few `remarks` and any well-known leak.
+    /// Lays out `trace`, in which the pile is at `marked`, and then a few `remarks`.
     pub(crate) fn new(
         basis: Option<Basis>,
         trace: Vec<TraceStep>,
@@ -102,10 +101,15 @@ impl Evidence {
 
         let [step, count, name, bytes, _] =
             [0, 1, 2, 3, 4].map(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0));
-        let known = known_leaks::line_for(&trace, marked);
         let lines = rows.iter().map(|[a, b, c, d, e]| format!("  {a:step$}  {b:>count$} {c:name$}  {d:>bytes$}  {e}"));
-        let lines = lines.chain(remarks.iter().chain(&known).map(|remark| format!("    {remark}")));
+        let lines = lines.chain(remarks.iter().map(|remark| format!("    {remark}")));
         Self { basis, lines: lines.map(|line| words::printable(line.trim_end()).into()).collect(), trace }
+    }
+
+    /// This evidence, and then the `line` on a well-known leak if there is one.
+    pub(crate) fn ending_in(mut self, line: Option<String>) -> Self {
+        self.lines.extend(line.map(|line| format!("    {line}")));
+        self
     }
 }
 

@@ -95,8 +95,12 @@ fn sentence(note: &facts::Note, facts: &Facts) -> String {
             let has = if *has_line_tables { "only line tables" } else { "no debug info of its own" };
             let advice = debug_info_advice(facts, *is_wasm);
             let can_sample = facts.sampling.samples.is_empty() && !is_wasm && facts.foreign_heaps.is_empty();
-            let stacks = " Without that, start it with `heapstats run`, whose dumps name the functions that made the memory.";
-            format!("{module} has {has}, so its objects have no types or field names. {advice}{}", if can_sample { stacks } else { "" })
+            let stacks =
+                " Without that, start it with `heapstats run`, whose dumps name the functions that made the memory.";
+            format!(
+                "{module} has {has}, so its objects have no types or field names. {advice}{}",
+                if can_sample { stacks } else { "" }
+            )
         }
         Note::LibraryWithoutDebugInfo { library, bytes: count } => format!(
             "{library} has no debug info, so {} of its blocks have no types. Install its package of debug symbols, or \

@@ -138,9 +138,12 @@ pub fn without_modules(name: &str) -> Cow<'_, str> {
     static MODULE: std::sync::LazyLock<regex::Regex> = std::sync::LazyLock::new(|| {
         // The word before the number of a closure, as in `main.reload.func1`, is its function. That of `app.js:12` is a file.
         let module = r"(?:[A-Za-z_][A-Za-z0-9_]*::|[a-z][a-z0-9_]*\.)";
-        regex::Regex::new(&format!(r"\b{module}*?([A-Za-z0-9_]+\.(?:func|[a-z]+:)[0-9])|\b{module}+([A-Za-z_])")).unwrap()
+        regex::Regex::new(&format!(r"\b{module}*?([A-Za-z0-9_]+\.(?:func|[a-z]+:)[0-9])|\b{module}+([A-Za-z_])"))
+            .unwrap()
     });
-    MODULE.replace_all(name, "$1$2")
+    // Only an untyped block starts with its size, and the library after that is no module of a type.
+    let is_block = name.starts_with(|first: char| first.is_ascii_digit()) || name.starts_with("block up to");
+    if is_block && name.contains(" of ") { name.into() } else { MODULE.replace_all(name, "$1$2") }
 }
 
 /// Whether `wanted` is `name`, or lacks only its modules or a remark in parentheses.
@@ -148,7 +151,8 @@ pub fn is_short_for(wanted: &str, name: &str) -> bool {
     let ends_as =
         |name: &str| name.strip_suffix(wanted).is_some_and(|rest| rest.is_empty() || rest.ends_with([':', '.', '$']));
     let bare = name.rsplit_once(" (").filter(|_| name.ends_with(')')).map_or(name, |(bare, _)| bare);
-    !wanted.is_empty() && (ends_as(name) || ends_as(bare) || name.len() > wanted.len() && without_modules(name) == wanted)
+    !wanted.is_empty()
+        && (ends_as(name) || ends_as(bare) || name.len() > wanted.len() && without_modules(name) == wanted)
 }
 
 /// Those of `names` that a user means by `wanted`: exactly that one, or else those from which it lacks only the

@@ -3,9 +3,9 @@
 //! Three things tell: most of them point at its code or data, its functions have made them, or they lie below one of the
 //! types that it has added to an interpreter. What a library's block points at may be the user's, so that tells nothing.
 
-use super::{Analysis, Sources};
 use super::paths::{PathId, Paths};
 use super::placement::Placement;
+use super::{Analysis, Sources};
 use heapstats_format::facts::{Facts, Note};
 use heapstats_notation::libraries;
 use rustc_hash::FxHashMap;
@@ -51,9 +51,12 @@ pub fn name(Sources { nodes, tree, .. }: Sources, paths: &mut Paths, placement: 
 ///
 /// A single call into a library may be to its wrapper of malloc, so the two innermost calls must be the library's.
 fn makers(facts: &Facts) -> Vec<Option<usize>> {
-    let is_allocators = Vec::from_iter(facts.modules.iter().map(|module| {
-        libraries::of_module(&module.name).is_some() || module.name.starts_with("libheapstats")
-    }));
+    let is_allocators = Vec::from_iter(
+        facts
+            .modules
+            .iter()
+            .map(|module| libraries::of_module(&module.name).is_some() || module.name.starts_with("libheapstats")),
+    );
     let maker = |stack: &Vec<u32>| {
         let modules = stack.iter().map(|&location| facts.sampling.locations[location as usize].module);
         let mut modules = modules.filter(|module| module.is_none_or(|position| !is_allocators[position as usize]));
@@ -100,7 +103,8 @@ impl Analysis {
         }
         let undescribed = self.nodes.facts.libraries.iter().filter(|library| !library.has_types);
         let notes = undescribed.filter_map(|library| {
-            let bytes = by_name.remove(library.name()).filter(|&bytes| bytes >= (self.bytes() / NOTABLE_SHARE).max(1 << 20))?;
+            let bytes =
+                by_name.remove(library.name()).filter(|&bytes| bytes >= (self.bytes() / NOTABLE_SHARE).max(1 << 20))?;
             Some(Note::LibraryWithoutDebugInfo { library: library.name().into(), bytes })
         });
         notes.collect()

@@ -71,6 +71,8 @@ pub struct Kind {
     pub is_size: bool,
     /// Whether the type covers unrelated uses, so that meeting it twice on a path is not recursion.
     pub is_generic: bool,
+    /// Whether the objects count the references to them, and are freed when none is left.
+    pub is_counted: bool,
     /// Whether the heap has exactly one object of the type.
     pub is_sole: bool,
     /// Whether there may be more objects of the type among the untyped blocks.

@@ -49,7 +49,9 @@ impl SizeClasses {
         let mut common = [[0; COMMON_SHARE as usize]; 65];
         for (size, count) in counts.into_iter().filter(|&(_, count)| count > 1 && count * weight >= LEAST_COMMON) {
             let free = common[power(size) as usize].iter_mut().find(|slot| **slot == 0);
-            free.filter(|_| count * COMMON_SHARE >= totals[power(size) as usize]).into_iter().for_each(|slot| *slot = size);
+            free.filter(|_| count * COMMON_SHARE >= totals[power(size) as usize])
+                .into_iter()
+                .for_each(|slot| *slot = size);
         }
         Self(common)
     }
@@ -86,5 +88,8 @@ impl std::fmt::Display for SizeClass {
 fn a_size_that_many_blocks_share_is_exact_among_varying_ones() {
     let classes = SizeClasses::new((1025..1100).chain([2020; 100]).chain([5000; 20]), 1);
     let names = [48, 50, 1030, 2020, 5000].map(|size| classes.of(size).to_string());
-    assert_eq!(names, ["48-byte block", "block up to 64 B", "block up to 2 KiB", "2020-byte block", "block up to 8 KiB"]);
+    assert_eq!(
+        names,
+        ["48-byte block", "block up to 64 B", "block up to 2 KiB", "2020-byte block", "block up to 8 KiB"]
+    );
 }

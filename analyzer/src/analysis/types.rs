@@ -120,6 +120,7 @@ impl Types {
             (kind.is_users, kind.role) = (true, if entry.is_task { Role::Task } else { Role::Data });
         }
         for (index, role) in nodes.facts.roles.types.iter().filter_map(|(id, role)| Some((index_of(*id)?, role))) {
+            self.by_name[index].kind.is_counted |= *role == TypeRole::Counted;
             self.by_name[index].kind.role = match role {
                 TypeRole::Task => Role::Task,
                 TypeRole::Detached => Role::Detached,
@@ -286,4 +287,3 @@ impl std::ops::Index<TypeId> for Types {
         &self.by_name[id.index()]
     }
 }
-

@@ -223,7 +223,10 @@ fn judge_worst(
         let scales = Scales::of_dump(&dump.paths, &weights);
         let pile = find(dump, &scales)?;
         let wording = Wording::new(&scales, &pile);
-        Some((wording.predicate().text(&format!("{} is ", words::bytes(pile.bytes as u64))), wording.evidence(&<_>::default())))
+        Some((
+            wording.predicate().text(&format!("{} is ", words::bytes(pile.bytes as u64))),
+            wording.evidence(&<_>::default()),
+        ))
     })
 }
 

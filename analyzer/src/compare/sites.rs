@@ -63,7 +63,8 @@ impl<'a> SiteChanges<'a> {
         let mut by_site = OrderedMap::<_, [Vec<&Sample>; 2]>::default();
         for (side, samples) in [&self.gone, &self.come].into_iter().enumerate() {
             for &(_, sample) in samples.iter().filter(|&&(path, _)| wanted(path)) {
-                by_site.entry(sample.stack.own_site.as_ref().map(|site| self.key(site))).or_default()[side].push(sample);
+                by_site.entry(sample.stack.own_site.as_ref().map(|site| self.key(site))).or_default()[side]
+                    .push(sample);
             }
         }
         let mut gained = Vec::new();

@@ -38,7 +38,14 @@ impl Heap {
     fn paths_to(&self, subject: String, wanted: impl Fn(Position) -> bool + Sync, bytes: u64) -> RetentionPaths<'_> {
         let retention = Retention::new(&self.analysis, &self.edges, &wanted);
         let makers = Samples::new(&self.analysis).makers(bytes, |sample| wanted(sample.position));
-        RetentionPaths { subject, certainty: Certainty::Unknown, is_lower_bound: false, retention, makers, notes: &self.notes }
+        RetentionPaths {
+            subject,
+            certainty: Certainty::Unknown,
+            is_lower_bound: false,
+            retention,
+            makers,
+            notes: &self.notes,
+        }
     }
 
     fn why_object(&self, object: Object) -> RetentionPaths<'_> {
@@ -63,7 +70,8 @@ impl Heap {
 
     /// The paths to the one type that is called `name` but for its arguments.
     fn why_generic(&self, name: &str) -> Option<RetentionPaths<'_>> {
-        let is_meant = |known: &Type| known.name().split_once(['<', '[']).is_some_and(|it| words::is_short_for(name, it.0));
+        let is_meant =
+            |known: &Type| known.name().split_once(['<', '[']).is_some_and(|it| words::is_short_for(name, it.0));
         let found = Vec::from_iter(self.types().filter(is_meant));
         (found.len() == 1).then(|| self.why_types(&found))
     }
@@ -86,7 +94,9 @@ impl Heap {
             let mut words = name.split([' ', ',']).skip(usize::from(!name.contains("::{")));
             words.any(|word| words::is_short_for(function, word.split("::{").next().unwrap_or(word)))
         };
-        let types = Vec::from_iter(self.types().filter(|known| self.analysis.types[known.id()].kind.is_known && mentions(known.name())));
+        let types = Vec::from_iter(
+            self.types().filter(|known| self.analysis.types[known.id()].kind.is_known && mentions(known.name())),
+        );
         if !types.is_empty() {
             return Some(self.why_types(&types));
         }
@@ -95,11 +105,14 @@ impl Heap {
         self.why_paths(format!("held by {function}"), below_roots).or_else(|| {
             let (samples, tree) = (Samples::new(&self.analysis), &self.analysis.tree);
             let (mut is_wanted, mut bytes) = (BitSet::new(tree.len()), 0);
-            for sample in samples.0.iter().filter(|it| it.stack.places().any(|at| words::is_short_for(function, &at.name))) {
+            for sample in
+                samples.0.iter().filter(|it| it.stack.places().any(|at| words::is_short_for(function, &at.name)))
+            {
                 is_wanted.insert(sample.position.0);
                 bytes += sample.bytes;
             }
-            (bytes > 0).then(|| self.paths_to(format!("samples made in {function}"), |at| is_wanted.contains(at.0), bytes))
+            (bytes > 0)
+                .then(|| self.paths_to(format!("samples made in {function}"), |at| is_wanted.contains(at.0), bytes))
         })
     }
 
@@ -110,7 +123,8 @@ impl Heap {
         let bytes = paths.iter().filter(|(id, _)| is_wanted[id.index()]).map(|(_, path)| path.own.bytes).sum();
         let is_there = |at: Position| {
             let id = analysis.placement.of(at);
-            is_wanted[id.index()] && (paths[id].parent.is_none() || !analysis.steps.traits(analysis.steps.to(at)).is_part)
+            is_wanted[id.index()]
+                && (paths[id].parent.is_none() || !analysis.steps.traits(analysis.steps.to(at)).is_part)
         };
         is_wanted.contains(&true).then(|| self.paths_to(subject, is_there, bytes))
     }

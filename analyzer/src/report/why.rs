@@ -34,9 +34,13 @@ impl Report for RetentionPaths<'_> {
         let references = retention.references.iter().take(filter.top.unwrap_or(2 * BRANCHES));
         let references = references.map(|row| [count(row.count), two_cells(row.source, row.step)]);
         table::write(out, ["references", "held directly by"], references.collect())?;
-        sites::write_table(out, "made in", &self.makers.sites, &Filter { top: filter.top, ..Filter::default() }, |_| {
-            String::new()
-        })?;
+        sites::write_table(
+            out,
+            "made in",
+            &self.makers.sites,
+            &Filter { top: filter.top, ..Filter::default() },
+            |_| String::new(),
+        )?;
         let calls = self.makers.tree(filter.top.unwrap_or(2 * BRANCHES));
         if !calls.is_empty() {
             writeln!(out, "\nThe calls that made them:")?;

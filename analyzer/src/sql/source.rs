@@ -7,8 +7,8 @@ use crate::analysis::tree::Position;
 use crate::heap::Heap;
 use crate::summary::sites::{Samples, stacks::Place};
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 /// Each part is made when it is first asked for, and is kept for later queries.
 #[derive(Default)]

@@ -229,7 +229,12 @@ impl Search<'_> {
         let finding =
             Finding::of_pile(FindingKind::ManySmall, self.scales, pile, self.samples, |_| place.scattered(count));
         let certainty = pile.paths.iter().map(|&id| paths[id].certainty()).fold(Certainty::Unknown, Certainty::and);
-        Finding { count: count as u64, certainty, evidence: Evidence { basis: None, ..place.evidence(&Makers::default()) }, ..finding }
+        Finding {
+            count: count as u64,
+            certainty,
+            evidence: Evidence { basis: None, ..place.evidence(&Makers::default()) },
+            ..finding
+        }
     }
 
     /// Whether only a stray word keeps `pile` from being a part of `leak`, which has many objects of the same type.

@@ -73,10 +73,12 @@ fn garbage(analysis: &Analysis, scales: &Scales) -> Option<Finding> {
         (false, true) => say(garbage.words).remark().words(garbage.remark),
         (false, false) => wording.members(say(garbage.words).words(", the most in ")).remark().words(garbage.remark),
     };
-    Some(
-        Finding::plain(FindingKind::Garbage, "garbage", predicate, [pile.bytes as u64; 2])
-            .about(scales, &pile, &wording, &Makers::default()),
-    )
+    Some(Finding::plain(FindingKind::Garbage, "garbage", predicate, [pile.bytes as u64; 2]).about(
+        scales,
+        &pile,
+        &wording,
+        &Makers::default(),
+    ))
 }
 
 fn say(words: impl Into<String>) -> Sentence {
@@ -189,8 +191,12 @@ fn mapped_files(Analysis { measures, paths, .. }: &Analysis, scales: &Scales) ->
         let (sentence, wording) = (sentence.file(&paths[ids[0]].kind.name), Wording::new(scales, &pile));
         let sentence = wording.holder(sentence.clone().words(", ")).unwrap_or(sentence);
         let sizes = [resident, resident.saturating_sub(sum(&|id| measures.shared.get(id).bytes))];
-        let place = Finding::plain(FindingKind::MappedFile, &wording.path_text(), sentence, sizes)
-            .about(scales, &pile, &wording, &Makers::default());
+        let place = Finding::plain(FindingKind::MappedFile, &wording.path_text(), sentence, sizes).about(
+            scales,
+            &pile,
+            &wording,
+            &Makers::default(),
+        );
         Finding { count: sum(&|id| measures.files.get(id).objects), ..place }
     };
     by_holder.into_values().map(place).collect()

@@ -8,8 +8,8 @@ use crate::analysis::holders::HolderKind;
 use crate::analysis::paths::{Figures, PathId, Paths};
 use crate::analysis::types::TypeTotals;
 use crate::analysis::waste::Waste;
-use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 /// How many of the biggest objects are kept, unless more are asked for.

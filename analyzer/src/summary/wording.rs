@@ -8,6 +8,7 @@ use crate::analysis::paths::{CrossReference, Path, PathId, Paths, Role};
 use crate::analysis::piles::{MANY, Pile, Scales};
 use crate::analysis::spelling::Start;
 use crate::evidence::{Basis, Evidence, MAX_REMARKS, TraceStep};
+use crate::known_leaks::{self, Link};
 use crate::sentence::{self, PathItem, Sentence};
 use crate::words;
 
@@ -140,7 +141,17 @@ impl<'a> Wording<'a> {
         let inner = || self.companions(head).find(is_typed).or(self.companions(head).next());
         let stands_in = paths[head].parent.is_none() && self.scales[head].count > 1 && !self.are_tasks();
         let nearest = || self.companion(head).filter(|_| paths[head].is_untyped());
-        stands_in.then(inner).flatten().or_else(nearest).unwrap_or(head)
+        // Where a cycle is entered is a matter of chance, so it goes by the nodes that it has the most of.
+        let is_node = |&id: &PathId| {
+            paths[id].is_linked && paths[id].kind.is_telling() && self.scales[id].count > 2 * self.scales[head].count
+        };
+        let node = || {
+            self.scales
+                .heaviest_below(head, self.scales[head].gross / 2)
+                .find(is_node)
+                .filter(|_| paths[head].step.enters_cycle())
+        };
+        stands_in.then(inner).flatten().or_else(nearest).or_else(node).unwrap_or(head)
     }
 
     /// The number of the pile's members.
@@ -252,7 +263,14 @@ impl<'a> Wording<'a> {
             TraceStep { step, type_name, count: weight.count, bytes: weight.bytes, location }
         };
         let below = self.scales.heaviest_below(head, self.scales[head].gross / 4);
-        let trace = self.chain.iter().copied().chain(below).map(step).collect();
+        let ids = Vec::from_iter(self.chain.iter().copied().chain(below));
+        let trace = Vec::from_iter(ids.iter().copied().map(step));
+        let links = ids.iter().zip(&trace).map(|(&id, TraceStep { step, type_name, .. })| Link {
+            step,
+            type_name,
+            is_counted_cycle: paths[id].step.enters_cycle() && paths[id].kind.is_counted,
+        });
+        let known = known_leaks::line_for(&Vec::from_iter(links), self.chain.len() - 1);
         let others = self.claim.as_ref().map_or(&[][..], |claim| &claim.others);
         let mut remarks = Vec::from_iter(others.iter().take(MAX_OTHERS).map(|other| self.other_holder(other)));
         remarks.dedup();
@@ -280,6 +298,7 @@ impl<'a> Wording<'a> {
             self.scales.is_change,
             &remarks,
         )
+        .ending_in(known)
     }
 
     /// The line for one of the other holders: `also held by IN_FLIGHT → .cache`.

@@ -195,6 +195,8 @@ keywords! {
         Detached = "detached",
         /// Wrappers of one number each.
         BoxedNumber = "boxed-number",
+        /// Values that lie beside their count of references, as in an `Rc` or from `make_shared`.
+        Counted = "counted",
     }
 }
 

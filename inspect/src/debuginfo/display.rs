@@ -78,8 +78,13 @@ pub fn without_abi(name: &str) -> (Cow<'_, str>, Option<&'static str>) {
 
 /// Whether the type with this qualified `name` only carries a value, after which its block is named.
 pub fn is_carrier(name: &str) -> bool {
+    is_counted(name) || name.starts_with(TASK)
+}
+
+/// Whether it carries that value beside a count of references.
+pub fn is_counted(name: &str) -> bool {
     let name = without_abi(name).0;
-    CARRIERS.iter().chain([&TASK]).any(|prefix| name.starts_with(prefix))
+    CARRIERS.iter().any(|prefix| name.starts_with(prefix))
 }
 
 /// Whether `name` is the one that GCC gives the struct with a C++ coroutine's variables.

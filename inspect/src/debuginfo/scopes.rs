@@ -56,7 +56,8 @@ impl<'a> DebugInfo<'a> {
     pub fn is_lambda(&self, record: &Entry) -> bool {
         let is_nameless = record.name.is_empty() && record.is_record() && self.language(record.die) == Language::Cpp;
         // The call operator may have been left out. GCC names the constructors `<lambda>`, and clang the destructor `~`.
-        let is_own = |function: &Entry| ["operator()", "~<lambda>", "<lambda>"].iter().any(|it| function.name.starts_with(it));
+        let is_own =
+            |function: &Entry| ["operator()", "~<lambda>", "<lambda>"].iter().any(|it| function.name.starts_with(it));
         is_nameless && self.children(record.die, &[DW_TAG_subprogram]).iter().any(|it| is_own(it) || it.name == "~")
     }
 

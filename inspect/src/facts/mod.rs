@@ -26,8 +26,9 @@ pub fn add_before_tracing(program: &Program, graph: &mut GraphBuilder) {
     graph.facts.modules =
         modules.map(|module| Module::new(&module.name, module.range.clone(), &*module.build_id)).collect();
     let shared = process.modules.with_ids().filter(|(_, module)| !module.is_program && !module.is_standard);
-    graph.facts.libraries =
-        shared.map(|(id, module)| Library::new(id.position(), libraries::title(&module.path.to_string_lossy()))).collect();
+    graph.facts.libraries = shared
+        .map(|(id, module)| Library::new(id.position(), libraries::title(&module.path.to_string_lossy())))
+        .collect();
     graph.facts.foreign_heaps = signs::foreign_heaps(process, heap);
     graph.facts.languages = signs::languages(process);
     graph.facts.notes = missing::notes(program);

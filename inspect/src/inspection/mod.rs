@@ -113,7 +113,10 @@ impl Inspection {
             match runtimes::trace(program, &kept, runtimes, &mut graph) {
                 Ok(traced) => return (graph, traced),
                 Err(parts) => {
-                    log::info!("{} objects have been found inside blocks, so the heap is traced again", parts.ranges.len());
+                    log::info!(
+                        "{} objects have been found inside blocks, so the heap is traced again",
+                        parts.ranges.len()
+                    );
                     self.carved[usize::from(!parts.are_slots)].get_or_init(|| program.blocks.carve(&parts));
                 }
             }

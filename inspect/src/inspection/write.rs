@@ -25,14 +25,18 @@ impl TracedHeap<'_> {
         let (firmness, mut copies) = (Firmness(graph.firmness()), Copies::new(program));
         let mut image = graph.into_writer(out)?;
         let encode = |room: &mut _, task: &BlockRun| encode(&program, &traced, &firmness, task, room);
-        program.process.workers.in_order(&program.blocks.runs(), encode, |Encoded { batch, candidates, of_modules }| {
-            copies.look_up(&candidates);
-            for (block, module) in of_modules {
-                let size = program.blocks.size(block);
-                image.graph.library(module.position()).into_iter().for_each(|it| it.blocks.add(block.into(), size));
-            }
-            image.append(batch)
-        })?;
+        program.process.workers.in_order(
+            &program.blocks.runs(),
+            encode,
+            |Encoded { batch, candidates, of_modules }| {
+                copies.look_up(&candidates);
+                for (block, module) in of_modules {
+                    let size = program.blocks.size(block);
+                    image.graph.library(module.position()).into_iter().for_each(|it| it.blocks.add(block.into(), size));
+                }
+                image.append(batch)
+            },
+        )?;
         image.graph.add_measure(copies.finish());
         traced.mappings.write(&traced.managed, &mut image)?;
         image.finish()
@@ -56,7 +60,8 @@ fn encode<'a>(
     task: &BlockRun,
     (run, chunk): &mut (Descriptions, Chunk),
 ) -> Encoded<'a> {
-    let (mut collected, mut of_modules, mut candidates) = (Vec::new(), Vec::new(), Vec::with_capacity(task.ids().len()));
+    let (mut collected, mut of_modules, mut candidates) =
+        (Vec::new(), Vec::new(), Vec::with_capacity(task.ids().len()));
     chunk.clear();
     for blocks in task.split(Descriptions::LENGTH) {
         run.start(program.blocks, blocks.clone());

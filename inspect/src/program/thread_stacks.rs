@@ -4,8 +4,8 @@ use super::Stack;
 use crate::allocators::Blocks;
 use crate::process::thread_list::{self, Descriptor};
 use crate::process::{Address, Module, Process, demangle};
-use rustc_hash::FxHashMap;
 use heapstats_notation::libraries::{self, Tier};
+use rustc_hash::FxHashMap;
 use std::ops::Range;
 
 /// How far the flags of a descriptor are from its links, in a glibc that does not tell debuggers.
@@ -147,7 +147,7 @@ fn own_function(process: &Process, address: Address) -> Option<String> {
     };
     let name = demangle(symbol.name);
     let is_trampoline = libraries::of_name(name.trim_start_matches('<')) == Some(Tier::Standard)
-|| TRAMPOLINES.iter().any(|start| name.starts_with(start));
+        || TRAMPOLINES.iter().any(|start| name.starts_with(start));
     if is_trampoline { callable_of(&name).map(String::from) } else { Some(name) }
 }
 

@@ -60,7 +60,8 @@ pub fn load(input: &Input) -> Result<Graph> {
         facts.notes.push(Note::LayoutAssumed);
     }
     facts.authorship = classes.authorship;
-    let is_users = |root: &Root| ["static", "local", "JNI local"].contains(&&*root.kind) && classes::is_users(&root.name);
+    let is_users =
+        |root: &Root| ["static", "local", "JNI local"].contains(&&*root.kind) && classes::is_users(&root.name);
     facts.authorship.roots = (0..).zip(&roots).filter(|(_, root)| is_users(root)).map(|(index, _)| index).collect();
     let info = super::collected_info("hprof", "Java", file.time_ms);
     let catalog = Catalog { info, types: classes.types, labels: classes.labels, roots, ..Catalog::default() };

@@ -71,8 +71,10 @@ impl Locations {
         let many = Vec::from_iter(self.closures.iter().filter(|(_, closures)| closures.len() >= MANY_CLOSURES));
         nodes.objects.types.widen(nodes.catalog.types.len() + many.len());
         for (&place, closures) in many {
-            let name = Some(names.name(closures[0])).filter(|name| name.split('.').all(|it| vocabulary.has_in_code(it)));
-            let file = source(place).map(|(path, line)| format!("({}:{line})", path.rsplit(['/', '\\']).next().unwrap_or(path)));
+            let name =
+                Some(names.name(closures[0])).filter(|name| name.split('.').all(|it| vocabulary.has_in_code(it)));
+            let file = source(place)
+                .map(|(path, line)| format!("({}:{line})", path.rsplit(['/', '\\']).next().unwrap_or(path)));
             if name.is_some() || file.is_some() {
                 let id = nodes.catalog.types.len() as u32;
                 let words = Vec::from_iter(["Function".into()].into_iter().chain(name).chain(file));
@@ -88,8 +90,6 @@ impl Locations {
             let is_users = libraries::of_path(&path.replace('\\', "/")).is_none();
             nodes.facts.authorship.types.extend(is_users.then(|| UserType::new(TypeId(id), false)));
         }
-        // A snapshot does not say who has set a global.
-        nodes.facts.authorship.roots = (0..nodes.catalog.roots.len() as u32).collect();
     }
 }
 
@@ -103,6 +103,7 @@ fn script_of(graph: &Graph, names: &Names, closure: Node) -> Option<String> {
     let path = name.trim_start_matches("system / Script / ").split(['?', '#']).next()?;
     let is_file = EXTENSIONS.iter().any(|extension| path.ends_with(extension)) && !path.starts_with("data:");
     // Of an address, only the end says anything of the code.
-    let end = path.find("/node_modules/").or(path.rfind('/')).filter(|_| path.starts_with("http")).map_or(0, |at| at + 1);
+    let end =
+        path.find("/node_modules/").or(path.rfind('/')).filter(|_| path.starts_with("http")).map_or(0, |at| at + 1);
     (is_file || path.starts_with("node:")).then(|| path[end..].into())
 }

@@ -94,8 +94,10 @@ pub fn load(input: &Input) -> Result<Graph> {
     owners::move_sizes(&mut graph, moves);
     let measures = rayon::join(|| strings::copies(&graph, &names), || strings::outside_slices(&graph, &kinds, &names));
     graph.nodes.facts.measures = <[_; 2]>::from(measures).into();
-    user_objects.add_roots(&mut graph, &kinds, &names, &vocabulary, realms::roots(&names, &vocabulary, &realms));
     locations.apply(&mut graph, &names, &vocabulary);
+    user_objects.add_roots(&mut graph, &kinds, &names, &vocabulary, realms::roots(&names, &vocabulary, &realms));
+    // A snapshot does not say who has set a global.
+    graph.nodes.facts.authorship.roots = (0..graph.nodes.catalog.roots.len() as u32).collect();
     graph.nodes.facts.roles = roles(&graph.nodes.catalog);
     Ok(graph)
 }
@@ -135,9 +137,9 @@ fn read(input: &Input) -> Result<(Meta, NodeColumns, EdgeColumns, Strings<'_>, O
                 }
                 ("strings", Some(_)) if strings.is_none() => strings = Some(scanner.strings().context(DAMAGED)?),
                 ("locations", Some(_)) => {
- locations = Some(scanner.clone());
- scanner.skip().context(DAMAGED)?
-}
+                    locations = Some(scanner.clone());
+                    scanner.skip().context(DAMAGED)?
+                }
                 ("head", None) => {
                     bail!("it is a .heapprofile, which says who allocated, not who holds; take a heap snapshot")
                 }

@@ -39,9 +39,11 @@ pub fn choose_sites(stacks: &mut [Stack], piles: &FxHashSet<(usize, PathId)>) {
     }
     for stack in stacks {
         let (site, own_site) = (known.site(stack).cloned(), alone.site(stack).cloned());
-        let outer = known.telling(stack).skip_while(|place| site.as_ref().is_some_and(|site| !Arc::ptr_eq(site, place)));
+        let outer =
+            known.telling(stack).skip_while(|place| site.as_ref().is_some_and(|site| !Arc::ptr_eq(site, place)));
         let mut callers = outer.filter(|place| site.as_ref().is_some_and(|site| site.name != place.name));
-        let caller = callers.find(|place| place.is_named() || site.as_ref().is_some_and(|site| !site.is_named())).cloned();
+        let caller =
+            callers.find(|place| place.is_named() || site.as_ref().is_some_and(|site| !site.is_named())).cloned();
         drop(callers);
         (stack.site, stack.own_site, stack.caller) = (site, own_site, caller);
     }

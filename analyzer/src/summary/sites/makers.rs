@@ -95,7 +95,11 @@ fn outward(stack: &Stack) -> impl Iterator<Item = &Arc<Place>> {
 }
 
 /// The innermost function that the `stacks` of a pile have in common and the `others` lack, if their sites differ.
-fn common_caller<'a, 'o>(stacks: &[(&'a Stack, u64)], others: impl Iterator<Item = &'o Sample>, bytes: u64) -> Option<&'a str> {
+fn common_caller<'a, 'o>(
+    stacks: &[(&'a Stack, u64)],
+    others: impl Iterator<Item = &'o Sample>,
+    bytes: u64,
+) -> Option<&'a str> {
     // By function: the bytes that it is the site of, those that pass through it, and those times their depth.
     let mut functions = OrderedMap::<&str, (&Place, [u64; 3])>::default();
     for &(stack, bytes) in stacks {
@@ -114,9 +118,11 @@ fn common_caller<'a, 'o>(stacks: &[(&'a Stack, u64)], others: impl Iterator<Item
     let mut counts = FxHashMap::<*const Stack, (&Stack, u64)>::default();
     others.for_each(|sample| counts.entry(Arc::as_ptr(&sample.stack)).or_insert((&sample.stack, 0)).1 += 1);
     let count = |wanted: &dyn Fn(&Stack) -> bool| counts.values().filter(|it| wanted(it.0)).map(|it| it.1).sum::<u64>();
-    let sets_apart = |name: &str| 2 * count(&|stack| stack.places().any(|place| place.name == name)) <= count(&|_| true);
+    let sets_apart =
+        |name: &str| 2 * count(&|stack| stack.places().any(|place| place.name == name)) <= count(&|_| true);
     functions.sort_by_cached_key(|_, (_, [_, through, depths])| (*depths as f64 * 16.0 / *through as f64) as u64);
-    let with = |percent| functions.iter().find(|(name, (_, [_, through, _]))| has(*through, percent) && sets_apart(name));
+    let with =
+        |percent| functions.iter().find(|(name, (_, [_, through, _]))| has(*through, percent) && sets_apart(name));
     with(NEARLY_ALL).or_else(|| with(MOST)).map(|(&name, _)| name)
 }
 
@@ -134,8 +140,11 @@ fn merge(calls: Vec<Calls>, bytes: u64) -> Vec<Branch> {
         Vec::from_iter(by_name.into_values().filter(is_thick))
     };
     let all = Vec::from_iter(&calls);
-    waiting.extend(forks(&all, 0).into_iter().map(|fork| (None, 0, Vec::from_iter(fork.into_iter().map(|at| all[at])))));
-    while let Some(next) = (0..waiting.len()).min_by_key(|&at| Reverse(sum(&waiting[at].2))).filter(|_| branches.len() < MOST_BRANCHES) {
+    waiting
+        .extend(forks(&all, 0).into_iter().map(|fork| (None, 0, Vec::from_iter(fork.into_iter().map(|at| all[at])))));
+    while let Some(next) =
+        (0..waiting.len()).min_by_key(|&at| Reverse(sum(&waiting[at].2))).filter(|_| branches.len() < MOST_BRANCHES)
+    {
         let (parent, start, mut calls) = waiting.remove(next);
         let (whole, mut end) = (sum(&calls), start + 1);
         let rest = loop {
@@ -147,7 +156,11 @@ fn merge(calls: Vec<Calls>, bytes: u64) -> Vec<Branch> {
         };
         waiting.extend(rest.into_iter().map(|fork| (Some(branches.len()), end, fork)));
         let heaviest = calls.iter().max_by_key(|it| it.bytes);
-        branches.extend(heaviest.map(|it| Branch { parent, text: spell(&it.places[start..end], it.site), bytes: whole }));
+        branches.extend(heaviest.map(|it| Branch {
+            parent,
+            text: spell(&it.places[start..end], it.site),
+            bytes: whole,
+        }));
     }
     branches
 }
@@ -155,7 +168,9 @@ fn merge(calls: Vec<Calls>, bytes: u64) -> Vec<Branch> {
 /// A chain of calls, of which only its last two are shown, and the `site` with its caller and its callee.
 fn spell(places: &[&Arc<Place>], site: Option<&Arc<Place>>) -> String {
     let at_site = places.iter().position(|place| site.is_some_and(|site| site.name == place.name));
-    let text = |(at, place): (usize, &&Arc<Place>)| match at_site.is_some_and(|site| site.abs_diff(at) <= 1) || at + 2 >= places.len() {
+    let text = |(at, place): (usize, &&Arc<Place>)| match at_site.is_some_and(|site| site.abs_diff(at) <= 1)
+        || at + 2 >= places.len()
+    {
         true if Some(at) == at_site => place.short_name() + &place.source(false),
         true => place.short_name(),
         false => LEFT_OUT.into(),

@@ -69,7 +69,10 @@ impl Samples {
         let (mut stacks, mut piles) = (stacks::all(&nodes.facts), FxHashMap::default());
         let with_pile = |sample: &heapstats_format::facts::Sample| {
             let top_of_pile = |&at: &PathId| paths.chain(at).into_iter().take(PILE_DEPTH).next_back().unwrap_or(at);
-            (sample.stack as usize, *piles.entry(placement.of(tree.position(sample.object.0))).or_insert_with_key(top_of_pile))
+            (
+                sample.stack as usize,
+                *piles.entry(placement.of(tree.position(sample.object.0))).or_insert_with_key(top_of_pile),
+            )
         };
         choice::choose_sites(&mut stacks, &nodes.facts.sampling.samples.iter().map(with_pile).collect());
         let stacks = Vec::from_iter(stacks.into_iter().map(Arc::new));
@@ -86,8 +89,7 @@ impl Samples {
             let path =
                 path_texts.entry(placement.of(position)).or_insert_with_key(|&id| Arc::<str>::from(paths.text(id)));
             let type_name = type_names.entry(type_id).or_insert_with(|| Arc::<str>::from(analysis.name_of(node)));
-            let is_vague =
-                |site: &Arc<stacks::Place>| !site.is_named() || callers.get(&*site.name) == Some(&None);
+            let is_vague = |site: &Arc<stacks::Place>| !site.is_named() || callers.get(&*site.name) == Some(&None);
             Sample {
                 address: nodes.objects.ids.get(node),
                 size: nodes.size(node).min(sample.bytes),

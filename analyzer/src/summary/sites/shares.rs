@@ -82,7 +82,11 @@ pub fn sites(samples: &[&Sample], bytes: u64) -> Vec<Site> {
 }
 
 /// Like [`sites`], where `site_of` chooses the frame of each sample.
-pub fn sites_by<'a>(samples: &[&'a Sample], bytes: u64, site_of: impl Fn(&'a Sample) -> Option<&'a Arc<Place>>) -> Vec<Site> {
+pub fn sites_by<'a>(
+    samples: &[&'a Sample],
+    bytes: u64,
+    site_of: impl Fn(&'a Sample) -> Option<&'a Arc<Place>>,
+) -> Vec<Site> {
     let mut by_place = OrderedMap::<*const Place, (&Arc<Place>, Vec<(&Sample, u64)>)>::default();
     for (&sample, bytes) in samples.iter().zip(apportion(samples, bytes)) {
         if let Some(place) = site_of(sample) {

@@ -141,7 +141,7 @@ impl Places<'_> {
             None => format!("unloaded or generated code at {address:#x}"),
         };
         // Generated code has no source that a name could lead to.
-let is_library = location.is_in_library || known.is_none() || frame.is_some_and(|frame| frame.is_library);
+        let is_library = location.is_in_library || known.is_none() || frame.is_some_and(|frame| frame.is_library);
         let (role, line) = (roles::of(&module, function, file, is_library), frame.map_or(0, |frame| frame.line));
         let build_id =
             known.iter().flat_map(|it| it.build_id.iter().take(64)).map(|byte| format!("{byte:02x}")).collect();

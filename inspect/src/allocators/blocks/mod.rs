@@ -7,8 +7,8 @@ mod list;
 mod parts;
 mod table;
 
-pub use parts::Parts;
 pub use list::BlockList;
+pub use parts::Parts;
 pub(super) use table::Block;
 
 use super::Allocator;

@@ -26,8 +26,11 @@ impl Allocator for GoogleTcmalloc {
 
     fn find(&self, process: &Process, earlier: EarlierParts) -> Result<Part, Absent> {
         earlier.unless_tracked(process, self.name(), || {
-            let has_section = |it: &Module| it.file.as_ref().is_some_and(|file| file.elf().section_by_name("google_malloc").is_some());
-            let (home, _) = possible_homes(process).find(|(_, it)| has_section(it)).ok_or("no module has its section")?;
+            let has_section = |it: &Module| {
+                it.file.as_ref().is_some_and(|file| file.elf().section_by_name("google_malloc").is_some())
+            };
+            let (home, _) =
+                possible_homes(process).find(|(_, it)| has_section(it)).ok_or("no module has its section")?;
             walk(process, home).ok_or("its size classes, its page map or its spans are not of a known layout")
         })
     }

@@ -34,7 +34,8 @@ pub fn find_all(process: &Process, home: &Module) -> Vec<Span> {
     for range in &home.writable {
         process.memory.for_each_word(range.clone(), |address, leaf| {
             // The root is almost empty.
-            let is_alone = || (1..=8).all(|step| process.word(address + 512 * step) | process.word(address - 512 * step) == 0);
+            let is_alone =
+                || (1..=8).all(|step| process.word(address + 512 * step) | process.word(address - 512 * step) == 0);
             if (1 << 32..=ADDRESS_MASK).contains(&leaf) && process.modules.id_at(leaf).is_none() && is_alone() {
                 spans.extend(spans_of(process, leaf));
             }

@@ -157,7 +157,9 @@ impl Layout {
         let delayed = self.heap.map(|(heap, offset)| word(heap).wrapping_add(offset));
         // A full page has no list, and a program that only keeps large buffers may have no other.
         let is_placed = (start.is_multiple_of(SLICE) || address.is_multiple_of(SLICE))
-            && process.mapping_at(address).is_some_and(|it| it.end - it.start >= LEAST_ARENA && it.range().contains(&start));
+            && process
+                .mapping_at(address)
+                .is_some_and(|it| it.end - it.start >= LEAST_ARENA && it.range().contains(&start));
         let is_sure = is_placed && used == reserved || is_free.contains(&true);
         // Its thread may have one in its hands.
         ((used + listed).abs_diff(capacity) <= 1).then_some(Page { area, block_size, is_free, is_sure, delayed })
@@ -193,7 +195,10 @@ pub fn has_arena(process: &Process, taken: &Ranges) -> bool {
     };
     possible_homes(process).any(|(_, module)| {
         let mut points_at_one = false;
-        module.writable.iter().for_each(|it| process.memory.for_each_word(it.clone(), |_, word| points_at_one |= is_arena(word)));
+        module
+            .writable
+            .iter()
+            .for_each(|it| process.memory.for_each_word(it.clone(), |_, word| points_at_one |= is_arena(word)));
         points_at_one && has_mimalloc(process, module)
     })
 }

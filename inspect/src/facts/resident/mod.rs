@@ -40,7 +40,8 @@ pub fn record(program: &Program, blocks: &Blocks, traced: &Traced, graph: &mut G
     let explained = if graph.facts.foreign_heaps.is_empty() { traced.mappings.named_bytes() } else { 0 };
     let outside = map.resident(&[Anonymous]).saturating_sub(explained);
     let bytes = map.resident(&[Anonymous]);
-    let unread = (bytes > NOTABLE).then(|| super::signs::unread_allocator(program.process, program.heap, &graph.facts.foreign_heaps));
+    let unread = (bytes > NOTABLE)
+        .then(|| super::signs::unread_allocator(program.process, program.heap, &graph.facts.foreign_heaps));
     graph.facts.notes.extend(unread.flatten().map(|name| Note::AllocatorNotRead { allocator: name.into(), bytes }));
     let sees_only_rust = program.heap.parts().any(|part| part.listing == Listing::TrackedInRust);
     if outside > (in_blocks + free).max(NOTABLE) {

@@ -96,7 +96,10 @@ impl<'a> Walk<'a> {
     pub fn type_erased_blocks(&mut self) {
         while let Some(block) = self.inference.erased.waiting.pop() {
             let range = self.program.blocks.range(block);
-            if range.end - range.start > LARGEST || !self.lacks_own_type(block) || self.inference.erased.trials > MOST_TRIALS {
+            if range.end - range.start > LARGEST
+                || !self.lacks_own_type(block)
+                || self.inference.erased.trials > MOST_TRIALS
+            {
                 continue;
             }
             if let Some(ty) = self.erased_type(block) {
@@ -108,7 +111,8 @@ impl<'a> Walk<'a> {
             self.inference.erased.trials += candidates.len();
             let found = self.leaders(candidates.iter().map(|&ty| Proposal::new(ty, BOXED)), block, Look::FAR);
             // Several uses of one generic type may be alike as far as anyone can see. Then any will do for scanning.
-            let base_name = |it: &Proposal| self.plans.info.resolve(self.plans.die(it.ty)).map(|entry| entry.base_name());
+            let base_name =
+                |it: &Proposal| self.plans.info.resolve(self.plans.die(it.ty)).map(|entry| entry.base_name());
             if let Some(&Proposal { ty, .. }) =
                 found.first().filter(|&first| found.iter().all(|other| base_name(other) == base_name(first)))
             {

@@ -227,7 +227,8 @@ pub fn type_by_tables(walk: &mut Walk) {
         if !walk.lacks_own_type(block) {
             continue;
         }
-        let in_cpp = cpp.then(|| walk.class_filling(block, header).or_else(|| walk.coroutine_frame(block).map(Proposal::proved)));
+        let in_cpp = cpp
+            .then(|| walk.class_filling(block, header).or_else(|| walk.coroutine_frame(block).map(Proposal::proved)));
         let proposal = in_cpp.flatten().or_else(|| rust.then(|| walk.erased_type(block))?.map(Proposal::proved));
         if let Some(Proposal { ty, start, .. }) = walk.verdict(proposal, block, Look::NEAR) {
             tracers::scan_as(walk, block, start, ty, Fit::Likely);

@@ -271,7 +271,7 @@ impl<'a> DebugInfo<'a> {
                     (name(home, &declaration), reference(home, &declaration, DW_AT_type), pieces(unit, entry, pc));
                 if let (Some(name), Some(type_die), Some(pieces)) = found {
                     let line = declaration.attr_value(DW_AT_decl_line).ok().flatten().and_then(|it| it.udata_value());
-locals.push(Local { name, function, line: line.unwrap_or(0), type_die, pieces });
+                    locals.push(Local { name, function, line: line.unwrap_or(0), type_die, pieces });
                 }
             }
             DW_TAG_lexical_block | DW_TAG_inlined_subroutine if has_pc(unit, entry, pc) => {

@@ -249,7 +249,13 @@ impl<'a> Types<'a> {
             Kind::Struct => Shape::Struct(self.fields(entry.members)),
         };
         let is_users = self.go.build.is_users_symbol(entry.name);
-        (entry.size < 1 << 48).then(|| Type { name: short_name(entry.name), size: entry.size, shape, is_users, ..Type::default() })
+        (entry.size < 1 << 48).then(|| Type {
+            name: short_name(entry.name),
+            size: entry.size,
+            shape,
+            is_users,
+            ..Type::default()
+        })
     }
 
     fn fields(&mut self, members: Vec<Member>) -> Vec<Field> {

@@ -69,7 +69,10 @@ impl Runtime for GObject {
 }
 
 fn is_users_code(program: &Program, address: Address) -> bool {
-    program.modules.at(address).is_some_and(|it| it.is_program || libraries::of_path(&it.path.to_string_lossy()).is_none())
+    program
+        .modules
+        .at(address)
+        .is_some_and(|it| it.is_program || libraries::of_path(&it.path.to_string_lossy()).is_none())
 }
 
 /// The block, the address and the class of each instance of one of `classes`.
@@ -85,7 +88,8 @@ fn instances(program: &Program, classes: &FxHashMap<Address, Class>) -> Vec<(Blo
             // A pool's slot is known by the pointers to it, which lead past the private part.
             let is_placed = offset == *private_size || offset == 0 && program.blocks.is_part(block);
             let is_alive = program.process.word(address + 8) as u32 != 0;
-            (is_placed && is_alive && program.blocks.fits(block, private_size + size)).then_some((block, address, class))
+            (is_placed && is_alive && program.blocks.fits(block, private_size + size))
+                .then_some((block, address, class))
         })
     };
     program.process.workers.collect(&program.blocks.runs(), |run| run.ids().filter_map(instance).collect())
@@ -109,9 +113,7 @@ impl Found {
         let mut by_callback = FxHashMap::default();
         for (block, instance, closure_block, closure) in program.process.workers.collect(&blocks.runs(), in_run) {
             let id = *by_callback.entry(word(closure + CLOSURE_CALLBACK)).or_insert_with_key(|&callback| {
-                let id = graph.type_id(&format!("signal handler {}", function_name(program, callback)));
-                is_users_code(program, callback).then(|| graph.mark_users_type(id, false));
-                id
+                graph.type_id(&format!("signal handler {}", function_name(program, callback)))
             });
             self.types.extend([(block, id), (closure_block, closure_type)]);
             self.to_handlers.push((instance, Edge { target: block.into(), label: each }));

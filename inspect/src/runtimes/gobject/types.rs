@@ -30,7 +30,8 @@ pub struct Class {
 
 /// The classes of `program` by their addresses, unless it has no table of quarks.
 pub fn classes(program: &Program) -> Option<FxHashMap<Address, Class>> {
-    let (quarks, word) = (quarks(program)?, |base: Address, offset: u64| program.process.word(base.wrapping_add(offset)));
+    let (quarks, word) =
+        (quarks(program)?, |base: Address, offset: u64| program.process.word(base.wrapping_add(offset)));
     let class = |block: BlockId| {
         let node = Some(program.blocks.range(block).start).filter(|&node| word(node, NODE_ANCESTORS) == node)?;
         let (data, quark) = (word(node, NODE_DATA), u64::from(word(node, NODE_QUARK) as u32));
@@ -49,7 +50,8 @@ fn quarks(program: &Program) -> Option<Address> {
     let glib = program.modules.iter().find(|module| module.name.starts_with("libglib-2.0"))?;
     glib.writable.iter().for_each(|range| program.guess(range.clone(), |_, word, _| tables.push(word)));
     tables.into_iter().find(|&table| {
-        let mut names = (1..FIRST_QUARKS).map_while(|quark| memory.c_string(memory.word(table + 8 * quark)?, LONGEST_NAME));
+        let mut names =
+            (1..FIRST_QUARKS).map_while(|quark| memory.c_string(memory.word(table + 8 * quark)?, LONGEST_NAME));
         memory.word(table) == Some(0) && names.any(|name| name == b"GObject")
     })
 }

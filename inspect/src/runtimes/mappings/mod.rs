@@ -51,7 +51,8 @@ impl<'a> Mappings<'a> {
         let (guessed, stray) = (graph.label("", Strength::Guessed), graph.label("", Strength::Stray));
         // The variable that points at such a heap says nothing of the objects in it, nor of the blocks that those hold.
         let has_runtime = matches!(graph.facts.foreign_heaps.first(), Some(ForeignHeap::Jvm | ForeignHeap::V8));
-        let is_users = |pointer: &&Pointer| matches!(pointer.referrer, Referrer::Root(root) if graph.is_users_root(root));
+        let is_users =
+            |pointer: &&Pointer| matches!(pointer.referrer, Referrer::Root(root) if graph.is_users_root(root));
         let users = Vec::from_iter(pointers.list.iter().filter(|it| has_runtime && is_users(it)).map(|it| it.address));
         let state = |piece: &Piece| {
             let is_runtimes = has_runtime && !piece.is_file() && !users.contains(&piece.range.start);
@@ -85,7 +86,9 @@ impl<'a> Mappings<'a> {
 
     /// Adds an edge to the piece that `pointer` leads into, and to the nameless ones within its length.
     fn add_edges(&mut self, pointer: &Pointer, graph: &mut GraphBuilder) {
-        for position in Vec::from_iter(self.within(pointer.address..pointer.address.saturating_add(pointer.length.max(1)))) {
+        for position in
+            Vec::from_iter(self.within(pointer.address..pointer.address.saturating_add(pointer.length.max(1))))
+        {
             let piece = &self.pieces[position];
             let label = match pointer.address.checked_sub(piece.range.start) {
                 None if piece.is_named => break,

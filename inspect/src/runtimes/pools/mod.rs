@@ -93,7 +93,8 @@ fn pointers_into(program: &Program, pages: &[BlockId]) -> Vec<(BlockId, Address)
         }
         found
     };
-    let mut found = program.process.workers.collect(&program.blocks.runs(), |run| search(&mut program.blocks.ranges(run)));
+    let mut found =
+        program.process.workers.collect(&program.blocks.runs(), |run| search(&mut program.blocks.ranges(run)));
     let variables = program.modules.iter().flat_map(|module| module.writable.iter().cloned());
     found.extend(search(&mut variables.chain(program.stacks.iter().map(|stack| stack.live.clone()))));
     found.sort_unstable();
@@ -119,7 +120,8 @@ fn commonest(numbers: impl Iterator<Item = u64>) -> Option<u64> {
 
 #[test]
 fn slots_are_where_most_pointers_agree() {
-    let starts = |addresses: &[u64]| Some(Vec::from_iter(even_slots(addresses, 500)?.iter().map(|it| (it.start, it.end))));
+    let starts =
+        |addresses: &[u64]| Some(Vec::from_iter(even_slots(addresses, 500)?.iter().map(|it| (it.start, it.end))));
     let with_gap_and_trailer = [(16, 64), (64, 112), (112, 160), (256, 304), (304, 352)];
     assert_eq!(starts(&[16, 64, 112, 256, 304, 456]).unwrap(), with_gap_and_trailer);
     assert_eq!([starts(&[0]), starts(&[0, 48, 96]), starts(&[0, 24, 80, 152, 256, 392])], [None, None, None]);

@@ -96,8 +96,9 @@ pub struct Class {
     pub shared_keys: Address,
     /// The nearest of itself and its bases that an extension has defined: its name without its module's, and its size.
     pub native_base: Option<(String, u64)>,
-    /// The module that has the destructor of the nearest such class.
-    pub library: Option<ModuleId>,
+    /// The name of the module of that class, and the library that has its destructor.
+    pub native_module: String,
+    pub destructor_in: Option<ModuleId>,
     /// The words of an instance that may refer to something, and that its kind does not explain.
     pub fields: Vec<Field>,
     /// The names of the items, if an instance is a named tuple.
@@ -130,6 +131,11 @@ impl Class {
         let of_object = bases.last().map(|&base| reader.word(base, layout.type_destructor));
         let home = of_object.and_then(|destructor| program.modules.id_at(destructor));
         let (module, name) = names_of(reader, address);
+        let native = bases.iter().find_map(|&base| {
+            let whole = reader.c_name(base, layout.type_name)?;
+            let (module, name) = whole.rsplit_once('.')?;
+            Some((module.to_string(), name.to_string(), reader.word(base, layout.type_basic_size)))
+        });
         let mut class = Self {
             address,
             name,
@@ -141,11 +147,12 @@ impl Class {
             item_size: word(layout.type_item_size),
             dict_offset: word(layout.type_dict_offset) as i64,
             shared_keys: if is_heap_type(reader, address) { word(layout.type_shared_keys) } else { 0 },
-            native_base: bases.iter().find_map(|&base| {
-                let name = reader.c_name(base, layout.type_name)?.rsplit_once('.')?.1.to_string();
-                Some((name, reader.word(base, layout.type_basic_size)))
-            }),
-            library: bases.iter().filter_map(|&base| program.modules.id_at(reader.word(base, layout.type_destructor))).find(|&it| Some(it) != home),
+            native_base: native.clone().map(|(_, name, size)| (name, size)),
+            native_module: native.as_ref().map(|it| it.0.clone()).unwrap_or_default(),
+            destructor_in: bases
+                .iter()
+                .filter_map(|&base| program.modules.id_at(reader.word(base, layout.type_destructor)))
+                .find(|&it| Some(it) != home),
             fields: Vec::new(),
             item_names: Vec::new(),
         };

@@ -99,7 +99,7 @@ impl Modules {
                 }
                 let root = name.map_or(root, |name| {
                     let location = if module.is_users { &lines.of_global(&file, &name) } else { &file };
-let root = graph.root(format!("{}.{name}", module.name), "global", location, None);
+                    let root = graph.root(format!("{}.{name}", module.name), "global", location, None);
                     graph.set_root_type(root, class.name.clone());
                     root
                 });

@@ -11,14 +11,14 @@ use super::references::{Counted, Reference, References};
 use super::threads::Threads;
 use crate::allocators::BlockId;
 use crate::graph::GraphBuilder;
-use crate::process::Address;
+use crate::process::{Address, ModuleId};
 use crate::program::Program;
 use crate::runtimes::managed::{Custody, Extension};
 use crate::runtimes::mappings::{Field, Pointer, Referrer};
 use crate::runtimes::{Data, Descriptions, Objects, Tracing};
 use heapstats_format::facts::{Measure, MeasureKind, RootRole, TypeRole};
 use heapstats_format::{Edge, Fill, LabelId, Strength, TypeId};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 
 /// How the edges of one step go into the graph.
@@ -255,6 +255,7 @@ fn types_of_objects(
     references: &References,
     graph: &mut GraphBuilder,
 ) -> (Vec<TypeId>, Vec<(BlockId, TypeId)>) {
+    let by_name = FxHashMap::from_iter(graph.facts.libraries.iter().map(|it| (it.name().to_string(), it.module)));
     let of_class = census.classes.iter().map(|class| {
         let id = graph.type_id(&class.name);
         if class.is_users {
@@ -262,7 +263,9 @@ fn types_of_objects(
         } else if class.is_generic() {
             graph.mark_generic(id);
         }
-        class.library.and_then(|it| graph.library(it.position())).into_iter().for_each(|it| it.extension_types.push(id));
+        // pybind11's classes all have the destructor of the first extension that was loaded, so the name tells more.
+        let library = by_name.get(&class.native_module).copied().or(class.destructor_in.map(ModuleId::position));
+        library.and_then(|it| graph.library(it)).into_iter().for_each(|library| library.extension_types.push(id));
         id
     });
     let of_class: Vec<TypeId> = of_class.collect();

@@ -67,7 +67,8 @@ impl Bindings {
             let binding = (number, line.len() - statement.len());
             let defined = ["def ", "async def ", "class "].iter().find_map(|keyword| statement.strip_prefix(keyword));
             let rest = defined.unwrap_or(statement);
-            let (name, after) = rest.split_at(rest.find(|it: char| it != '_' && !it.is_alphanumeric()).unwrap_or(rest.len()));
+            let (name, after) =
+                rest.split_at(rest.find(|it: char| it != '_' && !it.is_alphanumeric()).unwrap_or(rest.len()));
             // A keyword argument on a line of its own ends in a comma.
             let is_assigned = after.trim_start().starts_with(['=', ':']) && !after.trim_end().ends_with(',');
             found.scopes.extend(defined.map(|_| binding));

@@ -29,12 +29,17 @@ pub fn all(context: &Context, interpreter: &Interpreter, states: impl Iterator<I
     let table = |name, step, object| Table { name, step, object, is_cache: false };
     for state in states {
         // The three lists of `os.register_at_fork` follow each other.
-        let of_fork = [0, 8, 16].map(|offset| ("callbacks of os.register_at_fork", layout.interpreter_fork_hooks + offset));
-        let others = [(EXIT_CALLBACKS, layout.interpreter_exit_callbacks), ("search functions of codecs", layout.interpreter_codecs)];
+        let of_fork =
+            [0, 8, 16].map(|offset| ("callbacks of os.register_at_fork", layout.interpreter_fork_hooks + offset));
+        let others = [
+            (EXIT_CALLBACKS, layout.interpreter_exit_callbacks),
+            ("search functions of codecs", layout.interpreter_codecs),
+        ];
         let lists = of_fork.into_iter().chain(others).map(|(name, offset)| table(name, "", reader.word(state, offset)));
         found.extend(lists.filter(|list| is(Kind::List, list.object)));
         // Before 3.14, `atexit` has an array of pointers to records: a function, its arguments, and its keywords.
-        let count = if layout.interpreter_exit_count == 0 { 0 } else { reader.int(state, layout.interpreter_exit_count) };
+        let count =
+            if layout.interpreter_exit_count == 0 { 0 } else { reader.int(state, layout.interpreter_exit_count) };
         let records = reader.words(reader.word(state, layout.interpreter_exit_callbacks), count.max(0) as u64);
         for record in records.filter(|&record| record != 0) {
             let fields = [("[items]", 0), ("[args]", 8), ("[kwargs]", 16)];
@@ -44,7 +49,8 @@ pub fn all(context: &Context, interpreter: &Interpreter, states: impl Iterator<I
         }
     }
     let is_interned = |dictionary: Address| {
-        let entries = reader.entries(reader.keys(reader.word(dictionary, layout.dict_keys))).filter(|&(key, _)| key != 0);
+        let entries =
+            reader.entries(reader.keys(reader.word(dictionary, layout.dict_keys))).filter(|&(key, _)| key != 0);
         entries.take(INTERNED_SAMPLE).filter(|(key, value)| key == value).count() == INTERNED_SAMPLE
     };
     for range in &program.modules[interpreter.home].writable {

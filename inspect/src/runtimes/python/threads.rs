@@ -2,9 +2,9 @@
 
 use super::interpreter::Interpreter;
 use super::reader::Reader;
+use super::references::{Context, Counted, Frame, Function, Reference, References, Step, Walker};
 use super::sources::Lines;
 use super::tables::{self, Table};
-use super::references::{Context, Counted, Frame, Function, Reference, References, Step, Walker};
 use crate::graph::{GraphBuilder, RootId};
 use crate::process::{Address, Ranges};
 use crate::program::Stack;
@@ -45,7 +45,9 @@ impl Threads {
         let (reader, layout) = (context.reader, context.reader.layout);
         let mut scan =
             Scan { context, walker: Walker::new(context), graph, lines, roots: Vec::new(), frame_objects: Vec::new() };
-        for Table { name, step, object, is_cache } in tables::all(context, interpreter, interpreters(reader, interpreter.runtime)) {
+        for Table { name, step, object, is_cache } in
+            tables::all(context, interpreter, interpreters(reader, interpreter.runtime))
+        {
             let root = scan.graph.root(name.into(), "global", "", None);
             is_cache.then(|| scan.graph.set_root_role(root, RootRole::Runtime));
             let strength = if is_cache { Strength::Borrowed } else { Strength::Owning };
@@ -138,8 +140,9 @@ impl Scan<'_, '_> {
                 continue;
             };
             let Function { file, line, .. } = &**function;
-let location = (function.is_users && !file.is_empty()).then(|| self.lines.of_local(file, *line, name));
-let root = self.root(&format!("{name} in {}", function.name), "stack", &location.unwrap_or_default(), stack);
+            let location = (function.is_users && !file.is_empty()).then(|| self.lines.of_local(file, *line, name));
+            let root =
+                self.root(&format!("{name} in {}", function.name), "stack", &location.unwrap_or_default(), stack);
             self.graph.set_root_type(root, self.context.census.class(object.class).name.clone());
             if function.is_users {
                 self.graph.mark_users_root(root);

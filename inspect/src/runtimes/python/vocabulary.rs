@@ -43,7 +43,9 @@ impl Vocabulary {
             let namespaces = [globals].into_iter().chain(classes.remove(module).into_iter().flatten());
             let keys = namespaces.flat_map(|it| reader.items(it)).filter_map(|(key, _)| reader.name(key));
             let mut unknown: Vec<String> = keys.filter(|name| !vocabulary.has(name) && is_identifier(name)).collect();
-            if let Some(text) = (!unknown.is_empty()).then(|| sources::text(program, &reader.text_item(globals, "__file__")?)).flatten() {
+            if let Some(text) =
+                (!unknown.is_empty()).then(|| sources::text(program, &reader.text_item(globals, "__file__")?)).flatten()
+            {
                 unknown.retain(|name| has_word(&text, name));
                 vocabulary.names.extend(unknown.into_iter().map(|name| (name, false)));
             }

@@ -43,11 +43,17 @@ pub fn header_length(program: &Program) -> Option<u64> {
 ///
 /// That is the first word, or else the one behind a `header` of that length.
 #[inline(always)]
-pub fn vtable_in(program: &Program, block: BlockId, range: Range<Address>, header: Option<u64>) -> Option<(u64, Address)> {
+pub fn vtable_in(
+    program: &Program,
+    block: BlockId,
+    range: Range<Address>,
+    header: Option<u64>,
+) -> Option<(u64, Address)> {
     let word_size = program.memory.width.bytes();
     program.memory.read_ahead(range.start);
     let at = |offset: u64| {
-        let word = (offset + word_size <= range.end - range.start).then(|| program.memory.word(range.start + offset))??;
+        let word =
+            (offset + word_size <= range.end - range.start).then(|| program.memory.word(range.start + offset))??;
         (word & (word_size - 1) == 0 && program.modules.id_at(word).is_some()).then_some((offset, word))
     };
     at(0).or_else(|| at(header?).filter(|&(length, _)| program.has_header(block, length)))
@@ -71,7 +77,8 @@ impl Runtime for Vtables {
             let mut untyped = Vec::from_iter(run.ids());
             earlier.iter().for_each(|objects| objects.drop_typed(&mut untyped));
             let mut counts = FxHashMap::<Signature, u64>::default();
-            let signatures = untyped.into_iter().filter_map(|block| signature(program, block, program.blocks.range(block), header));
+            let signatures =
+                untyped.into_iter().filter_map(|block| signature(program, block, program.blocks.range(block), header));
             signatures.for_each(|key| *counts.entry(key).or_default() += 1);
             counts
         };

@@ -69,8 +69,7 @@ impl<'a> Judge<'a> {
         types.sort_unstable_by_key(|ty| ty.0);
         types.dedup();
         // An object with a vtable says what it is, and has been named already.
-        let list =
-            types.into_iter().map(|ty| walk.layout(ty)).filter(|layout| !layout.is_polymorphic).collect();
+        let list = types.into_iter().map(|ty| walk.layout(ty)).filter(|layout| !layout.is_polymorphic).collect();
         self.candidates.lists.entry(key).or_insert(list).clone()
     }
 

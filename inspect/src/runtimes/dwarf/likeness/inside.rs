@@ -2,11 +2,11 @@
 //!
 //! Such a struct is often the context of the pointer's holder, and points back at it. Only those that do are found.
 
+use super::candidates::is_candidate;
 use super::groups::{Origin, Reference};
 use super::layout::{Layout, Leaf};
-use super::score::Score;
-use super::candidates::is_candidate;
 use super::priors::STRONG;
+use super::score::Score;
 use super::verdict::{MARGIN, winner};
 use super::{Judge, MOST_TRIALS, sample};
 use crate::allocators::BlockId;
@@ -108,7 +108,7 @@ impl<'a> Judge<'a> {
             });
             if points_back {
                 self.trials += 1;
-scored.extend(walk.score_value(layout, value, Look::FAR).map(|score| (layout, score)));
+                scored.extend(walk.score_value(layout, value, Look::FAR).map(|score| (layout, score)));
             }
         }
         winner(scored, UNTYPED).cloned()

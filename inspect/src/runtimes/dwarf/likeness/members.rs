@@ -71,14 +71,15 @@ impl<'a> Judge<'a> {
     }
 }
 
-    /// The position of the member of `union` that all of `values` look most like, if one stands out.
-    fn best_member<'a>(walk: &mut Walk<'a>, union: &Union<'a>, values: &[&[u8]]) -> Option<usize> {
-        let mut scores = Vec::new();
-        for (position, member) in union.members.iter().enumerate() {
-            let layout = walk.layout(member.ty);
-            scores.extend(
-                mean_score(values, |value| walk.score_value(&layout, value, Look::FAR)).map(|mean| (position, mean * WEIGHT)),
-            );
-        }
-        winner(scores, 0.0)
+/// The position of the member of `union` that all of `values` look most like, if one stands out.
+fn best_member<'a>(walk: &mut Walk<'a>, union: &Union<'a>, values: &[&[u8]]) -> Option<usize> {
+    let mut scores = Vec::new();
+    for (position, member) in union.members.iter().enumerate() {
+        let layout = walk.layout(member.ty);
+        scores.extend(
+            mean_score(values, |value| walk.score_value(&layout, value, Look::FAR))
+                .map(|mean| (position, mean * WEIGHT)),
+        );
     }
+    winner(scores, 0.0)
+}

@@ -152,7 +152,7 @@ impl<'a> Judge<'a> {
         for same in shaped.chunk_by(|a, b| a.0 == b.0).filter(|same| (SAMPLE / 4..shaped.len()).contains(&same.len())) {
             let alike = Vec::from_iter(same.iter().map(|&(_, block)| block));
             let group = Group { kind, blocks: &alike, whole: Some(fitting) };
-verdicts.extend(self.verdict(walk, group).map(|ty| (same[0].0, ty)));
+            verdicts.extend(self.verdict(walk, group).map(|ty| (same[0].0, ty)));
         }
         if !verdicts.is_empty() {
             self.name_each(walk, kind, blocks, |walk, block| verdicts.get(&groups::shape(walk, block)).copied());

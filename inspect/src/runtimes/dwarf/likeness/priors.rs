@@ -75,7 +75,9 @@ impl<'a> Judge<'a> {
         let candidates = self.candidates(walk, group.kind, group.blocks[0]);
         let scored = self.score_all(walk, group, &candidates);
         scored.first().filter(|best| best.mean >= WEAK).ok_or(Vec::new())?;
-        let totals = Vec::from_iter(scored.iter().zip(self.priors(walk, group, &scored)).map(|(it, prior)| (it, it.mean + prior)));
+        let totals = Vec::from_iter(
+            scored.iter().zip(self.priors(walk, group, &scored)).map(|(it, prior)| (it, it.mean + prior)),
+        );
         let best = totals.iter().max_by(|a, b| a.1.total_cmp(&b.1)).ok_or(Vec::new())?.0;
         let has_few_rivals = candidates.iter().filter(|layout| is_users(walk, layout)).count() <= FEW_CANDIDATES;
         let verdict = winner(totals, self.prior_of_untyped(walk, group, best, has_few_rivals));
@@ -86,7 +88,12 @@ impl<'a> Judge<'a> {
     }
 
     /// Those of `candidates` that a sample of `group` may be, the best first. There are none once the budget is spent.
-    fn score_all(&mut self, walk: &mut Walk<'a>, Group { kind, blocks, .. }: Group, candidates: &[Rc<Layout<'a>>]) -> Vec<Scored<'a>> {
+    fn score_all(
+        &mut self,
+        walk: &mut Walk<'a>,
+        Group { kind, blocks, .. }: Group,
+        candidates: &[Rc<Layout<'a>>],
+    ) -> Vec<Scored<'a>> {
         let (sample, mut scored) = (sample(blocks), Vec::new());
         let cost = candidates.len() * (sample.len() + SCORES_PER_PRIOR);
         let is_small = cost > SCORES_PER_BLOCK * blocks.len();
@@ -157,7 +164,12 @@ impl<'a> Judge<'a> {
     }
 
     /// The one of `rivals` that far more functions than any other have a pointer to, beside one to the holder of `kind`.
-    fn handled_with_holder<'s>(&self, walk: &Walk<'a>, kind: Kind, rivals: &[&'s Scored<'a>]) -> Option<&'s Scored<'a>> {
+    fn handled_with_holder<'s>(
+        &self,
+        walk: &Walk<'a>,
+        kind: Kind,
+        rivals: &[&'s Scored<'a>],
+    ) -> Option<&'s Scored<'a>> {
         let mut counts = Vec::from_iter(rivals.iter().map(|&it| (self.shared_functions(walk, kind, it), it)));
         counts.sort_by_key(|&(shared, _)| std::cmp::Reverse(shared));
         let [(most, favoured), (next, _), ..] = counts[..] else { return None };

@@ -39,13 +39,7 @@ const LEAST_ADDRESS: u64 = 4096;
 
 impl<'a> Walk<'a> {
     /// The score of `block` as a struct with this `layout`, which starts `start` bytes into it.
-    pub(super) fn score_block(
-        &mut self,
-        layout: &Layout<'a>,
-        block: BlockId,
-        start: u64,
-        look: Look,
-    ) -> Option<Score> {
+    pub(super) fn score_block(&mut self, layout: &Layout<'a>, block: BlockId, start: u64, look: Look) -> Option<Score> {
         let (blocks, range) = (self.program.blocks, self.program.blocks.range(block));
         let value = self
             .program
@@ -82,12 +76,7 @@ impl<'a> Walk<'a> {
     }
 
     /// Whether nothing in `block` speaks against the verdict that it has this `layout` at `start`.
-    pub(super) fn is_plausible(
-        &mut self,
-        layout: &Layout<'a>,
-        block: BlockId,
-        start: u64,
-    ) -> bool {
+    pub(super) fn is_plausible(&mut self, layout: &Layout<'a>, block: BlockId, start: u64) -> bool {
         let least = if layout.tail.is_some() { 2.0 * UNUSUAL } else { UNUSUAL / 2.0 };
         self.score_block(layout, block, start, Look::NEAR).is_some_and(|score| score > least)
     }
@@ -143,12 +132,7 @@ impl<'a> Walk<'a> {
         })
     }
 
-    fn score_pointer(
-        &mut self,
-        target: Option<&Layout<'a>>,
-        word: u64,
-        look: Look,
-    ) -> Option<Score> {
+    fn score_pointer(&mut self, target: Option<&Layout<'a>>, word: u64, look: Look) -> Option<Score> {
         if word == 0 {
             return Some(0.0);
         }

@@ -62,17 +62,32 @@ pub fn mean_score<T>(sample: &[T], mut score: impl FnMut(&T) -> Option<Score>) -
 
 impl Walk<'_> {
     /// The one of `proposals` that `block` is.
-    pub fn verdict(&mut self, proposals: impl IntoIterator<Item = Proposal>, block: BlockId, look: Look) -> Option<Proposal> {
+    pub fn verdict(
+        &mut self,
+        proposals: impl IntoIterator<Item = Proposal>,
+        block: BlockId,
+        look: Look,
+    ) -> Option<Proposal> {
         winner(self.totals(proposals, block, look), 0.0)
     }
 
     /// Those of `proposals` that `block` may be, and that cannot be told apart.
-    pub fn leaders(&mut self, proposals: impl IntoIterator<Item = Proposal>, block: BlockId, look: Look) -> Vec<Proposal> {
+    pub fn leaders(
+        &mut self,
+        proposals: impl IntoIterator<Item = Proposal>,
+        block: BlockId,
+        look: Look,
+    ) -> Vec<Proposal> {
         leaders(self.totals(proposals, block, look), 0.0)
     }
 
     /// Each of `proposals` that is possible for `block`, with its prior and its score added up.
-    fn totals(&mut self, proposals: impl IntoIterator<Item = Proposal>, block: BlockId, look: Look) -> Vec<(Proposal, Score)> {
+    fn totals(
+        &mut self,
+        proposals: impl IntoIterator<Item = Proposal>,
+        block: BlockId,
+        look: Look,
+    ) -> Vec<(Proposal, Score)> {
         let total = |proposal @ Proposal { ty, start, prior }| {
             let score = prior.is_finite().then(|| {
                 let layout = self.layout(ty);
@@ -87,6 +102,9 @@ impl Walk<'_> {
 #[test]
 fn a_winner_leads_its_rivals_and_staying_untyped() {
     let of = |scores: &[Score], untyped| winner((0..).zip(scores.iter().copied()).collect(), untyped);
-    assert_eq!([of(&[1.0, 6.0], 0.0), of(&[4.0, 6.0], 0.0), of(&[1.0, 6.0], 4.0), of(&[], 0.0)], [Some(1), None, None, None]);
+    assert_eq!(
+        [of(&[1.0, 6.0], 0.0), of(&[4.0, 6.0], 0.0), of(&[1.0, 6.0], 4.0), of(&[], 0.0)],
+        [Some(1), None, None, None]
+    );
     assert_eq!(of(&[Score::INFINITY, 900.0], 0.0), Some(0));
 }

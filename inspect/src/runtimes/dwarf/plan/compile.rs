@@ -5,8 +5,8 @@ use crate::debuginfo::{Entry, Language, Member, display};
 use crate::process::Width;
 use crate::runtimes::dwarf::paths::Path;
 use crate::runtimes::dwarf::tracers;
-use heapstats_notation::libraries::{self, Tier};
 use gimli::constants::*;
+use heapstats_notation::libraries::{self, Tier};
 
 /// Standard types whose block is better called by their name than by that of the container inside them.
 const WRAPPERS: [&str; 33] = [

@@ -40,7 +40,9 @@ impl Sibling {
     /// The one field among a record's `fields` that counts the elements of the array at `offset` in it.
     pub fn count(fields: &[NumberField], offset: u64) -> Option<Self> {
         let is_ring = fields.iter().any(|field| mentions(field.name, &[Meaning::Cursor]));
-        let is_count = |field: &&NumberField| mentions(field.name, &[Meaning::Length, Meaning::Count]) || field.name.starts_with("num");
+        let is_count = |field: &&NumberField| {
+            mentions(field.name, &[Meaning::Length, Meaning::Count]) || field.name.starts_with("num")
+        };
         let [only] = Vec::from_iter(fields.iter().filter(is_count))[..] else { return None };
         (!is_ring).then(|| Self::new(only, offset))
     }
@@ -52,4 +54,3 @@ pub fn read_tags([first, second]: Tags, value: &[u8], offset: u64) -> [u64; 2] {
     let read = |tag: Option<Sibling>| tag.and_then(|tag| tag.read(value, offset)).unwrap_or(0);
     [read(first), read(second)]
 }
-

@@ -56,7 +56,9 @@ impl<'a> Plans<'a> {
         let names: Vec<String> = members.iter().map(|member| self.info.type_name(member.type_die)).collect();
         let mut alternatives = Vec::new();
         for (position, member) in members.iter().enumerate() {
-            let is_same = |other: &String| *other == names[position] && !other.contains("{unnamed}") && !other.contains("{lambda}");
+            let is_same = |other: &String| {
+                *other == names[position] && !other.contains("{unnamed}") && !other.contains("{lambda}")
+            };
             let steps = self.member(member, names[position + 1..].iter().any(is_same));
             if has_pointers(&steps) && !names[..position].iter().any(is_same) {
                 alternatives.push(Alternative { ty: self.ty(member.type_die), steps: self.arena.steps(steps) });

@@ -6,8 +6,8 @@ use super::{Tracer, boxed};
 use crate::allocators::BlockId;
 use crate::debuginfo::Entry;
 use crate::process::Address;
-use crate::runtimes::dwarf::tracers::Look;
 use crate::runtimes::dwarf::plan::{Plans, Step, Ty};
+use crate::runtimes::dwarf::tracers::Look;
 use crate::runtimes::dwarf::walk::{Job, Site, Walk};
 
 /// A node has as many slots as fit in this size, but not fewer than [`LEAST_SLOTS`].

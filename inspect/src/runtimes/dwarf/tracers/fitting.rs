@@ -31,9 +31,7 @@ impl Walk<'_> {
             let bytes = step.bytes_in(value)?;
             let more = match step.action {
                 Action::Trace(tracer) => tracer.fitting(self, bytes, look)?,
-                Action::Choose { tag, variants } => {
-                    self.fitting(variant(variants, tag, bytes)?, bytes, look)?
-                }
+                Action::Choose { tag, variants } => self.fitting(variant(variants, tag, bytes)?, bytes, look)?,
                 Action::Repeat { stride, steps, length: None } => {
                     self.fitting(steps, bytes.get(..stride as usize)?, look)?
                 }

@@ -3,8 +3,8 @@
 use super::slots::Slots;
 use super::{Tracer, boxed};
 use crate::debuginfo::{Entry, Member};
-use crate::runtimes::dwarf::tracers::Look;
 use crate::runtimes::dwarf::plan::{Plans, Step};
+use crate::runtimes::dwarf::tracers::Look;
 use crate::runtimes::dwarf::walk::{Job, Site, Walk};
 
 /// A group has a byte for each of this many slots, which is 0 if the slot is empty.

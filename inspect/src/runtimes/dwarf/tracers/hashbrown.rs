@@ -3,8 +3,8 @@
 use super::{Tracer, boxed};
 use crate::allocators::BlockId;
 use crate::debuginfo::{Entry, UNKNOWN};
-use crate::runtimes::dwarf::tracers::Look;
 use crate::runtimes::dwarf::plan::{Plans, Step, Ty};
+use crate::runtimes::dwarf::tracers::Look;
 use crate::runtimes::dwarf::walk::{Job, Site, Trust, Walk};
 
 /// A control byte with this bit marks a bucket that is empty or vacated.

@@ -22,7 +22,8 @@ pub fn recognise(plans: &mut Plans, record: &Entry, element: Die) -> Option<Box<
     let pointer = info.find_member(record, |member| info.pointee(member.type_die).is_some())?;
     let header = info.resolve(info.pointee(pointer.type_die)?).filter(|header| !header.name.contains('<'))?;
     let field = |meaning| {
-        let member = info.members(&header).into_iter().find(|member| field_words::rank(member.name, &[meaning]).is_some())?;
+        let member =
+            info.members(&header).into_iter().find(|member| field_words::rank(member.name, &[meaning]).is_some())?;
         Some((member.offset, info.size_of(member.type_die)?.min(8)))
     };
     boxed(Headed {

@@ -3,8 +3,8 @@
 use super::node::Node;
 use super::{Tracer, boxed};
 use crate::debuginfo::Entry;
-use crate::runtimes::dwarf::tracers::Look;
 use crate::runtimes::dwarf::plan::{Plans, Step};
+use crate::runtimes::dwarf::tracers::Look;
 use crate::runtimes::dwarf::walk::{Job, Site, Walk};
 
 /// How many nodes ahead the walk is told to expect one.

@@ -3,8 +3,8 @@
 use super::slots::Slots;
 use super::{Tracer, boxed};
 use crate::debuginfo::{Entry, Member};
-use crate::runtimes::dwarf::tracers::Look;
 use crate::runtimes::dwarf::plan::{Plans, Step};
+use crate::runtimes::dwarf::tracers::Look;
 use crate::runtimes::dwarf::walk::{Job, Site, Walk};
 
 /// A control byte with this bit marks a slot that is empty or vacated.

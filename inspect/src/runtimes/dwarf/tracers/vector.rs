@@ -8,8 +8,8 @@ use crate::process::{Address, Width};
 use crate::program::Program;
 use crate::runtimes::dwarf::journal::Record;
 use crate::runtimes::dwarf::paths::Path;
-use crate::runtimes::dwarf::tracers::Look;
 use crate::runtimes::dwarf::plan::{Plans, Step, Ty, has_pointers};
+use crate::runtimes::dwarf::tracers::Look;
 use crate::runtimes::dwarf::walk::{Claim, Fit, Form, Job, Priority, Site, Source, Target, Trust, Usual, Walk, word};
 use heapstats_format::Fill;
 

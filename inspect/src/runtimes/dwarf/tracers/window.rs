@@ -3,12 +3,10 @@
 use super::{Tracer, boxed, pointer, shared_ptr};
 use crate::debuginfo::{Entry, Member};
 use crate::process::Address;
-use crate::runtimes::dwarf::tracers::Look;
 use crate::runtimes::dwarf::plan::field_words::{self, Meaning};
 use crate::runtimes::dwarf::plan::{Plans, Step, Ty};
+use crate::runtimes::dwarf::tracers::Look;
 use crate::runtimes::dwarf::walk::{Site, Walk, number};
-
-
 
 /// A number beside the owner: its distance from it, and its width.
 type Sibling = (i64, u64);
@@ -89,7 +87,12 @@ fn bounds(plans: &Plans, member: &Member, siblings: &[Member]) -> Option<(Siblin
             info.size_of(field.type_die)?.min(8),
         ))
     };
-    Some((called(&[Meaning::Start])?, called(&[Meaning::End]).map(Bound::End).or_else(|| called(&[Meaning::Length, Meaning::Size]).map(Bound::Length))?))
+    Some((
+        called(&[Meaning::Start])?,
+        called(&[Meaning::End])
+            .map(Bound::End)
+            .or_else(|| called(&[Meaning::Length, Meaning::Size]).map(Bound::Length))?,
+    ))
 }
 
 impl Window {

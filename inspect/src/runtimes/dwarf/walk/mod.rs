@@ -218,7 +218,9 @@ impl<'a> Walk<'a> {
         let label = self.plans.paths.label(site.path, strength, aim, self.plans.info, &mut self.graph);
         match site.source {
             Source::Block(source) if source == target => {}
-            Source::Block(source) => self.found.journal.add(source, Record::Edge(Edge { target: target.into(), label })),
+            Source::Block(source) => {
+                self.found.journal.add(source, Record::Edge(Edge { target: target.into(), label }))
+            }
             Source::Static(root) | Source::Local(root) => self.graph.add_root_edge(root, target, label),
         }
     }
@@ -232,7 +234,9 @@ impl<'a> Walk<'a> {
             (_, _, Source::Local(_)) | (Claim::Owner(_), Trust::Stale | Trust::Slot, _) => {
                 return self.found.disputes.push(Dispute { site, target, claim, aim });
             }
-            (Claim::Owner(_), Trust::Doubtful, Source::Block(source)) if self.locals.called_closures.contains_key(&source) => {
+            (Claim::Owner(_), Trust::Doubtful, Source::Block(source))
+                if self.locals.called_closures.contains_key(&source) =>
+            {
                 return self.found.disputes.push(Dispute { site, target, claim, aim });
             }
             (Claim::Owner(_), ..) => {

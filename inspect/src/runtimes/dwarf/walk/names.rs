@@ -2,9 +2,10 @@
 
 use super::Walk;
 use crate::allocators::BlockId;
-use crate::debuginfo::Language;
+use crate::debuginfo::{Language, display};
 use crate::runtimes::dwarf::plan::{Action, Ty};
 use heapstats_format::TypeId;
+use heapstats_format::facts::TypeRole;
 
 /// An array of bytes of this size may be what an arena hands out.
 const LEAST_BUFFER: u64 = 256;
@@ -170,6 +171,9 @@ impl Walk<'_> {
         if let Some(value) = info.users_type(die) {
             self.graph.mark_users_type(id, value.is_future());
             self.graph.type_facts(id).location = info.source_location(&value);
+        }
+        if info.resolve(die).is_some_and(|record| display::is_counted(&info.qualified_name(&record))) {
+            self.graph.set_type_role(id, TypeRole::Counted);
         }
         let aliases = info.aliases(die).into_iter().filter(|&alias| form == Form::Plain && alias != name);
         if let aliases @ [_, ..] = &Vec::from_iter(aliases.map(String::from))[..] {

@@ -49,7 +49,8 @@ impl<'a> Walk<'a> {
         if !matches!(dispute.claim, Claim::Owner(2..)) {
             return Turn::Local;
         }
-        let (claimant, turn) = match self.locals.starts.get(&local).filter(|start| self.locals.borrowed.contains(start)) {
+        let (claimant, turn) = match self.locals.starts.get(&local).filter(|start| self.locals.borrowed.contains(start))
+        {
             Some(&start) => (Claimant::Value(start), Turn::Borrowed),
             None => (Claimant::Thread(self.graph.thread_of(local)), Turn::Local),
         };

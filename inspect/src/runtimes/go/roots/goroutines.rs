@@ -171,8 +171,10 @@ impl<'w> Scan<'w> {
     /// The place of `goroutine`, which has these `frames`.
     fn place(&mut self, walk: &mut Walk<'w>, goroutine: &Goroutine, frames: &[Frame<'w>]) -> Rc<Place<'w>> {
         let layout = &walk.go.layout.goroutine;
-        let [start, creator] = [layout.start_pc, layout.creator_pc].map(|offset| walk.go.word(goroutine.record, offset));
-        let key = (goroutine.status, frames.iter().map(|frame| frame.site.calls[0].1).chain([start, creator]).collect());
+        let [start, creator] =
+            [layout.start_pc, layout.creator_pc].map(|offset| walk.go.word(goroutine.record, offset));
+        let key =
+            (goroutine.status, frames.iter().map(|frame| frame.site.calls[0].1).chain([start, creator]).collect());
         if let Some(known) = self.places.get(&key) {
             return known.clone();
         }

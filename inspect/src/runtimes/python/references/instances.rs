@@ -30,9 +30,9 @@ impl Walker<'_> {
             Kind::Class => self.shared_keys(object),
             Kind::Module => self.module_state(object),
             Kind::Function => {
- self.name_closure(object);
- self.function(object.address);
-}
+                self.name_closure(object);
+                self.function(object.address);
+            }
             Kind::Method => self.name_method(object),
             Kind::Greenlet => self.greenlet(object),
             Kind::Generator => self.generator(object, class),

@@ -12,8 +12,8 @@ mod titles;
 mod walker;
 
 pub use frames::{Frame, Function};
-pub use titles::Title;
 pub use step::{Counted, Step};
+pub use titles::Title;
 pub use walker::{Context, Found, Reference, StepId, Walker};
 
 use super::census::Census;

@@ -53,7 +53,8 @@ impl Walker<'_> {
 
     /// Names a bound `method` after its function, which is its first field.
     pub(super) fn name_method(&mut self, method: Object) {
-        let (census, function) = (self.context.census, self.reader.word(method.address, self.reader.layout.object_size));
+        let (census, function) =
+            (self.context.census, self.reader.word(method.address, self.reader.layout.object_size));
         if census.object_at(function).is_some_and(|it| census.class(it.class).kind == Kind::Function) {
             self.name_after_function(method, "method", function);
         }

@@ -7,8 +7,8 @@ use crate::debuginfo::{Language, UNKNOWN};
 use crate::graph::Aim;
 use crate::process::Address;
 use crate::runtimes::dwarf::journal::Record;
-use crate::runtimes::dwarf::tracers::Look;
 use crate::runtimes::dwarf::plan::{Plan, Step, Ty, has_pointers, read_tags};
+use crate::runtimes::dwarf::tracers::Look;
 use crate::runtimes::dwarf::tracers::Tracer;
 use crate::runtimes::dwarf::tracers::values::{Extent, Values};
 use crate::runtimes::dwarf::walk::{

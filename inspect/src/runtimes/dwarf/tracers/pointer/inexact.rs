@@ -116,9 +116,9 @@ pub(super) fn scan_inexact(
         _ => walk.embedder(ty, block, address),
     };
     // A reference is to one value, which may as well be the first field of a struct.
-    let may_be_array = is_array_sized && !plan.is_byte && !blocks.is_part(block) && kind != Kind::Plain(Strength::Borrowed);
-    let is_behind_header =
-        !plan.is_byte && fills(plan.size) && walk.program.has_header(block, address - range.start);
+    let may_be_array =
+        is_array_sized && !plan.is_byte && !blocks.is_part(block) && kind != Kind::Plain(Strength::Borrowed);
+    let is_behind_header = !plan.is_byte && fills(plan.size) && walk.program.has_header(block, address - range.start);
     let (mut values, mut priority) = (Values { block, address, ty, extent: Extent::One }, Priority::Pointed);
     if let Some(outer) = outer {
         let values = Values { address: range.start, ty: outer, ..values };

@@ -78,7 +78,8 @@ impl<'a> Walk<'a> {
             let is_plain = self.coverage.is_untouched(block) && self.runs_at_once(priority);
             let routine = self.contents(found).routine.filter(|routine| {
                 let has_rest = || self.program.blocks.size(block) - header >= 2 * routine.stride() as u64;
-                is_plain && (trust == Trust::Certain || !has_rest() && !self.locals.called_closures.contains_key(&block))
+                is_plain
+                    && (trust == Trust::Certain || !has_rest() && !self.locals.called_closures.contains_key(&block))
             });
             match routine {
                 Some(routine) => {
