@@ -7,7 +7,7 @@ use super::paths::{CrossReference, PathId, Paths, Role};
 use super::piles::{MANY, Pile};
 use super::spelling::Start;
 use crate::evidence::Basis;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
 
 /// A name says nothing of a shared object that is more steps away from it than this.
@@ -16,6 +16,8 @@ const MOST_STEPS_TO_SHARED: usize = 2;
 const MOST_JOINS: usize = 3;
 /// Nor of a pile that is more untyped words away than this.
 const MOST_GUESSES: usize = 4;
+/// Nor does one root, if more than so many others point into the same linked blocks above the pile. A list has two ends.
+const MOST_ROOTS_INTO_WEB: usize = 2;
 /// A holder retains a pile if at most one part in so many of it may have other holders.
 const SHARED_SHARE: u64 = 10;
 
@@ -36,7 +38,7 @@ impl Claim {
     pub fn new(paths: &Paths, pile: &Pile) -> Option<Self> {
         let chain = paths.chain(pile.head());
         let question = Question { paths, pile, is_inside: paths.below(pile.paths.iter().copied()), chain };
-        let start = question.start()?;
+        let start = question.start().filter(|start| !pile.is_population || question.leads_to_all(start.index))?;
         let guessed = Some(Self { start, basis: Basis::Guessed, others: Vec::new(), is_only_collection_shared: false });
         if question.guesses_after(start.index) > 0 {
             return guessed;
@@ -92,6 +94,7 @@ impl Question<'_> {
         let singles =
             chain[1..above].iter().filter(|&&id| paths[id].is_guessed() && paths[id].own.count < MANY).count();
         let is_too_far = self.guesses_after(0) > MOST_GUESSES
+            || self.roots_into_web(above) > MOST_ROOTS_INTO_WEB
             || singles > 1 && !joins.is_empty() && self.deepest_shared(0).is_some();
         let is_lost = is_nameless || name.is_none_or(|it| it == 0) && is_too_far;
         if web.is_none() && !is_lost && (name.is_some() || root.role != Role::Runtime) {
@@ -102,6 +105,24 @@ impl Question<'_> {
         let nearer = telling.min_by_key(|&index| index.abs_diff(last));
         let nearer = nearer.filter(|&index| self.guesses_after(index) <= MOST_GUESSES);
         nearer.map(Start::at).or((!is_lost).then_some(start))
+    }
+
+    /// Whether nearly all of the pile lies below objects of each type that the chain has from `index` on, above the pile.
+    fn leads_to_all(&self, index: usize) -> bool {
+        let (paths, above) = (self.paths, &self.chain[index..self.chain.len() - 1]);
+        let names = Vec::from_iter(above.iter().map(|&id| &paths[id]).filter(|it| !it.is_untyped()).map(|it| &it.kind.name));
+        let is_led_to = |id: PathId| names.iter().all(|&name| paths.ancestry(id).any(|it| paths[it].kind.name == *name));
+        let bytes = |is_in: bool| -> u64 { self.pile.paths.iter().filter(|&&id| is_led_to(id) == is_in).map(|&id| paths[id].bytes).sum() };
+        bytes(false) <= bytes(true) / SHARED_SHARE
+    }
+
+    /// The number of other roots that point at the untyped blocks that are linked to each other, among the first so many
+    /// `steps` of the chain.
+    fn roots_into_web(&self, steps: usize) -> usize {
+        let (paths, root) = (self.paths, self.chain[0]);
+        let web = Vec::from_iter(self.chain[..steps].iter().filter(|&&id| paths[id].is_untyped() && paths[id].is_linked));
+        let into_web = paths.cross_references.iter().filter(|it| web.contains(&&it.target)).map(|it| it.source);
+        FxHashSet::from_iter(into_web.filter(|&source| source != root && paths[source].parent.is_none())).len()
     }
 
     /// The number of steps after `index` on the chain that are untyped words.

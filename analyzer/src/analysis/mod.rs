@@ -26,6 +26,7 @@ pub mod path_builder;
 pub mod paths;
 pub mod piles;
 pub mod placement;
+mod populations;
 pub mod retention_paths;
 pub mod roots;
 mod sharing;

@@ -5,6 +5,7 @@
 //! shards of a table, is only on the way. A dump weighs each path by its bytes, and a comparison by what it has gained.
 
 use super::paths::{Figures, Path, PathId, Paths, Role};
+use super::populations::SMALLEST_PART;
 use crate::graph::OrderedMap;
 use std::cmp::Reverse;
 
@@ -52,6 +53,8 @@ pub struct Pile {
     pub container: Option<PathId>,
     /// Whether only the objects at the paths count, and nothing below them.
     pub is_shallow: bool,
+    /// Whether the paths are far apart, and were joined since they have one population of objects.
+    pub is_population: bool,
 }
 
 impl Pile {
@@ -100,13 +103,23 @@ impl<'a> Scales<'a> {
 
     /// The pile that is all the objects at `paths`.
     pub fn pile(&self, paths: Vec<PathId>) -> Pile {
-        Pile { bytes: paths.iter().map(|&id| self[id].bytes).sum(), paths, container: None, is_shallow: false }
+        let bytes = paths.iter().map(|&id| self[id].bytes).sum();
+        Pile { bytes, paths, container: None, is_shallow: false, is_population: false }
     }
 
     /// The piles that weigh at least `least` below those of `tops` that are reachable, the heaviest first.
     ///
     /// Bytes that end up in a few large objects, or in too many different ones, make a pile of the last object above them.
     pub fn piles(&self, tops: &[PathId], least: u64) -> Vec<Pile> {
+        let small = self.descend(tops, least.div_ceil(SMALLEST_PART));
+        let mut found = self.join_populations(self.descend(tops, least), &small);
+        found.retain(|pile| pile.bytes >= least as i64);
+        found.sort_by_key(|pile| (Reverse(pile.bytes), pile.head()));
+        found
+    }
+
+    /// The piles that the rule of descent finds, the heaviest first.
+    fn descend(&self, tops: &[PathId], least: u64) -> Vec<Pile> {
         let (mut found, mut pending) = (Vec::new(), Vec::new());
         for &top in tops.iter().filter(|&&top| !self.paths[top].kind.is_unreachable()) {
             self.sort_out(vec![top], least, &mut found, &mut pending);

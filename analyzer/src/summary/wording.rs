@@ -151,12 +151,23 @@ impl<'a> Wording<'a> {
                 .find(is_node)
                 .filter(|_| paths[head].step.enters_cycle())
         };
-        stands_in.then(inner).flatten().or_else(nearest).or_else(node).unwrap_or(head)
+        let main = Some(self.scales.main_objects(head)).filter(|&id| id != head);
+        stands_in.then(inner).flatten().or(main).or_else(nearest).or_else(node).unwrap_or(head)
     }
 
     /// The number of the pile's members.
     pub fn count(&self) -> u64 {
-        self.scales[self.subject()].count.max(0) as u64
+        self.count_of(self.subject()).max(0) as u64
+    }
+
+    /// The number of objects at `id`. In a population it is that of their type on all of its paths.
+    fn count_of(&self, id: PathId) -> i64 {
+        if !self.pile.is_population {
+            return self.scales[id].count;
+        }
+        let (paths, is_inside) = (self.paths(), self.pile.extent(self.paths()));
+        let alike = paths.iter().filter(|(it, path)| is_inside[it.index()] && path.kind.name == paths[id].kind.name);
+        alike.map(|(it, _)| self.scales[it].count).sum()
     }
 
     /// `1,500` and `unit`, or for a change `1,500 more `.
@@ -180,7 +191,7 @@ impl<'a> Wording<'a> {
     /// Adds the members of the pile to `sentence`, and what each of them has.
     pub fn members(&self, sentence: Sentence) -> Sentence {
         let (paths, subject) = (self.paths(), self.subject());
-        let (path, count) = (&paths[subject], self.scales[subject].count);
+        let (path, count) = (&paths[subject], self.count_of(subject));
         if path.parent.is_none() && path.kind.type_name.is_empty() {
             return sentence.words(words::plural(path.objects, "object"));
         }
@@ -189,7 +200,8 @@ impl<'a> Wording<'a> {
         let is_mixed = count > 0
             && 3 * count < 2 * all
             && 3 * self.scales[subject].bytes < 2 * self.pile.bytes
-            && self.claim.is_some();
+            && self.claim.is_some()
+            && !self.pile.is_population;
         let sentence =
             if is_mixed { sentence.words(format!("{}objects, the most in ", self.number(all, " "))) } else { sentence };
         let sentence = self.times(sentence, subject, count);
@@ -199,8 +211,8 @@ impl<'a> Wording<'a> {
                 .find(|&it| self.scales[it].count >= MANY as i64)
         };
         match if count >= MANY as i64 { self.companion(subject) } else { many() } {
-            Some(inner) => self.times(sentence.words(", with "), inner, self.scales[inner].count),
-            _ if self.scales.is_change || is_mixed => sentence,
+            Some(inner) => self.times(sentence.words(", with "), inner, self.count_of(inner)),
+            _ if self.scales.is_change || is_mixed || self.pile.is_population => sentence,
             _ if path.own.count == 1 && path.own.items > 1 => {
                 sentence.words(format!(" of {}", words::plural(path.own.items, "item")))
             }
@@ -287,6 +299,9 @@ impl<'a> Wording<'a> {
         let unclaimed = self.claim.as_ref().map_or(&self.chain[..], |claim| &self.chain[..=claim.start.index]);
         if unclaimed.iter().any(|&id| paths[id].is_guessed()) && !paths[self.chain[0]].kind.is_unreachable() {
             remarks.push("This chain has words that only look like pointers, so its start may be a bystander.".into());
+        }
+        if self.pile.is_population && remarks.len() < MAX_REMARKS {
+            remarks.push("Other chains of such words lead to the rest of these objects.".into());
         }
         let tree = makers.tree(MAX_CALL_LINES.min(MAX_REMARKS - remarks.len()));
         let leads = ["made by"].into_iter().chain(std::iter::repeat(""));

@@ -117,6 +117,10 @@ fn common_caller<'a, 'o>(
     }
     let mut counts = FxHashMap::<*const Stack, (&Stack, u64)>::default();
     others.for_each(|sample| counts.entry(Arc::as_ptr(&sample.stack)).or_insert((&sample.stack, 0)).1 += 1);
+    // What the pile's own sites have made elsewhere is more of the same, and no sign that their caller is common to all.
+    let site = |stack: &Stack| stack.site.as_ref().map(Arc::as_ptr);
+    let sites = FxHashSet::from_iter(stacks.iter().map(|&(stack, _)| site(stack)));
+    counts.retain(|_, (stack, _)| !sites.contains(&site(stack)));
     let count = |wanted: &dyn Fn(&Stack) -> bool| counts.values().filter(|it| wanted(it.0)).map(|it| it.1).sum::<u64>();
     let sets_apart =
         |name: &str| 2 * count(&|stack| stack.places().any(|place| place.name == name)) <= count(&|_| true);

@@ -67,6 +67,10 @@ impl Span {
     pub fn free_blocks(&self, process: &Process, size: u64) -> (Vec<u64>, bool) {
         let (count, field) = ((self.range.end - self.range.start) / size, |shift: u32| self.counts >> shift & 0xffff);
         let mut bits = vec![0u64; count.div_ceil(64) as usize];
+        // A span of one block goes back to the page heap as soon as that is free, and keeps no count.
+        if count == 1 {
+            return (bits, true);
+        }
         let mut mark = |index: u64| (index < count).then(|| bits[index as usize / 64] |= 1 << (index % 64));
         if size * BITMAP_BITS >= PAGE {
             (0..BITMAP_BITS).filter(|index| self.free >> index & 1 != 0).for_each(|index| _ = mark(index));
