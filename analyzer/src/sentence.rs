@@ -52,6 +52,8 @@ enum Part {
     Words(String),
     /// A single name is a path of one item.
     Path(Vec<PathItem>),
+    /// The words that lead to a path from the objects on to their bytes, and that path.
+    Inside(&'static str, Vec<PathItem>),
 }
 
 /// Words, names and paths, followed by remarks that may be left out.
@@ -73,6 +75,7 @@ struct Cuts {
     /// Whether the untyped blocks on a path are left out.
     untyped: bool,
     remarks: bool,
+    inside: bool,
     origin: OriginForm,
     name_width: usize,
     /// The most characters in the name of a type that has arguments.
@@ -87,6 +90,7 @@ impl Cuts {
         holders_modules: false,
         untyped: false,
         remarks: false,
+        inside: false,
         origin: OriginForm::Long,
         name_width: usize::MAX,
         generic_width: usize::MAX,
@@ -124,6 +128,12 @@ impl Sentence {
         self
     }
 
+    /// Adds `words` and the path from the objects on to their bytes. The two are left out if nothing else makes room.
+    pub fn inside(mut self, words: &'static str, items: Vec<PathItem>) -> Self {
+        self.parts.push(Part::Inside(words, items));
+        self
+    }
+
     /// Adds where the memory was allocated, if that is known. It comes before any caveat or remark.
     pub fn origin(mut self, origin: Option<Origin>) -> Self {
         if let Some(origin) = origin {
@@ -148,7 +158,7 @@ impl Sentence {
 
     /// The sentence after `lead`. If it is too long it loses, in this order and only as far as it must: the modules of its
     /// types and then of its holder, the untyped blocks on its path, the details of its origin, the inner arguments of its
-    /// types, its remarks, the middle of long names, its origin, and the middle of its path.
+    /// types, its remarks, the middle of long names, its origin, the middle of its path, and the path inside its objects.
     pub fn text(&self, lead: &str) -> String {
         let plain_types = Cuts { modules: true, ..Cuts::NONE };
         let plain = Cuts { holders_modules: true, ..plain_types };
@@ -159,8 +169,11 @@ impl Sentence {
         let has_origin = self.parts.iter().any(|part| matches!(part, Part::Origin(_)));
         let narrow = if has_origin { Cuts { name_width: NAME_WIDTH_BESIDE_ORIGIN, ..terse } } else { terse };
         let bare = Cuts { origin: OriginForm::Absent, ..terse };
-        let longest_path =
-            self.parts.iter().map(|part| if let Part::Path(items) = part { items.len() } else { 0 }).max();
+        let longest_path = self
+            .parts
+            .iter()
+            .map(|part| if let Part::Path(items) | Part::Inside(_, items) = part { items.len() } else { 0 })
+            .max();
         let lengths = (3..=longest_path.unwrap_or(0).max(3)).rev();
         let shorter = lengths.map(|path_items| Cuts { name_width: NAME_WIDTHS[0], path_items, ..bare });
         let shortest = Cuts { name_width: NAME_WIDTHS[1], path_items: 3, ..bare };
@@ -168,7 +181,8 @@ impl Sentence {
         let attempts = [Cuts::NONE, plain_types, plain, typed, brief, outer, terse, narrow, bare]
             .into_iter()
             .chain(shorter)
-            .chain(narrower);
+            .chain(narrower.clone())
+            .chain(narrower.map(|cuts| Cuts { inside: true, ..cuts }));
         let fitting = attempts.map(|cuts| self.render(lead, cuts)).find(|text| text.chars().count() <= MAX_WIDTH);
         fitting.unwrap_or_else(|| words::shorten(&self.render(lead, shortest), MAX_WIDTH, "…").into())
     }
@@ -183,6 +197,8 @@ impl Sentence {
                 OriginForm::Absent => text,
             },
             Part::Path(items) => text + &render_path(items, cuts),
+            Part::Inside(..) if cuts.inside => text,
+            Part::Inside(words, items) => text + words + &render_path(items, cuts),
         })
     }
 }

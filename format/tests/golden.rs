@@ -139,6 +139,24 @@ fn roles_read_back_and_stay_within_their_tables() {
 }
 
 #[test]
+fn libraries_read_back_and_stay_within_their_tables() {
+    let with_library = |module, type_id, object| {
+        let (mut facts, mut library) = (facts(), Library::new(module, "libxml2"));
+        library.has_types = true;
+        library.extension_types.push(TypeId(type_id));
+        library.blocks.add(ObjectId(object), 120);
+        facts.libraries.push(library);
+        facts
+    };
+    let (modules, objects) = (facts().modules.len() as u32, contents().1.len() as u32);
+    let mut last = with_library(modules - 1, 3, objects - 1);
+    assert!(read_back(&last));
+    assert!(![with_library(modules, 3, 0), with_library(0, 4, 0), with_library(0, 3, objects)].iter().any(read_back));
+    last.libraries = vec![last.libraries[0].clone(); objects as usize + 1];
+    assert!(!read_back(&last));
+}
+
+#[test]
 fn every_truncation_and_flipped_bit_is_detected() {
     for bit in 0..8 * WITH_FACTS.len() {
         let mut flipped = WITH_FACTS.to_vec();

@@ -110,9 +110,13 @@ impl Question<'_> {
     /// Whether nearly all of the pile lies below objects of each type that the chain has from `index` on, above the pile.
     fn leads_to_all(&self, index: usize) -> bool {
         let (paths, above) = (self.paths, &self.chain[index..self.chain.len() - 1]);
-        let names = Vec::from_iter(above.iter().map(|&id| &paths[id]).filter(|it| !it.is_untyped()).map(|it| &it.kind.name));
-        let is_led_to = |id: PathId| names.iter().all(|&name| paths.ancestry(id).any(|it| paths[it].kind.name == *name));
-        let bytes = |is_in: bool| -> u64 { self.pile.paths.iter().filter(|&&id| is_led_to(id) == is_in).map(|&id| paths[id].bytes).sum() };
+        let names =
+            Vec::from_iter(above.iter().map(|&id| &paths[id]).filter(|it| !it.is_untyped()).map(|it| &it.kind.name));
+        let is_led_to =
+            |id: PathId| names.iter().all(|&name| paths.ancestry(id).any(|it| paths[it].kind.name == *name));
+        let bytes = |is_in: bool| -> u64 {
+            self.pile.paths.iter().filter(|&&id| is_led_to(id) == is_in).map(|&id| paths[id].bytes).sum()
+        };
         bytes(false) <= bytes(true) / SHARED_SHARE
     }
 
@@ -120,7 +124,8 @@ impl Question<'_> {
     /// `steps` of the chain.
     fn roots_into_web(&self, steps: usize) -> usize {
         let (paths, root) = (self.paths, self.chain[0]);
-        let web = Vec::from_iter(self.chain[..steps].iter().filter(|&&id| paths[id].is_untyped() && paths[id].is_linked));
+        let web =
+            Vec::from_iter(self.chain[..steps].iter().filter(|&&id| paths[id].is_untyped() && paths[id].is_linked));
         let into_web = paths.cross_references.iter().filter(|it| web.contains(&&it.target)).map(|it| it.source);
         FxHashSet::from_iter(into_web.filter(|&source| source != root && paths[source].parent.is_none())).len()
     }

@@ -62,7 +62,8 @@ impl Scales<'_> {
         let total = |part: &Part| by_type[part.type_name].iter().map(|&id| self[id].count).sum::<i64>();
         while let Some(&Part { head, type_name, origin }) = parts.first() {
             let count = total(&parts[0]);
-            let is_as_many = |it: &Part| !matches!(origin, Origin::Word(_)) && (total(it) - count).abs() <= count / EQUAL_WITHIN;
+            let is_as_many =
+                |it: &Part| !matches!(origin, Origin::Word(_)) && (total(it) - count).abs() <= count / EQUAL_WITHIN;
             let is_alike = |it: &mut Part| it.origin == origin && (it.type_name == type_name || is_as_many(it));
             let alike = Vec::from_iter(parts.extract_if(.., is_alike));
             let others = alike.iter().flat_map(|part| &by_type[part.type_name]).copied();
@@ -71,11 +72,13 @@ impl Scales<'_> {
             let Some(whole) = self.population(ids, head, &piles) else { continue };
             let is_inside = whole.extent(self.paths);
             // A pile that has nearly all of the population says the same, and more of its holder.
-            let members = by_type[type_name].iter().filter(|id| is_inside[id.index()]).map(|&id| self[id].count).sum::<i64>();
+            let members =
+                by_type[type_name].iter().filter(|id| is_inside[id.index()]).map(|&id| self[id].count).sum::<i64>();
             let has_most = |pile: &Pile| {
                 is_inside[pile.head().index()]
                     && pile.bytes >= whole.bytes / 10 * 9
-                    && (matches!(origin, Origin::Word(_)) || self[self.main_objects(pile.head())].count >= members / 20 * 19)
+                    && (matches!(origin, Origin::Word(_))
+                        || self[self.main_objects(pile.head())].count >= members / 20 * 19)
             };
             if members >= FEWEST_MEMBERS && !piles.iter().any(has_most) {
                 piles.retain(|pile| !is_inside[pile.head().index()]);

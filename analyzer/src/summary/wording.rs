@@ -259,7 +259,7 @@ impl<'a> Wording<'a> {
         if items.len() > MAX_INNER_ITEMS {
             items.splice(1..items.len() - (MAX_INNER_ITEMS - 2), [PathItem::LeftOut]);
         }
-        sentence.words(if self.measured().head() == last { ", in " } else { ", mostly in " }).path(items)
+        sentence.inside(if self.measured().head() == last { ", in " } else { ", mostly in " }, items)
     }
 
     /// The chain from the root to the pile and on to its bytes, the other holders, and the calls of its `makers`.

@@ -10,14 +10,14 @@ const SESSIONS: u64 = 2000 * (32 + 208);
 const WASTED: u64 = 400 << 16;
 
 /// Builds the package `fixtures/go/NAME` with the `go` command under test, into a program of that name.
-fn build(folder: &Folder, name: &str, flags: &[&str]) {
+pub fn build(folder: &Folder, name: &str, flags: &[&str]) {
     let installed = fixture("../target/go/bin/go").into();
     let mut go = folder.command(std::env::var_os("HEAPSTATS_TEST_GO").unwrap_or(installed), &["build"]);
     go.current_dir(fixture("go")).env("CC", "gcc").env("CGO_ENABLED", if name == "native" { "1" } else { "0" });
     succeed(go.args(flags).args(["-buildvcs=false", "-o"]).arg(folder.join(name)).arg(format!("./{name}")));
 }
 
-fn start<'a>(folder: &'a Folder, name: &str, arguments: &[&str]) -> Running<'a> {
+pub fn start<'a>(folder: &'a Folder, name: &str, arguments: &[&str]) -> Running<'a> {
     folder.start_command(&mut folder.command(format!("./{name}"), arguments))
 }
 

@@ -9,14 +9,14 @@ fn jdk_version(folder: &Folder) -> u32 {
 }
 
 /// A folder with the classes of `fixtures/programs/SOURCE`.
-fn compiled(source: &str) -> Folder {
+pub fn compiled(source: &str) -> Folder {
     let folder = Folder::new();
     folder.run("javac", &["--release", "17", "-d", ".", fixture("programs").join(source).to_str().unwrap()]);
     folder
 }
 
 /// Runs `java` with `arguments`, and writes its heap to `dump`. Returns the report, and the JVM's own histogram.
-fn dump_of(folder: &Folder, arguments: &[&str], dump: &str, options: &[&str]) -> (Value, String) {
+pub fn dump_of(folder: &Folder, arguments: &[&str], dump: &str, options: &[&str]) -> (Value, String) {
     let java = folder.start_command(folder.command("java", &["-Xmx512m"]).args(arguments));
     let (pid, path) = (java.child.id().to_string(), folder.join(dump).display().to_string());
     let jcmd = |command: &[&str]| folder.run("jcmd", &[&[&*pid], command].concat());

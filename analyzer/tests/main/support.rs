@@ -44,6 +44,11 @@ pub fn library(name: &str) -> String {
     format!("/usr/lib/{}-linux-gnu/{name}", std::env::consts::ARCH)
 }
 
+/// The Python that has the libraries of `fixtures/python/requirements.txt`.
+pub fn python_with_libraries() -> String {
+    fixture("../target/python-libraries/bin/python").display().to_string()
+}
+
 pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(120);
     while !done() {
@@ -235,6 +240,12 @@ impl Folder {
         format!("{target}/release/{name}")
     }
 
+    /// Starts `fixtures/python/leaks.py`, which makes that `mistake`.
+    pub fn leak_in_python(&self, mistake: &str) -> Running<'_> {
+        let script = fixture("python/leaks.py");
+        self.start_command(&mut self.command(python_with_libraries(), &[script.to_str().unwrap(), mistake]))
+    }
+
     /// Runs a fixture, dumps it, and checks its claims. Returns the report.
     pub fn weigh(&self, arguments: &[&str]) -> Value {
         let mut program = self.start(arguments);
@@ -278,6 +289,14 @@ pub fn named(rows: &Value, name: &str, key: &str) -> u64 {
 pub fn assert_finding(report: &Value, kind: &str, words: &str) {
     let is_it = |finding: &Value| finding["kind"] == kind && finding["sentence"].as_str().unwrap().contains(words);
     assert!(report["suspects"].as_array().unwrap().iter().any(is_it), "{kind}, {words}: {:#}", report["suspects"]);
+}
+
+/// The first finding of `report`, after checking that its sentence has all of `words`.
+#[track_caller]
+pub fn assert_first<'a>(report: &'a Value, words: &[&str]) -> &'a Value {
+    let sentence = findings(report).first().copied().unwrap_or_default();
+    assert!(words.iter().all(|word| sentence.contains(word)), "{words:?}: {:#?}", findings(report));
+    &report["suspects"][0]
 }
 
 /// The sentences of a report's findings.
@@ -351,8 +370,13 @@ impl Running<'_> {
 
     /// By `heapstats dump`.
     pub fn dump_from_outside(&self) -> String {
-        self.folder.heapstats(&["dump", &self.child.id().to_string(), "-o", "attached"]);
-        "attached".into()
+        self.dump_as("attached")
+    }
+
+    /// The same, into the file `name`.
+    pub fn dump_as(&self, name: &str) -> String {
+        self.folder.heapstats(&["dump", &self.child.id().to_string(), "-o", name]);
+        name.into()
     }
 
     /// Runs `heapstats dump` into `image`, and returns the commands that it starts by advising.
