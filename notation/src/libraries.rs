@@ -34,7 +34,7 @@ pub const CARGO_REGISTRY: &str = "/registry/src/";
 const TABLE: &[(Tier, Sign, &[&str])] = &[
     (Tier::Standard, Sign::Module, &[
         "libc.so", "libc-2.", "libc.musl", "libm.so", "ld-", "libpthread", "linux-vdso", "libstdc++", "libc++", "libgcc_s",
-        "libstd-", "libjemalloc", "libtcmalloc", "libmimalloc", "libtbbmalloc",
+        "libstd-", "libjemalloc", "libtcmalloc", "libmimalloc", "libtbbmalloc", "libheapstats",
     ]),
     (Tier::Standard, Sign::Scope, &[
         "std::", "core::", "alloc::", "hashbrown::", "__rust", "__rdl_", "__rg_", "__gnu_cxx::", "__libc_", "__cxa_",

@@ -104,7 +104,11 @@ impl Question<'_> {
         let telling = (start.index + 1..above).filter(|&index| paths[chain[index]].kind.is_telling());
         let nearer = telling.min_by_key(|&index| index.abs_diff(last));
         let nearer = nearer.filter(|&index| self.guesses_after(index) <= MOST_GUESSES);
-        nearer.map(Start::at).or((!is_lost).then_some(start))
+        // A variable that is proved to hold that type is no bystander, however far the pile lies beyond.
+        let is_proved = |index: usize| {
+            name.is_some() && chain[1..=index].iter().all(|&id| !paths[id].is_guessed() && paths[id].own.joins == 0)
+        };
+        nearer.map(|index| if is_proved(index) { start } else { Start::at(index) }).or((!is_lost).then_some(start))
     }
 
     /// Whether nearly all of the pile lies below objects of each type that the chain has from `index` on, above the pile.

@@ -51,12 +51,7 @@ pub fn name(Sources { nodes, tree, .. }: Sources, paths: &mut Paths, placement: 
 ///
 /// A single call into a library may be to its wrapper of malloc, so the two innermost calls must be the library's.
 fn makers(facts: &Facts) -> Vec<Option<usize>> {
-    let is_allocators = Vec::from_iter(
-        facts
-            .modules
-            .iter()
-            .map(|module| libraries::of_module(&module.name).is_some() || module.name.starts_with("libheapstats")),
-    );
+    let is_allocators = Vec::from_iter(facts.modules.iter().map(|module| libraries::of_module(&module.name).is_some()));
     let maker = |stack: &Vec<u32>| {
         let modules = stack.iter().map(|&location| facts.sampling.locations[location as usize].module);
         let mut modules = modules.filter(|module| module.is_none_or(|position| !is_allocators[position as usize]));

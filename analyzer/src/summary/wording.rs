@@ -141,7 +141,7 @@ impl<'a> Wording<'a> {
         let inner = || self.companions(head).find(is_typed).or(self.companions(head).next());
         let stands_in = paths[head].parent.is_none() && self.scales[head].count > 1 && !self.are_tasks();
         let nearest = || self.companion(head).filter(|_| paths[head].is_untyped());
-        // Where a cycle is entered is a matter of chance, so it goes by the nodes that it has the most of.
+        // Where a library's cycle is entered is a matter of chance, so it goes by the nodes that it has the most of.
         let is_node = |&id: &PathId| {
             paths[id].is_linked && paths[id].kind.is_telling() && self.scales[id].count > 2 * self.scales[head].count
         };
@@ -149,7 +149,7 @@ impl<'a> Wording<'a> {
             self.scales
                 .heaviest_below(head, self.scales[head].gross / 2)
                 .find(is_node)
-                .filter(|_| paths[head].step.enters_cycle())
+                .filter(|_| paths[head].step.enters_cycle() && !paths[head].kind.is_users)
         };
         let main = Some(self.scales.main_objects(head)).filter(|&id| id != head);
         stands_in.then(inner).flatten().or(main).or_else(nearest).or_else(node).unwrap_or(head)

@@ -37,7 +37,7 @@ fn a_suspended_greenlet_owns_its_locals() {
     let folder = Folder::new();
     let report = folder.report(&folder.leak_in_python("greenlets").dump_from_outside());
     let finding = assert_first(&report, &["held by __main__.KEPT", "500 × greenlet in __main__.publish", ".report"]);
-    assert_at(finding, "greenlet in", &line_of("python/leaks.py", "acknowledged.wait()"));
+    assert_at(finding, "greenlet in", &line_of("python/leaks.py", "def publish"));
 }
 
 #[test]

@@ -112,8 +112,8 @@ fn a_vtable_is_found_behind_an_allocator_s_header_and_a_member_s_is_not_taken_fo
         let folder = Folder::new();
         folder.build("g++", "leaks.cpp", flags);
         let (report, _) = by_pid(&folder, "headers");
-        assert_first(&report, &["statements", "2,000 × Statement"]);
-        assert_eq!(named(&report["types"], "Timer", "count"), 0, "{flags:?}");
+        assert_first(&report, &["statements", " × Statement"]);
+        assert_eq!(["Statement", "Timer"].map(|name| named(&report["types"], name, "count")), [2000, 0], "{flags:?}");
     }
 }
 
@@ -133,7 +133,7 @@ fn pyarrow_s_mimalloc_is_read_in_every_dump() {
 fn a_jvm_s_own_mapping_holds_none_of_malloc_s_blocks() {
     let folder = crate::java::compiled("Leaks.java");
     let report = folder.report(&folder.start(&["java", "-Xmx256m", "Leaks", "deflaters"]).dump_from_outside());
-    let finding = assert_first(&report, &["300 × ", "made in Java_java_util_zip_Deflater_init"]);
+    let finding = assert_first(&report, &["block of libz", "made in Java_java_util_zip_Deflater_init"]);
     assert_eq!(finding["basis"], Value::Null, "{finding:#}");
 }
 

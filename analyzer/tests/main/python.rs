@@ -94,6 +94,11 @@ fn an_interpreter_in_development_mode_is_read_as_well() {
     assert_as_in_the_interpreter(&["-X", "dev"], 16);
 }
 
+/// The class in the `name` of a type, which may go on with a function. A closure is a function to Python.
+fn class_of(name: &str) -> &str {
+    Some(name.split(' ').next().unwrap()).filter(|&class| class != "closure").unwrap_or("function")
+}
+
 /// Compares a dump of `zoo.py` with what an interpreter that has these `options` says itself.
 ///
 /// Each of its blocks starts with a `header` of so many bytes, which are no part of the object's size.
@@ -116,7 +121,7 @@ fn assert_as_in_the_interpreter(options: &[&str], header: u64) {
         *counts.entry(class).or_default() += 1;
         let name = &graph.types[position];
         // A generator has its function after its class. C's classes may leave out their modules.
-        if !class.ends_with(name.split(' ').next().unwrap()) || name.is_empty() {
+        if !class.ends_with(class_of(name)) || name.is_empty() {
             wrong.insert(format!("a {class} is called {name:?}"));
         }
         let referents: BTreeSet<_> =
@@ -140,7 +145,7 @@ fn assert_as_in_the_interpreter(options: &[&str], header: u64) {
     for class in
         ["__main__.Session", "__main__.Slotted", "__main__.Row", "list", "function", "set", "module", "_asyncio.Task"]
     {
-        let found = graph.types.iter().filter(|name| *name == class).count() as u64;
+        let found = graph.types.iter().filter(|name| class_of(name) == class).count() as u64;
         wrong.extend((found != counts[class]).then(|| format!("{found} of {} {class}", counts[class])));
     }
     for name in DROPPED {

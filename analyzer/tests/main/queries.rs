@@ -8,7 +8,7 @@ use heapstats_format::Fill;
 use serde_json::{Value, json};
 
 /// The queries of `docs/queries.md`.
-fn questions() -> [String; 10] {
+fn questions() -> [String; 11] {
     let manual = std::fs::read_to_string(fixture("../docs/queries.md")).unwrap();
     let blocks = manual.split("```sql\n").skip(1).map(|block| block.split_once("```").unwrap().0.to_owned());
     Vec::from_iter(blocks).try_into().unwrap()
@@ -70,12 +70,17 @@ fn the_manuals_questions_about_objects_have_the_known_answers() {
 
 #[test]
 fn the_manuals_questions_about_a_process_agree_with_the_program_and_the_report() {
-    let (folder, [.., leaked, resident]) = (Folder::new(), questions());
+    let (folder, [.., leaked, callers, resident]) = (Folder::new(), questions());
     folder.build("gcc", "sites.c", &[]);
     let mut program = folder.start(&["--sample", "1", "./program"]);
     let dump = program.dump();
     let claim = program.claims.iter().find_map(|line| line.strip_prefix("made lose_buffers ")).unwrap();
     assert_eq!(rows(&folder, &dump, &leaked)[0], json!(["lose_buffers", claim.parse::<u64>().unwrap()]));
+    let is_main = |row: &&Value| row[0] == "main";
+    assert_eq!(
+        rows(&folder, &dump, &callers).as_array().unwrap().iter().find(is_main).unwrap()[1],
+        claim.parse::<u64>().unwrap()
+    );
 
     let report = folder.report(&dump);
     let parts = report["resident_map"]["parts"].as_array().unwrap().iter().filter(|part| part["kind"] != "heap");

@@ -67,7 +67,7 @@ fn sampling_every_block_is_exact_and_the_stacks_are_whole() {
     for stack in [
         r"(?m)^_start;.*;main;fill_queue;checked_malloc;128-byte block 16777216$",
         r"(?m)^[^;]+;[^;]+;thread_main;in_thread;64-byte block 4194304$",
-        r"(?m)^(recurse;){100,}below_alloca;block up to 2 KiB 4194304$",
+        r"(?m)^(recurse;){100,}below_alloca;2048-byte block 4194304$",
         r"(?m)handle;in_handler;1024-byte block 4194304$",
     ] {
         assert!(regex::Regex::new(stack).unwrap().is_match(&folded), "{stack}: {folded}");

@@ -11,6 +11,8 @@ fn assert_as_in_devtools(folder: &Folder, snapshot: &str) {
     let is_same = |ours: &(String, u64, u64), theirs: &(String, u64, u64)| {
         let rest = theirs.0.strip_prefix(&ours.0);
         let is_same_class = rest.is_some_and(|rest| rest.is_empty() || rest.contains('@') || rest.contains("://"));
+        // We add the function of a closure to its class.
+        let is_same_class = is_same_class || theirs.0 == "Function" && ours.0.starts_with("Function ");
         (ours.1, ours.2) == (theirs.1, theirs.2) && (is_same_class || is_plain(&ours.0) && is_plain(&theirs.0))
     };
     let wrong: Vec<_> =

@@ -238,6 +238,11 @@ impl GraphBuilder {
         self.roots[root.0 as usize].is_users
     }
 
+    /// Whether some types are known to be the user's, and no variable is.
+    pub(crate) fn has_users_types_only(&self) -> bool {
+        !self.users_types.is_empty() && !self.roots.iter().any(|root| root.is_users)
+    }
+
     /// The thread that `root` belongs to.
     pub(crate) fn thread_of(&self, root: RootId) -> Option<ThreadId> {
         self.roots[root.0 as usize].thread

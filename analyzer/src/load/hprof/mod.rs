@@ -60,8 +60,9 @@ pub fn load(input: &Input) -> Result<Graph> {
         facts.notes.push(Note::LayoutAssumed);
     }
     facts.authorship = classes.authorship;
-    let is_users =
-        |root: &Root| ["static", "local", "JNI local"].contains(&&*root.kind) && classes::is_users(&root.name);
+    // The other threads are mostly a library's, and what they lead to is a matter of chance.
+    let is_variable = |root: &Root| ["static", "local", "JNI local"].contains(&&*root.kind);
+    let is_users = |root: &Root| root.name == "thread main" || is_variable(root) && classes::is_users(&root.name);
     facts.authorship.roots = (0..).zip(&roots).filter(|(_, root)| is_users(root)).map(|(index, _)| index).collect();
     let info = super::collected_info("hprof", "Java", file.time_ms);
     let catalog = Catalog { info, types: classes.types, labels: classes.labels, roots, ..Catalog::default() };

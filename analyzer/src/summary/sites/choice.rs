@@ -91,7 +91,13 @@ impl Frames {
                 let named = own.find(|(further, place)| place.is_named() && (*further == 0 || !place.is_main()));
                 named.map(|(_, place)| place).or(inner.iter().rfind(|place| place.is_named())).or(outer.first())
             }
-            None => telling.iter().find(|place| place.is_named() && place.role == Role::Library).or(telling.first()),
+            None => {
+                let mut named = telling.iter().filter(|place| place.is_named() && !place.module.is_empty());
+                // Generated code is the user's, for all that is known, so what it has called says the most.
+                let is_from_generated = stack.places().any(|place| place.module.is_empty());
+                (if is_from_generated { named.next_back() } else { named.find(|it| it.role == Role::Library) })
+                    .or(telling.first())
+            }
         };
         let wrapper = || stack.places().rfind(|place| place.role != Role::Standard);
         let any = || stack.places().find(|place| place.is_named()).or(stack.places().next());

@@ -24,13 +24,17 @@ struct Scan<'a> {
     managed: &'a Managed,
     /// A module points at its own `link_map`, but the mapping that this is in belongs to the loader.
     link_maps: FxHashSet<Address>,
+    /// Whether the executable's variables must be marked as the user's. In an image that names only the user's types, as
+    /// GObject's alone does, they would count as a library's.
+    marks_variables: bool,
 }
 
 /// Scans all that is not claimed. Returns the blocks that hold thread-locals, whose words now belong to roots.
 pub fn add_all(Tracing { program, claimed, graph, into_mappings, managed, .. }: &mut Tracing) -> FxHashSet<BlockId> {
     let program = &*program;
     let link_maps = program.process.link_maps().collect();
-    let mut scan = Scan { program, claimed, graph, into_mappings, managed, link_maps };
+    let marks_variables = graph.has_users_types_only();
+    let mut scan = Scan { program, claimed, graph, into_mappings, managed, link_maps, marks_variables };
     program.modules.iter().for_each(|module| scan.module_data(module));
     let mut tls_blocks = FxHashSet::default();
     for stack in program.stacks {
@@ -96,6 +100,8 @@ impl Scan<'_> {
         } else if module.is_glibc() {
             // Such a variable is often what is left of a call, like the position of `strtok` in a text that has been freed.
             self.graph.set_root_role(root, RootRole::Runtime);
+        } else if module.is_program && self.marks_variables {
+            self.graph.mark_users_root(root);
         }
         root
     }

@@ -32,7 +32,7 @@ impl Runtime for Pools {
         if program.blocks.are_carved() {
             return Err("the blocks have been carved already");
         }
-        let pages = aligned_pages(program);
+        let (pages, usual_sizes) = aligned_pages(program);
         if pages.is_empty() {
             return Err("no blocks of one size are aligned like pages");
         }
@@ -43,6 +43,10 @@ impl Runtime for Pools {
             let addresses = Vec::from_iter(inside.iter().map(|&(_, address)| address));
             let (lead, all) = pools.entry(alignment(page.end - page.start).unwrap_or(0)).or_default();
             let even = even_slots(&addresses, page.end);
+            // A page may have got a few bytes more than the others. But such a block may also be aligned by chance.
+            if even.is_none() && !usual_sizes.contains(&(page.end - page.start)) {
+                continue;
+            }
             *lead += if even.is_some() { 1 } else { -1 };
             let ends = addresses.iter().copied().skip(1).chain([page.end]);
             all.extend(even.unwrap_or_else(|| addresses.iter().zip(ends).map(|(&start, end)| start..end).collect()));
@@ -62,8 +66,8 @@ fn alignment(size: u64) -> Option<u64> {
     (1..=HEADROOM).contains(&power.abs_diff(size)).then_some(power)
 }
 
-/// The blocks that are aligned to their size, as most of those of that size are. They are in order.
-fn aligned_pages(program: &Program) -> Vec<BlockId> {
+/// The blocks that may be pages, in order; and the sizes of which most blocks are aligned, which show that there are pages.
+fn aligned_pages(program: &Program) -> (Vec<BlockId>, Vec<u64>) {
     let in_run = |run: &BlockRun| {
         let judge = |(block, range): (BlockId, Range<Address>)| {
             let size = range.end - range.start;
@@ -74,11 +78,12 @@ fn aligned_pages(program: &Program) -> Vec<BlockId> {
     let found = program.process.workers.collect(&program.blocks.runs(), in_run);
     let mut counts = FxHashMap::<u32, [usize; 2]>::default();
     found.iter().for_each(|&(_, size, is_aligned)| counts.entry(size).or_default()[usize::from(is_aligned)] += 1);
+    counts.retain(|_, &mut [others, aligned]| aligned >= LEAST_PAGES.max(others));
+    let usual_sizes = Vec::from_iter(counts.into_keys().map(u64::from));
     let is_page = |&&(_, size, is_aligned): &&(BlockId, u32, bool)| {
-        let [others, aligned] = counts[&size];
-        is_aligned && aligned >= LEAST_PAGES.max(others)
+        is_aligned && usual_sizes.iter().any(|&usual| alignment(usual) == alignment(size.into()))
     };
-    found.iter().filter(is_page).map(|&(block, ..)| block).collect()
+    (found.iter().filter(is_page).map(|&(block, ..)| block).collect(), usual_sizes)
 }
 
 /// Each aligned address in the `pages` that a block, a variable or a stack has, with its page. They are in order.
