@@ -50,7 +50,9 @@ impl Claim {
         let mut others = question.others(cut.unwrap_or(question.chain.len() - 1));
         if cut.is_none() {
             // The start retains the pile. But a second index of it must let go too, unlike the other end of a list.
-            others.retain(|other| 2 * other.count >= paths[other.target].own.count && other.count > 1);
+            let members = paths[pile.head()].own.count;
+            let is_index = |other: &CrossReference| 2 * other.count >= paths[other.target].own.count.max(members / 2);
+            others.retain(|other| is_index(other) && other.count > 1);
         }
         // A word that only looks like a pointer keeps nothing alive, but it does leave the claim unproved.
         let has_doubts = cut.is_some() && !others.is_empty();

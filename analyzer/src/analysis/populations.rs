@@ -41,12 +41,16 @@ impl Scales<'_> {
     /// Where untyped words lead one to one from its members to nearly all of their bytes, the small objects on the way are
     /// handles and callbacks. The largest type is the thing itself.
     pub fn main_objects(&self, head: PathId) -> PathId {
-        let (paths, count) = (self.paths, self[head].count);
-        let is_one_to_one = |&id: &PathId| paths[id].is_guessed() && (self[id].count - count).abs() <= count / 8;
+        let (paths, mut above) = (self.paths, self[head].count);
+        // Some of the handles lead to nothing any more.
+        let is_one_to_one = |&id: &PathId| {
+            let handles = std::mem::replace(&mut above, self[id].count);
+            paths[id].is_guessed() && (handles / 2..=handles + handles / 8).contains(&self[id].count)
+        };
         let below = self.heaviest_below(head, self[head].gross / 5 * 4).take_while(is_one_to_one);
         let typed = std::iter::once(head).chain(below).filter(|&id| paths[id].kind.is_telling());
         let largest = typed.min_by_key(|&id| Reverse(paths[id].own.widest));
-        largest.filter(|_| paths[head].is_guessed() && count >= FEWEST_MEMBERS).unwrap_or(head)
+        largest.filter(|_| paths[head].is_guessed() && self[head].count >= FEWEST_MEMBERS).unwrap_or(head)
     }
 
     /// `piles`, in which each population takes the place of its parts. `small` are the piles at a lower threshold.
@@ -75,18 +79,25 @@ impl Scales<'_> {
             let members =
                 by_type[type_name].iter().filter(|id| is_inside[id.index()]).map(|&id| self[id].count).sum::<i64>();
             let has_most = |pile: &Pile| {
-                is_inside[pile.head().index()]
+                (is_inside[pile.head().index()] || self.has(pile, whole.head()))
                     && pile.bytes >= whole.bytes / 10 * 9
                     && (matches!(origin, Origin::Word(_))
                         || self[self.main_objects(pile.head())].count >= members / 20 * 19)
             };
             if members >= FEWEST_MEMBERS && !piles.iter().any(has_most) {
-                piles.retain(|pile| !is_inside[pile.head().index()]);
+                piles.retain(|pile| {
+                    !is_inside[pile.head().index()] && !whole.paths.iter().any(|&id| self.has(pile, id))
+                });
                 parts.retain(|part| !is_inside[part.head.index()]);
                 piles.push(whole);
             }
         }
         piles
+    }
+
+    /// Whether the objects at `id` count towards `pile`.
+    fn has(&self, pile: &Pile, id: PathId) -> bool {
+        !pile.is_shallow && self.paths.ancestry(id).any(|it| pile.paths.contains(&it))
     }
 
     /// The part whose members are at `head`, if an untyped word leads there, and they are many and not of a generic type.
@@ -108,17 +119,26 @@ impl Scales<'_> {
         })
     }
 
-    /// The pile of those of `ids` that lie below no other, and in none of the `piles` that have other members.
+    /// The pile of `ids`, and of those of `piles` that start below them. Any other pile keeps the `ids` that lie in it,
+    /// unless those have half of its weight.
     ///
     /// Its head is `head`, or the path above it. `None` means that there is nothing to join with that.
     fn population(&self, mut ids: Vec<PathId>, head: PathId, piles: &[Pile]) -> Option<Pile> {
         let is_below = self.paths.below(ids.iter().copied());
-        let apart = piles.iter().filter(|pile| !pile.is_shallow && !is_below[pile.head().index()]);
-        let is_apart = self.paths.below(apart.flat_map(|pile| pile.paths.iter().copied()));
-        ids.retain(|&id| !is_apart[id.index()] && self.paths[id].parent.is_none_or(|it| !is_below[it.index()]));
-        let is_head = |id: PathId| self.paths.ancestry(head).any(|it| it == id);
-        ids.sort_by_key(|&id| (!is_head(id), Reverse(self[id].bytes), id));
+        let (joined, others): (Vec<_>, Vec<_>) =
+            piles.iter().filter(|pile| !pile.is_shallow).partition(|pile| is_below[pile.head().index()]);
+        ids.extend(joined.iter().flat_map(|pile| &pile.paths));
+        let is_below = self.paths.below(ids.iter().copied());
+        ids.retain(|&id| self.paths[id].parent.is_none_or(|parent| !is_below[parent.index()]));
+        ids.sort_unstable();
         ids.dedup();
+        for pile in others {
+            if 2 * ids.iter().filter(|&&id| self.has(pile, id)).map(|&id| self[id].bytes).sum::<i64>() < pile.bytes {
+                ids.retain(|&id| !self.has(pile, id));
+            }
+        }
+        let is_head = |id: PathId| self.paths.ancestry(head).any(|it| it == id);
+        ids.sort_by_key(|&id| (!is_head(id), Reverse(self[id].bytes)));
         (ids.len() > 1 && is_head(ids[0])).then(|| Pile { is_population: true, ..self.pile(ids) })
     }
 }

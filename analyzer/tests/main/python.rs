@@ -145,7 +145,11 @@ fn assert_as_in_the_interpreter(options: &[&str], header: u64) {
     for class in
         ["__main__.Session", "__main__.Slotted", "__main__.Row", "list", "function", "set", "module", "_asyncio.Task"]
     {
-        let found = graph.types.iter().filter(|name| class_of(name) == class).count() as u64;
+        let found = graph
+            .types
+            .iter()
+            .filter(|name| *name == class || class == "function" && name.starts_with("closure "))
+            .count() as u64;
         wrong.extend((found != counts[class]).then(|| format!("{found} of {} {class}", counts[class])));
     }
     for name in DROPPED {

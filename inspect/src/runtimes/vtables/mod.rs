@@ -19,6 +19,8 @@ const SAMPLE: usize = 4096;
 
 /// An object's first word, which points into a module, and the size of its block.
 type Signature = (Address, u64);
+/// For each signature, the number of its blocks, and one of them.
+type Counts = FxHashMap<Signature, (u64, BlockId)>;
 
 /// The class of the blocks that have each signature.
 struct Classes<'a> {
@@ -76,24 +78,29 @@ impl Runtime for Vtables {
         let count_run = |run: &BlockRun| {
             let mut untyped = Vec::from_iter(run.ids());
             earlier.iter().for_each(|objects| objects.drop_typed(&mut untyped));
-            let mut counts = FxHashMap::<Signature, u64>::default();
-            let signatures =
-                untyped.into_iter().filter_map(|block| signature(program, block, program.blocks.range(block), header));
-            signatures.for_each(|key| *counts.entry(key).or_default() += 1);
+            let mut counts = Counts::default();
+            for block in untyped {
+                let key = signature(program, block, program.blocks.range(block), header);
+                key.inspect(|&key| counts.entry(key).or_insert((0, block)).0 += 1);
+            }
             counts
         };
-        let mut counts = FxHashMap::<Signature, u64>::default();
+        let mut counts = Counts::default();
         program.process.workers.for_each(&program.blocks.runs(), count_run, |more| {
-            more.into_iter().for_each(|(key, count)| *counts.entry(key).or_default() += count);
+            more.into_iter().for_each(|(key, (count, block))| counts.entry(key).or_insert((0, block)).0 += count);
         });
         let mut counts: Vec<_> = counts.into_iter().collect();
         counts.sort_unstable();
         let mut types = FxHashMap::default();
         for sizes in counts.chunk_by(|a, b| a.0.0 == b.0.0) {
             if let Some(name) = class_name(program, sizes[0].0.0) {
-                // A class has one size. A block of a rare other size only reuses the memory of an object.
-                let usual = sizes.iter().map(|&(_, count)| count).max().unwrap_or(0);
-                let plausible = sizes.iter().filter(|&&(_, count)| count * 10 >= usual);
+                // A class has one size, but for the allocator's rounding. A block of a rare other size only reuses the memory
+                // of an object.
+                let (most, usual) =
+                    sizes.iter().map(|&((_, size), (count, _))| (count, size)).max().unwrap_or_default();
+                let plausible = sizes
+                    .iter()
+                    .filter(|&&(_, (count, block))| count * 10 >= most || program.blocks.fits(block, usual));
                 types.extend(plausible.map(|&(key, _)| (key, graph.type_id(&simplify(&name)))));
             }
         }
