@@ -274,6 +274,13 @@ mod tests {
     }
 
     #[test]
+    fn the_path_inside_the_objects_goes_before_the_sentence_is_cut() {
+        let inside = || ["a", "b", "c"].map(|letter| PathItem::Step(letter.repeat(30).into())).to_vec();
+        let text = |words: usize| Sentence::default().inside(", in ", inside()).text(&"w".repeat(words));
+        assert!(text(90).ends_with("ccc") && text(110) == "w".repeat(110), "{}", text(110));
+    }
+
+    #[test]
     fn every_sentence_fits() {
         for (width, steps) in [0, 50, 199, 5000].into_iter().flat_map(|width| [0, 1, 3, 48].map(|steps| (width, steps)))
         {

@@ -108,9 +108,11 @@ impl Scales<'_> {
         Some(Part { head, type_name: &kind.name, origin })
     }
 
-    /// The origin of the chain to `id`, for objects like those at `main`, unless it has no untyped word or no root.
+    /// The origin of the chain to `id`, for objects like those at `main`, unless it has no root, or no untyped word after
+    /// its last field.
     fn origin(&self, id: PathId, main: PathId) -> Option<Origin<'_>> {
-        let first = self.paths.ancestry(id).filter(|&it| self.paths[it].is_guessed()).last()?;
+        let after_fields = self.paths.ancestry(id).take_while(|&it| !self.paths[it].step.is_field());
+        let first = after_fields.filter(|&it| self.paths[it].is_guessed()).last()?;
         let holder = &self.paths[self.paths[first].parent.filter(|_| !self.paths.root_of(id).is_unreachable())?];
         Some(match holder.kind.role {
             _ if self.paths[main].is_untyped() => Origin::Word(first),

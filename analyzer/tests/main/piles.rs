@@ -56,6 +56,46 @@ fn one_large_member_is_not_blamed_on_the_others() {
 }
 
 #[test]
+fn what_untyped_words_have_spread_over_several_paths_is_one_pile() {
+    // Two workers reach connections through small handles. Timers reach a part of each of `timed` connections.
+    let sentences_with = |roles: [Option<RootRole>; 2], timed: u64| {
+        let mut sketch = Sketch::new(7, 0);
+        for (name, role) in ["first", "second"].into_iter().zip(roles) {
+            let root = sketch.root(name, "static");
+            role.into_iter().for_each(|role| sketch.give_role(role));
+            let [events, timers] = ["Events", "Timers"].map(|name| sketch.hang(root, "?", name, 64));
+            for handle in hang_many(&mut sketch, events, 200, ["?", "Event"], 32) {
+                let connection = sketch.hang(handle, "?", "Connection", 512);
+                sketch.hang(connection, "?", "", 8 * KIB);
+            }
+            hang_many(&mut sketch, timers, timed, ["?", "Parser"], 4 * KIB);
+        }
+        sentences(&sketch)
+    };
+    let regions = || [RootRole::Region, RootRole::Region].map(Some);
+    assert_eq!(sentences_with(regions(), 200), ["4.9 MiB (99%) is in 400 × Connection; the holder is not known"]);
+    // Objects of which there are not as many are another population.
+    assert_eq!(sentences_with(regions(), 100), ["3.3 MiB (80%) is in 400 × Connection; the holder is not known"]);
+    // Variables that have names keep their own.
+    let named = sentences_with([None, None], 200);
+    assert!(named.len() == 2 && named.iter().all(|it| it.ends_with(": 200 × Connection")), "{named:#?}");
+}
+
+#[test]
+fn a_few_references_to_something_small_in_a_pile_are_no_second_index_of_it() {
+    let mut sketch = Sketch::new(7, 0);
+    let [root, runtime] = ["app::SESSIONS", "exports"].map(|name| sketch.root(name, "static"));
+    let sessions = hang_many(&mut sketch, root, 100, ["[items]", "app::Session"], 64 * KIB);
+    let shape = sketch.hang(sessions[0], "~", "Shape", 16);
+    for &session in &sessions[..2] {
+        let function = sketch.hang(session, ".callback", "Function", 16);
+        sketch.link(function, "|.shape", shape);
+        sketch.link(runtime, "|.all", function);
+    }
+    assert_eq!(sentences(&sketch), ["6.3 MiB (100%) is held by app::SESSIONS → [items]: 100 × app::Session"]);
+}
+
+#[test]
 fn keys_values_and_their_table_are_one_pile() {
     let mut sketch = Sketch::new(7, 0);
     let root = sketch.root("app::CACHE", "static");

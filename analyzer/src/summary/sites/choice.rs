@@ -1,8 +1,9 @@
 //! Chooses the site of each stack: the frame that says who wanted the memory. A dump's stacks are read together for that.
 //!
-//! It is the user's innermost frame, however deep it lies, or else the nearest frame that has a name. Two kinds of frame
-//! are passed over, and only other stacks show them: an *allocator*, through which unrelated piles pass, and a call into a
-//! library's *loop*, from which that calls the user's code back.
+//! It is the user's innermost frame, however deep it lies, or else the nearest frame that has a name. Three kinds of frame
+//! are passed over, and only other stacks show them: an *allocator*, through which unrelated piles pass; a *walker*, which
+//! has no lines and calls itself, as one that copies a tree does; and a call into a library's *loop*, from which that calls
+//! the user's code back.
 
 use super::roles::{self, Role};
 use super::stacks::{Place, Stack};
@@ -22,6 +23,8 @@ const NEAR: usize = 4;
 struct Frames {
     /// The names of the allocators.
     allocators: FxHashSet<String>,
+    /// The names of the walkers.
+    walkers: FxHashSet<String>,
     /// The user's calls into loops.
     loops: FxHashSet<*const Place>,
 }
@@ -33,6 +36,7 @@ pub fn choose_sites(stacks: &mut [Stack], piles: &FxHashSet<(usize, PathId)>) {
         known.add_allocators(stacks, piles);
     }
     for stack in &*stacks {
+        known.add_walkers(stack);
         let outer = Vec::from_iter(known.telling(stack).skip_while(|place| place.role != Role::User));
         let calls_back = outer.windows(2).filter(|pair| pair[0].role == Role::Library && pair[1].role == Role::User);
         known.loops.extend(calls_back.map(|pair| Arc::as_ptr(pair[1])));
@@ -77,9 +81,23 @@ impl Frames {
         self.allocators.extend(passing.into_values().filter(is_allocator).map(|(place, ..)| place.name.clone()));
     }
 
+    /// Adds the functions without lines that `stack` comes back to. One that calls its own name may call an overload.
+    fn add_walkers(&mut self, stack: &Stack) {
+        let mut named = Vec::from_iter(stack.places().filter(|it| it.is_named() && it.line == 0).map(|it| &it.name));
+        named.dedup();
+        let mut seen = FxHashSet::default();
+        named.retain(|&name| !seen.insert(name) && !self.walkers.contains(name));
+        self.walkers.extend(named.into_iter().cloned());
+    }
+
     /// The site of `stack`, unless it has no frames.
     fn site<'s>(&self, stack: &'s Stack) -> Option<&'s Arc<Place>> {
-        let telling = Vec::from_iter(self.telling(stack));
+        let mut telling = Vec::from_iter(self.telling(stack));
+        let is_walker = |place: &&Arc<Place>| self.walkers.contains(&place.name);
+        // A walker says more than `main` does.
+        if telling.iter().any(|place| place.is_named() && !place.is_main() && !is_walker(place)) {
+            telling.retain(|place| !is_walker(place));
+        }
         let is_loop = |depth: usize| {
             depth > NEAR && (telling[depth].is_main() || self.loops.contains(&Arc::as_ptr(telling[depth])))
         };
