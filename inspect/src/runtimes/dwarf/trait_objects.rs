@@ -65,6 +65,10 @@ fn value_in(walk: &mut Walk, block: BlockId, vtable: Address) -> Option<Proposal
     let (ty, blocks) = (walk.concrete_type(vtable)?, walk.program.blocks);
     let (plan, alignment) = (walk.plans.plan(ty), walk.plans.alignment(ty).max(walk.word_size()));
     let after_counts = walk.has_counts(block).then(|| (2 * walk.word_size()).next_multiple_of(alignment));
-    let mut starts = after_counts.into_iter().chain([0]);
-    Some(Proposal { start: starts.find(|start| blocks.fits(block, start + plan.size))?, ..Proposal::new(ty, 0.0) })
+    let start = after_counts.into_iter().chain([0]).find(|start| blocks.fits(block, start + plan.size))?;
+    // A closure that owns nothing was lent from a stack, as a `&mut dyn FnMut`, and has left its vtable beside any word.
+    let is_closure = walk.plans.info.resolve(walk.plans.die(ty)).is_some_and(|it| it.name.starts_with("{closure"));
+    let value = walk.program.memory.bytes(blocks.range(block).start + start, plan.size)?;
+    let is_lent = is_closure && walk.fitting(plan.steps, value, Look { only_owners: true, ..Look::NEAR })? == 0;
+    (!is_lent).then_some(Proposal { start, ..Proposal::new(ty, 0.0) })
 }
