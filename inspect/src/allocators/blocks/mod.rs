@@ -123,6 +123,12 @@ impl Blocks {
         (0..self.len() as u32).map(BlockId)
     }
 
+    /// At most about `count` blocks, from all over the heap. A heap that has fewer gives all.
+    pub fn sample(&self, count: usize) -> impl Iterator<Item = BlockId> + use<> {
+        // With an even stride, blocks of two kinds that take turns would hide one kind.
+        (0..self.len() as u32).step_by((self.len() / count) | 1).map(BlockId)
+    }
+
     /// The blocks of about 16 KiB or more, in order of address. It passes over the others quickly.
     pub fn large(&self) -> impl Iterator<Item = BlockId> {
         self.table.unusual().map(BlockId::at).filter(|&block| self.size(block) >= table::LARGE)

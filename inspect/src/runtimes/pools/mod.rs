@@ -15,6 +15,8 @@ const ALIGNMENTS: RangeInclusive<u64> = 256..=16 << 10;
 const HEADROOM: u64 = 32;
 /// Fewer pages may be aligned by chance, and hold little.
 const LEAST_PAGES: usize = 16;
+/// All blocks are searched for pages only if a sample of so many has some.
+const SAMPLE: usize = 8192;
 /// A page shows that it has slots only if so many of them are pointed at.
 const LEAST_SLOTS: usize = 4;
 const LEAST_SLOT: u64 = 16;
@@ -68,22 +70,41 @@ fn alignment(size: u64) -> Option<u64> {
 
 /// The blocks that may be pages, in order; and the sizes of which most blocks are aligned, which show that there are pages.
 fn aligned_pages(program: &Program) -> (Vec<BlockId>, Vec<u64>) {
-    let in_run = |run: &BlockRun| {
-        let judge = |(block, range): (BlockId, Range<Address>)| {
-            let size = range.end - range.start;
-            alignment(size).map(|alignment| (block, size as u32, range.start.is_multiple_of(alignment)))
-        };
-        run.ids().zip(program.blocks.ranges(run)).filter_map(judge).collect()
-    };
-    let found = program.process.workers.collect(&program.blocks.runs(), in_run);
-    let mut counts = FxHashMap::<u32, [usize; 2]>::default();
-    found.iter().for_each(|&(_, size, is_aligned)| counts.entry(size).or_default()[usize::from(is_aligned)] += 1);
-    counts.retain(|_, &mut [others, aligned]| aligned >= LEAST_PAGES.max(others));
-    let usual_sizes = Vec::from_iter(counts.into_keys().map(u64::from));
-    let is_page = |&&(_, size, is_aligned): &&(BlockId, u32, bool)| {
-        is_aligned && usual_sizes.iter().any(|&usual| alignment(usual) == alignment(size.into()))
-    };
-    (found.iter().filter(is_page).map(|&(block, ..)| block).collect(), usual_sizes)
+    let blocks = program.blocks;
+    let sample = Vec::from_iter(blocks.sample(SAMPLE).filter_map(|block| Candidate::new(block, blocks.range(block))));
+    if usual_sizes(&sample, 1).is_empty() {
+        return <_>::default();
+    }
+    let in_run =
+        |run: &BlockRun| run.ids().zip(blocks.ranges(run)).filter_map(|it| Candidate::new(it.0, it.1)).collect();
+    let found = program.process.workers.collect(&blocks.runs(), in_run);
+    let usual_sizes = usual_sizes(&found, LEAST_PAGES);
+    let is_page =
+        |it: &&Candidate| it.is_aligned && usual_sizes.iter().any(|&usual| alignment(usual) == alignment(it.size));
+    (found.iter().filter(is_page).map(|it| it.block).collect(), usual_sizes)
+}
+
+/// A block that has the size of a page.
+struct Candidate {
+    block: BlockId,
+    size: u64,
+    is_aligned: bool,
+}
+
+impl Candidate {
+    #[inline]
+    fn new(block: BlockId, range: Range<Address>) -> Option<Self> {
+        let size = range.end - range.start;
+        Some(Self { block, size, is_aligned: range.start.is_multiple_of(alignment(size)?) })
+    }
+}
+
+/// The sizes of which most of the `candidates`, and at least so many `pages`, are aligned.
+fn usual_sizes(candidates: &[Candidate], pages: usize) -> Vec<u64> {
+    let mut counts = FxHashMap::<u64, [usize; 2]>::default();
+    candidates.iter().for_each(|it| counts.entry(it.size).or_default()[usize::from(it.is_aligned)] += 1);
+    counts.retain(|_, &mut [others, aligned]| aligned >= pages.max(others));
+    counts.into_keys().collect()
 }
 
 /// Each aligned address in the `pages` that a block, a variable or a stack has, with its page. They are in order.

@@ -9,13 +9,15 @@ use crate::process::{Address, demangle_type};
 use crate::program::{LONGEST_HEADER, Program};
 use heapstats_format::TypeId;
 use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 /// It needs no debug info, and names only the blocks that have no type yet.
 pub struct Vtables;
 
 /// So many blocks are searched for a vtable behind a header.
-const SAMPLE: usize = 4096;
+const SAMPLE: usize = 2048;
 
 /// An object's first word, which points into a module, and the size of its block.
 type Signature = (Address, u64);
@@ -32,13 +34,21 @@ struct Classes<'a> {
 /// The length of the header that the program's own allocator puts before its objects, if any with a vtable have one.
 pub fn header_length(program: &Program) -> Option<u64> {
     let word = program.memory.width.bytes();
-    let sample = || program.blocks.ids().step_by((program.blocks.len() / SAMPLE) | 1);
-    let count = |length: u64| {
-        let found = sample().filter_map(|block| vtable_in(program, block, program.blocks.range(block), Some(length)));
-        found.filter(|&(offset, vtable)| offset == length && class_name(program, vtable).is_some()).count()
-    };
-    let counts = (word..=LONGEST_HEADER).step_by(word as usize).map(|length| (length, count(length)));
-    counts.filter(|&(_, count)| count > 1).min_by_key(|&(_, count)| std::cmp::Reverse(count)).map(|(length, _)| length)
+    let mut counts = BTreeMap::<u64, usize>::new();
+    for block in program.blocks.sample(SAMPLE) {
+        let range = program.blocks.range(block);
+        for length in (word..=LONGEST_HEADER.min(range.end - range.start)).step_by(word as usize) {
+            let found = vtable_in(program, block, range.clone(), Some(length));
+            if found.is_some_and(|(offset, vtable)| offset == length && class_name(program, vtable).is_some()) {
+                *counts.entry(length).or_default() += 1;
+            }
+        }
+    }
+    counts
+        .into_iter()
+        .filter(|&(_, count)| count > 1)
+        .min_by_key(|&(_, count)| Reverse(count))
+        .map(|(length, _)| length)
 }
 
 /// The offset and the value of the word that may be the vtable of the object in `block`, which is at `range`.
