@@ -113,13 +113,10 @@ impl Question<'_> {
         nearer.map(|index| if is_proved(index) { start } else { Start::at(index) }).or((!is_lost).then_some(start))
     }
 
-    /// Whether nearly all of the pile lies below objects of each type that the chain has from `index` on, above the pile.
+    /// Whether nearly all of the pile lies below roots or types that have the name of the one at `index` on the chain.
     fn leads_to_all(&self, index: usize) -> bool {
-        let (paths, above) = (self.paths, &self.chain[index..self.chain.len() - 1]);
-        let names =
-            Vec::from_iter(above.iter().map(|&id| &paths[id]).filter(|it| !it.is_untyped()).map(|it| &it.kind.name));
-        let is_led_to =
-            |id: PathId| names.iter().all(|&name| paths.ancestry(id).any(|it| paths[it].kind.name == *name));
+        let (paths, name) = (self.paths, &self.paths[self.chain[index]].kind.name);
+        let is_led_to = |id: PathId| paths.ancestry(id).any(|it| paths[it].kind.name == *name);
         let bytes = |is_in: bool| -> u64 {
             self.pile.paths.iter().filter(|&&id| is_led_to(id) == is_in).map(|&id| paths[id].bytes).sum()
         };

@@ -282,8 +282,14 @@ impl<'a> Wording<'a> {
             type_name,
             is_counted_cycle: paths[id].step.enters_cycle() && paths[id].kind.is_counted,
         });
-        let known = known_leaks::line_for(&Vec::from_iter(links), self.chain.len() - 1);
         let others = self.claim.as_ref().map_or(&[][..], |claim| &claim.others);
+        // Which of the tasks that share some objects is named for them is a matter of chance.
+        let other_tasks =
+            others.iter().map(|it| paths.root_of(it.source)).filter(|it| self.are_tasks() && it.role == Role::Tasks);
+        let mut other_tasks =
+            other_tasks.map(|root| [Link { step: &root.name, type_name: "", is_counted_cycle: false }]);
+        let known = known_leaks::line_for(&Vec::from_iter(links), self.chain.len() - 1)
+            .or_else(|| other_tasks.find_map(|link| known_leaks::line_for(&link, 0)));
         let mut remarks = Vec::from_iter(others.iter().take(MAX_OTHERS).map(|other| self.other_holder(other)));
         remarks.dedup();
         remarks.extend(

@@ -79,7 +79,10 @@ fn a_stripped_program_s_pile_is_made_by_the_caller_that_its_stacks_have_in_commo
     assert!(diff.contains("made in FetchRow") && !diff.contains("made in Obtain"), "{diff}");
 
     for tree in [finding["evidence"].to_string(), folder.heapstats(&["why", &after, "PrepareQuery"])] {
-        assert!(["PrepareQuery", "├ ParseQuery", "└ PlanQuery"].iter().all(|call| tree.contains(call)), "{tree}");
+        assert!(
+            ["PrepareQuery", " ParseQuery → ", " PlanQuery → ", "├", "└"].iter().all(|call| tree.contains(call)),
+            "{tree}"
+        );
     }
     let sql = "SELECT sum(bytes) AS bytes FROM frames WHERE function = 'PrepareQuery'";
     let made = number(&folder.json(&["query", &after, sql])[0]["bytes"]);

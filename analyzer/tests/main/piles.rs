@@ -75,7 +75,7 @@ fn what_untyped_words_have_spread_over_several_paths_is_one_pile() {
     let regions = || [RootRole::Region, RootRole::Region].map(Some);
     assert_eq!(sentences_with(regions(), 200), ["4.9 MiB (99%) is in 400 × Connection; the holder is not known"]);
     // Objects of which there are not as many are another population.
-    assert_eq!(sentences_with(regions(), 100), ["3.3 MiB (80%) is in 400 × Connection; the holder is not known"]);
+    assert_eq!(sentences_with(regions(), 100), ["3.3 MiB (81%) is probably held by Events: 400 × Connection"]);
     // Variables that have names keep their own.
     let named = sentences_with([None, None], 200);
     assert!(named.len() == 2 && named.iter().all(|it| it.ends_with(": 200 × Connection")), "{named:#?}");
@@ -86,13 +86,13 @@ fn a_few_references_to_something_small_in_a_pile_are_no_second_index_of_it() {
     let mut sketch = Sketch::new(7, 0);
     let [root, runtime] = ["app::SESSIONS", "exports"].map(|name| sketch.root(name, "static"));
     let sessions = hang_many(&mut sketch, root, 100, ["[items]", "app::Session"], 64 * KIB);
-    let shape = sketch.hang(sessions[0], "~", "Shape", 16);
+    let module = sketch.hang(runtime, "|.module", "Module", 16);
     for &session in &sessions[..2] {
         let function = sketch.hang(session, ".callback", "Function", 16);
-        sketch.link(function, "|.shape", shape);
-        sketch.link(runtime, "|.all", function);
+        sketch.link(function, "|.receiver", sessions[2]);
+        sketch.link(module, "|.all", function);
     }
-    assert_eq!(sentences(&sketch), ["6.3 MiB (100%) is held by app::SESSIONS → [items]: 100 × app::Session"]);
+    assert_eq!(sentences(&sketch), ["6.3 MiB (99%) is held by app::SESSIONS → [items]: 100 × app::Session"]);
 }
 
 #[test]

@@ -162,19 +162,19 @@ fn merge(calls: Vec<Calls>, bytes: u64) -> Vec<Branch> {
         let heaviest = calls.iter().max_by_key(|it| it.bytes);
         branches.extend(heaviest.map(|it| Branch {
             parent,
-            text: spell(&it.places[start..end], it.site),
+            text: spell(&it.places[start..end], it.site, parent.is_some()),
             bytes: whole,
         }));
     }
     branches
 }
 
-/// A chain of calls, of which only its last two are shown, and the `site` with its caller and its callee.
-fn spell(places: &[&Arc<Place>], site: Option<&Arc<Place>>) -> String {
+/// A chain of calls. It shows its last two, the `site` with its caller and its callee, and the first if it is a fork.
+fn spell(places: &[&Arc<Place>], site: Option<&Arc<Place>>, is_fork: bool) -> String {
     let at_site = places.iter().position(|place| site.is_some_and(|site| site.name == place.name));
-    let text = |(at, place): (usize, &&Arc<Place>)| match at_site.is_some_and(|site| site.abs_diff(at) <= 1)
-        || at + 2 >= places.len()
-    {
+    let is_shown =
+        |at: usize| at_site.is_some_and(|site| site.abs_diff(at) <= 1) || at + 2 >= places.len() || is_fork && at == 0;
+    let text = |(at, place): (usize, &&Arc<Place>)| match is_shown(at) {
         true if Some(at) == at_site => place.short_name() + &place.source(false),
         true => place.short_name(),
         false => LEFT_OUT.into(),
