@@ -171,7 +171,8 @@ fn google_s_tcmalloc_is_read_as_envoy_counts_it_and_its_connections_are_one_pile
         // It may not have closed all of the others when it gave its figure.
         assert!(number(&report["bytes"]).abs_diff(allocated) < allocated / 10, "{} for {allocated}", report["bytes"]);
         assert_eq!(report["incomplete"], false, "{}", report["notes"]);
-        let is_pile = |it: &&Value| it["sentence"].as_str().unwrap().contains("::ServerConnectionImpl");
+        // A connection is several objects that point at each other, and any of them may stand for it.
+        let is_pile = |it: &&Value| it["sentence"].as_str().unwrap().contains("Connection");
         let pile = report["suspects"].as_array().unwrap().iter().find(is_pile);
         assert!(pile.is_some_and(|pile| number(&pile["count"]) >= 700), "{:#?}", findings(&report));
     }

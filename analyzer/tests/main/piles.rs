@@ -84,15 +84,16 @@ fn what_untyped_words_have_spread_over_several_paths_is_one_pile() {
 #[test]
 fn a_few_references_to_something_small_in_a_pile_are_no_second_index_of_it() {
     let mut sketch = Sketch::new(7, 0);
-    let [root, runtime] = ["app::SESSIONS", "exports"].map(|name| sketch.root(name, "static"));
+    let [root, runtime] =
+        [("app::SESSIONS", "static"), ("exports", "local")].map(|(name, kind)| sketch.root(name, kind));
     let sessions = hang_many(&mut sketch, root, 100, ["[items]", "app::Session"], 64 * KIB);
     let module = sketch.hang(runtime, "|.module", "Module", 16);
     for &session in &sessions[..2] {
-        let function = sketch.hang(session, ".callback", "Function", 16);
+        let function = sketch.hang(session, ".callback", "Function", 64 * KIB);
         sketch.link(function, "|.receiver", sessions[2]);
         sketch.link(module, "|.all", function);
     }
-    assert_eq!(sentences(&sketch), ["6.3 MiB (99%) is held by app::SESSIONS → [items]: 100 × app::Session"]);
+    assert_eq!(sentences(&sketch), ["6.4 MiB (99%) is held by app::SESSIONS → [items]: 100 × app::Session"]);
 }
 
 #[test]
