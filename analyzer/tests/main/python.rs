@@ -104,8 +104,12 @@ fn class_of(name: &str) -> &str {
 /// Each of its blocks starts with a `header` of so many bytes, which are no part of the object's size.
 fn assert_as_in_the_interpreter(options: &[&str], header: u64) {
     let folder = Folder::new();
-    let mut zoo =
-        folder.start_command(folder.command(python(), options).arg(fixture("python/zoo.py")).arg(SECRET).args(DROPPED));
+    let mut command = folder.command(python(), options);
+    if header > 0 {
+        // It would take the place of the allocator that has the headers.
+        command.env_remove("PYTHONMALLOC");
+    }
+    let mut zoo = folder.start_command(command.arg(fixture("python/zoo.py")).arg(SECRET).args(DROPPED));
     let dump = zoo.dump_from_outside();
     zoo.proceed();
     let truth: Value = serde_json::from_str(&folder.read("truth.json")).unwrap();
