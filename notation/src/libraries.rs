@@ -107,15 +107,23 @@ pub fn title(path: &str) -> String {
 
 #[test]
 fn a_file_is_the_users_unless_a_tool_keeps_it() {
-    let users = ["/usr/src/app/src/main.rs", "/home/ada/vendors/shop.c", "/library/app.js", "./a.cpp", "/srv/app.py"];
+    let users = [
+        "/usr/src/app/src/main.rs",
+        "/home/ada/vendors/shop.c",
+        "/build/redis-7.0/src/dict.h",
+        "/library/app.js",
+        "./a.cpp",
+        "/srv/app.py",
+    ];
     let libraries = [
         "/usr/local/cargo/registry/src/index.crates.io-1949cf8c6b5b557f/tokio-1.47.1/src/lib.rs",
         "/usr/lib/gcc/x86_64-linux-gnu/12/../../../../include/c++/12/bits/stl_map.h",
+        "/usr/include/absl/container/flat_hash_map.h",
         "/home/ada/shop/build/_deps/fmt-src/include/fmt/format.h",
         "/srv/env/lib/python3.12/site-packages/flask/app.py",
         "file:///srv/shop/node_modules/ws/lib/sender.js",
     ];
-    assert_eq!([users, libraries].map(|paths| paths.map(|path| of_path(path).is_some())), [[false; 5], [true; 5]]);
+    assert_eq!([users, libraries].map(|paths| paths.map(|path| of_path(path).is_some())), [[false; 6], [true; 6]]);
     assert!(TABLE.is_sorted_by_key(|row| row.0));
 }
 
