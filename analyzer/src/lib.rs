@@ -30,6 +30,7 @@
 //! | keep only the totals, findings and paths of a dump | [`Summary`] |
 //! | ask in SQL | [`Database`] |
 //! | see what grew | [`Diff`], [`Timeline`] |
+//! | find the leak in a running process, on Linux | `Watch` |
 //! | add up the processes of one service | [`Service`] |
 //! | hold a program to limits, as in a test | [`Budgets`] |
 //! | write what the command writes | [`Report`], [`Heap::export`], [`Explorer`] |
@@ -69,6 +70,14 @@ mod sql;
 mod explorer;
 mod export;
 
+#[cfg(captures)]
+mod probe;
+#[cfg(captures)]
+mod subprocess;
+
+#[cfg(captures)]
+mod watch;
+
 // The command. It reaches the modules from `graph` on only through the names that this file exports.
 mod arguments;
 mod capture;
@@ -102,5 +111,7 @@ pub use heapstats_format::{Facts, Info, Strength, facts};
 pub use notes::Note;
 pub use report::{Picture, Report};
 pub use sql::{Database, QueryFormat};
-pub use summary::sites::Site;
+pub use summary::sites::{Frame, GrowsAt, Site};
 pub use summary::{Filter, Finding, Service, Summary};
+#[cfg(captures)]
+pub use watch::{Above, Answer, Course, Status, Watch};

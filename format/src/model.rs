@@ -192,6 +192,8 @@ pub mod figure {
     pub const ARENA_FREE: &str = "arena_free_";
     /// How long the program's threads were stopped, up to the fork's return in the copy.
     pub const PAUSE_MICROSECONDS: &str = "pause_microseconds";
+    /// 1 if the samples are of writes to new memory, and so only of what was made while the process was watched.
+    pub const SAMPLES_ARE_WRITES: &str = "samples_are_writes";
 }
 
 /// Everything in an image but its objects.

@@ -34,6 +34,7 @@ mod hints;
 mod inspection;
 mod process;
 mod program;
+mod running;
 mod runtimes;
 mod sites;
 mod sources;
@@ -51,6 +52,8 @@ pub use process::{
     Address, Architecture, FileLocator, Mapping, Memory, PageRun, PageState, Ranges, Registers, Snapshot, Thread,
     Workers,
 };
+pub use process::{CallStack, Observations, Touch};
+pub use running::StackReader;
 pub use runtimes::Audit;
 pub use sites::resolve_sites;
 pub use sources::{core_file, module_files, wasm, wasm_dump};

@@ -6,47 +6,111 @@ use crate::allocators::tracker::SampledBlock;
 use crate::allocators::tracker::layout::samples::ADDRESS_BITS;
 use crate::allocators::{BlockId, Blocks};
 use crate::debuginfo::{Lines, SourceLine, Storage};
-use crate::graph::{Interner, intern};
+use crate::golang::{Executable, function_name};
+use crate::graph::{GraphBuilder, Interner, intern};
 use crate::process::backtrace::{ANY_MODULE, HEADER_SIZE, fingerprint};
+use crate::process::{Address, CallStack, InterpretedCall, Observations, Touch};
 use crate::process::{FileLocator, Module, ModuleId, Modules, Process, demangle};
 use crate::program::Program;
-use crate::runtimes::Managed;
-use heapstats_format::MAX_BYTES;
-use heapstats_format::facts::{Facts, Location, Sample, Sampling, SourceFrame};
+use crate::runtimes::Traced;
+use heapstats_format::facts::{Addition, Facts, Location, Sample, Sampling, SourceFrame};
+use heapstats_format::{MAX_BYTES, figure};
 use heapstats_notation::libraries;
 use std::collections::BTreeMap;
 
 /// The most samples that one block becomes, if it has been cut into objects.
 const MOST_PIECES: u64 = 256;
 
-/// The samples of `program`. The modules of their locations are in the order of its own.
+/// Adds the samples of `program` to `graph`, and the additions that were observed. The modules there are its own, in order.
 ///
-/// The `managed` objects have none: their stacks show the interpreter, and not the code that it runs.
-pub fn sampling(program: &Program, managed: &Managed) -> Sampling {
-    let (mut sampling, mut total) = (Sampling::default(), 0);
-    let (mut frames, mut stacks) = (Interner::<u64>::default(), Interner::<Vec<u32>>::default());
+/// The tracker's samples of managed objects are left out: their stacks show the interpreter, and not the code that it runs.
+pub fn add_to(GraphBuilder { facts, info, .. }: &mut GraphBuilder, program: &Program, traced: &Traced) {
+    let (sampling, mut total) = (&mut facts.sampling, 0);
+    let (mut calls, mut stacks) = (Interner::<Call>::default(), Interner::<Vec<u32>>::default());
+    let mut stack_of = |stack: &mut dyn Iterator<Item = Call>| {
+        intern(&mut stacks, Vec::from_iter(stack.map(|call| intern(&mut calls, &call))).as_slice())
+    };
     for block in program.heap.parts().flat_map(|part| &part.samples) {
-        if program.blocks.find(block.start).is_some_and(|block| managed.has(block)) {
+        if program.blocks.find(block.start).is_some_and(|block| traced.managed.has(block)) {
             continue;
         }
-        let stack = Vec::from_iter(block.frames.iter().map(|frame| intern(&mut frames, frame)));
-        let stack = intern(&mut stacks, stack.as_slice());
+        let seen = |(address, frame): (Address, &u64)| Call::Native(address, (frame >> ADDRESS_BITS) as u16);
+        let stack = stack_of(&mut block.calls().zip(&block.frames).map(seen));
         for (object, bytes) in objects(program.blocks, block) {
             // Only a tracker's memory that was overwritten can claim so much.
-            if bytes <= MAX_BYTES - total {
+            if bytes <= MAX_BYTES / 2 - total {
                 total += bytes;
                 sampling.samples.push(Sample::new(object.into(), stack, bytes));
             }
         }
     }
+    let observations = program.process.observations.as_ref();
+    let go = observations.and_then(|_| Executable::find(program.process).ok());
+    if let Some(seen @ Observations { stacks, touches, grown_bytes, additions }) = observations {
+        let mut stack_of = |position: u32| {
+            let CallStack { native, interpreted } = &stacks[position as usize];
+            let is_written = |&&address: &&Address| {
+                go.as_ref().and_then(|go| go.function_at(address)).is_none_or(|it| !it.is_wrapper())
+            };
+            let native = native.iter().filter(is_written).map(|&address| Call::Native(address, ANY_MODULE));
+            let named = interpreted.iter().filter(|call| traced.named_calls.contains_key(call));
+            stack_of(&mut native.chain(named.copied().map(Call::Interpreted)))
+        };
+        let filled =
+            Vec::from_iter(touches.iter().filter_map(|it| Some((filled_object(program.blocks, it)?, it.stack))));
+        let (bytes, is_tracked) = (grown_bytes.min(&(MAX_BYTES / 2)) / filled.len().max(1) as u64, total > 0);
+        for (object, stack) in filled.into_iter().filter(|&(object, _)| !is_tracked || traced.managed.has(object)) {
+            sampling.samples.push(Sample::new(object.into(), stack_of(stack), bytes.max(1)));
+        }
+        info.figures.extend((!is_tracked).then(|| (figure::SAMPLES_ARE_WRITES.into(), 1)));
+        let addition = |it: &Addition| Addition::new(it.pile.clone(), stack_of(it.stack), it.writes);
+        facts.watching.additions = additions.iter().map(addition).collect();
+        log::info!("{} of {} touches have filled an object", sampling.samples.len(), seen.touches.len());
+    }
     sampling.stacks = stacks.into_iter().collect();
-    sampling.locations = locations(program.process, frames);
+    sampling.locations = locations(program.process, &calls);
     let mut names = Interner::default();
     for (position, module) in (0..).zip(program.modules.iter()) {
         name_locations(&mut sampling.locations, position, module, &program.process.files, &mut names);
     }
+    for (location, call) in sampling.locations.iter_mut().zip(&calls) {
+        let frames = match *call {
+            Call::Native(address, _) => go.iter().flat_map(|go| go_frames(go, address)).collect(),
+            Call::Interpreted(call) => vec![traced.named_calls[&call].clone()],
+        };
+        let frame = |(it, is_users): &(SourceLine, bool)| {
+            SourceFrame::new(intern(&mut names, &*it.function), intern(&mut names, &*it.file), it.line, !is_users)
+        };
+        if !frames.is_empty() {
+            location.frames = frames.iter().map(frame).collect();
+        }
+    }
     sampling.names = names.into_iter().collect();
-    sampling
+}
+
+/// One call of a stack.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Call {
+    /// An address inside the call, and the fingerprint of the module that was there.
+    Native(Address, u16),
+    Interpreted(InterpretedCall),
+}
+
+/// The object that `touch` has filled, if that is still there. An allocator may touch a page by a header after a new block.
+fn filled_object(blocks: &Blocks, touch: &Touch) -> Option<BlockId> {
+    let around = |address| blocks.find(address).or_else(|| blocks.rest_around(address));
+    let object = around(touch.address).or_else(|| around(touch.address.checked_sub(1)?))?;
+    touch.has_filled(&blocks.range(object)).then_some(object)
+}
+
+/// The calls of Go's at `address`, innermost first, and whether each is the user's. Stripping leaves these tables alone.
+fn go_frames(go: &Executable, address: Address) -> Vec<(SourceLine, bool)> {
+    let Some(function) = go.function_at(address) else { return Vec::new() };
+    let frame = |(symbol, address): (&str, Address)| {
+        let (file, line) = function.source_line(address).unwrap_or_default();
+        (SourceLine { function: function_name(symbol), file: file.into(), line }, go.build.is_users_symbol(symbol))
+    };
+    function.calls(address).into_iter().map(frame).collect()
 }
 
 /// Names the locations in `facts` that have no line yet, from the debug info that `files` finds by build id.
@@ -110,16 +174,17 @@ fn chance(intervals: f64) -> f64 {
     (0..HALVINGS).fold(intervals.min(64.0) / f64::from(1 << HALVINGS), |chance, _| chance * (2.0 - chance))
 }
 
-/// The location of each of the tracker's `frames`, without names.
-fn locations(process: &Process, frames: Interner<u64>) -> Vec<Location> {
+/// The location of each of `calls`, without names. An interpreter's calls count as the executable's.
+fn locations(process: &Process, calls: &Interner<Call>) -> Vec<Location> {
     let modules = &process.modules;
     let identify = |(position, (id, module)): (u32, (ModuleId, &Module))| {
         (id, (position, process.memory.bytes(module.range.start, HEADER_SIZE as u64).map_or(ANY_MODULE, fingerprint)))
     };
     let identities: BTreeMap<ModuleId, (u32, u16)> = (0..).zip(modules.with_ids()).map(identify).collect();
-    let location = |frame: u64| {
-        // The instruction after a call may be on another line, or in another function.
-        let (address, seen) = ((frame % (1 << ADDRESS_BITS)).saturating_sub(1), (frame >> ADDRESS_BITS) as u16);
+    let location = |call: &Call| {
+        let &Call::Native(address, seen) = call else {
+            return Location::new(modules.id_where(|module| module.is_program).map(ModuleId::position), 0, false);
+        };
         // The library that made the call may have been unloaded, and another loaded in its place.
         let is_same = |id: &ModuleId| seen == ANY_MODULE || [seen, ANY_MODULE].contains(&identities[id].1);
         let Some(id) = modules.id_at(address).filter(is_same) else { return Location::new(None, address, false) };
@@ -127,7 +192,7 @@ fn locations(process: &Process, frames: Interner<u64>) -> Vec<Location> {
         let is_library = !module.is_program && libraries::of_path(&path).is_some();
         Location::new(Some(identities[&id].0), address.wrapping_sub(module.bias), is_library)
     };
-    frames.into_iter().map(location).collect()
+    calls.iter().map(location).collect()
 }
 
 /// Fills in the frames of those `locations` that are in `module`, which is at `position` in the image.

@@ -38,7 +38,7 @@ const TABLE: &[(Tier, Sign, &[&str])] = &[
     ]),
     (Tier::Standard, Sign::Scope, &[
         "std::", "core::", "alloc::", "hashbrown::", "__rust", "__rdl_", "__rg_", "__gnu_cxx::", "__libc_", "__cxa_",
-        "operator new", "java.", "jdk.", "sun.", "com.sun.",
+        "operator new", "runtime.", "java.", "jdk.", "sun.", "com.sun.",
     ]),
     (Tier::Standard, Sign::PathPart, &["/rustc/", "/rustlib/", "/rust/deps/", "/include/c++/", "/hashbrown-"]),
     (Tier::Plumbing, Sign::Scope, &[

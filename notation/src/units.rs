@@ -41,6 +41,12 @@ pub fn parse_size(text: &str) -> Result<u64, &'static str> {
     size.map(|size| size as u64).ok_or("write a size such as 4096, 512KiB, 10MB or 1.5GiB")
 }
 
+/// Parses a share such as `90%` into its percent. There is none if `text` does not end in a percent sign.
+pub fn parse_percent(text: &str) -> Option<Result<f64, &'static str>> {
+    let percent = text.strip_suffix('%')?.trim().parse().ok().filter(|percent| *percent > 0.0 && *percent <= 100.0);
+    Some(percent.ok_or("write a share above 0% and up to 100%, such as 90%"))
+}
+
 /// Parses a duration such as `250ms`, `5m` or `1.5h`. A number alone is seconds.
 pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
     const UNITS: [(&str, f64); 7] =

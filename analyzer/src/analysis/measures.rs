@@ -100,6 +100,7 @@ impl Measures {
         };
         for (id, own) in (0..).map(PathId).zip(paths.list.iter_mut().map(|path| &mut path.own)) {
             own.untouched = measures.untouched.get(id).bytes;
+            own.mapped = measures.mappings.get(id).bytes;
             own.elsewhere = measures.shared.get(id).bytes.min(own.bytes - own.untouched);
         }
         measures

@@ -128,6 +128,8 @@ pub struct Figures {
     pub untouched: u64,
     /// The resident bytes that count towards other processes.
     pub elsewhere: u64,
+    /// The bytes of the objects that are mappings.
+    pub mapped: u64,
 }
 
 impl Figures {
@@ -136,7 +138,10 @@ impl Figures {
         macro_rules! add {
             ($($field:ident),*) => { $(self.$field = self.$field.saturating_add(other.$field);)* };
         }
-        add!(count, entries, holders, guessed, joins, inferred, items, objects, bytes, spare, untouched, elsewhere);
+        add!(
+            count, entries, holders, guessed, joins, inferred, items, objects, bytes, spare, untouched, elsewhere,
+            mapped
+        );
         (self.largest, self.widest) = (self.largest.max(other.largest), self.widest.max(other.widest));
     }
 }

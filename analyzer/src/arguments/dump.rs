@@ -47,6 +47,9 @@ pub struct Arguments {
     /// Write no image; hide the roots, infer types, and print as JSON how many bytes of them are right
     #[arg(long, hide = true, conflicts_with = "output")]
     pub audit_inference: bool,
+    /// For `watch`: standard input has what was seen of the process since its last dump
+    #[arg(long, hide = true, conflicts_with_all = ["core", "wasm_memory", "tree"])]
+    pub observed: bool,
     /// Name generated code from a perf map or a .spatch
     #[arg(long, value_name = "FILE")]
     pub symbols: Option<PathBuf>,

@@ -2,19 +2,14 @@
 //!
 //! `save` writes the image, `tree` those of a service, `sparse` finds the holes in a core, and `exhaustion` reports a limit that was reached.
 //! `giving_way` ends a dump that memory is too short for.
-//! `own_dump` tells how a JVM or Node writes the dump that has its objects.
 
 #[cfg(unix)]
 mod exhaustion;
 #[cfg(captures)]
 mod giving_way;
 pub mod hints;
-#[cfg(captures)]
-mod own_dump;
 mod save;
 mod sparse;
-#[cfg(captures)]
-pub mod stand_in;
 mod tree;
 
 use crate::arguments::dump::Arguments;
@@ -116,12 +111,14 @@ fn of_process(
     progress: &Progress,
 ) -> Result<(Inspection, Pause)> {
     use heapstats_dumper::internal::attach;
-    let pid = stand_in::program_behind(pid);
-    own_dump::advice(pid, folder).into_iter().flatten().for_each(output::advise);
+    let pid = crate::subprocess::stand_in::program_behind(pid);
+    crate::subprocess::runtime::advice(pid, folder).into_iter().flatten().for_each(output::advise);
     let (forks, on_stage, advise) = (arguments.fork, &progress.listener(), |line: &str| output::advise(line));
     let (attempt, give_way) = (giving_way::attempt(), giving_way::give_way);
     let terms = attach::Terms { max_memory: arguments.max_memory, attempt, give_way };
-    let options = attach::Options { files, code, folder, forks, terms, on_stage, advise };
+    let observations = arguments.observed.then(crate::subprocess::observations::read).transpose()?;
+    let options =
+        attach::Options { files, code, observations: observations.as_ref(), folder, forks, terms, on_stage, advise };
     let (inspection, mut pause) = attach::inspect(pid, options)?;
     Ok((checked(inspection)?, Box::new(move || pause.end())))
 }

@@ -2,16 +2,11 @@
 
 use super::save::{self, Taken};
 use crate::output::{self, Outputs};
+#[cfg(captures)]
+use crate::subprocess::stand_in::descendants;
 use crate::words;
 use anyhow::{Context, Result, ensure};
 use std::path::Path;
-
-/// The descendants of process `pid`. A parent that stands in for a program is left out, since the program is one too.
-#[cfg(captures)]
-fn descendants(pid: i32) -> Vec<i32> {
-    let (program_behind, all) = (super::stand_in::program_behind, heapstats_dumper::internal::descendants);
-    all(program_behind(pid)).into_iter().filter(|&other| program_behind(other) == other).collect()
-}
 
 #[cfg(not(captures))]
 fn descendants(_: i32) -> Vec<i32> {

@@ -15,6 +15,7 @@ mod present;
 mod query;
 mod report;
 mod view;
+mod watch;
 mod why;
 
 use crate::arguments::{dump, run};
@@ -29,6 +30,7 @@ const CANNOT_CAPTURE: &str =
     "that needs Linux with glibc, on x86-64 or aarch64; here heapstats reads dumps and cores that were taken elsewhere";
 const EXAMPLES: &str = "\
 Examples:
+  heapstats watch 4211                 what grows in a running process, and the line that adds to it
   heapstats run -- ./server &          start a program, ready to dump
   kill -HUP $!                         it writes heap.dump.<pid>.1, and links dump.bin to it
   heapstats dump 4211                  or dump a process that is already running
@@ -57,6 +59,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Watch(watch::Arguments),
     Run(run::Arguments),
     Dump(dump::Arguments),
     Diff(diff::Arguments),
@@ -110,6 +113,7 @@ fn dispatch(cli: Cli) -> Result<ExitCode> {
         Some(Command::Run(_) | Command::Emscripten(_)) => Err(anyhow::anyhow!(CANNOT_CAPTURE)),
         Some(Command::Completions(arguments)) => manual::completions(arguments, Cli::command()),
         Some(Command::Man(arguments)) => manual::man(arguments, Cli::command()),
+        Some(Command::Watch(arguments)) => watch::run(arguments),
         Some(Command::Diff(arguments)) => diff::run(arguments),
         Some(Command::Why(arguments)) => why::run(arguments),
         Some(Command::View(arguments)) => view::run(arguments),

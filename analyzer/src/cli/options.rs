@@ -102,7 +102,7 @@ impl AnalysisOptions {
 /// Makes freed arrays go back to the system at once, which glibc stops doing once it has seen a few.
 ///
 /// The buffers of one task stay below these limits, so that the next task gets them without a page fault.
-fn return_freed_memory_eagerly() {
+pub fn return_freed_memory_eagerly() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: sets a tunable of malloc; touches no memory of ours.
     unsafe {

@@ -7,7 +7,8 @@ use crate::analysis::paths::{CrossReference, Path, PathId, Paths, Role};
 use crate::analysis::piles::{MANY, Pile, Scales, Weight};
 use crate::evidence::Evidence;
 use crate::sentence::Sentence;
-use crate::summary::sites::{Site, shares};
+use crate::summary::runtime_heap;
+use crate::summary::sites::{GrowsAt, Site, shares};
 use crate::summary::wording::Wording;
 use crate::words;
 use std::cmp::Reverse;
@@ -29,10 +30,17 @@ pub struct Growth {
     pub sites: Vec<Site>,
     /// The chain that leads to the new objects, and how firm the claim about their holder is.
     pub evidence: Evidence,
+    /// The stack that adds to the place, or else the one that has made most of what is new there, if either is known.
+    pub grows_at: Option<GrowsAt>,
+    /// The paths of the last dump from the pile up to its root. It is empty if the growth is no one pile.
+    #[cfg_attr(not(captures), allow(dead_code, reason = "only a watch reads it"))]
+    pub(crate) ancestry: Vec<PathId>,
+    /// Whether the place is among the mappings of a runtime's own heap.
+    pub(super) is_mapped: bool,
     /// The kind of memory that grew, if it is not the heap.
     pub(crate) kind: Option<FindingKind>,
     /// The place's bytes in each of the dumps.
-    pub(super) history: Vec<u64>,
+    pub(crate) history: Vec<u64>,
     /// The sentence after its amount: `held by SESSIONS → [values]: 2,000 more Session, mostly in .inbox`.
     pub(super) predicate: Sentence,
 }
@@ -69,13 +77,13 @@ pub fn find(comparison: &Comparison, sites: &SiteChanges) -> Vec<Growth> {
         let scales =
             rerouted.as_ref().map_or(Scales { ..scales }, |(paths, weights)| Scales { paths, weights, ..scales });
         let wording = Wording::new(&scales, pile);
-        describe(comparison, sites, &wording.measured().extent(paths), &wording, wording.predicate())
+        describe(comparison, sites, &wording.measured().extent(paths), &wording, wording.predicate(), true)
     }));
     let unexplained = net - piles.iter().map(|pile| pile.bytes).sum::<i64>();
     if let Some(pile) = scales.scattered(&piles, 0).filter(|pile| pile.bytes > 0 && 2 * unexplained > net.max(0)) {
         let (most, count) = (scales.pile(vec![pile.head()]), pile.paths.iter().map(|&id| scales[id].count).sum());
         let wording = Wording::new(&scales, &most);
-        let growth = describe(comparison, sites, &pile.extent(paths), &wording, wording.scattered(count));
+        let growth = describe(comparison, sites, &pile.extent(paths), &wording, wording.scattered(count), false);
         found.push(Growth { evidence: Evidence { basis: None, ..growth.evidence.clone() }, ..growth });
     }
     found.sort_by_key(|growth| Reverse(growth.bytes));
@@ -152,13 +160,14 @@ fn reroute(scales: &Scales, references: &CrossReference) -> (Paths, Vec<Weight>)
     (paths, weights)
 }
 
-/// The growth of the paths for which `is_inside` is set, which is said by `predicate`.
+/// The growth of the paths for which `is_inside` is set, which is said by `predicate`. They need not be one pile.
 fn describe(
     comparison: &Comparison,
     sites: &SiteChanges,
     is_inside: &[bool],
     wording: &Wording,
     predicate: Sentence,
+    is_one_pile: bool,
 ) -> Growth {
     let inside = || comparison.paths.iter().map(|(id, _)| id).filter(|id| is_inside[id.index()]);
     let sums = |amounts: &Vec<super::comparison::Amount>| {
@@ -181,6 +190,20 @@ fn describe(
     } else {
         (allocated, sizes, predicate)
     };
-    let evidence = wording.evidence(&makers);
-    Growth { path: wording.path_text(), bytes, sites: makers.sites, evidence, kind: None, history, predicate }
+    let (last, own_ids) = (comparison.dumps[comparison.dumps.len() - 1], &comparison.ids[comparison.ids.len() - 1]);
+    let own = |id: &PathId| own_ids.iter().position(|own| own == id).map(|index| PathId(index as u32));
+    let ancestry = Vec::from_iter(wording.chain().iter().rev().take_while(|_| is_one_pile).map_while(own));
+    let (adding, lines) = ancestry.first().and_then(|&head| last.additions.to(|| last.paths.text(head))).unzip();
+    Growth {
+        path: wording.path_text(),
+        bytes,
+        evidence: wording.evidence_with(&makers, lines.unwrap_or_default()),
+        sites: makers.sites,
+        grows_at: adding.or(makers.main_stack),
+        ancestry,
+        is_mapped: last.runtime_heap.is_some() && runtime_heap::covers(&comparison.paths, is_inside),
+        kind: None,
+        history,
+        predicate,
+    }
 }

@@ -14,7 +14,8 @@ const CHURN: (u64, u64) = (2 << 20, 50);
 /// The growth from the first of `dumps` to the last, largest first: `all` in the heap, and what is outside its live objects.
 pub fn add_growth(dumps: &[&Summary], mut all: Vec<Growth>) -> Vec<Growth> {
     let has_maps = dumps.iter().all(|dump| dump.map.is_some());
-    let places = dumps[dumps.len() - 1].places.iter().filter(|place| has_maps || place.kind == FindingKind::Garbage);
+    all.retain(|growth| !growth.is_mapped);
+    let places = all_places(dumps[dumps.len() - 1]).filter(|place| has_maps || place.kind == FindingKind::Garbage);
     // These grow with the objects, whose place is the better answer.
     let follows_heap = |place: &Finding| match place.kind {
         FindingKind::FreeMemory => advice::allocator(&place.key).keeps_room,
@@ -34,10 +35,15 @@ pub fn add_growth(dumps: &[&Summary], mut all: Vec<Growth>) -> Vec<Growth> {
     all
 }
 
+/// The places of `dump`, and the heap of a runtime that it cannot read.
+fn all_places(dump: &Summary) -> impl Iterator<Item = &Finding> {
+    dump.places.iter().chain(&dump.runtime_heap)
+}
+
 /// The growth of a `place` of the last of `dumps`, if it is more than noise.
 fn of_place(dumps: &[&Summary], place: &Finding) -> Option<Growth> {
     let size_in = |dump: &&Summary| {
-        dump.places.iter().find(|it| (it.kind, &it.key) == (place.kind, &place.key)).map_or(0, |it| it.bytes)
+        all_places(dump).find(|it| (it.kind, &it.key) == (place.kind, &place.key)).map_or(0, |it| it.bytes)
     };
     let history: Vec<u64> = dumps.iter().map(size_in).collect();
     let (mut gain, mut least) = (change(&history), NOISE);
@@ -61,6 +67,9 @@ fn of_place(dumps: &[&Summary], place: &Finding) -> Option<Growth> {
         bytes,
         sites: Vec::new(),
         evidence: place.evidence.clone(),
+        grows_at: None,
+        ancestry: Vec::new(),
+        is_mapped: false,
         kind: Some(place.kind),
         history,
         predicate: place.predicate.clone(),

@@ -27,7 +27,7 @@ impl<'a> SiteChanges<'a> {
             dump.facts.modules.iter().find(|it| it.name == dump.info.program).map(|it| &it.build_id)
         };
         let identity =
-            |sample: &'a Sample| (sample.address, sample.bytes, sample.stack.own_site.as_ref().map(|site| &*site.name));
+            |sample: &'a Sample| (sample.address, sample.size, sample.stack.own_site.as_ref().map(|site| &*site.name));
         let only_in = |dump: &'a Summary, ids: &[PathId], other: &'a Summary| {
             let known: FxHashSet<_> =
                 other.samples.0.iter().map(identity).filter(|_| old.info.pid == new.info.pid).collect();
@@ -38,7 +38,8 @@ impl<'a> SiteChanges<'a> {
                 .collect()
         };
         Self {
-            gone: only_in(old, &ids[0], new),
+            // Of sampled writes only the latest are kept, so one that is missing need not have been freed.
+            gone: if new.samples_are_writes() { Vec::new() } else { only_in(old, &ids[0], new) },
             come: only_in(new, &ids[ids.len() - 1], old),
             all: new.samples.0.iter().map(|sample| (ids[ids.len() - 1][sample.at.index()], sample)).collect(),
             is_same_build: build(old) == build(new),

@@ -167,7 +167,7 @@ impl Timeline {
 }
 
 /// The slope of the line that fits `values` at `times` best, by least squares. There is none if all times are the same.
-fn slope(times: &[f64], values: &[u64]) -> Option<f64> {
+pub fn slope(times: &[f64], values: &[u64]) -> Option<f64> {
     let mean = times.iter().sum::<f64>() / times.len() as f64;
     let spread: f64 = times.iter().map(|time| (time - mean).powi(2)).sum();
     let product: f64 = times.iter().zip(values).map(|(time, &value)| (time - mean) * value as f64).sum();

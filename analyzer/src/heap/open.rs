@@ -126,7 +126,8 @@ impl OpenOptions {
         Ok(Dump { notes: notes::of(&graph.nodes.facts), graph })
     }
 
-    fn analyse<T>(&self, path: &Path, run: impl FnOnce(Graph, Options) -> T) -> Result<T> {
+    /// Reads the dump at `path`, and has `run` analyse it.
+    pub(crate) fn analyse<T>(&self, path: &Path, run: impl FnOnce(Graph, Options) -> T) -> Result<T> {
         let options = Options { all_roots: self.all_roots, on_stage: &|name| self.start_stage(name) };
         let analysed = Error::catch_out_of_memory(|| Ok(run(self.load(path)?, options)))?;
         self.start_stage("reports");

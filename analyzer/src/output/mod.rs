@@ -7,6 +7,8 @@ mod guard;
 mod progress;
 
 pub use progress::Progress;
+#[cfg(captures)]
+pub use progress::StatusLine;
 
 pub use guard::Outputs;
 

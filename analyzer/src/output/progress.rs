@@ -74,3 +74,40 @@ impl Drop for Progress {
         self.0.advance(None);
     }
 }
+
+/// A line that says what the command waits for. A terminal keeps it up to date, and a log gets it only when it is renewed.
+#[cfg(captures)]
+pub struct StatusLine {
+    /// It is hidden unless standard error is a terminal.
+    bar: ProgressBar,
+    is_due: bool,
+}
+
+#[cfg(captures)]
+impl StatusLine {
+    /// A line that is still empty.
+    pub fn new() -> Self {
+        let bar = if log::log_enabled!(log::Level::Info) { ProgressBar::hidden() } else { ProgressBar::new_spinner() };
+        ProgressStyle::with_template("{elapsed} {wide_msg}").into_iter().for_each(|style| bar.set_style(style));
+        Self { bar: bar.with_finish(indicatif::ProgressFinish::AndClear), is_due: true }
+    }
+
+    /// Shows `text`.
+    pub fn show(&mut self, text: &str) {
+        self.bar.set_message(crate::words::printable(text).into_owned());
+        if std::mem::take(&mut self.is_due) && self.bar.is_hidden() {
+            super::advise(text);
+        }
+    }
+
+    /// Has a log get the next text.
+    pub fn renew(&mut self) {
+        self.is_due = true;
+    }
+
+    /// Prints a `line` that stays.
+    pub fn print(&mut self, line: impl std::fmt::Display) {
+        self.bar.suspend(|| super::advise(line));
+        self.renew();
+    }
+}

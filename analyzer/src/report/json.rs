@@ -1,7 +1,7 @@
 //! The main report as JSON. Its keys are a contract: they may be added, and never change.
 
 use super::{notes, sites};
-use crate::compare::timeline::Timeline;
+use crate::compare::timeline::{Timeline, Trend};
 use crate::evidence::{Basis, Evidence, TraceStep};
 use crate::summary::resident::arena_rows;
 use crate::summary::resident_map::ResidentMap;
@@ -10,8 +10,8 @@ use crate::summary::{Filter, Summary};
 use heapstats_format::figure;
 use serde_json::{Map, Value, json};
 
-/// The report on the last dump of `timeline`, and on the series if it has several.
-pub fn of_timeline(timeline: &Timeline, filter: &Filter) -> Value {
+/// The report on the last dump of `timeline`, and on the series and its `trends` if it has several.
+pub fn of_timeline(timeline: &Timeline, trends: &[Trend], filter: &Filter) -> Value {
     let mut report = of_dump(timeline.last(), filter);
     sites::add_to_json(&mut report, timeline.last(), filter);
     if timeline.dumps.len() > 1 {
@@ -19,19 +19,24 @@ pub fn of_timeline(timeline: &Timeline, filter: &Filter) -> Value {
             let notes = notes::to_json(&dump.notes);
             json!({"file": dump.file.name, "seconds": seconds, "bytes": dump.bytes, "resident": dump.resident_bytes(), "incomplete": dump.is_incomplete(), "notes": notes})
         });
-        let trends = timeline.trends().into_iter().map(|trend| {
-            let (growth, rate) = (&trend.growth, trend.bytes_per_minute.map(|rate| rate.round() as i64));
-            let row = json!({
-                "path": growth.path, "bytes": growth.bytes, "bytes_per_minute": rate, "sentence": trend.to_string(),
-                "sites": sites::to_json(&growth.sites),
-            });
-            with_evidence(row, &growth.evidence)
-        });
         report["timeline"] = dumps.collect();
         report["allocated_bytes_per_second"] = json!(timeline.last().allocation_rate(&timeline.dumps[0]));
-        report["growing"] = trends.collect();
+        report["growing"] = trends.iter().map(of_trend).collect();
     }
     report
+}
+
+/// One entry of `growing`.
+pub fn of_trend(trend: &Trend) -> Value {
+    let (growth, rate) = (&trend.growth, trend.bytes_per_minute.map(|rate| rate.round() as i64));
+    let frames = growth.grows_at.iter().flat_map(|stack| &stack.frames);
+    let frames = frames.map(|it| json!({"function": it.function, "file": it.file, "line": it.line}));
+    let basis = growth.grows_at.as_ref().map(|stack| if stack.is_addition { "addition" } else { "allocation" });
+    let row = json!({
+        "path": growth.path, "bytes": growth.bytes, "bytes_per_minute": rate, "sentence": trend.to_string(),
+        "sites": sites::to_json(&growth.sites), "grows_at": frames.collect::<Value>(), "grows_by": basis,
+    });
+    with_evidence(row, &growth.evidence)
 }
 
 /// The report on one dump.

@@ -7,7 +7,7 @@ mod diff;
 pub mod flamegraph;
 pub mod flames;
 mod hp;
-mod json;
+pub mod json;
 pub mod notes;
 pub mod sentences;
 mod service;
@@ -16,6 +16,9 @@ mod table;
 mod tables;
 mod timeline;
 mod why;
+
+#[cfg(captures)]
+pub use timeline::write_answer;
 
 use crate::summary::{Filter, Summary};
 use std::io::{self, Write};
@@ -45,7 +48,7 @@ pub trait Report: sealed::Sealed {
     }
 }
 
-mod sealed {
+pub mod sealed {
     /// Keeps other crates from implementing [`Report`](super::Report), so that it can gain methods.
     pub trait Sealed {}
 }

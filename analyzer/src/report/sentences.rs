@@ -109,14 +109,15 @@ pub fn trends(timeline: &Timeline, filter: &Filter) -> Vec<Statement> {
         (false, 2) => "Growing:",
         (false, _) => "Growing steadily:",
     };
-    let (first, last) = (&timeline.dumps[0], timeline.last());
+    [Statement::plain(format!("{}. {verdict}", timeline_headline(timeline)))].into_iter().chain(trends).collect()
+}
+
+/// The totals of a timeline: `31 MiB → 35 MiB over 3 dumps in 2.2 s; resident 40 MiB → 44 MiB`.
+pub fn timeline_headline(timeline: &Timeline) -> String {
+    let (first, last, dumps) = (&timeline.dumps[0], timeline.last(), timeline.dumps.len());
     let span = words::duration(timeline.seconds()[dumps - 1]);
-    let totals = format!("{} → {}", bytes(first.bytes), bytes(last.bytes));
     let more = allocation_rate(first, last) + &resident_change(first, last);
-    [Statement::plain(format!("{totals} over {dumps} dumps in {span}{more}. {verdict}"))]
-        .into_iter()
-        .chain(trends)
-        .collect()
+    format!("{} → {} over {dumps} dumps in {span}{more}", bytes(first.bytes), bytes(last.bytes))
 }
 
 /// `headline` as the subtitle of a picture of `dumps`. A picture travels without its notes, so it says if one is incomplete.

@@ -26,7 +26,8 @@ impl Report for Timeline {
     }
 
     fn write_json(&self, out: &mut dyn Write, filter: &Filter) -> io::Result<()> {
-        writeln!(out, "{:#}", json::of_timeline(self, filter))
+        let trends = if self.dumps.len() > 1 { self.trends() } else { Vec::new() };
+        writeln!(out, "{:#}", json::of_timeline(self, &trends, filter))
     }
 
     fn pictures(&self, filter: &Filter) -> io::Result<Vec<Picture>> {

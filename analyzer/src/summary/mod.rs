@@ -13,7 +13,7 @@ mod places;
 pub mod resident;
 pub mod resident_map;
 pub mod rows;
-mod runtime_heap;
+pub mod runtime_heap;
 mod service;
 pub mod sites;
 mod sums;
@@ -35,7 +35,7 @@ use landmarks::Landmarks;
 use resident::Resident;
 use resident_map::ResidentMap;
 use rows::{HolderRow, ObjectRow, SpareRow, TypeRow, UntouchedRow, WasteRow};
-use sites::{Samples, Site, SitesByName};
+use sites::{Additions, Samples, Site, SitesByName};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -63,6 +63,8 @@ pub struct Summary {
     pub(crate) findings: Vec<Finding>,
     /// All the memory that is in no live object. Like every list from here on, it has the largest first.
     pub(crate) places: Vec<Finding>,
+    /// The heap of a runtime that the dump sees only as mappings.
+    pub(crate) runtime_heap: Option<Finding>,
     pub(crate) holders: Vec<HolderRow>,
     pub(crate) types: Vec<TypeRow>,
     pub(crate) biggest: Vec<ObjectRow>,
@@ -76,6 +78,7 @@ pub struct Summary {
     pub(crate) sites_by_holder: SitesByName,
     pub(crate) sites_by_type: SitesByName,
     pub(crate) samples: Samples,
+    pub(crate) additions: Additions,
     /// It stands in for the holders and the types in the middle of a timeline.
     outline: Option<outline::Outline>,
 }
@@ -86,7 +89,7 @@ impl Summary {
         let (catalog, facts) = (&analysis.nodes.catalog, &analysis.nodes.facts);
         let mut threads = catalog.threads.clone();
         threads.sort_by_key(|thread| std::cmp::Reverse(thread.allocated));
-        let samples = Samples::new(analysis);
+        let (samples, additions) = Samples::with_additions(analysis);
         let (waste, weights) = (waste::find(analysis), piles::weigh(&analysis.paths, |own| own.bytes - own.untouched));
         let scales = &Scales::of_dump(&analysis.paths, &weights);
         let map = ResidentMap::new(&facts.resident, catalog.info.figure(figure::RESIDENT_IS_ESTIMATED) == Some(1));
@@ -95,10 +98,12 @@ impl Summary {
         let all_bytes = total.map_or(analysis.bytes(), |total| total.resident + total.swapped);
         let runtime_heap = map.as_ref().and_then(|map| runtime_heap::finding(facts, map));
         let search = findings::Search { analysis, scales, samples: &samples };
-        let mut findings = search.run(&waste, |pile| runtime_heap.is_none() || !runtime_heap::covers(analysis, pile));
-        findings.extend(places::standing_out(&places, all_bytes, facts).into_iter().chain(runtime_heap));
+        let mut findings = search.run(&waste, |pile| {
+            runtime_heap.is_none() || !runtime_heap::covers(&analysis.paths, &pile.extent(&analysis.paths))
+        });
+        findings.extend(places::standing_out(&places, all_bytes, facts).into_iter().chain(runtime_heap.clone()));
         let mut kept_facts = facts.clone();
-        kept_facts.measures = Vec::new();
+        (kept_facts.measures, kept_facts.watching) = Default::default();
         Self {
             info: catalog.info.clone(),
             facts: kept_facts,
@@ -116,6 +121,7 @@ impl Summary {
             notes: notes::with_more(facts, analysis.notes_on_libraries()),
             findings: findings::first_lines(findings, all_bytes),
             places,
+            runtime_heap,
             holders: rows::holders(analysis),
             types: rows::types(analysis),
             biggest: rows::biggest_objects(analysis, filter),
@@ -129,6 +135,7 @@ impl Summary {
             sites_by_holder: samples.sites_by_holder(analysis),
             sites_by_type: samples.sites_by_type(analysis),
             samples,
+            additions,
             outline: None,
         }
     }
@@ -184,7 +191,12 @@ impl Summary {
 
     /// Whether the program took samples, or has so small a heap that it may have none by chance.
     pub(crate) fn may_be_sampled(&self) -> bool {
-        !self.samples.0.is_empty() || self.bytes < 4 << 20
+        !self.samples.0.is_empty() || self.bytes < 4 << 20 || self.samples_are_writes()
+    }
+
+    /// Whether the samples are only of what was made while the process was watched.
+    pub(crate) fn samples_are_writes(&self) -> bool {
+        self.info.figure(figure::SAMPLES_ARE_WRITES) == Some(1)
     }
 
     /// What the dump missed, and what else its reader should know.

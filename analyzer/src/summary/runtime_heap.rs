@@ -3,9 +3,8 @@
 use super::findings::Finding;
 use super::resident_map::ResidentMap;
 use crate::advice;
-use crate::analysis::Analysis;
 use crate::analysis::finding_kind::FindingKind;
-use crate::analysis::piles::Pile;
+use crate::analysis::paths::Paths;
 use crate::sentence::Sentence;
 use heapstats_format::Facts;
 
@@ -17,12 +16,11 @@ pub fn finding(facts: &Facts, map: &ResidentMap) -> Option<Finding> {
     Some(Finding { count: sum.count, ..finding })
 }
 
-/// Whether `pile` is mostly mappings, which the [`finding`] has too.
+/// Whether the `paths` for which `is_inside` is set are mostly mappings, which the [`finding`] has too.
 ///
 /// The path to such mappings leads through the runtime's insides, and says nothing of what holds the objects in them.
-pub fn covers(analysis: &Analysis, pile: &Pile) -> bool {
-    let is_inside = pile.extent(&analysis.paths);
-    let mapped =
-        analysis.measures.mappings.iter().filter(|(id, _)| is_inside[id.index()]).map(|(_, tally)| tally.bytes);
-    2 * mapped.sum::<u64>() > pile.bytes as u64
+pub fn covers(paths: &Paths, is_inside: &[bool]) -> bool {
+    let own = paths.iter().filter(|(id, _)| is_inside[id.index()]).map(|(_, path)| path.own);
+    let (mapped, resident) = own.fold((0, 0), |(mapped, all), it| (mapped + it.mapped, all + it.bytes - it.untouched));
+    2 * mapped > resident
 }

@@ -99,6 +99,7 @@ fn add_up(first: &Summary, dumps: &[Summary]) -> Summary {
         notes: notes(dumps),
         findings,
         places,
+        runtime_heap: None,
         types: types(&paths),
         holders,
         biggest: Vec::new(),
@@ -113,6 +114,7 @@ fn add_up(first: &Summary, dumps: &[Summary]) -> Summary {
         sites_by_holder: <_>::default(),
         sites_by_type: <_>::default(),
         samples: <_>::default(),
+        additions: <_>::default(),
     }
 }
 

@@ -38,6 +38,11 @@ impl<'a> Wording<'a> {
         self.scales.paths
     }
 
+    /// The paths from a root to the pile's head.
+    pub fn chain(&self) -> &[PathId] {
+        &self.chain
+    }
+
     /// Whether the pile's members are the tasks that one root stands for.
     fn are_tasks(&self) -> bool {
         self.paths()[self.pile.head()].kind.role == Role::Tasks
@@ -264,6 +269,11 @@ impl<'a> Wording<'a> {
 
     /// The chain from the root to the pile and on to its bytes, the other holders, and the calls of its `makers`.
     pub fn evidence(&self, makers: &Makers) -> Evidence {
+        self.evidence_with(makers, Vec::new())
+    }
+
+    /// The same, with the lines on the `additions` to the pile.
+    pub fn evidence_with(&self, makers: &Makers, additions: Vec<String>) -> Evidence {
         let (paths, head) = (self.paths(), self.pile.head());
         let step = |id: PathId| {
             let (path, weight) = (&paths[id], self.scales[id]);
@@ -309,6 +319,8 @@ impl<'a> Wording<'a> {
         if self.pile.is_population && remarks.len() < MAX_REMARKS {
             remarks.push("Other chains of such words lead to the rest of these objects.".into());
         }
+        remarks.truncate(MAX_REMARKS - additions.len());
+        remarks.extend(additions);
         let tree = makers.tree(MAX_CALL_LINES.min(MAX_REMARKS - remarks.len()));
         let leads = ["made by"].into_iter().chain(std::iter::repeat(""));
         remarks.extend(leads.zip(tree).map(|(lead, line)| format!("{lead:7} {line}")));

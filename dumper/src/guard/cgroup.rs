@@ -1,7 +1,7 @@
 //! The control groups, such as a container's, that limit a process's memory.
 
 use crate::sys::{self, RawFile, Text};
-use heapstats_notation::units::parse_size;
+use heapstats_notation::units::{parse_percent, parse_size};
 use std::ffi::CStr;
 
 /// The first version of control groups gives a number at least this large for no limit.
@@ -13,9 +13,7 @@ const MOST_GROUPS: usize = 6;
 
 /// Parses a size such as `2GiB`, or a share of this process's limit such as `90%`.
 pub fn parse_size_or_share(text: &str) -> Result<u64, &'static str> {
-    let Some(percent) = text.strip_suffix('%') else { return parse_size(text) };
-    let percent = percent.trim().parse::<f64>().ok().filter(|percent| *percent > 0.0 && *percent <= 100.0);
-    let percent = percent.ok_or("write a share above 0% and up to 100%, such as 90%")?;
+    let Some(percent) = parse_percent(text).transpose()? else { return parse_size(text) };
     let limit = Groups::of(sys::pid(), sys::pid()).and_then(|groups| groups.limit());
     let limit = limit.ok_or("no control group limits the memory here; write a size such as 2GiB")?;
     Ok((limit as f64 * percent / 100.0) as u64)
@@ -52,7 +50,7 @@ const SECOND: Version = Version {
 pub struct Group {
     /// The device and the inode of its folder, which are the same in every mount.
     pub id: (u64, u64),
-    limit: u64,
+    pub limit: u64,
     usage: RawFile,
     stat: RawFile,
     version: &'static Version,

@@ -78,6 +78,17 @@ impl Headroom {
         self.after(0, 0, |_| true)
     }
 
+    /// The limit that leaves the least room: a control group's, or else the machine's memory.
+    pub fn nearest_limit(&self) -> Limit {
+        let mut buffer = [0; 4096];
+        let figures = self.machine.as_ref().map_or(&[][..], |file| file.read_at(0, &mut buffer));
+        let bytes = sum_of(figures, &["MemTotal:"]).map_or(UNKNOWN, |kibibytes| kibibytes << 10);
+        let machine = Limit { bytes, free: self.on_machine().0, is_machine: true };
+        let groups =
+            self.groups.iter().map(|it| Limit { bytes: it.limit, free: it.headroom(u64::MAX), is_machine: false });
+        groups.min_by_key(|group| group.free).filter(|group| group.free <= machine.free).unwrap_or(machine)
+    }
+
     /// The headroom that would be left if process `pid` forked now.
     pub fn after_fork_of(&self, pid: i32) -> u64 {
         let (status, mut buffer) = (RawFile::open(format_args!("/proc/{pid}/status")), [0; 4096]);
@@ -100,6 +111,17 @@ impl Headroom {
         let memory = in_groups.fold(available, u64::min).saturating_sub(used);
         commit.map_or(memory, |commit| memory.min(commit.saturating_sub(mapped)))
     }
+}
+
+/// A limit on memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Limit {
+    /// The most bytes that may be in use.
+    pub bytes: u64,
+    /// The headroom below it, with the caches that the kernel would drop.
+    pub free: u64,
+    /// Whether it is the machine's memory, and no control group's limit.
+    pub is_machine: bool,
 }
 
 /// The headroom of a machine that does not tell it.

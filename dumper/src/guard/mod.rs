@@ -7,8 +7,10 @@
 
 pub mod cgroup;
 mod headroom;
+mod threshold;
 
-pub use headroom::{Headroom, resident};
+pub use headroom::{Headroom, Limit, resident};
+pub use threshold::Threshold;
 
 use crate::sys::{self, Deadline};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering::SeqCst};

@@ -9,7 +9,7 @@ use super::refusals;
 use crate::{Error, pager, procfs, sys};
 use heapstats_format::CodeRegion;
 use heapstats_format::facts::Note;
-use heapstats_inspect::{FileLocator, Inspection, Workers};
+use heapstats_inspect::{FileLocator, Inspection, Observations, Workers};
 use std::num::NonZeroUsize;
 use std::path::Path;
 use std::time::Duration;
@@ -29,6 +29,8 @@ pub struct Options<'a> {
     pub files: &'a FileLocator,
     /// What the user knows of its generated code.
     pub code: &'a [CodeRegion],
+    /// What has been seen of the process while it was watched.
+    pub observations: Option<&'a Observations>,
     /// The folder of the image, which is the first choice for what does not fit in memory.
     pub folder: &'a Path,
     /// Whether to have the process fork, and to read the fork.
@@ -91,6 +93,7 @@ pub fn inspect(pid: i32, options: Options) -> Result<(Inspection, Pause), Error>
         let affordable = NonZeroUsize::new((snapshot.memory_limit / MEMORY_PER_THREAD) as usize);
         let threads = std::thread::available_parallelism().ok().min(affordable).unwrap_or(NonZeroUsize::MIN);
         (snapshot.code, snapshot.workers) = (options.code.into(), Workers::new(threads));
+        snapshot.observations = options.observations.cloned();
         if !options.terms.attempt.is_typed {
             snapshot.reads_debug_info = false;
             snapshot.notes.push(Note::NoMemoryForTypes);

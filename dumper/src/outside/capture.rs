@@ -1,17 +1,17 @@
 //! One try at a snapshot of a running process: stops it, copies it or has it fork, and lets it go on.
 
 use super::budget::{self, Budget};
-use super::copy::{self, Copied, Copy};
+use super::copy::{Copied, Copy};
 use super::fork::{self, Fork};
 use super::job_control::{self, NotSuspended};
-use super::{refusals, shared};
+use super::{modules, refusals, shared};
 use crate::guard::{Guard, Headroom, LEAST_TO_RUN, LONGEST_HOLD, Shortage};
-use crate::procfs::{self, Pagemap, ProcessMemory};
+use crate::procfs::{self, Pagemap};
 use crate::stop::{self, Hold, Method, State, Threads};
 use crate::sys::{self, Deadline};
 use crate::{arch, pager};
 use heapstats_format::{Info, figure};
-use heapstats_inspect::{Bytes, FileLocator, Mapping, Memory, PageRun, Snapshot, Thread, module_files};
+use heapstats_inspect::{FileLocator, Mapping, Memory, PageRun, Snapshot, Thread};
 use std::io;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
@@ -23,8 +23,6 @@ const PATIENCE: Duration = Duration::from_secs(1);
 const SPARE_SLOTS: usize = 1024;
 /// The memory that a copy leaves for the work on it to begin in.
 const WORKING_MEMORY: u64 = 16 << 20;
-/// The bytes of a module that are read at a time.
-const PIECE: usize = 256 << 10;
 
 /// A snapshot, or the reason why it cannot be taken by a fork.
 pub type Taken = Result<Snapshot, &'static str>;
@@ -207,7 +205,7 @@ impl Capture {
         (snapshot.page_size, snapshot.unreadable) = (sys::page_size() as u64, copied.unreadable);
         snapshot.pages = pages;
         snapshot.files = procfs::locate_files(&pid.to_string(), self.files.clone());
-        add_modules(&mut snapshot, pid);
+        modules::add_to(&mut snapshot, pid);
         procfs::status(pid, "VmRSS").map(|_| snapshot).ok_or(io::ErrorKind::NotFound.into())
     }
 
@@ -307,31 +305,6 @@ impl Capture {
 fn pages_of(pid: i32, mappings: &[Mapping], is_unforked: bool) -> Vec<PageRun> {
     let pagemap = Pagemap::open(&pid.to_string());
     pagemap.iter().flat_map(|pagemap| mappings.iter().flat_map(|mapping| pagemap.pages(mapping, is_unforked))).collect()
-}
-
-/// Adds the code and the constants of the modules: from their files, or else from the running process `pid`.
-fn add_modules(snapshot: &mut Snapshot, pid: i32) {
-    let memory = ProcessMemory::open(pid);
-    let read = |mapping: &Mapping, length: u64| {
-        // The kernel cannot read into a large array.
-        let (mut bytes, mut piece) = (Vec::with_capacity(length as usize), vec![0; PIECE.min(length as usize)]);
-        for start in (mapping.start..mapping.start + length).step_by(PIECE) {
-            piece.truncate((mapping.start + length - start) as usize);
-            let hole = memory.read(start, &mut piece).first().map(|hole| (hole.start - start) as usize);
-            bytes.extend(&piece[..hole.unwrap_or(piece.len())]);
-            if hole.is_some() {
-                break;
-            }
-        }
-        (mapping.start, Bytes::from(bytes))
-    };
-    // The headers say which files the modules are.
-    let has_headers =
-        |first: &&Mapping| first.offset == 0 && first.readable && !first.is_device() && !copy::is_needed(first);
-    let firsts = procfs::module_mappings(&snapshot.mappings).filter(has_headers);
-    snapshot.memory.extend(firsts.map(|first| read(first, snapshot.page_size)));
-    let missing = module_files::add_to(snapshot);
-    snapshot.memory.extend(missing.iter().map(|mapping| read(mapping, mapping.end - mapping.start)));
 }
 
 /// Whether borrowing a socket of `pid` leaves it as it was. Old control groups give it the borrower's traffic class.

@@ -66,6 +66,11 @@ fn resume_from(delay: Duration) -> Option<libc::timer_t> {
     }
 }
 
+/// Whether a signal waits that would have suspended or ended this process.
+pub fn is_put_off() -> bool {
+    PUT_OFF.load(SeqCst) != 0
+}
+
 /// Fails if a signal that would have ended this process has been put off.
 pub fn check() -> std::io::Result<()> {
     if ENDING.contains(&PUT_OFF.load(SeqCst)) { Err(std::io::Error::other("interrupted")) } else { Ok(()) }

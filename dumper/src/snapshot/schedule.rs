@@ -4,7 +4,7 @@
 //! interrupt the program's calls and run its handler.
 
 use super::{sandbox, stderr};
-use crate::guard;
+use crate::guard::{self, Threshold};
 use crate::sys::{self, Deadline, syscall};
 use std::ffi::c_void;
 use std::ops::Range;
@@ -12,8 +12,6 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
-const POLL: Duration = Duration::from_millis(200);
-const SHORTEST_POLL: Duration = Duration::from_millis(10);
 /// How long a pause waits for a dump to be written.
 const LONGEST_DUMP: Duration = Duration::from_secs(60);
 
@@ -147,30 +145,21 @@ extern "C" fn watch(_: *mut c_void) -> *mut c_void {
             }
             super::request(None);
         }
-        let by_size = time_to_reach(THRESHOLD.load(SeqCst), peak_resident());
+        let by_size = Threshold(THRESHOLD.load(SeqCst)).time_to_look(peak_resident());
         let nap =
-            every.map_or(POLL, |every| every.saturating_sub(since_last())).clamp(Duration::from_millis(1), by_size);
+            every.map_or(by_size, |every| every.saturating_sub(since_last())).clamp(Duration::from_millis(1), by_size);
         sys::wait_while(&PAUSED, 0, Some(Deadline::after(nap)));
     }
     std::ptr::null_mut()
 }
 
-/// How long to wait before looking again whether so many `resident` bytes have passed the `threshold`.
-///
-/// Near a memory limit, what the program takes after it has passed is missing for the dump. It is taken to grow
-/// by a byte in a nanosecond at most.
-pub fn time_to_reach(threshold: u64, resident: u64) -> Duration {
-    Duration::from_nanos(threshold.saturating_sub(resident)).clamp(SHORTEST_POLL, POLL)
-}
-
-/// Whether resident memory has passed the threshold. If so, the next one is a quarter higher.
+/// Whether resident memory has passed the threshold, which then moves on.
 fn has_passed_threshold() -> bool {
-    let (peak, threshold) = (peak_resident(), THRESHOLD.load(SeqCst));
-    let resident = if peak > threshold && peak <= INHERITED_PEAK.load(SeqCst) { present_resident() } else { peak };
-    if resident > threshold {
-        THRESHOLD.store(resident + resident / 4, SeqCst);
-    }
-    resident > threshold
+    let (peak, mut threshold) = (peak_resident(), Threshold(THRESHOLD.load(SeqCst)));
+    let is_inherited = peak > threshold.0 && peak <= INHERITED_PEAK.load(SeqCst);
+    let has_passed = threshold.pass(if is_inherited { present_resident() } else { peak });
+    THRESHOLD.store(threshold.0, SeqCst);
+    has_passed
 }
 
 /// The most bytes that have been resident. It takes no descriptor, but `fork` and `exec` hand the figure down.

@@ -21,7 +21,7 @@ pub fn collect(slot: &Slot) {
         Ok(Some(status)) if libc::WIFSTOPPED(status) => {
             let is_for_a_signal = status >> 16 == 0;
             slot.signal.set(if is_for_a_signal { libc::WSTOPSIG(status) } else { 0 });
-            slot.set_stopped(take_registers(slot));
+            slot.set_stopped(take_registers(slot.tid));
         }
         _ => slot.set_state(State::Gone),
     }
@@ -52,16 +52,16 @@ pub fn exchange_registers(tid: i32, request: libc::c_uint, set: i32, words: &mut
 }
 
 /// Reads a stopped thread's registers, and sees to it that a system call which the stop has interrupted goes on.
-fn take_registers(slot: &Slot) -> Option<Registers> {
+pub fn take_registers(tid: i32) -> Option<Registers> {
     let (mut saved, mut vectors, mut tls): (arch::KernelRegisters, arch::KernelVectors, _) = ([0; _], [0; _], [0]);
-    exchange_registers(slot.tid, libc::PTRACE_GETREGSET, libc::NT_PRSTATUS, &mut saved).ok()?;
-    let _ = exchange_registers(slot.tid, libc::PTRACE_GETREGSET, libc::NT_PRFPREG, &mut vectors);
+    exchange_registers(tid, libc::PTRACE_GETREGSET, libc::NT_PRSTATUS, &mut saved).ok()?;
+    let _ = exchange_registers(tid, libc::PTRACE_GETREGSET, libc::NT_PRFPREG, &mut vectors);
     if cfg!(target_arch = "aarch64") {
-        exchange_registers(slot.tid, libc::PTRACE_GETREGSET, NT_ARM_TLS, &mut tls).ok()?;
+        exchange_registers(tid, libc::PTRACE_GETREGSET, NT_ARM_TLS, &mut tls).ok()?;
     }
     let registers = Registers::from_kernel(arch::NATIVE, &saved, &vectors, tls[0]);
     if arch::restart_interrupted_call(&mut saved) {
-        let _ = exchange_registers(slot.tid, libc::PTRACE_SETREGSET, libc::NT_PRSTATUS, &mut saved);
+        let _ = exchange_registers(tid, libc::PTRACE_SETREGSET, libc::NT_PRSTATUS, &mut saved);
     }
     registers
 }

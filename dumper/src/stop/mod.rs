@@ -13,7 +13,7 @@ mod hold;
 mod sleep;
 mod threads;
 
-pub use by_ptrace::exchange_registers;
+pub use by_ptrace::{exchange_registers, take_registers};
 pub use hold::{GLANCE, Held, Hold, MOST_SNAPSHOTS, Method};
 pub use threads::{State, Threads, has_ended};
 

@@ -27,6 +27,7 @@ mod sampling;
 mod sampling_sections;
 pub(crate) mod sections;
 mod types;
+mod watching;
 
 pub use authorship::{Authorship, FoldedLabel, UserType};
 pub use keywords::{ForeignHeap, LabelRole, Language, MappingUse, MeasureKind, MemoryKind, RootRole, TypeRole};
@@ -37,6 +38,7 @@ pub use resident::{Measure, ResidentPart};
 pub use roles::Roles;
 pub use sampling::{Location, Sample, Sampling, SourceFrame};
 pub use types::TypeFacts;
+pub use watching::{Addition, Anchor, Watching};
 
 use crate::ObjectId;
 use std::ops::Range;
@@ -72,6 +74,8 @@ pub struct Facts {
     pub collected: Vec<Range<ObjectId>>,
     /// The stacks that allocated some of the objects.
     pub sampling: Sampling,
+    /// The stacks that add to containers, and where those are, if the process was watched.
+    pub watching: Watching,
     /// Which types, roots and fields are the user's.
     pub authorship: Authorship,
     /// The types that are inferred, are counted only in part, have other names, or have a known place in the source.

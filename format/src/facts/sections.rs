@@ -5,7 +5,7 @@
 
 use super::{Arena, Facts, ForeignHeap, Language, Mapping, MappingUse, Module, Note, Record, Thread, ThreadId, Value};
 use super::{Authorship, FoldedLabel, TypeFacts, UserType};
-use super::{Library, Measure, ResidentPart, Roles, libraries, resident};
+use super::{Library, Measure, ResidentPart, Roles, Watching, libraries, resident};
 use crate::section::Tag;
 use crate::wire::{Cursor, put, put_bytes, put_list, put_text};
 use crate::{Catalog, Error, LabelId, ObjectId, TypeId};
@@ -47,7 +47,7 @@ pub fn write(facts: &Facts) -> Vec<(Tag, Vec<u8>)> {
         section(TYPE_FACTS, &facts.types, write_type_facts),
     ];
     let sampling = super::sampling_sections::write(&facts.sampling);
-    sections.into_iter().flatten().chain(sampling).chain(facts.roles.write()).collect()
+    sections.into_iter().flatten().chain(sampling).chain(facts.watching.write()).chain(facts.roles.write()).collect()
 }
 
 /// Reads the facts among `sections`, which belong to an image with so many `objects` and that `catalog`.
@@ -78,6 +78,7 @@ pub fn read(sections: &[(Tag, &[u8])], objects: usize, catalog: &Catalog) -> Res
     facts.libraries = entries(sections, LIBRARIES, |from| Library::read(from, counts))?;
     libraries::check(&facts.libraries, objects)?;
     facts.sampling = super::sampling_sections::read(sections, objects, facts.modules.len())?;
+    facts.watching = Watching::read(sections, objects, facts.sampling.stacks.len())?;
     if facts.collected.windows(2).any(|pair| pair[0].end > pair[1].start) {
         return Err(Error::Corrupt("its ranges of collected objects are out of order"));
     }

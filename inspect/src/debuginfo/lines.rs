@@ -10,7 +10,7 @@ use std::sync::Arc;
 const MOST_FRAMES: usize = 128;
 
 /// A place in the source. What is unknown is empty, or 0.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct SourceLine {
     pub function: String,
     pub file: String,

@@ -1,8 +1,9 @@
 //! The facts that an image has beside its graph. They are typed data: the analyzer words them, and gives the advice.
 //!
 //! `resident` says where the resident memory is, `copies` which blocks have the same contents, `missing` what the dump
-//! could not see, and `signs` what else the program is made of.
+//! could not see, and `signs` what else the program is made of. `anchors` helps `heapstats watch` to find a container.
 
+pub mod anchors;
 pub mod copies;
 mod missing;
 mod resident;

@@ -97,6 +97,12 @@ impl<'a> Function<'a> {
         number::<1>(self.memory, self.record + FLAGS) & 1 != 0
     }
 
+    /// Whether the compiler has made it, to pass a call on from a `go`, a `defer` or a table of methods.
+    pub fn is_wrapper(&self) -> bool {
+        let is_generated = self.source_line(self.entry).is_some_and(|(file, _)| file.starts_with('<'));
+        is_generated || [".gowrap", ".deferwrap"].iter().any(|mark| self.symbol().contains(mark))
+    }
+
     /// By how much it has lowered the stack pointer at `pc`.
     pub fn frame_size(&self, pc: Address) -> Option<u64> {
         self.value_at(self.field(FRAME_SIZES), pc)
@@ -144,11 +150,16 @@ impl<'a> Function<'a> {
         calls
     }
 
-    /// The `file:line` of the code at `pc`.
-    pub fn source_line(&self, pc: Address) -> Option<String> {
+    /// The file and the line of the code at `pc`.
+    pub fn source_line(&self, pc: Address) -> Option<(&'a str, u32)> {
         let (file, line) = (self.value_at(self.field(FILES), pc)?, self.value_at(self.field(LINES), pc)?);
         let name = number::<4>(self.memory, self.module.unit_files + 4 * (self.field(UNIT) + file));
-        Some(format!("{}:{line}", self.text(self.module.file_names + name)))
+        Some((self.text(self.module.file_names + name), line as u32))
+    }
+
+    /// The same as `file:line`.
+    pub fn location(&self, pc: Address) -> Option<String> {
+        self.source_line(pc).map(|(file, line)| format!("{file}:{line}"))
     }
 
     fn field(&self, offset: u64) -> u64 {

@@ -98,7 +98,8 @@ impl Inspection {
     fn trace_with(&self, runtimes: &[&dyn Runtime]) -> TracedHeap<'_> {
         let (mut graph, traced) = self.find_objects(runtimes);
         let (whole, program) = self.programs();
-        graph.facts.sampling = sites::sampling(&program, &traced.managed);
+        sites::add_to(&mut graph, &program, &traced);
+        graph.facts.watching.anchors = facts::anchors::find(&program);
         graph.facts.notes.extend(self.process.files.problems());
         facts::add_after_tracing(&whole, program.blocks, &traced, &mut graph);
         TracedHeap { program, graph, traced }

@@ -45,6 +45,8 @@ pub struct Snapshot {
     pub code: Vec<CodeRegion>,
     /// Whether debug info is read. Without it objects have no types or field names.
     pub reads_debug_info: bool,
+    /// What was seen of the program before the snapshot, if it was watched.
+    pub observations: Option<super::Observations>,
 }
 
 impl Snapshot {
@@ -70,6 +72,7 @@ impl Snapshot {
             listed_blocks: Vec::new(),
             code: Vec::new(),
             reads_debug_info: true,
+            observations: None,
         }
     }
 

@@ -10,6 +10,8 @@ const MOST_FRAMES: usize = 4096;
 /// How many bytes of the stack are searched for a frame pointer.
 const LONGEST_SEARCH: u64 = 256 << 10;
 
+/// The most bytes of code in a function that has no frame.
+const LONGEST_LEAF: u64 = 2 << 10;
 /// How many bytes of the stack musl's own frames may take.
 const MUSL_FRAMES: u64 = 4 << 10;
 
@@ -49,18 +51,26 @@ impl Frame {
 
 /// The frames of the thread that has `registers`, innermost first.
 pub fn frames(process: &Process, registers: &Registers) -> Vec<Frame> {
-    let (abi, pointer) = (process.abi(), registers.stack_pointer);
-    let mut general = registers.general;
-    general[abi.stack_pointer] = Some(pointer);
-    let vector = registers.vector.map(|words| (abi.first_vector, Box::new(words)));
-    let innermost = Frame { pc: registers.pc, stack: pointer..pointer, general, vector, lost_registers: false };
-    Unwinder { abi, memory: &process.memory, modules: &process.modules, may_search: true }.unwind(innermost).0
+    let unwinder = Unwinder::new(process, &process.memory);
+    unwinder.unwind(unwinder.innermost(registers)).0
+}
+
+/// The same for a thread that was running, of whose stack there is only a `copy`.
+pub fn frames_in_copy(process: &Process, registers: &Registers, copy: &Memory) -> Vec<Frame> {
+    let unwinder = Unwinder::new(process, copy);
+    let innermost = unwinder.innermost(registers);
+    match unwinder.out_of_leaf(&innermost) {
+        Some(caller) => [innermost].into_iter().chain(unwinder.unwind(caller).0).collect(),
+        None => unwinder.unwind(innermost).0,
+    }
 }
 
 #[derive(Clone, Copy)]
 struct Unwinder<'a> {
     abi: &'static Abi,
+    /// The modules' code and tables, and the memory that has the stack.
     memory: &'a Memory,
+    stack: &'a Memory,
     modules: &'a Modules,
     /// Whether an unknown frame pointer is searched for on the stack.
     may_search: bool,
@@ -74,12 +84,37 @@ struct Rules<'a> {
 }
 
 impl<'a> Unwinder<'a> {
+    fn new(process: &'a Process, stack: &'a Memory) -> Self {
+        Self { abi: process.abi(), memory: &process.memory, stack, modules: &process.modules, may_search: true }
+    }
+
+    fn innermost(self, registers: &Registers) -> Frame {
+        let (mut general, pointer) = (registers.general, registers.stack_pointer);
+        general[self.abi.stack_pointer] = Some(pointer);
+        let vector = registers.vector.map(|words| (self.abi.first_vector, Box::new(words)));
+        Frame { pc: registers.pc, stack: pointer..pointer, general, vector, lost_registers: false }
+    }
+
+    /// The caller of a function that has neither tables nor a frame, as Go's `memmove`. The frame pointer would skip it.
+    fn out_of_leaf(self, frame: &Frame) -> Option<Frame> {
+        if self.abi.has_link_register || self.rules_at(frame.pc).is_some() {
+            return None;
+        }
+        let (returns_to, base) = (self.stack.word(frame.stack.start)?, frame.stack.start + 8);
+        let call =
+            (self.abi.call_ending_at)(self.memory.bytes_from(returns_to.checked_sub(8)?).first_chunk()?, returns_to);
+        let mut general = frame.general;
+        general[self.abi.stack_pointer] = Some(base);
+        matches!(call?, Call::Direct(start) if frame.pc.wrapping_sub(start) < LONGEST_LEAF)
+            .then(|| Frame { general, ..Frame::without_registers(returns_to - 1, base..base) })
+    }
+
     /// The frames from `innermost` outwards, and whether the last of them is the thread's outermost.
     fn unwind(self, innermost: Frame) -> (Vec<Frame>, bool) {
         let (mut frames, mut is_innermost) = (vec![innermost], self.may_search);
         while let Some(frame) = frames.last_mut().filter(|frame| frame.pc > 0) {
             let caller = self.by_tables(frame).or_else(|| is_innermost.then(|| self.out_of_musl(frame))?);
-            let Some(caller) = caller.or_else(|| by_frame_pointer(self.abi, self.memory, frame)) else { break };
+            let Some(caller) = caller.or_else(|| by_frame_pointer(self.abi, self.stack, frame)) else { break };
             is_innermost = false;
             frame.stack.end = caller.stack.start;
             if frames.len() == MOST_FRAMES || caller.pc == u64::MAX {
@@ -133,7 +168,7 @@ impl<'a> Unwinder<'a> {
     }
 
     fn caller(self, frame: &Frame, Rules { section, function, row }: &Rules) -> Option<Frame> {
-        let memory = self.memory;
+        let memory = self.stack;
         let evaluate = |expression: &gimli::UnwindExpression<usize>, initial| {
             evaluate(expression.get(section).ok()?.evaluation(function.cie().encoding()), initial, memory, frame)
         };
@@ -191,7 +226,7 @@ impl<'a> Unwinder<'a> {
         // musl may have left the frame pointer in its register, or have saved it.
         let mut frame_pointers = Vec::from_iter(frame.general[self.abi.frame_pointer]);
         (frame.stack.start..frame.stack.start.saturating_add(MUSL_FRAMES)).step_by(8).find_map(|address| {
-            let word = self.memory.word(address)?;
+            let word = self.stack.word(address)?;
             frame_pointers.extend((word.wrapping_sub(address) < LONGEST_SEARCH).then_some(word));
             let pc = word.checked_sub(1).filter(|&pc| self.modules.at(pc).is_some())?;
             if matches!(call_at(pc)?, Call::Direct(target) if !is_stub(target) && !self.may_be_in_musl(target)) {
@@ -236,7 +271,7 @@ impl<'a> Unwinder<'a> {
             })
         };
         let candidates = (first..first.saturating_add(LONGEST_SEARCH)).step_by(8);
-        let mut readable = candidates.take_while(|&candidate| self.memory.word(candidate).is_some());
+        let mut readable = candidates.take_while(|&candidate| self.stack.word(candidate).is_some());
         readable.find(|&candidate| is_frame_pointer(candidate) == Some(true))
     }
 }

@@ -23,11 +23,12 @@ pub use descriptions::{Data, Descriptions};
 pub use dwarf::{Audit, Kept, audit};
 pub use managed::Managed;
 pub use mappings::Mappings;
-pub use python::containers_in_change;
+pub use python::{Interpreter, containers_in_change};
 
 use crate::allocators::{BlockId, Parts};
+use crate::debuginfo::SourceLine;
 use crate::graph::GraphBuilder;
-use crate::process::{Address, Ranges};
+use crate::process::{Address, InterpretedCall, Ranges};
 use crate::program::Program;
 use rustc_hash::FxHashMap;
 
@@ -48,6 +49,9 @@ pub const RUNTIMES: &[&dyn Runtime] = &[
 
 /// Why a runtime has nothing to say about a program. It goes to the log.
 pub type Absent = &'static str;
+
+/// The source of each call in an interpreter that was seen while the program ran, and whether it is the user's.
+pub type NamedCalls = FxHashMap<InterpretedCall, (SourceLine, bool)>;
 
 /// One way of knowing what a program's blocks are, and what refers to them.
 pub trait Runtime {
@@ -85,6 +89,8 @@ pub struct Tracing<'a: 'k, 'g, 'k> {
     pub into_mappings: mappings::Pointers,
     /// The user's function at some of the first calls of threads.
     pub start_functions: FxHashMap<Address, String>,
+    /// The names of the calls among the program's observations.
+    pub named_calls: NamedCalls,
     /// What the runtimes that manage memory themselves have said is theirs.
     pub managed: Managed,
 }
@@ -97,6 +103,7 @@ pub struct Traced<'a> {
     pub mappings: Mappings<'a>,
     /// As in [`Tracing`].
     pub start_functions: FxHashMap<Address, String>,
+    pub named_calls: NamedCalls,
     pub managed: Managed,
 }
 
@@ -118,6 +125,7 @@ pub fn trace<'a: 'k, 'k>(
         parts: Parts::default(),
         into_mappings: <_>::default(),
         start_functions: <_>::default(),
+        named_calls: <_>::default(),
         managed: Managed::default(),
     };
     for runtime in runtimes {
@@ -132,8 +140,9 @@ pub fn trace<'a: 'k, 'k>(
             return Err(tracing.parts);
         }
     }
-    let Tracing { graph, claimed, earlier: objects, into_mappings, start_functions, managed, .. } = tracing;
+    let Tracing { graph, claimed, earlier: objects, into_mappings, start_functions, named_calls, managed, .. } =
+        tracing;
     let mappings = Mappings::new(program, into_mappings, &claimed, graph);
     graph.retain_root_edges(|root, edge| managed.may_hold(root, edge.target));
-    Ok(Traced { objects, mappings, start_functions, managed })
+    Ok(Traced { objects, mappings, start_functions, named_calls, managed })
 }

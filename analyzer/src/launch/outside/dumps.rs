@@ -1,6 +1,6 @@
 //! Takes one dump after another. Each is a `heapstats dump` of its own, so that a failure cannot end the program's parent.
 
-use crate::output;
+use crate::{output, subprocess};
 use heapstats_dumper::internal::publish;
 use std::ffi::OsString;
 use std::io;
@@ -78,21 +78,13 @@ fn dump(
     least_number: u32,
     since: SystemTime,
 ) -> io::Result<u32> {
-    let in_folder = |error| io::Error::other(format!("cannot write to {}: {error}; check --dir", folder.display()));
-    let (own, mut refusal) = (std::process::id() as i32, None);
-    let written = publish::write(folder, own, least_number, |image| {
-        let mut command = Command::new("/proc/self/exe");
-        command.arg0("heapstats").args(["dump", &pid.to_string(), "-o", "-"]).envs(variables.iter().cloned());
-        let done = command.current_dir(folder).stdout(image.try_clone()?).output()?;
-        if done.status.success() {
-            return Ok(());
-        }
-        let said = String::from_utf8_lossy(&done.stderr);
-        let reason = said.lines().rev().find_map(|line| line.strip_prefix("heapstats: "));
-        refusal = Some(io::Error::other(reason.map_or(done.status.to_string(), Into::into)));
-        Err(io::ErrorKind::Other.into())
-    });
-    let (number, _) = written.map_err(|error| refusal.unwrap_or_else(|| in_folder(error)))?;
+    let (own, mut command) = (std::process::id() as i32, Command::new("/proc/self/exe"));
+    command
+        .arg0("heapstats")
+        .args(["dump", &pid.to_string(), "-o", "-"])
+        .envs(variables.iter().cloned())
+        .current_dir(folder);
+    let (number, _) = subprocess::write_image(command, folder, own, least_number)?;
     keep.inspect(|keep| publish::prune(folder, own, number.saturating_sub(keep.get()), since));
     Ok(number)
 }

@@ -10,9 +10,9 @@ pub use dumps::Settings;
 
 use super::program;
 use crate::arguments::run::Arguments;
-use crate::capture::stand_in::NAME_PREFIX;
+use crate::subprocess::stand_in::NAME_PREFIX;
 use anyhow::{Context, Result};
-use heapstats_dumper::internal::{kibibytes, status, time_to_reach};
+use heapstats_dumper::internal::{Threshold, kibibytes, status};
 use std::convert::Infallible;
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -35,7 +35,7 @@ pub fn run(mut command: Command, arguments: &Arguments, dump_signal: i32, settin
     signals::step_aside(&format!("{NAME_PREFIX}{pid}"));
     let dumper = dumps::Dumper::start(pid, settings);
     let (mut due, mut threshold) =
-        (arguments.every.and_then(|every| Instant::now().checked_add(every)), arguments.above);
+        (arguments.every.and_then(|every| Instant::now().checked_add(every)), arguments.above.map(Threshold));
     let mut tick = TICK;
     loop {
         match blocked.wait((due.is_some() || threshold.is_some()).then_some(tick)) {
@@ -53,12 +53,13 @@ pub fn run(mut command: Command, arguments: &Arguments, dump_signal: i32, settin
             due = arguments.every.and_then(|every| Instant::now().checked_add(every));
             dumper.request(None);
         }
-        let resident = threshold.and_then(|_| kibibytes(&status(pid, "VmRSS")?));
-        tick =
-            threshold.zip(resident).map_or(TICK, |(threshold, resident)| time_to_reach(threshold, resident).min(TICK));
-        if let Some(resident) = resident.filter(|&resident| Some(resident) > threshold) {
-            threshold = Some(resident + resident / 4);
-            dumper.request(None);
+        if let Some(threshold) = &mut threshold
+            && let Some(resident) = status(pid, "VmRSS").and_then(|size| kibibytes(&size))
+        {
+            tick = threshold.time_to_look(resident).min(TICK);
+            if threshold.pass(resident) {
+                dumper.request(None);
+            }
         }
     }
 }

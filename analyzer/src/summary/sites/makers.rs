@@ -1,9 +1,9 @@
 //! Who made one pile: its stacks together, as one site where they have one in common, and as a short tree of calls.
 
-use super::Sample;
 use super::roles::Role;
 use super::shares::{self, Site};
 use super::stacks::{Place, Stack};
+use super::{GrowsAt, Sample};
 use crate::graph::OrderedMap;
 use crate::sentence::LEFT_OUT;
 use crate::words;
@@ -24,6 +24,8 @@ const MOST_BRANCHES: usize = 24;
 pub struct Makers {
     /// Largest first.
     pub sites: Vec<Site>,
+    /// The heaviest stack of the function that has made most of the objects, from that function outwards.
+    pub main_stack: Option<GrowsAt>,
     /// The merged stacks from the outermost call in, the heaviest first. A branch comes after the one that it forks from.
     branches: Vec<Branch>,
     bytes: u64,
@@ -62,7 +64,13 @@ impl Makers {
             Calls { places: shown.filter(|place| seen.insert(&place.name)).collect(), site, bytes }
         };
         let branches = merge(stacks.iter().map(calls).collect(), bytes);
-        Self { sites: shares::sites_by(samples, bytes, |sample| site_of(&sample.stack)), branches, bytes }
+        let sites = shares::sites_by(samples, bytes, |sample| site_of(&sample.stack));
+        let main_stack = shares::main_site(&sites, bytes).and_then(|main| {
+            let is_main = |place: &Arc<Place>| Arc::ptr_eq(place, &main.place);
+            let (stack, _) = stacks.iter().filter(|it| site_of(it.0).is_some_and(is_main)).max_by_key(|it| it.1)?;
+            Some(GrowsAt::new(stack.places().skip_while(|place| !is_main(place)), false))
+        });
+        Self { sites, main_stack, branches, bytes }
     }
 
     /// The tree in at most so many `lines`, each with its share: ` 60% ├ CopyPlan → copy_node`.

@@ -1,14 +1,16 @@
 //! Who made the memory: the sampled allocation stacks, joined to the paths and the types of their objects.
 //!
 //! `stacks` names the frames and gives them `roles`, and `choice` picks each stack's site. `shares` divides exact sizes
-//! among sites. `makers` looks at the stacks of one pile together.
+//! among sites. `makers` looks at the stacks of one pile together, and `additions` at those that were seen to add to it.
 
+mod additions;
 mod choice;
 mod makers;
 mod roles;
 pub mod shares;
 pub mod stacks;
 
+pub use additions::{Additions, Frame, GrowsAt};
 pub use makers::Makers;
 pub use shares::Site;
 
@@ -65,6 +67,11 @@ pub struct Samples(pub Vec<Sample>);
 impl Samples {
     /// Joins the samples in the facts of `analysis` to their objects.
     pub fn new(analysis: &Analysis) -> Self {
+        Self::with_additions(analysis).0
+    }
+
+    /// The same, and the stacks that were seen to add to containers.
+    pub fn with_additions(analysis: &Analysis) -> (Self, Additions) {
         let Analysis { nodes, tree, paths, placement, .. } = analysis;
         let (mut stacks, mut piles) = (stacks::all(&nodes.facts), FxHashMap::default());
         let with_pile = |sample: &heapstats_format::facts::Sample| {
@@ -102,7 +109,7 @@ impl Samples {
                 position,
             }
         };
-        Self(nodes.facts.sampling.samples.iter().map(sample).collect())
+        (Self(nodes.facts.sampling.samples.iter().map(sample).collect()), Additions::new(&nodes.facts, &stacks))
     }
 
     /// The sites of the whole heap, which has so many `bytes`; largest first.

@@ -123,20 +123,43 @@ fn site(place: &Arc<Place>, samples: &[(&Sample, u64)]) -> Site {
     }
 }
 
+/// The function that has made the most of some bytes.
+struct MainFunction<'a> {
+    /// Its sites, largest first.
+    lines: Vec<&'a Site>,
+    /// The bytes that it has made, and their share in percent.
+    bytes: u64,
+    percent: u64,
+}
+
+impl<'a> MainFunction<'a> {
+    /// The one that made the most of so many `bytes`, with the words for its share, if its `sites` have enough samples.
+    fn of(sites: &'a [Site], bytes: u64) -> Option<(Self, String)> {
+        let mut by_function = OrderedMap::<&str, Vec<&Site>>::default();
+        sites.iter().for_each(|site| by_function.entry(&site.place.name).or_default().push(site));
+        let sum = |lines: &[&Site], of: fn(&Site) -> u64| lines.iter().map(|site| of(site)).sum::<u64>();
+        let lines = by_function.into_values().min_by_key(|lines| Reverse(sum(lines, |site| site.bytes)))?;
+        let (made, samples) = (sum(&lines, |site| site.bytes), sum(&lines, |site| site.samples));
+        let is_certain = sum(&lines, |site| site.sampled_bytes) >= made / 2;
+        let percent = (made as f64 * 100.0 / bytes.max(1) as f64) as u64;
+        let lead = match percent {
+            90.. if samples >= MANY_SAMPLES || is_certain => "made in".into(),
+            60.. if samples >= FEW_SAMPLES || is_certain => "mostly made in".into(),
+            25.. if samples >= MANY_SAMPLES || is_certain => format!("about {}% made in", (percent + 2) / 5 * 5),
+            _ => return None,
+        };
+        Some((Self { lines, bytes: made, percent }, lead))
+    }
+}
+
+/// The largest site of the function that made more than half of so many `bytes`, if `sites` show that one has.
+pub fn main_site(sites: &[Site], bytes: u64) -> Option<&Site> {
+    MainFunction::of(sites, bytes).filter(|(main, _)| main.percent >= 50).map(|(main, _)| main.lines[0])
+}
+
 /// The words for the function that made most of so many `bytes`, if its `sites` have enough samples to say so.
 pub fn origin(sites: &[Site], bytes: u64) -> Option<Origin> {
-    let mut by_function = OrderedMap::<&str, Vec<&Site>>::default();
-    sites.iter().for_each(|site| by_function.entry(&site.place.name).or_default().push(site));
-    let sum = |lines: &[&Site], of: fn(&Site) -> u64| lines.iter().map(|site| of(site)).sum::<u64>();
-    let lines = by_function.into_values().min_by_key(|lines| Reverse(sum(lines, |site| site.bytes)))?;
-    let (made, samples) = (sum(&lines, |site| site.bytes), sum(&lines, |site| site.samples));
-    let is_certain = sum(&lines, |site| site.sampled_bytes) >= made / 2;
-    let lead = match (made as f64 * 100.0 / bytes.max(1) as f64) as u64 {
-        90.. if samples >= MANY_SAMPLES || is_certain => "made in".into(),
-        60.. if samples >= FEW_SAMPLES || is_certain => "mostly made in".into(),
-        share @ 25.. if samples >= MANY_SAMPLES || is_certain => format!("about {}% made in", (share + 2) / 5 * 5),
-        _ => return None,
-    };
+    let (MainFunction { lines, bytes: made, .. }, lead) = MainFunction::of(sites, bytes)?;
     let (first, has_one_line) = (lines[0], lines[0].bytes >= made / 3 * 2);
     let short = format!("{lead} {}", first.place.short_name());
     let caller = first.caller.as_ref().filter(|_| has_one_line);

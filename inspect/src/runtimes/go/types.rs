@@ -288,7 +288,7 @@ impl<'a> Types<'a> {
             size,
             shape: Shape::Struct(fields),
             is_users: self.go.build.is_users_symbol(function.symbol()),
-            location: function.source_line(function.entry).filter(|it| !it.starts_with('<')).unwrap_or_default(),
+            location: function.location(function.entry).filter(|it| !it.starts_with('<')).unwrap_or_default(),
         }
     }
 }

@@ -1,11 +1,13 @@
 //! Finds CPython in a process, and tells its version.
 
 use super::layout::Layout;
+use super::lists::Lists;
 use super::reader::Reader;
 use crate::allocators::debug_hooks;
-use crate::process::{Address, Memory, Module, ModuleId, Process, Width};
+use crate::process::{Address, InterpretedCall, Memory, Module, ModuleId, Process, Width};
 use crate::program::Program;
 use object::{Object, ObjectSection};
+use std::ops::Range;
 
 /// What `_Py_DebugOffsets` starts with. The version and whether the build is free-threaded follow.
 const COOKIE: &[u8] = b"xdebugpy";
@@ -31,21 +33,36 @@ pub enum Missing {
 
 impl Interpreter {
     /// The interpreter that runs in `program`.
+    pub fn find(program: Program) -> Result<Self, Missing> {
+        let found = Self::among_modules(program.process, |address| program.process.word(address))?;
+        Ok(Self { has_debug_hooks: has_debug_hooks(program), ..found })
+    }
+
+    /// The interpreter among the modules of `process`, whose variables are `read` a word at a time.
     ///
     /// An executable that has Python in it may load libpython as well, and only one of the two is in use.
-    pub fn find(program: Program) -> Result<Self, Missing> {
-        let (process, mut missing) = (program.process, Missing::NotStarted);
+    pub fn among_modules(process: &Process, read: impl Fn(Address) -> u64) -> Result<Self, Missing> {
+        let mut missing = Missing::NotStarted;
         for (home, module) in process.modules.with_ids().filter(|(_, module)| !module.is_glibc() && !module.is_ours()) {
             let Some(runtime) = runtime_of(module) else { continue };
             match layout_of(process, module, runtime) {
-                Ok(layout) if process.word(runtime + layout.runtime_interpreters) != 0 => {
-                    return Ok(Self { home, runtime, layout, has_debug_hooks: has_debug_hooks(program) });
+                Ok(layout) if read(runtime + layout.runtime_interpreters) != 0 => {
+                    return Ok(Self { home, runtime, layout, has_debug_hooks: false });
                 }
                 Ok(_) => {}
                 Err(version) => missing = Missing::Unknown(version),
             }
         }
         Err(missing)
+    }
+
+    /// The calls of the stopped thread that has its `descriptor` at these addresses, innermost first.
+    pub fn calls(
+        &self,
+        descriptor: Range<Address>,
+        read: impl Fn(Address) -> u64 + Copy,
+    ) -> impl Iterator<Item = InterpretedCall> {
+        Lists { layout: &self.layout, read }.calls(self.runtime, descriptor)
     }
 
     /// What reads its objects in `memory`.

@@ -5,9 +5,10 @@
 //! `threads`, with their lines in the `sources`, and the interpreter's own `tables`.
 //! `counts` checks all that against the reference counts, `hidden` searches for what those leave unexplained,
 //! and `changes` finds the containers that were being rebuilt. `objects` is what goes into the graph, with only the
-//! names that are in the `vocabulary`.
+//! names that are in the `vocabulary`. `lists` also walks a running process, and `calls` names the frames that it has found there.
 
 mod authors;
+mod calls;
 mod census;
 mod changes;
 mod classes;
@@ -16,6 +17,7 @@ mod dictionaries;
 mod hidden;
 mod interpreter;
 mod layout;
+mod lists;
 mod modules;
 mod objects;
 mod parts;
@@ -28,12 +30,13 @@ mod threads;
 mod vocabulary;
 
 pub use changes::on_stacks as containers_in_change;
+pub use interpreter::Interpreter;
 
 use super::{Absent, Objects, Runtime, Tracing};
 use census::Census;
 use heapstats_format::Strength;
 use heapstats_format::facts::{ForeignHeap, Language, Note};
-use interpreter::{Interpreter, Missing};
+use interpreter::Missing;
 use modules::Modules;
 use objects::PythonObjects;
 use references::{Context, Owners, References};
@@ -65,7 +68,7 @@ impl Runtime for Python {
             return Err("no block is the module sys");
         }
         census.classes.iter_mut().for_each(|class| class.is_users = modules.is_users(&class.module));
-        let scripts = threads::outermost_code(reader, interpreter.runtime);
+        let scripts = reader.lists().outermost_code(interpreter.runtime);
         let vocabulary = &Vocabulary::new(program, reader, &census, &modules, scripts);
         let owners = Owners::find(program, reader, &census);
         let context = Context { program, reader, census: &census, modules: &modules, vocabulary, owners: &owners };
@@ -74,6 +77,7 @@ impl Runtime for Python {
         let fixed = modules.add_roots(reader, &census, vocabulary, &mut lines, tracing.graph);
         let threads =
             Threads::find(&context, &interpreter, lines, &mut references, tracing.graph, &mut tracing.claimed);
+        tracing.named_calls = calls::name(&context);
         drop(owners);
 
         let (facts, home) = (&mut tracing.graph.facts, interpreter.home);

@@ -1,7 +1,6 @@
 //! The threads of all interpreters. Each local variable of a call in progress is a root.
 
 use super::interpreter::Interpreter;
-use super::reader::Reader;
 use super::references::{Context, Counted, Frame, Function, Reference, References, Step, Walker};
 use super::sources::Lines;
 use super::tables::{self, Table};
@@ -10,7 +9,6 @@ use crate::process::{Address, Ranges};
 use crate::program::Stack;
 use heapstats_format::Strength;
 use heapstats_format::facts::RootRole;
-use rustc_hash::FxHashSet;
 
 /// What the threads hold.
 #[derive(Default)]
@@ -42,63 +40,26 @@ impl Threads {
         graph: &mut GraphBuilder,
         claimed: &mut Ranges,
     ) -> Self {
-        let (reader, layout) = (context.reader, context.reader.layout);
+        let (reader, layout, lists) = (context.reader, context.reader.layout, context.reader.lists());
         let mut scan =
             Scan { context, walker: Walker::new(context), graph, lines, roots: Vec::new(), frame_objects: Vec::new() };
         for Table { name, step, object, is_cache } in
-            tables::all(context, interpreter, interpreters(reader, interpreter.runtime))
+            tables::all(context, interpreter, lists.interpreters(interpreter.runtime))
         {
             let root = scan.graph.root(name.into(), "global", "", None);
             is_cache.then(|| scan.graph.set_root_role(root, RootRole::Runtime));
             let strength = if is_cache { Strength::Borrowed } else { Strength::Owning };
             scan.take(root, Step::element(step).counted(Counted::Likely).holding(strength), object);
         }
-        for thread in states(reader, interpreter.runtime) {
+        for thread in lists.states(interpreter.runtime) {
             scan.thread(thread);
             // A chunk of frames starts with the address of the one before it, and its own size.
             let newest = if layout.thread_chunk == 0 { 0 } else { reader.word(thread, layout.thread_chunk) };
-            chain(reader, newest, 0).for_each(|it| claimed.insert(it..it.saturating_add(reader.word(it, 8))));
+            lists.chain(newest, 0).for_each(|it| claimed.insert(it..it.saturating_add(reader.word(it, 8))));
         }
         let references = scan.roots.into_iter().zip(references.adopt(scan.walker.found)).collect();
         Self { references, frame_objects: scan.frame_objects }
     }
-}
-
-/// The code object of the outermost call of each thread of the `_PyRuntime` at `runtime`.
-pub fn outermost_code(reader: Reader, runtime: Address) -> Vec<Address> {
-    let frames = states(reader, runtime).filter_map(|state| frames(reader, state).last());
-    frames.map(|frame| reader.word(frame, reader.layout.frame_code) & !3).collect()
-}
-
-/// The `PyInterpreterState` of each interpreter of the `_PyRuntime` at `runtime`.
-fn interpreters(reader: Reader, runtime: Address) -> impl Iterator<Item = Address> {
-    chain(reader, reader.word(runtime, reader.layout.runtime_interpreters), reader.layout.interpreter_next)
-}
-
-/// The `PyThreadState` of each thread of the `_PyRuntime` at `runtime`.
-fn states(reader: Reader, runtime: Address) -> impl Iterator<Item = Address> {
-    let layout = reader.layout;
-    interpreters(reader, runtime).flat_map(move |interpreter| {
-        let threads = chain(reader, reader.word(interpreter, layout.interpreter_threads), layout.thread_next);
-        threads.take_while(move |&thread| reader.word(thread, layout.thread_interpreter) == interpreter)
-    })
-}
-
-/// The frames of the calls of Python code in the thread that has `state`, innermost first.
-fn frames(reader: Reader, state: Address) -> impl Iterator<Item = Address> {
-    let layout = reader.layout;
-    let innermost = match (layout.minor, reader.word(state, layout.thread_frame)) {
-        (11 | 12, c_frame) => reader.word(c_frame, layout.c_frame_frame),
-        (_, frame) => frame,
-    };
-    chain(reader, innermost, layout.frame_caller).filter(move |&frame| !reader.is_shim(frame))
-}
-
-/// The records from `first` on, each of which has the address of the next at the offset `link`.
-fn chain(reader: Reader, first: Address, link: u64) -> impl Iterator<Item = Address> {
-    let mut seen = FxHashSet::default();
-    let records = std::iter::successors(Some(first), move |&record| Some(reader.word(record, link)));
-    records.take_while(move |&record| record != 0 && seen.insert(record))
 }
 
 impl Scan<'_, '_> {
@@ -112,7 +73,7 @@ impl Scan<'_, '_> {
         for word in reader.words(state, layout.thread_size / 8) {
             self.refer(root, (word, Counted::Likely), Strength::Borrowed);
         }
-        for address in frames(*reader, state) {
+        for address in reader.lists().frames(state) {
             let frame = self.walker.frame(address, true);
             self.frame(address, frame, stack);
         }

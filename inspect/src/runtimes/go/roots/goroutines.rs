@@ -210,10 +210,10 @@ impl<'w> Scan<'w> {
         let starter = walk.go.function_at(creator).filter(|_| users.is_none() && !is_runtimes).and_then(|function| {
             let calls = function.calls(creator.wrapping_sub(1));
             let &(symbol, pc) = calls.iter().find(|call| walk.go.build.is_users_symbol(call.0))?;
-            Some((function_name(symbol), function.source_line(pc)))
+            Some((function_name(symbol), function.location(pc)))
         });
         let (starter, started_at) = starter.unzip();
-        let waits_at = || named.filter(|_| !is_runtimes).and_then(|&(_, pc, it)| it.source_line(pc));
+        let waits_at = || named.filter(|_| !is_runtimes).and_then(|&(_, pc, it)| it.location(pc));
         let location = started_at.flatten().or_else(waits_at).unwrap_or_default();
         let place = Place { symbol, words, location, is_users: users.is_some(), starter };
         self.places.entry(key).or_insert(Rc::new(place)).clone()
@@ -283,8 +283,8 @@ impl<'w> Scan<'w> {
 /// The `file:line` that declares `local`, which is in `frame`. It is empty if that is unknown.
 fn declaration(frame: &Frame, local: &Local) -> String {
     let call = frame.site.calls.iter().find(|call| call.0 == local.function).filter(|_| local.line > 0);
-    let place = call.and_then(|&(_, pc)| frame.site.function.source_line(pc)).unwrap_or_default();
-    place.rsplit_once(':').map(|(file, _)| format!("{file}:{}", local.line)).unwrap_or_default()
+    let place = call.and_then(|&(_, pc)| frame.site.function.source_line(pc));
+    place.map(|(file, _)| format!("{file}:{}", local.line)).unwrap_or_default()
 }
 
 /// Whether the user's source has the name of `local`. Those that the compiler makes up start with `~` or a dot.

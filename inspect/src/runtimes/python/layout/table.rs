@@ -124,6 +124,12 @@ layouts! {
     code_stack_size: [32, 68, 64, 64, 64, 80, 64, 80],
     /// `PyCodeObject.co_firstlineno`.
     code_line: [40, 72, 68, 68, 68, 84, 68, 84] at [0, 0, 0, 312, 352, 352, 416, 416],
+    /// `PyCodeObject.co_linetable`.
+    code_lines: [120, 136, 136, 136, 136, 152, 136, 152] at [0, 0, 0, 304, 344, 344, 408, 408],
+    /// `PyCodeObject.co_code_adaptive`.
+    code_instructions: [0, 184, 192, 200, 208, 232, 208, 232] at [0, 0, 0, 344, 384, 384, 448, 448],
+    /// `PyCodeObject.co_tlbc`, without the GIL.
+    code_copies: [0, 0, 0, 0, 0, 224, 0, 224],
     /// `PyCodeObject.co_flags`.
     code_flags: [36, 48, 48, 48, 48, 64, 48, 64],
     /// `PyCodeObject.co_consts`.
@@ -154,6 +160,8 @@ layouts! {
     frame_code: [32, 32, 0, 0, 0, 0, 0, 0] at [0, 0, 0, 240, 264, 264, 328, 328],
     /// `_PyInterpreterFrame.stackpointer`.
     frame_top: [80, 64, 64, 64, 64, 64, 64, 64],
+    /// `_PyInterpreterFrame.instr_ptr`.
+    frame_instruction: [96, 56, 56, 56, 56, 56, 56, 56] at [0, 0, 0, 248, 272, 272, 336, 336],
     /// `_PyInterpreterFrame.f_funcobj`.
     frame_function: [0, 0, 16, 16, 16, 16, 16, 16],
     /// `_PyInterpreterFrame.frame_obj`.

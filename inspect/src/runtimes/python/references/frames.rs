@@ -9,13 +9,10 @@ use crate::process::Address;
 use crate::runtimes::python::authors::is_users_file;
 use crate::runtimes::python::census::Object;
 use crate::runtimes::python::classes::Class;
-use crate::runtimes::python::reader::Reader;
+use crate::runtimes::python::lists::{OWNED_BY_GENERATOR, OWNED_BY_OBJECT};
 use heapstats_format::Strength;
 use std::rc::Rc;
 
-/// The values of a frame's `owner`. Any higher one marks a frame that the interpreter has for its own use.
-const OWNED_BY_GENERATOR: u8 = 1;
-const OWNED_BY_OBJECT: u8 = 2;
 /// What stands for the name of a generated function.
 const GENERATED: &str = "<generated>";
 /// No function has more temporaries.
@@ -61,16 +58,9 @@ pub struct Frame {
     pub machinery: Vec<Address>,
 }
 
-impl Reader<'_> {
-    /// Whether the frame at `address` is of no call of Python code.
-    pub fn is_shim(&self, address: Address) -> bool {
-        self.layout.minor > 10 && self.byte(address, self.layout.frame_owner) > OWNED_BY_OBJECT
-    }
-}
-
 impl Walker<'_> {
     /// The function that has `code`, and the variables of whose module are in `globals`.
-    pub(super) fn function_of(&mut self, code: Address, globals: Address) -> Rc<Function> {
+    pub fn function_of(&mut self, code: Address, globals: Address) -> Rc<Function> {
         let (reader, layout) = (self.reader, self.reader.layout);
         let vocabulary = self.context.vocabulary;
         let read = || {

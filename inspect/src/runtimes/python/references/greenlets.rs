@@ -26,7 +26,7 @@ impl Walker<'_> {
         // leads the chain around those.
         let chain = std::iter::successors(Some(innermost), |&frame| Some(reader.word(frame, layout.frame_caller)));
         let mut named: Option<(Address, Rc<Function>)> = None;
-        for address in chain.take(MOST_CALLS).take_while(|frame| !reader.is_shim(*frame) && has_code(frame)) {
+        for address in chain.take(MOST_CALLS).take_while(|frame| reader.lists().is_call(*frame) && has_code(frame)) {
             let frame = self.frame(address, true);
             if named.as_ref().is_none_or(|(_, function)| !function.is_users) {
                 named = Some((frame.code, frame.function.clone()));

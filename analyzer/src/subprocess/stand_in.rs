@@ -12,3 +12,9 @@ pub fn program_behind(pid: i32) -> i32 {
     // In another pid namespace the number means another process.
     child.filter(|&child| status(child, "PPid") == Some(pid.to_string())).unwrap_or(pid)
 }
+
+/// The descendants of process `pid`. A parent that stands in for a program is left out, since the program is one too.
+pub fn descendants(pid: i32) -> Vec<i32> {
+    let all = heapstats_dumper::internal::descendants(program_behind(pid));
+    all.into_iter().filter(|&other| program_behind(other) == other).collect()
+}

@@ -1,22 +1,55 @@
-//! The command with which a JVM or Node writes a dump of its own. Only such a dump has the runtime's objects.
+//! How a JVM or Node writes a dump of its own, by a command for the user or by ours. Only such a dump has its objects.
 
+mod inspector;
+
+use anyhow::{Context, Result, ensure};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
+use tempfile::TempPath;
 
 /// Where Node's inspector listens, unless an option says otherwise.
 const INSPECTOR_HOST: &str = "127.0.0.1";
 const INSPECTOR_PORT: u16 = 9229;
 
+/// A runtime whose objects are in no dump of ours.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Runtime {
+    Jvm,
+    Node,
+}
+
+impl Runtime {
+    /// The runtime that process `pid` is, if it is one.
+    pub fn of(pid: i32) -> Option<Self> {
+        let process = Process::new(pid);
+        if process.read("maps").contains("/libjvm.so") {
+            return Some(Self::Jvm);
+        }
+        process.executable()?.file_name().is_some_and(|name| name == "node" || name == "nodejs").then_some(Self::Node)
+    }
+
+    /// Has process `pid` write its dump, into `folder` if it can. The file has the program's data, and is removed when dropped.
+    pub fn dump(self, pid: i32, folder: &Path) -> Result<TempPath> {
+        let (process, extension) = (Process::new(pid), if self == Self::Jvm { "hprof" } else { "heapsnapshot" });
+        let name = format!(".heapstats.{:016x}.{extension}", fastrand::u64(..));
+        let (written, read) = process.place(folder, &name).context("the folder's path cannot be made absolute")?;
+        let file = TempPath::try_from_path(read)?;
+        match self {
+            Self::Jvm => run_jcmd(&process, &written, &file)?,
+            Self::Node => inspector::write_snapshot(&process, &written)?,
+        }
+        Ok(file)
+    }
+}
+
 /// The lines that tell the user how to get the objects of process `pid` into `folder`, if it is a JVM or Node.
 pub fn advice(pid: i32, folder: &Path) -> Option<Vec<String>> {
-    let process = Process { pid, folder: format!("/proc/{pid}").into() };
-    let (runtime, commands) = if process.read("maps").contains("/libjvm.so") {
-        ("a JVM", for_jvm(&process, folder)?)
-    } else if process.executable()?.file_name().is_some_and(|name| name == "node" || name == "nodejs") {
-        ("Node", for_node(&process, folder)?)
-    } else {
-        return None;
+    let (runtime, commands) = match Runtime::of(pid)? {
+        Runtime::Jvm => ("a JVM", for_jvm(&Process::new(pid), folder)?),
+        Runtime::Node => ("Node", for_node(&Process::new(pid), folder)?),
     };
     let first = format!("process {pid} is {runtime}, and only a dump of its own has its objects. For that, run:");
     let last = "A dump of its native memory follows.".into();
@@ -30,6 +63,18 @@ struct Process {
 }
 
 impl Process {
+    fn new(pid: i32) -> Self {
+        Self { pid, folder: format!("/proc/{pid}").into() }
+    }
+
+    /// The path at which it is to write the file `name`, with its own rights and in its own file system; and our path to that.
+    fn place(&self, folder: &Path, name: &str) -> Option<(PathBuf, PathBuf)> {
+        if self.writes_as_we_do() {
+            return std::path::absolute(folder).ok().map(|folder| (folder.join(name), folder.join(name)));
+        }
+        Some((Path::new("/tmp").join(name), self.folder.join("root/tmp").join(name)))
+    }
+
     /// The text of one of its files. That of a file that cannot be read is empty.
     fn read(&self, name: &str) -> String {
         String::from_utf8_lossy(&fs::read(self.folder.join(name)).unwrap_or_default()).into()
@@ -67,24 +112,32 @@ impl Process {
     }
 }
 
-fn for_jvm(process: &Process, folder: &Path) -> Option<Vec<String>> {
-    let (pid, name) = (process.pid, format!("heap.{}.hprof", process.pid));
-    // The JVM writes the file itself, with its own rights and in its own file system.
-    let (written, read) = if process.writes_as_we_do() {
-        let path = std::path::absolute(folder).ok()?.join(name);
-        (path.clone(), path)
-    } else {
-        (Path::new("/tmp").join(&name), process.folder.join("root/tmp").join(&name))
-    };
+/// The words of the command that has a JVM write its dump at the path `written`.
+fn jcmd(process: &Process, written: &Path) -> Option<[PathBuf; 4]> {
     let beside = process.executable().map(|java| java.with_file_name("jcmd"));
     let jcmd = beside.filter(|jcmd| process.writes_as_we_do() && jcmd.is_file()).unwrap_or_else(|| "jcmd".into());
     // jcmd joins its arguments, and the JVM splits them again at spaces outside quotes.
     let written = written.to_str()?;
     let written = if written.contains([' ', '=']) { format!("\"{written}\"") } else { written.into() };
-    Some(vec![
-        format!("{} {pid} GC.heap_dump {}", quoted(&jcmd)?, quoted(&written)?),
-        format!("heapstats {}", quoted(&read)?),
-    ])
+    Some([jcmd, process.pid.to_string().into(), "GC.heap_dump".into(), written.into()])
+}
+
+/// Has a JVM write its dump at the path `written`, which we `read` at another.
+fn run_jcmd(process: &Process, written: &Path, read: &Path) -> Result<()> {
+    // Without a handler, jcmd's SIGQUIT would end it.
+    ensure!(process.handles(libc::SIGQUIT), "the JVM takes no commands; start it without -Xrs");
+    let [program, arguments @ ..] = jcmd(process, written).context("the folder's path is not UTF-8; choose another")?;
+    let done = Command::new(program).args(arguments).process_group(0).output();
+    let said = done.context("cannot run jcmd; put a JDK on the PATH")?;
+    let said = String::from_utf8_lossy(&[said.stdout, said.stderr].concat()).replace('\n', " ");
+    ensure!(read.exists() && said.contains("created"), "the JVM has written no dump: {said}");
+    Ok(())
+}
+
+fn for_jvm(process: &Process, folder: &Path) -> Option<Vec<String>> {
+    let (written, read) = process.place(folder, &format!("heap.{}.hprof", process.pid))?;
+    let words: Option<Vec<String>> = jcmd(process, &written)?.iter().map(quoted).collect();
+    Some(vec![words?.join(" "), format!("heapstats {}", quoted(&read)?)])
 }
 
 fn for_node(process: &Process, folder: &Path) -> Option<Vec<String>> {

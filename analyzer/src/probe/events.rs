@@ -1,0 +1,200 @@
+//! Page faults and watchpoints from `perf_event_open`, each hit with its thread's registers and the top of its stack.
+//!
+//! All of it hangs on descriptors of this process. So if this process dies, the kernel takes it off the program.
+
+use super::processor;
+use heapstats_inspect::{Address, Registers};
+use perf_event::events::{Breakpoint, Software};
+use perf_event::{Builder, Counter, SampleFlag, Sampler};
+use std::ffi::c_int;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+
+/// The bytes of the stack that a hit carries.
+const STACK_BYTES: u32 = 32 << 10;
+/// The sizes to try for the buffer of a processor. That of a thread has the last, which is room for one hit.
+const BUFFER_BYTES: [usize; 4] = [512 << 10, 256 << 10, 128 << 10, 64 << 10];
+
+/// What `libc` lacks of `<linux/perf_event.h>` and `<fcntl.h>`.
+const PERF_EVENT_IOC_SET_OUTPUT: libc::Ioctl = 0x2405;
+const F_SETSIG: c_int = 10;
+const F_SETOWN_EX: c_int = 15;
+const F_OWNER_TID: c_int = 0;
+
+/// What an event reports.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Source {
+    /// One page fault in so many.
+    Faults(u64),
+    /// Each write to so many bytes at an address.
+    Writes(Address, u64),
+}
+
+/// One page fault, or one write.
+pub struct Hit {
+    pub source: Source,
+    /// The address that was touched.
+    pub address: Address,
+    /// The program counter is inside the instruction that touched it.
+    pub registers: Registers,
+    /// The bytes from the stack pointer on.
+    pub stack: Vec<u8>,
+}
+
+/// A buffer that hits go into, and the events that write to it.
+struct Buffer {
+    sampler: Sampler,
+    /// The buffer is of one processor and all of these threads, or else of one thread.
+    processor: Option<usize>,
+    threads: Vec<i32>,
+    events: Vec<(Source, Counter)>,
+}
+
+/// The events on one process.
+#[derive(Default)]
+pub struct Events {
+    buffers: Vec<Buffer>,
+    /// The signal that a thread with a buffer of its own gets at each hit.
+    signal: Option<c_int>,
+    sources: Vec<Source>,
+}
+
+impl Events {
+    /// Prepares events that stop no thread. They are on these `threads` of process `pid`, and on all that those start.
+    pub fn by_processor(pid: i32, threads: &[i32], processors: &[usize]) -> io::Result<Self> {
+        let buffer = |&processor: &usize| {
+            let sampler = |&bytes| settings(Software::DUMMY, pid, Some(processor)).build()?.sampled(bytes);
+            // The kernel limits how much each user may lock.
+            let sampler =
+                BUFFER_BYTES[1..].iter().fold(sampler(&BUFFER_BYTES[0]), |it, bytes| it.or_else(|_| sampler(bytes)));
+            Ok(Buffer { sampler: sampler?, processor: Some(processor), threads: threads.into(), events: Vec::new() })
+        };
+        Ok(Self { buffers: processors.iter().map(buffer).collect::<io::Result<_>>()?, ..Self::default() })
+    }
+
+    /// Prepares events that send `signal` to the thread that hits them. Each thread must then be [added](Self::add_thread).
+    pub fn by_thread(signal: c_int) -> Self {
+        Self { signal: Some(signal), ..Self::default() }
+    }
+
+    /// Puts the events on the thread `tid` too.
+    pub fn add_thread(&mut self, tid: i32) -> io::Result<()> {
+        let sampler = settings(Software::DUMMY, tid, None).build()?.sampled(BUFFER_BYTES[BUFFER_BYTES.len() - 1])?;
+        let mut buffer = Buffer { sampler, processor: None, threads: vec![tid], events: Vec::new() };
+        self.sources.iter().try_for_each(|&source| buffer.open(source, self.signal))?;
+        self.buffers.push(buffer);
+        Ok(())
+    }
+
+    /// Forgets the thread `tid`, which has ended.
+    pub fn remove_thread(&mut self, tid: i32) {
+        self.buffers.retain(|buffer| buffer.processor.is_some() || buffer.threads != [tid]);
+    }
+
+    /// Starts to report `source`.
+    pub fn open(&mut self, source: Source) -> io::Result<()> {
+        self.sources.push(source);
+        let opened = self.buffers.iter_mut().try_for_each(|buffer| buffer.open(source, self.signal));
+        opened.inspect_err(|_| _ = self.close(source))
+    }
+
+    /// Stops reporting `source`. Returns how many hits it has had, with those that a full buffer has lost.
+    pub fn close(&mut self, source: Source) -> u64 {
+        self.sources.retain(|&other| other != source);
+        let own = self.buffers.iter_mut().flat_map(|buffer| buffer.events.extract_if(.., move |it| it.0 == source));
+        own.map(|(_, mut counter)| counter.disable().and_then(|()| counter.read()).unwrap_or(0)).sum()
+    }
+
+    /// What is being reported.
+    pub fn sources(&self) -> &[Source] {
+        &self.sources
+    }
+
+    /// Waits for a hit, for at most so long. Returns whether there may be one.
+    pub fn wait(&self, timeout: Duration) -> bool {
+        let waiting =
+            |buffer: &Buffer| libc::pollfd { fd: buffer.sampler.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+        let mut files = Vec::from_iter(self.buffers.iter().map(waiting));
+        let time = libc::timespec { tv_sec: timeout.as_secs() as _, tv_nsec: timeout.subsec_nanos().into() };
+        // SAFETY: the pointer and the length are those of `files`, which outlives the call, as `time` does.
+        unsafe { libc::ppoll(files.as_mut_ptr(), files.len() as _, &time, std::ptr::null()) };
+        let has_hit = files.iter().any(|file| file.revents & libc::POLLIN != 0);
+        // The buffer of a thread that has ended is always ready.
+        if !has_hit && files.iter().any(|file| file.revents != 0) {
+            std::thread::sleep(timeout.min(Duration::from_millis(1)));
+        }
+        has_hit
+    }
+
+    /// Takes the hits so far: all of them, or those of one `thread` that has a buffer of its own.
+    pub fn take(&mut self, thread: Option<i32>) -> Vec<Hit> {
+        let mut hits = Vec::new();
+        for Buffer { sampler, events, .. } in
+            self.buffers.iter_mut().filter(|it| thread.is_none_or(|tid| it.threads == [tid]))
+        {
+            // A busy program fills the buffer as fast as it is emptied.
+            for _ in 0..BUFFER_BYTES[0] / STACK_BYTES as usize {
+                let Some(record) = sampler.next_record() else { break };
+                let Ok(perf_event::data::Record::Sample(sample)) = record.parse_record() else { continue };
+                let hit = || {
+                    let &(source, _) = events.iter().find(|(_, counter)| Some(counter.id()) == sample.id())?;
+                    let mut registers = processor::registers(&sample.regs_user()?.regs)?;
+                    let is_past = processor::REPORTS_AFTER_WRITE && matches!(source, Source::Writes(..));
+                    registers.pc = registers.pc.wrapping_sub(is_past.into());
+                    Some(Hit { source, address: sample.addr()?, registers, stack: sample.stack_user()?.into() })
+                };
+                hits.extend(hit());
+            }
+        }
+        hits
+    }
+}
+
+impl Buffer {
+    /// Has `source` write to this buffer. If there is a `signal`, each hit sends that to its thread.
+    fn open(&mut self, source: Source, signal: Option<c_int>) -> io::Result<()> {
+        for &tid in &self.threads {
+            let mut builder = match source {
+                Source::Faults(period) => {
+                    settings(Software::PAGE_FAULTS, tid, self.processor).sample_period(period).clone()
+                }
+                Source::Writes(address, bytes) => settings(Breakpoint::write(address, bytes), tid, self.processor),
+            };
+            builder.inherit(signal.is_none()).inherit_thread(signal.is_none());
+            // A `read` into new memory faults in the kernel. Only root may see that, and a signal would cut the call short.
+            let with_kernel = signal.is_none() && matches!(source, Source::Faults(_));
+            let first = with_kernel.then(|| builder.clone().include_kernel().build().ok()).flatten();
+            let mut counter = match first.map_or_else(|| builder.build(), Ok) {
+                Err(error) if error.raw_os_error() == Some(libc::ESRCH) => continue,
+                opened => opened?,
+            };
+            let file = counter.as_raw_fd();
+            // SAFETY: both descriptors are open, and the owner is the two integers of a `f_owner_ex`.
+            let has_failed = unsafe {
+                libc::ioctl(file, PERF_EVENT_IOC_SET_OUTPUT, self.sampler.as_raw_fd()) != 0
+                    || signal.is_some_and(|signal| {
+                        libc::fcntl(file, F_SETSIG, signal) != 0
+                            || libc::fcntl(file, F_SETOWN_EX, [F_OWNER_TID, tid].as_ptr()) != 0
+                            || libc::fcntl(file, libc::F_SETFL, libc::O_ASYNC) != 0
+                    })
+            };
+            if has_failed {
+                return Err(io::Error::last_os_error());
+            }
+            counter.enable()?;
+            self.events.push((source, counter));
+        }
+        Ok(())
+    }
+}
+
+/// The settings for an `event` on the thread `tid`. All hits have the same fields, so that they can share a buffer.
+fn settings(event: impl perf_event::events::Event, tid: i32, processor: Option<usize>) -> Builder<'static> {
+    let mut builder = Builder::new(event);
+    builder.observe_pid(tid).sample_period(1).wakeup_events(1).remove_on_exec(true);
+    builder.sample(SampleFlag::ID | SampleFlag::ADDR | SampleFlag::REGS_USER | SampleFlag::STACK_USER);
+    builder.sample_regs_user(processor::REGISTERS).sample_stack_user(STACK_BYTES);
+    processor.inspect(|&processor| _ = builder.one_cpu(processor));
+    builder
+}

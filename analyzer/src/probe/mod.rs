@@ -1,0 +1,161 @@
+//! Observes a running program between two dumps: who fills its new memory, and who adds to one container.
+//!
+//! A `session` puts `events` on the program's `threads`. Their hits become `touches`, or writes to a container's `words`.
+//! In an interpreter a thread `stops` at each hit. The result is raw addresses, which the next dump names.
+
+mod events;
+mod processor;
+mod session;
+mod stops;
+mod threads;
+mod touches;
+mod words;
+
+pub use words::{Contents, Meaning, Word};
+
+use crate::graph::Interner;
+use heapstats_dumper::internal::{ProcessMemory, job_control, snapshot_of_modules};
+use heapstats_format::facts::Addition;
+use heapstats_inspect::{CallStack, Observations, StackReader};
+use session::{Findings, MOST_SAVED, SHARE, Session};
+use std::collections::VecDeque;
+use std::io;
+use std::time::{Duration, Instant};
+use touches::Batch;
+
+/// The touches of so many intervals are kept.
+const MOST_BATCHES: usize = 5;
+/// The longest time for which a program is observed after one dump.
+const LONGEST: Duration = Duration::from_secs(90);
+
+/// Why a program cannot be observed, or not wholly.
+pub enum Obstacle {
+    /// `perf_event_open` has failed.
+    Events(io::Error),
+    /// It has failed only for a watchpoint.
+    Watchpoints(io::Error),
+    /// The program has a use for each signal that its threads could be stopped with.
+    NoSignal,
+}
+
+impl std::fmt::Display for Obstacle {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let level = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();
+        match self {
+            Self::Events(error) if error.kind() == io::ErrorKind::PermissionDenied => write!(
+                out,
+                "the line is not known, since perf_event_open is not allowed (kernel.perf_event_paranoid is {}); use sudo, \
+                 set that to 2 with sysctl, or give the container the capability (--cap-add PERFMON)",
+                level.trim()
+            ),
+            Self::Events(error) => write!(
+                out,
+                "the line is not known, since perf_event_open has failed: {error}; it needs Linux 5.13, a sandbox that allows \
+                 it, and a descriptor for each thread and processor (ulimit -n)"
+            ),
+            Self::Watchpoints(error) => write!(
+                out,
+                "the line that adds is not known, since no hardware watchpoint was to be had: {error}; detach any debugger"
+            ),
+            Self::NoSignal => out.write_str(
+                "the line is not known, since the program handles or blocks SIGURG, SIGWINCH, SIGXFSZ and SIGPIPE; \
+                 an interpreter can be stopped only with one that it ignores",
+            ),
+        }
+    }
+}
+
+/// The observer of one process.
+pub struct Probe {
+    pid: i32,
+    /// The process's memory.
+    pub memory: ProcessMemory,
+    /// The latest comes last.
+    batches: VecDeque<Batch>,
+    /// The path of the pile whose container is watched, and the words of that.
+    pile: String,
+    words: Vec<Word>,
+    /// The stacks that have added to it in earlier intervals, each with its number of writes.
+    additions: Vec<(CallStack, u32)>,
+    /// What has stood in the way last.
+    pub obstacle: Option<Obstacle>,
+}
+
+impl Probe {
+    /// An observer that has seen nothing of process `pid` yet.
+    pub fn new(pid: i32) -> Self {
+        let (batches, pile, words, additions, obstacle) = Default::default();
+        Self { pid, memory: ProcessMemory::open(pid), batches, pile, words, additions, obstacle }
+    }
+
+    /// Has the next interval watch these `words` of the container of `pile`.
+    pub fn aim(&mut self, pile: String, words: Vec<Word>) {
+        if pile != self.pile {
+            self.additions.clear();
+        }
+        (self.pile, self.words) = (pile, words);
+    }
+
+    /// Whether a container is being watched, to which nothing has been seen to add yet.
+    pub fn awaits_addition(&self) -> bool {
+        !self.words.is_empty() && self.additions.is_empty() && self.obstacle.is_none()
+    }
+
+    /// Observes the program for one interval, until that `is_over`.
+    pub fn observe(&mut self, is_over: &(dyn Fn() -> bool + Sync)) {
+        let (pid, memory, started) = (self.pid, &self.memory, Instant::now());
+        let Ok(modules) = snapshot_of_modules(pid) else { return };
+        let reader = StackReader::new(modules, |address| session::read_word(memory, address));
+        let mut batch = Batch::new(self.batches.back().map_or(1, |last| last.period / 4 | 1));
+        let mut found = Findings { words: &mut self.words, batch: &mut batch, allowance: MOST_SAVED / 2.0 };
+        let is_over = || is_over() || started.elapsed() > LONGEST;
+        while !is_over() {
+            // A traced thread is let go when its tracer ends. Until then this process must not be suspended.
+            let not_suspended = job_control::NotSuspended::begin();
+            let outcome = std::thread::scope(|scope| {
+                let session = std::thread::Builder::new()
+                    .spawn_scoped(scope, || Session::run(pid, memory, &reader, &mut found, &is_over));
+                session.map_err(Obstacle::Events)?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            });
+            drop(not_suspended);
+            self.obstacle = outcome
+                .err()
+                .filter(|it| !matches!(it, Obstacle::Events(error) if error.raw_os_error() == Some(libc::ESRCH)));
+            if matches!(self.obstacle, Some(Obstacle::Events(_) | Obstacle::NoSignal)) {
+                break;
+            }
+            let rest = Instant::now();
+            while !is_over() && found.allowance + rest.elapsed().as_secs_f64() * SHARE < MOST_SAVED / 4.0 {
+                std::thread::sleep(Duration::from_millis(10));
+            }
+            found.allowance += rest.elapsed().as_secs_f64() * SHARE;
+        }
+        let adding = Word::most_telling(&self.words).into_iter().flat_map(Word::additions);
+        self.additions.extend(adding.map(|(stack, writes)| (stack.clone(), writes)));
+        log::info!(
+            "observed {} writes to new memory, and {} stacks that add",
+            batch.writes.len(),
+            self.additions.len()
+        );
+        self.batches.push_back(batch);
+        self.batches.drain(..self.batches.len().saturating_sub(MOST_BATCHES));
+    }
+
+    /// What has been seen, for the next dump. The process has grown by so many `bytes` in the last interval.
+    pub fn observations(&mut self, bytes: u64) -> Observations {
+        self.batches.back_mut().into_iter().for_each(|last| last.grown_bytes = bytes);
+        let mut stacks = Interner::<&CallStack>::default();
+        let writes = self.batches.iter().flat_map(|batch| &batch.writes);
+        let touches =
+            writes.map(|write| write.touch(&self.memory, stacks.insert_full(&write.stack).0 as u32)).collect();
+        let additions = self.additions.iter();
+        let additions = additions
+            .map(|(stack, writes)| Addition::new(self.pile.clone(), stacks.insert_full(stack).0 as u32, *writes));
+        Observations {
+            touches,
+            additions: additions.collect(),
+            grown_bytes: self.batches.iter().map(|batch| batch.grown_bytes).sum(),
+            stacks: stacks.into_iter().cloned().collect(),
+        }
+    }
+}

@@ -1,0 +1,297 @@
+//! One stretch of time with events on the program. It ends when it has cost the program as much as it may.
+
+use super::events::{Events, Hit, Source};
+use super::stops::{Change, Stops};
+use super::touches::{Batch, Write};
+use super::words::Word;
+use super::{Obstacle, processor, threads};
+use heapstats_dumper::internal::{ProcessMemory, job_control};
+use heapstats_inspect::{Address, CallStack, StackReader};
+use std::time::{Duration, Instant};
+
+/// The share of the program's time that it may lose.
+pub const SHARE: f64 = 0.01;
+/// The most of that time that may be saved up, in seconds.
+pub const MOST_SAVED: f64 = 0.04;
+/// What the program loses at a hit, at a stop, and for each watchpoint when a thread gets a processor, in seconds.
+const HIT_COST: f64 = 15e-6;
+const STOP_COST: f64 = 300e-6;
+const SWITCH_COST: f64 = 1.5e-6;
+/// The most descriptors for one source, and the most threads that are stopped at their hits.
+const MOST_DESCRIPTORS: usize = 2048;
+const MOST_STOPPED: usize = 256;
+/// How often the limits are looked at, and how often traced threads are, which nothing wakes this thread for.
+const TICK: Duration = Duration::from_millis(20);
+const TRACER_TICK: Duration = Duration::from_micros(400);
+/// The most time from a write to its hit.
+const LAG: Duration = Duration::from_micros(30);
+/// How long a thread that was stopped in the middle of an allocation gets to fill its object.
+const FILLING: Duration = Duration::from_micros(50);
+/// How long a guard waits for another write.
+const QUIET: Duration = Duration::from_millis(400);
+
+/// A watchpoint on a word of new memory, which finds the last to write there. That has filled the object that stays.
+struct Guard {
+    source: Source,
+    last: Option<Write>,
+    hits: u64,
+    since: Instant,
+}
+
+/// What sessions add to.
+pub struct Findings<'a> {
+    pub words: &'a mut [Word],
+    pub batch: &'a mut Batch,
+    /// The seconds that the program may still lose.
+    pub allowance: f64,
+}
+
+/// The events on one process, and where their hits go.
+pub struct Session<'a, 'f> {
+    pid: i32,
+    memory: &'a ProcessMemory,
+    reader: &'a StackReader,
+    found: &'a mut Findings<'f>,
+    events: Events,
+    guards: Vec<Guard>,
+    /// Whether there are watchpoints to be had.
+    has_watchpoints: bool,
+    /// The address of the latest page fault.
+    frontier: Option<Address>,
+    /// The writes to new memory whose bytes are still to be read, with their source.
+    unseen: Vec<(Source, Address, Option<CallStack>)>,
+}
+
+impl<'a, 'f> Session<'a, 'f> {
+    /// Observes process `pid` until the allowance is spent, or until it `is_over`. The calling thread must then end.
+    pub fn run(
+        pid: i32,
+        memory: &'a ProcessMemory,
+        reader: &'a StackReader,
+        found: &'a mut Findings<'f>,
+        is_over: &dyn Fn() -> bool,
+    ) -> Result<(), Obstacle> {
+        let (events, mut stops) = prepare(pid, reader)?;
+        let has_watchpoints = stops.is_none() || processor::REPORTS_AFTER_WRITE;
+        let mut session = Self {
+            pid,
+            memory,
+            reader,
+            found,
+            events,
+            guards: Vec::new(),
+            has_watchpoints,
+            frontier: None,
+            unseen: Vec::new(),
+        };
+        let outcome = session.observe(&mut stops, is_over);
+        Vec::from(session.events.sources()).into_iter().for_each(|source| session.close(source));
+        // A signal that is on its way is taken out, though it would do nothing.
+        stops.iter_mut().for_each(|stops| while stops.next(|_, _, _| {}) {});
+        outcome
+    }
+
+    fn observe(&mut self, stops: &mut Option<Stops>, is_over: &dyn Fn() -> bool) -> Result<(), Obstacle> {
+        let mut period = self.found.batch.period;
+        self.events.open(Source::Faults(period)).map_err(Obstacle::Events)?;
+        let obstacle = self.watch_words().err();
+        let pid = self.pid;
+        let all_switches = || threads::all(pid).iter().map(|thread| thread.switches).sum::<u64>();
+        let (mut looked, mut switches) = (Instant::now(), all_switches());
+        while self.found.allowance > 0.0 && !is_over() && !job_control::is_put_off() {
+            match stops {
+                Some(stops) => self.serve(stops),
+                None => self.collect(),
+            }
+            self.see_writes();
+            if period != self.found.batch.period {
+                self.close(Source::Faults(period));
+                period = self.found.batch.period;
+                self.events.open(Source::Faults(period)).map_err(Obstacle::Events)?;
+            }
+            Vec::from_iter(self.found.words.iter().filter(|it| it.has_enough()).map(source_of))
+                .into_iter()
+                .for_each(|source| self.close(source));
+            self.move_guards();
+            if looked.elapsed() >= TICK {
+                let (earlier, watchpoints) =
+                    (std::mem::replace(&mut switches, all_switches()), self.events.sources().len() - 1);
+                let cost = switches.saturating_sub(earlier) as f64 * watchpoints as f64 * SWITCH_COST;
+                self.found.allowance =
+                    (self.found.allowance + looked.elapsed().as_secs_f64() * SHARE - cost).min(MOST_SAVED);
+                looked = Instant::now();
+                if stops.as_ref().is_some_and(|stops| !stops.is_harmless()) {
+                    break;
+                }
+            }
+        }
+        obstacle.map_or(Ok(()), Err)
+    }
+
+    /// Sets a watchpoint on each of the container's words that needs more hits.
+    fn watch_words(&mut self) -> Result<(), Obstacle> {
+        for word in self.found.words.iter_mut().filter(|word| self.has_watchpoints && !word.has_enough()) {
+            self.events.open(source_of(word)).map_err(Obstacle::Watchpoints)?;
+            word.read(value_of(self.memory, word), true);
+        }
+        Ok(())
+    }
+
+    /// Stops reporting `source`, and keeps what it has shown.
+    fn close(&mut self, source: Source) {
+        if !self.events.sources().contains(&source) {
+            return;
+        }
+        let hits = self.events.close(source);
+        if let Some(word) = self.found.words.iter_mut().find(|word| source_of(word) == source) {
+            word.read(value_of(self.memory, word), false);
+            word.settle();
+        }
+        // If a hit was lost, it may have been the last.
+        let guards = self.guards.extract_if(.., |guard| guard.source == source).filter(|guard| guard.hits == hits);
+        guards.filter_map(|guard| guard.last).for_each(|write| self.found.batch.add(self.memory, write));
+    }
+
+    /// Takes the quiet guards off, and sets one just behind the latest page fault. A container's words come first.
+    fn move_guards(&mut self) {
+        let Some(frontier) = self.frontier.take().filter(|_| self.has_watchpoints && self.found.words.is_empty())
+        else {
+            return;
+        };
+        let quiet = self.guards.iter().filter(|guard| guard.since.elapsed() > QUIET).map(|guard| guard.source);
+        Vec::from_iter(quiet).into_iter().for_each(|source| self.close(source));
+        let source = Source::Writes(frontier.saturating_sub(fastrand::u64(..4096)) & !7, 8);
+        if self.guards.len() < processor::WATCHPOINTS && !self.events.sources().contains(&source) {
+            self.has_watchpoints = self.events.open(source).is_ok();
+            self.guards.extend(self.has_watchpoints.then(|| Guard {
+                source,
+                last: None,
+                hits: 0,
+                since: Instant::now(),
+            }));
+        }
+    }
+
+    /// Waits for hits that stop no thread, and takes them in.
+    fn collect(&mut self) {
+        let is_unread = self.found.words.iter().any(Word::is_unread);
+        self.events.wait(if is_unread { Duration::ZERO } else { TICK });
+        let hits = self.events.take(None);
+        let values = Vec::from_iter(self.found.words.iter().map(|word| value_of(self.memory, word)));
+        let since = Instant::now();
+        self.take_in(hits, None);
+        // A reading counts only if no hit follows it at once, whose write it may have seen.
+        while since.elapsed() < LAG {
+            std::hint::spin_loop();
+        }
+        let later = self.events.take(None);
+        for (word, value) in self.found.words.iter_mut().zip(values) {
+            if word.is_unread() && later.iter().all(|hit| hit.source != source_of(word)) {
+                word.read(value, true);
+            }
+        }
+        self.take_in(later, None);
+    }
+
+    /// Waits for traced threads to stop, takes in their hits, and lets them go on.
+    fn serve(&mut self, stops: &mut Stops) {
+        let (has_hit, since) = (self.events.wait(TRACER_TICK), Instant::now());
+        let mut handle = |stops: &Stops, tid, change| {
+            self.found.allowance -= STOP_COST;
+            match change {
+                Change::Hit(thread_pointer) => {
+                    let hits = self.events.take(Some(tid));
+                    self.take_in(hits, Some(thread_pointer));
+                    let unread = self.found.words.iter_mut().filter(|word| word.is_unread());
+                    unread.for_each(|word| word.read(value_of(self.memory, word), true));
+                }
+                // A new thread has all signals blocked until it has started, and then takes its parent's mask.
+                Change::Started if stops.has_thread(tid) => _ = self.events.add_thread(tid),
+                Change::Ended => self.events.remove_thread(tid),
+                _ => {}
+            }
+        };
+        // The thread stops a moment after its hit.
+        while !stops.next(&mut handle) && has_hit && since.elapsed() < TRACER_TICK {
+            std::thread::yield_now();
+        }
+        (0..MOST_STOPPED).take_while(|_| stops.next(&mut handle)).count();
+        if !self.unseen.is_empty() {
+            std::thread::sleep(FILLING);
+        }
+    }
+
+    /// Takes in `hits`. If their thread stands still at the last of them, it has that `thread_pointer`.
+    fn take_in(&mut self, hits: Vec<Hit>, thread_pointer: Option<Address>) {
+        self.found.allowance -= hits.len() as f64 * HIT_COST;
+        let (memory, reader) = (self.memory, self.reader);
+        for (index, hit) in hits.iter().enumerate() {
+            let stack = || -> Option<CallStack> {
+                let mut stack = reader.native_calls(&hit.registers, &hit.stack);
+                if let Some(thread_pointer) = thread_pointer {
+                    (index + 1 == hits.len()).then_some(())?;
+                    reader.add_interpreted_calls(&mut stack, thread_pointer, &|address| read_word(memory, address));
+                }
+                Some(stack)
+            };
+            if let Some(word) = self.found.words.iter_mut().find(|word| source_of(word) == hit.source) {
+                word.hit(hit.registers.pc, stack());
+            } else {
+                let is_overwritten = hits[index + 1..].iter().any(|later| later.address == hit.address);
+                self.unseen.push((hit.source, hit.address, (!is_overwritten).then(stack).flatten()));
+            }
+        }
+    }
+
+    /// Reads the bytes around the writes to new memory that have been taken in.
+    fn see_writes(&mut self) {
+        for (source, address, stack) in std::mem::take(&mut self.unseen) {
+            let write = stack.map(|stack| Write::new(self.memory, address, stack));
+            if let Some(guard) = self.guards.iter_mut().find(|guard| guard.source == source) {
+                (guard.last, guard.hits, guard.since) = (write, guard.hits + 1, Instant::now());
+            } else if matches!(source, Source::Faults(_)) {
+                self.frontier = Some(address);
+                write.into_iter().for_each(|write| self.found.batch.add(self.memory, write));
+            }
+        }
+    }
+}
+
+/// Prepares the events on process `pid`. If it has an interpreter, the calling thread then traces it.
+fn prepare(pid: i32, reader: &StackReader) -> Result<(Events, Option<Stops>), Obstacle> {
+    let threads = threads::all(pid).into_iter().map(|thread| thread.tid);
+    if !reader.has_interpreter() {
+        let processors = threads::processors(pid);
+        let busiest = Vec::from_iter(threads.take(MOST_DESCRIPTORS / processors.len().max(1)));
+        return Ok((Events::by_processor(pid, &busiest, &processors).map_err(Obstacle::Events)?, None));
+    }
+    let mut stops = Stops::new(pid).ok_or(Obstacle::NoSignal)?;
+    let mut events = Events::by_thread(stops.signal);
+    let stoppable = Vec::from_iter(threads.filter(|&tid| stops.can_stop(tid)).take(MOST_STOPPED));
+    for (index, tid) in stoppable.into_iter().enumerate() {
+        // Any other thread may have ended, or find the locked memory used up.
+        match events.add_thread(tid).and_then(|()| stops.seize(tid)) {
+            Err(error) if index == 0 && error.raw_os_error() != Some(libc::ESRCH) => {
+                return Err(Obstacle::Events(error));
+            }
+            Err(_) => events.remove_thread(tid),
+            Ok(()) => {}
+        }
+    }
+    Ok((events, Some(stops)))
+}
+
+fn source_of(word: &Word) -> Source {
+    Source::Writes(word.address, word.bytes())
+}
+
+fn value_of(memory: &ProcessMemory, word: &Word) -> u64 {
+    read_word(memory, word.address) & u64::MAX >> (64 - 8 * word.bytes())
+}
+
+/// The word at `address`, or 0.
+pub fn read_word(memory: &ProcessMemory, address: Address) -> u64 {
+    let mut bytes = [0; 8];
+    memory.read(address.min(u64::MAX - 8), &mut bytes);
+    u64::from_le_bytes(bytes)
+}

@@ -1,0 +1,37 @@
+//! The threads of a process, and the processors that they run on.
+
+use heapstats_dumper::internal::status;
+
+/// One thread, and what the scheduler has counted for it.
+#[derive(Clone, Copy)]
+pub struct Thread {
+    pub tid: i32,
+    /// The nanoseconds that it has run for.
+    pub running: u64,
+    /// How often it has been given a processor.
+    pub switches: u64,
+}
+
+/// The threads of process `pid`, those that have run for longest first.
+pub fn all(pid: i32) -> Vec<Thread> {
+    let thread = |entry: std::fs::DirEntry| {
+        let figures = std::fs::read_to_string(entry.path().join("schedstat")).unwrap_or_default();
+        let figure = |at| figures.split_ascii_whitespace().nth(at).and_then(|it| it.parse().ok()).unwrap_or(0);
+        Some(Thread { tid: entry.file_name().to_str()?.parse().ok()?, running: figure(0), switches: figure(2) })
+    };
+    let entries = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let mut threads = Vec::from_iter(entries.filter_map(thread));
+    threads.sort_by_key(|thread| std::cmp::Reverse(thread.running));
+    threads
+}
+
+/// The processors that are online. A thread may be bound to one that its process's first thread is not.
+pub fn processors(pid: i32) -> Vec<usize> {
+    let online = std::fs::read_to_string("/sys/devices/system/cpu/online").ok();
+    let list = online.or_else(|| status(pid, "Cpus_allowed_list")).unwrap_or_default();
+    let range = |part: &str| {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    };
+    list.trim().split(',').filter_map(range).flatten().collect()
+}

@@ -1,0 +1,106 @@
+//! When the next dump is due.
+
+use crate::compare::growth::NOISE;
+use heapstats_dumper::internal::{Limit, Threshold};
+use std::time::Duration;
+
+/// The dumps that it takes to call something a leak. Their intervals grow after so many.
+pub const DUMPS_TO_TELL: usize = 5;
+/// No two dumps of a schedule are closer than this.
+const SHORTEST_GAP: Duration = Duration::from_millis(250);
+/// A program stands still for at most one part in so many of the time.
+const PAUSE_SHARE: u32 = 20;
+
+/// The use of memory at which a watch that stays takes its dump.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Above {
+    /// So many bytes: of the whole control group, or without one of the processes that are watched.
+    Bytes(u64),
+    /// So many percent of the control group's limit, or of the machine's memory.
+    Percent(f64),
+}
+
+/// The state of the process that is followed.
+pub struct Moment {
+    /// How many dumps of it there have been, and the time since the last.
+    pub dumps: usize,
+    pub since_dump: Duration,
+    /// The time between the last two, and for how long the last one stopped it.
+    pub last_interval: Duration,
+    pub last_pause: Duration,
+    /// Its resident bytes at the last dump, and now.
+    pub resident: [u64; 2],
+    /// The bytes in use that count towards a threshold.
+    pub used: u64,
+    /// How long it is until the limit, if memory grows.
+    pub time_left: Option<Duration>,
+}
+
+/// The dumps of one watch.
+pub struct Schedule {
+    /// The least time between two dumps, while there is no hurry.
+    pub gap: Duration,
+    stay: Option<Stay>,
+}
+
+/// The dumps of a watch that stays: an early one, two on the way, which find the container, and one at each threshold.
+struct Stay {
+    wanted: u64,
+    limit: u64,
+    threshold: Threshold,
+    /// The marks on the way, the next one last.
+    marks: Vec<u64>,
+}
+
+/// The change of so many `resident` bytes that is worth a dump.
+pub fn enough(resident: u64) -> u64 {
+    NOISE.max(resident / 200)
+}
+
+impl Schedule {
+    /// Dumps that are at least `gap` apart. With `above` they go by the memory in use, which has that `limit`.
+    pub fn new(gap: Duration, above: Option<Above>, limit: Limit) -> Self {
+        let wanted = above.map(|above| match above {
+            Above::Bytes(bytes) => bytes,
+            Above::Percent(percent) => (limit.bytes as f64 * percent / 100.0) as u64,
+        });
+        let stay =
+            wanted.map(|wanted| Stay { wanted, limit: limit.bytes, threshold: Threshold(wanted), marks: Vec::new() });
+        Self { gap, stay }
+    }
+
+    /// Starts with a new process, when so many bytes are `used`.
+    pub fn start(&mut self, used: u64) {
+        let Some(Stay { wanted, limit, threshold, marks }) = &mut self.stay else { return };
+        // Past the threshold already, there must still be something to compare.
+        let further = (limit.saturating_sub(used) / 2).min(used / 4);
+        *threshold = Threshold(if used + NOISE < *wanted { *wanted } else { used + further });
+        *marks = [2, 1].map(|thirds| used + (threshold.0 - used) / 3 * thirds).into();
+    }
+
+    /// Has the dumps come closer together, since a process has ended too soon.
+    pub fn hurry(&mut self) {
+        self.gap = (self.gap / 2).max(SHORTEST_GAP);
+    }
+
+    /// The bytes in use at which a watch that stays is to dump.
+    pub fn threshold(&self) -> Option<Threshold> {
+        self.stay.as_ref().map(|stay| stay.threshold)
+    }
+
+    /// Whether a dump is due at this moment. If so, it is taken to be made.
+    pub fn is_due(&mut self, now: &Moment) -> bool {
+        let later = now.dumps.saturating_sub(DUMPS_TO_TELL + 1) as i32;
+        let calm = self.gap.mul_f64(1.5f64.powi(later.min(12))).max(now.last_pause * PAUSE_SHARE);
+        let gap = now.time_left.map_or(calm, |left| calm.min((left / 8).max(SHORTEST_GAP)));
+        if let Some(stay) = &mut self.stay {
+            let is_marked =
+                now.since_dump >= gap.min(self.gap / 2) && stay.marks.pop_if(|mark| now.used >= *mark).is_some();
+            return stay.threshold.pass(now.used) || is_marked || now.dumps == 0;
+        }
+        let [then, resident] = now.resident;
+        // A pile that has stopped shows only in a dump, and so does one that grows into free memory.
+        let is_overdue = now.since_dump >= 2 * now.last_interval.max(gap);
+        now.dumps == 0 || now.since_dump >= gap && (resident.abs_diff(then) >= enough(then) || is_overdue)
+    }
+}
