@@ -32,7 +32,7 @@ pub struct Growth {
     pub evidence: Evidence,
     /// The stack that adds to the place, or else the one that has made most of what is new there, if either is known.
     pub grows_at: Option<GrowsAt>,
-    /// The paths of the last dump from the pile up to its root. It is empty if the growth is no one pile.
+    /// The paths of the last dump from the objects that are added up to their root. It is empty if the growth is no one pile.
     #[cfg_attr(not(captures), allow(dead_code, reason = "only a watch reads it"))]
     pub(crate) ancestry: Vec<PathId>,
     /// Whether the place is among the mappings of a runtime's own heap.
@@ -192,18 +192,30 @@ fn describe(
     };
     let (last, own_ids) = (comparison.dumps[comparison.dumps.len() - 1], &comparison.ids[comparison.ids.len() - 1]);
     let own = |id: &PathId| own_ids.iter().position(|own| own == id).map(|index| PathId(index as u32));
-    let ancestry = Vec::from_iter(wording.chain().iter().rev().take_while(|_| is_one_pile).map_while(own));
+    let chain = if is_one_pile { to_outermost_new(comparison, wording.chain(), bytes) } else { &[] };
+    let ancestry = Vec::from_iter(chain.iter().rev().map_while(own));
     let (adding, lines) = ancestry.first().and_then(|&head| last.additions.to(|| last.paths.text(head))).unzip();
+    let lines = lines.or_else(|| makers.line().filter(|_| last.samples_are_writes()).map(|line| vec![line]));
     Growth {
         path: wording.path_text(),
         bytes,
-        evidence: wording.evidence_with(&makers, lines.unwrap_or_default()),
+        evidence: wording.evidence_with(&makers, &lines.unwrap_or_default()),
+        grows_at: adding.or_else(|| makers.grows_at()),
         sites: makers.sites,
-        grows_at: adding.or(makers.main_stack),
         ancestry,
         is_mapped: last.runtime_heap.is_some() && runtime_heap::covers(&comparison.paths, is_inside),
         kind: None,
         history,
         predicate,
     }
+}
+
+/// `chain` as far as the first path whose new objects explain a gain of so many `bytes`. Adding those is what leaks.
+fn to_outermost_new<'a>(comparison: &Comparison, chain: &'a [PathId], bytes: u64) -> &'a [PathId] {
+    let explains = |&id: &PathId| {
+        let (path, new) = (&comparison.paths[id], change(&comparison.ends(id).map(|it| it.count)));
+        let least = if path.step.is_element() { 1 } else { 2 };
+        path.parent.is_some() && new >= least && new as u64 * (path.bytes / path.own.count.max(1)) >= bytes / 2
+    };
+    chain.iter().position(explains).map_or(chain, |index| &chain[..=index])
 }

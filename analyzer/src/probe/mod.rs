@@ -11,7 +11,7 @@ mod threads;
 mod touches;
 mod words;
 
-pub use words::{Contents, Meaning, Word};
+pub use words::{Meaning, Nodes, Word};
 
 use crate::graph::Interner;
 use heapstats_dumper::internal::{ProcessMemory, job_control, snapshot_of_modules};

@@ -7,6 +7,7 @@ use super::words::Word;
 use super::{Obstacle, processor, threads};
 use heapstats_dumper::internal::{ProcessMemory, job_control};
 use heapstats_inspect::{Address, CallStack, StackReader};
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 /// The share of the program's time that it may lose.
@@ -27,15 +28,16 @@ const TRACER_TICK: Duration = Duration::from_micros(400);
 const LAG: Duration = Duration::from_micros(30);
 /// How long a thread that was stopped in the middle of an allocation gets to fill its object.
 const FILLING: Duration = Duration::from_micros(50);
-/// How long a guard waits for another write.
-const QUIET: Duration = Duration::from_millis(400);
+/// How long a guard waits for another write, and for how many page faults.
+const QUIET: (Duration, u64) = (Duration::from_millis(400), 512);
 
 /// A watchpoint on a word of new memory, which finds the last to write there. That has filled the object that stays.
 struct Guard {
     source: Source,
     last: Option<Write>,
     hits: u64,
-    since: Instant,
+    /// The time and the number of page faults at the last write.
+    since: (Instant, u64),
 }
 
 /// What sessions add to.
@@ -56,7 +58,8 @@ pub struct Session<'a, 'f> {
     guards: Vec<Guard>,
     /// Whether there are watchpoints to be had.
     has_watchpoints: bool,
-    /// The address of the latest page fault.
+    /// About how many page faults there have been, and the address of the latest.
+    faults: u64,
     frontier: Option<Address>,
     /// The writes to new memory whose bytes are still to be read, with their source.
     unseen: Vec<(Source, Address, Option<CallStack>)>,
@@ -81,6 +84,7 @@ impl<'a, 'f> Session<'a, 'f> {
             events,
             guards: Vec::new(),
             has_watchpoints,
+            faults: 0,
             frontier: None,
             unseen: Vec::new(),
         };
@@ -92,8 +96,7 @@ impl<'a, 'f> Session<'a, 'f> {
     }
 
     fn observe(&mut self, stops: &mut Option<Stops>, is_over: &dyn Fn() -> bool) -> Result<(), Obstacle> {
-        let mut period = self.found.batch.period;
-        self.events.open(Source::Faults(period)).map_err(Obstacle::Events)?;
+        self.pace_faults()?;
         let obstacle = self.watch_words().err();
         let pid = self.pid;
         let all_switches = || threads::all(pid).iter().map(|thread| thread.switches).sum::<u64>();
@@ -104,18 +107,13 @@ impl<'a, 'f> Session<'a, 'f> {
                 None => self.collect(),
             }
             self.see_writes();
-            if period != self.found.batch.period {
-                self.close(Source::Faults(period));
-                period = self.found.batch.period;
-                self.events.open(Source::Faults(period)).map_err(Obstacle::Events)?;
-            }
+            self.pace_faults()?;
             Vec::from_iter(self.found.words.iter().filter(|it| it.has_enough()).map(source_of))
                 .into_iter()
                 .for_each(|source| self.close(source));
             self.move_guards();
             if looked.elapsed() >= TICK {
-                let (earlier, watchpoints) =
-                    (std::mem::replace(&mut switches, all_switches()), self.events.sources().len() - 1);
+                let (earlier, watchpoints) = (std::mem::replace(&mut switches, all_switches()), self.watchpoints());
                 let cost = switches.saturating_sub(earlier) as f64 * watchpoints as f64 * SWITCH_COST;
                 self.found.allowance =
                     (self.found.allowance + looked.elapsed().as_secs_f64() * SHARE - cost).min(MOST_SAVED);
@@ -128,11 +126,34 @@ impl<'a, 'f> Session<'a, 'f> {
         obstacle.map_or(Ok(()), Err)
     }
 
+    /// Samples page faults at the batch's period, but not while the allowance is low. That is kept for a container's words.
+    fn pace_faults(&mut self) -> Result<(), Obstacle> {
+        let open = self.events.sources().iter().copied().find(|source| matches!(source, Source::Faults(_)));
+        let is_affordable = self.found.allowance >= MOST_SAVED / if open.is_some() { 8.0 } else { 4.0 };
+        if open.is_some() && !is_affordable {
+            self.found.batch.slow_down();
+            Vec::from_iter(self.guards.iter().map(|guard| guard.source))
+                .into_iter()
+                .for_each(|source| self.close(source));
+        }
+        let wanted = is_affordable.then_some(Source::Faults(self.found.batch.period));
+        if open != wanted {
+            open.into_iter().for_each(|source| self.close(source));
+            wanted.into_iter().try_for_each(|source| self.events.open(source)).map_err(Obstacle::Events)?;
+        }
+        Ok(())
+    }
+
+    /// The number of watchpoints that are set.
+    fn watchpoints(&self) -> usize {
+        self.events.sources().iter().filter(|source| matches!(source, Source::Writes(..))).count()
+    }
+
     /// Sets a watchpoint on each of the container's words that needs more hits.
     fn watch_words(&mut self) -> Result<(), Obstacle> {
         for word in self.found.words.iter_mut().filter(|word| self.has_watchpoints && !word.has_enough()) {
             self.events.open(source_of(word)).map_err(Obstacle::Watchpoints)?;
-            word.read(value_of(self.memory, word), true);
+            note_value(self.memory, word, true);
         }
         Ok(())
     }
@@ -144,7 +165,7 @@ impl<'a, 'f> Session<'a, 'f> {
         }
         let hits = self.events.close(source);
         if let Some(word) = self.found.words.iter_mut().find(|word| source_of(word) == source) {
-            word.read(value_of(self.memory, word), false);
+            note_value(self.memory, word, false);
             word.settle();
         }
         // If a hit was lost, it may have been the last.
@@ -152,22 +173,20 @@ impl<'a, 'f> Session<'a, 'f> {
         guards.filter_map(|guard| guard.last).for_each(|write| self.found.batch.add(self.memory, write));
     }
 
-    /// Takes the quiet guards off, and sets one just behind the latest page fault. A container's words come first.
+    /// Takes the quiet guards off, and sets one just behind the latest page fault, if a watchpoint is free.
     fn move_guards(&mut self) {
-        let Some(frontier) = self.frontier.take().filter(|_| self.has_watchpoints && self.found.words.is_empty())
-        else {
-            return;
-        };
-        let quiet = self.guards.iter().filter(|guard| guard.since.elapsed() > QUIET).map(|guard| guard.source);
+        let Some(frontier) = self.frontier.take().filter(|_| self.has_watchpoints) else { return };
+        let is_quiet = |guard: &&Guard| guard.since.0.elapsed() > QUIET.0 || self.faults - guard.since.1 > QUIET.1;
+        let quiet = self.guards.iter().filter(is_quiet).map(|guard| guard.source);
         Vec::from_iter(quiet).into_iter().for_each(|source| self.close(source));
         let source = Source::Writes(frontier.saturating_sub(fastrand::u64(..4096)) & !7, 8);
-        if self.guards.len() < processor::WATCHPOINTS && !self.events.sources().contains(&source) {
+        if self.watchpoints() < processor::WATCHPOINTS && !self.events.sources().contains(&source) {
             self.has_watchpoints = self.events.open(source).is_ok();
             self.guards.extend(self.has_watchpoints.then(|| Guard {
                 source,
                 last: None,
                 hits: 0,
-                since: Instant::now(),
+                since: (Instant::now(), self.faults),
             }));
         }
     }
@@ -187,7 +206,7 @@ impl<'a, 'f> Session<'a, 'f> {
         let later = self.events.take(None);
         for (word, value) in self.found.words.iter_mut().zip(values) {
             if word.is_unread() && later.iter().all(|hit| hit.source != source_of(word)) {
-                word.read(value, true);
+                word.read(value, true, &|range| read_words(self.memory, range));
             }
         }
         self.take_in(later, None);
@@ -203,7 +222,7 @@ impl<'a, 'f> Session<'a, 'f> {
                     let hits = self.events.take(Some(tid));
                     self.take_in(hits, Some(thread_pointer));
                     let unread = self.found.words.iter_mut().filter(|word| word.is_unread());
-                    unread.for_each(|word| word.read(value_of(self.memory, word), true));
+                    unread.for_each(|word| note_value(self.memory, word, true));
                 }
                 // A new thread has all signals blocked until it has started, and then takes its parent's mask.
                 Change::Started if stops.has_thread(tid) => _ = self.events.add_thread(tid),
@@ -248,9 +267,9 @@ impl<'a, 'f> Session<'a, 'f> {
         for (source, address, stack) in std::mem::take(&mut self.unseen) {
             let write = stack.map(|stack| Write::new(self.memory, address, stack));
             if let Some(guard) = self.guards.iter_mut().find(|guard| guard.source == source) {
-                (guard.last, guard.hits, guard.since) = (write, guard.hits + 1, Instant::now());
-            } else if matches!(source, Source::Faults(_)) {
-                self.frontier = Some(address);
+                (guard.last, guard.hits, guard.since) = (write, guard.hits + 1, (Instant::now(), self.faults));
+            } else if let Source::Faults(period) = source {
+                (self.faults, self.frontier) = (self.faults + period, Some(address));
                 write.into_iter().for_each(|write| self.found.batch.add(self.memory, write));
             }
         }
@@ -289,9 +308,19 @@ fn value_of(memory: &ProcessMemory, word: &Word) -> u64 {
     read_word(memory, word.address) & u64::MAX >> (64 - 8 * word.bytes())
 }
 
+/// Tells `word` its present value.
+fn note_value(memory: &ProcessMemory, word: &mut Word, is_exact: bool) {
+    word.read(value_of(memory, word), is_exact, &|range| read_words(memory, range));
+}
+
+/// The words in `range`, with 0 for those that cannot be read.
+fn read_words(memory: &ProcessMemory, range: Range<Address>) -> Vec<u64> {
+    let mut words = vec![0u64; (range.end - range.start) as usize / 8];
+    memory.read(range.start, bytemuck::cast_slice_mut(&mut words));
+    words
+}
+
 /// The word at `address`, or 0.
 pub fn read_word(memory: &ProcessMemory, address: Address) -> u64 {
-    let mut bytes = [0; 8];
-    memory.read(address.min(u64::MAX - 8), &mut bytes);
-    u64::from_le_bytes(bytes)
+    read_words(memory, address..address.saturating_add(8)).pop().unwrap_or(0)
 }

@@ -7,6 +7,9 @@ use heapstats_dumper::internal::ProcessMemory;
 use heapstats_inspect::{Address, CallStack, Touch};
 use std::ops::Range;
 
+/// At least one page fault in so many is sampled.
+const LONGEST_PERIOD: u64 = 4095;
+
 /// One write, and the bytes around it just afterwards.
 pub struct Write {
     address: Address,
@@ -72,9 +75,13 @@ impl Batch {
             self.writes.retain(|write| !write.unchanged(memory).is_empty());
             if self.writes.len() > Self::MOST / 4 * 3 {
                 self.writes = std::mem::take(&mut self.writes).into_iter().step_by(2).collect();
-                // An odd period does not keep step with blocks whose size is a power of two.
-                self.period = 2 * self.period + 1;
+                self.slow_down();
             }
         }
+    }
+
+    /// Doubles the period. An odd one does not keep step with blocks whose size is a power of two.
+    pub fn slow_down(&mut self) {
+        self.period = (2 * self.period + 1).min(LONGEST_PERIOD);
     }
 }

@@ -6,13 +6,14 @@
 use crate::graph::OrderedMap;
 use heapstats_inspect::{Address, CallStack, Ranges};
 use rustc_hash::FxHashSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 /// The most hits that a word gets between two dumps.
 const MOST_HITS: usize = 256;
 /// Of more writes than this in a row, a buffer may have lost some.
 const MOST_EXACT: usize = 4;
-/// The most bytes by which one write moves the end of a vector.
+/// The most bytes by which the end of a vector moves between two readings, and that are searched of a node.
 const LONGEST_STEP: u64 = 64 << 10;
 
 /// What a word is to its container.
@@ -20,17 +21,33 @@ const LONGEST_STEP: u64 = 64 << 10;
 pub enum Meaning {
     /// The number of its elements, or the low half of that.
     Length,
-    /// The address of its first or last node, or of the end of its elements.
-    Pointer(Arc<Contents>),
+    /// The address of the end of its elements.
+    End,
+    /// The address of its first or its last node.
+    Link(Arc<Nodes>),
 }
 
-/// What a container had in the last dump.
+/// The nodes of a list, as the last dump had them.
 #[derive(Default)]
-pub struct Contents {
-    /// The addresses of its members and of its own blocks.
-    pub all: Ranges,
-    /// Those of its own blocks alone.
-    pub storage: Ranges,
+pub struct Nodes {
+    pub addresses: Ranges,
+    /// The most bytes that one has.
+    pub size: u64,
+}
+
+/// Gives the words in a range of the program's memory.
+pub type Read<'a> = &'a dyn Fn(Range<Address>) -> Vec<u64>;
+
+impl Nodes {
+    /// Whether the node at `new` has just been linked to that at `old`. Both are addresses of nodes, or of their links.
+    fn has_joined(&self, old: Address, new: Address, read: Read) -> bool {
+        let [of_old, of_new] = [old, new].map(|node| read(node..node.saturating_add(self.size.min(LONGEST_STEP))));
+        // A tail may be the address of the last link, which is then inside its node.
+        let is_inside = of_old.first().is_some_and(|&link| new.wrapping_sub(link) < self.size);
+        let forward = of_old.iter().position(|&link| link == new).or(is_inside.then_some(0));
+        // The front of a queue moves forward too, but to a node that has another after it.
+        of_new.contains(&old) || forward.is_some_and(|at| of_new.get(at) == Some(&0))
+    }
 }
 
 /// One write: its instruction, and its stack if that could be read.
@@ -42,6 +59,8 @@ struct Reading {
     value: u64,
     /// Whether the value is known to be that after exactly these writes.
     is_exact: bool,
+    /// Whether the value is a new node that has joined the one before.
+    has_joined: bool,
 }
 
 /// A word that is watched.
@@ -87,26 +106,24 @@ impl Word {
     }
 
     /// Notes the `value` after the writes so far. It `is_exact` unless more may have been under way.
-    pub fn read(&mut self, value: u64, is_exact: bool) {
-        let writes = std::mem::take(&mut self.unread);
-        self.readings.push(Reading { is_exact: is_exact && writes.len() <= MOST_EXACT, writes, value });
+    pub fn read(&mut self, value: u64, is_exact: bool, memory: Read) {
+        let (writes, earlier) = (std::mem::take(&mut self.unread), self.readings.last().map_or(0, |last| last.value));
+        let has_joined = matches!(&self.meaning, Meaning::Link(nodes)
+            if !nodes.addresses.contains(value) && nodes.has_joined(earlier, value, memory));
+        self.readings.push(Reading { is_exact: is_exact && writes.len() <= MOST_EXACT, writes, value, has_joined });
     }
 
     /// Judges the readings so far, since the watchpoint has been taken off.
     pub fn settle(&mut self) {
         let readings = std::mem::take(&mut self.readings);
         for (index, pair) in readings.windows(2).enumerate() {
-            let [before, Reading { writes, value, is_exact }] = pair else { continue };
+            let [before, Reading { writes, value, is_exact, has_joined }] = pair else { continue };
             self.seen.insert(before.value);
+            // What is taken out again is no growth, and neither is a place that is used again.
             let has_added = match &self.meaning {
-                // What is taken out again is no growth.
                 Meaning::Length => *value > before.value && readings[index + 1..].iter().all(|it| it.value >= *value),
-                // A removal leads to a node that was there before.
-                Meaning::Pointer(contents) => {
-                    let is_step =
-                        contents.storage.contains(before.value) && value.wrapping_sub(before.value) < LONGEST_STEP;
-                    *value != 0 && !self.seen.contains(value) && (is_step || !contents.all.contains(*value))
-                }
+                Meaning::End => !self.seen.contains(value) && value.wrapping_sub(before.value) < LONGEST_STEP,
+                Meaning::Link(_) => !self.seen.contains(value) && *has_joined,
             };
             for (pc, stack) in writes {
                 let own = writes.iter().filter(|(other, _)| other == pc).count();
@@ -139,13 +156,20 @@ impl Word {
 
 #[test]
 fn only_the_writes_that_add_for_good_count() {
-    for (seed, is_length) in (0..40).zip([true, false].into_iter().cycle()) {
-        let (mut random, contents) = (fastrand::Rng::with_seed(seed), Arc::default());
-        let mut word = Word::new(8, if is_length { Meaning::Length } else { Meaning::Pointer(contents) });
+    let link = Meaning::Link(Arc::new(Nodes { size: 8, ..Nodes::default() }));
+    for (seed, meaning) in (0..60).zip([Meaning::Length, Meaning::End, link].into_iter().cycle()) {
+        let (mut random, mut word) = (fastrand::Rng::with_seed(seed), Word::new(8, meaning.clone()));
         let [leaks, lends, removes] = [1, 2, 3];
         // A stack of nodes, whose allocator hands out what was freed last.
         let (mut nodes, mut free, mut next) = (vec![64], Vec::new(), 128);
-        word.read(if is_length { 1 } else { 64 }, true);
+        let read = |word: &mut Word, nodes: &[u64]| {
+            let below =
+                |node: Range<u64>| Vec::from_iter(nodes.windows(2).filter(|it| it[1] == node.start).map(|it| it[0]));
+            let value =
+                if matches!(meaning, Meaning::Link(_)) { nodes[nodes.len() - 1] } else { 8 * nodes.len() as u64 };
+            word.read(value, true, &below);
+        };
+        read(&mut word, &nodes);
         for _ in 0..60 {
             for pc in if random.u8(..3) == 0 { vec![leaks] } else { vec![lends, removes] } {
                 next += 64;
@@ -155,14 +179,12 @@ fn only_the_writes_that_add_for_good_count() {
                     nodes.push(free.pop().unwrap_or(next))
                 }
                 word.hit(pc, Some(CallStack { native: vec![pc], interpreted: Vec::new() }));
-                if random.u8(..4) > 0 {
-                    word.read(if is_length { nodes.len() as u64 } else { nodes[nodes.len() - 1] }, true);
-                }
+                (random.u8(..4) > 0).then(|| read(&mut word, &nodes));
             }
         }
         word.settle();
         let first = word.additions().max_by_key(|&(_, writes)| writes).unwrap().0.native[0];
         assert!(word.additions().all(|(stack, _)| stack.native != [removes]), "seed {seed}");
-        assert!(first == leaks || !is_length, "seed {seed}");
+        assert!(first == leaks || !matches!(meaning, Meaning::Length), "seed {seed}");
     }
 }

@@ -269,11 +269,11 @@ impl<'a> Wording<'a> {
 
     /// The chain from the root to the pile and on to its bytes, the other holders, and the calls of its `makers`.
     pub fn evidence(&self, makers: &Makers) -> Evidence {
-        self.evidence_with(makers, Vec::new())
+        self.evidence_with(makers, &[])
     }
 
-    /// The same, with the lines on the `additions` to the pile.
-    pub fn evidence_with(&self, makers: &Makers, additions: Vec<String>) -> Evidence {
+    /// The same, with some lines on where `additions` to the pile are made.
+    pub fn evidence_with(&self, makers: &Makers, additions: &[String]) -> Evidence {
         let (paths, head) = (self.paths(), self.pile.head());
         let step = |id: PathId| {
             let (path, weight) = (&paths[id], self.scales[id]);
@@ -320,7 +320,7 @@ impl<'a> Wording<'a> {
             remarks.push("Other chains of such words lead to the rest of these objects.".into());
         }
         remarks.truncate(MAX_REMARKS - additions.len());
-        remarks.extend(additions);
+        remarks.extend_from_slice(additions);
         let tree = makers.tree(MAX_CALL_LINES.min(MAX_REMARKS - remarks.len()));
         let leads = ["made by"].into_iter().chain(std::iter::repeat(""));
         remarks.extend(leads.zip(tree).map(|(lead, line)| format!("{lead:7} {line}")));

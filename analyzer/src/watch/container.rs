@@ -5,10 +5,11 @@
 //! an end if it led to one of them.
 
 use crate::analysis::Analysis;
-use crate::analysis::paths::PathId;
+use crate::analysis::paths::{Figures, PathId, Paths, Role};
+use crate::analysis::piles::MANY;
 use crate::analysis::roots::Lifetime;
-use crate::graph::Node;
-use crate::probe::{Contents, Meaning, Word};
+use crate::graph::{Node, OrderedMap};
+use crate::probe::{Meaning, Nodes, Word};
 use heapstats_dumper::internal::ProcessMemory;
 use heapstats_inspect::{Address, Ranges};
 use std::ops::{Range, RangeInclusive};
@@ -23,7 +24,7 @@ const MOST_PLACES: usize = 32;
 const LARGEST_HEADER: u64 = 256;
 /// The most lengths, and the most pointers, that are watched.
 const MOST_LENGTHS: usize = 2;
-const MOST_POINTERS: usize = 3;
+const MOST_POINTERS: usize = 4;
 /// Objects that are at most so far apart are taken for one range of addresses.
 const GAP: u64 = 16;
 
@@ -31,65 +32,49 @@ const GAP: u64 = 16;
 pub struct Container {
     /// The path of the pile.
     pub pile: String,
+    /// The paths from the members upwards.
+    levels: Vec<PathId>,
     /// Where its words may be, the likeliest first.
     places: Vec<Range<Address>>,
-    /// What its length may be.
-    lengths: Vec<RangeInclusive<u64>>,
-    contents: Arc<Contents>,
+    /// What its length may be, by each way of counting.
+    lengths: Vec<Option<RangeInclusive<u64>>>,
+    /// Its members, and its own blocks.
+    nodes: Arc<Nodes>,
 }
 
 /// The bytes at the places of a container, at one moment.
 pub struct Reading(Vec<(Address, Vec<u8>)>);
 
 impl Container {
-    /// The container of the pile that has this `ancestry` among the paths of `analysis`.
+    /// The container of the objects that have this `ancestry` among the paths of `analysis`, if they have one.
     pub fn new(analysis: &Analysis, ancestry: &[PathId]) -> Option<Self> {
-        let Analysis { nodes, tree, paths, placement, .. } = analysis;
-        let (levels, members) = (&ancestry[..ancestry.len().min(LEVELS)], &paths[*ancestry.first()?]);
-        let level_of = |node: Node| levels.iter().position(|&id| id == placement.of(tree.position(node)));
-        let range =
-            |node: Node| nodes.objects.ids.get(node)..nodes.objects.ids.get(node).saturating_add(nodes.size(node));
+        let Analysis { nodes, tree, paths, .. } = analysis;
+        let members = &paths[*ancestry.first().filter(|&&id| has_container(paths, id))?];
+        let levels = &ancestry[..ancestry.len().min(LEVELS)];
         let weight = |node: Option<Node>| node.map(|node| tree.retained(tree.position(node)));
         // Of several containers, the largest is watched.
-        let (mut largest, mut filled) = ([None; LEVELS], [None; LEVELS]);
-        let (mut all, mut storage) = (Vec::new(), Vec::new());
-        for (node, level) in (0..nodes.object_count() as Node).filter_map(|node| Some((node, level_of(node)?))) {
+        let (mut largest, mut filled, mut addresses) = ([None; LEVELS], [None; LEVELS], Vec::new());
+        for (node, level) in
+            (0..nodes.object_count() as Node).filter_map(|it| Some((it, level_of(analysis, levels, it)?)))
+        {
             largest[level] = std::cmp::max_by_key(Some(node), largest[level], |&it| weight(it));
-            (level <= 1).then(|| append(&mut all, range(node)));
-            (level == 1 || level == 0 && members.own.count == 1).then(|| append(&mut storage, range(node)));
+            (level <= 1).then(|| append(&mut addresses, range_of(analysis, node)));
         }
-        for (fill, level) in nodes.objects.fills.iter().filter_map(|fill| Some((fill, level_of(fill.node)?))) {
+        for (fill, level) in
+            nodes.objects.fills.iter().filter_map(|it| Some((it, level_of(analysis, levels, it.node)?)))
+        {
             filled[level] = filled[level].max(Some(u64::from(fill.length)));
         }
-
-        let mut lengths = Vec::from_iter(filled.into_iter().flatten().map(|length| length..=length));
-        let holder =
-            members.parent.map(|parent| &paths[parent]).filter(|holder| holder.own.count > 1 && !holder.is_linked);
+        let holder = members.parent.map(|parent| &paths[parent]).filter(|it| it.own.count > 1 && !it.is_linked);
         let share = holder.zip(weight(largest[1])).map(|(holder, bytes)| bytes as f64 / holder.bytes.max(1) as f64);
-        let siblings = members.parent.iter().flat_map(|&parent| &paths[parent].children).map(|&id| &paths[id]);
-        let alike: u64 = siblings.filter(|it| it.step.name == members.step.name).map(|it| it.own.count).sum();
-        for count in [members.own.count, alike] {
-            let part = |times: f64| share.map_or(count, |share| (count as f64 * share * times) as u64);
-            lengths.push(part(0.8)..=part(1.25));
-        }
-
-        let is_local = paths.root_of(levels[0]).lifetime != Lifetime::Program;
-        let anchors = nodes.facts.watching.anchors.iter().filter(|anchor| is_local || !anchor.is_local);
-        let anchors = anchors.filter_map(|anchor| Some((2 * level_of(anchor.object.0)? + 1, anchor.addresses.clone())));
-        let is_storage = |node: Node| {
-            nodes.size(node) > LARGEST_HEADER
-                && nodes.objects.fills.binary_search_by_key(&node, |fill| fill.node).is_ok()
-        };
-        let holders = (0..).zip(largest).skip(usize::from(members.own.count > 1)).filter_map(|(level, node)| {
-            node.filter(|&node| nodes.size(node) <= LARGEST_HOLDER && !is_storage(node))
-                .map(|node| (2 * level, range(node)))
-        });
-        let mut places = Vec::from_iter(holders.chain(anchors));
-        places.sort_by_key(|(nearness, _)| *nearness);
-        let places = places.into_iter().map(|(_, place)| place).take(MOST_PLACES).collect();
-        let contents = Arc::new(Contents { all: Ranges::from_iter(all), storage: Ranges::from_iter(storage) });
-        let is_held = !paths.root_of(levels[0]).is_unreachable();
-        is_held.then(|| Self { pile: paths.text(levels[0]), places, lengths, contents })
+        let filled = filled.into_iter().map(|length| length.map(|length| length..=length));
+        Some(Self {
+            pile: paths.text(levels[0]),
+            levels: levels.into(),
+            places: places(analysis, levels, largest),
+            lengths: filled.chain(counts(paths, levels[0], share)).collect(),
+            nodes: Arc::new(Nodes { addresses: Ranges::from_iter(addresses), size: members.own.widest }),
+        })
     }
 
     /// The bytes at its places in `memory`.
@@ -103,50 +88,119 @@ impl Container {
         Reading(self.places.iter().map(read).collect())
     }
 
-    /// The words to watch. Of the three `readings` of the same places, the last two are from just before and after this dump.
-    pub fn words(&self, readings: [&Reading; 3]) -> Vec<Word> {
-        let leads_inside = |value: u64| self.contents.all.contains(value);
-        let (mut lengths, mut pointers) = (Vec::new(), Vec::new());
-        for (place, (start, _)) in readings[0].0.iter().enumerate() {
-            let [old, before, after] = readings.map(|reading| &reading.0[place].1[..]);
-            let values = |size: usize| {
-                let value = move |bytes: &[u8], at: usize| {
-                    bytes[at..at + size].iter().rfold(0, |high, &low| high << 8 | u64::from(low))
-                };
-                (0..old.len() / size).map(move |index| {
-                    (start + (index * size) as u64, [old, before, after].map(|it| value(it, index * size)))
-                })
+    /// The words to watch, by the `analysis` of this dump and the container of the one before.
+    ///
+    /// The `readings` of the `earlier` places are from after that dump, and from just before and after this one.
+    pub fn words(&self, analysis: &Analysis, earlier: &Self, readings: [&Reading; 3]) -> Vec<Word> {
+        let (mut lengths, mut moved) = (Vec::new(), OrderedMap::default());
+        for place in 0..earlier.places.len() {
+            let leads_inside = |(_, [_, before, after]): &(Address, [u64; 3])| {
+                [before, after].iter().any(|&&it| self.nodes.addresses.contains(it))
             };
-            let inward = Vec::from_iter(
-                values(8).filter(|(_, [_, before, after])| leads_inside(*before) || leads_inside(*after)),
-            );
+            let inward = Vec::from_iter(values(readings, place, 8).filter(leads_inside));
             if lengths.is_empty() {
-                let is_length = |[old, before, after]: [u64; 3]| {
-                    let (low, high) = (before.min(after), before.max(after));
-                    old < high
-                        && self
-                            .lengths
-                            .iter()
-                            .any(|it| *it.start() <= high + high / 32 + 1 && low - low / 32 <= it.end() + 1)
-                };
-                lengths.extend(values(4).filter(|&(_, values)| is_length(values)).map(|(address, _)| address));
+                lengths.extend(
+                    values(readings, place, 4).filter(|&(_, values)| self.is_length(earlier, values)).map(|it| it.0),
+                );
                 // A counter of requests may have the same value. A length is nearer to the container's pointer.
                 lengths.sort_by_key(|length| inward.iter().map(|(address, _)| address.abs_diff(*length)).min());
             }
-            let moved = inward.iter().filter(|(_, [old, _, after])| old != after).map(|&(address, _)| address);
-            pointers.extend(Vec::from_iter(moved.filter(|address| !pointers.contains(address))));
+            moved.extend(
+                inward.into_iter().filter(|(_, [old, _, after])| old != after).map(|(address, it)| (address, it[1])),
+            );
         }
-        log::info!("{}: lengths of {:?} at {lengths:x?}, ends at {pointers:x?}", self.pile, self.lengths);
-        match lengths.is_empty() {
-            false => {
-                lengths.into_iter().take(MOST_LENGTHS).map(|address| Word::new(address, Meaning::Length)).collect()
-            }
-            true => {
-                let pointer = |address| Word::new(address, Meaning::Pointer(self.contents.clone()));
-                pointers.into_iter().take(MOST_POINTERS).map(pointer).collect()
-            }
+        log::info!(
+            "{}: a length of {:?} is at {lengths:x?}, and {} pointers have moved",
+            self.pile,
+            self.lengths,
+            moved.len()
+        );
+        if !lengths.is_empty() {
+            return lengths.into_iter().take(MOST_LENGTHS).map(|address| Word::new(address, Meaning::Length)).collect();
+        }
+        let word = |(address, value)| Some(Word::new(address, self.meaning_of_pointer(analysis, value)?));
+        moved.into_iter().take(4 * MOST_POINTERS).filter_map(word).take(MOST_POINTERS).collect()
+    }
+
+    /// Whether a word that has had these three values has kept up with the length, from the `earlier` dump to this one.
+    fn is_length(&self, earlier: &Self, [old, before, after]: [u64; 3]) -> bool {
+        let at_most = |one: u64, other: u64| one <= other + other / 32 + 1;
+        let fits = |(then, now): (&RangeInclusive<u64>, &RangeInclusive<u64>)| {
+            let rising = [
+                [*then.start(), old],
+                [old, before],
+                [before, *now.end()],
+                [*now.start(), after],
+                [after, 2 * now.end()],
+            ];
+            then.end() < now.end() && rising.into_iter().all(|[one, other]| at_most(one, other))
+        };
+        earlier.lengths.iter().zip(&self.lengths).filter_map(|(then, now)| then.as_ref().zip(now.as_ref())).any(fits)
+    }
+
+    /// What a word is that had this `value` at the dump. One that leads to the start of the storage changes too seldom.
+    fn meaning_of_pointer(&self, analysis: &Analysis, value: u64) -> Option<Meaning> {
+        let is_many = analysis.paths[self.levels[0]].own.count > 1;
+        match analysis.find_object(value).map(|node| (level_of(analysis, &self.levels, node), range_of(analysis, node)))
+        {
+            Some((Some(0), _)) if is_many => Some(Meaning::Link(self.nodes.clone())),
+            Some((Some(_), storage)) if storage.start == value => None,
+            _ => Some(Meaning::End),
         }
     }
+}
+
+/// Whether the objects at the path `id` may be in a container. Roots and tasks are in none, and neither is what is leaked.
+fn has_container(paths: &Paths, id: PathId) -> bool {
+    paths[id].parent.is_some_and(|parent| paths[parent].kind.role != Role::Tasks) && !paths.root_of(id).is_unreachable()
+}
+
+/// Which of the paths of `levels` the object `node` is on.
+fn level_of(Analysis { placement, tree, .. }: &Analysis, levels: &[PathId], node: Node) -> Option<usize> {
+    levels.iter().position(|&id| id == placement.of(tree.position(node)))
+}
+
+fn range_of(Analysis { nodes, .. }: &Analysis, node: Node) -> Range<Address> {
+    nodes.objects.ids.get(node)..nodes.objects.ids.get(node).saturating_add(nodes.size(node))
+}
+
+/// The lengths that the numbers of objects at the path `id` allow, if the largest of their containers has this `share` of them.
+fn counts(paths: &Paths, id: PathId, share: Option<f64>) -> [Option<RangeInclusive<u64>>; 3] {
+    let Figures { count, entries, .. } = paths[id].own;
+    let siblings = paths[id].parent.iter().flat_map(|&parent| &paths[parent].children).map(|&other| &paths[other]);
+    let alike: u64 = siblings.filter(|it| it.step.name == paths[id].step.name).map(|it| it.own.count).sum();
+    let part = |count: u64, times: f64| share.map_or(count, |share| (count as f64 * share * times) as u64);
+    // A table of chains has more members than entries, and its members may have such tables of their own.
+    let of_table = (entries >= count / 8 && entries >= MANY).then_some([entries, count]);
+    [Some([count; 2]), Some([alike; 2]), of_table].map(|it| it.map(|[least, most]| part(least, 0.8)..=part(most, 1.25)))
+}
+
+/// The places that may have a container's words, the nearest first: the `largest` object on each of its `levels`, and the
+/// surroundings of the variables that point at any there.
+fn places(analysis: &Analysis, levels: &[PathId], largest: [Option<Node>; LEVELS]) -> Vec<Range<Address>> {
+    let Analysis { nodes, paths, .. } = analysis;
+    let is_local = paths.root_of(levels[0]).lifetime != Lifetime::Program;
+    let anchors = nodes.facts.watching.anchors.iter().filter(|anchor| is_local || !anchor.is_local);
+    let anchors =
+        anchors.filter_map(|it| Some((2 * level_of(analysis, levels, it.object.0)? + 1, it.addresses.clone())));
+    let is_holder = |&node: &Node| {
+        let has_elements = nodes.objects.fills.binary_search_by_key(&node, |fill| fill.node).is_ok();
+        nodes.size(node) <= if has_elements { LARGEST_HEADER } else { LARGEST_HOLDER }
+    };
+    let holders = (0..).zip(largest).skip(usize::from(paths[levels[0]].own.count > 1));
+    let holders = holders.filter_map(|(level, node)| Some((2 * level, range_of(analysis, node.filter(is_holder)?))));
+    let mut places = Vec::from_iter(holders.chain(anchors));
+    places.sort_by_key(|(nearness, _)| *nearness);
+    places.into_iter().map(|(_, place)| place).take(MOST_PLACES).collect()
+}
+
+/// Each word of so many `bytes` at one `place`, with its value in each of the `readings`.
+fn values(readings: [&Reading; 3], place: usize, bytes: usize) -> impl Iterator<Item = (Address, [u64; 3])> {
+    let (start, length) = (readings[0].0[place].0, readings[0].0[place].1.len());
+    let value = move |it: &Reading, at: usize| {
+        it.0[place].1[at..at + bytes].iter().rfold(0, |high, &low| high << 8 | u64::from(low))
+    };
+    (0..length / bytes).map(move |index| (start + (index * bytes) as u64, readings.map(|it| value(it, index * bytes))))
 }
 
 /// Adds `range` to `ranges`, as a part of the last if it follows that closely.

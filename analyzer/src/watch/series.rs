@@ -119,7 +119,7 @@ impl Series {
         let container = first.and_then(|trend| Container::new(&analysis, &trend.growth.ancestry));
         let (pile, words) = match (&container, self.container.take(), before.zip(after)) {
             (Some(now), Some((earlier, old)), Some((before, after))) if now.pile == earlier.pile => {
-                (earlier.pile, now.words([&old, &before, &after]))
+                (now.pile.clone(), now.words(&analysis, &earlier, [&old, &before, &after]))
             }
             _ => Default::default(),
         };

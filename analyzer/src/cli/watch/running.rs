@@ -6,13 +6,15 @@ use crate::input::FileKind;
 use crate::output::{self, Outputs, StatusLine};
 use crate::{Above, Answer, Filter, Report, Status, Watch};
 use anyhow::Result;
+use heapstats_notation::units;
 use std::ffi::{OsString, c_int};
 use std::ops::ControlFlow;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::SystemTime;
 
-/// Whether the user has asked for the answer so far.
-static IS_ASKED: AtomicBool = AtomicBool::new(false);
+/// When the user has asked for the answer so far, in milliseconds since 1970; or 0.
+static ASKED_AT: AtomicU64 = AtomicU64::new(0);
 
 /// Watches the process, and prints the answer.
 pub fn run(arguments: Arguments) -> Result<()> {
@@ -31,7 +33,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
             },
             Status::Dumped(_) => line.renew(),
         }
-        if IS_ASKED.load(SeqCst) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        if ASKED_AT.load(SeqCst) != 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     });
     drop(line);
     let answer = answer?;
@@ -74,15 +76,17 @@ fn save(outputs: &Outputs, answer: &Answer, folder: &Path) -> Result<String> {
     Ok(format!("wrote {}{first}", text.display()))
 }
 
-/// Has the first Ctrl-C or `SIGTERM` ask for the answer so far. A second one ends the process.
+/// Has Ctrl-C or `SIGTERM` ask for the answer so far. Another one ends the process, unless it follows at once: `timeout`
+/// and `sudo` pass on a signal that the whole group has got.
 fn end_gently_on_signals() {
     extern "C" fn ask(signal: c_int) {
-        if IS_ASKED.swap(true, SeqCst) {
+        let now = units::milliseconds(SystemTime::now());
+        if ASKED_AT.compare_exchange(0, now, SeqCst, SeqCst).is_err_and(|first| now > first + 300) {
             heapstats_dumper::internal::sys::exit(128 + signal);
         }
     }
     for signal in [libc::SIGINT, libc::SIGTERM] {
-        // SAFETY: the handler only swaps a flag, or ends the process.
+        // SAFETY: the handler only reads the clock and sets a number, or ends the process.
         unsafe { libc::signal(signal, ask as *const () as libc::sighandler_t) };
     }
 }

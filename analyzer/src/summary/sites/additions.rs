@@ -1,5 +1,6 @@
 //! The line at which a pile grows: the stack that was seen to add to its container, or else the one that made its objects.
 
+use super::roles::Role;
 use super::stacks::{Place, Stack};
 use crate::graph::OrderedMap;
 use crate::words;
@@ -63,7 +64,12 @@ impl Additions {
         let pile = (!self.0.is_empty()).then(pile)?;
         let mut by_site = OrderedMap::<*const Place, Vec<(&Stack, u64)>>::default();
         for (_, stack, writes) in self.0.iter().filter(|(path, ..)| *path == pile) {
-            stack.site.iter().for_each(|site| by_site.entry(Arc::as_ptr(site)).or_default().push((stack, *writes)));
+            // The runtime's own bookkeeping is no line to change.
+            stack
+                .site
+                .iter()
+                .filter(|site| site.is_telling())
+                .for_each(|site| by_site.entry(Arc::as_ptr(site)).or_default().push((stack, *writes)));
         }
         let sum = |stacks: &[(&Stack, u64)]| stacks.iter().map(|&(_, writes)| writes).sum::<u64>();
         let all: u64 = by_site.values().map(|stacks| sum(stacks)).sum();
@@ -75,25 +81,34 @@ impl Additions {
             let is_all = 100 * sum(stacks) > (100 - LEAST_PERCENT) * all;
             let share =
                 if is_all { String::new() } else { format!(", for {} of it", words::percent(sum(stacks), all)) };
-            format!("grows at {}{share}", calls(stacks))
+            Some(format!("grows at {}{share}", calls(stacks[0].0.site.as_ref()?, stacks)))
         };
-        Some((GrowsAt::new(sites.first()?[0].0.places(), true), sites.iter().map(line).collect()))
+        Some((GrowsAt::new(sites.first()?[0].0.places(), true), sites.iter().filter_map(line).collect()))
     }
 }
 
-/// The site of `stacks`, and those callers of the first that most of their writes have.
-fn calls<'a>(stacks: &[(&'a Stack, u64)]) -> String {
+/// `site`, and those of its callers in the first of `stacks` that most of their weight has.
+pub(super) fn calls<'a>(site: &'a Arc<Place>, stacks: &[(&'a Stack, u64)]) -> String {
     let outward = |stack: &'a Stack| {
-        let is_site = move |place: &Arc<Place>| stack.site.as_ref().is_some_and(|site| Arc::ptr_eq(site, place));
-        let places = stack.places().skip_while(move |place| !is_site(place));
-        places.filter(move |place| is_site(place) || place.is_telling() && place.is_named())
+        let callers = stack.places().skip_while(|place| !Arc::ptr_eq(place, site));
+        let mut places =
+            Vec::from_iter([site].into_iter().chain(callers.filter(|it| it.is_telling() && it.is_named())));
+        // Of a library's calls to itself, the first says enough.
+        let folder = |place: &'a Place| {
+            place.file.rsplit_once('/').map(|(folder, _)| folder).filter(|_| place.role != Role::User)
+        };
+        places.dedup_by(|outer, inner| {
+            outer.name == inner.name || folder(outer).is_some() && folder(outer) == folder(inner)
+        });
+        places
     };
-    let is_common = |&(depth, place): &(usize, &Arc<Place>)| {
-        let has_it = |stack| outward(stack).nth(depth).is_some_and(|it| Arc::ptr_eq(it, place));
-        stacks.iter().map(|&(stack, writes)| if has_it(stack) { writes as i64 } else { -(writes as i64) }).sum::<i64>()
-            >= 0
+    let all = Vec::from_iter(stacks.iter().map(|&(stack, weight)| (outward(stack), weight as i64)));
+    let is_common = |&(depth, place): &(usize, &&Arc<Place>)| {
+        let has_it = |places: &[&Arc<Place>]| places.get(depth).is_some_and(|it| it.name == place.name);
+        all.iter().map(|(places, weight)| if has_it(places) { *weight } else { -weight }).sum::<i64>() >= 0
     };
-    let shown = outward(stacks[0].0).enumerate().take(1 + MOST_CALLERS).take_while(is_common);
+    let shown =
+        all.iter().take(1).flat_map(|(places, _)| places).enumerate().take(1 + MOST_CALLERS).take_while(is_common);
     let leads = ["", ", called from "].into_iter().chain(std::iter::repeat(", from "));
     leads.zip(shown).map(|(lead, (_, place))| format!("{lead}{}{}", place.short_name(), place.source(true))).collect()
 }

@@ -3,7 +3,7 @@
 use super::roles::Role;
 use super::shares::{self, Site};
 use super::stacks::{Place, Stack};
-use super::{GrowsAt, Sample};
+use super::{GrowsAt, Sample, additions};
 use crate::graph::OrderedMap;
 use crate::sentence::LEFT_OUT;
 use crate::words;
@@ -24,8 +24,8 @@ const MOST_BRANCHES: usize = 24;
 pub struct Makers {
     /// Largest first.
     pub sites: Vec<Site>,
-    /// The heaviest stack of the function that has made most of the objects, from that function outwards.
-    pub main_stack: Option<GrowsAt>,
+    /// The site in the function that has made most of the objects, and its stacks, each with its bytes; the heaviest first.
+    main: Option<(Arc<Place>, Vec<(Arc<Stack>, u64)>)>,
     /// The merged stacks from the outermost call in, the heaviest first. A branch comes after the one that it forks from.
     branches: Vec<Branch>,
     bytes: u64,
@@ -65,12 +65,29 @@ impl Makers {
         };
         let branches = merge(stacks.iter().map(calls).collect(), bytes);
         let sites = shares::sites_by(samples, bytes, |sample| site_of(&sample.stack));
-        let main_stack = shares::main_site(&sites, bytes).and_then(|main| {
-            let is_main = |place: &Arc<Place>| Arc::ptr_eq(place, &main.place);
-            let (stack, _) = stacks.iter().filter(|it| site_of(it.0).is_some_and(is_main)).max_by_key(|it| it.1)?;
-            Some(GrowsAt::new(stack.places().skip_while(|place| !is_main(place)), false))
+        let main = shares::main_site(&sites, bytes).map(|main| {
+            let is_main = |sample: &&&'a Sample| site_of(&sample.stack).is_some_and(|it| Arc::ptr_eq(it, &main.place));
+            let mut own = OrderedMap::<*const Stack, (Arc<Stack>, u64)>::default();
+            for Sample { stack, bytes, .. } in samples.iter().filter(is_main) {
+                own.entry(Arc::as_ptr(stack)).or_insert((stack.clone(), 0)).1 += bytes;
+            }
+            own.sort_by_key(|_, &(_, bytes)| Reverse(bytes));
+            (main.place.clone(), own.into_values().collect())
         });
-        Self { sites, main_stack, branches, bytes }
+        Self { sites, main, branches, bytes }
+    }
+
+    /// The heaviest stack of the function that has made most of the objects, from that function outwards.
+    pub fn grows_at(&self) -> Option<GrowsAt> {
+        let (site, stacks) = self.main.as_ref()?;
+        Some(GrowsAt::new(stacks.first()?.0.places().skip_while(|place| !Arc::ptr_eq(place, site)), false))
+    }
+
+    /// The line of evidence on that function: `made at parse (input.c:88), called from serve (main.c:12)`.
+    pub fn line(&self) -> Option<String> {
+        let (site, stacks) = self.main.as_ref()?;
+        let stacks = Vec::from_iter(stacks.iter().map(|(stack, bytes)| (&**stack, *bytes)));
+        Some(format!("made at {}", additions::calls(site, &stacks)))
     }
 
     /// The tree in at most so many `lines`, each with its share: ` 60% ├ CopyPlan → copy_node`.

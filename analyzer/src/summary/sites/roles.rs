@@ -98,7 +98,7 @@ pub fn plain_name(function: &str) -> String {
     let (mut plain, mut open, mut rest) = (String::new(), Vec::new(), name);
     while let Some(c) = rest.chars().next() {
         match c {
-            '<' if !plain.ends_with("operator") => open.push(!plain.is_empty()),
+            '<' if !plain.ends_with("operator") && !plain.ends_with('.') => open.push(!plain.is_empty()),
             '>' if !open.is_empty() => _ = open.pop(),
             '-' if rest.starts_with("->") && !open.is_empty() => rest = &rest[1..],
             ' ' if rest.starts_with(" as ") && open.last() == Some(&false) => open.fill(true),
@@ -147,6 +147,7 @@ fn wrappers_and_the_standard_library_are_told_from_the_rest() {
 fn plain_names_keep_the_type_and_the_method() {
     for (name, plain) in [
         ("<app::Cache<fn() -> u8> as core::clone::Clone>::clone", "app::Cache::clone"),
+        ("load.<locals>.<lambda>", "load.<locals>.<lambda>"),
         ("app::load::<u8>::{{closure}}", "app::load::{closure}"),
         ("(anonymous namespace)::Set<int, std::less<int> >::operator<<", "Set::operator<<"),
     ] {
