@@ -7,7 +7,7 @@ pub use crate::config::install_from_environment;
 pub use crate::guard::cgroup::parse_size_or_share;
 pub use crate::guard::{Headroom, Limit, Threshold};
 pub use crate::outside::modules::snapshot_of_modules;
-pub use crate::outside::refusals::{check as check_process, explain as explain_refusal};
+pub use crate::outside::refusals::check as check_process;
 pub use crate::outside::{attach, job_control};
 pub use crate::pager::{Allocator as PagingAllocator, Writer as PagingWriter};
 pub use crate::procfs::{ProcessMemory, descendants, kibibytes, status, thread_status};

@@ -157,6 +157,20 @@ fn libraries_read_back_and_stay_within_their_tables() {
 }
 
 #[test]
+fn what_a_watch_has_seen_reads_back_and_stays_within_its_tables() {
+    let watched = |stack, object| {
+        let mut facts = Facts::default();
+        facts.sampling.stacks.push(Default::default());
+        facts.watching.additions.push(Addition::new("QUEUE → .next".into(), stack, 12));
+        facts.watching.anchors.push(Anchor::new(ObjectId(object), 0x4000..0x4040, true));
+        facts
+    };
+    let objects = contents().1.len() as u32;
+    assert!(read_back(&watched(0, objects - 1)));
+    assert!(![watched(1, 0), watched(0, objects)].iter().any(read_back));
+}
+
+#[test]
 fn every_truncation_and_flipped_bit_is_detected() {
     for bit in 0..8 * WITH_FACTS.len() {
         let mut flipped = WITH_FACTS.to_vec();

@@ -4,6 +4,7 @@
 
 use super::processor;
 use heapstats_inspect::{Address, Registers};
+use perf_event::data::Record;
 use perf_event::events::{Breakpoint, Software};
 use perf_event::{Builder, Counter, SampleFlag, Sampler};
 use std::ffi::c_int;
@@ -58,6 +59,8 @@ pub struct Events {
     /// The signal that a thread with a buffer of its own gets at each hit.
     signal: Option<c_int>,
     sources: Vec<Source>,
+    /// How many events the kernel has copied for new threads.
+    pub inherited: usize,
 }
 
 impl Events {
@@ -129,14 +132,23 @@ impl Events {
 
     /// Takes the hits so far: all of them, or those of one `thread` that has a buffer of its own.
     pub fn take(&mut self, thread: Option<i32>) -> Vec<Hit> {
-        let mut hits = Vec::new();
+        let (mut hits, processors) = (Vec::new(), self.buffers.len());
         for Buffer { sampler, events, .. } in
             self.buffers.iter_mut().filter(|it| thread.is_none_or(|tid| it.threads == [tid]))
         {
             // A busy program fills the buffer as fast as it is emptied.
-            for _ in 0..BUFFER_BYTES[0] / STACK_BYTES as usize {
+            let most = hits.len() + BUFFER_BYTES[0] / STACK_BYTES as usize;
+            for _ in 0..BUFFER_BYTES[0] / 64 {
                 let Some(record) = sampler.next_record() else { break };
-                let Ok(perf_event::data::Record::Sample(sample)) = record.parse_record() else { continue };
+                let sample = match record.parse_record() {
+                    Ok(Record::Sample(sample)) => sample,
+                    // Each source reports it on one processor, and is copied for all.
+                    Ok(Record::Fork(_)) => {
+                        self.inherited += processors;
+                        continue;
+                    }
+                    _ => continue,
+                };
                 let hit = || {
                     let &(source, _) = events.iter().find(|(_, counter)| Some(counter.id()) == sample.id())?;
                     let mut registers = processor::registers(&sample.regs_user()?.regs)?;
@@ -145,6 +157,9 @@ impl Events {
                     Some(Hit { source, address: sample.addr()?, registers, stack: sample.stack_user()?.into() })
                 };
                 hits.extend(hit());
+                if hits.len() == most {
+                    break;
+                }
             }
         }
         hits
@@ -161,7 +176,7 @@ impl Buffer {
                 }
                 Source::Writes(address, bytes) => settings(Breakpoint::write(address, bytes), tid, self.processor),
             };
-            builder.inherit(signal.is_none()).inherit_thread(signal.is_none());
+            builder.inherit(signal.is_none()).inherit_thread(signal.is_none()).task(signal.is_none());
             // A `read` into new memory faults in the kernel. Only root may see that, and a signal would cut the call short.
             let with_kernel = signal.is_none() && matches!(source, Source::Faults(_));
             let first = with_kernel.then(|| builder.clone().include_kernel().build().ok()).flatten();

@@ -124,11 +124,7 @@ impl Probe {
             if matches!(self.obstacle, Some(Obstacle::Events(_) | Obstacle::NoSignal)) {
                 break;
             }
-            let rest = Instant::now();
-            while !is_over() && found.allowance + rest.elapsed().as_secs_f64() * SHARE < MOST_SAVED / 4.0 {
-                std::thread::sleep(Duration::from_millis(10));
-            }
-            found.allowance += rest.elapsed().as_secs_f64() * SHARE;
+            rest(memory, &mut found, &is_over);
         }
         let adding = Word::most_telling(&self.words).into_iter().flat_map(Word::additions);
         self.additions.extend(adding.map(|(stack, writes)| (stack.clone(), writes)));
@@ -158,4 +154,24 @@ impl Probe {
             stacks: stacks.into_iter().cloned().collect(),
         }
     }
+}
+
+/// Leaves the program alone until it can afford a session, and has shown from outside that one would see something.
+///
+/// Without the second, a program that is costly to observe and grows in bursts would be observed between those.
+fn rest(memory: &ProcessMemory, found: &mut Findings, is_over: &dyn Fn() -> bool) {
+    let started = Instant::now();
+    let saved = || (found.allowance + started.elapsed().as_secs_f64() * SHARE).min(MOST_SAVED);
+    let wanted = || found.words.iter().filter(|word| !word.has_enough());
+    let values = || Vec::from_iter(wanted().map(|word| session::value_of(memory, word)));
+    let mut earlier = values();
+    while !is_over() {
+        std::thread::sleep(Duration::from_millis(2));
+        let now = values();
+        if saved() >= MOST_SAVED / 4.0 && (now.is_empty() || now != earlier) {
+            break;
+        }
+        earlier = now;
+    }
+    found.allowance = saved();
 }

@@ -18,6 +18,8 @@ pub const MOST_SAVED: f64 = 0.04;
 const HIT_COST: f64 = 15e-6;
 const STOP_COST: f64 = 300e-6;
 const SWITCH_COST: f64 = 1.5e-6;
+/// What it loses for each event that a new thread inherits.
+const INHERITANCE_COST: f64 = 10e-6;
 /// The most descriptors for one source, and the most threads that are stopped at their hits.
 const MOST_DESCRIPTORS: usize = 2048;
 const MOST_STOPPED: usize = 256;
@@ -114,7 +116,8 @@ impl<'a, 'f> Session<'a, 'f> {
             self.move_guards();
             if looked.elapsed() >= TICK {
                 let (earlier, watchpoints) = (std::mem::replace(&mut switches, all_switches()), self.watchpoints());
-                let cost = switches.saturating_sub(earlier) as f64 * watchpoints as f64 * SWITCH_COST;
+                let cost = switches.saturating_sub(earlier) as f64 * watchpoints as f64 * SWITCH_COST
+                    + std::mem::take(&mut self.events.inherited) as f64 * INHERITANCE_COST;
                 self.found.allowance =
                     (self.found.allowance + looked.elapsed().as_secs_f64() * SHARE - cost).min(MOST_SAVED);
                 looked = Instant::now();
@@ -165,6 +168,7 @@ impl<'a, 'f> Session<'a, 'f> {
         }
         let hits = self.events.close(source);
         if let Some(word) = self.found.words.iter_mut().find(|word| source_of(word) == source) {
+            log::info!("the watchpoint at {:#x} was taken off after {hits} hits", word.address);
             note_value(self.memory, word, false);
             word.settle();
         }
@@ -304,7 +308,8 @@ fn source_of(word: &Word) -> Source {
     Source::Writes(word.address, word.bytes())
 }
 
-fn value_of(memory: &ProcessMemory, word: &Word) -> u64 {
+/// The present value of `word`.
+pub fn value_of(memory: &ProcessMemory, word: &Word) -> u64 {
     read_word(memory, word.address) & u64::MAX >> (64 - 8 * word.bytes())
 }
 

@@ -59,11 +59,15 @@ impl Group {
         self.read(self.files[0]).trim().parse::<u64>().unwrap() >> 20
     }
 
+    /// How many of its processes the kernel has killed for their memory.
+    pub fn kills(&self) -> u64 {
+        self.read(self.files[1]).lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok()).unwrap()
+    }
+
     /// Lets the `program` end, and checks that it and all others in the group were left alive.
     #[track_caller]
     pub fn finish(&self, program: Running) {
-        let events = self.read(self.files[1]);
-        assert!(events.contains("oom_kill 0\n"), "{events}");
+        assert_eq!(self.kills(), 0);
         program.finish();
     }
 }

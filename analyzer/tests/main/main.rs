@@ -49,3 +49,4 @@ mod typed;
 mod v8;
 mod walkers;
 mod walks;
+mod watch;

@@ -8,7 +8,7 @@ use serde_json::Value;
 use std::collections::{BTreeSet, HashMap};
 
 /// The interpreter under test, which has numpy and its own headers.
-fn python() -> String {
+pub fn python() -> String {
     std::env::var("HEAPSTATS_TEST_PYTHON").unwrap_or("/usr/bin/python3".into())
 }
 

@@ -4,7 +4,8 @@ use crate::runtimes::{link, with_libraries};
 use crate::support::*;
 use std::time::{Duration, Instant};
 
-fn setting(name: &str, default: u32) -> u32 {
+/// The number in the environment variable `name`, which `scripts/stress` sets.
+pub fn setting(name: &str, default: u32) -> u32 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 
@@ -63,6 +64,27 @@ fn by_fork() {
     stress(built(), &[], &[], |_, program| program.dump_by_fork());
 }
 
+/// Kills one watch of `program` at some instant, and lets another end. Returns the name of that one's last dump.
+fn watch_twice(program: &Running, random: &mut fastrand::Rng) -> String {
+    let (folder, pid) = (program.folder, program.child.id().to_string());
+    let killed = folder.spawn(&mut folder.command(HEAPSTATS, &["watch", &pid, "--every", "50ms", "-o", "killed"]));
+    std::thread::sleep(Duration::from_micros(random.u64(..400_000)));
+    drop(killed);
+    // Its dump may outlive it by a moment, and a process has only one tracer.
+    crate::watch::await_release(program);
+    folder.heapstats(&["watch", &pid, "--for", "400ms", "-o", "watched"]);
+    let dumps = std::fs::read_dir(folder.join("watched")).unwrap().map(|entry| entry.unwrap().path());
+    std::fs::rename(dumps.max().unwrap(), folder.join("last")).unwrap();
+    ["killed", "watched"].into_iter().for_each(|name| _ = std::fs::remove_dir_all(folder.join(name)));
+    "last".into()
+}
+
+#[test]
+fn watched() {
+    let mut random = fastrand::Rng::with_seed(setting("STRESS_SEED", 1).into());
+    stress(built(), &[], &[], |_, program| watch_twice(program, &mut random));
+}
+
 /// gdb interrupts the same calls as a signal does.
 #[test]
 fn from_cores() {
@@ -112,4 +134,10 @@ fn event_loop_from_outside() {
 #[test]
 fn event_loop_by_fork() {
     stress_event_loop(&[], |program| program.dump_by_fork());
+}
+
+#[test]
+fn event_loop_watched() {
+    let mut random = fastrand::Rng::with_seed(setting("STRESS_SEED", 1).into());
+    stress_event_loop(&[], |program| watch_twice(program, &mut random));
 }

@@ -314,7 +314,7 @@ pub fn bytes_below(folded: &str, frames: &[&str]) -> u64 {
 }
 
 pub struct Running<'a> {
-    folder: &'a Folder,
+    pub folder: &'a Folder,
     pub child: Child,
     pub claims: Vec<String>,
     dumps: u32,
