@@ -8,6 +8,7 @@ use heapstats_inspect::{Address, CallStack, Ranges};
 use rustc_hash::FxHashSet;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 /// The most hits that a word gets between two dumps.
 const MOST_HITS: usize = 256;
@@ -71,6 +72,9 @@ pub struct Word {
     readings: Vec<Reading>,
     unread: Vec<Write>,
     hits: usize,
+    /// For how long it has been watched, and when the watchpoint was last set.
+    watched: Duration,
+    since: Instant,
     /// The values that it is known to have had.
     seen: FxHashSet<u64>,
     /// For each stack, how many of its writes there were, and how many of them are known to have added.
@@ -80,8 +84,8 @@ pub struct Word {
 impl Word {
     /// The word at `address`, which has had no hit yet.
     pub fn new(address: Address, meaning: Meaning) -> Self {
-        let (readings, unread, hits, seen, tally) = Default::default();
-        Self { address, meaning, readings, unread, hits, seen, tally }
+        let (readings, unread, hits, watched, seen, tally) = Default::default();
+        Self { address, meaning, readings, unread, hits, watched, since: Instant::now(), seen, tally }
     }
 
     /// The size of the word.
@@ -107,6 +111,9 @@ impl Word {
 
     /// Notes the `value` after the writes so far. It `is_exact` unless more may have been under way.
     pub fn read(&mut self, value: u64, is_exact: bool, memory: Read) {
+        if self.readings.is_empty() {
+            self.since = Instant::now();
+        }
         let (writes, earlier) = (std::mem::take(&mut self.unread), self.readings.last().map_or(0, |last| last.value));
         let has_joined = matches!(&self.meaning, Meaning::Link(nodes)
             if !nodes.addresses.contains(value) && nodes.has_joined(earlier, value, memory));
@@ -115,6 +122,7 @@ impl Word {
 
     /// Judges the readings so far, since the watchpoint has been taken off.
     pub fn settle(&mut self) {
+        self.watched += self.since.elapsed();
         let readings = std::mem::take(&mut self.readings);
         for (index, pair) in readings.windows(2).enumerate() {
             let [before, Reading { writes, value, is_exact, has_joined }] = pair else { continue };
@@ -143,14 +151,15 @@ impl Word {
         adding.map(|(stack, &[all, adding])| (stack, (adding * adding).div_ceil(all)))
     }
 
-    /// The one of a container's `words` that says best who adds to it. Lengths are in order of preference.
+    /// The one of a container's `words` that says best who adds to it.
     ///
     /// The front of a queue moves on too. But in a queue that grows, it is written less often than the back.
     pub fn most_telling(words: &[Self]) -> Option<&Self> {
-        let writes =
-            |word: &Self| word.tally.values().filter(|[_, adding]| *adding > 0).map(|[all, _]| all).sum::<u32>();
-        let enough = |word: &Self| if matches!(word.meaning, Meaning::Length) { 3 } else { u32::MAX };
-        words.iter().rev().max_by_key(|word| writes(word).min(enough(word)))
+        let rate = |word: &Self| {
+            let writes = word.tally.values().filter(|[_, adding]| *adding > 0).map(|[all, _]| all).sum::<u32>();
+            f64::from(writes) / word.watched.as_secs_f64().max(1e-6)
+        };
+        words.iter().max_by(|one, other| rate(one).total_cmp(&rate(other)))
     }
 }
 

@@ -36,8 +36,8 @@ pub struct Circumstances<'a> {
     /// What resident memory has done from each of the dumps to the next, and since the first that was ever taken.
     pub intervals: &'a [Swing],
     pub swing: Swing,
-    /// The resident bytes at each of the dumps.
-    pub resident: &'a [u64],
+    /// The bytes in use at each of the dumps.
+    pub used: &'a [u64],
     pub limit: Limit,
     /// The bytes a second by which the other processes that are watched grow.
     pub others: f64,
@@ -54,8 +54,8 @@ impl Answer {
         let steps = |trend: &Trend| Vec::from_iter(trend.growth.history.windows(2).map(|pair| pair[1] > pair[0]));
         let is_sawtooth = known.intervals.iter().copied().reduce(Swing::then).is_some_and(Swing::is_sawtooth);
         // A pile may grow into memory that was free, but then no dump may contradict it.
-        let is_real =
-            |trend: &Trend| peaks_rise(trend) || !is_sawtooth && times.len() > 3 && !steps(trend).contains(&false);
+        let fills_free = |trend: &Trend| trend.growth.kind.is_none() && !is_sawtooth && times.len() > 3;
+        let is_real = |trend: &Trend| peaks_rise(trend) || fills_free(trend) && !steps(trend).contains(&false);
         let (growing, stopped): (Vec<_>, Vec<_>) =
             trends.into_iter().partition(|trend| course::keeps_pace(&times, &trend.growth.history) && is_real(trend));
         let levelled = stopped.into_iter().find(|it| !course::keeps_pace(&times, &it.growth.history));
@@ -70,7 +70,7 @@ impl Answer {
         let is_borne_out = growing.first().is_some_and(|first| {
             first.growth.kind != Some(FindingKind::Garbage) && peaks_rise(first) && steps(first).pop() == Some(true)
         });
-        let rate = timeline::slope(&times, known.resident).unwrap_or(0.0) + known.others;
+        let rate = timeline::slope(&times, known.used).unwrap_or(0.0) + known.others;
         let (swing, limit, notes) = (known.swing, known.limit, Vec::new());
         Self { pid, timeline, course, growing, levelled, is_borne_out, swing, limit, rate, notes }
     }

@@ -17,13 +17,14 @@ use std::sync::Arc;
 
 /// How many paths, from the members' own upwards, may have the container's words.
 const LEVELS: usize = 4;
-/// The most bytes of one object that are searched, and the most places.
+/// The most bytes of one object that are searched, and the most places of one level.
 const LARGEST_HOLDER: u64 = 16 << 10;
-const MOST_PLACES: usize = 32;
+const MOST_PLACES: usize = 128;
 /// A larger object that has elements is their storage alone.
 const LARGEST_HEADER: u64 = 256;
-/// The most lengths, and the most pointers, that are watched.
-const MOST_LENGTHS: usize = 2;
+/// How many paths, from the members' own downwards, may have what the container counts. A table may be made of tables.
+const DEPTH: usize = 3;
+/// The most pointers that are watched.
 const MOST_POINTERS: usize = 4;
 /// Objects that are at most so far apart are taken for one range of addresses.
 const GAP: u64 = 16;
@@ -68,11 +69,13 @@ impl Container {
         let holder = members.parent.map(|parent| &paths[parent]).filter(|it| it.own.count > 1 && !it.is_linked);
         let share = holder.zip(weight(largest[1])).map(|(holder, bytes)| bytes as f64 / holder.bytes.max(1) as f64);
         let filled = filled.into_iter().map(|length| length.map(|length| length..=length));
+        let heaviest = |&id: &PathId| paths[id].children.iter().copied().max_by_key(|&child| paths[child].bytes);
+        let counted = std::iter::successors(Some(levels[0]), heaviest).take(DEPTH);
         Some(Self {
             pile: paths.text(levels[0]),
             levels: levels.into(),
             places: places(analysis, levels, largest),
-            lengths: filled.chain(counts(paths, levels[0], share)).collect(),
+            lengths: filled.chain(counted.flat_map(|id| counts(paths, id, share))).collect(),
             nodes: Arc::new(Nodes { addresses: Ranges::from_iter(addresses), size: members.own.widest }),
         })
     }
@@ -105,9 +108,13 @@ impl Container {
                 // A counter of requests may have the same value. A length is nearer to the container's pointer.
                 lengths.sort_by_key(|length| inward.iter().map(|(address, _)| address.abs_diff(*length)).min());
             }
-            moved.extend(
-                inward.into_iter().filter(|(_, [old, _, after])| old != after).map(|(address, it)| (address, it[1])),
-            );
+            let own =
+                inward.into_iter().filter(|(_, [old, _, after])| old != after).map(|(address, it)| (address, it[1]));
+            let own = Vec::from_iter(own);
+            // The ends are in an object that stays, and are few. The slots of a storage are not.
+            if own.len() <= 2 * MOST_POINTERS && self.places.contains(&earlier.places[place]) {
+                moved.extend(own);
+            }
         }
         log::info!(
             "{}: a length of {:?} is at {lengths:x?}, and {} pointers have moved",
@@ -115,8 +122,8 @@ impl Container {
             self.lengths,
             moved.len()
         );
-        if !lengths.is_empty() {
-            return lengths.into_iter().take(MOST_LENGTHS).map(|address| Word::new(address, Meaning::Length)).collect();
+        if let Some(&address) = lengths.first() {
+            return vec![Word::new(address, Meaning::Length)];
         }
         let word = |(address, value)| Some(Word::new(address, self.meaning_of_pointer(analysis, value)?));
         moved.into_iter().take(4 * MOST_POINTERS).filter_map(word).take(MOST_POINTERS).collect()
@@ -191,7 +198,9 @@ fn places(analysis: &Analysis, levels: &[PathId], largest: [Option<Node>; LEVELS
     let holders = holders.filter_map(|(level, node)| Some((2 * level, range_of(analysis, node.filter(is_holder)?))));
     let mut places = Vec::from_iter(holders.chain(anchors));
     places.sort_by_key(|(nearness, _)| *nearness);
-    places.into_iter().map(|(_, place)| place).take(MOST_PLACES).collect()
+    // Numbers that look like pointers to members must not crowd out the places that are further up.
+    let levels = places.chunk_by(|one, other| one.0 == other.0);
+    levels.flat_map(|level| level.iter().take(MOST_PLACES)).map(|(_, place)| place.clone()).collect()
 }
 
 /// Each word of so many `bytes` at one `place`, with its value in each of the `readings`.

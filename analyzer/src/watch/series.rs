@@ -45,7 +45,7 @@ pub struct Series {
     /// For how long the last has stopped the process, and its resident bytes then.
     pub last_pause: Duration,
     pub last_resident: u64,
-    /// For each dump of the answer, the resident bytes then, and what they did up to there.
+    /// For each dump of the answer, the bytes in use then, and what resident memory did up to there.
     history: Vec<(u64, Swing)>,
     /// What they have done since the last of those, and since the start.
     swings: [Swing; 2],
@@ -196,8 +196,10 @@ impl Series {
         let earlier = self.answer.iter().flat_map(|it| it.growing().first().into_iter().chain(&it.levelled));
         let earlier = earlier.max_by_key(|trend| trend.growth.bytes).cloned();
         let mut dumps = self.answer.take().map_or(Vec::new(), |answer| answer.timeline.dumps);
+        // A runtime's own dump swells it.
+        let used = if self.runtime.is_some() { newest.bytes } else { resident };
         dumps.push(newest);
-        self.history.push((resident, std::mem::replace(&mut self.swings[0], Swing::new(resident))));
+        self.history.push((used, std::mem::replace(&mut self.swings[0], Swing::new(resident))));
         if dumps.len() > DUMPS_TO_TELL {
             // A watch that stays keeps its early dump.
             let oldest = usize::from(watch.above.is_some());
@@ -205,9 +207,9 @@ impl Series {
             self.history[oldest].1 = swing.then(self.history[oldest].1);
             self.files.retain(|file| file != dropped.path() || std::fs::remove_file(file).is_err());
         }
-        let (resident, intervals): (Vec<_>, Vec<_>) = self.history.iter().copied().unzip();
+        let (used, intervals): (Vec<_>, Vec<_>) = self.history.iter().copied().unzip();
         let (swing, limit) = (self.swings[1], limit_of(self.pid));
-        let known = Circumstances { intervals: &intervals[1..], swing, resident: &resident, limit, others, earlier };
+        let known = Circumstances { intervals: &intervals[1..], swing, used: &used, limit, others, earlier };
         self.answer = Some(Answer::new(self.pid, Timeline::new(dumps)?, known));
         Ok(())
     }

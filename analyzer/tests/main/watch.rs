@@ -124,7 +124,7 @@ fn a_leak_has_the_line_that_made_it_though_another_touches_each_page_first() {
     let program = start(&folder, &["./program", "lost"]);
     let answer = watch(&folder, &program, &["--every", "1s", "--for", "60s"]);
     assert_line(&answer, "programs/growing.c", "lost", "allocation");
-    assert!(answer["growing"][0]["sentence"].as_str().unwrap().contains("leaked"), "{answer:#}");
+    assert!(answer["growing"][0]["sentence"].as_str().unwrap().contains("in unreachable"), "{answer:#}");
 }
 
 #[test]
@@ -186,15 +186,15 @@ fn the_rate_and_the_time_left_are_those_of_the_program() {
 #[test]
 fn a_watch_that_stays_leaves_its_report_and_its_memory_before_the_kill() {
     let (folder, group) = (built(&["-g"]), Group::new(160));
-    let mut program = group.start(&folder, &["sh", "-c", "echo ready; exec ./program table 4e6 100 >counts"]);
+    let mut program = group.start(&folder, &["sh", "-c", "echo ready; exec ./program stack 5e6 100 >counts"]);
     let pid = program.child.id().to_string();
     wait_until("the ballast", || group.used_mebibytes() >= 100);
     let said = succeed(&mut group.command(&folder, &[HEAPSTATS, "watch", &pid, "--above", "85%", "--every", "1s"]));
     assert!(said.contains("left its own to the program") && program.child.try_wait().unwrap().is_none(), "{said}");
     assert_eq!(group.kills(), 0);
     let report: Value = serde_json::from_str(&folder.read(&format!("watch.{pid}.json"))).unwrap();
-    assert_line(&report, "programs/growing.c", "table", "addition");
-    assert!(folder.read(&format!("watch.{pid}.txt")).contains("held by table"));
+    assert_line(&report, "programs/growing.c", "stack", "addition");
+    assert!(folder.read(&format!("watch.{pid}.txt")).contains("held by stack"));
     // The first dump is the early one, and the last is from past the threshold, less what the watch itself has.
     let resident =
         Vec::from_iter(report["timeline"].as_array().unwrap().iter().map(|it| number(&it["resident"]) >> 20));
@@ -228,7 +228,8 @@ fn a_watchpoint_that_is_hit_too_often_is_taken_off() {
         log.lines().filter_map(|line| line.split_once("was taken off after ")?.1.split(' ').next()?.parse().ok());
     let hits: Vec<u64> = hits.collect();
     assert!(!hits.is_empty() && hits.iter().all(|&count| count < 50_000), "{hits:?}");
-    assert!(text.contains("held by table") && !text.contains("take_back"), "{text}");
+    assert!(text.contains("held by table"), "{text}");
+    assert!(!text.contains("take_back") && !text.contains("count_request"), "{text}");
 }
 
 /// Waits until no thread of `program` is traced or stopped, and no signal waits to be delivered to one.
@@ -313,10 +314,11 @@ fn in_node_it_says_which_memory_grows_and_on_request_what_holds_it() {
     });
 
     let (mut command, port) = node(&folder, "new Array(500).fill(0.5)");
-    let program = folder.start_command(&mut command);
-    let answer = watch(&folder, &program, &["--runtime-dumps", "--every", "1s", "--for", "6s", "-o", "own"]);
+    let mut program = folder.start_command(&mut command);
+    let answer = watch(&folder, &program, &["--runtime-dumps", "--every", "200ms", "--for", "6s", "-o", "own"]);
     assert!(answer["growing"][0]["path"].as_str().is_some_and(|it| it.contains(".kept")), "{answer:#}");
     assert!(std::net::TcpStream::connect(("127.0.0.1", port)).is_err(), "the inspector is still open");
+    assert_left_alone(&mut program);
     // The snapshots have the program's data.
     let mut left = std::fs::read_dir(folder.join("own")).unwrap().map(|it| std::fs::read(it.unwrap().path()).unwrap());
     assert!(left.all(|file| heapstats_format::Image::parse(&file).is_ok()));

@@ -9,6 +9,18 @@ use std::time::{Duration, Instant};
 /// How long Node gets to open its inspector.
 const PATIENCE: Duration = Duration::from_secs(10);
 
+/// Has Node close its inspector once nothing is connected to that PORT. It crashes if a client leaves while it closes one.
+///
+/// An expression may interrupt any code, that of the timers too. So the timer is set in a task of its own.
+const CLOSING: &str = r"{
+    const fs = require('fs'), inspector = require('inspector'), timers = require('timers');
+    const isInUse = (table) => fs.existsSync(table) && /^ *\d+: \w+:PORT \S+ 0[138] /m.test(fs.readFileSync(table, 'latin1'));
+    const wait = () => timers.setTimeout(() => {
+        try { ['/proc/self/net/tcp', '/proc/self/net/tcp6'].some(isInUse) ? wait() : inspector.close(); } catch {}
+    }, 50).unref();
+    Promise.resolve().then(wait);
+}";
+
 /// Has `process` write its snapshot at the path `written`.
 pub fn write_snapshot(process: &Process, written: &Path) -> Result<()> {
     let pid = process.pid;
@@ -33,7 +45,7 @@ pub fn write_snapshot(process: &Process, written: &Path) -> Result<()> {
         );
         std::thread::sleep(Duration::from_millis(10));
     }
-    let closing = if was_open { "" } else { "setImmediate(require('inspector').close);" };
+    let closing = if was_open { String::new() } else { CLOSING.replace("PORT", &format!("{port:04X}")) };
     let path = serde_json::to_string(written)?;
     evaluate(&address, &format!("{closing} require('v8').writeHeapSnapshot({path})"))?;
     // A later dump must not find it in the middle of closing.
@@ -71,7 +83,8 @@ fn evaluate(address: &str, expression: &str) -> Result<()> {
     let parameters = json!({"expression": expression, "includeCommandLineAPI": true});
     socket.send(json!({"id": 1, "method": "Runtime.evaluate", "params": parameters}).to_string().into())?;
     let answer: Value = serde_json::from_str(socket.read()?.to_text()?)?;
-    let _ = socket.close(None);
+    // Node would answer a close frame with its own, and can crash if the connection ends meanwhile.
+    drop(socket);
     match answer.pointer("/result/exceptionDetails/exception/description").or(answer.get("error")) {
         Some(reason) => bail!("Node has written no snapshot: {reason}"),
         None => Ok(()),
