@@ -50,3 +50,4 @@ mod v8;
 mod walkers;
 mod walks;
 mod watch;
+mod watch_above;

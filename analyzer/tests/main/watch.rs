@@ -13,7 +13,8 @@ use std::time::Duration;
 /// The options for an answer in a few seconds.
 const QUICKLY: [&str; 4] = ["--every", "700ms", "--for", "60s"];
 
-fn built(flags: &[&str]) -> Folder {
+/// A folder with `growing.c` as its program.
+pub fn built(flags: &[&str]) -> Folder {
     let folder = Folder::on_disk();
     folder.build("gcc", "growing.c", flags);
     folder
@@ -23,7 +24,8 @@ fn start<'a>(folder: &'a Folder, command: &[&str]) -> Running<'a> {
     folder.start_command(&mut folder.command("prlimit", &[&["--data=2000000000", "--core=0"], command].concat()))
 }
 
-fn script() -> String {
+/// The path of `growing.py`.
+pub fn script() -> String {
     fixture("python/growing.py").display().to_string()
 }
 
@@ -37,7 +39,7 @@ fn watcher(folder: &Folder, program: &Running, options: &[&str]) -> Child {
 }
 
 /// Fails unless the first growth in `answer` has its innermost frame in `source` at the line that is marked with `mode`.
-fn assert_line(answer: &Value, source: &str, mode: &str, basis: &str) {
+pub fn assert_line(answer: &Value, source: &str, mode: &str, basis: &str) {
     let text = std::fs::read_to_string(fixture(source)).unwrap();
     let is_marked = |line: &str| line.rsplit_once(['/', '#']).is_some_and(|(_, it)| it.split(' ').any(|it| it == mode));
     let (marked, first) = (text.lines().position(is_marked).unwrap() + 1, &answer["growing"][0]);
@@ -181,24 +183,6 @@ fn the_rate_and_the_time_left_are_those_of_the_program() {
     let expected = (256 - (number(&answer["resident"]["total"]) >> 20)) / 4;
     assert!((216..264).contains(&rate) && left.abs_diff(expected) <= expected / 5, "{rate}, {left} for {expected}");
     assert!(answer["verdict"].as_str().unwrap().contains("the limit of 256 MiB is reached in"), "{answer:#}");
-}
-
-#[test]
-fn a_watch_that_stays_leaves_its_report_and_its_memory_before_the_kill() {
-    let (folder, group) = (built(&["-g"]), Group::new(160));
-    let mut program = group.start(&folder, &["sh", "-c", "echo ready; exec ./program stack 5e6 100 >counts"]);
-    let pid = program.child.id().to_string();
-    wait_until("the ballast", || group.used_mebibytes() >= 100);
-    let said = succeed(&mut group.command(&folder, &[HEAPSTATS, "watch", &pid, "--above", "85%", "--every", "1s"]));
-    assert!(said.contains("left its own to the program") && program.child.try_wait().unwrap().is_none(), "{said}");
-    assert_eq!(group.kills(), 0);
-    let report: Value = serde_json::from_str(&folder.read(&format!("watch.{pid}.json"))).unwrap();
-    assert_line(&report, "programs/growing.c", "stack", "addition");
-    assert!(folder.read(&format!("watch.{pid}.txt")).contains("held by stack"));
-    // The first dump is the early one, and the last is from past the threshold, less what the watch itself has.
-    let resident =
-        Vec::from_iter(report["timeline"].as_array().unwrap().iter().map(|it| number(&it["resident"]) >> 20));
-    assert!(resident.len() == 4 && resident[0] < 110 && resident[3] > 120, "{resident:?}");
 }
 
 #[test]
