@@ -105,8 +105,8 @@ impl Container {
                 lengths.extend(
                     values(readings, place, 4).filter(|&(_, values)| self.is_length(earlier, values)).map(|it| it.0),
                 );
-                // A counter of requests may have the same value. A length is nearer to the container's pointer.
-                lengths.sort_by_key(|length| inward.iter().map(|(address, _)| address.abs_diff(*length)).min());
+                // A counter of requests may have the same value. A length is nearer to the pointer, and most often after it.
+                lengths.sort_by_key(|&length| inward.iter().map(|&(at, _)| (at.abs_diff(length), length < at)).min());
             }
             let own =
                 inward.into_iter().filter(|(_, [old, _, after])| old != after).map(|(address, it)| (address, it[1]));

@@ -238,7 +238,7 @@ fn assert_left_alone(program: &mut Running) {
 fn killing_it_at_any_instant_leaves_nothing_in_a_program_that_handles_its_signals() {
     let (folder, mut random) =
         (Folder::new(), fastrand::Rng::with_seed(crate::stress::setting("STRESS_SEED", 1).into()));
-    let mut command = folder.command(python::python(), &[&script(), "dict", "1e6"]);
+    let mut command = folder.command(python::python(), &[&script(), "dict", "2e6"]);
     let mut program = folder.start_command(command.env("HANDLES", "SIGURG SIGWINCH"));
     for round in 0..crate::stress::setting("STRESS_DUMPS", 8).min(300) {
         let mut watcher = watcher(&folder, &program, &["--every", "100ms"]);
