@@ -28,9 +28,10 @@ impl StackReader {
     /// The calls of machine code in a thread that had these `registers`, and those `bytes` from its stack pointer on.
     pub fn native_calls(&self, registers: &Registers, bytes: &[u8]) -> CallStack {
         let copy = Memory::new(vec![(registers.stack_pointer, bytes.to_vec().into())], Ranges::default());
-        let frames = unwind::frames_in_copy(&self.process, registers, &copy).into_iter().map(|frame| frame.pc);
+        let frames = unwind::frames_in_copy(&self.process, registers, &copy);
         // Without tables, a register that is no frame pointer leads to any number.
-        let calls = frames.take_while(|&pc| self.process.mapping_at(pc).is_some_and(|mapping| mapping.executable));
+        let calls = frames.iter().map(|frame| frame.pc);
+        let calls = calls.take_while(|&pc| self.process.mapping_at(pc).is_some_and(|mapping| mapping.executable));
         CallStack { native: calls.take(MOST_CALLS).collect(), interpreted: Vec::new() }
     }
 

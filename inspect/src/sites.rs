@@ -12,7 +12,7 @@ use crate::process::backtrace::{ANY_MODULE, HEADER_SIZE, fingerprint};
 use crate::process::{Address, CallStack, InterpretedCall, Observations, Touch};
 use crate::process::{FileLocator, Module, ModuleId, Modules, Process, demangle};
 use crate::program::Program;
-use crate::runtimes::Traced;
+use crate::runtimes::{Traced, name_methods};
 use heapstats_format::facts::{Addition, Facts, Location, Sample, Sampling, SourceFrame};
 use heapstats_format::{MAX_BYTES, figure};
 use heapstats_notation::libraries;
@@ -72,6 +72,13 @@ pub fn add_to(GraphBuilder { facts, info, .. }: &mut GraphBuilder, program: &Pro
     let mut names = Interner::default();
     for (position, module) in (0..).zip(program.modules.iter()) {
         name_locations(&mut sampling.locations, position, module, &program.process.files, &mut names);
+        let is_unnamed = |it: &&mut Location| it.module == Some(position) && it.frames.is_empty() && go.is_none();
+        let unnamed = Vec::from_iter(sampling.locations.iter_mut().filter(is_unnamed));
+        let addresses = Vec::from_iter(unnamed.iter().map(|it| it.address.wrapping_add(module.bias)));
+        for (location, name) in unnamed.into_iter().zip(name_methods(program, module, &addresses)) {
+            let frame = |name: String| SourceFrame::new(intern(&mut names, &*name), intern(&mut names, ""), 0, false);
+            location.frames.extend(name.map(frame));
+        }
     }
     for (location, call) in sampling.locations.iter_mut().zip(&calls) {
         let frames = match *call {

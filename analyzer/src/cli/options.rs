@@ -110,3 +110,10 @@ pub fn return_freed_memory_eagerly() {
         libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
     }
 }
+
+/// Gives all free memory back to the system, for a command that now waits beside a program that may need it.
+#[cfg(captures)]
+pub fn return_freed_memory() {
+    // SAFETY: takes no pointers.
+    unsafe { libc::malloc_trim(0) };
+}

@@ -9,7 +9,7 @@ use crate::analysis::paths::{Figures, PathId, Paths, Role};
 use crate::analysis::piles::MANY;
 use crate::analysis::roots::Lifetime;
 use crate::graph::{Node, OrderedMap};
-use crate::probe::{Meaning, Nodes, Word};
+use crate::probe::{Meaning, Nodes, Word, read_word};
 use heapstats_dumper::internal::ProcessMemory;
 use heapstats_inspect::{Address, Ranges};
 use std::ops::{Range, RangeInclusive};
@@ -94,7 +94,13 @@ impl Container {
     /// The words to watch, by the `analysis` of this dump and the container of the one before.
     ///
     /// The `readings` of the `earlier` places are from after that dump, and from just before and after this one.
-    pub fn words(&self, analysis: &Analysis, earlier: &Self, readings: [&Reading; 3]) -> Vec<Word> {
+    pub fn words(
+        &self,
+        analysis: &Analysis,
+        earlier: &Self,
+        readings: [&Reading; 3],
+        memory: &ProcessMemory,
+    ) -> Vec<Word> {
         let (mut lengths, mut moved) = (Vec::new(), OrderedMap::default());
         for place in 0..earlier.places.len() {
             let leads_inside = |(_, [_, before, after]): &(Address, [u64; 3])| {
@@ -125,7 +131,11 @@ impl Container {
         if let Some(&address) = lengths.first() {
             return vec![Word::new(address, Meaning::Length)];
         }
-        let word = |(address, value)| Some(Word::new(address, self.meaning_of_pointer(analysis, value)?));
+        let word = |(address, value)| {
+            let meaning = self.meaning_of_pointer(analysis, value)?;
+            (!matches!(meaning, Meaning::End) || !self.heads_free_list(memory, address))
+                .then(|| Word::new(address, meaning))
+        };
         moved.into_iter().take(4 * MOST_POINTERS).filter_map(word).take(MOST_POINTERS).collect()
     }
 
@@ -143,6 +153,14 @@ impl Container {
             then.end() < now.end() && rising.into_iter().all(|[one, other]| at_most(one, other))
         };
         earlier.lengths.iter().zip(&self.lengths).filter_map(|(then, now)| then.as_ref().zip(now.as_ref())).any(fits)
+    }
+
+    /// Whether the word at `address` leads to a chain of the storage's own slots. Then it is a pool's list of free ones.
+    ///
+    /// That moves both ways at a release too, and whoever takes a slot is only an allocator.
+    fn heads_free_list(&self, memory: &ProcessMemory, address: Address) -> bool {
+        let chain = std::iter::successors(Some(address), |&link| Some(read_word(memory, link)));
+        chain.skip(1).take(4).all(|link| self.nodes.addresses.contains(link))
     }
 
     /// What a word is that had this `value` at the dump. One that leads to the start of the storage changes too seldom.

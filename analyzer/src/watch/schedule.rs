@@ -78,6 +78,13 @@ impl Schedule {
         *marks = [2, 1].map(|thirds| used + (threshold.0 - used) / 3 * thirds).into();
     }
 
+    /// Notes a dump at so many `used` bytes that has shown no growth. If it was the last before the limit, there will be more.
+    pub fn try_again(&mut self, used: u64) {
+        if self.stay.as_ref().is_some_and(|stay| stay.threshold.0 >= stay.limit && used + 8 * NOISE < stay.limit) {
+            self.start(used);
+        }
+    }
+
     /// Has the dumps come closer together, since a process has ended too soon.
     pub fn hurry(&mut self) {
         self.gap = (self.gap / 2).max(SHORTEST_GAP);
@@ -103,4 +110,33 @@ impl Schedule {
         let is_overdue = now.since_dump >= 2 * now.last_interval.max(gap);
         now.dumps == 0 || now.since_dump >= gap && (resident.abs_diff(then) >= enough(then) || is_overdue)
     }
+}
+
+#[test]
+fn a_watch_that_stays_dumps_on_until_it_has_an_answer() {
+    // The MiB in use at each dump, if use leaps past the threshold at once, and growth shows from `shows` on.
+    let dumps = |shows: u64| {
+        let limit = Limit { bytes: 1000 << 20, free: 0, is_machine: false };
+        let (mut schedule, mut taken) = (Schedule::new(Duration::ZERO, Some(Above::Percent(90.0)), limit), Vec::new());
+        schedule.start(850 << 20);
+        for used in [850].into_iter().chain(910..1000) {
+            let [since_dump, last_interval, last_pause] = [Duration::ZERO; 3];
+            let (dumps, resident, time_left) = (taken.len(), [0; 2], None);
+            if schedule.is_due(&Moment {
+                dumps,
+                since_dump,
+                last_interval,
+                last_pause,
+                resident,
+                used: used << 20,
+                time_left,
+            }) {
+                taken.push(used);
+                (used < shows).then(|| schedule.try_again(used << 20));
+            }
+        }
+        taken
+    };
+    assert_eq!(dumps(0), [850, 910, 911]);
+    assert_eq!(dumps(930), [850, 910, 925, 940, 956]);
 }

@@ -119,7 +119,7 @@ impl Series {
         let container = first.and_then(|trend| Container::new(&analysis, &trend.growth.ancestry));
         let (pile, words) = match (&container, self.container.take(), before.zip(after)) {
             (Some(now), Some((earlier, old)), Some((before, after))) if now.pile == earlier.pile => {
-                (now.pile.clone(), now.words(&analysis, &earlier, [&old, &before, &after]))
+                (now.pile.clone(), now.words(&analysis, &earlier, [&old, &before, &after], &self.probe.memory))
             }
             _ => Default::default(),
         };
@@ -212,6 +212,11 @@ impl Series {
         let known = Circumstances { intervals: &intervals[1..], swing, used: &used, limit, others, earlier };
         self.answer = Some(Answer::new(self.pid, Timeline::new(dumps)?, known));
         Ok(())
+    }
+
+    /// Whether something grows steadily, by the dumps so far.
+    pub fn is_growing(&self) -> bool {
+        self.answer.as_ref().is_some_and(|answer| !answer.growing().is_empty())
     }
 
     /// Whether the answer is a leak, with its line if that is to be had soon.

@@ -146,6 +146,9 @@ impl Vigil<'_> {
                 let has_ended = !self.processes.look() || self.processes.resident(series.pid).is_none();
                 series.failure.take_if(|_| has_ended);
                 series.add_notes();
+                if !series.is_growing() {
+                    self.schedule.try_again(self.used());
+                }
                 let told = match (&series.failure, &series.answer) {
                     // If a first dump is refused, so would the others be.
                     (Some(error), None) if series.files.is_empty() && error.kind() != ErrorKind::OutOfMemory => {
@@ -228,8 +231,7 @@ impl Vigil<'_> {
     fn is_outgrown(&self, series: &Series) -> bool {
         let fastest = self.processes.fastest();
         let [own, other] = [series.pid, fastest].map(|pid| self.processes.growth(pid));
-        let is_growing = series.answer.as_ref().is_some_and(|answer| answer.course() == Course::Growing);
-        !is_growing && other >= (4 * own).max(schedule::enough(self.processes.resident(fastest).unwrap_or(0)))
+        !series.is_growing() && other >= (4 * own).max(schedule::enough(self.processes.resident(fastest).unwrap_or(0)))
     }
 
     /// The bytes in use that count towards a threshold.

@@ -92,6 +92,23 @@ fn sampling_every_block_is_exact_and_the_stacks_are_whole() {
 }
 
 #[test]
+fn a_stripped_virtual_function_goes_by_its_class_unless_it_has_several() {
+    for placement in ["-pie", "-no-pie"] {
+        let folder = Folder::new();
+        folder.compile("g++", "virtuals.cpp", "full", &[placement]);
+        folder.run("strip", &["full", "-o", "program"]);
+        let sites = folder.report(&folder.start(&["--sample", "32KiB", "./program"]).dump())["sites"].take();
+        for (at, function, symbol) in
+            [(0, Some("mail::Mime::{virtual 1}"), "mail::Mime::parse"), (1, None, "mail::Reader::copy")]
+        {
+            let offset = format!("{:#x}", number(&sites[at]["offset"]));
+            assert!(folder.run("addr2line", &["-fC", "-e", "full", &offset]).starts_with(symbol), "{sites:#}");
+            assert_eq!(sites[at]["function"].as_str(), function, "{placement}");
+        }
+    }
+}
+
+#[test]
 fn a_stripped_program_is_named_later_from_its_image() {
     let folder = Folder::new();
     folder.compile("gcc", "sites.c", "full", &["-g", "-Wl,--build-id"]);

@@ -130,6 +130,13 @@ fn a_leak_has_the_line_that_made_it_though_another_touches_each_page_first() {
 }
 
 #[test]
+fn a_pool_is_no_container() {
+    let folder = built(&["-g"]);
+    let answer = watch(&folder, &start(&folder, &["./program", "pool"]), &QUICKLY);
+    assert_line(&answer, "programs/growing.c", "pool", "allocation");
+}
+
+#[test]
 fn a_cache_a_sawtooth_and_a_still_heap_are_no_leak() {
     let folder = built(&["-g"]);
     let check = |mode: &str, rate: &str, course: &str| {

@@ -54,7 +54,7 @@ fn no_kill_is_lost_or_brought_forward() {
     folder.compile("rustc", "growing.rs", "rust", &["-g"]);
     go::build(&folder, "growing", &[]);
     let programs: [(&[&str], _, _, _); 5] = [
-        (&["./program"], "programs/growing.c", "stack", "stack"),
+        (&["./program"], "programs/growing.c", "threads", "stack"),
         (&["./cpp"], "programs/growing.cpp", "unordered", ".sessions"),
         (&["./rust"], "programs/growing.rs", "vec", ".log"),
         (&["./growing"], "go/growing/main.go", "slice", ".log"),

@@ -65,6 +65,11 @@ pub fn frames_in_copy(process: &Process, registers: &Registers, copy: &Memory) -
     }
 }
 
+/// The start of the function that has the instruction at `pc`, by the tables for unwinding. Stripping leaves those alone.
+pub fn function_start(process: &Process, pc: Address) -> Option<Address> {
+    Some(Unwinder::new(process, &process.memory).rules_at(pc)?.function.initial_address())
+}
+
 #[derive(Clone, Copy)]
 struct Unwinder<'a> {
     abi: &'static Abi,

@@ -24,6 +24,7 @@ pub use dwarf::{Audit, Kept, audit};
 pub use managed::Managed;
 pub use mappings::Mappings;
 pub use python::{Interpreter, containers_in_change};
+pub use vtables::name_methods;
 
 use crate::allocators::{BlockId, Parts};
 use crate::debuginfo::SourceLine;

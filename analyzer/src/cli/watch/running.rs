@@ -24,6 +24,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
     let (outputs, mut line) = (Outputs::new(arguments.hints.iter()).private(), StatusLine::new());
     let answer = watch_of(&arguments).run(|status| {
+        matches!(status, Status::Dumped(_) | Status::Missed(_)).then(options::return_freed_memory);
         match status {
             Status::Waiting(text) => line.show(text),
             Status::Missed(error) => line.print(format_args!("note: {error}")),

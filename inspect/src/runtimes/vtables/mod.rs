@@ -2,6 +2,10 @@
 //!
 //! A program's own allocator may put a header before each object. A sample of the blocks shows how long that is.
 
+mod methods;
+
+pub use methods::name_methods;
+
 use super::{Absent, Descriptions, Objects, Runtime, Tracing};
 use crate::allocators::{BlockId, BlockRun};
 use crate::debuginfo::display::simplify;
