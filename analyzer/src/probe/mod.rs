@@ -15,7 +15,7 @@ pub use session::read_word;
 pub use words::{Meaning, Nodes, Word};
 
 use crate::graph::Interner;
-use heapstats_dumper::internal::{ProcessMemory, job_control, snapshot_of_modules};
+use heapstats_dumper::internal::{ProcessMemory, job_control, snapshot_of_modules, status};
 use heapstats_format::facts::Addition;
 use heapstats_inspect::{CallStack, Observations, StackReader};
 use session::{Findings, MOST_SAVED, SHARE, Session};
@@ -78,6 +78,8 @@ pub struct Probe {
     words: Vec<Word>,
     /// The stacks that have added to it in earlier intervals, each with its number of writes.
     additions: Vec<(CallStack, u32)>,
+    /// Whether a session of the last interval has used up its allowance.
+    is_costly: bool,
     /// What has stood in the way last.
     pub obstacle: Option<Obstacle>,
 }
@@ -85,8 +87,8 @@ pub struct Probe {
 impl Probe {
     /// An observer that has seen nothing of process `pid` yet.
     pub fn new(pid: i32) -> Self {
-        let (batches, pile, words, additions, obstacle) = Default::default();
-        Self { pid, memory: ProcessMemory::open(pid), batches, pile, words, additions, obstacle }
+        let (batches, pile, words, additions, is_costly, obstacle) = Default::default();
+        Self { pid, memory: ProcessMemory::open(pid), batches, pile, words, additions, is_costly, obstacle }
     }
 
     /// Has the next interval watch these `words` of the container of `pile`.
@@ -110,6 +112,10 @@ impl Probe {
         let mut batch = Batch::new(self.batches.back().map_or(1, |last| last.period / 4 | 1));
         let mut found = Findings { words: &mut self.words, batch: &mut batch, allowance: MOST_SAVED / 2.0 };
         let is_over = || is_over() || started.elapsed() > LONGEST;
+        if std::mem::take(&mut self.is_costly) {
+            rest(pid, memory, &mut found, &is_over);
+            self.is_costly = is_over();
+        }
         while !is_over() {
             // A traced thread is let go when its tracer ends. Until then this process must not be suspended.
             let not_suspended = job_control::NotSuspended::begin();
@@ -125,7 +131,8 @@ impl Probe {
             if matches!(self.obstacle, Some(Obstacle::Events(_) | Obstacle::NoSignal)) {
                 break;
             }
-            rest(memory, &mut found, &is_over);
+            self.is_costly |= found.allowance <= 0.0;
+            rest(pid, memory, &mut found, &is_over);
         }
         let adding = Word::most_telling(&self.words).into_iter().flat_map(Word::additions);
         self.additions.extend(adding.map(|(stack, writes)| (stack.clone(), writes)));
@@ -157,19 +164,22 @@ impl Probe {
     }
 }
 
-/// Leaves the program alone until it can afford a session, and has shown from outside that one would see something.
+/// Leaves the program alone until it can afford a session, and a watched word or its resident memory has just changed.
 ///
 /// Without the second, a program that is costly to observe and grows in bursts would be observed between those.
-fn rest(memory: &ProcessMemory, found: &mut Findings, is_over: &dyn Fn() -> bool) {
+fn rest(pid: i32, memory: &ProcessMemory, found: &mut Findings, is_over: &dyn Fn() -> bool) {
     let started = Instant::now();
     let saved = || (found.allowance + started.elapsed().as_secs_f64() * SHARE).min(MOST_SAVED);
     let wanted = || found.words.iter().filter(|word| !word.has_enough());
-    let values = || Vec::from_iter(wanted().map(|word| session::value_of(memory, word)));
+    let values = || match wanted().next() {
+        Some(_) => (Vec::from_iter(wanted().map(|word| session::value_of(memory, word))), None),
+        None => (Vec::new(), status(pid, "RssAnon")),
+    };
     let mut earlier = values();
     while !is_over() {
         std::thread::sleep(Duration::from_millis(2));
         let now = values();
-        if saved() >= MOST_SAVED / 4.0 && (now.is_empty() || now != earlier) {
+        if saved() >= MOST_SAVED / 4.0 && now != earlier {
             break;
         }
         earlier = now;

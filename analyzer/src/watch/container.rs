@@ -108,11 +108,11 @@ impl Container {
             };
             let inward = Vec::from_iter(values(readings, place, 8).filter(leads_inside));
             if lengths.is_empty() {
-                lengths.extend(
-                    values(readings, place, 4).filter(|&(_, values)| self.is_length(earlier, values)).map(|it| it.0),
-                );
-                // A counter of requests may have the same value. A length is nearer to the pointer, and most often after it.
-                lengths.sort_by_key(|&length| inward.iter().map(|&(at, _)| (at.abs_diff(length), length < at)).min());
+                let mut found = Vec::from_iter(values(readings, place, 4).filter(|it| self.is_length(earlier, it.1)));
+                // A capacity is a little more. A counter of requests may be the same, but a length is nearer to the pointer.
+                let distance = |length: Address| inward.iter().map(|&(at, _)| (at.abs_diff(length), length < at)).min();
+                found.sort_by_key(|&(address, values)| (!self.has_had_length(values), distance(address)));
+                lengths.extend(found.into_iter().map(|(address, _)| address));
             }
             let own =
                 inward.into_iter().filter(|(_, [old, _, after])| old != after).map(|(address, it)| (address, it[1]));
@@ -153,6 +153,11 @@ impl Container {
             then.end() < now.end() && rising.into_iter().all(|[one, other]| at_most(one, other))
         };
         earlier.lengths.iter().zip(&self.lengths).filter_map(|(then, now)| then.as_ref().zip(now.as_ref())).any(fits)
+    }
+
+    /// Whether a word has passed exactly through the length, from just `before` this dump to just `after` it.
+    fn has_had_length(&self, [_, before, after]: [u64; 3]) -> bool {
+        self.lengths.iter().flatten().any(|length| before <= *length.end() && *length.start() <= after)
     }
 
     /// Whether the word at `address` leads to a chain of the storage's own slots. Then it is a pool's list of free ones.

@@ -78,13 +78,16 @@ impl Additions {
         sites.retain(|stacks| 100 * sum(stacks) >= LEAST_PERCENT * all);
         sites.iter_mut().for_each(|stacks| stacks.sort_by_key(|&(_, writes)| Reverse(writes)));
         let line = |stacks: &Vec<(&Stack, u64)>| {
-            let is_all = 100 * sum(stacks) > (100 - LEAST_PERCENT) * all;
-            let share =
-                if is_all { String::new() } else { format!(", for {} of it", words::percent(sum(stacks), all)) };
-            Some(format!("grows at {}{share}", calls(stacks[0].0.site.as_ref()?, stacks)))
+            Some(format!("grows at {}{}", calls(stacks[0].0.site.as_ref()?, stacks), share(sum(stacks), all)))
         };
         Some((GrowsAt::new(sites.first()?[0].0.places(), true), sites.iter().filter_map(line).collect()))
     }
+}
+
+/// The words for a line that accounts for a `part` of `all`: `, for 45% of it`. There are none if that is nearly all.
+pub(super) fn share(part: u64, all: u64) -> String {
+    let is_all = 100 * u128::from(part) > u128::from(100 - LEAST_PERCENT) * u128::from(all);
+    if is_all { String::new() } else { format!(", for {} of it", words::percent(part, all)) }
 }
 
 /// `site`, and those of its callers in the first of `stacks` that most of their weight has.
@@ -95,7 +98,8 @@ pub(super) fn calls<'a>(site: &'a Arc<Place>, stacks: &[(&'a Stack, u64)]) -> St
             Vec::from_iter([site].into_iter().chain(callers.filter(|it| it.is_telling() && it.is_named())));
         // Of a library's calls to itself, the first says enough.
         let folder = |place: &'a Place| {
-            place.file.rsplit_once('/').map(|(folder, _)| folder).filter(|_| place.role != Role::User)
+            let package = place.file.rsplit_once("/src/").or(place.file.rsplit_once('/'));
+            package.map(|(folder, _)| folder).filter(|_| place.role != Role::User)
         };
         places.dedup_by(|outer, inner| {
             outer.name == inner.name || folder(outer).is_some() && folder(outer) == folder(inner)

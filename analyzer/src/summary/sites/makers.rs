@@ -24,10 +24,19 @@ const MOST_BRANCHES: usize = 24;
 pub struct Makers {
     /// Largest first.
     pub sites: Vec<Site>,
-    /// The site in the function that has made most of the objects, and its stacks, each with its bytes; the heaviest first.
-    main: Option<(Arc<Place>, Vec<(Arc<Stack>, u64)>)>,
+    main: Option<Main>,
     /// The merged stacks from the outermost call in, the heaviest first. A branch comes after the one that it forks from.
     branches: Vec<Branch>,
+    bytes: u64,
+}
+
+/// The function that has made the most of a pile.
+#[derive(Clone, Debug)]
+struct Main {
+    /// Its largest site, and the stacks of that, each with its bytes; the heaviest first.
+    site: Arc<Place>,
+    stacks: Vec<(Arc<Stack>, u64)>,
+    /// The bytes that all its sites have made.
     bytes: u64,
 }
 
@@ -65,29 +74,29 @@ impl Makers {
         };
         let branches = merge(stacks.iter().map(calls).collect(), bytes);
         let sites = shares::sites_by(samples, bytes, |sample| site_of(&sample.stack));
-        let main = shares::main_site(&sites, bytes).map(|main| {
+        let main = shares::main_site(&sites, bytes).map(|(main, bytes)| {
             let is_main = |sample: &&&'a Sample| site_of(&sample.stack).is_some_and(|it| Arc::ptr_eq(it, &main.place));
             let mut own = OrderedMap::<*const Stack, (Arc<Stack>, u64)>::default();
             for Sample { stack, bytes, .. } in samples.iter().filter(is_main) {
                 own.entry(Arc::as_ptr(stack)).or_insert((stack.clone(), 0)).1 += bytes;
             }
             own.sort_by_key(|_, &(_, bytes)| Reverse(bytes));
-            (main.place.clone(), own.into_values().collect())
+            Main { site: main.place.clone(), stacks: own.into_values().collect(), bytes }
         });
         Self { sites, main, branches, bytes }
     }
 
-    /// The heaviest stack of the function that has made most of the objects, from that function outwards.
+    /// The heaviest stack of the function that has made the most of the objects, from that function outwards.
     pub fn grows_at(&self) -> Option<GrowsAt> {
-        let (site, stacks) = self.main.as_ref()?;
+        let Main { site, stacks, .. } = self.main.as_ref()?;
         Some(GrowsAt::new(stacks.first()?.0.places().skip_while(|place| !Arc::ptr_eq(place, site)), false))
     }
 
     /// The line of evidence on that function: `made at parse (input.c:88), called from serve (main.c:12)`.
     pub fn line(&self) -> Option<String> {
-        let (site, stacks) = self.main.as_ref()?;
+        let Main { site, stacks, bytes } = self.main.as_ref()?;
         let stacks = Vec::from_iter(stacks.iter().map(|(stack, bytes)| (&**stack, *bytes)));
-        Some(format!("made at {}", additions::calls(site, &stacks)))
+        Some(format!("made at {}{}", additions::calls(site, &stacks), additions::share(*bytes, self.bytes)))
     }
 
     /// The tree in at most so many `lines`, each with its share: ` 60% ├ CopyPlan → copy_node`.

@@ -127,9 +127,8 @@ fn site(place: &Arc<Place>, samples: &[(&Sample, u64)]) -> Site {
 struct MainFunction<'a> {
     /// Its sites, largest first.
     lines: Vec<&'a Site>,
-    /// The bytes that it has made, and their share in percent.
+    /// The bytes that it has made.
     bytes: u64,
-    percent: u64,
 }
 
 impl<'a> MainFunction<'a> {
@@ -148,18 +147,18 @@ impl<'a> MainFunction<'a> {
             25.. if samples >= MANY_SAMPLES || is_certain => format!("about {}% made in", (percent + 2) / 5 * 5),
             _ => return None,
         };
-        Some((Self { lines, bytes: made, percent }, lead))
+        Some((Self { lines, bytes: made }, lead))
     }
 }
 
-/// The largest site of the function that made more than half of so many `bytes`, if `sites` show that one has.
-pub fn main_site(sites: &[Site], bytes: u64) -> Option<&Site> {
-    MainFunction::of(sites, bytes).filter(|(main, _)| main.percent >= 50).map(|(main, _)| main.lines[0])
+/// The largest site of the function that [`origin`] names, and the bytes that all its sites have made.
+pub fn main_site(sites: &[Site], bytes: u64) -> Option<(&Site, u64)> {
+    MainFunction::of(sites, bytes).map(|(main, _)| (main.lines[0], main.bytes))
 }
 
 /// The words for the function that made most of so many `bytes`, if its `sites` have enough samples to say so.
 pub fn origin(sites: &[Site], bytes: u64) -> Option<Origin> {
-    let (MainFunction { lines, bytes: made, .. }, lead) = MainFunction::of(sites, bytes)?;
+    let (MainFunction { lines, bytes: made }, lead) = MainFunction::of(sites, bytes)?;
     let (first, has_one_line) = (lines[0], lines[0].bytes >= made / 3 * 2);
     let short = format!("{lead} {}", first.place.short_name());
     let caller = first.caller.as_ref().filter(|_| has_one_line);
