@@ -24,7 +24,11 @@ const MOST_PIECES: u64 = 256;
 /// Adds the samples of `program` to `graph`, and the additions that were observed. The modules there are its own, in order.
 ///
 /// The tracker's samples of managed objects are left out: their stacks show the interpreter, and not the code that it runs.
-pub fn add_to(GraphBuilder { facts, info, .. }: &mut GraphBuilder, program: &Program, traced: &Traced) {
+pub fn add_to(graph: &mut GraphBuilder, program: &Program, traced: &Traced) {
+    // Whoever starts a task adds to the pile of those.
+    let starts = traced.task_starts.iter().filter(|_| program.process.observations.is_some());
+    let starts = Vec::from_iter(starts.map(|(&(root, call), &count)| (graph.root_name(root).to_owned(), call, count)));
+    let GraphBuilder { facts, info, .. } = graph;
     let (sampling, mut total) = (&mut facts.sampling, 0);
     let (mut calls, mut stacks) = (Interner::<Call>::default(), Interner::<Vec<u32>>::default());
     let mut stack_of = |stack: &mut dyn Iterator<Item = Call>| {
@@ -67,6 +71,9 @@ pub fn add_to(GraphBuilder { facts, info, .. }: &mut GraphBuilder, program: &Pro
         facts.watching.additions = additions.iter().map(addition).collect();
         log::info!("{} of {} touches have filled an object", sampling.samples.len(), seen.touches.len());
     }
+    let start =
+        |(root, call, count)| Addition::new(root, stack_of(&mut [Call::Native(call, ANY_MODULE)].into_iter()), count);
+    facts.watching.additions.extend(starts.into_iter().map(start));
     sampling.stacks = stacks.into_iter().collect();
     sampling.locations = locations(program.process, &calls);
     let mut names = Interner::default();

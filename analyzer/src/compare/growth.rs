@@ -215,7 +215,8 @@ fn to_outermost_new<'a>(comparison: &Comparison, chain: &'a [PathId], bytes: u64
     let explains = |&id: &PathId| {
         let (path, new) = (&comparison.paths[id], change(&comparison.ends(id).map(|it| it.count)));
         let least = if path.step.is_element() { 1 } else { 2 };
-        path.parent.is_some() && new >= least && new as u64 * (path.bytes / path.own.count.max(1)) >= bytes / 2
+        let may_multiply = path.parent.is_some() || path.kind.role == Role::Tasks;
+        may_multiply && new >= least && new as u64 * (path.bytes / path.own.count.max(1)) >= bytes / 2
     };
     chain.iter().position(explains).map_or(chain, |index| &chain[..=index])
 }

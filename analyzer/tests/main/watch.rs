@@ -83,8 +83,18 @@ fn the_line_that_adds_in_go_even_if_it_is_stripped() {
     for flags in [&[][..], &["-ldflags=-s -w"]] {
         let folder = Folder::new();
         go::build(&folder, "growing", flags);
-        assert_lines(&folder, &["./growing"], "go/growing/main.go", &["slice", "map"]);
+        assert_lines(&folder, &["./growing"], "go/growing/main.go", &["slice", "map", "goroutines"]);
     }
+}
+
+#[test]
+fn a_goroutine_that_grows_by_itself_is_not_blamed_on_its_start() {
+    let folder = Folder::new();
+    go::build(&folder, "growing", &[]);
+    let first = watch(&folder, &start(&folder, &["./growing", "local"]), &QUICKLY)["growing"][0].take();
+    let function =
+        first["grows_at"].as_array().unwrap().iter().find_map(|it| it["function"].as_str()?.strip_prefix("main."));
+    assert!(matches!(function, Some("collect" | "serve")), "{first:#}");
 }
 
 #[test]

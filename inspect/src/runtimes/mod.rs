@@ -33,6 +33,9 @@ use crate::process::{Address, InterpretedCall, Ranges};
 use crate::program::Program;
 use rustc_hash::FxHashMap;
 
+/// For a root of tasks, and an address inside a call that starts such tasks, how many of them it has started.
+pub type TaskStarts = std::collections::BTreeMap<(crate::graph::RootId, Address), u32>;
+
 /// Every runtime, in the order in which they are asked. A block keeps the first type, and the first edges, that one gives it.
 pub const RUNTIMES: &[&dyn Runtime] = &[
     &pools::Pools,
@@ -92,6 +95,7 @@ pub struct Tracing<'a: 'k, 'g, 'k> {
     pub start_functions: FxHashMap<Address, String>,
     /// The names of the calls among the program's observations.
     pub named_calls: NamedCalls,
+    pub task_starts: TaskStarts,
     /// What the runtimes that manage memory themselves have said is theirs.
     pub managed: Managed,
 }
@@ -105,6 +109,7 @@ pub struct Traced<'a> {
     /// As in [`Tracing`].
     pub start_functions: FxHashMap<Address, String>,
     pub named_calls: NamedCalls,
+    pub task_starts: TaskStarts,
     pub managed: Managed,
 }
 
@@ -127,6 +132,7 @@ pub fn trace<'a: 'k, 'k>(
         into_mappings: <_>::default(),
         start_functions: <_>::default(),
         named_calls: <_>::default(),
+        task_starts: <_>::default(),
         managed: Managed::default(),
     };
     for runtime in runtimes {
@@ -141,9 +147,18 @@ pub fn trace<'a: 'k, 'k>(
             return Err(tracing.parts);
         }
     }
-    let Tracing { graph, claimed, earlier: objects, into_mappings, start_functions, named_calls, managed, .. } =
-        tracing;
+    let Tracing {
+        graph,
+        claimed,
+        earlier: objects,
+        into_mappings,
+        start_functions,
+        named_calls,
+        task_starts,
+        managed,
+        ..
+    } = tracing;
     let mappings = Mappings::new(program, into_mappings, &claimed, graph);
     graph.retain_root_edges(|root, edge| managed.may_hold(root, edge.target));
-    Ok(Traced { objects, mappings, start_functions, named_calls, managed })
+    Ok(Traced { objects, mappings, start_functions, named_calls, task_starts, managed })
 }

@@ -58,7 +58,8 @@ impl Runtime for Go {
         let (goroutines, first_root) = (Goroutine::all(&go, &spans), tracing.graph.next_root());
         let mut walk = Walk::new(tracing, &go, &spans, Types::new(&go, info.as_ref()));
         roots::add_all(&mut walk, &goroutines);
-        let (findings, native_structs) = walk.finish();
+        let (mut findings, native_structs) = walk.finish();
+        tracing.task_starts = std::mem::take(&mut findings.starts);
 
         let (managed, mut has_native_blocks) = (&mut tracing.managed, false);
         managed.add_native_structs(native_structs);

@@ -50,6 +50,8 @@ struct Place<'w> {
     is_users: bool,
     /// The user's function that has started them, if they run none of the user's.
     starter: Option<String>,
+    /// An address inside the `go` statement.
+    start: Address,
 }
 
 /// The scan of all goroutines.
@@ -122,6 +124,7 @@ impl<'w> Scan<'w> {
                 root
             });
             walk.graph.add_root_edge(root, block, walk.found.internal);
+            *walk.found.starts.entry((root, place.start)).or_default() += 1;
         }
     }
 }
@@ -215,7 +218,8 @@ impl<'w> Scan<'w> {
         let (starter, started_at) = starter.unzip();
         let waits_at = || named.filter(|_| !is_runtimes).and_then(|&(_, pc, it)| it.location(pc));
         let location = started_at.flatten().or_else(waits_at).unwrap_or_default();
-        let place = Place { symbol, words, location, is_users: users.is_some(), starter };
+        let place =
+            Place { symbol, words, location, is_users: users.is_some(), starter, start: creator.wrapping_sub(1) };
         self.places.entry(key).or_insert(Rc::new(place)).clone()
     }
 

@@ -57,6 +57,7 @@ pub struct Findings {
     pub stacks: FxHashMap<BlockId, (TypeId, Vec<Edge>)>,
     /// The stacks and the records of goroutines, threads and processors. Each has one holder, whatever else points at it.
     pub of_scheduler: FxHashSet<BlockId>,
+    pub starts: crate::runtimes::TaskStarts,
     /// The few blocks whose pointers only borrow, and the label of those.
     pub borrowers: Vec<BlockId>,
     pub borrowed: LabelId,
@@ -106,6 +107,7 @@ impl<'w> Walk<'w> {
             parts: BTreeMap::new(),
             stacks: FxHashMap::default(),
             of_scheduler: FxHashSet::default(),
+            starts: BTreeMap::new(),
             borrowers: Vec::new(),
             borrowed: graph.label("[items]", Borrowed),
             untyped: graph.label("", Owning),
