@@ -17,6 +17,9 @@ const STACK_BYTES: u32 = 32 << 10;
 /// The sizes to try for the buffer of a processor. That of a thread has the last, which is room for one hit.
 const BUFFER_BYTES: [usize; 4] = [512 << 10, 256 << 10, 128 << 10, 64 << 10];
 
+/// So many threads are taken to be running at a time.
+const RUNNING_THREADS: usize = 4;
+
 /// What `libc` lacks of `<linux/perf_event.h>` and `<fcntl.h>`.
 const PERF_EVENT_IOC_SET_OUTPUT: libc::Ioctl = 0x2405;
 const F_SETSIG: c_int = 10;
@@ -59,8 +62,8 @@ pub struct Events {
     /// The signal that a thread with a buffer of its own gets at each hit.
     signal: Option<c_int>,
     sources: Vec<Source>,
-    /// How many events the kernel has copied for new threads.
-    pub inherited: usize,
+    /// How many events have been put on a running thread, or copied for a new one.
+    pub installed: usize,
 }
 
 impl Events {
@@ -98,6 +101,8 @@ impl Events {
     /// Starts to report `source`.
     pub fn open(&mut self, source: Source) -> io::Result<()> {
         self.sources.push(source);
+        // Only a thread that is on a processor is interrupted.
+        self.installed += self.buffers.len().min(RUNNING_THREADS);
         let opened = self.buffers.iter_mut().try_for_each(|buffer| buffer.open(source, self.signal));
         opened.inspect_err(|_| _ = self.close(source))
     }
@@ -144,7 +149,7 @@ impl Events {
                     Ok(Record::Sample(sample)) => sample,
                     // Each source reports it on one processor, and is copied for all.
                     Ok(Record::Fork(_)) => {
-                        self.inherited += processors;
+                        self.installed += processors;
                         continue;
                     }
                     _ => continue,

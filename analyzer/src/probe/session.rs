@@ -18,8 +18,8 @@ pub const MOST_SAVED: f64 = 0.04;
 const HIT_COST: f64 = 15e-6;
 const STOP_COST: f64 = 300e-6;
 const SWITCH_COST: f64 = 1.5e-6;
-/// What it loses for each event that a new thread inherits.
-const INHERITANCE_COST: f64 = 10e-6;
+/// What it loses for each event that is put on a thread, or that a new one inherits.
+const EVENT_COST: f64 = 10e-6;
 /// The most descriptors for one source, and the most threads that are stopped at their hits.
 const MOST_DESCRIPTORS: usize = 2048;
 const MOST_STOPPED: usize = 256;
@@ -99,7 +99,7 @@ impl<'a, 'f> Session<'a, 'f> {
 
     fn observe(&mut self, stops: &mut Option<Stops>, is_over: &dyn Fn() -> bool) -> Result<(), Obstacle> {
         self.pace_faults()?;
-        let obstacle = self.watch_words().err();
+        let mut obstacle = self.watch_words().err();
         let pid = self.pid;
         let all_switches = || threads::all(pid).iter().map(|thread| thread.switches).sum::<u64>();
         let (mut looked, mut switches) = (Instant::now(), all_switches());
@@ -110,14 +110,12 @@ impl<'a, 'f> Session<'a, 'f> {
             }
             self.see_writes();
             self.pace_faults()?;
-            Vec::from_iter(self.found.words.iter().filter(|it| it.has_enough()).map(source_of))
-                .into_iter()
-                .for_each(|source| self.close(source));
+            obstacle = obstacle.or_else(|| self.watch_words().err());
             self.move_guards();
             if looked.elapsed() >= TICK {
                 let (earlier, watchpoints) = (std::mem::replace(&mut switches, all_switches()), self.watchpoints());
                 let cost = switches.saturating_sub(earlier) as f64 * watchpoints as f64 * SWITCH_COST
-                    + std::mem::take(&mut self.events.inherited) as f64 * INHERITANCE_COST;
+                    + std::mem::take(&mut self.events.installed) as f64 * EVENT_COST;
                 self.found.allowance =
                     (self.found.allowance + looked.elapsed().as_secs_f64() * SHARE - cost).min(MOST_SAVED);
                 looked = Instant::now();
@@ -152,9 +150,19 @@ impl<'a, 'f> Session<'a, 'f> {
         self.events.sources().iter().filter(|source| matches!(source, Source::Writes(..))).count()
     }
 
-    /// Sets a watchpoint on each of the container's words that needs more hits.
+    /// Keeps watchpoints on those of the container's words that need more hits. If they are too many, they take turns.
     fn watch_words(&mut self) -> Result<(), Obstacle> {
-        for word in self.found.words.iter_mut().filter(|word| self.has_watchpoints && !word.has_enough()) {
+        let is_set = |this: &Self, word: &Word| this.events.sources().contains(&source_of(word));
+        let is_crowded = self.found.words.iter().filter(|word| !word.has_enough()).count() > processor::WATCHPOINTS;
+        let is_done = |word: &&Word| word.has_enough() || is_crowded && is_set(self, word) && word.has_had_turn();
+        Vec::from_iter(self.found.words.iter().filter(is_done).map(source_of))
+            .into_iter()
+            .for_each(|it| self.close(it));
+        while self.has_watchpoints && self.watchpoints() < processor::WATCHPOINTS {
+            let waiting =
+                self.found.words.iter().enumerate().filter(|(_, word)| !word.has_enough() && !is_set(self, word));
+            let Some((next, _)) = waiting.min_by_key(|(_, word)| word.turns) else { break };
+            let word = &mut self.found.words[next];
             self.events.open(source_of(word)).map_err(Obstacle::Watchpoints)?;
             note_value(self.memory, word, true);
         }

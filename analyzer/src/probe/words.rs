@@ -12,8 +12,14 @@ use std::time::{Duration, Instant};
 
 /// The most hits that a word gets between two dumps.
 const MOST_HITS: usize = 256;
+/// The time and the hits for which a word keeps its watchpoint, if others wait for one.
+const TURN: (Duration, usize) = (Duration::from_millis(200), 24);
 /// Of more writes than this in a row, a buffer may have lost some.
 const MOST_EXACT: usize = 4;
+/// So many writes may have been made for each that has got through a full buffer.
+const MOST_LOST: usize = 16;
+/// So many words of a node are tried as its link.
+const MOST_LINKS: usize = 8;
 /// The most bytes by which the end of a vector moves between two readings, and that are searched of a node.
 const LONGEST_STEP: u64 = 64 << 10;
 
@@ -40,14 +46,30 @@ pub struct Nodes {
 pub type Read<'a> = &'a dyn Fn(Range<Address>) -> Vec<u64>;
 
 impl Nodes {
-    /// Whether the node at `new` has just been linked to that at `old`. Both are addresses of nodes, or of their links.
-    fn has_joined(&self, old: Address, new: Address, read: Read) -> bool {
-        let [of_old, of_new] = [old, new].map(|node| read(node..node.saturating_add(self.size.min(LONGEST_STEP))));
+    /// The words of the node at `address`.
+    fn words(&self, address: Address, read: Read) -> Vec<u64> {
+        read(address..address.saturating_add(self.size.min(LONGEST_STEP)))
+    }
+
+    /// Whether the node at `new` has been linked to that at `old`, by at most so many `writes`.
+    ///
+    /// Both are addresses of nodes, or of their links.
+    fn has_joined(&self, old: Address, new: Address, writes: usize, read: Read) -> bool {
+        let [of_old, of_new] = [old, new].map(|node| self.words(node, read));
         // A tail may be the address of the last link, which is then inside its node.
         let is_inside = of_old.first().is_some_and(|&link| new.wrapping_sub(link) < self.size);
         let forward = of_old.iter().position(|&link| link == new).or(is_inside.then_some(0));
+        let leads_back = |offset: u64| {
+            let next = |&node: &Address| {
+                read(node.checked_add(offset)?..node.checked_add(offset + 8)?).pop().filter(|&it| it != 0)
+            };
+            std::iter::successors(Some(new), next).skip(1).take(writes).any(|node| node == old)
+        };
+        let links = (0..).step_by(8).zip(&of_new).filter(|(_, link)| **link != 0).take(MOST_LINKS);
         // The front of a queue moves forward too, but to a node that has another after it.
-        of_new.contains(&old) || forward.is_some_and(|at| of_new.get(at) == Some(&0))
+        of_new.contains(&old)
+            || links.map(|(offset, _)| offset).any(leads_back)
+            || forward.is_some_and(|at| of_new.get(at) == Some(&0))
     }
 }
 
@@ -62,6 +84,8 @@ struct Reading {
     is_exact: bool,
     /// Whether the value is a new node that has joined the one before.
     has_joined: bool,
+    /// Whether it is one that the node before already led to. Then that one has been taken out.
+    has_left: bool,
 }
 
 /// A word that is watched.
@@ -75,17 +99,35 @@ pub struct Word {
     /// For how long it has been watched, and when the watchpoint was last set.
     watched: Duration,
     since: Instant,
+    /// How often it has been set, and the number of hits when it last was.
+    pub turns: usize,
+    earlier_hits: usize,
     /// The values that it is known to have had.
     seen: FxHashSet<u64>,
-    /// For each stack, how many of its writes there were, and how many of them are known to have added.
-    tally: OrderedMap<CallStack, [u32; 2]>,
+    /// The words of the node that it led to at the last reading.
+    links: Vec<u64>,
+    /// For each stack, how many of its writes there were, and how many of them seem to have added, and to have removed.
+    tally: OrderedMap<CallStack, [u32; 3]>,
 }
 
 impl Word {
     /// The word at `address`, which has had no hit yet.
     pub fn new(address: Address, meaning: Meaning) -> Self {
-        let (readings, unread, hits, watched, seen, tally) = Default::default();
-        Self { address, meaning, readings, unread, hits, watched, since: Instant::now(), seen, tally }
+        let (readings, unread, hits, watched, seen, links, tally) = Default::default();
+        Self {
+            address,
+            meaning,
+            readings,
+            unread,
+            hits,
+            watched,
+            since: Instant::now(),
+            turns: 0,
+            earlier_hits: 0,
+            seen,
+            links,
+            tally,
+        }
     }
 
     /// The size of the word.
@@ -96,6 +138,11 @@ impl Word {
     /// Whether its watchpoint has been hit often enough.
     pub fn has_enough(&self) -> bool {
         self.hits >= MOST_HITS
+    }
+
+    /// Whether its watchpoint may go to a word that waits for one.
+    pub fn has_had_turn(&self) -> bool {
+        self.since.elapsed() > TURN.0 || self.hits - self.earlier_hits >= TURN.1
     }
 
     /// Whether a write has come since the last reading.
@@ -112,12 +159,19 @@ impl Word {
     /// Notes the `value` after the writes so far. It `is_exact` unless more may have been under way.
     pub fn read(&mut self, value: u64, is_exact: bool, memory: Read) {
         if self.readings.is_empty() {
-            self.since = Instant::now();
+            (self.since, self.turns, self.earlier_hits) = (Instant::now(), self.turns + 1, self.hits);
         }
         let (writes, earlier) = (std::mem::take(&mut self.unread), self.readings.last().map_or(0, |last| last.value));
-        let has_joined = matches!(&self.meaning, Meaning::Link(nodes)
-            if !nodes.addresses.contains(value) && nodes.has_joined(earlier, value, memory));
-        self.readings.push(Reading { is_exact: is_exact && writes.len() <= MOST_EXACT, writes, value, has_joined });
+        let (mut has_joined, mut has_left) = (false, false);
+        let is_exact = is_exact && writes.len() <= MOST_EXACT;
+        if let Meaning::Link(nodes) = &self.meaning {
+            let links = std::mem::replace(&mut self.links, nodes.words(value, memory));
+            has_left = value != earlier && value != 0 && links.contains(&value);
+            let most = if is_exact { writes.len() } else { (MOST_LOST * writes.len()).min(MOST_LOST * MOST_HITS) };
+            has_joined =
+                !has_left && !nodes.addresses.contains(value) && nodes.has_joined(earlier, value, most, memory);
+        }
+        self.readings.push(Reading { writes, value, is_exact, has_joined, has_left });
     }
 
     /// Judges the readings so far, since the watchpoint has been taken off.
@@ -125,7 +179,7 @@ impl Word {
         self.watched += self.since.elapsed();
         let readings = std::mem::take(&mut self.readings);
         for (index, pair) in readings.windows(2).enumerate() {
-            let [before, Reading { writes, value, is_exact, has_joined }] = pair else { continue };
+            let [before, Reading { writes, value, is_exact, has_joined, has_left }] = pair else { continue };
             self.seen.insert(before.value);
             // What is taken out again is no growth, and neither is a place that is used again.
             let has_added = match &self.meaning {
@@ -138,8 +192,9 @@ impl Word {
                 let others = writes.len() - own;
                 let is_most = if *is_exact { own > others } else { own >= 2 * others + 3 };
                 if let Some(stack) = stack {
-                    let [all, adding] = self.tally.entry(stack.clone()).or_default();
-                    (*all, *adding) = (*all + 1, *adding + u32::from(has_added && is_most));
+                    let counts = self.tally.entry(stack.clone()).or_default();
+                    let more = [true, has_added && is_most, *has_left && is_most];
+                    counts.iter_mut().zip(more).for_each(|(count, more)| *count += u32::from(more));
                 }
             }
         }
@@ -147,17 +202,24 @@ impl Word {
 
     /// The stacks that have added, each with its number of writes. That is cut down if its other writes did not add.
     pub fn additions(&self) -> impl Iterator<Item = (&CallStack, u32)> {
-        let adding = self.tally.iter().filter(|(_, [_, adding])| *adding > 0);
-        adding.map(|(stack, &[all, adding])| (stack, (adding * adding).div_ceil(all)))
+        self.adders().map(|(stack, &[all, adding, _])| (stack, (adding * adding).div_ceil(all)))
     }
 
-    /// The one of a container's `words` that says best who adds to it.
+    /// The tally of the stacks that add. A removal that is caught half-way may look like an addition.
+    fn adders(&self) -> impl Iterator<Item = (&CallStack, &[u32; 3])> {
+        self.tally.iter().filter(|(_, [_, adding, removing])| *adding > 2 * removing)
+    }
+
+    /// The one of a container's `words` that says best who adds to it. Lengths are in order of preference.
     ///
-    /// The front of a queue moves on too. But in a queue that grows, it is written less often than the back.
+    /// A capacity is written far less often than its length. The front of a queue moves on too, but in a queue that
+    /// grows, it is written less often than the back.
     pub fn most_telling(words: &[Self]) -> Option<&Self> {
+        if let [first @ Self { meaning: Meaning::Length, .. }, ..] = words {
+            return words.iter().find(|word| word.hits > 2 * first.hits).or(Some(first));
+        }
         let rate = |word: &Self| {
-            let writes = word.tally.values().filter(|[_, adding]| *adding > 0).map(|[all, _]| all).sum::<u32>();
-            f64::from(writes) / word.watched.as_secs_f64().max(1e-6)
+            f64::from(word.adders().map(|(_, [all, ..])| all).sum::<u32>()) / word.watched.as_secs_f64().max(1e-6)
         };
         words.iter().max_by(|one, other| rate(one).total_cmp(&rate(other)))
     }
@@ -196,4 +258,17 @@ fn only_the_writes_that_add_for_good_count() {
         assert!(word.additions().all(|(stack, _)| stack.native != [removes]), "seed {seed}");
         assert!(first == leaks || !matches!(meaning, Meaning::Length), "seed {seed}");
     }
+}
+
+#[test]
+fn a_removal_that_is_caught_half_way_is_no_addition() {
+    // The tail of a doubly linked list retreats, and each node still leads to both of its neighbours.
+    let mut word = Word::new(8, Meaning::Link(Arc::new(Nodes { size: 16, ..Nodes::default() })));
+    let neighbours = |node: Range<u64>| vec![node.start - 64, node.start + 64];
+    for node in (2..20).rev() {
+        word.hit(1, Some(CallStack::default()));
+        word.read(64 * node, true, &neighbours);
+    }
+    word.settle();
+    assert_eq!((word.tally.len(), word.additions().count()), (1, 0));
 }

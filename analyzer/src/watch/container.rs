@@ -24,8 +24,11 @@ const MOST_PLACES: usize = 128;
 const LARGEST_HEADER: u64 = 256;
 /// How many paths, from the members' own downwards, may have what the container counts. A table may be made of tables.
 const DEPTH: usize = 3;
-/// The most pointers that are watched.
-const MOST_POINTERS: usize = 4;
+/// The most lengths, and the most pointers, that are watched.
+const MOST_LENGTHS: usize = 2;
+const MOST_POINTERS: usize = 32;
+/// An object in which more pointers have moved is a storage.
+const MOST_ENDS: usize = 8;
 /// Objects that are at most so far apart are taken for one range of addresses.
 const GAP: u64 = 16;
 
@@ -114,11 +117,13 @@ impl Container {
                 found.sort_by_key(|&(address, values)| (!self.has_had_length(values), distance(address)));
                 lengths.extend(found.into_iter().map(|(address, _)| address));
             }
-            let own =
-                inward.into_iter().filter(|(_, [old, _, after])| old != after).map(|(address, it)| (address, it[1]));
+            let own = inward
+                .into_iter()
+                .filter(|(_, [old, _, after])| old != after)
+                .map(|(address, it)| (address, [it[1], it[2]]));
             let own = Vec::from_iter(own);
             // The ends are in an object that stays, and are few. The slots of a storage are not.
-            if own.len() <= 2 * MOST_POINTERS && self.places.contains(&earlier.places[place]) {
+            if own.len() <= MOST_ENDS && self.places.contains(&earlier.places[place]) {
                 moved.extend(own);
             }
         }
@@ -128,15 +133,15 @@ impl Container {
             self.lengths,
             moved.len()
         );
-        if let Some(&address) = lengths.first() {
-            return vec![Word::new(address, Meaning::Length)];
+        if !lengths.is_empty() {
+            return lengths.into_iter().take(MOST_LENGTHS).map(|address| Word::new(address, Meaning::Length)).collect();
         }
-        let word = |(address, value)| {
-            let meaning = self.meaning_of_pointer(analysis, value)?;
+        let word = |(address, values): (Address, [u64; 2])| {
+            let meaning = values.into_iter().find_map(|value| self.meaning_of_pointer(analysis, value))?;
             (!matches!(meaning, Meaning::End) || !self.heads_free_list(memory, address))
                 .then(|| Word::new(address, meaning))
         };
-        moved.into_iter().take(4 * MOST_POINTERS).filter_map(word).take(MOST_POINTERS).collect()
+        moved.into_iter().filter_map(word).take(MOST_POINTERS).collect()
     }
 
     /// Whether a word that has had these three values has kept up with the length, from the `earlier` dump to this one.
@@ -168,15 +173,14 @@ impl Container {
         chain.skip(1).take(4).all(|link| self.nodes.addresses.contains(link))
     }
 
-    /// What a word is that had this `value` at the dump. One that leads to the start of the storage changes too seldom.
+    /// What a word is that had this `value`. One that leads to the start of the storage changes too seldom.
     fn meaning_of_pointer(&self, analysis: &Analysis, value: u64) -> Option<Meaning> {
-        let is_many = analysis.paths[self.levels[0]].own.count > 1;
-        match analysis.find_object(value).map(|node| (level_of(analysis, &self.levels, node), range_of(analysis, node)))
-        {
-            Some((Some(0), _)) if is_many => Some(Meaning::Link(self.nodes.clone())),
-            Some((Some(_), storage)) if storage.start == value => None,
-            _ => Some(Meaning::End),
+        let level_at = |address| level_of(analysis, &self.levels, analysis.find_object(address)?);
+        let is_node = |level: usize| level == 0 && analysis.paths[self.levels[0]].own.count > 1;
+        if level_at(value).is_some_and(is_node) {
+            return Some(Meaning::Link(self.nodes.clone()));
         }
+        level_at(value.checked_sub(1)?).filter(|&level| !is_node(level)).map(|_| Meaning::End)
     }
 }
 
