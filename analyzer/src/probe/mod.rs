@@ -109,7 +109,7 @@ impl Probe {
         let (pid, memory, started) = (self.pid, &self.memory, Instant::now());
         let Ok(modules) = snapshot_of_modules(pid) else { return };
         let reader = StackReader::new(modules, |address| read_word(memory, address));
-        let mut batch = Batch::new(self.batches.back().map_or(1, |last| last.period / 4 | 1));
+        let mut batch = Batch::new(self.batches.back().map_or(1, |last| (last.period / 4) | 1));
         let mut found = Findings { words: &mut self.words, batch: &mut batch, allowance: MOST_SAVED / 2.0 };
         let is_over = || is_over() || started.elapsed() > LONGEST;
         if std::mem::take(&mut self.is_costly) {
