@@ -264,7 +264,7 @@ fn only_the_writes_that_add_for_good_count() {
 fn a_removal_that_is_caught_half_way_is_no_addition() {
     // The tail of a doubly linked list retreats, and each node still leads to both of its neighbours.
     let mut word = Word::new(8, Meaning::Link(Arc::new(Nodes { size: 16, ..Nodes::default() })));
-    let neighbours = |node: Range<u64>| vec![node.start - 64, node.start + 64];
+    let neighbours = |node: Range<u64>| vec![node.start.saturating_sub(64), node.start + 64];
     for node in (2..20).rev() {
         word.hit(1, Some(CallStack::default()));
         word.read(64 * node, true, &neighbours);
