@@ -39,11 +39,19 @@ pub struct Container {
     /// The paths from the members upwards.
     levels: Vec<PathId>,
     /// Where its words may be, the likeliest first.
-    places: Vec<Range<Address>>,
+    places: Vec<Place>,
     /// What its length may be, by each way of counting.
     lengths: Vec<Option<RangeInclusive<u64>>>,
     /// Its members, and its own blocks.
     nodes: Arc<Nodes>,
+}
+
+/// Some addresses that may have a container's words.
+#[derive(Clone, PartialEq)]
+struct Place {
+    range: Range<Address>,
+    /// Whether a pointer there may be an end. One on a stack may be any call's saved register, unless it is a known variable.
+    may_have_ends: bool,
 }
 
 /// The bytes at the places of a container, at one moment.
@@ -85,7 +93,7 @@ impl Container {
 
     /// The bytes at its places in `memory`.
     pub fn read(&self, memory: &ProcessMemory) -> Reading {
-        let read = |place: &Range<Address>| {
+        let read = |Place { range: place, .. }: &Place| {
             let (start, mut bytes) =
                 (place.start & !7, vec![0; (place.end - place.start).min(LARGEST_HOLDER) as usize]);
             memory.read(start, &mut bytes);
@@ -123,7 +131,8 @@ impl Container {
                 .map(|(address, it)| (address, [it[1], it[2]]));
             let own = Vec::from_iter(own);
             // The ends are in an object that stays, and are few. The slots of a storage are not.
-            if own.len() <= MOST_ENDS && self.places.contains(&earlier.places[place]) {
+            let place = &earlier.places[place];
+            if own.len() <= MOST_ENDS && place.may_have_ends && self.places.contains(place) {
                 moved.extend(own);
             }
         }
@@ -211,18 +220,23 @@ fn counts(paths: &Paths, id: PathId, share: Option<f64>) -> [Option<RangeInclusi
 
 /// The places that may have a container's words, the nearest first: the `largest` object on each of its `levels`, and the
 /// surroundings of the variables that point at any there.
-fn places(analysis: &Analysis, levels: &[PathId], largest: [Option<Node>; LEVELS]) -> Vec<Range<Address>> {
+fn places(analysis: &Analysis, levels: &[PathId], largest: [Option<Node>; LEVELS]) -> Vec<Place> {
     let Analysis { nodes, paths, .. } = analysis;
-    let is_local = paths.root_of(levels[0]).lifetime != Lifetime::Program;
+    let root = paths.root_of(levels[0]);
+    let is_local = root.lifetime != Lifetime::Program;
     let anchors = nodes.facts.watching.anchors.iter().filter(|anchor| is_local || !anchor.is_local);
-    let anchors =
-        anchors.filter_map(|it| Some((2 * level_of(analysis, levels, it.object.0)? + 1, it.addresses.clone())));
+    let anchors = anchors.filter_map(|it| {
+        let place = Place { range: it.addresses.clone(), may_have_ends: !it.is_local || root.role == Role::Variable };
+        Some((2 * level_of(analysis, levels, it.object.0)? + 1, place))
+    });
     let is_holder = |&node: &Node| {
         let has_elements = nodes.objects.fills.binary_search_by_key(&node, |fill| fill.node).is_ok();
         nodes.size(node) <= if has_elements { LARGEST_HEADER } else { LARGEST_HOLDER }
     };
     let holders = (0..).zip(largest).skip(usize::from(paths[levels[0]].own.count > 1));
-    let holders = holders.filter_map(|(level, node)| Some((2 * level, range_of(analysis, node.filter(is_holder)?))));
+    let holders = holders.filter_map(|(level, node)| {
+        Some((2 * level, Place { range: range_of(analysis, node.filter(is_holder)?), may_have_ends: true }))
+    });
     let mut places = Vec::from_iter(holders.chain(anchors));
     places.sort_by_key(|(nearness, _)| *nearness);
     // Numbers that look like pointers to members must not crowd out the places that are further up.

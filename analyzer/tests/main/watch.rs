@@ -144,6 +144,7 @@ fn a_pool_is_no_container() {
     let folder = built(&["-g"]);
     let answer = watch(&folder, &start(&folder, &["./program", "pool"]), &QUICKLY);
     assert_line(&answer, "programs/growing.c", "pool", "allocation");
+    assert!(answer["growing"][0]["path"].as_str().unwrap().starts_with("pool → .slots"), "{:#}", answer["growing"]);
 }
 
 #[test]
