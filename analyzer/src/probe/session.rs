@@ -14,10 +14,11 @@ use std::time::{Duration, Instant};
 pub const SHARE: f64 = 0.01;
 /// The most of that time that may be saved up, in seconds.
 pub const MOST_SAVED: f64 = 0.04;
-/// What the program loses at a hit, at a stop, and for each watchpoint when a thread gets a processor, in seconds.
+/// What the program loses at a hit and at a stop, in seconds.
 const HIT_COST: f64 = 15e-6;
 const STOP_COST: f64 = 300e-6;
-const SWITCH_COST: f64 = 1.5e-6;
+/// The share of its running time that it loses while any watchpoint is set, as Redis does in a virtual machine.
+const ARMED_COST: f64 = 0.08;
 /// What it loses for each event that is put on a thread, or that a new one inherits.
 const EVENT_COST: f64 = 10e-6;
 /// The most descriptors for one source, and the most threads that are stopped at their hits.
@@ -101,8 +102,8 @@ impl<'a, 'f> Session<'a, 'f> {
         self.pace_faults()?;
         let mut obstacle = self.watch_words().err();
         let pid = self.pid;
-        let all_switches = || threads::all(pid).iter().map(|thread| thread.switches).sum::<u64>();
-        let (mut looked, mut switches) = (Instant::now(), all_switches());
+        let running = || Duration::from_nanos(threads::all(pid).iter().map(|thread| thread.running).sum());
+        let (mut looked, mut ran) = (Instant::now(), running());
         while self.found.allowance > 0.0 && !is_over() && !job_control::is_put_off() {
             match stops {
                 Some(stops) => self.serve(stops),
@@ -113,9 +114,10 @@ impl<'a, 'f> Session<'a, 'f> {
             obstacle = obstacle.or_else(|| self.watch_words().err());
             self.move_guards();
             if looked.elapsed() >= TICK {
-                let (earlier, watchpoints) = (std::mem::replace(&mut switches, all_switches()), self.watchpoints());
-                let cost = switches.saturating_sub(earlier) as f64 * watchpoints as f64 * SWITCH_COST
-                    + std::mem::take(&mut self.events.installed) as f64 * EVENT_COST;
+                let earlier = std::mem::replace(&mut ran, running());
+                let armed = ran.saturating_sub(earlier).min(looked.elapsed()) * u32::from(self.watchpoints() > 0);
+                let cost =
+                    armed.as_secs_f64() * ARMED_COST + std::mem::take(&mut self.events.installed) as f64 * EVENT_COST;
                 self.found.allowance =
                     (self.found.allowance + looked.elapsed().as_secs_f64() * SHARE - cost).min(MOST_SAVED);
                 looked = Instant::now();
@@ -133,9 +135,6 @@ impl<'a, 'f> Session<'a, 'f> {
         let is_affordable = self.found.allowance >= MOST_SAVED / if open.is_some() { 8.0 } else { 4.0 };
         if open.is_some() && !is_affordable {
             self.found.batch.slow_down();
-            Vec::from_iter(self.guards.iter().map(|guard| guard.source))
-                .into_iter()
-                .for_each(|source| self.close(source));
         }
         let wanted = is_affordable.then_some(Source::Faults(self.found.batch.period));
         if open != wanted {
@@ -187,7 +186,12 @@ impl<'a, 'f> Session<'a, 'f> {
 
     /// Takes the quiet guards off, and sets one just behind the latest page fault, if a watchpoint is free.
     fn move_guards(&mut self) {
-        let Some(frontier) = self.frontier.take().filter(|_| self.has_watchpoints) else { return };
+        // They get only what the faults and the container's words leave over.
+        let spare = self.found.allowance - MOST_SAVED / 4.0;
+        let costly = self.guards.iter().map(|guard| guard.source).filter(|_| spare < 0.0);
+        Vec::from_iter(costly).into_iter().for_each(|source| self.close(source));
+        let is_affordable = self.has_watchpoints && (spare > MOST_SAVED / 8.0 || !self.guards.is_empty());
+        let Some(frontier) = self.frontier.take().filter(|_| is_affordable) else { return };
         let is_quiet = |guard: &&Guard| guard.since.0.elapsed() > QUIET.0 || self.faults - guard.since.1 > QUIET.1;
         let quiet = self.guards.iter().filter(is_quiet).map(|guard| guard.source);
         Vec::from_iter(quiet).into_iter().for_each(|source| self.close(source));

@@ -8,16 +8,14 @@ pub struct Thread {
     pub tid: i32,
     /// The nanoseconds that it has run for.
     pub running: u64,
-    /// How often it has been given a processor.
-    pub switches: u64,
 }
 
 /// The threads of process `pid`, those that have run for longest first.
 pub fn all(pid: i32) -> Vec<Thread> {
     let thread = |entry: std::fs::DirEntry| {
         let figures = std::fs::read_to_string(entry.path().join("schedstat")).unwrap_or_default();
-        let figure = |at| figures.split_ascii_whitespace().nth(at).and_then(|it| it.parse().ok()).unwrap_or(0);
-        Some(Thread { tid: entry.file_name().to_str()?.parse().ok()?, running: figure(0), switches: figure(2) })
+        let running = figures.split(' ').next().and_then(|it| it.parse().ok()).unwrap_or(0);
+        Some(Thread { tid: entry.file_name().to_str()?.parse().ok()?, running })
     };
     let entries = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     let mut threads = Vec::from_iter(entries.filter_map(thread));
