@@ -17,7 +17,8 @@ pub const MOST_SAVED: f64 = 0.04;
 /// What the program loses at a hit and at a stop, in seconds.
 const HIT_COST: f64 = 15e-6;
 const STOP_COST: f64 = 300e-6;
-/// The share of its running time that it loses while any watchpoint is set. In a virtual machine, Redis loses a tenth or more.
+/// The share of its running time that it is taken to lose while any watchpoint is set. In a virtual machine a busy Redis
+/// loses about 8%; the rest is a margin.
 const ARMED_COST: f64 = 0.25;
 /// What it loses for each event that is put on a thread, or that a new one inherits.
 const EVENT_COST: f64 = 10e-6;
