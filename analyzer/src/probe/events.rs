@@ -15,7 +15,7 @@ use std::time::Duration;
 /// The bytes of the stack that a hit carries.
 const STACK_BYTES: u32 = 32 << 10;
 /// The sizes to try for the buffer of a processor. That of a thread has the last, which is room for one hit.
-const BUFFER_BYTES: [usize; 4] = [512 << 10, 256 << 10, 128 << 10, 64 << 10];
+pub const BUFFER_BYTES: [usize; 4] = [512 << 10, 256 << 10, 128 << 10, 64 << 10];
 
 /// So many threads are taken to be running at a time.
 const RUNNING_THREADS: usize = 4;
@@ -33,6 +33,8 @@ pub enum Source {
     Faults(u64),
     /// Each write to so many bytes at an address.
     Writes(Address, u64),
+    /// Where a thread is, each time that it has run for so long. Such a hit has no stack.
+    Running(Duration),
 }
 
 /// One page fault, or one write.
@@ -68,12 +70,13 @@ pub struct Events {
 
 impl Events {
     /// Prepares events that stop no thread. They are on these `threads` of process `pid`, and on all that those start.
-    pub fn by_processor(pid: i32, threads: &[i32], processors: &[usize]) -> io::Result<Self> {
+    ///
+    /// Each processor gets a buffer of the first of these `sizes` that is to be had.
+    pub fn by_processor(pid: i32, threads: &[i32], processors: &[usize], sizes: &[usize]) -> io::Result<Self> {
         let buffer = |&processor: &usize| {
             let sampler = |&bytes| settings(Software::DUMMY, pid, Some(processor)).build()?.sampled(bytes);
             // The kernel limits how much each user may lock.
-            let sampler =
-                BUFFER_BYTES[1..].iter().fold(sampler(&BUFFER_BYTES[0]), |it, bytes| it.or_else(|_| sampler(bytes)));
+            let sampler = sizes[1..].iter().fold(sampler(&sizes[0]), |it, bytes| it.or_else(|_| sampler(bytes)));
             Ok(Buffer { sampler: sampler?, processor: Some(processor), threads: threads.into(), events: Vec::new() })
         };
         Ok(Self { buffers: processors.iter().map(buffer).collect::<io::Result<_>>()?, ..Self::default() })
@@ -159,7 +162,12 @@ impl Events {
                     let mut registers = processor::registers(&sample.regs_user()?.regs)?;
                     let is_past = processor::REPORTS_AFTER_WRITE && matches!(source, Source::Writes(..));
                     registers.pc = registers.pc.wrapping_sub(is_past.into());
-                    Some(Hit { source, address: sample.addr()?, registers, stack: sample.stack_user()?.into() })
+                    Some(Hit {
+                        source,
+                        address: sample.addr()?,
+                        registers,
+                        stack: sample.stack_user().unwrap_or_default().into(),
+                    })
                 };
                 hits.extend(hit());
                 if hits.len() == most {
@@ -180,6 +188,10 @@ impl Buffer {
                     settings(Software::PAGE_FAULTS, tid, self.processor).sample_period(period).clone()
                 }
                 Source::Writes(address, bytes) => settings(Breakpoint::write(address, bytes), tid, self.processor),
+                Source::Running(time) => {
+                    let mut builder = settings(Software::TASK_CLOCK, tid, self.processor);
+                    builder.sample_period(time.as_nanos() as u64).sample_stack_user(0).clone()
+                }
             };
             builder.inherit(signal.is_none()).inherit_thread(signal.is_none()).task(signal.is_none());
             // A `read` into new memory faults in the kernel. Only root may see that, and a signal would cut the call short.

@@ -1,9 +1,10 @@
 //! Observes a running program between two dumps: who fills its new memory, and who adds to one container.
 //!
 //! A `session` puts `events` on the program's `threads`. Their hits become `touches`, or writes to a container's `words`.
-//! In an interpreter a thread `stops` at each hit. The result is raw addresses, which the next dump names.
+//! In an interpreter a thread `stops` at each hit. The `meter` says what watchpoints cost. The result is raw addresses, which the next dump names.
 
 mod events;
+mod meter;
 mod processor;
 mod session;
 mod stops;
@@ -15,7 +16,7 @@ pub use session::read_word;
 pub use words::{Meaning, Nodes, Word};
 
 use crate::graph::Interner;
-use heapstats_dumper::internal::{ProcessMemory, job_control, snapshot_of_modules, status};
+use heapstats_dumper::internal::{ProcessMemory, job_control, kibibytes, snapshot_of_modules, status};
 use heapstats_format::facts::Addition;
 use heapstats_inspect::{CallStack, Observations, StackReader};
 use session::{Findings, MOST_SAVED, SHARE, Session};
@@ -28,6 +29,10 @@ use touches::Batch;
 const MOST_BATCHES: usize = 5;
 /// The longest time for which a program is observed after one dump.
 const LONGEST: Duration = Duration::from_secs(90);
+/// The seconds that a program may lose once, beyond its share, while a watchpoint waits for a write that is rare.
+const RESERVE: f64 = 0.16;
+/// The bytes by which resident memory must have risen for some of that to be spent.
+const RISE: u64 = 512 << 10;
 
 /// Why a program cannot be observed, or not wholly.
 pub enum Obstacle {
@@ -80,6 +85,8 @@ pub struct Probe {
     additions: Vec<(CallStack, u32)>,
     /// Whether a session of the last interval has used up its allowance.
     is_costly: bool,
+    /// What is left of the [`RESERVE`].
+    reserve: f64,
     /// What has stood in the way last.
     pub obstacle: Option<Obstacle>,
 }
@@ -88,7 +95,8 @@ impl Probe {
     /// An observer that has seen nothing of process `pid` yet.
     pub fn new(pid: i32) -> Self {
         let (batches, pile, words, additions, is_costly, obstacle) = Default::default();
-        Self { pid, memory: ProcessMemory::open(pid), batches, pile, words, additions, is_costly, obstacle }
+        let memory = ProcessMemory::open(pid);
+        Self { pid, memory, batches, pile, words, additions, is_costly, reserve: RESERVE, obstacle }
     }
 
     /// Has the next interval watch these `words` of the container of `pile`.
@@ -111,9 +119,10 @@ impl Probe {
         let reader = StackReader::new(modules, |address| read_word(memory, address));
         let mut batch = Batch::new(self.batches.back().map_or(1, |last| (last.period / 4) | 1));
         let mut found = Findings { words: &mut self.words, batch: &mut batch, allowance: MOST_SAVED / 2.0 };
+        let reserve = if self.additions.is_empty() { &mut self.reserve } else { &mut 0.0 };
         let is_over = || is_over() || started.elapsed() > LONGEST;
         if std::mem::take(&mut self.is_costly) {
-            rest(pid, memory, &mut found, &is_over);
+            rest(pid, memory, &mut found, reserve, &is_over);
             self.is_costly = is_over();
         }
         while !is_over() {
@@ -131,8 +140,11 @@ impl Probe {
             if matches!(self.obstacle, Some(Obstacle::Events(_) | Obstacle::NoSignal)) {
                 break;
             }
-            self.is_costly |= found.allowance <= 0.0;
-            rest(pid, memory, &mut found, &is_over);
+            if found.allowance <= 0.0 {
+                log::info!("the allowance is spent");
+                self.is_costly = true;
+            }
+            rest(pid, memory, &mut found, reserve, &is_over);
         }
         let adding = Word::most_telling(&self.words).into_iter().flat_map(Word::additions);
         self.additions.extend(adding.map(|(stack, writes)| (stack.clone(), writes)));
@@ -164,18 +176,21 @@ impl Probe {
     }
 }
 
-/// Leaves the program alone until it can afford a session, and a watched word or its resident memory has just changed.
+/// Leaves the program alone until it can afford a session, and a watched word or else its resident memory has just changed.
 ///
-/// Without the second, a program that is costly to observe and grows in bursts would be observed between those.
-fn rest(pid: i32, memory: &ProcessMemory, found: &mut Findings, is_over: &dyn Fn() -> bool) {
+/// Without the second, a program that is costly to observe and grows in bursts would be observed between those. A burst
+/// may end in a single write to the container. So until a word is hit, rising memory starts a session from the `reserve`.
+fn rest(pid: i32, memory: &ProcessMemory, found: &mut Findings, reserve: &mut f64, is_over: &dyn Fn() -> bool) {
     let started = Instant::now();
     let saved = || (found.allowance + started.elapsed().as_secs_f64() * SHARE).min(MOST_SAVED);
+    let resident = || status(pid, "RssAnon").and_then(|it| kibibytes(&it)).unwrap_or(0);
     let wanted = || found.words.iter().filter(|word| !word.has_enough());
     let values = || match wanted().next() {
-        Some(_) => (Vec::from_iter(wanted().map(|word| session::value_of(memory, word))), None),
-        None => (Vec::new(), status(pid, "RssAnon")),
+        Some(_) => Vec::from_iter(wanted().map(|word| session::value_of(memory, word))),
+        None => vec![resident()],
     };
-    let mut earlier = values();
+    let is_waiting = !found.words.is_empty() && found.words.iter().all(|word| word.hits == 0);
+    let (mut earlier, mut least, mut drawn) = (values(), resident(), 0.0);
     while !is_over() {
         std::thread::sleep(Duration::from_millis(2));
         let now = values();
@@ -183,6 +198,12 @@ fn rest(pid: i32, memory: &ProcessMemory, found: &mut Findings, is_over: &dyn Fn
             break;
         }
         earlier = now;
+        let (needed, bytes) = ((MOST_SAVED / 2.0 - saved()).max(0.0), resident());
+        least = least.min(bytes);
+        if is_waiting && needed <= *reserve && bytes - least >= RISE {
+            drawn = needed;
+            break;
+        }
     }
-    found.allowance = saved();
+    (found.allowance, *reserve) = (saved() + drawn, *reserve - drawn);
 }

@@ -20,3 +20,9 @@ pub fn registers(values: &[u64]) -> Option<Registers> {
     let general = std::array::from_fn(|number| values.get(position(number)?).copied());
     Some(Registers { pc: pc?, stack_pointer: stack_pointer?, thread_pointer: 0, general, vector: Some([0; 64]) })
 }
+
+/// Whether `code` starts with an instruction that copies or fills a range of memory: `rep movs` or `rep stos`, of any width.
+pub fn is_string_instruction(code: [u8; 4]) -> bool {
+    let after_prefix = if code[1] & 0xf0 == 0x40 { code[2] } else { code[1] };
+    cfg!(target_arch = "x86_64") && code[0] == 0xf3 && matches!(after_prefix, 0xa4 | 0xa5 | 0xaa | 0xab)
+}

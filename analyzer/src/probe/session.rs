@@ -1,6 +1,7 @@
 //! One stretch of time with events on the program. It ends when it has cost the program as much as it may.
 
-use super::events::{Events, Hit, Source};
+use super::events::{BUFFER_BYTES, Events, Hit, Source};
+use super::meter::Meter;
 use super::stops::{Change, Stops};
 use super::touches::{Batch, Write};
 use super::words::Word;
@@ -17,9 +18,8 @@ pub const MOST_SAVED: f64 = 0.04;
 /// What the program loses at a hit and at a stop, in seconds.
 const HIT_COST: f64 = 15e-6;
 const STOP_COST: f64 = 300e-6;
-/// The share of its running time that it is taken to lose while any watchpoint is set. In a virtual machine a busy Redis
-/// loses about 8%; the rest is a margin.
-const ARMED_COST: f64 = 0.25;
+/// The share of all its running time that is reckoned for a guard. That has a wide margin, since guards can be done without.
+const GUARD_COST: f64 = 0.25;
 /// What it loses for each event that is put on a thread, or that a new one inherits.
 const EVENT_COST: f64 = 10e-6;
 /// The most descriptors for one source, and the most threads that are stopped at their hits.
@@ -59,6 +59,7 @@ pub struct Session<'a, 'f> {
     reader: &'a StackReader,
     found: &'a mut Findings<'f>,
     events: Events,
+    meter: Meter,
     guards: Vec<Guard>,
     /// Whether there are watchpoints to be had.
     has_watchpoints: bool,
@@ -78,7 +79,7 @@ impl<'a, 'f> Session<'a, 'f> {
         found: &'a mut Findings<'f>,
         is_over: &dyn Fn() -> bool,
     ) -> Result<(), Obstacle> {
-        let (events, mut stops) = prepare(pid, reader)?;
+        let (events, meter, mut stops) = prepare(pid, reader)?;
         let has_watchpoints = stops.is_none() || processor::REPORTS_AFTER_WRITE;
         let mut session = Self {
             pid,
@@ -86,6 +87,7 @@ impl<'a, 'f> Session<'a, 'f> {
             reader,
             found,
             events,
+            meter,
             guards: Vec::new(),
             has_watchpoints,
             faults: 0,
@@ -106,6 +108,7 @@ impl<'a, 'f> Session<'a, 'f> {
         let running = || Duration::from_nanos(threads::all(pid).iter().map(|thread| thread.running).sum());
         let (mut looked, mut ran) = (Instant::now(), running());
         while self.found.allowance > 0.0 && !is_over() && !job_control::is_put_off() {
+            self.meter.switch(self.watchpoints() > 0).map_err(Obstacle::Events)?;
             match stops {
                 Some(stops) => self.serve(stops),
                 None => self.collect(),
@@ -116,9 +119,9 @@ impl<'a, 'f> Session<'a, 'f> {
             self.move_guards();
             if looked.elapsed() >= TICK {
                 let earlier = std::mem::replace(&mut ran, running());
-                let armed = ran.saturating_sub(earlier).min(looked.elapsed()) * u32::from(self.watchpoints() > 0);
-                let cost =
-                    armed.as_secs_f64() * ARMED_COST + std::mem::take(&mut self.events.installed) as f64 * EVENT_COST;
+                let guarded = ran.saturating_sub(earlier).min(looked.elapsed()) * u32::from(!self.guards.is_empty());
+                let armed = self.meter.read(self.memory).max(guarded.mul_f64(GUARD_COST));
+                let cost = armed.as_secs_f64() + std::mem::take(&mut self.events.installed) as f64 * EVENT_COST;
                 self.found.allowance =
                     (self.found.allowance + looked.elapsed().as_secs_f64() * SHARE - cost).min(MOST_SAVED);
                 looked = Instant::now();
@@ -191,7 +194,8 @@ impl<'a, 'f> Session<'a, 'f> {
         let spare = self.found.allowance - MOST_SAVED / 4.0;
         let costly = self.guards.iter().map(|guard| guard.source).filter(|_| spare < 0.0);
         Vec::from_iter(costly).into_iter().for_each(|source| self.close(source));
-        let is_affordable = self.has_watchpoints && (spare > MOST_SAVED / 8.0 || !self.guards.is_empty());
+        let has_room = self.found.words.iter().all(Word::has_enough) || self.found.allowance >= MOST_SAVED;
+        let is_affordable = self.has_watchpoints && has_room && (spare > MOST_SAVED / 8.0 || !self.guards.is_empty());
         let Some(frontier) = self.frontier.take().filter(|_| is_affordable) else { return };
         let is_quiet = |guard: &&Guard| guard.since.0.elapsed() > QUIET.0 || self.faults - guard.since.1 > QUIET.1;
         let quiet = self.guards.iter().filter(is_quiet).map(|guard| guard.source);
@@ -294,12 +298,14 @@ impl<'a, 'f> Session<'a, 'f> {
 }
 
 /// Prepares the events on process `pid`. If it has an interpreter, the calling thread then traces it.
-fn prepare(pid: i32, reader: &StackReader) -> Result<(Events, Option<Stops>), Obstacle> {
+fn prepare(pid: i32, reader: &StackReader) -> Result<(Events, Meter, Option<Stops>), Obstacle> {
     let threads = threads::all(pid).into_iter().map(|thread| thread.tid);
+    let processors = threads::processors(pid);
+    let busiest = Vec::from_iter(threads.clone().take(MOST_DESCRIPTORS / processors.len().max(1)));
+    let meter = Meter::new(pid, &busiest, &processors).map_err(Obstacle::Events)?;
     if !reader.has_interpreter() {
-        let processors = threads::processors(pid);
-        let busiest = Vec::from_iter(threads.take(MOST_DESCRIPTORS / processors.len().max(1)));
-        return Ok((Events::by_processor(pid, &busiest, &processors).map_err(Obstacle::Events)?, None));
+        let events = Events::by_processor(pid, &busiest, &processors, &BUFFER_BYTES).map_err(Obstacle::Events)?;
+        return Ok((events, meter, None));
     }
     let mut stops = Stops::new(pid).ok_or(Obstacle::NoSignal)?;
     let mut events = Events::by_thread(stops.signal);
@@ -314,7 +320,7 @@ fn prepare(pid: i32, reader: &StackReader) -> Result<(Events, Option<Stops>), Ob
             Ok(()) => {}
         }
     }
-    Ok((events, Some(stops)))
+    Ok((events, meter, Some(stops)))
 }
 
 fn source_of(word: &Word) -> Source {

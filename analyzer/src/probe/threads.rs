@@ -1,6 +1,7 @@
 //! The threads of a process, and the processors that they run on.
 
 use heapstats_dumper::internal::status;
+use std::time::Duration;
 
 /// One thread, and what the scheduler has counted for it.
 #[derive(Clone, Copy)]
@@ -32,4 +33,13 @@ pub fn processors(pid: i32) -> Vec<usize> {
         Some(first.parse().ok()?..=last.parse().ok()?)
     };
     list.trim().split(',').filter_map(range).flatten().collect()
+}
+
+/// The time that all threads of process `pid` have spent in the kernel, and their number of minor page faults.
+pub fn in_kernel(pid: i32) -> (Duration, u64) {
+    let figures = std::fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
+    let figures = String::from_utf8_lossy(&figures);
+    // The fields are counted from the end of the name. The time is in hundredths of a second.
+    let field = |at| figures.rsplit(')').next()?.split_ascii_whitespace().nth(at)?.parse::<u64>().ok();
+    (Duration::from_millis(10 * field(12).unwrap_or(0)), field(7).unwrap_or(0))
 }

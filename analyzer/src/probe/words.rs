@@ -95,7 +95,7 @@ pub struct Word {
     /// The readings since the watchpoint was set. The first has no writes.
     readings: Vec<Reading>,
     unread: Vec<Write>,
-    hits: usize,
+    pub hits: usize,
     /// For how long it has been watched, and when the watchpoint was last set.
     watched: Duration,
     since: Instant,

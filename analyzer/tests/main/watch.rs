@@ -234,6 +234,21 @@ fn a_watchpoint_that_is_hit_too_often_is_taken_off() {
     assert!(!text.contains("take_back") && !text.contains("count_request"), "{text}");
 }
 
+#[test]
+fn a_watchpoint_waits_for_a_rare_write_unless_it_slows_the_program() {
+    let folder = built(&["-g"]);
+    for (mode, is_costly) in [("computes", false), ("copies", cfg!(target_arch = "x86_64"))] {
+        let program = start(&folder, &["./program", mode]);
+        let pid = program.child.id().to_string();
+        let said = folder.output(&["watch", "-v", "--json", "--every", "1s", &pid]);
+        let log = String::from_utf8(said.stderr).unwrap();
+        assert_eq!(log.contains("the allowance is spent"), is_costly, "{mode}: {log}");
+        if !is_costly {
+            assert_line(&serde_json::from_slice(&said.stdout).unwrap(), "programs/growing.c", mode, "addition");
+        }
+    }
+}
+
 /// Waits until no thread of `program` is traced or stopped, and no signal waits to be delivered to one.
 pub fn await_release(program: &Running) {
     let threads = || std::fs::read_dir(format!("/proc/{}/task", program.child.id())).unwrap().flatten();
