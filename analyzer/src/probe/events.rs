@@ -33,7 +33,7 @@ pub enum Source {
     Faults(u64),
     /// Each write to so many bytes at an address.
     Writes(Address, u64),
-    /// Where a thread is, each time that it has run for so long. Such a hit has no stack.
+    /// Where a thread is, each time that it has run for so long. Such a hit has only one word of the stack.
     Running(Duration),
 }
 
@@ -53,6 +53,8 @@ struct Buffer {
     sampler: Sampler,
     /// The buffer is of one processor and all of these threads, or else of one thread.
     processor: Option<usize>,
+    /// A processor has one for watchpoints and one for the rest, so that a burst of faults crowds out no write.
+    is_for_writes: bool,
     threads: Vec<i32>,
     events: Vec<(Source, Counter)>,
 }
@@ -71,15 +73,24 @@ pub struct Events {
 impl Events {
     /// Prepares events that stop no thread. They are on these `threads` of process `pid`, and on all that those start.
     ///
-    /// Each processor gets a buffer of the first of these `sizes` that is to be had.
+    /// The buffers have the first of these `sizes` that is to be had, since the kernel limits how much each user may lock.
     pub fn by_processor(pid: i32, threads: &[i32], processors: &[usize], sizes: &[usize]) -> io::Result<Self> {
-        let buffer = |&processor: &usize| {
-            let sampler = |&bytes| settings(Software::DUMMY, pid, Some(processor)).build()?.sampled(bytes);
-            // The kernel limits how much each user may lock.
-            let sampler = sizes[1..].iter().fold(sampler(&sizes[0]), |it, bytes| it.or_else(|_| sampler(bytes)));
-            Ok(Buffer { sampler: sampler?, processor: Some(processor), threads: threads.into(), events: Vec::new() })
+        let buffer = |bytes, processor, is_for_writes| {
+            let sampler = settings(Software::DUMMY, pid, Some(processor)).build()?.sampled(bytes)?;
+            Ok(Buffer {
+                sampler,
+                processor: Some(processor),
+                is_for_writes,
+                threads: threads.into(),
+                events: Vec::new(),
+            })
         };
-        Ok(Self { buffers: processors.iter().map(buffer).collect::<io::Result<_>>()?, ..Self::default() })
+        let all = |&bytes: &usize| -> io::Result<Vec<Buffer>> {
+            let kind = |is_for_writes| processors.iter().map(move |&it| buffer(bytes, it, is_for_writes));
+            kind(false).chain(kind(true)).collect()
+        };
+        let buffers = sizes[1..].iter().fold(all(&sizes[0]), |it, bytes| it.or_else(|_| all(bytes)))?;
+        Ok(Self { buffers, ..Self::default() })
     }
 
     /// Prepares events that send `signal` to the thread that hits them. Each thread must then be [added](Self::add_thread).
@@ -90,7 +101,8 @@ impl Events {
     /// Puts the events on the thread `tid` too.
     pub fn add_thread(&mut self, tid: i32) -> io::Result<()> {
         let sampler = settings(Software::DUMMY, tid, None).build()?.sampled(BUFFER_BYTES[BUFFER_BYTES.len() - 1])?;
-        let mut buffer = Buffer { sampler, processor: None, threads: vec![tid], events: Vec::new() };
+        let mut buffer =
+            Buffer { sampler, processor: None, is_for_writes: true, threads: vec![tid], events: Vec::new() };
         self.sources.iter().try_for_each(|&source| buffer.open(source, self.signal))?;
         self.buffers.push(buffer);
         Ok(())
@@ -105,9 +117,14 @@ impl Events {
     pub fn open(&mut self, source: Source) -> io::Result<()> {
         self.sources.push(source);
         // Only a thread that is on a processor is interrupted.
-        self.installed += self.buffers.len().min(RUNNING_THREADS);
+        self.installed += self.copies().min(RUNNING_THREADS);
         let opened = self.buffers.iter_mut().try_for_each(|buffer| buffer.open(source, self.signal));
         opened.inspect_err(|_| _ = self.close(source))
+    }
+
+    /// The number of buffers that one source writes to.
+    fn copies(&self) -> usize {
+        self.buffers.iter().filter(|buffer| buffer.is_for_writes).count()
     }
 
     /// Stops reporting `source`. Returns how many hits it has had, with those that a full buffer has lost.
@@ -140,7 +157,7 @@ impl Events {
 
     /// Takes the hits so far: all of them, or those of one `thread` that has a buffer of its own.
     pub fn take(&mut self, thread: Option<i32>) -> Vec<Hit> {
-        let (mut hits, processors) = (Vec::new(), self.buffers.len());
+        let (mut hits, processors) = (Vec::new(), self.copies());
         for Buffer { sampler, events, .. } in
             self.buffers.iter_mut().filter(|it| thread.is_none_or(|tid| it.threads == [tid]))
         {
@@ -162,12 +179,7 @@ impl Events {
                     let mut registers = processor::registers(&sample.regs_user()?.regs)?;
                     let is_past = processor::REPORTS_AFTER_WRITE && matches!(source, Source::Writes(..));
                     registers.pc = registers.pc.wrapping_sub(is_past.into());
-                    Some(Hit {
-                        source,
-                        address: sample.addr()?,
-                        registers,
-                        stack: sample.stack_user().unwrap_or_default().into(),
-                    })
+                    Some(Hit { source, address: sample.addr()?, registers, stack: sample.stack_user()?.into() })
                 };
                 hits.extend(hit());
                 if hits.len() == most {
@@ -180,8 +192,11 @@ impl Events {
 }
 
 impl Buffer {
-    /// Has `source` write to this buffer. If there is a `signal`, each hit sends that to its thread.
+    /// Has `source` write to this buffer, if it belongs there. If there is a `signal`, each hit sends that to its thread.
     fn open(&mut self, source: Source, signal: Option<c_int>) -> io::Result<()> {
+        if self.processor.is_some() && self.is_for_writes != matches!(source, Source::Writes(..)) {
+            return Ok(());
+        }
         for &tid in &self.threads {
             let mut builder = match source {
                 Source::Faults(period) => {
@@ -190,7 +205,7 @@ impl Buffer {
                 Source::Writes(address, bytes) => settings(Breakpoint::write(address, bytes), tid, self.processor),
                 Source::Running(time) => {
                     let mut builder = settings(Software::TASK_CLOCK, tid, self.processor);
-                    builder.sample_period(time.as_nanos() as u64).sample_stack_user(0).clone()
+                    builder.sample_period(time.as_nanos() as u64).sample_stack_user(8).clone()
                 }
             };
             builder.inherit(signal.is_none()).inherit_thread(signal.is_none()).task(signal.is_none());

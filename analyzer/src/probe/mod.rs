@@ -24,6 +24,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::time::{Duration, Instant};
 use touches::Batch;
+use words::MOST_HITS;
 
 /// The touches of so many intervals are kept.
 const MOST_BATCHES: usize = 5;
@@ -100,9 +101,14 @@ impl Probe {
     }
 
     /// Has the next interval watch these `words` of the container of `pile`.
-    pub fn aim(&mut self, pile: String, words: Vec<Word>) {
+    ///
+    /// After an interval in which many hits have shown no addition, the writes to new memory get one for themselves.
+    pub fn aim(&mut self, pile: String, mut words: Vec<Word>) {
+        let is_barren = self.additions.is_empty() && self.words.iter().map(|it| it.hits).sum::<usize>() >= MOST_HITS;
         if pile != self.pile {
             self.additions.clear();
+        } else if is_barren {
+            words.clear();
         }
         (self.pile, self.words) = (pile, words);
     }

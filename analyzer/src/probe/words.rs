@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// The most hits that a word gets between two dumps.
-const MOST_HITS: usize = 256;
+pub const MOST_HITS: usize = 256;
 /// The time and the hits for which a word keeps its watchpoint, if others wait for one.
 const TURN: (Duration, usize) = (Duration::from_millis(200), 24);
 /// Of more writes than this in a row, a buffer may have lost some.
@@ -22,6 +22,8 @@ const MOST_LOST: usize = 16;
 const MOST_LINKS: usize = 8;
 /// The most bytes by which the end of a vector moves between two readings, and that are searched of a node.
 const LONGEST_STEP: u64 = 64 << 10;
+/// The end of an empty list is null, or leads to the list's own header, which is at most so many bytes away.
+const HEADER: u64 = 16;
 
 /// What a word is to its container.
 #[derive(Clone)]
@@ -207,7 +209,10 @@ impl Word {
 
     /// The tally of the stacks that add. A removal that is caught half-way may look like an addition.
     fn adders(&self) -> impl Iterator<Item = (&CallStack, &[u32; 3])> {
-        self.tally.iter().filter(|(_, [_, adding, removing])| *adding > 2 * removing)
+        // A list that has been empty is one that the pile's members only pass through.
+        let is_empty = |value: &u64| *value == 0 || value.abs_diff(self.address) <= HEADER;
+        let grows = matches!(self.meaning, Meaning::Length) || !self.seen.iter().any(is_empty);
+        self.tally.iter().filter(move |(_, [_, adding, removing])| grows && *adding > 2 * removing)
     }
 
     /// The one of a container's `words` that says best who adds to it. Lengths are in order of preference.
@@ -229,7 +234,7 @@ impl Word {
 fn only_the_writes_that_add_for_good_count() {
     let link = Meaning::Link(Arc::new(Nodes { size: 8, ..Nodes::default() }));
     for (seed, meaning) in (0..60).zip([Meaning::Length, Meaning::End, link].into_iter().cycle()) {
-        let (mut random, mut word) = (fastrand::Rng::with_seed(seed), Word::new(8, meaning.clone()));
+        let (mut random, mut word) = (fastrand::Rng::with_seed(seed), Word::new(1 << 40, meaning.clone()));
         let [leaks, lends, removes] = [1, 2, 3];
         // A stack of nodes, whose allocator hands out what was freed last.
         let (mut nodes, mut free, mut next) = (vec![64], Vec::new(), 128);
@@ -271,4 +276,18 @@ fn a_removal_that_is_caught_half_way_is_no_addition() {
     }
     word.settle();
     assert_eq!((word.tally.len(), word.additions().count()), (1, 0));
+}
+
+#[test]
+fn a_list_that_has_been_empty_is_not_what_grows() {
+    // Its nodes are the slots of an array, and are used one after the other.
+    for (last, expected) in [(0x9300, 1), (0, 0), (0x1008, 0)] {
+        let mut word = Word::new(0x1000, Meaning::End);
+        for value in [0x9000, 0x9100, 0x9200, last, 0x9400] {
+            word.hit(1, Some(CallStack::default()));
+            word.read(value, true, &|_| Vec::new());
+        }
+        word.settle();
+        assert_eq!(word.additions().count(), expected, "{last:#x}");
+    }
 }
