@@ -118,6 +118,11 @@ impl Probe {
         !self.words.is_empty() && self.additions.is_empty() && self.obstacle.is_none()
     }
 
+    /// Whether no container is being watched or has been seen to grow, though nothing stands in the way.
+    pub fn is_unaimed(&self) -> bool {
+        self.words.is_empty() && self.additions.is_empty() && self.obstacle.is_none()
+    }
+
     /// Observes the program for one interval, until that `is_over`.
     pub fn observe(&mut self, is_over: &(dyn Fn() -> bool + Sync)) {
         let (pid, memory, started) = (self.pid, &self.memory, Instant::now());

@@ -43,7 +43,7 @@ pub struct Schedule {
     stay: Option<Stay>,
 }
 
-/// The dumps of a watch that stays: an early one, two on the way, which find the container, and one at each threshold.
+/// The dumps of a watch that stays: an early one, two or more on the way, which find the container, and one at each threshold.
 struct Stay {
     wanted: u64,
     limit: u64,
@@ -85,6 +85,20 @@ impl Schedule {
         }
     }
 
+    /// Has one more dump taken on the way to the next threshold or to the limit, if there is room beyond `used` bytes.
+    pub fn look_again(&mut self, used: u64) {
+        let Some(Stay { limit, threshold, marks, .. }) = &mut self.stay else { return };
+        let room = threshold.0.min(*limit).saturating_sub(used);
+        if marks.is_empty() && room > 8 * NOISE {
+            marks.push(used + room / 3);
+        }
+    }
+
+    /// Whether the dump that is wanted of a watch that stays has been taken.
+    pub fn is_past_threshold(&self) -> bool {
+        self.stay.as_ref().is_some_and(|stay| stay.threshold.0 > stay.wanted)
+    }
+
     /// Has the dumps come closer together, since a process has ended too soon.
     pub fn hurry(&mut self) {
         self.gap = (self.gap / 2).max(SHORTEST_GAP);
@@ -114,12 +128,12 @@ impl Schedule {
 
 #[test]
 fn a_watch_that_stays_dumps_on_until_it_has_an_answer() {
-    // The MiB in use at each dump, if use leaps past the threshold at once, and growth shows from `shows` on.
-    let dumps = |shows: u64| {
+    // The MiB in use at each dump, if use leaps from `start` by 60, and growth shows from `shows` on.
+    let dumps = |start: u64, shows: u64| {
         let limit = Limit { bytes: 1000 << 20, free: 0, is_machine: false };
         let (mut schedule, mut taken) = (Schedule::new(Duration::ZERO, Some(Above::Percent(90.0)), limit), Vec::new());
-        schedule.start(850 << 20);
-        for used in [850].into_iter().chain(910..1000) {
+        schedule.start(start << 20);
+        for used in [start].into_iter().chain(start + 60..1000) {
             let [since_dump, last_interval, last_pause] = [Duration::ZERO; 3];
             let (dumps, resident, time_left) = (taken.len(), [0; 2], None);
             if schedule.is_due(&Moment {
@@ -132,11 +146,16 @@ fn a_watch_that_stays_dumps_on_until_it_has_an_answer() {
                 time_left,
             }) {
                 taken.push(used);
-                (used < shows).then(|| schedule.try_again(used << 20));
+                if used < shows {
+                    schedule.try_again(used << 20);
+                    (used < 850).then(|| schedule.look_again(used << 20));
+                }
             }
         }
         taken
     };
-    assert_eq!(dumps(0), [850, 910, 911]);
-    assert_eq!(dumps(930), [850, 910, 925, 940, 956]);
+    assert_eq!(dumps(850, 0), [850, 910, 911]);
+    assert_eq!(dumps(850, 930), [850, 910, 925, 940, 956]);
+    assert_eq!(dumps(600, 0), [600, 700, 800, 901]);
+    assert_eq!(dumps(600, 850), [600, 700, 800, 834, 856, 901]);
 }

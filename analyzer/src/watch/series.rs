@@ -219,6 +219,13 @@ impl Series {
         self.answer.as_ref().is_some_and(|answer| !answer.growing().is_empty())
     }
 
+    /// Whether one more dump may lead to the line that adds. If the last `was_final`, none is to come that would name it.
+    pub fn needs_another(&self, was_final: bool) -> bool {
+        let is_unseen = self.probe.is_unaimed() || was_final && self.probe.awaits_addition();
+        let may_have_container = self.container.is_some() || !self.is_growing();
+        self.is_probed() && is_unseen && may_have_container && self.dumps <= DUMPS_TO_TELL
+    }
+
     /// Whether the answer is a leak, with its line if that is to be had soon.
     pub fn is_answered(&self) -> bool {
         let may_wait = self.probe.awaits_addition() && self.dumps < DUMPS_TO_TELL + 2;

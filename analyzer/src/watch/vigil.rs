@@ -149,6 +149,9 @@ impl Vigil<'_> {
                 if !series.is_growing() {
                     self.schedule.try_again(self.used());
                 }
+                if series.needs_another(self.schedule.is_past_threshold()) {
+                    self.schedule.look_again(self.used());
+                }
                 let told = match (&series.failure, &series.answer) {
                     // If a first dump is refused, so would the others be.
                     (Some(error), None) if series.files.is_empty() && error.kind() != ErrorKind::OutOfMemory => {
