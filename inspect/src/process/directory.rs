@@ -6,16 +6,16 @@ use std::ops::Range;
 /// Addresses that differ only in so many low bits share a slot.
 const SLOT_BITS: u32 = 21;
 const SLOTS: usize = 1 << 14;
-/// What a slot has that no range touches.
-const NONE: u32 = u32::MAX;
 
 /// For any address, the position of a range that it is likely to be in.
+///
+/// The slots count from 1, so that an empty directory is zeroed memory. A watch makes one for the stack of each hit.
 pub struct Directory(Box<[u32; SLOTS]>);
 
 impl Directory {
     /// A directory of `ranges`. Where several want one slot, the longest gets it.
     pub fn new(ranges: impl Iterator<Item = Range<Address>>) -> Self {
-        let (mut directory, mut ranges) = (Self::default(), Vec::from_iter((0..).zip(ranges)));
+        let (mut directory, mut ranges) = (Self::default(), Vec::from_iter((1..).zip(ranges)));
         ranges.sort_by_key(|(_, range)| range.end - range.start);
         for (position, range) in ranges {
             let slots = (range.start >> SLOT_BITS..=range.end.saturating_sub(1) >> SLOT_BITS).take(SLOTS);
@@ -27,12 +27,12 @@ impl Directory {
     /// The position of the range that `address` may be in. The caller must check. If there is none, it is in none.
     #[inline(always)]
     pub fn guess(&self, address: Address) -> Option<usize> {
-        Some(self.0[(address >> SLOT_BITS) as usize % SLOTS]).filter(|&slot| slot != NONE).map(|slot| slot as usize)
+        (self.0[(address >> SLOT_BITS) as usize % SLOTS] as usize).checked_sub(1)
     }
 }
 
 impl Default for Directory {
     fn default() -> Self {
-        Self(vec![NONE; SLOTS].try_into().expect("it has that length"))
+        Self(vec![0; SLOTS].try_into().expect("it has that length"))
     }
 }
