@@ -6,6 +6,8 @@ use std::time::Duration;
 
 /// The dumps that it takes to call something a leak. Their intervals grow after so many.
 pub const DUMPS_TO_TELL: usize = 5;
+/// The most dumps that a watch that stays takes for the line alone, beyond its plan.
+const LOOKS: u32 = 3;
 /// No two dumps of a schedule are closer than this.
 const SHORTEST_GAP: Duration = Duration::from_millis(250);
 /// A program stands still for at most one part in so many of the time.
@@ -50,6 +52,8 @@ struct Stay {
     threshold: Threshold,
     /// The marks on the way, the next one last.
     marks: Vec<u64>,
+    /// How many marks have been added to the plan.
+    looks: u32,
 }
 
 /// The change of so many `resident` bytes that is worth a dump.
@@ -64,33 +68,40 @@ impl Schedule {
             Above::Bytes(bytes) => bytes,
             Above::Percent(percent) => (limit.bytes as f64 * percent / 100.0) as u64,
         });
-        let stay =
-            wanted.map(|wanted| Stay { wanted, limit: limit.bytes, threshold: Threshold(wanted), marks: Vec::new() });
+        let stay = wanted.map(|wanted| Stay {
+            wanted,
+            limit: limit.bytes,
+            threshold: Threshold(wanted),
+            marks: Vec::new(),
+            looks: 0,
+        });
         Self { gap, stay }
     }
 
-    /// Starts with a new process, when so many bytes are `used`.
-    pub fn start(&mut self, used: u64) {
-        let Some(Stay { wanted, limit, threshold, marks }) = &mut self.stay else { return };
+    /// Plans the dumps of a watch that stays, from so many `used` bytes on.
+    pub fn plan(&mut self, used: u64) {
+        let Some(Stay { wanted, limit, threshold, marks, looks }) = &mut self.stay else { return };
         // Past the threshold already, there must still be something to compare.
         let further = (limit.saturating_sub(used) / 2).min(used / 4);
         *threshold = Threshold(if used + NOISE < *wanted { *wanted } else { used + further });
         *marks = [2, 1].map(|thirds| used + (threshold.0 - used) / 3 * thirds).into();
+        *looks = 0;
     }
 
     /// Notes a dump at so many `used` bytes that has shown no growth. If it was the last before the limit, there will be more.
     pub fn try_again(&mut self, used: u64) {
         if self.stay.as_ref().is_some_and(|stay| stay.threshold.0 >= stay.limit && used + 8 * NOISE < stay.limit) {
-            self.start(used);
+            self.plan(used);
         }
     }
 
     /// Has one more dump taken on the way to the next threshold or to the limit, if there is room beyond `used` bytes.
     pub fn look_again(&mut self, used: u64) {
-        let Some(Stay { limit, threshold, marks, .. }) = &mut self.stay else { return };
+        let Some(Stay { limit, threshold, marks, looks, .. }) = &mut self.stay else { return };
         let room = threshold.0.min(*limit).saturating_sub(used);
-        if marks.is_empty() && room > 8 * NOISE {
+        if marks.is_empty() && room > 8 * NOISE && *looks < LOOKS {
             marks.push(used + room / 3);
+            *looks += 1;
         }
     }
 
@@ -132,7 +143,7 @@ fn a_watch_that_stays_dumps_on_until_it_has_an_answer() {
     let dumps = |start: u64, shows: u64| {
         let limit = Limit { bytes: 1000 << 20, free: 0, is_machine: false };
         let (mut schedule, mut taken) = (Schedule::new(Duration::ZERO, Some(Above::Percent(90.0)), limit), Vec::new());
-        schedule.start(start << 20);
+        schedule.plan(start << 20);
         for used in [start].into_iter().chain(start + 60..1000) {
             let [since_dump, last_interval, last_pause] = [Duration::ZERO; 3];
             let (dumps, resident, time_left) = (taken.len(), [0; 2], None);

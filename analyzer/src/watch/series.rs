@@ -223,7 +223,7 @@ impl Series {
     pub fn needs_another(&self, was_final: bool) -> bool {
         let is_unseen = self.probe.is_unaimed() || was_final && self.probe.awaits_addition();
         let may_have_container = self.container.is_some() || !self.is_growing();
-        self.is_probed() && is_unseen && may_have_container && self.dumps <= DUMPS_TO_TELL
+        self.is_probed() && is_unseen && may_have_container
     }
 
     /// Whether the answer is a leak, with its line if that is to be had soon.

@@ -104,7 +104,6 @@ impl Vigil<'_> {
         loop {
             let pid = self.processes.fastest();
             let mut series = Series::new(self.watch, pid, self.processes.resident(pid).unwrap_or(0));
-            self.schedule.start(self.used());
             let last = self.follow(&mut series);
             let has_ended = last == Next::Switch && self.processes.resident(pid).is_none();
             // The life of a worker may be too short for one more dump.
@@ -146,7 +145,10 @@ impl Vigil<'_> {
                 let has_ended = !self.processes.look() || self.processes.resident(series.pid).is_none();
                 series.failure.take_if(|_| has_ended);
                 series.add_notes();
-                if !series.is_growing() {
+                if series.dumps == 1 {
+                    // Only now does this process have its own memory, which counts too and is no growth.
+                    self.schedule.plan(self.used());
+                } else if !series.is_growing() {
                     self.schedule.try_again(self.used());
                 }
                 if series.needs_another(self.schedule.is_past_threshold()) {
