@@ -82,6 +82,8 @@ pub struct Probe {
     /// The path of the pile whose container is watched, and the words of that.
     pile: String,
     words: Vec<Word>,
+    /// Whether its words are left alone for one interval.
+    is_put_off: bool,
     /// The stacks that have added to it in earlier intervals, each with its number of writes.
     additions: Vec<(CallStack, u32)>,
     /// Whether a session of the last interval has used up its allowance.
@@ -95,9 +97,9 @@ pub struct Probe {
 impl Probe {
     /// An observer that has seen nothing of process `pid` yet.
     pub fn new(pid: i32) -> Self {
-        let (batches, pile, words, additions, is_costly, obstacle) = Default::default();
+        let (batches, pile, words, is_put_off, additions, is_costly, obstacle) = Default::default();
         let memory = ProcessMemory::open(pid);
-        Self { pid, memory, batches, pile, words, additions, is_costly, reserve: RESERVE, obstacle }
+        Self { pid, memory, batches, pile, words, is_put_off, additions, is_costly, reserve: RESERVE, obstacle }
     }
 
     /// Has the next interval watch these `words` of the container of `pile`.
@@ -105,17 +107,18 @@ impl Probe {
     /// After an interval in which many hits have shown no addition, the writes to new memory get one for themselves.
     pub fn aim(&mut self, pile: String, mut words: Vec<Word>) {
         let is_barren = self.additions.is_empty() && self.words.iter().map(|it| it.hits).sum::<usize>() >= MOST_HITS;
+        self.is_put_off = is_barren && pile == self.pile && !words.is_empty();
         if pile != self.pile {
             self.additions.clear();
-        } else if is_barren {
+        } else if self.is_put_off {
             words.clear();
         }
         (self.pile, self.words) = (pile, words);
     }
 
-    /// Whether a container is being watched, to which nothing has been seen to add yet.
+    /// Whether a container is being watched, or will be again, to which nothing has been seen to add yet.
     pub fn awaits_addition(&self) -> bool {
-        !self.words.is_empty() && self.additions.is_empty() && self.obstacle.is_none()
+        (self.is_put_off || !self.words.is_empty()) && self.additions.is_empty() && self.obstacle.is_none()
     }
 
     /// Whether no container is being watched or has been seen to grow, though nothing stands in the way.

@@ -219,12 +219,12 @@ impl<'a, 'f> Session<'a, 'f> {
         let hits = self.events.take(None);
         let values = Vec::from_iter(self.found.words.iter().map(|word| value_of(self.memory, word)));
         let since = Instant::now();
-        self.take_in(hits, None);
         // A reading counts only if no hit follows it at once, whose write it may have seen.
         while since.elapsed() < LAG {
             std::hint::spin_loop();
         }
         let later = self.events.take(None);
+        self.take_in(hits, None);
         for (word, value) in self.found.words.iter_mut().zip(values) {
             if word.is_unread() && later.iter().all(|hit| hit.source != source_of(word)) {
                 word.read(value, true, &|range| read_words(self.memory, range));

@@ -24,12 +24,21 @@ impl Write {
     }
 
     /// The bytes around the address that are still as they were after the write.
-    pub fn unchanged(&self, memory: &ProcessMemory) -> Range<Address> {
+    fn unchanged(&self, memory: &ProcessMemory) -> Range<Address> {
         let (now, middle) = (window(memory, self.address), Touch::WINDOW[0] as usize);
         let same = || self.window.iter().zip(&now).map(|(then, now)| then == now);
         let before = same().take(middle).rev().take_while(|&is_same| is_same).count() as u64;
         let after = same().skip(middle).take_while(|&is_same| is_same).count() as u64;
         self.address.saturating_sub(before)..self.address.saturating_add(after)
+    }
+
+    /// Whether the bytes on both sides of the address have changed. It reads no more, since a session misses hits meanwhile.
+    fn is_overwritten(&self, memory: &ProcessMemory) -> bool {
+        [0, 1].into_iter().all(|back| {
+            let mut now = [0];
+            memory.read(self.address.saturating_sub(back), &mut now);
+            now[0] != self.window[(Touch::WINDOW[0] - back) as usize]
+        })
     }
 
     /// The write as a dump takes it, where its stack has that `position`.
@@ -72,7 +81,7 @@ impl Batch {
     pub fn add(&mut self, memory: &ProcessMemory, write: Write) {
         self.writes.push(write);
         if self.writes.len() >= Self::MOST {
-            self.writes.retain(|write| !write.unchanged(memory).is_empty());
+            self.writes.retain(|write| !write.is_overwritten(memory));
             if self.writes.len() > Self::MOST / 4 * 3 {
                 self.writes = std::mem::take(&mut self.writes).into_iter().step_by(2).collect();
                 self.slow_down();
