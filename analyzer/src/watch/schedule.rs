@@ -32,8 +32,9 @@ pub struct Moment {
     pub last_pause: Duration,
     /// Its resident bytes at the last dump, and now.
     pub resident: [u64; 2],
-    /// The bytes in use that count towards a threshold.
+    /// The bytes in use that count towards a threshold, and how many were when the last dump was over.
     pub used: u64,
+    pub used_after_dump: u64,
     /// How long it is until the limit, if memory grows.
     pub time_left: Option<Duration>,
 }
@@ -126,6 +127,10 @@ impl Schedule {
         let calm = self.gap.mul_f64(1.5f64.powi(later.min(12))).max(now.last_pause * PAUSE_SHARE);
         let gap = now.time_left.map_or(calm, |left| calm.min((left / 8).max(SHORTEST_GAP)));
         if let Some(stay) = &mut self.stay {
+            // What a dump has left in this process may pass a mark by itself, and another dump would show nothing new.
+            if now.dumps > 0 && now.used < now.used_after_dump + NOISE {
+                return false;
+            }
             let is_marked =
                 now.since_dump >= gap.min(self.gap / 2) && stay.marks.pop_if(|mark| now.used >= *mark).is_some();
             return stay.threshold.pass(now.used) || is_marked || now.dumps == 0;
@@ -139,8 +144,8 @@ impl Schedule {
 
 #[test]
 fn a_watch_that_stays_dumps_on_until_it_has_an_answer() {
-    // The MiB in use at each dump, if use leaps from `start` by 60, and growth shows from `shows` on.
-    let dumps = |start: u64, shows: u64| {
+    // The MiB in use at each dump, if use leaps from `start` by 60, and growth shows from `shows` on. Each dump leaves `own` more in use.
+    let dumps = |start: u64, shows: u64, own: u64| {
         let limit = Limit { bytes: 1000 << 20, free: 0, is_machine: false };
         let (mut schedule, mut taken) = (Schedule::new(Duration::ZERO, Some(Above::Percent(90.0)), limit), Vec::new());
         schedule.plan(start << 20);
@@ -154,6 +159,7 @@ fn a_watch_that_stays_dumps_on_until_it_has_an_answer() {
                 last_pause,
                 resident,
                 used: used << 20,
+                used_after_dump: taken.last().map_or(0, |last| (last + own) << 20),
                 time_left,
             }) {
                 taken.push(used);
@@ -165,8 +171,9 @@ fn a_watch_that_stays_dumps_on_until_it_has_an_answer() {
         }
         taken
     };
-    assert_eq!(dumps(850, 0), [850, 910, 911]);
-    assert_eq!(dumps(850, 930), [850, 910, 925, 940, 956]);
-    assert_eq!(dumps(600, 0), [600, 700, 800, 901]);
-    assert_eq!(dumps(600, 850), [600, 700, 800, 834, 856, 901]);
+    assert_eq!(dumps(850, 0, 0), [850, 910, 911]);
+    assert_eq!(dumps(850, 0, 5), [850, 910, 916]);
+    assert_eq!(dumps(850, 930, 0), [850, 910, 925, 940, 956]);
+    assert_eq!(dumps(600, 0, 0), [600, 700, 800, 901]);
+    assert_eq!(dumps(600, 850, 0), [600, 700, 800, 834, 856, 901]);
 }

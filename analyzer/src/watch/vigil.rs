@@ -54,6 +54,8 @@ struct Vigil<'a> {
     peak: (u64, Instant),
     /// The bytes a second by which they grew before the last dump.
     last_rate: f64,
+    /// The bytes in use when the last dump was over.
+    used_after_dump: u64,
 }
 
 /// Runs `watch`, and tells its caller how it goes.
@@ -78,6 +80,7 @@ pub fn keep(watch: &Watch, tell: &mut dyn FnMut(Status) -> ControlFlow<()>) -> R
         started: Instant::now(),
         peak: (0, Instant::now()),
         last_rate: 0.0,
+        used_after_dump: 0,
     };
     vigil.processes.look();
     let (mut series, last) = vigil.follow_all();
@@ -163,6 +166,7 @@ impl Vigil<'_> {
                     (None, Some(answer)) => (self.tell)(Status::Dumped(answer)),
                     (None, None) => ControlFlow::Continue(()),
                 };
+                self.used_after_dump = self.used();
                 if told.is_break() && series.dumps > 1 || self.watch.above.is_none() && series.is_answered() {
                     next = Next::LastDump;
                 }
@@ -211,6 +215,7 @@ impl Vigil<'_> {
                 last_pause: series.last_pause,
                 resident: [series.last_resident, resident],
                 used: self.used(),
+                used_after_dump: self.used_after_dump,
                 time_left: Duration::try_from_secs_f64(self.headroom.bytes() as f64 / rate).ok(),
             };
             if self.is_outgrown(series) {
