@@ -190,11 +190,12 @@ impl<'a, 'f> Session<'a, 'f> {
 
     /// Takes the quiet guards off, and sets one just behind the latest page fault, if a watchpoint is free.
     fn move_guards(&mut self) {
-        // They get only what the faults and the container's words leave over.
-        let spare = self.found.allowance - MOST_SAVED / 4.0;
+        // They get only what the faults and the container's words leave over. The meter charges those in large steps.
+        let is_waiting = !self.found.words.iter().all(Word::has_enough);
+        let spare = self.found.allowance - MOST_SAVED * if is_waiting { 0.75 } else { 0.25 };
         let costly = self.guards.iter().map(|guard| guard.source).filter(|_| spare < 0.0);
         Vec::from_iter(costly).into_iter().for_each(|source| self.close(source));
-        let has_room = self.found.words.iter().all(Word::has_enough) || self.found.allowance >= MOST_SAVED;
+        let has_room = !is_waiting || self.found.allowance >= MOST_SAVED;
         let is_affordable = self.has_watchpoints && has_room && (spare > MOST_SAVED / 8.0 || !self.guards.is_empty());
         let Some(frontier) = self.frontier.take().filter(|_| is_affordable) else { return };
         let is_quiet = |guard: &&Guard| guard.since.0.elapsed() > QUIET.0 || self.faults - guard.since.1 > QUIET.1;
