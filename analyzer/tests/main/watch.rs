@@ -242,9 +242,7 @@ fn a_watchpoint_waits_for_a_rare_write_unless_it_slows_the_program() {
         let pid = program.child.id().to_string();
         let said = folder.output(&["watch", "-v", "--json", "--every", "1s", &pid]);
         let log = String::from_utf8(said.stderr).unwrap();
-        // Until there is a container to wait for, the writes to new memory may have all of the allowance.
-        let (_, waiting) = log.split_once("[analyzer::watch::container]").unwrap();
-        assert_eq!(waiting.contains("the allowance is spent"), is_costly, "{mode}: {log}");
+        assert_eq!(log.contains("the allowance is spent"), is_costly, "{mode}: {log}");
         if !is_costly {
             assert_line(&serde_json::from_slice(&said.stdout).unwrap(), "programs/growing.c", mode, "addition");
         }
