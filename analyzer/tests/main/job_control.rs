@@ -132,6 +132,8 @@ fn a_hang_up_reaches_a_program_that_has_a_use_for_it() {
             assert_eq!(folder.read("heard"), if has_shell { "sent" } else { "kernel" }, "{command}");
             folder.run("rm", &["heard", "claims"]);
         }
+        // After a dump, any thread might have got the signal.
+        assert!(!command.contains(" run ") || !folder.join("dump.bin").exists(), "{command}");
     }
 }
 

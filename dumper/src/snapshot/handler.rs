@@ -319,6 +319,12 @@ fn answer(info: &libc::siginfo_t, context: Option<&libc::ucontext_t>) -> bool {
     let is_programs_own = !is_sent || super::is_same_program(sender);
     let passes_on = (PASSES_ON.load(SeqCst) || is_programs_own) && program_has_a_use();
     let may_be_hangup = from_shell && !passes_on && (!program_ignores() || program_has_a_use());
+    // Threads that go on after a dump race for a signal, where the kernel would have chosen the main one.
+    let is_settled_first = may_be_hangup && context.is_none() && program_has_a_use();
+    if is_settled_first && hangup::terminal_goes(sender) {
+        return true;
+    }
+    let may_be_hangup = may_be_hangup && !is_settled_first;
     // The supervisor finds out while the program runs on, but only that of a dump which starts now.
     let is_left_to_supervisor = !super::is_running() && super::sandbox::known_refusal().is_none();
     if is_left_to_supervisor {
