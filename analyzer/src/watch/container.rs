@@ -27,8 +27,8 @@ const DEPTH: usize = 3;
 /// The most lengths, and the most pointers, that are watched.
 const MOST_LENGTHS: usize = 2;
 const MOST_POINTERS: usize = 32;
-/// An object in which more pointers have moved is a storage.
-const MOST_ENDS: usize = 8;
+/// An object in which more pointers have moved is a storage. A `std::deque` has nine.
+const MOST_ENDS: usize = 12;
 /// Objects that are at most so far apart are taken for one range of addresses.
 const GAP: u64 = 16;
 
@@ -112,18 +112,19 @@ impl Container {
         readings: [&Reading; 3],
         memory: &ProcessMemory,
     ) -> Vec<Word> {
-        let (mut lengths, mut moved) = (Vec::new(), OrderedMap::default());
+        let (mut lengths, mut constants, mut moved) = (Vec::new(), Vec::new(), OrderedMap::default());
         for place in 0..earlier.places.len() {
             let leads_inside = |(_, [_, before, after]): &(Address, [u64; 3])| {
                 [before, after].iter().any(|&&it| self.nodes.addresses.contains(it))
             };
             let inward = Vec::from_iter(values(readings, place, 8).filter(leads_inside));
-            if lengths.is_empty() {
-                let mut found = Vec::from_iter(values(readings, place, 4).filter(|it| self.is_length(earlier, it.1)));
-                // A capacity is a little more. A counter of requests may be the same, but a length is nearer to the pointer.
-                let distance = |length: Address| inward.iter().map(|&(at, _)| (at.abs_diff(length), length < at)).min();
-                found.sort_by_key(|&(address, values)| (!self.has_had_length(values), distance(address)));
-                lengths.extend(found.into_iter().map(|(address, _)| address));
+            let mut found = Vec::from_iter(values(readings, place, 4).filter(|it| self.is_length(earlier, it.1)));
+            // A capacity is a little more. A counter of requests may be the same, but a length is nearer to the pointer.
+            let distance = |length: Address| inward.iter().map(|&(at, _)| (at.abs_diff(length), length < at)).min();
+            found.sort_by_key(|&(address, values)| (!self.has_had_length(values), distance(address)));
+            let (risen, still): (Vec<_>, Vec<_>) = found.into_iter().partition(|(_, [old, _, after])| old < after);
+            for (nearest, own) in [(&mut lengths, risen), (&mut constants, still)] {
+                nearest.is_empty().then(|| nearest.extend(own.into_iter().map(|(address, _)| address)));
             }
             let own = inward
                 .into_iter()
@@ -136,6 +137,10 @@ impl Container {
                 moved.extend(own);
             }
         }
+        // Any constant may be about as large as the length. That stands still only if all growth came during the last dump.
+        if lengths.is_empty() && moved.is_empty() {
+            lengths = constants;
+        }
         log::info!(
             "{}: a length of {:?} is at {lengths:x?}, and {} pointers have moved",
             self.pile,
@@ -145,8 +150,13 @@ impl Container {
         if !lengths.is_empty() {
             return lengths.into_iter().take(MOST_LENGTHS).map(|address| Word::new(address, Meaning::Length)).collect();
         }
+        // The back of a deque is at the start of a block now and then. Without it, the front would be the busiest end.
+        let ended = |value: &u64| analysis.find_object(value.checked_sub(1)?);
+        let storages = Vec::from_iter(moved.values().flatten().filter_map(ended));
+        let starts_storage = |value| analysis.find_object(value).is_some_and(|node| storages.contains(&node));
         let word = |(address, values): (Address, [u64; 2])| {
-            let meaning = values.into_iter().find_map(|value| self.meaning_of_pointer(analysis, value))?;
+            let meaning = values.into_iter().find_map(|value| self.meaning_of_pointer(analysis, value));
+            let meaning = meaning.or_else(|| values.into_iter().any(starts_storage).then_some(Meaning::End))?;
             (!matches!(meaning, Meaning::End) || !self.heads_free_list(memory, address))
                 .then(|| Word::new(address, meaning))
         };
@@ -182,7 +192,7 @@ impl Container {
         chain.skip(1).take(4).all(|link| self.nodes.addresses.contains(link))
     }
 
-    /// What a word is that had this `value`. One that leads to the start of the storage changes too seldom.
+    /// What a word is that had this `value`. One that leads to the start of a storage is not known to be an end.
     fn meaning_of_pointer(&self, analysis: &Analysis, value: u64) -> Option<Meaning> {
         let level_at = |address| level_of(analysis, &self.levels, analysis.find_object(address)?);
         let is_node = |level: usize| level == 0 && analysis.paths[self.levels[0]].own.count > 1;
