@@ -46,11 +46,15 @@ pub struct Hit {
     pub registers: Registers,
     /// The bytes from the stack pointer on.
     pub stack: Vec<u8>,
+    /// Whether its buffer was full, so that other hits may have been lost.
+    pub has_filled_buffer: bool,
 }
 
 /// A buffer that hits go into, and the events that write to it.
 struct Buffer {
     sampler: Sampler,
+    /// So many hits fill it. That of a thread is never full, since the thread stops at each.
+    capacity: usize,
     /// The buffer is of one processor and all of these threads, or else of one thread.
     processor: Option<usize>,
     /// A processor has one for watchpoints and one for the rest, so that a burst of faults crowds out no write.
@@ -79,6 +83,8 @@ impl Events {
             let sampler = settings(Software::DUMMY, pid, Some(processor)).build()?.sampled(bytes)?;
             Ok(Buffer {
                 sampler,
+                // A hit is a little larger than its stack.
+                capacity: (bytes / STACK_BYTES as usize).saturating_sub(1),
                 processor: Some(processor),
                 is_for_writes,
                 threads: threads.into(),
@@ -101,8 +107,9 @@ impl Events {
     /// Puts the events on the thread `tid` too.
     pub fn add_thread(&mut self, tid: i32) -> io::Result<()> {
         let sampler = settings(Software::DUMMY, tid, None).build()?.sampled(BUFFER_BYTES[BUFFER_BYTES.len() - 1])?;
+        let (threads, events) = (vec![tid], Vec::new());
         let mut buffer =
-            Buffer { sampler, processor: None, is_for_writes: true, threads: vec![tid], events: Vec::new() };
+            Buffer { sampler, capacity: usize::MAX, processor: None, is_for_writes: true, threads, events };
         self.sources.iter().try_for_each(|&source| buffer.open(source, self.signal))?;
         self.buffers.push(buffer);
         Ok(())
@@ -158,11 +165,11 @@ impl Events {
     /// Takes the hits so far: all of them, or those of one `thread` that has a buffer of its own.
     pub fn take(&mut self, thread: Option<i32>) -> Vec<Hit> {
         let (mut hits, processors) = (Vec::new(), self.copies());
-        for Buffer { sampler, events, .. } in
+        for Buffer { sampler, capacity, events, .. } in
             self.buffers.iter_mut().filter(|it| thread.is_none_or(|tid| it.threads == [tid]))
         {
             // A busy program fills the buffer as fast as it is emptied.
-            let most = hits.len() + BUFFER_BYTES[0] / STACK_BYTES as usize;
+            let (first, mut samples) = (hits.len(), 0);
             for _ in 0..BUFFER_BYTES[0] / 64 {
                 let Some(record) = sampler.next_record() else { break };
                 let sample = match record.parse_record() {
@@ -179,13 +186,16 @@ impl Events {
                     let mut registers = processor::registers(&sample.regs_user()?.regs)?;
                     let is_past = processor::REPORTS_AFTER_WRITE && matches!(source, Source::Writes(..));
                     registers.pc = registers.pc.wrapping_sub(is_past.into());
-                    Some(Hit { source, address: sample.addr()?, registers, stack: sample.stack_user()?.into() })
+                    let (address, stack) = (sample.addr()?, sample.stack_user()?.into());
+                    Some(Hit { source, address, registers, stack, has_filled_buffer: false })
                 };
                 hits.extend(hit());
-                if hits.len() == most {
+                samples += 1;
+                if hits.len() - first == BUFFER_BYTES[0] / STACK_BYTES as usize {
                     break;
                 }
             }
+            hits[first..].iter_mut().for_each(|hit| hit.has_filled_buffer = samples >= *capacity);
         }
         hits
     }

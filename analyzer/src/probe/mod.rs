@@ -104,10 +104,10 @@ impl Probe {
 
     /// Has the next interval watch these `words` of the container of `pile`.
     ///
-    /// After an interval in which many hits have shown no addition, the writes to new memory get one for themselves.
+    /// If many hits have used up the allowance and shown no addition, the writes to new memory get one for themselves.
     pub fn aim(&mut self, pile: String, mut words: Vec<Word>) {
         let is_barren = self.additions.is_empty() && self.words.iter().map(|it| it.hits).sum::<usize>() >= MOST_HITS;
-        self.is_put_off = is_barren && pile == self.pile && !words.is_empty();
+        self.is_put_off = is_barren && self.is_costly && pile == self.pile && !words.is_empty();
         if pile != self.pile {
             self.additions.clear();
         } else if self.is_put_off {
@@ -132,7 +132,8 @@ impl Probe {
         let Ok(modules) = snapshot_of_modules(pid) else { return };
         let reader = StackReader::new(modules, |address| read_word(memory, address));
         let mut batch = Batch::new(self.batches.back().map_or(1, |last| (last.period / 4) | 1));
-        let mut found = Findings { words: &mut self.words, batch: &mut batch, allowance: MOST_SAVED / 2.0 };
+        let (allowance, is_costly) = (MOST_SAVED / 2.0, self.is_costly);
+        let mut found = Findings { words: &mut self.words, batch: &mut batch, allowance, is_costly };
         let reserve = if self.additions.is_empty() { &mut self.reserve } else { &mut 0.0 };
         let is_over = || is_over() || started.elapsed() > LONGEST;
         if std::mem::take(&mut self.is_costly) {
@@ -156,7 +157,7 @@ impl Probe {
             }
             if found.allowance <= 0.0 {
                 log::info!("the allowance is spent");
-                self.is_costly = true;
+                (self.is_costly, found.is_costly) = (true, true);
             }
             rest(pid, memory, &mut found, reserve, &is_over);
         }

@@ -20,6 +20,8 @@ const HIT_COST: f64 = 15e-6;
 const STOP_COST: f64 = 300e-6;
 /// The share of all its running time that is reckoned for a guard. That has a wide margin, since guards can be done without.
 const GUARD_COST: f64 = 0.25;
+/// The meter charges in steps of so many seconds.
+const STEP: f64 = 0.01;
 /// What it loses for each event that is put on a thread, or that a new one inherits.
 const EVENT_COST: f64 = 10e-6;
 /// The most descriptors for one source, and the most threads that are stopped at their hits.
@@ -50,6 +52,8 @@ pub struct Findings<'a> {
     pub batch: &'a mut Batch,
     /// The seconds that the program may still lose.
     pub allowance: f64,
+    /// Whether it has lately used that up.
+    pub is_costly: bool,
 }
 
 /// The events on one process, and where their hits go.
@@ -120,8 +124,9 @@ impl<'a, 'f> Session<'a, 'f> {
             if looked.elapsed() >= TICK {
                 let earlier = std::mem::replace(&mut ran, running());
                 let guarded = ran.saturating_sub(earlier).min(looked.elapsed()) * u32::from(!self.guards.is_empty());
-                let armed = self.meter.read(self.memory).max(guarded.mul_f64(GUARD_COST));
-                let cost = armed.as_secs_f64() + std::mem::take(&mut self.events.installed) as f64 * EVENT_COST;
+                let margin = (guarded.as_secs_f64() * GUARD_COST).min(self.found.allowance - STEP);
+                let armed = self.meter.read(self.memory).as_secs_f64().max(margin);
+                let cost = armed + std::mem::take(&mut self.events.installed) as f64 * EVENT_COST;
                 self.found.allowance =
                     (self.found.allowance + looked.elapsed().as_secs_f64() * SHARE - cost).min(MOST_SAVED);
                 looked = Instant::now();
@@ -136,7 +141,9 @@ impl<'a, 'f> Session<'a, 'f> {
     /// Samples page faults at the batch's period, but not while the allowance is low. That is kept for a container's words.
     fn pace_faults(&mut self) -> Result<(), Obstacle> {
         let open = self.events.sources().iter().copied().find(|source| matches!(source, Source::Faults(_)));
-        let is_affordable = self.found.allowance >= MOST_SAVED / if open.is_some() { 8.0 } else { 4.0 };
+        // Where that can keep a watchpoint on, it must outlast a step of the meter.
+        let kept = if self.is_waiting() && !self.found.is_costly { STEP } else { 0.0 };
+        let is_affordable = self.found.allowance >= kept + MOST_SAVED / if open.is_some() { 8.0 } else { 4.0 };
         if open.is_some() && !is_affordable {
             self.found.batch.slow_down();
         }
@@ -146,6 +153,11 @@ impl<'a, 'f> Session<'a, 'f> {
             wanted.into_iter().try_for_each(|source| self.events.open(source)).map_err(Obstacle::Events)?;
         }
         Ok(())
+    }
+
+    /// Whether a word of the container needs more hits.
+    fn is_waiting(&self) -> bool {
+        !self.found.words.iter().all(Word::has_enough)
     }
 
     /// The number of watchpoints that are set.
@@ -191,8 +203,8 @@ impl<'a, 'f> Session<'a, 'f> {
     /// Takes the quiet guards off, and sets one just behind the latest page fault, if a watchpoint is free.
     fn move_guards(&mut self) {
         // They get only what the faults and the container's words leave over. The meter charges those in large steps.
-        let is_waiting = !self.found.words.iter().all(Word::has_enough);
-        let spare = self.found.allowance - MOST_SAVED * if is_waiting { 0.75 } else { 0.25 };
+        let is_waiting = self.is_waiting();
+        let spare = self.found.allowance - MOST_SAVED * if is_waiting { 0.75 } else { 0.3 };
         let costly = self.guards.iter().map(|guard| guard.source).filter(|_| spare < 0.0);
         Vec::from_iter(costly).into_iter().for_each(|source| self.close(source));
         let has_room = !is_waiting || self.found.allowance >= MOST_SAVED;
@@ -277,6 +289,7 @@ impl<'a, 'f> Session<'a, 'f> {
             };
             if let Some(word) = self.found.words.iter_mut().find(|word| source_of(word) == hit.source) {
                 word.hit(hit.registers.pc, stack());
+                word.has_lost_writes |= hit.has_filled_buffer;
             } else {
                 let is_overwritten = hits[index + 1..].iter().any(|later| later.address == hit.address);
                 self.unseen.push((hit.source, hit.address, (!is_overwritten).then(stack).flatten()));

@@ -14,14 +14,14 @@ use std::time::{Duration, Instant};
 pub const MOST_HITS: usize = 256;
 /// The time and the hits for which a word keeps its watchpoint, if others wait for one.
 const TURN: (Duration, usize) = (Duration::from_millis(200), 24);
-/// Of more writes than this in a row, a buffer may have lost some.
-const MOST_EXACT: usize = 4;
 /// So many writes may have been made for each that has got through a full buffer.
 const MOST_LOST: usize = 16;
 /// So many words of a node are tried as its link.
 const MOST_LINKS: usize = 8;
 /// The most bytes by which the end of a vector moves between two readings, and that are searched of a node.
 const LONGEST_STEP: u64 = 64 << 10;
+/// So many bytes beyond the end of a container are compared from one reading to the next.
+const AHEAD: u64 = 512;
 /// The end of an empty list is null, or leads to the list's own header, which is at most so many bytes away.
 const HEADER: u64 = 16;
 
@@ -75,6 +75,16 @@ impl Nodes {
     }
 }
 
+/// Whether an end that has made this `step` is the front of a queue, by the words that were there `then` and are `now`.
+///
+/// The back has stored something new. A removal at most clears an element, or has it point into itself.
+fn has_passed_elements(step: Range<Address>, then: &[u64], now: &[u64]) -> bool {
+    // An end may also be the address of the last element.
+    let passed = || then.iter().zip(now).take(step.end.saturating_sub(step.start) as usize / 8 + 1);
+    let is_new = |(then, now): (&u64, &u64)| then != now && *now != 0 && now.wrapping_sub(step.start) > AHEAD;
+    !step.is_empty() && passed().any(|(&then, _)| then != 0) && !passed().any(is_new)
+}
+
 /// One write: its instruction, and its stack if that could be read.
 type Write = (Address, Option<CallStack>);
 
@@ -86,7 +96,7 @@ struct Reading {
     is_exact: bool,
     /// Whether the value is a new node that has joined the one before.
     has_joined: bool,
-    /// Whether it is one that the node before already led to. Then that one has been taken out.
+    /// Whether something has been taken out: the node before already led to this one, or an end has passed old elements.
     has_left: bool,
 }
 
@@ -97,6 +107,8 @@ pub struct Word {
     /// The readings since the watchpoint was set. The first has no writes.
     readings: Vec<Reading>,
     unread: Vec<Write>,
+    /// Whether a full buffer may have lost some writes since the last reading.
+    pub has_lost_writes: bool,
     pub hits: usize,
     /// For how long it has been watched, and when the watchpoint was last set.
     watched: Duration,
@@ -106,7 +118,7 @@ pub struct Word {
     earlier_hits: usize,
     /// The values that it is known to have had.
     seen: FxHashSet<u64>,
-    /// The words of the node that it led to at the last reading.
+    /// The words that it led to at the last reading.
     links: Vec<u64>,
     /// For each stack, how many of its writes there were, and how many of them seem to have added, and to have removed.
     tally: OrderedMap<CallStack, [u32; 3]>,
@@ -121,6 +133,7 @@ impl Word {
             meaning,
             readings,
             unread,
+            has_lost_writes: false,
             hits,
             watched,
             since: Instant::now(),
@@ -165,13 +178,17 @@ impl Word {
         }
         let (writes, earlier) = (std::mem::take(&mut self.unread), self.readings.last().map_or(0, |last| last.value));
         let (mut has_joined, mut has_left) = (false, false);
-        let is_exact = is_exact && writes.len() <= MOST_EXACT;
+        let is_exact = !std::mem::take(&mut self.has_lost_writes) && is_exact;
         if let Meaning::Link(nodes) = &self.meaning {
             let links = std::mem::replace(&mut self.links, nodes.words(value, memory));
             has_left = value != earlier && value != 0 && links.contains(&value);
             let most = if is_exact { writes.len() } else { (MOST_LOST * writes.len()).min(MOST_LOST * MOST_HITS) };
             has_joined =
                 !has_left && !nodes.addresses.contains(value) && nodes.has_joined(earlier, value, most, memory);
+        } else if let Meaning::End = self.meaning {
+            let ahead = |end: Address| memory(end..end.saturating_add(AHEAD));
+            let then = std::mem::replace(&mut self.links, ahead(value));
+            has_left = !writes.is_empty() && has_passed_elements(earlier..value, &then, &ahead(earlier));
         }
         self.readings.push(Reading { writes, value, is_exact, has_joined, has_left });
     }
@@ -186,7 +203,9 @@ impl Word {
             // What is taken out again is no growth, and neither is a place that is used again.
             let has_added = match &self.meaning {
                 Meaning::Length => *value > before.value && readings[index + 1..].iter().all(|it| it.value >= *value),
-                Meaning::End => !self.seen.contains(value) && value.wrapping_sub(before.value) < LONGEST_STEP,
+                Meaning::End => {
+                    !has_left && !self.seen.contains(value) && value.wrapping_sub(before.value) < LONGEST_STEP
+                }
                 Meaning::Link(_) => !self.seen.contains(value) && *has_joined,
             };
             for (pc, stack) in writes {
@@ -217,8 +236,8 @@ impl Word {
 
     /// The one of a container's `words` that says best who adds to it. Lengths are in order of preference.
     ///
-    /// A capacity is written far less often than its length. The front of a queue moves on too, but in a queue that
-    /// grows, it is written less often than the back.
+    /// A capacity is written far less often than its length. The front of a queue may seem to add when it leaps to another
+    /// block, but in a queue that grows, it does so less often than the back.
     pub fn most_telling(words: &[Self]) -> Option<&Self> {
         if let [first @ Self { meaning: Meaning::Length, .. }, ..] = words {
             return words.iter().find(|word| word.hits > 2 * first.hits).or(Some(first));
@@ -289,5 +308,37 @@ fn a_list_that_has_been_empty_is_not_what_grows() {
         }
         word.settle();
         assert_eq!(word.additions().count(), expected, "{last:#x}");
+    }
+}
+
+#[test]
+fn a_majority_of_the_writes_is_enough_unless_some_were_lost() {
+    for (has_lost_writes, expected) in [(false, vec![vec![1]]), (true, vec![])] {
+        let mut word = Word::new(8, Meaning::Length);
+        word.read(0, true, &|_| Vec::new());
+        for round in 1..20 {
+            for pc in [2, 1, 1, 1, 1] {
+                word.hit(pc, Some(CallStack { native: vec![pc], interpreted: Vec::new() }));
+            }
+            word.has_lost_writes = has_lost_writes;
+            word.read(3 * round, true, &|_| Vec::new());
+        }
+        word.settle();
+        assert_eq!(Vec::from_iter(word.additions().map(|(stack, _)| stack.native.clone())), expected);
+    }
+}
+
+#[test]
+fn the_front_of_a_queue_is_told_from_its_back() {
+    // What a slot has before an end passes it, and afterwards.
+    for (then, now, expected) in [(0, 7, 1), (5, 7, 1), (0, 0, 1), (7, 7, 0), (7, 0, 0), (7, 0x9010, 0)] {
+        let mut word = Word::new(0x1000, Meaning::End);
+        for end in [0x9000, 0x9008] {
+            let slot = |address| if address < end { now } else { then };
+            word.read(end, true, &|range| range.step_by(8).map(slot).collect());
+            word.hit(1, Some(CallStack::default()));
+        }
+        word.settle();
+        assert_eq!(word.additions().count(), expected, "{then} {now}");
     }
 }
