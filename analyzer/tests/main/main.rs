@@ -17,6 +17,7 @@ mod from_outside;
 mod functions;
 mod go;
 mod groups;
+mod growing;
 mod growth;
 mod holes;
 mod homes;

@@ -1,6 +1,7 @@
-//! `heapstats watch` on programs that grow by themselves. Their source marks the line that does it.
+//! `heapstats watch` on programs that grow by themselves.
 
 use crate::groups::Group;
+use crate::growing::{assert_line, built, start};
 use crate::support::*;
 use crate::{go, java, python};
 use heapstats_analyzer::{Course, Status, Watch};
@@ -13,41 +14,25 @@ use std::time::Duration;
 /// The options for an answer in a few seconds.
 const QUICKLY: [&str; 4] = ["--every", "700ms", "--for", "60s"];
 
-/// A folder with `growing.c` as its program.
-pub fn built(flags: &[&str]) -> Folder {
-    let folder = Folder::on_disk();
-    folder.build("gcc", "growing.c", flags);
-    folder
-}
-
-fn start<'a>(folder: &'a Folder, command: &[&str]) -> Running<'a> {
-    folder.start_command(&mut folder.command("prlimit", &[&["--data=2000000000", "--core=0"], command].concat()))
-}
-
 /// The path of `growing.py`.
 pub fn script() -> String {
     fixture("python/growing.py").display().to_string()
 }
 
+/// The answer of a watch. Its log is printed, for a test that fails.
 fn watch(folder: &Folder, program: &Running, options: &[&str]) -> Value {
-    folder.json(&[&["watch", &program.child.id().to_string()], options].concat())
+    let said = folder.output(&[&["watch", "-v", "--json", &program.child.id().to_string()], options].concat());
+    let log = String::from_utf8(said.stderr).unwrap();
+    log.lines()
+        .filter(|line| !line.starts_with("[analyzer::load") && !line.starts_with("[analyzer::analysis"))
+        .for_each(|line| println!("{line}"));
+    assert!(said.status.success());
+    serde_json::from_slice(&said.stdout).unwrap()
 }
 
 fn watcher(folder: &Folder, program: &Running, options: &[&str]) -> Child {
     let mut command = folder.command(HEAPSTATS, &[&["watch", &program.child.id().to_string()], options].concat());
     command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
-}
-
-/// Fails unless the first growth in `answer` has its innermost frame in `source` at the line that is marked with `mode`.
-pub fn assert_line(answer: &Value, source: &str, mode: &str, basis: &str) {
-    let text = std::fs::read_to_string(fixture(source)).unwrap();
-    let is_marked = |line: &str| line.rsplit_once(['/', '#']).is_some_and(|(_, it)| it.split(' ').any(|it| it == mode));
-    let (marked, first) = (text.lines().position(is_marked).unwrap() + 1, &answer["growing"][0]);
-    let (name, frames) = (source.rsplit('/').next().unwrap(), first["grows_at"].as_array());
-    let own = frames.into_iter().flatten().find(|it| it["file"].as_str().is_some_and(|file| file.ends_with(name)));
-    let found = (own.map(|frame| &frame["line"]), first["grows_by"].as_str());
-    assert_eq!(found, (Some(&marked.into()), Some(basis)), "{mode}: {}: {first:#}", answer["verdict"]);
-    assert!(first["evidence"].to_string().contains(&format!("({name}:{marked})")), "{mode}: {first:#}");
 }
 
 /// Watches `command` in each of its `modes`, all at once, and checks the line that adds.
@@ -68,7 +53,12 @@ fn the_line_that_adds_in_c() {
 fn the_line_that_adds_in_cpp() {
     let folder = Folder::new();
     folder.build("g++", "growing.cpp", &["-g"]);
-    assert_lines(&folder, &["./program"], "programs/growing.cpp", &["vector", "deque", "list", "map", "unordered"]);
+    assert_lines(
+        &folder,
+        &["./program"],
+        "programs/growing.cpp",
+        &["vector", "deque", "list", "map", "unordered", "batches"],
+    );
 }
 
 #[test]
@@ -232,21 +222,6 @@ fn a_watchpoint_that_is_hit_too_often_is_taken_off() {
     assert!(!hits.is_empty() && hits.iter().all(|&count| count < 50_000), "{hits:?}");
     assert!(text.contains("held by table"), "{text}");
     assert!(!text.contains("take_back") && !text.contains("count_request"), "{text}");
-}
-
-#[test]
-fn a_watchpoint_waits_for_a_rare_write_unless_it_slows_the_program() {
-    let folder = built(&["-g"]);
-    for (mode, is_costly) in [("computes", false), ("copies", cfg!(target_arch = "x86_64"))] {
-        let program = start(&folder, &["./program", mode]);
-        let pid = program.child.id().to_string();
-        let said = folder.output(&["watch", "-v", "--json", "--every", "1s", &pid]);
-        let log = String::from_utf8(said.stderr).unwrap();
-        assert_eq!(log.contains("the allowance is spent"), is_costly, "{mode}: {log}");
-        if !is_costly {
-            assert_line(&serde_json::from_slice(&said.stdout).unwrap(), "programs/growing.c", mode, "addition");
-        }
-    }
 }
 
 /// Waits until no thread of `program` is traced or stopped, and no signal waits to be delivered to one.

@@ -1,8 +1,9 @@
 //! `heapstats watch --above`, inside the control group of a program that grows until the kernel kills it.
 
 use crate::groups::Group;
+use crate::growing::{assert_line, built};
 use crate::support::*;
-use crate::watch::{assert_line, built, script};
+use crate::watch::script;
 use crate::{go, python};
 use serde_json::Value;
 use std::io::{BufRead, BufReader};
