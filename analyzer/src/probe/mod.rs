@@ -143,15 +143,13 @@ impl Probe {
         while !is_over() {
             // A traced thread is let go when its tracer ends. Until then this process must not be suspended.
             let not_suspended = job_control::NotSuspended::begin();
-            let outcome = std::thread::scope(|scope| {
-                let session = std::thread::Builder::new()
-                    .spawn_scoped(scope, || Session::run(pid, memory, &reader, &mut found, &is_over));
-                session.map_err(Obstacle::Events)?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-            });
+            let outcome = threads::run_apart(|| Session::run(pid, memory, &reader, &mut found, &is_over));
+            let outcome = outcome.map_err(Obstacle::Events).flatten();
             drop(not_suspended);
             self.obstacle = outcome
                 .err()
                 .filter(|it| !matches!(it, Obstacle::Events(error) if error.raw_os_error() == Some(libc::ESRCH)));
+            self.obstacle.iter().for_each(|obstacle| log::info!("{obstacle}"));
             if matches!(self.obstacle, Some(Obstacle::Events(_) | Obstacle::NoSignal)) {
                 break;
             }

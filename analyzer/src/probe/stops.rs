@@ -3,14 +3,20 @@
 //! An event sends the thread a signal that the program ignores, and ptrace reports that first. If this process dies, the
 //! kernel lets the thread go on and drops the signal. No thread is ever interrupted: they are let go when the tracer ends.
 
+use heapstats_dumper::internal::sys::Deadline;
 use heapstats_dumper::internal::{status, take_registers, thread_status};
 use heapstats_inspect::Address;
 use std::ffi::c_int;
 use std::io;
+use std::time::Duration;
 
 /// The signals that are ignored unless a program handles them, and those that interpreters set to be ignored.
 const IGNORED_BY_DEFAULT: [c_int; 2] = [libc::SIGURG, libc::SIGWINCH];
 const OFTEN_IGNORED: [c_int; 2] = [libc::SIGXFSZ, libc::SIGPIPE];
+/// A signal that libc keeps for itself, and lets no program block.
+const LIBC_SIGNAL: c_int = 32;
+/// The most time that a program is given to start a thread.
+const THREAD_START: Duration = Duration::from_millis(500);
 /// The code of a signal that an event has sent.
 const POLL_IN: c_int = 1;
 
@@ -51,7 +57,13 @@ fn request(request: libc::c_uint, tid: i32, number: c_int) -> io::Result<()> {
 impl Stops {
     /// Chooses a signal that would do nothing to process `pid`, if there is one. One that it blocks may be waited for.
     pub fn new(pid: i32) -> Option<Self> {
-        let is_harmless = |&signal: &c_int| ignores(pid, signal) && !has_signal(status(pid, "SigBlk"), signal);
+        let mut blocked = None;
+        // libc blocks every signal while it starts a thread, even its own.
+        Deadline::after(THREAD_START).poll(|| {
+            blocked = status(pid, "SigBlk");
+            !has_signal(blocked.clone(), LIBC_SIGNAL)
+        });
+        let is_harmless = |&signal: &c_int| ignores(pid, signal) && !has_signal(blocked.clone(), signal);
         let signal = IGNORED_BY_DEFAULT.into_iter().chain(OFTEN_IGNORED).find(is_harmless)?;
         Some(Self { pid, signal, known: Vec::new() })
     }
@@ -61,9 +73,9 @@ impl Stops {
         ignores(self.pid, self.signal)
     }
 
-    /// Whether the thread `tid` would take the signal at once.
+    /// Whether the thread `tid` would take the signal at once. It was chosen so that the first one does.
     pub fn can_stop(&self, tid: i32) -> bool {
-        !has_signal(thread_status(self.pid, tid, "SigBlk"), self.signal)
+        tid == self.pid || !has_signal(thread_status(self.pid, tid, "SigBlk"), self.signal)
     }
 
     /// Whether `tid` is a thread of the program, and not a process that it has started.
@@ -114,4 +126,15 @@ impl Stops {
         };
         true
     }
+}
+
+#[test]
+fn a_thread_that_starts_another_is_waited_for() {
+    use heapstats_dumper::internal::sys;
+    let (tid, blocked) = (sys::tid(), sys::SignalsBlocked::new());
+    assert!(has_signal(status(tid, "SigBlk"), libc::SIGURG));
+    let chooser = std::thread::spawn(move || Stops::new(tid).map(|stops| stops.signal));
+    std::thread::sleep(Duration::from_millis(20));
+    drop(blocked);
+    assert_eq!(chooser.join().unwrap(), Some(libc::SIGURG));
 }

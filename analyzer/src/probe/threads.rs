@@ -1,6 +1,7 @@
 //! The threads of a process, and the processors that they run on.
 
-use heapstats_dumper::internal::status;
+use heapstats_dumper::internal::sys::{self, Deadline};
+use heapstats_dumper::internal::{status, thread_status};
 use std::time::Duration;
 
 /// One thread, and what the scheduler has counted for it.
@@ -42,4 +43,15 @@ pub fn in_kernel(pid: i32) -> (Duration, u64) {
     // The fields are counted from the end of the name. The time is in hundredths of a second.
     let field = |at| figures.rsplit(')').next()?.split_ascii_whitespace().nth(at)?.parse::<u64>().ok();
     (Duration::from_millis(10 * field(12).unwrap_or(0)), field(7).unwrap_or(0))
+}
+
+/// Does `work` on a thread of its own, and returns once the kernel has let go of all that this has traced.
+pub fn run_apart<T: Send>(work: impl FnOnce() -> T + Send) -> std::io::Result<T> {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().spawn_scoped(scope, || (work(), sys::tid()))?;
+        let (result, tid) = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        // A join returns while the thread is still ending.
+        Deadline::after(Duration::from_secs(1)).poll(|| thread_status(sys::pid(), tid, "Pid").is_none());
+        Ok(result)
+    })
 }
