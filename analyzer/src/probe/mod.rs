@@ -24,10 +24,11 @@ use std::collections::VecDeque;
 use std::io;
 use std::time::{Duration, Instant};
 use touches::Batch;
-use words::MOST_HITS;
 
 /// The touches of so many intervals are kept.
 const MOST_BATCHES: usize = 5;
+/// So many hits on a container's words should show an addition.
+const MANY_HITS: usize = 64;
 /// The longest time for which a program is observed after one dump.
 const LONGEST: Duration = Duration::from_secs(90);
 /// The seconds that a program may lose once, beyond its share, while a watchpoint waits for a write that is rare.
@@ -106,7 +107,7 @@ impl Probe {
     ///
     /// If many hits have used up the allowance and shown no addition, the writes to new memory get one for themselves.
     pub fn aim(&mut self, pile: String, mut words: Vec<Word>) {
-        let is_barren = self.additions.is_empty() && self.words.iter().map(|it| it.hits).sum::<usize>() >= MOST_HITS;
+        let is_barren = self.additions.is_empty() && self.words.iter().map(|it| it.hits).sum::<usize>() >= MANY_HITS;
         self.is_put_off = is_barren && self.is_costly && pile == self.pile && !words.is_empty();
         if pile != self.pile {
             self.additions.clear();

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// The most hits that a word gets between two dumps.
-pub const MOST_HITS: usize = 256;
+const MOST_HITS: usize = 256;
 /// The time and the hits for which a word keeps its watchpoint, if others wait for one.
 const TURN: (Duration, usize) = (Duration::from_millis(200), 24);
 /// So many writes may have been made for each that has got through a full buffer.

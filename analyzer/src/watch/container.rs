@@ -42,6 +42,8 @@ pub struct Container {
     places: Vec<Place>,
     /// What its length may be, by each way of counting.
     lengths: Vec<Option<RangeInclusive<u64>>>,
+    /// The words that have been taken for its length.
+    watched_lengths: Vec<Address>,
     /// Its members, and its own blocks.
     nodes: Arc<Nodes>,
 }
@@ -87,6 +89,7 @@ impl Container {
             levels: levels.into(),
             places: places(analysis, levels, largest),
             lengths: filled.chain(counted.flat_map(|id| counts(paths, id, share))).collect(),
+            watched_lengths: Vec::new(),
             nodes: Arc::new(Nodes { addresses: Ranges::from_iter(addresses), size: members.own.widest }),
         })
     }
@@ -106,7 +109,7 @@ impl Container {
     ///
     /// The `readings` of the `earlier` places are from after that dump, and from just before and after this one.
     pub fn words(
-        &self,
+        &mut self,
         analysis: &Analysis,
         earlier: &Self,
         readings: [&Reading; 3],
@@ -123,6 +126,11 @@ impl Container {
             let distance = |length: Address| inward.iter().map(|&(at, _)| (at.abs_diff(length), length < at)).min();
             found.sort_by_key(|&(address, values)| (!self.has_had_length(values), distance(address)));
             let (risen, still): (Vec<_>, Vec<_>) = found.into_iter().partition(|(_, [old, _, after])| old < after);
+            // A small count is met by many words, but seldom twice.
+            let is_confirmed = |address: &Address| earlier.watched_lengths.contains(address);
+            if risen.iter().any(|(address, _)| is_confirmed(address)) && !lengths.iter().any(is_confirmed) {
+                lengths.clear();
+            }
             for (nearest, own) in [(&mut lengths, risen), (&mut constants, still)] {
                 nearest.is_empty().then(|| nearest.extend(own.into_iter().map(|(address, _)| address)));
             }
@@ -148,7 +156,8 @@ impl Container {
             moved.len()
         );
         if !lengths.is_empty() {
-            return lengths.into_iter().take(MOST_LENGTHS).map(|address| Word::new(address, Meaning::Length)).collect();
+            self.watched_lengths = lengths.into_iter().take(MOST_LENGTHS).collect();
+            return self.watched_lengths.iter().map(|&address| Word::new(address, Meaning::Length)).collect();
         }
         // The back of a deque is at the start of a block now and then. Without it, the front would be the busiest end.
         let ended = |value: &u64| analysis.find_object(value.checked_sub(1)?);

@@ -116,8 +116,8 @@ impl Series {
         self.judge(watch, summary, resident, others)?;
 
         let first = self.answer.iter().flat_map(|answer| answer.growing()).next().filter(|_| self.runtime.is_none());
-        let container = first.and_then(|trend| Container::new(&analysis, &trend.growth.ancestry));
-        let (pile, words) = match (&container, self.container.take(), before.zip(after)) {
+        let mut container = first.and_then(|trend| Container::new(&analysis, &trend.growth.ancestry));
+        let (pile, words) = match (&mut container, self.container.take(), before.zip(after)) {
             (Some(now), Some((earlier, old)), Some((before, after))) if now.pile == earlier.pile => {
                 (now.pile.clone(), now.words(&analysis, &earlier, [&old, &before, &after], &self.probe.memory))
             }
