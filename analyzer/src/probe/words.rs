@@ -150,6 +150,11 @@ impl Word {
         if matches!(self.meaning, Meaning::Length) { 4 } else { 8 }
     }
 
+    /// Whether it leads to a node of a list.
+    pub fn is_link(&self) -> bool {
+        matches!(self.meaning, Meaning::Link(_))
+    }
+
     /// Whether its watchpoint has been hit often enough.
     pub fn has_enough(&self) -> bool {
         self.hits >= MOST_HITS

@@ -27,6 +27,8 @@ const DEPTH: usize = 3;
 /// The most lengths, and the most pointers, that are watched.
 const MOST_LENGTHS: usize = 2;
 const MOST_POINTERS: usize = 32;
+/// So many can be watched at once.
+const FEW_POINTERS: usize = 4;
 /// An object in which more pointers have moved is a storage. A `std::deque` has nine.
 const MOST_ENDS: usize = 12;
 /// Objects that are at most so far apart are taken for one range of addresses.
@@ -169,7 +171,12 @@ impl Container {
             (!matches!(meaning, Meaning::End) || !self.heads_free_list(memory, address))
                 .then(|| Word::new(address, meaning))
         };
-        moved.into_iter().filter_map(word).take(MOST_POINTERS).collect()
+        // The end at which a list grows leads to a new member. Its other end and other lists would use up the allowance.
+        let is_new = |value: u64| self.nodes.addresses.contains(value) && !earlier.nodes.addresses.contains(value);
+        let words = Vec::from_iter(moved.into_iter().filter_map(|it| Some((it.1.into_iter().any(is_new), word(it)?))));
+        let is_choosy = words.len() > FEW_POINTERS && words.iter().any(|(is_new, word)| *is_new && word.is_link());
+        let words = words.into_iter().filter(|(is_new, word)| !is_choosy || *is_new || !word.is_link());
+        words.map(|(_, word)| word).take(MOST_POINTERS).collect()
     }
 
     /// Whether a word that has had these three values has kept up with the length, from the `earlier` dump to this one.

@@ -224,6 +224,17 @@ fn a_watchpoint_that_is_hit_too_often_is_taken_off() {
     assert!(!text.contains("take_back") && !text.contains("count_request"), "{text}");
 }
 
+#[test]
+fn of_many_lists_only_one_that_has_new_members_is_watched() {
+    let folder = built(&["-g"]);
+    let program = start(&folder, &["./program", "lists"]);
+    let said = folder.output(&[&["watch", "-v", "--json", &program.child.id().to_string()][..], &QUICKLY].concat());
+    let log = String::from_utf8(said.stderr).unwrap();
+    assert_line(&serde_json::from_slice(&said.stdout).unwrap(), "programs/growing.c", "lists", "addition");
+    let watched = log.lines().filter_map(|line| line.split_once("the watchpoint at ")?.1.split(' ').next());
+    assert!(std::collections::HashSet::<_>::from_iter(watched).len() < 8, "{log}");
+}
+
 /// Waits until no thread of `program` is traced or stopped, and no signal waits to be delivered to one.
 pub fn await_release(program: &Running) {
     let threads = || std::fs::read_dir(format!("/proc/{}/task", program.child.id())).unwrap().flatten();
