@@ -124,6 +124,8 @@ pub fn garbage(facts: &Facts) -> Garbage {
         Garbage { words, remark: "; after an OutOfMemoryError, the thread that held it has ended", percent: 50 }
     } else if facts.languages.contains(&Language::Python) {
         Garbage { words, remark: "; only gc.collect() frees a cycle, so break it", percent: 20 }
+    } else if facts.languages.contains(&Language::Ruby) {
+        Garbage { words, remark: "; call GC.start before dump_all", percent: 50 }
     } else {
         Garbage { words, remark: "", percent: 50 }
     }

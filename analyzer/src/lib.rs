@@ -1,7 +1,7 @@
 //! Says what is holding a program's memory, from a dump of its heap.
 //!
-//! This is the library behind the `heapstats` command. It reads heapstats' own images, V8 snapshots, Java dumps and
-//! dumps from Emscripten. To take a dump, use the command or the `heapstats-dumper` crate.
+//! This is the library behind the `heapstats` command. It reads heapstats' own images, V8 snapshots, and dumps from
+//! Java, Ruby and Emscripten. To take a dump, use the command or the `heapstats-dumper` crate.
 //!
 //! ```
 //! use heapstats_analyzer::Heap;
@@ -110,7 +110,7 @@ pub use heap::{
 pub use heapstats_format::{Facts, Info, Strength, facts};
 pub use notes::Note;
 pub use report::{Picture, Report};
-pub use sql::{Database, QueryFormat};
+pub use sql::{Cancellation, Database, QueryFormat};
 pub use summary::sites::{Frame, GrowsAt, Site};
 pub use summary::{Filter, Finding, Service, Summary};
 #[cfg(captures)]

@@ -28,8 +28,11 @@ impl Note {
 
     /// Whether the note says that the heap is the smaller part of the memory, which a report says before its findings.
     pub(crate) fn is_warning(&self) -> bool {
-        use facts::Note::{MemoryOutsideHeap, Text, UntrackedMalloc};
-        matches!(self.fact, MemoryOutsideHeap { .. } | UntrackedMalloc { .. } | Text { is_warning: true, .. })
+        use facts::Note::{CollectionEdgesMissing, MemoryOutsideHeap, Text, UntrackedMalloc};
+        matches!(
+            self.fact,
+            CollectionEdgesMissing | MemoryOutsideHeap { .. } | UntrackedMalloc { .. } | Text { is_warning: true, .. }
+        )
     }
 
     /// The keyword of the note's kind.
@@ -199,6 +202,9 @@ fn sentence(note: &facts::Note, facts: &Facts) -> String {
         Note::DanglingReferences { references } => {
             format!("{} to objects that are not in the dump were left out.", plural(*references, "dangling reference"))
         }
+        Note::CollectionEdgesMissing => "Bun's snapshots do not say what is in a Map or a Set. That is under \
+             (holder not in the snapshot), and is missing from the sizes of its holders. To see those, run the program on Node."
+            .into(),
         Note::LayoutAssumed => "The dump does not show how its JVM lays objects out, so sizes assume compressed \
              references. With ZGC or a heap over 32 GiB they are too small: compare with `jcmd PID GC.class_histogram`."
             .into(),
@@ -235,7 +241,9 @@ pub fn foreign_heap_advice(facts: &Facts) -> &'static str {
         }
         Some(ForeignHeap::Python) => "This Python's objects could not be read: use CPython 3.10 to 3.15.",
         Some(ForeignHeap::DotNet) => ".NET has a heap of its own: use dotnet-gcdump.",
-        Some(ForeignHeap::Ruby) => "Ruby has a heap of its own: use ObjectSpace.dump_all.",
+        Some(ForeignHeap::Ruby) => {
+            "Ruby has a heap of its own: write it with ObjectSpace.dump_all, and pass that file."
+        }
         Some(ForeignHeap::OCaml) => {
             "OCaml has a heap of its own: link the dune library heapstats, and call Heapstats.install ()."
         }

@@ -20,7 +20,7 @@ pub fn explain(error: Error) -> anyhow::Error {
         Error::WrongWasmModule(_) => "pass that build with --exe",
         Error::FileNotMapped(_) | Error::NoRoomForWasmMemory(_) => "raise the limit (ulimit -d, -v)",
         Error::NoWasmHeap => {
-            "save all of the module's memory (HEAPU8); or, for another malloc, link with the option that `heapstats \
+            "save all of the module's memory; or, for another malloc, link with the option that `heapstats \
              emscripten` prints"
         }
         Error::NewerWasmDump => "upgrade this one",

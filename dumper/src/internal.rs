@@ -10,17 +10,19 @@ pub use crate::outside::modules::snapshot_of_modules;
 pub use crate::outside::refusals::check as check_process;
 pub use crate::outside::{attach, job_control};
 pub use crate::pager::{Allocator as PagingAllocator, Writer as PagingWriter};
-pub use crate::procfs::{ProcessMemory, descendants, kibibytes, status, thread_status};
+pub use crate::procfs::{ProcessMemory, descendants, is_in_container, kibibytes, parents, status, thread_status};
 pub use crate::snapshot::alias::Alias;
 pub use crate::snapshot::listener::{Absent, do_without_listener};
 pub use crate::snapshot::schedule::Pause;
-pub use crate::snapshot::{handler, is_owner, publish, sandbox, stderr};
+pub use crate::snapshot::{dump_into, handler, is_owner, publish, sandbox, stderr};
 pub use crate::stop::take_registers;
 pub use crate::tracker::threads::{Mode, in_mode};
 pub use crate::tracker::{forget, is_tracking, record, set_interposed, track_realloc};
 
 /// In the name of a preload library that stands in front of no allocator.
 pub const PASSIVE: &str = "passive-";
+/// In the name of one that a program loads itself, and that does nothing until it is called.
+pub const IDLE: &str = "idle-";
 /// The start of the name of every preload library.
 pub const PRELOAD_PREFIX: &str = "libheapstats-preload-";
 

@@ -131,7 +131,7 @@ impl Root {
 /// Where and when the heap was seen.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Info {
-    /// What made the graph: `v8`, `hprof`; or `tracker` and the allocators that were walked, joined by `+`.
+    /// What made the graph: `v8`, `hprof`, `ruby`; or `tracker` and the allocators that were walked, joined by `+`.
     pub source: String,
     /// The program's name, without its arguments, which may be secret.
     pub program: String,

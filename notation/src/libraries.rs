@@ -63,12 +63,12 @@ const TABLE: &[(Tier, Sign, &[&str])] = &[
     ]),
     (Tier::Other, Sign::PathStart, &[
         "/lib/", "/lib64/", "/usr/lib", "/usr/include/", "/usr/local/include/", "/usr/share/", "/opt/rh/", "/nix/store/",
-        "<frozen ", "node:", "node_modules/",
+        "<frozen ", "<internal:", "node:", "node_modules/",
     ]),
     (Tier::Other, Sign::PathPart, &[
         CARGO_REGISTRY, "/git/checkouts/", "/sysroot/", "/vendor/", "/third_party/", "/third-party/", "/3rdparty/",
         "/external/", "/_deps/", "/.conan/", "/.conan2/", "/vcpkg_installed/", "/lib/python3", "/lib64/python3",
-        "/site-packages/", "/dist-packages/", "/node_modules/",
+        "/site-packages/", "/dist-packages/", "/node_modules/", "/lib/ruby/", "/gems/",
     ]),
 ];
 

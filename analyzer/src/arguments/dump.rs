@@ -7,16 +7,17 @@ Examples:
   heapstats dump 4211 && heapstats dump.bin
   heapstats dump 4211 --fork --max-memory 2GiB
   heapstats dump --tree 4211 -o dumps && heapstats dumps
+  heapstats dump gunicorn -o - >app.heap
   heapstats dump --core core.4211.zst --exe build/server --sysroot copy-of-host -o server.heap
   heapstats dump --wasm-memory memory.bin --exe app.wasm";
 
 /// Dump a process that is already running, its core file, or the memory of a WebAssembly module
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES, group = clap::ArgGroup::new("source").required(true))]
+#[command(after_help = EXAMPLES, group = clap::ArgGroup::new("source"))]
 pub struct Arguments {
-    /// The process; it is stopped while its memory is copied
-    #[arg(group = "source")]
-    pub pid: Option<i32>,
+    /// The process, by its id or its name; it is stopped while its memory is copied [default: list the largest]
+    #[arg(group = "source", value_name = "PID")]
+    pub process: Option<String>,
     /// Also dump the process's descendants, one after the other, into the folder after -o
     #[arg(long, conflicts_with_all = ["core", "wasm_memory", "audit_inference"])]
     pub tree: bool,
@@ -47,16 +48,16 @@ pub struct Arguments {
     /// Write no image; hide the roots, infer types, and print as JSON how many bytes of them are right
     #[arg(long, hide = true, conflicts_with = "output")]
     pub audit_inference: bool,
-    /// For `watch`: standard input has what was seen of the process since its last dump
+    /// For `watch`, with its folder: standard input has what was seen of the process since its last dump
     #[arg(long, hide = true, conflicts_with_all = ["core", "wasm_memory", "tree"])]
-    pub observed: bool,
+    pub observed: Option<PathBuf>,
     /// Name generated code from a perf map or a .spatch
     #[arg(long, value_name = "FILE")]
     pub symbols: Option<PathBuf>,
     /// Print how long each stage takes
     #[arg(long)]
     pub timings: bool,
-    /// The image to write, or with --tree its folder [default: heap.dump.<pid>.<n>, with dump.bin a link to it]
+    /// The image to write, or with --tree its folder; - is standard output [default: heap.dump.<pid>.<n>, with dump.bin a link to it]
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
 }

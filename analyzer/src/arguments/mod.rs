@@ -1,6 +1,8 @@
 //! The arguments of `run` and `dump`. `cli` parses them on every system, and `launch` and `capture` act on them on Linux.
 
 pub mod dump;
+#[cfg(captures)]
+pub mod process;
 pub mod run;
 
 use anyhow::{Result, ensure};

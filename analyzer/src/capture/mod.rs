@@ -13,6 +13,8 @@ mod sparse;
 mod tree;
 
 use crate::arguments::dump::Arguments;
+#[cfg(captures)]
+use crate::arguments::process::choose;
 use crate::input::{self, FileKind, Input};
 use crate::output::{self, Outputs, Progress};
 use crate::{load, refusals};
@@ -22,6 +24,7 @@ use heapstats_inspect::{Audit, FileLocator, Inspection, Workers, core_file};
 use save::{Pause, Taken};
 use std::io::Write;
 use std::path::Path;
+use std::time::Duration;
 
 /// The number of stages that the progress bar has for one dump.
 const STAGES: usize = 4;
@@ -30,7 +33,9 @@ const STAGES: usize = 4;
 pub fn dump(arguments: Arguments) -> Result<()> {
     #[cfg(unix)]
     exhaustion::report_as_errors();
-    let Arguments { pid, core, wasm_memory, exe, symbols, hints, output, .. } = &arguments;
+    let Arguments { process, core, wasm_memory, exe, symbols, hints, output, .. } = &arguments;
+    let pid =
+        (core.is_none() && wasm_memory.is_none()).then(|| choose(process.as_deref(), Duration::ZERO)).transpose()?;
     let files = locate_files(&arguments)?;
     let outputs = Outputs::new([core, wasm_memory, exe, symbols, hints].into_iter().flatten()).private();
     if output.is_some() && !arguments.tree {
@@ -47,7 +52,7 @@ pub fn dump(arguments: Arguments) -> Result<()> {
         };
         return tree::dump(pid, folder, &outputs, inspect);
     }
-    let folder = save::writable_folder(output.as_deref())?;
+    let folder = arguments.observed.as_deref().map_or_else(|| save::writable_folder(output.as_deref()), Ok)?;
     let (progress, mut pause) = (Progress::new(STAGES, arguments.timings), None);
     let inspection = match (core, wasm_memory, pid.unwrap_or(0)) {
         (Some(core), ..) => of_core(core, files, code, &progress).with_context(|| core.display().to_string())?,
@@ -68,7 +73,7 @@ pub fn dump(arguments: Arguments) -> Result<()> {
     let written = save::save(taken, &outputs, output.as_deref(), folder, &mut Vec::new())?;
     pid.iter().copied().for_each(tree::mention_descendants);
     let shown = written.strip_prefix(".").unwrap_or(&written).display();
-    output::advise(format_args!("wrote {shown}; now run `heapstats {shown}`"));
+    (written != Path::new("-")).then(|| output::advise(format_args!("wrote {shown}; now run `heapstats {shown}`")));
     Ok(())
 }
 
@@ -116,7 +121,7 @@ fn of_process(
     let (forks, on_stage, advise) = (arguments.fork, &progress.listener(), |line: &str| output::advise(line));
     let (attempt, give_way) = (giving_way::attempt(), giving_way::give_way);
     let terms = attach::Terms { max_memory: arguments.max_memory, attempt, give_way };
-    let observations = arguments.observed.then(crate::subprocess::observations::read).transpose()?;
+    let observations = arguments.observed.is_some().then(crate::subprocess::observations::read).transpose()?;
     let options =
         attach::Options { files, code, observations: observations.as_ref(), folder, forks, terms, on_stage, advise };
     let (inspection, mut pause) = attach::inspect(pid, options)?;
@@ -132,6 +137,11 @@ fn of_process(
     _: &Path,
     _: &Progress,
 ) -> Result<(Inspection, Pause)> {
+    unreachable!("no process can be chosen")
+}
+
+#[cfg(not(captures))]
+fn choose(_: Option<&str>, _: Duration) -> Result<i32> {
     anyhow::bail!("a running process can be dumped only on Linux with glibc; here, pass a Linux core with --core")
 }
 

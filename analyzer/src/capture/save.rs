@@ -26,8 +26,7 @@ pub fn writable_folder(path: Option<&Path>) -> Result<&Path> {
     let folder = path.and_then(Path::parent).filter(|folder| folder.components().next().is_some());
     let folder = folder.unwrap_or(Path::new("."));
     if path.is_none_or(|path| path != Path::new("-") && (path.is_file() || !path.exists())) {
-        tempfile::tempfile_in(folder)
-            .with_context(|| format!("cannot write in {} (choose another place with -o)", folder.display()))?;
+        output::check_writable(folder)?;
     }
     Ok(folder)
 }

@@ -12,11 +12,12 @@ pub fn expand(given: &[PathBuf]) -> Result<Vec<Vec<PathBuf>>> {
 /// One summary for each of the `groups` of dumps. That of several is of all their processes as one.
 pub fn summarize(options: &OpenOptions, groups: &[Vec<PathBuf>], filter: &Filter) -> Result<Vec<Summary>> {
     let mut summaries = options.summarize(&groups.concat(), filter)?.into_iter();
-    let whole = |group: &Vec<PathBuf>| match Vec::from_iter(summaries.by_ref().take(group.len())) {
-        mut one if one.len() == 1 => Ok(one.remove(0)),
-        several => Ok(Service::new(several)?.whole().clone()),
-    };
-    groups.iter().map(whole).collect()
+    groups.iter().map(|group| as_one(summaries.by_ref().take(group.len()).collect())).collect()
+}
+
+/// The summary of all the processes that have these `summaries`.
+pub fn as_one(mut summaries: Vec<Summary>) -> Result<Summary> {
+    Ok(if summaries.len() == 1 { summaries.remove(0) } else { Service::new(summaries)?.whole().clone() })
 }
 
 fn latest_dumps(folder: &Path) -> Result<Vec<PathBuf>> {

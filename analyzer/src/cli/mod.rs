@@ -10,6 +10,7 @@ mod export;
 mod folders;
 mod logging;
 mod manual;
+mod mcp;
 mod options;
 mod present;
 mod query;
@@ -41,7 +42,7 @@ Examples:
   heapstats why dump.bin Session       what keeps a type alive
   heapstats view dump.bin              explore it in a browser
   heapstats query dump.bin 'SELECT …'  ask in SQL
-  heapstats app.heapsnapshot           V8 snapshots and Java .hprof files work everywhere too";
+  heapstats app.heapsnapshot           V8 snapshots, Java .hprof files and Ruby's dumps work everywhere too";
 
 /// Says what is holding a program's memory: retained sizes by variable, field and type
 #[derive(Parser)]
@@ -69,9 +70,16 @@ enum Command {
     Check(check::Arguments),
     Convert(convert::Arguments),
     Export(export::Arguments),
+    Mcp(mcp::Arguments),
     Emscripten(emscripten::Arguments),
     Completions(manual::Completions),
     Man(manual::Man),
+    /// For the Python package: print the path of the library that dumps into a folder
+    #[cfg(captures)]
+    #[command(hide = true)]
+    Library {
+        folder: std::path::PathBuf,
+    },
 }
 
 /// Runs the `heapstats` command with this process's arguments.
@@ -109,6 +117,8 @@ fn dispatch(cli: Cli) -> Result<ExitCode> {
         Some(Command::Emscripten(arguments)) => {
             crate::launch::emscripten::print_option(&arguments.emcc).map(|()| ExitCode::SUCCESS)
         }
+        #[cfg(captures)]
+        Some(Command::Library { folder }) => crate::launch::print_idle_library(&folder).map(|()| ExitCode::SUCCESS),
         #[cfg(not(captures))]
         Some(Command::Run(_) | Command::Emscripten(_)) => Err(anyhow::anyhow!(CANNOT_CAPTURE)),
         Some(Command::Completions(arguments)) => manual::completions(arguments, Cli::command()),
@@ -120,6 +130,7 @@ fn dispatch(cli: Cli) -> Result<ExitCode> {
         Some(Command::Query(arguments)) => query::run(arguments),
         Some(Command::Check(arguments)) => check::run(arguments),
         Some(Command::Convert(arguments)) => convert::run(arguments),
+        Some(Command::Mcp(arguments)) => mcp::run(arguments),
         Some(Command::Export(arguments)) => export::run(arguments),
     }
 }

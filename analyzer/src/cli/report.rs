@@ -2,7 +2,7 @@
 
 use super::options::{AnalysisOptions, FilterOptions};
 use super::{folders, present};
-use crate::{Report, Service, Timeline};
+use crate::{Report, Service, Summary, Timeline};
 use anyhow::Result;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -29,12 +29,16 @@ pub struct Arguments {
 pub fn run(Arguments { dumps, json, output: folder, filter, analysis }: Arguments) -> Result<ExitCode> {
     let (filter, dumps) = (filter.filter()?, folders::expand(&dumps)?.concat());
     let (options, progress) = analysis.start(dumps.len())?;
-    let summaries = options.summarize_series(&dumps, &filter)?;
-    let pids = Vec::from_iter(summaries.iter().map(|dump| dump.info().pid).filter(|&pid| pid != 0));
-    let report: Box<dyn Report> = match pids.iter().any(|&pid| pid != pids[0]) {
-        true => Box::new(Service::new(summaries)?),
-        false => Box::new(Timeline::new(summaries)?),
-    };
+    let report = on(options.summarize_series(&dumps, &filter)?)?;
     present::print_with_pictures(&analysis.outputs(&dumps), &*report, &filter, json, &folder, progress)?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// The report on these `summaries`: a timeline if they are of one process, or else that of a service.
+pub fn on(summaries: Vec<Summary>) -> Result<Box<dyn Report>> {
+    let pids = Vec::from_iter(summaries.iter().map(|dump| dump.info().pid).filter(|&pid| pid != 0));
+    Ok(match pids.iter().any(|&pid| pid != pids[0]) {
+        true => Box::new(Service::new(summaries)?),
+        false => Box::new(Timeline::new(summaries)?),
+    })
 }

@@ -10,19 +10,10 @@ const MAX_ROWS: usize = 1000;
 /// JavaScript's numbers are exact up to this one.
 const MAX_EXACT: u64 = 1 << 53;
 
-/// Cancels a query when nobody waits for it any more.
-struct CancelOnDrop(Cancellation);
-
-impl Drop for CancelOnDrop {
-    fn drop(&mut self) {
-        self.0.cancel();
-    }
-}
-
 /// The rows of the query `sql`. The server drops this future when the page hangs up, which ends the query.
 pub async fn answer(database: Database, sql: String) -> Result<Value> {
     let cancellation = Cancellation::default();
-    let _guard = CancelOnDrop(cancellation.clone());
+    let _guard = cancellation.on_drop();
     // The server's thread may be the only one of rayon's global pool, and it takes no work.
     let threads = rayon::current_num_threads();
     let pool = move || rayon::ThreadPoolBuilder::new().num_threads(threads).build().map_err(Error::output);

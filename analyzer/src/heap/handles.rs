@@ -20,7 +20,7 @@ pub struct RootId(pub(crate) u32);
 /// One block of a heap.
 #[derive(Clone, Copy)]
 pub struct Object<'h> {
-    heap: &'h Heap,
+    pub(crate) heap: &'h Heap,
     id: ObjectId,
 }
 

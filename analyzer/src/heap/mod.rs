@@ -59,7 +59,7 @@ pub struct RetentionPaths<'h> {
 }
 
 impl Heap {
-    /// Reads and analyses the dump at `path`: a heapstats image, a V8 snapshot, a Java dump or one from Emscripten.
+    /// Reads and analyses the dump at `path`: a heapstats image, a V8 snapshot, or one from Java, Ruby or Emscripten.
     ///
     /// The file may be compressed, and `-` is standard input. [`OpenOptions`] has more choices.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
@@ -106,7 +106,12 @@ impl Heap {
 
     /// The heap's totals, findings and paths, for a comparison with other heaps or with budgets.
     pub fn summary(&self) -> &Summary {
-        self.summary.get_or_init(|| Summary::new(&self.analysis, &self.path, &Filter::default()))
+        self.summary.get_or_init(|| self.summarize(&Filter::default()))
+    }
+
+    /// A new summary, to be reported with `filter`. That decides which of the biggest objects it has.
+    pub fn summarize(&self, filter: &Filter) -> Summary {
+        Summary::new(&self.analysis, &self.path, filter)
     }
 
     /// The holders, largest first. Every byte of the heap belongs to exactly one.

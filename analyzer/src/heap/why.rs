@@ -10,7 +10,22 @@ use crate::graph::BitSet;
 use crate::summary::sites::Samples;
 use crate::words;
 
+fn parse_id(id: &str) -> Option<u64> {
+    match id.strip_prefix("0x") {
+        Some(digits) => u64::from_str_radix(digits, 16).ok(),
+        None => id.strip_prefix('@').unwrap_or(id).parse().ok(),
+    }
+}
+
 impl Heap {
+    /// The object that has this `id`, as reports write it: `0x1f40`, `@8000` or `8000`.
+    pub fn find_object(&self, id: &str) -> Result<Object<'_>> {
+        parse_id(id).and_then(|address| self.object_at(address)).ok_or_else(|| {
+            let advice = "ids change between dumps, so take one from this dump's report";
+            Error::new(ErrorKind::NotFound, format!("no object has the id {id}; {advice}"))
+        })
+    }
+
     /// Finds the paths from the roots to some objects. `subject` is the first of these that the heap has:
     ///
     /// - an object's address, as `0x1f40`, `@8000` or `8000`;
@@ -18,16 +33,9 @@ impl Heap {
     /// - a field, as `.inbox` or `Session.inbox`, for the objects that it leads to;
     /// - a function, for its closures, frames and tasks, or else for the sampled objects that it has made.
     pub fn why(&self, subject: &str) -> Result<RetentionPaths<'_>> {
-        let address = match subject.strip_prefix("0x") {
-            Some(digits) => u64::from_str_radix(digits, 16),
-            None => subject.strip_prefix('@').unwrap_or(subject).parse(),
-        };
-        Error::catch_out_of_memory(|| match address {
-            Ok(address) => self.object_at(address).map(|object| self.why_object(object)).ok_or_else(|| {
-                let advice = "ids change between dumps, so take one from this dump's report";
-                Error::new(ErrorKind::NotFound, format!("no object has the id {subject}; {advice}"))
-            }),
-            Err(_) => self.find_types(subject).map(|types| self.why_types(&types)).or_else(|error| {
+        Error::catch_out_of_memory(|| match parse_id(subject) {
+            Some(_) => self.find_object(subject).map(|object| self.why_object(object)),
+            None => self.find_types(subject).map(|types| self.why_types(&types)).or_else(|error| {
                 let found = self.why_generic(subject).or_else(|| self.why_field(subject));
                 found.or_else(|| self.why_function(subject)).ok_or(error)
             }),

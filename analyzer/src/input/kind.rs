@@ -25,7 +25,9 @@ pub enum FileKind {
     Hprof,
     /// A V8 heap snapshot.
     V8Snapshot,
-    /// A JSON object that does not start as a V8 snapshot does.
+    /// What Ruby's `ObjectSpace.dump_all` writes.
+    RubyDump,
+    /// A JSON object that starts as neither of those does.
     Json,
     /// An ELF core file.
     Core,
@@ -65,8 +67,11 @@ impl FileKind {
     }
 
     fn of_text(text: &str) -> Self {
-        match text.strip_prefix('{') {
-            Some(rest) if rest.split('"').nth(1).is_some_and(|key| SNAPSHOT_KEYS.contains(&key)) => Self::V8Snapshot,
+        // The first key is at 1, and its value at 3 if that is a string.
+        match text.strip_prefix('{').map(|rest| Vec::from_iter(rest.split('"').take(4))).as_deref() {
+            Some([_, key, ..]) if SNAPSHOT_KEYS.contains(key) => Self::V8Snapshot,
+            Some([_, "type", _, "ROOT"]) => Self::RubyDump,
+            Some([_, "address", _, value]) if value.starts_with("0x") => Self::RubyDump,
             Some(_) => Self::Json,
             None if text.starts_with("JOB ") => Self::HpProfile,
             None => Self::Unknown,
@@ -83,6 +88,9 @@ impl FileKind {
 
     /// Whether some command reads a heap from a file of this kind.
     pub fn is_readable(self) -> bool {
-        matches!(self, Self::Image | Self::WasmDump | Self::Hprof | Self::V8Snapshot | Self::Json | Self::Core)
+        matches!(
+            self,
+            Self::Image | Self::WasmDump | Self::Hprof | Self::V8Snapshot | Self::RubyDump | Self::Json | Self::Core
+        )
     }
 }

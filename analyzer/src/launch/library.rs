@@ -1,7 +1,7 @@
 //! The preload library travels inside this binary, and the loader needs it as a file.
 
 use anyhow::{Context, Result};
-use heapstats_dumper::internal::{PASSIVE, PRELOAD_PREFIX as PREFIX};
+use heapstats_dumper::internal::PRELOAD_PREFIX as PREFIX;
 use object::{Object, ObjectSection, ObjectSymbol};
 use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
@@ -13,9 +13,10 @@ type Symbol = object::elf::Sym64<object::LittleEndian>;
 
 const LIBRARY: &[u8] = include_bytes!(env!("HEAPSTATS_PRELOAD"));
 
-pub fn install(dump_folder: &Path, passive: bool) -> Result<PathBuf> {
-    let (kind, bytes) = if passive { (PASSIVE, without_allocator()?.into()) } else { ("", Cow::from(LIBRARY)) };
-    let name = format!("{PREFIX}{kind}{:016x}.so", rustc_hash::FxBuildHasher.hash_one(LIBRARY));
+/// Writes the library to a file. Only without a `kind` in its name does it stand in front of the allocator.
+pub fn install(dump_folder: &Path, kind: Option<&str>) -> Result<PathBuf> {
+    let bytes = if kind.is_some() { without_allocator()?.into() } else { Cow::from(LIBRARY) };
+    let name = format!("{PREFIX}{}{:016x}.so", kind.unwrap_or(""), rustc_hash::FxBuildHasher.hash_one(LIBRARY));
     super::cache::install(&name, &bytes, dump_folder)
 }
 

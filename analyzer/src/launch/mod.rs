@@ -11,7 +11,7 @@ use crate::arguments::{debug_folders, run::Arguments};
 use crate::{capture, debuginfod, output};
 use anyhow::{Context, Result};
 use heapstats_dumper::Signal;
-use heapstats_dumper::internal::COMMAND_VARIABLE;
+use heapstats_dumper::internal::{COMMAND_VARIABLE, IDLE, PASSIVE};
 use heapstats_inspect::FileLocator;
 use std::convert::Infallible;
 use std::ffi::OsString;
@@ -38,7 +38,8 @@ pub fn exec(arguments: &Arguments) -> Result<Infallible> {
     if let Err(error) = output::create_folder(&folder) {
         output::advise(format_args!("heapstats: dumps will fail: {error:#}"));
     }
-    let preload = is_preloadable.then(|| library::install(&folder, arguments.passive)).transpose()?;
+    let preload =
+        is_preloadable.then(|| library::install(&folder, arguments.passive.then_some(PASSIVE))).transpose()?;
     if std::io::stderr().is_terminal() {
         let (pid, link) = (std::process::id(), folder.join("dump.bin"));
         output::advise(format_args!(
@@ -67,6 +68,12 @@ pub fn exec(arguments: &Arguments) -> Result<Infallible> {
     command.envs([heapstats_dumper::internal::first_process_variable()]);
     program::prepare_signals(&mut command, signal.number());
     Err(command.exec()).with_context(|| format!("cannot run {}; check its name and PATH", name.display()))
+}
+
+/// Prints the path of the library that a program may load to dump itself into `folder`.
+pub fn print_idle_library(folder: &Path) -> Result<()> {
+    let path = library::install(&absolute(folder)?, Some(IDLE))?;
+    output::print(|out| Ok(out.write_all(path.as_os_str().as_encoded_bytes())?))
 }
 
 /// The environment variables that name the files which a dump reads, once those have been checked.

@@ -1,11 +1,13 @@
 //! Reads every kind of dump into the same [`Graph`].
 //!
-//! `image`, `v8`, `hprof` and `wasm` each read one kind. `legacy` adds the facts that an image of the first
-//! release lacks, and `symbols` adds names for generated code.
+//! `image`, `v8`, `hprof`, `ruby` and `wasm` each read one kind, and `addresses` finds the objects that a file refers to.
+//! `legacy` adds the facts that an image of the first release lacks, and `symbols` adds names for generated code.
 
+mod addresses;
 mod hprof;
 mod image;
 mod legacy;
+mod ruby;
 pub mod symbols;
 mod v8;
 pub mod wasm;
@@ -35,6 +37,7 @@ fn read(path: &Path, wasm_module: Option<&Path>) -> Result<Graph> {
         FileKind::Image => image::load(&input),
         FileKind::Hprof => hprof::load(&input),
         FileKind::V8Snapshot | FileKind::Json => v8::load(&input.into_utf8()?),
+        FileKind::RubyDump => ruby::load(&input.into_utf8()?),
         FileKind::WasmDump => image::load(&wasm::to_image(input, path, wasm_module)?),
         FileKind::Empty => bail!("it is empty; copy it again, or take another dump"),
         FileKind::Core => bail!("it is a core file; make a dump of it with `heapstats dump --core`"),
@@ -46,8 +49,8 @@ fn read(path: &Path, wasm_module: Option<&Path>) -> Result<Graph> {
         FileKind::Zip => bail!("it is a zip archive; unpack it, and pass the dump in it"),
         FileKind::Bzip2 => bail!("it is compressed with bzip2; unpack it first"),
         FileKind::Unknown => bail!(
-            "it is not a heapstats image, a V8 .heapsnapshot or a Java .hprof; pass one of those, or a WebAssembly \
-             memory to `heapstats dump --wasm-memory`"
+            "it is not a heapstats image, a V8 .heapsnapshot, a Java .hprof or a dump of Ruby's; pass one of those, or a \
+             WebAssembly memory to `heapstats dump --wasm-memory`"
         ),
     }
 }

@@ -120,6 +120,7 @@ fn protected_name(kind: FileKind) -> Option<&'static str> {
         FileKind::WasmDump => Some("a dump from Emscripten"),
         FileKind::Hprof => Some("a Java heap dump"),
         FileKind::V8Snapshot => Some("a V8 heap snapshot"),
+        FileKind::RubyDump => Some("a Ruby heap dump"),
         FileKind::Core => Some("a core dump"),
         // Capture reads these without their being named.
         FileKind::Program | FileKind::WasmModule => Some("a program"),

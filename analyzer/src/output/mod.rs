@@ -81,7 +81,18 @@ pub fn publish(path: &Path, mode: u32, fill: impl FnOnce(&mut dyn Write) -> Resu
 
 /// Creates `folder` and the folders above it, unless they exist.
 pub fn create_folder(folder: &Path) -> Result<()> {
-    fs::create_dir_all(folder).with_context(|| format!("cannot create {} (choose another folder)", folder.display()))
+    fs::create_dir_all(folder).map_err(|error| unwritable(error, "create", folder))
+}
+
+/// Fails unless a file can be made in `folder`.
+pub fn check_writable(folder: &Path) -> Result<()> {
+    tempfile::tempfile_in(folder).map(drop).map_err(|error| unwritable(error, "write in", folder))
+}
+
+fn unwritable(error: io::Error, verb: &str, folder: &Path) -> anyhow::Error {
+    let is_read_only = error.kind() == io::ErrorKind::ReadOnlyFilesystem;
+    let volume = if is_read_only { "; in a container, mount one with -v or volumeMounts" } else { "" };
+    anyhow::Error::new(error).context(format!("cannot {verb} {} (choose another folder{volume})", folder.display()))
 }
 
 fn temporary_file_beside(path: &Path, _mode: u32) -> io::Result<tempfile::NamedTempFile> {

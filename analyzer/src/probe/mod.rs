@@ -53,7 +53,8 @@ impl std::fmt::Display for Obstacle {
             Self::Events(error) if error.kind() == io::ErrorKind::PermissionDenied => write!(
                 out,
                 "the line is not known, since perf_event_open is not allowed (kernel.perf_event_paranoid is {}); use sudo, \
-                 set that to 2 with sysctl, or give the container the capability (--cap-add PERFMON)",
+                 set that to 2 with sysctl, or give the container the capability (--cap-add PERFMON, or \
+                 capabilities: {{add: [PERFMON]}})",
                 level.trim()
             ),
             Self::Events(error) => write!(

@@ -1,6 +1,6 @@
 //! Results as text, JSON and pictures. A name from a dump stays text in every one of them.
 //!
-//! `timeline`, `service`, `diff` and `why` each implement [`Report`] for one kind of result. The other files are their parts.
+//! `timeline`, `service`, `diff`, `why` and `object` each implement [`Report`] for one kind of result. The other files are their parts.
 
 pub mod chart;
 mod diff;
@@ -9,6 +9,7 @@ pub mod flames;
 mod hp;
 pub mod json;
 pub mod notes;
+mod object;
 pub mod sentences;
 mod service;
 mod sites;
@@ -25,8 +26,8 @@ use std::io::{self, Write};
 
 /// A result that can be written for people and for programs, as the `heapstats` command does.
 ///
-/// It is implemented by [`Timeline`](crate::Timeline), [`Service`](crate::Service), [`Diff`](crate::Diff) and
-/// [`RetentionPaths`](crate::RetentionPaths), and cannot be implemented outside this crate.
+/// It is implemented by [`Timeline`](crate::Timeline), [`Service`](crate::Service), [`Diff`](crate::Diff),
+/// [`RetentionPaths`](crate::RetentionPaths) and [`Object`](crate::Object), and cannot be implemented outside this crate.
 ///
 /// ```no_run
 /// use heapstats_analyzer::{Filter, Report, Summary, Timeline};

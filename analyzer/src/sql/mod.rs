@@ -52,17 +52,32 @@ pub struct Database {
     cache: Arc<Cache>,
 }
 
-/// Ends a query from another thread.
-#[derive(Clone, Default)]
+/// Ends a query from another thread. Its clones stand for the same query.
+#[derive(Clone, Debug, Default)]
 pub struct Cancellation(Arc<AtomicBool>);
 
+/// Cancels a query when nobody waits for it any more.
+struct CancelOnDrop(Cancellation);
+
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        self.0.cancel();
+    }
+}
+
 impl Cancellation {
+    /// A value that cancels the query when it is dropped.
+    pub fn on_drop(&self) -> impl Send + use<> {
+        CancelOnDrop(self.clone())
+    }
+
     /// Asks the query to end.
     pub fn cancel(&self) {
         self.0.store(true, Relaxed);
     }
 
-    fn is_cancelled(&self) -> bool {
+    /// Whether the query has been asked to end.
+    pub fn is_cancelled(&self) -> bool {
         self.0.load(Relaxed)
     }
 }
@@ -87,7 +102,18 @@ impl Database {
     ///
     /// The error is [`ErrorKind::InvalidRequest`] if the statement is wrong, or would write or open anything.
     pub fn query(&self, sql: &str, format: QueryFormat, out: &mut dyn Write) -> Result<()> {
-        self.run(sql, &Cancellation::default(), |results| results.write(format, out))
+        self.query_until(sql, format, out, &Cancellation::default())
+    }
+
+    /// Like [`Self::query`], but it fails soon after the `cancellation` is asked to.
+    pub fn query_until(
+        &self,
+        sql: &str,
+        format: QueryFormat,
+        out: &mut dyn Write,
+        cancellation: &Cancellation,
+    ) -> Result<()> {
+        self.run(sql, cancellation, |results| results.write(format, out))
     }
 
     /// Runs the statement `sql` for as long as `read` takes rows from it.

@@ -151,7 +151,8 @@ impl Series {
                         format!("cannot write in {}: {error}; choose another folder", watch.folder.display()),
                     )
                 })?;
-                command.args(["dump", &self.pid.to_string(), "--observed"]).args(&watch.dump_options).stdin(seen);
+                command.args(["dump", &self.pid.to_string(), "--observed"]).arg(Path::new(".").join(&watch.folder));
+                command.args(&watch.dump_options).stdin(seen);
                 None
             }
         };

@@ -13,9 +13,13 @@ fn build(folder: &Folder, source: &str, name: &str, is_linked: bool, flags: &[&s
     folder.run(if language.is_empty() { "emcc" } else { "em++" }, &arguments.concat());
 }
 
-/// Debian's Emscripten takes a Node that has `fetch` for a browser.
+/// Starts the module after the manual's recipe for saving its memory.
 fn start(folder: &Folder) -> Running<'_> {
-    folder.start_command(&mut folder.command("node", &["-e", "delete globalThis.fetch; require('./app.js')"]))
+    let [.., recipe] = examples::<2>("emscripten.md", "js");
+    // Debian's Emscripten takes a Node that has `fetch` for a browser.
+    folder.start_command(
+        &mut folder.command("node", &["-e", &format!("{recipe} delete globalThis.fetch; require('./app.js')")]),
+    )
 }
 
 #[test]

@@ -115,3 +115,16 @@ fn local_variables_are_found_through_the_frames_of_musl() {
     let program = folder.start_command(&mut folder.command("./bump", &[]));
     folder.refuses(&["dump", &program.child.id().to_string()], "never calls `free`");
 }
+
+#[test]
+fn a_name_stands_for_one_process_and_its_workers() {
+    let (folder, name) = (crate::watch::built(&[]), format!("p{}-of-a-long-name", std::process::id()));
+    std::fs::rename(folder.join("program"), folder.join(&name)).unwrap();
+    let start = || folder.start_command(&mut folder.command(format!("./{name}"), &["workers", "1e5"]));
+    let master = start();
+    folder.heapstats(&["dump", &name]);
+    assert!(folder.join(format!("heap.dump.{}.1", master.child.id())).exists());
+    let other = start();
+    folder.refuses(&["dump", &name], &format!(" {}  ", other.child.id()));
+    folder.refuses(&["watch", &name], "several processes are called");
+}

@@ -9,9 +9,7 @@ use serde_json::{Value, json};
 
 /// The queries of `docs/queries.md`.
 fn questions() -> [String; 11] {
-    let manual = std::fs::read_to_string(fixture("../docs/queries.md")).unwrap();
-    let blocks = manual.split("```sql\n").skip(1).map(|block| block.split_once("```").unwrap().0.to_owned());
-    Vec::from_iter(blocks).try_into().unwrap()
+    examples("queries.md", "sql")
 }
 
 /// The rows of a query, each as an array.

@@ -40,6 +40,18 @@ pub fn fixture(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../fixtures").join(path)
 }
 
+/// The blocks of code in that `language` on a `page` of the manual.
+pub fn examples<const N: usize>(page: &str, language: &str) -> [String; N] {
+    let (manual, start) = (std::fs::read_to_string(fixture("../docs").join(page)).unwrap(), format!("```{language}\n"));
+    let blocks = manual.split(&start).skip(1).map(|block| block.split_once("```").unwrap().0.to_owned());
+    Vec::from_iter(blocks).try_into().unwrap()
+}
+
+/// The `PATH`, with the command under test first.
+pub fn path_with_heapstats() -> String {
+    format!("{}:{}", Path::new(HEAPSTATS).parent().unwrap().display(), std::env::var("PATH").unwrap())
+}
+
 pub fn library(name: &str) -> String {
     format!("/usr/lib/{}-linux-gnu/{name}", std::env::consts::ARCH)
 }

@@ -14,9 +14,9 @@ mod sanitizers;
 mod signals;
 mod system_calls;
 
-use heapstats_dumper::internal::{PASSIVE, preloadable, sys};
+use heapstats_dumper::internal::{IDLE, PASSIVE, dump_into, preloadable, sys};
 use heapstats_interpose::malloc;
-use std::ffi::c_int;
+use std::ffi::{CStr, c_char, c_int};
 
 /// Only the worker allocates.
 #[global_allocator]
@@ -27,7 +27,10 @@ static ALLOCATOR: heapstats_dumper::internal::Arena = heapstats_dumper::internal
 static CONSTRUCTOR: extern "C" fn() = {
     extern "C" fn start() {
         let _errno = sys::KeptErrno::new();
-        if !is_passive() {
+        if is_called(IDLE) {
+            return;
+        }
+        if !is_called(PASSIVE) {
             malloc::start();
         }
         sanitizers::start();
@@ -41,9 +44,22 @@ static CONSTRUCTOR: extern "C" fn() = {
     start
 };
 
-fn is_passive() -> bool {
+/// Whether the name of this library's file has that `word` in it.
+fn is_called(word: &str) -> bool {
     let name = preloadable::base_name(own_library::path().to_bytes());
-    name.windows(PASSIVE.len()).any(|part| part == PASSIVE.as_bytes())
+    name.windows(word.len()).any(|part| part == word.as_bytes())
+}
+
+/// Writes a dump into `folder`, for the Python package. Returns whether it has, and gives `tell` its path or else the cause.
+///
+/// # Safety
+/// `folder` must end in NUL.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn heapstats_dump_into(folder: *const c_char, tell: extern "C" fn(*const u8, usize)) -> bool {
+    // SAFETY: the caller promises the NUL.
+    let outcome = dump_into(unsafe { CStr::from_ptr(folder) }.to_bytes());
+    tell(outcome.text.bytes().as_ptr(), outcome.text.bytes().len());
+    outcome.succeeded
 }
 
 /// Sets `errno`, and returns what a function of libc does when it fails.

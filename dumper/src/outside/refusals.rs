@@ -3,14 +3,17 @@
 use crate::{Error, procfs, stop};
 use std::io;
 
+/// The capability's bit.
+const CAP_SYS_PTRACE: u32 = 19;
+
 /// Fails if `pid` is no process that could be dumped.
 pub fn check(pid: i32) -> Result<(), Error> {
     let status = |key| procfs::status(pid, key);
     let problem: String = match status("Tgid") {
         _ if !stop::proc_is_ours() => stop::FOREIGN_PROC.into(),
-        None => "there is no such process; check the pid".into(),
+        None => "there is no such process; leave the pid out for a list of those that can be seen".into(),
         Some(group) if group != pid.to_string() => format!("that is a thread; pass its process, {group}"),
-        _ if pid as u32 == std::process::id() => "that is heapstats itself".into(),
+        _ if pid as u32 == std::process::id() => "that is heapstats itself; for another container's process, start this one with --pid container:NAME or kubectl debug --target NAME".into(),
         _ if status("VmRSS").is_none() => {
             "it is a kernel thread, or its main thread has ended; pass a running program".into()
         }
@@ -24,8 +27,16 @@ pub fn explain(pid: i32, error: &io::Error) -> Error {
     let user = |pid| procfs::status(pid, "Uid");
     let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
     let own = std::process::id() as i32;
-    let capabilities = procfs::status(own, "CapEff").and_then(|bits| u64::from_str_radix(&bits, 16).ok()).unwrap_or(0);
-    let may_trace_all = capabilities >> 19 & 1 != 0;
+    let bits = |set| procfs::status(own, set).and_then(|bits| u64::from_str_radix(&bits, 16).ok()).unwrap_or(0);
+    let [may_trace_all, root_may] = ["CapEff", "CapBnd"].map(|set| bits(set) >> CAP_SYS_PTRACE & 1 != 0);
+    let remedy = match (root_may, procfs::is_in_container()) {
+        (false, _) => {
+            "give the container the capability (--cap-add SYS_PTRACE, kubectl debug --profile=general, or \
+                       capabilities: {add: [SYS_PTRACE]})"
+        }
+        (true, true) => "a container has it only as root, so use sudo, --user 0 or runAsUser: 0",
+        (true, false) => "use sudo",
+    };
     let instead = "or start the program with `heapstats run`";
     Error::failed(match (error.kind(), procfs::status(pid, "TracerPid"), scope.trim()) {
         (_, None, _) => "the process has ended".into(),
@@ -39,15 +50,18 @@ pub fn explain(pid: i32, error: &io::Error) -> Error {
         }
         (io::ErrorKind::PermissionDenied, ..) if !may_trace_all && user(pid) != user(own) => {
             format!(
-                "ptrace is denied: the process is another user's, and we lack the capability CAP_SYS_PTRACE; use sudo, {instead}"
+                "ptrace is denied: the process is another user's, and we lack the capability CAP_SYS_PTRACE; {remedy}, {instead}"
             )
         }
         (io::ErrorKind::PermissionDenied, _, level @ ("1" | "2")) if !may_trace_all => format!(
-            "ptrace is denied by Yama (ptrace_scope is {level}); use sudo, `sysctl kernel.yama.ptrace_scope=0`, {instead}"
+            "ptrace is denied by Yama (ptrace_scope is {level}); {remedy}, `sysctl kernel.yama.ptrace_scope=0`, {instead}"
+        ),
+        (io::ErrorKind::PermissionDenied, ..) if !may_trace_all => format!(
+            "ptrace is denied: the process is not dumpable or has more rights, and we lack the capability CAP_SYS_PTRACE; {remedy}, {instead}"
         ),
         (io::ErrorKind::PermissionDenied, ..) => format!(
-            "ptrace is denied: the process is not dumpable, or a sandbox forbids it; use sudo, give the container the \
-             capability (--cap-add SYS_PTRACE), {instead}"
+            "ptrace is denied by a sandbox; lift its profile (--security-opt seccomp=unconfined or apparmor=unconfined, \
+             or seccompProfile: {{type: Unconfined}}), {instead}"
         ),
         (io::ErrorKind::OutOfMemory | io::ErrorKind::WouldBlock, ..) => {
             format!("out of memory, or of threads, for a copy of it: {error}; raise the limits (ulimit -v, -d, -u)")

@@ -112,16 +112,27 @@ pub fn info(pid: i32) -> Info {
     Info { pid: pid as u64, figures, ..Info::default() }
 }
 
-/// The processes that `pid` has started, those that they have, and so on: each after its parent.
-pub fn descendants(pid: i32) -> Vec<i32> {
+/// Whether this process sees only some of the machine's processes, as in a container.
+pub fn is_in_container() -> bool {
+    // The kernel gives its first namespace this number.
+    fs::read_link("/proc/self/ns/pid").is_ok_and(|namespace| namespace != Path::new("pid:[4026531836]"))
+}
+
+/// Each process that is alive and not heapstats' own, with its parent; in order of id.
+pub fn parents() -> Vec<(i32, i32)> {
     let pids = fs::read_dir("/proc")
         .into_iter()
         .flatten()
         .flatten()
         .filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let mut others: Vec<(i32, i32)> = pids.filter_map(|pid| Some((pid, parent(pid)?))).collect();
-    others.sort_unstable();
-    let (mut found, mut done) = (vec![pid], 0);
+    let mut all = Vec::from_iter(pids.filter_map(|pid| Some((pid, parent(pid)?))));
+    all.sort_unstable();
+    all
+}
+
+/// The processes that `pid` has started, those that they have, and so on: each after its parent.
+pub fn descendants(pid: i32) -> Vec<i32> {
+    let (mut others, mut found, mut done) = (parents(), vec![pid], 0);
     while let Some(&next) = found.get(done) {
         found.extend(
             others.extract_if(.., |&mut (other, parent)| parent == next && other != pid).map(|(child, _)| child),

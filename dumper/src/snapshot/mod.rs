@@ -117,8 +117,26 @@ fn request(context: Option<&libc::ucontext_t>) {
 
 /// Takes a dump, and returns its path once the file is whole.
 pub fn dump_and_wait(folders: &Folders) -> Result<PathBuf, Error> {
+    let outcome = outcome_of_dump(folders);
+    match outcome.succeeded {
+        true => Ok(std::ffi::OsStr::from_bytes(outcome.text.bytes()).into()),
+        false => Err(Error::failed(String::from_utf8_lossy(outcome.text.bytes()))),
+    }
+}
+
+/// Like [`dump_and_wait`] for the preload library, which may not allocate. The dump goes into `folder`.
+pub fn dump_into(folder: &[u8]) -> Outcome {
+    match folders::FixedPath::new(folder) {
+        Some(dumps) => outcome_of_dump(&Folders { dumps, keep: None, ..Folders::from_environment() }),
+        None => Outcome::failure(format_args!("the folder's name is too long")),
+    }
+}
+
+fn outcome_of_dump(folders: &Folders) -> Outcome {
     prepare();
-    sandbox::check().map_err(|refusal| Error::failed(Failure::Sandbox(refusal).to_string()))?;
+    if let Err(refusal) = sandbox::check() {
+        return Outcome::failure(format_args!("{}", Failure::Sandbox(refusal)));
+    }
     while let Err(state) = STATE.compare_exchange(0, RUNNING, SeqCst, SeqCst) {
         sys::wait_while(&STATE, state, Some(Deadline::after(Duration::from_millis(100))));
     }
@@ -126,13 +144,10 @@ pub fn dump_and_wait(folders: &Folders) -> Result<PathBuf, Error> {
     let caller = Caller::new(None, Some((folders, &raw mut outcome)));
     if let Err(error) = supervisor::start(Some(&caller)) {
         STATE.store(0, SeqCst);
-        return Err(Error::failed(Failure::CannotStart(error).to_string()));
+        return Outcome::failure(format_args!("{}", Failure::CannotStart(error)));
     }
     caller.wait();
-    match outcome.succeeded {
-        true => Ok(std::ffi::OsStr::from_bytes(outcome.text.bytes()).into()),
-        false => Err(Error::failed(String::from_utf8_lossy(outcome.text.bytes()))),
-    }
+    outcome
 }
 
 /// For the supervisor: whether another dump is wanted. If not, the next request starts a new supervisor.

@@ -51,6 +51,8 @@ keywords! {
         JavaScript = "javascript",
         /// Python.
         Python = "python",
+        /// Ruby.
+        Ruby = "ruby",
     }
 }
 

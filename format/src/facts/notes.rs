@@ -248,6 +248,8 @@ notes! {
     };
     /// A Java dump does not show how its JVM lays objects out, so sizes are those of the usual settings.
     LayoutAssumed = "layout-assumed", incomplete: false;
+    /// A snapshot from Bun lacks the references from a `Map` or a `Set` to what is in it.
+    CollectionEdgesMissing = "collection-edges-missing", incomplete: false;
     /// The `.cmi` or `.cmt` files of some of an OCaml program's modules are missing, or are of another build.
     OcamlInterfacesMissing = "ocaml-interfaces-missing", incomplete: false, {
         /// The names of the modules.

@@ -14,7 +14,7 @@ const EXAMPLES: &str = "\
 Examples:
   heapstats watch 4211
   heapstats watch --tree 4211 --for 10m -o dumps
-  heapstats watch 4211 --above 90% -o /var/dumps";
+  heapstats watch gunicorn --tree --above 90% -o /var/dumps";
 
 /// Watch a running process until it is clear what grows, and which line adds to it
 ///
@@ -22,8 +22,9 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
-    /// The process; it is stopped only for its dumps
-    pid: i32,
+    /// The process, by its id or its name; it is stopped only for its dumps [default: list the largest]
+    #[arg(value_name = "PID")]
+    process: Option<String>,
     /// End after this time at the latest, such as 10m [default: once nothing has grown for a minute]
     #[arg(long = "for", value_name = "TIME", value_parser = parse_duration)]
     time_limit: Option<Duration>,

@@ -1,6 +1,7 @@
 //! Runs a watch for a terminal: shows what it waits for, takes Ctrl-C, and writes the reports of one that stays.
 
 use super::{Arguments, SizeOrPercent};
+use crate::arguments::process;
 use crate::cli::{options, present};
 use crate::input::FileKind;
 use crate::output::{self, Outputs, StatusLine};
@@ -11,19 +12,26 @@ use std::ffi::{OsString, c_int};
 use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
+
+/// For how long a watch that stays waits for a process of the given name. A sidecar may start before its neighbour.
+const START_OF_NEIGHBOUR: Duration = Duration::from_secs(60);
 
 /// When the user has asked for the answer so far, in milliseconds since 1970; or 0.
 static ASKED_AT: AtomicU64 = AtomicU64::new(0);
 
 /// Watches the process, and prints the answer.
 pub fn run(arguments: Arguments) -> Result<()> {
+    let patience = if arguments.above.is_some() { START_OF_NEIGHBOUR } else { Duration::ZERO };
+    let pid = process::choose(arguments.process.as_deref(), patience)?;
+    output::create_folder(&arguments.output)?;
+    output::check_writable(&arguments.output)?;
     options::return_freed_memory_eagerly();
     end_gently_on_signals();
     // If memory runs out all the same, the kernel should take this process and spare the program.
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
     let (outputs, mut line) = (Outputs::new(arguments.hints.iter()).private(), StatusLine::new());
-    let answer = watch_of(&arguments).run(|status| {
+    let answer = watch_of(pid, &arguments).run(|status| {
         matches!(status, Status::Dumped(_) | Status::Missed(_)).then(options::return_freed_memory);
         match status {
             Status::Waiting(text) => line.show(text),
@@ -47,9 +55,9 @@ pub fn run(arguments: Arguments) -> Result<()> {
     Ok(())
 }
 
-/// The watch that `arguments` ask for.
-fn watch_of(arguments: &Arguments) -> Watch {
-    let watch = Watch::new(arguments.pid).folder(&arguments.output).command("/proc/self/exe");
+/// The watch of process `pid` that `arguments` ask for.
+fn watch_of(pid: i32, arguments: &Arguments) -> Watch {
+    let watch = Watch::new(pid).folder(&arguments.output).command("/proc/self/exe");
     let watch = watch.tree(arguments.tree).runtime_dumps(arguments.runtime_dumps);
     let watch =
         arguments.every.into_iter().fold(arguments.time_limit.into_iter().fold(watch, Watch::time_limit), Watch::every);

@@ -1,10 +1,10 @@
 //! The first pass over the heap: its classes and roots, and where each object is.
 
-use super::id_index::{self, IdIndex, IdWord};
 use super::layout::{Gaps, Shape};
 use super::records::{Class, Damage, File, Id, Record, Root, width};
 use crate::graph::Node;
 use crate::input::Input;
+use crate::load::addresses::{self, AddressIndex, AddressWord};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
@@ -38,11 +38,11 @@ pub struct FirstPass<'a> {
     /// The gaps between the objects' addresses.
     pub gaps: Gaps,
     /// The node of each object, by id.
-    pub id_index: IdIndex,
+    pub id_index: AddressIndex,
     /// The first place where a segment could not be read on.
     pub damage: Option<Damage>,
     /// What `id_index` is made from at the end.
-    words: Vec<IdWord>,
+    words: Vec<AddressWord>,
 }
 
 impl<'a> FirstPass<'a> {
@@ -66,7 +66,7 @@ impl<'a> FirstPass<'a> {
         // In fixed groups, so that the samples do not depend on the number of threads.
         let groups = file.segments.par_chunks(16).map(|segments| segments.iter().fold(Self::default(), add_segment));
         let mut all = groups.collect::<Vec<_>>().into_iter().fold(Self::default(), Self::followed_by);
-        all.id_index = IdIndex::new(std::mem::take(&mut all.words));
+        all.id_index = AddressIndex::new(std::mem::take(&mut all.words));
         all
     }
 
@@ -81,7 +81,7 @@ impl<'a> FirstPass<'a> {
             };
             length = bytes.len() - from.rest.len();
             if let Some(id) = record.id() {
-                id_index::push(&mut self.words, id, self.objects as Node);
+                addresses::push(&mut self.words, id, self.objects as Node);
                 self.objects += 1;
                 self.id_bits |= id;
                 if let Some((before, shape)) = previous.take() {

@@ -1,6 +1,6 @@
 //! Java's `.hprof`, from HotSpot and Android.
 //!
-//! A `first_pass` over the `records` collects the classes and the roots, and where each object is (`id_index`). The
+//! A `first_pass` over the `records` collects the classes and the roots, and where each object is. The
 //! JVM's `layout` and its `hidden` fields give the sizes of the `classes`. Their `loaders` decide which of them are `roots`,
 //! beside the `threads`. A second pass then turns the `objects` into the graph, and notes their `waste` and which
 //! of them wait for `finalizers`.
@@ -9,7 +9,6 @@ mod classes;
 mod finalizers;
 mod first_pass;
 mod hidden;
-mod id_index;
 mod layout;
 mod loaders;
 mod objects;

@@ -70,8 +70,8 @@ fn positions<const N: usize>(fields: &[&str], wanted: [&str; N]) -> Result<[usiz
     let mut found = [0; N];
     for (slot, name) in found.iter_mut().zip(wanted) {
         let position = fields.iter().position(|&field| field == name).filter(|_| fields.len() <= MAX_FIELDS);
-        *slot = position
-            .with_context(|| format!("the V8 snapshot has no field `{name}`; take it with Node 12 or later"))?;
+        *slot =
+            position.with_context(|| format!("the V8 snapshot has no field `{name}`; take it with Node 8 or later"))?;
     }
     Ok(found)
 }
@@ -80,6 +80,7 @@ impl Meta {
     /// Reads the `header` of a snapshot, and checks its counts against the file's length.
     pub fn new(header: &Value, file_length: usize) -> Result<Self> {
         let meta = &header["meta"];
+        ensure!(meta.is_object(), super::OTHER_JSON);
         let (node_names, edge_names) = (texts(&meta["node_fields"]), texts(&meta["edge_fields"]));
         let node_fields = positions(&node_names, ["type", "name", "id", "self_size", "edge_count"])?;
         let edge_fields = positions(&edge_names, ["type", "name_or_index", "to_node"])?;
@@ -93,6 +94,9 @@ impl Meta {
         };
         let nodes = shape("node_count", node_names.len(), MAX_OBJECTS)?;
         ensure!(nodes[0] > 0, "{}: it has no nodes", super::DAMAGED);
+        let mut node_types = texts(&meta["node_types"][node_fields[0]]);
+        // Node 8 uses the next type too, and does not list it.
+        node_types.extend((node_types.last() == Some(&"sliced string")).then_some("symbol"));
         Ok(Self {
             nodes,
             edges: shape("edge_count", edge_names.len(), MAX_EDGES)?,
@@ -100,7 +104,7 @@ impl Meta {
             detachedness: positions(&node_names, ["detachedness"]).ok().map(|[position]| position),
             edge_fields,
             location_fields: location.ok().map(|positions| (location_names.len(), positions)),
-            node_kinds: texts(&meta["node_types"][node_fields[0]]).into_iter().take(256).map(node_kind).collect(),
+            node_kinds: node_types.into_iter().take(256).map(node_kind).collect(),
             edge_kinds: texts(&meta["edge_types"][edge_fields[0]]).into_iter().map(edge_kind).collect(),
         })
     }

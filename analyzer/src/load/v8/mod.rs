@@ -20,15 +20,17 @@ mod strings;
 mod vocabulary;
 
 use crate::graph::{BitSet, Column, Edges, Graph, Node};
-use crate::input::Input;
+use crate::input::{FileKind, Input};
 use anyhow::{Context, Result, bail, ensure};
 use columns::{EdgeColumns, NodeColumns};
-use heapstats_format::facts::{LabelRole, Language, Roles, RootRole, TypeRole};
+use heapstats_format::facts::{LabelRole, Language, Note, Roles, RootRole, TypeRole};
 use heapstats_format::{Catalog, LabelId, Root, TypeId};
 use json::{Scanner, Strings};
 use meta::{EdgeKind, Meta, NodeKind};
 
 const DAMAGED: &str = "the V8 snapshot is truncated or corrupt (copy it again, or take another)";
+const OTHER_JSON: &str = "it is JSON, but not a V8 heap snapshot or a dump of Ruby's; take one with \
+    v8.writeHeapSnapshot(), DevTools or ObjectSpace.dump_all";
 
 /// What the snapshot says about each node's kind and name.
 struct Names<'a> {
@@ -55,6 +57,11 @@ impl Names<'_> {
     /// Whether `edge`, which has no label yet, is the one of V8's own that is called `name`.
     fn is_edge_called(&self, edges: &EdgeColumns, edge: usize, name: &str) -> bool {
         edges.name_if(edge, EdgeKind::Internal).is_some_and(|string| self.strings.get(string) == name)
+    }
+
+    /// Whether Bun has written the snapshot, whose engine has a name of its own for the global object.
+    fn is_from_bun(&self, graph: &Graph) -> bool {
+        graph.edges.of(0).any(|edge| self.name(graph.edges.target(edge)) == "GlobalObject")
     }
 
     /// Whether `node` is the one of V8's made-up nodes that is called `name`.
@@ -95,6 +102,9 @@ pub fn load(input: &Input) -> Result<Graph> {
     let measures = rayon::join(|| strings::copies(&graph, &names), || strings::outside_slices(&graph, &kinds, &names));
     graph.nodes.facts.measures = <[_; 2]>::from(measures).into();
     locations.apply(&mut graph, &names, &vocabulary);
+    if names.is_from_bun(&graph) {
+        graph.nodes.facts.notes.push(Note::CollectionEdgesMissing);
+    }
     user_objects.add_roots(&mut graph, &kinds, &names, &vocabulary, realms::roots(&names, &vocabulary, &realms));
     // A snapshot does not say who has set a global.
     graph.nodes.facts.authorship.roots = (0..graph.nodes.catalog.roots.len() as u32).collect();
@@ -105,7 +115,11 @@ pub fn load(input: &Input) -> Result<Graph> {
 /// The roles of the roots, classes and labels in the `catalog` of a snapshot.
 pub fn roles(catalog: &Catalog) -> Roles {
     let mut roles = Roles::default();
-    let of_root = |root: &Root| if root.kind == Root::ENGINE { RootRole::Runtime } else { RootRole::Scope };
+    let of_root = |root: &Root| match &*root.kind {
+        _ if root.name == retention::HOLDER_MISSING => RootRole::Unexplained,
+        Root::ENGINE => RootRole::Runtime,
+        _ => RootRole::Scope,
+    };
     roles.roots = (0..).zip(catalog.roots.iter().map(of_root)).collect();
     let detached =
         (0..).map(TypeId).zip(&catalog.types).filter(|(_, class)| class.name.starts_with(classes::DETACHED_PREFIX));
@@ -123,10 +137,13 @@ pub fn roles(catalog: &Catalog) -> Roles {
 fn read(input: &Input) -> Result<(Meta, NodeColumns, EdgeColumns, Strings<'_>, Option<Scanner<'_>>)> {
     let mut scanner = Scanner::new(input);
     let (mut meta, mut nodes, mut edges, mut strings, mut locations) = (None, None, None, None, None);
+    // Until its layout has been seen, only a file that starts as a snapshot is taken for a damaged one.
+    let is_announced = FileKind::of(input) == FileKind::V8Snapshot;
+    let failure = |meta: &Option<Meta>| if is_announced || meta.is_some() { DAMAGED } else { OTHER_JSON };
     // The arrays cannot be read before their layout is known, so if it comes later they take a second round.
     for _ in 0..2 {
         scanner.restart();
-        while let Some(key) = scanner.next_key().context(DAMAGED)? {
+        while let Some(key) = scanner.next_key().context(failure(&meta))? {
             match (&*key, &meta) {
                 ("snapshot", None) => meta = Some(Meta::new(&scanner.value().context(DAMAGED)?, input.len())?),
                 ("nodes", Some(meta)) if nodes.is_none() => {
@@ -146,7 +163,7 @@ fn read(input: &Input) -> Result<(Meta, NodeColumns, EdgeColumns, Strings<'_>, O
                 ("startTime" | "timeDeltas" | "traceEvents", None) => {
                     bail!("it is a .cpuprofile or a trace, which has no objects; take a heap snapshot")
                 }
-                _ => scanner.skip().context(DAMAGED)?,
+                _ => scanner.skip().context(failure(&meta))?,
             }
         }
         if meta.is_none() || nodes.is_some() && edges.is_some() && strings.is_some() {
@@ -155,7 +172,7 @@ fn read(input: &Input) -> Result<(Meta, NodeColumns, EdgeColumns, Strings<'_>, O
     }
     match (meta, nodes, edges, strings) {
         (Some(meta), Some(nodes), Some(edges), Some(strings)) => Ok((meta, nodes, edges, strings, locations)),
-        (None, ..) => bail!("it is JSON, but not a V8 heap snapshot; take one with v8.writeHeapSnapshot() or DevTools"),
+        (None, ..) => bail!(OTHER_JSON),
         _ => bail!("{DAMAGED}: its nodes, edges or strings are missing"),
     }
 }

@@ -12,6 +12,8 @@ use heapstats_format::{Edge, LabelId, ObjectId, Root};
 
 /// The node above all roots.
 const TOP: Node = 0;
+/// The root of what nothing leads to, in a snapshot that is known to lack edges.
+pub const HOLDER_MISSING: &str = "(holder not in the snapshot)";
 
 /// The objects that the program can reach, which DevTools calls those of the page.
 pub struct UserObjects {
@@ -85,7 +87,7 @@ impl UserObjects {
         let orphans = left.iter().copied().filter(|&node| !referred.contains(node));
         let edges = orphans.clone().map(|node| Edge { target: ObjectId(node), label: LabelId(UNNAMED) });
         roots.push(Root {
-            name: "(only weakly held)".into(),
+            name: if names.is_from_bun(graph) { HOLDER_MISSING } else { "(only weakly held)" }.into(),
             kind: Root::ENGINE.into(),
             edges: edges.collect(),
             ..Root::default()
@@ -101,12 +103,14 @@ impl UserObjects {
 /// Returns the nodes that become roots: the top, its children, and those of `(GC roots)`. The edges among them no
 /// longer count.
 fn take_roots(graph: &mut Graph, kinds: &[EdgeKind], names: &Names) -> Vec<Node> {
+    let is_from_bun = names.is_from_bun(graph);
     let (mut starts, mut next, mut seen) = (vec![TOP], 0, BitSet::new(graph.nodes.count()));
     seen.insert(TOP);
+    // V8 has its roots in groups below that node, and Bun has single objects there.
+    let has_groups = |node| names.is_synthetic(node, "(GC roots)") && !is_from_bun;
     while let Some(&node) = starts.get(next) {
         next += 1;
-        for edge in graph.edges.of(node).filter(|_| node == TOP || next < 64 && names.is_synthetic(node, "(GC roots)"))
-        {
+        for edge in graph.edges.of(node).filter(|_| node == TOP || next < 64 && has_groups(node)) {
             let (kind, target) = (kind_of(graph, kinds, edge), graph.edges.target(edge));
             if holds(kind) || node == TOP && kind == EdgeKind::Shortcut {
                 starts.extend(seen.insert(target).then_some(target));
