@@ -26,6 +26,7 @@ mod java;
 mod job_control;
 mod known_leaks;
 mod large;
+mod leak_tests;
 mod leaks;
 mod libraries;
 mod manual;
