@@ -6,6 +6,7 @@ mod capture;
 mod certainty;
 mod confinement;
 mod conformance;
+mod containers;
 mod debug_info;
 mod dump_signal;
 mod emscripten;
