@@ -8,19 +8,17 @@ mod growing;
 #[path = "main/support.rs"]
 mod support;
 
-use growing::{assert_line, built, start};
+use growing::{assert_line, built, start, watch_with_log};
 
 #[test]
 fn a_watchpoint_waits_for_a_rare_write_unless_it_slows_the_program() {
     let folder = built(&["-g"]);
     for (mode, is_costly) in [("computes", false), ("copies", cfg!(target_arch = "x86_64"))] {
         let program = start(&folder, &["./program", mode]);
-        let pid = program.child.id().to_string();
-        let said = folder.output(&["watch", "-v", "--json", "--every", "1s", &pid]);
-        let log = String::from_utf8(said.stderr).unwrap();
+        let (answer, log) = watch_with_log(&folder, &program, &["--every", "1s"]);
         assert_eq!(log.contains("the allowance is spent"), is_costly, "{mode}: {log}");
         if !is_costly {
-            assert_line(&serde_json::from_slice(&said.stdout).unwrap(), "programs/growing.c", mode, "addition");
+            assert_line(&answer, "programs/growing.c", mode, "addition");
         }
     }
 }

@@ -12,6 +12,7 @@ mod threads;
 mod touches;
 mod words;
 
+pub use processor::WATCHPOINTS;
 pub use session::read_word;
 pub use words::{Meaning, Nodes, Word};
 

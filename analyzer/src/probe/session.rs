@@ -18,12 +18,12 @@ pub const MOST_SAVED: f64 = 0.04;
 /// What the program loses at a hit and at a stop, in seconds.
 const HIT_COST: f64 = 15e-6;
 const STOP_COST: f64 = 300e-6;
+/// What it loses for each event that is put on a thread, or that a new one inherits.
+const EVENT_COST: f64 = 10e-6;
 /// The share of all its running time that is reckoned for a guard. That has a wide margin, since guards can be done without.
 const GUARD_COST: f64 = 0.25;
 /// The meter charges in steps of so many seconds.
 const STEP: f64 = 0.01;
-/// What it loses for each event that is put on a thread, or that a new one inherits.
-const EVENT_COST: f64 = 10e-6;
 /// The most descriptors for one source, and the most threads that are stopped at their hits.
 const MOST_DESCRIPTORS: usize = 2048;
 const MOST_STOPPED: usize = 256;

@@ -9,7 +9,7 @@ use crate::analysis::paths::{Figures, PathId, Paths, Role};
 use crate::analysis::piles::MANY;
 use crate::analysis::roots::Lifetime;
 use crate::graph::{Node, OrderedMap};
-use crate::probe::{Meaning, Nodes, Word, read_word};
+use crate::probe::{Meaning, Nodes, WATCHPOINTS, Word, read_word};
 use heapstats_dumper::internal::ProcessMemory;
 use heapstats_inspect::{Address, Ranges};
 use std::ops::{Range, RangeInclusive};
@@ -27,8 +27,6 @@ const DEPTH: usize = 3;
 /// The most lengths, and the most pointers, that are watched.
 const MOST_LENGTHS: usize = 2;
 const MOST_POINTERS: usize = 32;
-/// So many can be watched at once.
-const FEW_POINTERS: usize = 4;
 /// An object in which more pointers have moved is a storage. A `std::deque` has nine.
 const MOST_ENDS: usize = 12;
 /// Objects that are at most so far apart are taken for one range of addresses.
@@ -60,6 +58,9 @@ struct Place {
 
 /// The bytes at the places of a container, at one moment.
 pub struct Reading(Vec<(Address, Vec<u8>)>);
+
+/// The address of a word, and its value in each of three readings.
+type History = (Address, [u64; 3]);
 
 impl Container {
     /// The container of the objects that have this `ancestry` among the paths of `analysis`, if they have one.
@@ -117,39 +118,30 @@ impl Container {
         readings: [&Reading; 3],
         memory: &ProcessMemory,
     ) -> Vec<Word> {
-        let (mut lengths, mut constants, mut moved) = (Vec::new(), Vec::new(), OrderedMap::default());
-        for place in 0..earlier.places.len() {
-            let leads_inside = |(_, [_, before, after]): &(Address, [u64; 3])| {
+        let (mut risen, mut still, mut moved) = (Vec::new(), Vec::new(), OrderedMap::default());
+        for (index, place) in earlier.places.iter().enumerate() {
+            let leads_inside = |(_, [_, before, after]): &History| {
                 [before, after].iter().any(|&&it| self.nodes.addresses.contains(it))
             };
-            let inward = Vec::from_iter(values(readings, place, 8).filter(leads_inside));
-            let mut found = Vec::from_iter(values(readings, place, 4).filter(|it| self.is_length(earlier, it.1)));
+            let inward = Vec::from_iter(values(readings, index, 8).filter(leads_inside));
+            let mut found = Vec::from_iter(values(readings, index, 4).filter(|it| self.is_length(earlier, it.1)));
             // A capacity is a little more. A counter of requests may be the same, but a length is nearer to the pointer.
             let distance = |length: Address| inward.iter().map(|&(at, _)| (at.abs_diff(length), length < at)).min();
             found.sort_by_key(|&(address, values)| (!self.has_had_length(values), distance(address)));
-            let (risen, still): (Vec<_>, Vec<_>) = found.into_iter().partition(|(_, [old, _, after])| old < after);
-            // A small count is met by many words, but seldom twice.
-            let is_confirmed = |address: &Address| earlier.watched_lengths.contains(address);
-            if risen.iter().any(|(address, _)| is_confirmed(address)) && !lengths.iter().any(is_confirmed) {
-                lengths.clear();
+            for (places, has_risen) in [(&mut risen, true), (&mut still, false)] {
+                let own = found.iter().filter(|(_, [old, _, after])| (old < after) == has_risen);
+                places.push(Vec::from_iter(own.map(|&(address, _)| address)));
             }
-            for (nearest, own) in [(&mut lengths, risen), (&mut constants, still)] {
-                nearest.is_empty().then(|| nearest.extend(own.into_iter().map(|(address, _)| address)));
-            }
-            let own = inward
-                .into_iter()
-                .filter(|(_, [old, _, after])| old != after)
-                .map(|(address, it)| (address, [it[1], it[2]]));
-            let own = Vec::from_iter(own);
+            let own = Vec::from_iter(inward.into_iter().filter(|(_, [old, _, after])| old != after));
             // The ends are in an object that stays, and are few. The slots of a storage are not.
-            let place = &earlier.places[place];
             if own.len() <= MOST_ENDS && place.may_have_ends && self.places.contains(place) {
-                moved.extend(own);
+                moved.extend(own.into_iter().map(|(address, [_, before, after])| (address, [before, after])));
             }
         }
+        let mut lengths = likeliest(&risen, &earlier.watched_lengths);
         // Any constant may be about as large as the length. That stands still only if all growth came during the last dump.
         if lengths.is_empty() && moved.is_empty() {
-            lengths = constants;
+            lengths = likeliest(&still, &[]);
         }
         log::info!(
             "{}: a length of {:?} is at {lengths:x?}, and {} pointers have moved",
@@ -157,10 +149,21 @@ impl Container {
             self.lengths,
             moved.len()
         );
-        if !lengths.is_empty() {
-            self.watched_lengths = lengths.into_iter().take(MOST_LENGTHS).collect();
-            return self.watched_lengths.iter().map(|&address| Word::new(address, Meaning::Length)).collect();
+        if lengths.is_empty() {
+            return self.ends(analysis, earlier, moved, memory);
         }
+        self.watched_lengths = lengths.iter().copied().take(MOST_LENGTHS).collect();
+        self.watched_lengths.iter().map(|&address| Word::new(address, Meaning::Length)).collect()
+    }
+
+    /// The ends and links among the pointers that have `moved`. Each has its values from just before and after this dump.
+    fn ends(
+        &self,
+        analysis: &Analysis,
+        earlier: &Self,
+        moved: OrderedMap<Address, [u64; 2]>,
+        memory: &ProcessMemory,
+    ) -> Vec<Word> {
         // The back of a deque is at the start of a block now and then. Without it, the front would be the busiest end.
         let ended = |value: &u64| analysis.find_object(value.checked_sub(1)?);
         let storages = Vec::from_iter(moved.values().flatten().filter_map(ended));
@@ -174,7 +177,7 @@ impl Container {
         // The end at which a list grows leads to a new member. Its other end and other lists would use up the allowance.
         let is_new = |value: u64| self.nodes.addresses.contains(value) && !earlier.nodes.addresses.contains(value);
         let words = Vec::from_iter(moved.into_iter().filter_map(|it| Some((it.1.into_iter().any(is_new), word(it)?))));
-        let is_choosy = words.len() > FEW_POINTERS && words.iter().any(|(is_new, word)| *is_new && word.is_link());
+        let is_choosy = words.len() > WATCHPOINTS && words.iter().any(|(is_new, word)| *is_new && word.is_link());
         let words = words.into_iter().filter(|(is_new, word)| !is_choosy || *is_new || !word.is_link());
         words.map(|(_, word)| word).take(MOST_POINTERS).collect()
     }
@@ -217,6 +220,14 @@ impl Container {
         }
         level_at(value.checked_sub(1)?).filter(|&level| !is_node(level)).map(|_| Meaning::End)
     }
+}
+
+/// The words of the one of these `places` that most likely has the length. The places are ordered from the nearest.
+///
+/// A small count is met by many words, but seldom twice. So a place with a word that was `watched` before comes first.
+fn likeliest<'a>(places: &'a [Vec<Address>], watched: &[Address]) -> &'a [Address] {
+    let confirmed = places.iter().find(|words| words.iter().any(|word| watched.contains(word)));
+    confirmed.or(places.iter().find(|words| !words.is_empty())).map_or(&[], Vec::as_slice)
 }
 
 /// Whether the objects at the path `id` may be in a container. Roots and tasks are in none, and neither is what is leaked.
@@ -271,7 +282,7 @@ fn places(analysis: &Analysis, levels: &[PathId], largest: [Option<Node>; LEVELS
 }
 
 /// Each word of so many `bytes` at one `place`, with its value in each of the `readings`.
-fn values(readings: [&Reading; 3], place: usize, bytes: usize) -> impl Iterator<Item = (Address, [u64; 3])> {
+fn values(readings: [&Reading; 3], place: usize, bytes: usize) -> impl Iterator<Item = History> {
     let (start, length) = (readings[0].0[place].0, readings[0].0[place].1.len());
     let value = move |it: &Reading, at: usize| {
         it.0[place].1[at..at + bytes].iter().rfold(0, |high, &low| high << 8 | u64::from(low))
@@ -287,4 +298,10 @@ fn append(ranges: &mut Vec<Range<Address>>, range: Range<Address>) {
         Some(last) if range.start.wrapping_sub(last.end - 1) <= GAP => last.end = end,
         _ => ranges.push(range.start..end),
     }
+}
+
+#[test]
+fn a_length_that_is_met_twice_comes_before_a_nearer_one() {
+    let places = [vec![], vec![8], vec![16, 24]];
+    assert_eq!([&[][..], &[24], &[32]].map(|watched| likeliest(&places, watched)), [&[8][..], &[16, 24], &[8]]);
 }

@@ -3,8 +3,8 @@
 //! `scripts/test-static` runs these with the static command. Otherwise the images get the libraries of the usual one.
 
 use crate::groups::{AS_ROOT, Group};
+use crate::growing::{assert_line, built};
 use crate::support::*;
-use crate::watch::{assert_line, built};
 use std::process::Command;
 
 /// What a dump of `growing.c` must say.

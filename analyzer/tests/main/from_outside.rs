@@ -118,7 +118,7 @@ fn local_variables_are_found_through_the_frames_of_musl() {
 
 #[test]
 fn a_name_stands_for_one_process_and_its_workers() {
-    let (folder, name) = (crate::watch::built(&[]), format!("p{}-of-a-long-name", std::process::id()));
+    let (folder, name) = (crate::growing::built(&[]), format!("p{}-of-a-long-name", std::process::id()));
     std::fs::rename(folder.join("program"), folder.join(&name)).unwrap();
     let start = || folder.start_command(&mut folder.command(format!("./{name}"), &["workers", "1e5"]));
     let master = start();

@@ -15,6 +15,17 @@ pub fn start<'a>(folder: &'a Folder, command: &[&str]) -> Running<'a> {
     folder.start_command(&mut folder.command("prlimit", &[&["--data=2000000000", "--core=0"], command].concat()))
 }
 
+/// The answer of a watch, and its log. That is also printed, for a test that fails.
+pub fn watch_with_log(folder: &Folder, program: &Running, options: &[&str]) -> (Value, String) {
+    let said = folder.output(&[&["watch", "-v", "--json", &program.child.id().to_string()], options].concat());
+    let log = String::from_utf8(said.stderr).unwrap();
+    log.lines()
+        .filter(|line| !line.starts_with("[analyzer::load") && !line.starts_with("[analyzer::analysis"))
+        .for_each(|line| println!("{line}"));
+    assert!(said.status.success());
+    (serde_json::from_slice(&said.stdout).unwrap(), log)
+}
+
 /// Fails unless the first growth in `answer` has its innermost frame in `source` at the line that is marked with `mode`.
 pub fn assert_line(answer: &Value, source: &str, mode: &str, basis: &str) {
     let text = std::fs::read_to_string(fixture(source)).unwrap();

@@ -1,7 +1,7 @@
 //! `heapstats mcp`, started with the manual's settings by the protocol's own client for Python.
 
+use crate::growing::built;
 use crate::support::*;
-use crate::watch::built;
 use serde_json::{Value, json};
 use std::io::{BufRead, BufReader, Write};
 use std::process::ChildStdout;

@@ -1,7 +1,7 @@
 //! `heapstats watch` on programs that grow by themselves.
 
 use crate::groups::Group;
-use crate::growing::{assert_line, built, start};
+use crate::growing::{assert_line, built, start, watch_with_log};
 use crate::support::*;
 use crate::{go, java, python};
 use heapstats_analyzer::{Course, Status, Watch};
@@ -19,15 +19,8 @@ pub fn script() -> String {
     fixture("python/growing.py").display().to_string()
 }
 
-/// The answer of a watch. Its log is printed, for a test that fails.
 fn watch(folder: &Folder, program: &Running, options: &[&str]) -> Value {
-    let said = folder.output(&[&["watch", "-v", "--json", &program.child.id().to_string()], options].concat());
-    let log = String::from_utf8(said.stderr).unwrap();
-    log.lines()
-        .filter(|line| !line.starts_with("[analyzer::load") && !line.starts_with("[analyzer::analysis"))
-        .for_each(|line| println!("{line}"));
-    assert!(said.status.success());
-    serde_json::from_slice(&said.stdout).unwrap()
+    watch_with_log(folder, program, options).0
 }
 
 fn watcher(folder: &Folder, program: &Running, options: &[&str]) -> Child {
@@ -228,9 +221,8 @@ fn a_watchpoint_that_is_hit_too_often_is_taken_off() {
 fn of_many_lists_only_one_that_has_new_members_is_watched() {
     let folder = built(&["-g"]);
     let program = start(&folder, &["./program", "lists"]);
-    let said = folder.output(&[&["watch", "-v", "--json", &program.child.id().to_string()][..], &QUICKLY].concat());
-    let log = String::from_utf8(said.stderr).unwrap();
-    assert_line(&serde_json::from_slice(&said.stdout).unwrap(), "programs/growing.c", "lists", "addition");
+    let (answer, log) = watch_with_log(&folder, &program, &QUICKLY);
+    assert_line(&answer, "programs/growing.c", "lists", "addition");
     let watched = log.lines().filter_map(|line| line.split_once("the watchpoint at ")?.1.split(' ').next());
     assert!(std::collections::HashSet::<_>::from_iter(watched).len() < 8, "{log}");
 }
