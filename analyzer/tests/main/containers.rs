@@ -144,6 +144,23 @@ fn a_refusal_names_what_is_missing() {
 }
 
 #[test]
+fn memory_that_was_never_written_is_not_read_for_want_of_a_right() {
+    let folder = Folder::new();
+    let as_root = |words: &str| folder.command("bash", &["-c", &format!("{AS_ROOT}; exec $root setpriv {words}")]);
+    let code = "import mmap, os; m = mmap.mmap(-1, 4 << 30, mmap.MAP_PRIVATE); m[0] = 1; print(os.getpid(), 'ready', sep=os.linesep); input()";
+    let user = "--reuid 1000 --regid 1000 --clear-groups";
+    let program = folder.start_command(&mut as_root(&format!(r#"{user} /usr/bin/python3 -Iuc "{code}""#)));
+    let (pid, page_tables) = (&program.claims[0], || status_field(&program.claims[0], "VmPTE"));
+    let dump = |rights: &str| {
+        let words = format!("--bounding-set -all,{rights} {HEAPSTATS} dump {pid} -o -");
+        as_root(&words).output().unwrap()
+    };
+    let (before, refused, done) = (page_tables(), dump("+sys_ptrace"), dump("+sys_ptrace,+dac_read_search"));
+    assert!(String::from_utf8_lossy(&refused.stderr).contains("--cap-add DAC_READ_SEARCH"), "{:?}", refused.stderr);
+    assert_eq!((refused.status.code(), done.status.code(), page_tables()), (Some(2), Some(0), before));
+}
+
+#[test]
 fn a_sidecar_leaves_its_report_before_the_kill() {
     let (host, [group, own], [.., results]) = (Host::new(), [160, 512].map(Group::new), commands());
     let [pod] = examples("containers.md", "yaml");

@@ -5,6 +5,10 @@ use std::io;
 
 /// The capability's bit.
 const CAP_SYS_PTRACE: u32 = 19;
+/// So many bytes that were never written may be read all the same. That lengthens the pause, and the program's page tables.
+const MOST_UNWRITTEN: u64 = 256 << 20;
+const NO_PAGEMAP: &str = "much of its memory was never written, and only its own user may read which; give the container \
+    the capability to read its files (--cap-add DAC_READ_SEARCH, or capabilities: {add: [DAC_READ_SEARCH]})";
 
 /// Fails if `pid` is no process that could be dumped.
 pub fn check(pid: i32) -> Result<(), Error> {
@@ -17,6 +21,7 @@ pub fn check(pid: i32) -> Result<(), Error> {
         _ if status("VmRSS").is_none() => {
             "it is a kernel thread, or its main thread has ended; pass a running program".into()
         }
+        _ if is_sparse_without_pagemap(pid) => NO_PAGEMAP.into(),
         _ => return Ok(()),
     };
     Err(Error::failed(problem))
@@ -75,4 +80,17 @@ pub fn explain(pid: i32, error: &io::Error) -> Error {
 pub fn of_fork(error: io::Error) -> io::Error {
     let verdict = if error.kind() == io::ErrorKind::Unsupported { "is refused" } else { "has failed" };
     io::Error::other(format!("--fork {verdict}: {error}; dump it without --fork"))
+}
+
+/// Whether a copy of process `pid` would have to read far more than that has written, because its `pagemap` is closed to us.
+fn is_sparse_without_pagemap(pid: i32) -> bool {
+    let process = pid.to_string();
+    let is_denied = |error: io::Error| error.kind() == io::ErrorKind::PermissionDenied;
+    if !std::fs::File::open(format!("/proc/{process}/pagemap")).is_err_and(is_denied) {
+        return false;
+    }
+    let mappings = procfs::mappings(&process).unwrap_or_default();
+    let copied = mappings.iter().filter(|mapping| !mapping.is_file() && super::copy::is_needed(mapping));
+    let (size, written) = copied.fold((0, 0), |sums, it| (sums.0 + it.end - it.start, sums.1 + it.resident));
+    size > written + written.max(MOST_UNWRITTEN)
 }
