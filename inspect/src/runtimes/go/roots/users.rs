@@ -43,7 +43,11 @@ fn steps(walk: &Walk, taken: &[Taken]) -> [Vec<Address>; 2] {
     };
     for range in taken.iter().filter_map(|it| it.target).map(|block| program.blocks.range(block)) {
         let mut add = |_, word| second.extend(Some(word).filter(is_state));
-        program.memory.for_each_word(range.start..range.end.min(range.start + SEARCHED), &mut add);
+        match walk.spans.at(range.start).filter(|span| !span.is_manual() && span.object_size <= SEARCHED) {
+            // The rest of an object's slot may still have the pointers of an earlier one.
+            Some(span) => walk.spans.for_each_pointer(walk.go, span, range.start, |at| add(at, walk.go.word(at, 0))),
+            None => program.memory.for_each_word(range.start..range.end.min(range.start + SEARCHED), &mut add),
+        }
     }
     [taken.iter().map(|it| it.reference.address).filter(is_state).collect(), second]
 }
