@@ -170,9 +170,8 @@ fn judge(dumps: &[&Summary], quantity: &Quantity, budget: u64) -> Result<Verdict
         }
         Quantity::Growth => {
             let diff = first_to_last(dumps)?;
-            let in_heap = diff.growth().iter().find(|growth| growth.kind.is_none());
             let more_garbage = change(&[diff.old, diff.new].map(Summary::garbage_bytes));
-            Verdict::new("growth", diff.bytes() - more_garbage, budget, || in_heap.map(of_growth))
+            Verdict::new("growth", diff.bytes() - more_garbage, budget, || diff.in_heap.as_ref().map(of_growth))
         }
         Quantity::Resident => {
             let (bytes, dump) =

@@ -50,6 +50,8 @@ pub struct Diff<'a> {
     pub(crate) new: &'a Summary,
     pub(crate) comparison: Comparison<'a>,
     growth: Vec<Growth>,
+    /// The largest growth of the heap, however small it is beside that of resident memory.
+    pub(super) in_heap: Option<Growth>,
     roots: Vec<Change>,
     paths: Vec<Change>,
     types: Vec<Change>,
@@ -77,7 +79,9 @@ impl<'a> Diff<'a> {
                 .map(|row| (&*row.name, (row.totals.shallow, Some((row.totals.count, Some(row.certainty))))))
         });
         let site_changes = SiteChanges::new(&comparison);
-        let growth = resident::add_growth(&[old, new], growth::find(&comparison, &site_changes));
+        let growth = growth::find(&comparison, &site_changes);
+        let in_heap = growth.iter().find(|growth| !growth.is_mapped).cloned();
+        let growth = resident::add_growth(&[old, new], growth);
         let parts = [(old, new), (new, old)].map(|(dump, other)| {
             let parts = dump.map.iter().filter(|_| other.map.is_some()).flat_map(|map| map.by_name());
             Vec::from_iter(parts.map(|part| (resident_map::title(&part), part.resident)))
@@ -89,6 +93,7 @@ impl<'a> Diff<'a> {
             new,
             comparison,
             growth,
+            in_heap,
             roots: by_name(roots),
             paths,
             types: by_name(types),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import json
 import os
@@ -33,6 +34,13 @@ def _measure(tidy: Callable[[], object], folder: str) -> tuple[Path, int]:
     return path, report["bytes"]
 
 
+@functools.lru_cache(maxsize=None)
+def _rehearse() -> None:
+    """The first measurement frees some kilobytes, which would hide a small leak in the first round."""
+    with tempfile.TemporaryDirectory(prefix="heapstats-") as folder:
+        _measure(lambda: None, folder)
+
+
 def assert_no_leak(
     scenario: Callable[[], object],
     *,
@@ -46,6 +54,7 @@ def assert_no_leak(
     The warm-up ends after so many `calls` or `seconds`. `tidy` is called before each dump.
     """
     __tracebackhide__ = True
+    _rehearse()
     deadline, made = time.monotonic() + seconds, 0
     while made < calls and time.monotonic() < deadline:
         scenario()
