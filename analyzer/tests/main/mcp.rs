@@ -76,7 +76,7 @@ fn the_tools_answer_as_the_commands_do() {
     );
     assert_eq!(assistant.tools["why"]["inputSchema"]["required"], json!(["dump", "subject"]));
     let first = assistant.ask("findings", json!({"dumps": ["new"]}));
-    assert!(first.contains("held by table") && first.contains("growing.c:16"), "{first}");
+    assert!(first.contains("held by table") && first.contains("growing.c:17"), "{first}");
     let many = "SELECT id, shallow FROM objects LIMIT 200";
     for (tool, arguments, command) in [
         ("findings", json!({"dumps": ["old", "new"]}), &["old", "new"][..]),
@@ -91,7 +91,7 @@ fn the_tools_answer_as_the_commands_do() {
     let largest = folder.json(&["query", "new", "SELECT id FROM objects WHERE type = 'request*[]'"]);
     let array = assistant.ask("object", json!({"dump": "new", "id": largest[0]["id"].to_string()}));
     assert!(
-        array.contains("at table → .items") && array.contains("growing.c:16") && array.contains(" more"),
+        array.contains("at table → .items") && array.contains("growing.c:17") && array.contains(" more"),
         "{array}"
     );
     let item = array.lines().find(|line| line.contains("[items]")).unwrap().split(' ').find(|it| it.starts_with("0x"));
