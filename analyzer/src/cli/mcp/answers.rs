@@ -1,11 +1,11 @@
 //! The answer to each tool's call. It is the text that the command of that name prints.
 
 use super::dumps::{self, Dumps};
-use super::tools::{self, Call};
 use super::{live, page};
 use crate::cli::{folders, report};
 use crate::{Cancellation, Diff, QueryFormat, Report};
 use anyhow::{Context, Result};
+use heapstats_mcp::tools::{self, Call};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 

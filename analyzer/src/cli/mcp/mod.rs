@@ -1,17 +1,17 @@
 //! `heapstats mcp`: a server of the Model Context Protocol, for coding assistants.
 //!
-//! `server` speaks the protocol on a thread of its own, and lists the `tools`. This thread answers their calls one after
+//! The crate `heapstats_mcp` speaks the protocol on a thread of its own. This thread answers their calls one after
 //! the other, in `answers`: from `dumps` that stay loaded or from a `live` process, a `page` at a time.
 
 mod answers;
 mod dumps;
 mod live;
 mod page;
-mod server;
-mod tools;
 
 use super::options::AnalysisOptions;
+use crate::{Cancellation, Database};
 use anyhow::Result;
+use heapstats_mcp::{Server, Start};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -32,12 +32,17 @@ pub fn run(Arguments { live, analysis }: Arguments) -> Result<ExitCode> {
     folder.as_deref().map(crate::output::create_folder).transpose()?;
     let (options, _) = analysis.start(0)?;
     let (sender, requests) = std::sync::mpsc::channel();
-    let server = server::Server { tools: tools::all(folder.is_some()), requests: sender };
+    let start: Start = Box::new(move |call, reply| {
+        let cancellation = Cancellation::default();
+        _ = sender.send((call, cancellation.clone(), reply));
+        Box::new(cancellation.on_drop())
+    });
+    let server = Server::new(&Database::schema().join("\n"), folder.is_some(), start);
     let serving = std::thread::Builder::new().spawn(|| server.run())?;
     let mut answers = answers::Answers { dumps: dumps::Dumps::new(options), folder };
-    for server::Request { call, cancellation, reply } in requests {
+    for (call, cancellation, reply) in requests {
         // Nobody waits for the answer to a call that was cancelled.
-        _ = (!cancellation.is_cancelled()).then(|| reply.send(answers.to(call, &cancellation)));
+        (!cancellation.is_cancelled()).then(|| reply(answers.to(call, &cancellation)));
     }
     serving.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map(|()| ExitCode::SUCCESS)
 }

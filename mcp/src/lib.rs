@@ -1,7 +1,9 @@
-//! The protocol: lists the tools, and passes their calls on.
+//! Speaks the Model Context Protocol: lists the [`tools`], and passes their calls on.
+//!
+//! It is a crate of its own so that the protocol's generic code is compiled without optimisation.
 
-use super::tools::{Call, INSTRUCTIONS};
-use crate::Cancellation;
+pub mod tools;
+
 use anyhow::{Context, Result, anyhow};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
@@ -9,23 +11,26 @@ use rmcp::model::{
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
-use std::sync::mpsc::Sender;
 use tokio::sync::oneshot;
+use tools::{Call, INSTRUCTIONS};
 
-/// One call of a tool, and where its answer goes.
-pub struct Request {
-    pub call: Call,
-    pub cancellation: Cancellation,
-    pub reply: oneshot::Sender<Result<String>>,
-}
+/// Sends the answer to one call.
+pub type Reply = Box<dyn FnOnce(Result<String>) + Send>;
+/// Starts to answer a call, and does not block. What it returns is dropped once nobody waits for the answer.
+pub type Start = Box<dyn Fn(Call, Reply) -> Box<dyn Send> + Send + Sync>;
 
 /// The server's end of the connection.
 pub struct Server {
-    pub tools: Vec<Tool>,
-    pub requests: Sender<Request>,
+    tools: Vec<Tool>,
+    start: Start,
 }
 
 impl Server {
+    /// A server whose SQL has that `schema`. It offers to touch running processes only if it `is_live`.
+    pub fn new(schema: &str, is_live: bool, start: Start) -> Self {
+        Self { tools: tools::all(schema, is_live), start }
+    }
+
     /// Serves on standard input and output, until the client has gone.
     pub fn run(self) -> Result<()> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
@@ -42,9 +47,8 @@ impl Server {
     async fn answer(&self, request: CallToolRequestParams) -> Result<String> {
         let call = serde_json::json!({request.name: request.arguments.unwrap_or_default()});
         let call = serde_json::from_value(call).context("the arguments do not fit the tool's schema")?;
-        let (cancellation, (reply, answer)) = (Cancellation::default(), oneshot::channel());
-        let _waiting = cancellation.on_drop();
-        self.requests.send(Request { call, cancellation, reply }).map_err(|_| anyhow!("the server has ended"))?;
+        let (reply, answer) = oneshot::channel();
+        let _waiting = (self.start)(call, Box::new(|text| _ = reply.send(text)));
         answer.await?
     }
 }
