@@ -47,7 +47,7 @@ fn values<'a>(objects: &'a Objects, classes: &'a Classes, class: Node) -> impl I
 }
 
 /// The threads that are alive. Since Ruby 3 those are listed in their ractor.
-pub fn threads<'a>(objects: &'a Objects) -> impl Iterator<Item = Node> {
+pub fn threads(objects: &Objects) -> impl Iterator<Item = Node> {
     let is = |node, detail: &str| *objects.form(node).detail.0 == *detail.as_bytes();
     let of_vm =
         objects.records.roots.iter().filter(|(group, _)| *group.0 == *b"vm").flat_map(|(_, addresses)| addresses);
