@@ -163,3 +163,14 @@ pub fn runtime_heap(facts: &Facts) -> Option<(&'static str, &'static str)> {
 pub fn may_be_runtime_heap(part: &ResidentPart) -> bool {
     part.kind == MemoryKind::Anonymous || part.kind == MemoryKind::SharedMemory && part.name.contains("java_heap")
 }
+
+/// How to get a dump that has values, of the program that has these `facts`.
+pub fn on_values(facts: &Facts) -> &'static str {
+    match facts.languages.first() {
+        Some(Language::Ruby | Language::OCaml) => "heapstats reads none of Ruby's or OCaml's",
+        Some(Language::Java | Language::JavaScript) => {
+            "use the runtime's own dump, or give --values to `heapstats convert` or `watch`"
+        }
+        _ => "to keep them, give --values to `heapstats dump`, `run` or `watch`",
+    }
+}

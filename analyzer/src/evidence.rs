@@ -1,5 +1,6 @@
 //! What a finding rests on: the chain from a root to its objects, and how firm the claim about their holder is.
 
+use crate::name_key::NameKey;
 use crate::sentence::LEFT_OUT;
 use crate::words;
 
@@ -60,16 +61,42 @@ pub struct Evidence {
     pub trace: Vec<TraceStep>,
     /// The chain, the other holders and the calls that made the objects, as the lines that are printed below the sentence. There are at most 16.
     pub lines: Vec<String>,
+    /// What each of those lines is about.
+    pub(crate) leads: Vec<Lead>,
+}
+
+/// What one line of evidence is about.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Lead {
+    /// The same as its finding.
+    Subject,
+    /// The objects at a path.
+    Path(NameKey),
+    /// The object that has this id. Only such a line has values in it.
+    Object(u64),
+}
+
+/// A line of evidence below the chain.
+#[derive(Clone)]
+pub struct Remark {
+    pub text: String,
+    pub lead: Lead,
+}
+
+impl<T: Into<String>> From<T> for Remark {
+    fn from(text: T) -> Self {
+        Self { text: text.into(), lead: Lead::Subject }
+    }
 }
 
 impl Evidence {
-    /// Lays out `trace`, in which the pile is at `marked`, and then a few `remarks`.
+    /// Lays out `trace`, whose steps have these `keys` and in which the pile is at `marked`, and then a few `remarks`.
     pub(crate) fn new(
         basis: Option<Basis>,
-        trace: Vec<TraceStep>,
+        (trace, keys): (Vec<TraceStep>, Vec<NameKey>),
         marked: usize,
         is_change: bool,
-        remarks: &[String],
+        remarks: &[Remark],
     ) -> Self {
         let cells = |(index, step): (usize, &TraceStep)| {
             let name = words::shorten_type(&step.type_name, NAME_WIDTH);
@@ -87,9 +114,11 @@ impl Evidence {
             ]
         };
         let mut rows = Vec::from_iter(trace.iter().enumerate().map(cells));
+        let mut leads = Vec::from_iter(keys.into_iter().map(Lead::Path));
         let mut leave_out = |range: std::ops::Range<usize>| {
             let gap = [format!("  {LEFT_OUT}"), String::new(), String::new(), String::new(), String::new()];
             if range.len() > 1 {
+                leads.drain(range.start + 1..range.end);
                 rows.splice(range, [gap]);
             }
             rows.len()
@@ -102,13 +131,15 @@ impl Evidence {
         let [step, count, name, bytes, _] =
             [0, 1, 2, 3, 4].map(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0));
         let lines = rows.iter().map(|[a, b, c, d, e]| format!("  {a:step$}  {b:>count$} {c:name$}  {d:>bytes$}  {e}"));
-        let lines = lines.chain(remarks.iter().map(|remark| format!("    {remark}")));
-        Self { basis, lines: lines.map(|line| words::printable(line.trim_end()).into()).collect(), trace }
+        let lines = lines.chain(remarks.iter().map(|remark| format!("    {}", remark.text)));
+        leads.extend(remarks.iter().map(|remark| remark.lead));
+        Self { basis, lines: lines.map(|line| words::printable(line.trim_end()).into()).collect(), trace, leads }
     }
 
     /// This evidence, and then the `line` on a well-known leak if there is one.
     pub(crate) fn ending_in(mut self, line: Option<String>) -> Self {
         self.lines.extend(line.map(|line| format!("    {line}")));
+        self.leads.resize(self.lines.len(), Lead::Subject);
         self
     }
 }
@@ -119,8 +150,10 @@ fn any_chain_fits_and_keeps_its_root_its_pile_and_its_end() {
         for marked in 0..length {
             let step =
                 |at| TraceStep { step: format!(".f{at};"), type_name: "T".into(), count: 1, bytes: 1, location: None };
-            let lines =
-                Evidence::new(None, (0..length).map(step).collect(), marked, false, &vec!["x".into(); remarks]).lines;
+            let chain = (0..length).map(|at| (step(at), NameKey(at as u64))).unzip();
+            let Evidence { lines, leads, .. } = Evidence::new(None, chain, marked, false, &vec!["x".into(); remarks]);
+            let pile = lines.iter().position(|line| line.contains('▶')).unwrap();
+            assert_eq!((leads.len(), leads[pile]), (lines.len(), Lead::Path(NameKey(marked as u64))));
             let text = lines.join("\n");
             let has_all = [".f0;".into(), format!("▶ .f{marked};"), format!(".f{};", length - 1)]
                 .iter()

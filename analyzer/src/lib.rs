@@ -26,7 +26,7 @@
 //!
 //! | to | use |
 //! |---|---|
-//! | walk objects, references, roots, types and the dominator tree | [`Heap`] |
+//! | walk objects, their fields and values, references, roots, types and the dominator tree | [`Heap`] |
 //! | keep only the totals, findings and paths of a dump | [`Summary`] |
 //! | ask in SQL | [`Database`] |
 //! | see what grew | [`Diff`], [`Timeline`] |
@@ -43,6 +43,7 @@
 mod error;
 mod input;
 mod known_leaks;
+mod name_key;
 mod words;
 
 mod advice;
@@ -104,9 +105,10 @@ pub use evidence::{Basis, Evidence, TraceStep};
 pub use explorer::{Explorer, Server};
 pub use export::ExportFormat;
 pub use heap::{
-    Dominator, Dump, Heap, Holder, Object, ObjectId, OpenOptions, Reference, Retainer, RetentionPaths, Root, RootId,
-    Type,
+    Dominator, Dump, Field, Heap, Holder, Object, ObjectId, OpenOptions, Reference, Retainer, RetentionPaths, Root,
+    RootId, Type,
 };
+pub use heapstats_format::values::Value;
 pub use heapstats_format::{Facts, Info, Strength, facts};
 pub use notes::Note;
 pub use report::{Picture, Report};

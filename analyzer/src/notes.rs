@@ -213,6 +213,9 @@ fn sentence(note: &facts::Note, facts: &Facts) -> String {
              build. Name the folder that has them (dune's _build/default) in HEAPSTATS_DEBUG_DIR.",
             first_few(modules)
         ),
+        Note::HasValues => "This dump has values from the program's memory, and so may its findings: share those with \
+             care. `convert`, `export` and `view --html` leave them out, unless they are given --values."
+            .into(),
         Note::Text { text, .. } => text.clone(),
         unknown => unknown_note(&unknown.to_record()),
     }

@@ -72,6 +72,11 @@ pub fn inert(name: &str) -> String {
     if name.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{name}") } else { name.into() }
 }
 
+/// Two digits for each of the `bytes`.
+pub fn hexadecimal(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 /// The word for a reference of this `strength`.
 pub fn strength(strength: Strength) -> &'static str {
     match strength {
@@ -126,6 +131,14 @@ pub fn line(sentence: &str) -> String {
 /// An object's `id` as the tools of its program show it: `@8000` for V8, and otherwise `0x1f40`.
 pub fn object_id(info: &Info, id: u64) -> String {
     if info.source == "v8" { format!("@{id}") } else { format!("{id:#x}") }
+}
+
+/// The number in an `id` as reports write it, or as a query gives it: `0x1f40`, `@8000` or `8000`.
+pub fn parse_id(id: &str) -> Option<u64> {
+    match id.strip_prefix("0x") {
+        Some(digits) => u64::from_str_radix(digits, 16).ok(),
+        None => id.strip_prefix('@').unwrap_or(id).parse().ok(),
+    }
 }
 
 /// A root's `location` without the folders of its file: `src/main.rs:7` as `main.rs:7`.

@@ -1,5 +1,6 @@
 //! What causes a dump, and where it goes. The environment overrides the code, so that an operator needs no rebuild.
 
+use crate::environment::parse_switch;
 use crate::snapshot::folders::{FixedPath, Folders};
 use crate::snapshot::schedule::{self, Schedule};
 use crate::snapshot::{self, handler, sandbox};
@@ -13,8 +14,8 @@ use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 
 /// Settings other than the defaults. A variable overrides each: `HEAPSTATS_SIGNAL`, `HEAPSTATS_PASS_SIGNAL`,
-/// `HEAPSTATS_DIR`, `HEAPSTATS_DEBUG_DIR`, `HEAPSTATS_EVERY`, `HEAPSTATS_ABOVE`, `HEAPSTATS_KEEP`, `HEAPSTATS_SAMPLE`.
-/// `HEAPSTATS_HINTS` names a file of hints.
+/// `HEAPSTATS_DIR`, `HEAPSTATS_DEBUG_DIR`, `HEAPSTATS_EVERY`, `HEAPSTATS_ABOVE`, `HEAPSTATS_KEEP`, `HEAPSTATS_SAMPLE`,
+/// `HEAPSTATS_VALUES`. `HEAPSTATS_HINTS` names a file of hints.
 ///
 /// ```
 /// use heapstats_dumper::{Config, Signal};
@@ -32,6 +33,7 @@ pub struct Config {
     schedule: Schedule,
     keep: Option<NonZeroU32>,
     sample: Option<u64>,
+    values: Option<bool>,
 }
 
 impl Config {
@@ -80,6 +82,11 @@ impl Config {
         Self { sample: Some(bytes), ..self }
     }
 
+    /// Whether a dump keeps the plain fields of objects and the start of their strings. By default it has no data.
+    pub fn values(self, keeps: bool) -> Self {
+        Self { values: Some(keeps), ..self }
+    }
+
     /// Like [`install`](crate::install).
     pub fn install(self) -> Result<(), Error> {
         let signal = match std::env::var("HEAPSTATS_SIGNAL").ok().filter(|name| !name.is_empty()) {
@@ -112,6 +119,8 @@ impl Config {
         if let Some(keep) = parsed("HEAPSTATS_KEEP", parse_count)?.or(self.keep) {
             folders.keep = Some((keep, folders.keep.map_or_else(SystemTime::now, |(_, since)| since)));
         }
+        folders.keeps_values =
+            parsed("HEAPSTATS_VALUES", parse_switch)?.or(self.values).unwrap_or(folders.keeps_values);
         let chosen = |variable, ours: &Option<PathBuf>| {
             std::env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from).or(ours.clone())
         };
@@ -137,14 +146,6 @@ type Parser<T> = fn(&str) -> Result<T, &'static str>;
 
 fn parse_count(text: &str) -> Result<NonZeroU32, &'static str> {
     text.parse().map_err(|_| "write a number of dumps, 1 or more")
-}
-
-fn parse_switch(text: &str) -> Result<bool, &'static str> {
-    match text {
-        "1" | "true" => Ok(true),
-        "0" | "false" => Ok(false),
-        _ => Err("write 1 or 0"),
-    }
 }
 
 fn parsed<T>(name: &str, parse: Parser<T>) -> Result<Option<T>, Error> {

@@ -21,3 +21,12 @@ pub fn is_known() -> bool {
 pub fn parsed<T, E>(name: &CStr, parse: impl FnOnce(&str) -> Result<T, E>) -> Option<T> {
     parse(str::from_utf8(variable(name)?).ok()?).ok()
 }
+
+/// Reads the value of a variable that turns something on or off.
+pub fn parse_switch(text: &str) -> Result<bool, &'static str> {
+    match text {
+        "1" | "true" => Ok(true),
+        "0" | "false" => Ok(false),
+        _ => Err("write 1 or 0"),
+    }
+}

@@ -1,4 +1,4 @@
-//! The heapstats image: the objects, references and roots of one heap, and never its data.
+//! The heapstats image: the objects, references and roots of one heap, and its data only on request.
 //!
 //! [`Writer`] streams objects out in chunks. [`Image`] checks a file's framing and tables, and hands out
 //! [`EncodedChunk`]s that decode independently, on any thread. `docs/format.md` specifies the bytes.
@@ -29,6 +29,7 @@ pub mod facts;
 mod model;
 mod reader;
 mod section;
+pub mod values;
 mod wire;
 mod writer;
 

@@ -192,6 +192,10 @@ pub mod figure {
     pub const ARENA_FREE: &str = "arena_free_";
     /// How long the program's threads were stopped, up to the fork's return in the copy.
     pub const PAUSE_MICROSECONDS: &str = "pause_microseconds";
+    /// The id of the process's parent.
+    pub const PARENT: &str = "parent";
+    /// For how many milliseconds the process had been running.
+    pub const AGE_MILLISECONDS: &str = "age_milliseconds";
     /// 1 if the samples are of writes to new memory, and so only of what was made while the process was watched.
     pub const SAMPLES_ARE_WRITES: &str = "samples_are_writes";
 }

@@ -1,5 +1,6 @@
 use crate::chunk::Bounds;
 use crate::section::{self, Section};
+use crate::values::ValueRun;
 use crate::wire::Cursor;
 use crate::{Catalog, EncodedChunk, Error, Facts, MAGIC, MAX_EDGES, MAX_OBJECTS, VERSION, catalog};
 use byteorder::{LE, ReadBytesExt};
@@ -17,6 +18,8 @@ pub struct Image<'a> {
     pub objects: usize,
     /// How many edges leave them.
     pub edges: usize,
+    /// The values of its objects, in order. There are none unless they were asked for.
+    pub values: Vec<ValueRun<'a>>,
 }
 
 impl<'a> Image<'a> {
@@ -60,7 +63,12 @@ impl<'a> Image<'a> {
         }
         let catalog = Catalog { info, types, labels, roots, code, threads };
         let facts = crate::facts::sections::read(&tables, objects, &catalog)?;
-        Ok(Self { catalog, facts, chunks, objects, edges })
+        let mut values: Vec<ValueRun> = Vec::new();
+        for &(_, payload) in tables.iter().filter(|&&(tag, _)| tag == section::VALUES) {
+            let next = values.last().map_or(0, |last| last.objects.end);
+            values.push(ValueRun::parse(payload, next.into()..objects as u64)?);
+        }
+        Ok(Self { catalog, facts, chunks, objects, edges, values })
     }
 }
 

@@ -12,6 +12,7 @@ pub const ROOTS: Tag = *b"ROOT";
 pub const OBJECTS: Tag = *b"OBJS";
 pub const CODE: Tag = *b"CODE";
 pub const THREADS: Tag = *b"THRD";
+pub const VALUES: Tag = *b"VALS";
 pub const END: Tag = *b"END.";
 
 const HEADER: usize = 20;

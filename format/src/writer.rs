@@ -1,3 +1,4 @@
+use crate::values::ValueRun;
 use crate::wire::{put, put_list};
 use crate::{
     Catalog, Chunk, Edge, Error, Facts, MAGIC, MAX_EDGES, MAX_OBJECTS, Object, ObjectId, VERSION, catalog, section,
@@ -56,6 +57,11 @@ impl<W: Write> Writer<W> {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "a batch of objects is out of order"));
         }
         self.write_batch(&batch)
+    }
+
+    /// Adds the values of some objects, which must come after those of the last such `run`.
+    pub fn values(&mut self, run: &ValueRun) -> io::Result<()> {
+        section::write(&mut self.out, section::VALUES, &run.payload())
     }
 
     fn flush_chunk(&mut self) -> io::Result<()> {

@@ -38,6 +38,7 @@ mod running;
 mod runtimes;
 mod sites;
 mod sources;
+mod values;
 
 pub use allocators::declared::{Declaration, DeclarationKind};
 pub use allocators::tracker::layout as tracker_layout;

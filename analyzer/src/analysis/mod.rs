@@ -9,7 +9,7 @@
 //! 7. `placement` sorts the objects into the one tree of `paths`, which `path_builder` folds and `spelling` writes.
 //!
 //! `piles` finds what stands out on the paths, and `claims` says who holds it. Those two need no objects. `measures`,
-//! `waste` and `retention_paths` answer other questions about the result.
+//! `waste`, `retention_paths` and `previews` answer other questions about the result.
 
 pub mod certainty;
 pub mod claims;
@@ -27,6 +27,7 @@ pub mod paths;
 pub mod piles;
 pub mod placement;
 mod populations;
+mod previews;
 pub mod retention_paths;
 pub mod roots;
 mod sharing;
@@ -54,7 +55,7 @@ use rustc_hash::FxHashSet;
 use sharing::{HeadGraph, Sharing, giant_component};
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use steps::Steps;
 use tree::{Position, Tree};
 use twigs::Twigs;
@@ -106,6 +107,8 @@ pub struct Analysis {
     pub measures: Measures,
     /// The reference that each join's path leads along.
     homes: Vec<Reference>,
+    /// The target and the source of each of those, in order. It is made when it is first asked for.
+    sorted_homes: OnceLock<Vec<(Position, Position)>>,
     cycles: Vec<Cycle>,
     type_totals: Vec<TypeTotals>,
     wide_nodes: BitSet,
@@ -204,6 +207,7 @@ impl Analysis {
                 placement,
                 measures,
                 homes: homes.list,
+                sorted_homes: OnceLock::new(),
                 cycles,
                 type_totals,
                 wide_nodes,
@@ -297,6 +301,34 @@ impl Analysis {
     /// Each join, with the object or the root that is before it on its path. Before any other object is its dominator.
     pub fn homes(&self) -> impl Iterator<Item = (Position, Position)> {
         self.homes.iter().map(|home| (home.target, home.source))
+    }
+
+    /// The object or the root that is before `object` on its path.
+    pub fn before(&self, object: Position) -> Position {
+        let homes = self.sorted_homes.get_or_init(|| {
+            let mut homes = Vec::from_iter(self.homes());
+            homes.sort_unstable();
+            homes
+        });
+        homes.binary_search_by_key(&object, |&(join, _)| join).map_or(self.tree.parent(object), |index| homes[index].1)
+    }
+
+    /// Whether `object` is a part of its dominator, such as the storage of a container.
+    #[inline]
+    pub fn is_part(&self, object: Position) -> bool {
+        self.steps.traits(self.steps.to(object)).is_part
+    }
+
+    /// Whether `object` is one of those that its path counts, and no part of one. What a root has in itself counts too.
+    #[inline]
+    pub fn is_member(&self, object: Position) -> bool {
+        let (path, type_id) = (&self.paths[self.placement.of(object)], self.types.of(object));
+        let has_type =
+            || path.type_id == type_id || type_id.is_some_and(|id| path.kind.name == self.types[id].kind.name);
+        match path.parent {
+            Some(_) => !self.is_part(object) && has_type(),
+            None => path.children.is_empty() || !self.is_object(self.tree.parent(object)),
+        }
     }
 
     /// The way around one of the leaked cycles that start at the path `id`: `Node → .next → Node`.

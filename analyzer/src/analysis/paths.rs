@@ -7,6 +7,7 @@ use super::certainty::Certainty;
 use super::roots::Lifetime;
 use super::steps::Step;
 use super::types::TypeId;
+use crate::name_key::NameKey;
 use rustc_hash::FxHashSet;
 use std::sync::Arc;
 
@@ -124,6 +125,8 @@ pub struct Figures {
     pub bytes: u64,
     /// Of those, the unused capacity of containers.
     pub spare: u64,
+    /// The number of containers that have some.
+    pub with_spare: u64,
     /// The bytes that are neither resident nor swapped out.
     pub untouched: u64,
     /// The resident bytes that count towards other processes.
@@ -139,8 +142,8 @@ impl Figures {
             ($($field:ident),*) => { $(self.$field = self.$field.saturating_add(other.$field);)* };
         }
         add!(
-            count, entries, holders, guessed, joins, inferred, items, objects, bytes, spare, untouched, elsewhere,
-            mapped
+            count, entries, holders, guessed, joins, inferred, items, objects, bytes, spare, with_spare, untouched,
+            elsewhere, mapped
         );
         (self.largest, self.widest) = (self.largest.max(other.largest), self.widest.max(other.widest));
     }
@@ -199,6 +202,12 @@ impl Path {
 
     fn with_library(&self, name: Arc<str>) -> Arc<str> {
         self.library.as_ref().map(|library| format!("{name} of {library}").into()).unwrap_or(name)
+    }
+
+    /// The key of this path, if that of its parent is `above`.
+    fn key(&self, above: NameKey) -> NameKey {
+        let has_step = self.parent.is_some() && !self.step.name.is_empty();
+        if has_step { above.then(&self.step.name) } else { above }.then(&self.kind.name)
     }
 
     /// Whether only untyped words lead to most of the objects.
@@ -274,6 +283,20 @@ impl Paths {
         let mut chain = Vec::from_iter(self.ancestry(id));
         chain.reverse();
         chain
+    }
+
+    /// The key of the path `id`, which is that of the names of its root, its steps and its types.
+    pub fn key(&self, id: PathId) -> NameKey {
+        self.chain(id).into_iter().fold(NameKey::default(), |above, id| self[id].key(above))
+    }
+
+    /// The key of each path.
+    pub fn keys(&self) -> Vec<NameKey> {
+        let mut keys: Vec<NameKey> = Vec::with_capacity(self.list.len());
+        for path in &self.list {
+            keys.push(path.key(path.parent.map(|parent| keys[parent.index()]).unwrap_or_default()));
+        }
+        keys
     }
 
     /// What the path `id` starts at.

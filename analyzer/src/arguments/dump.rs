@@ -27,6 +27,9 @@ pub struct Arguments {
     /// The most memory to take, such as 500MiB; the rest goes into an encrypted file [default: a part of what is free]
     #[arg(long, value_name = "SIZE", value_parser = parse_size, conflicts_with_all = ["core", "wasm_memory"])]
     pub max_memory: Option<u64>,
+    /// Keep the plain fields of objects, and the start of their strings and keys; the dump then has the program's data
+    #[arg(long)]
+    pub values: bool,
     /// A core from the kernel or gcore, compressed or not; - is standard input
     #[arg(long, group = "source")]
     pub core: Option<PathBuf>,

@@ -22,6 +22,9 @@ pub struct Arguments {
     /// Keep the stack of one allocation in about so many bytes; 0 keeps none [default: 256KiB]
     #[arg(long, value_name = "SIZE", env = "HEAPSTATS_SAMPLE", value_parser = parse_size)]
     pub sample: Option<u64>,
+    /// Keep the plain fields of objects, and the start of their strings and keys; the dumps then have the program's data
+    #[arg(long, env = "HEAPSTATS_VALUES", value_parser = clap::builder::FalseyValueParser::new())]
+    pub values: bool,
     /// The folder for dumps [default: the current one]
     #[arg(long, env = "HEAPSTATS_DIR")]
     pub dir: Option<PathBuf>,

@@ -48,7 +48,11 @@ pub fn dump(arguments: Arguments) -> Result<()> {
         let inspect = |pid| {
             let progress = Progress::new(STAGES, arguments.timings);
             let (inspection, pause) = of_process(pid, &arguments, &files, &code, folder, &progress)?;
-            Ok(Taken { inspection: inspection.with_hints(hints.clone()), pause: Some(pause), progress })
+            Ok(Taken {
+                inspection: inspection.with_hints(hints.clone()).with_values(arguments.values),
+                pause: Some(pause),
+                progress,
+            })
         };
         return tree::dump(pid, folder, &outputs, inspect);
     }
@@ -69,7 +73,7 @@ pub fn dump(arguments: Arguments) -> Result<()> {
         let audit = serde_json::json!({"inferred_bytes": inferred_bytes, "checked_bytes": checked_bytes, "right_bytes": right_bytes});
         return Ok(writeln!(std::io::stdout(), "{audit}")?);
     }
-    let taken = Taken { inspection: inspection.with_hints(hints), pause, progress };
+    let taken = Taken { inspection: inspection.with_hints(hints).with_values(arguments.values), pause, progress };
     let written = save::save(taken, &outputs, output.as_deref(), folder, &mut Vec::new())?;
     pid.iter().copied().for_each(tree::mention_descendants);
     let shown = written.strip_prefix(".").unwrap_or(&written).display();

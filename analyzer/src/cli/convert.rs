@@ -7,7 +7,7 @@ use anyhow::Result;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-/// Keep a dump of any supported format as a compact image, without the program's data
+/// Keep a dump of any supported format as a compact image, without the program's data unless --values is given
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  heapstats convert app.hprof.gz -o app.heap")]
 pub struct Arguments {

@@ -59,6 +59,8 @@ enum Format {
 pub fn run(Arguments { format, dump, output, certainty, stacks, filter, analysis }: Arguments) -> Result<ExitCode> {
     ensure!(!certainty || matches!(format, Format::Objects), "--certainty needs --format objects");
     ensure!(!stacks || matches!(format, Format::Folded | Format::Pprof), "--stacks needs --format folded or pprof");
+    let has_objects = matches!(format, Format::Objects | Format::Sqlite | Format::Heapsnapshot);
+    ensure!(!analysis.values || has_objects, "--values needs --format objects, sqlite or heapsnapshot");
     let is_text = !matches!(format, Format::Pprof | Format::Sqlite | Format::Elf);
     ensure!(
         is_text || output.is_some() || !std::io::stdout().is_terminal(),

@@ -15,6 +15,7 @@ mod options;
 mod present;
 mod query;
 mod report;
+mod show;
 mod view;
 mod watch;
 mod why;
@@ -40,6 +41,7 @@ Examples:
   heapstats heap.dump.4211.* -o plots  a timeline, reported on its last dump
   heapstats diff old.bin new.bin       what grew
   heapstats why dump.bin Session       what keeps a type alive
+  heapstats show dump.bin 0x55d0c8a0   one object; `dump --values` keeps its values
   heapstats view dump.bin              explore it in a browser
   heapstats query dump.bin 'SELECT …'  ask in SQL
   heapstats app.heapsnapshot           V8 snapshots, Java .hprof files and Ruby's dumps work everywhere too";
@@ -65,6 +67,7 @@ enum Command {
     Dump(dump::Arguments),
     Diff(diff::Arguments),
     Why(why::Arguments),
+    Show(show::Arguments),
     View(view::Arguments),
     Query(query::Arguments),
     Check(check::Arguments),
@@ -126,6 +129,7 @@ fn dispatch(cli: Cli) -> Result<ExitCode> {
         Some(Command::Watch(arguments)) => watch::run(arguments),
         Some(Command::Diff(arguments)) => diff::run(arguments),
         Some(Command::Why(arguments)) => why::run(arguments),
+        Some(Command::Show(arguments)) => show::run(arguments),
         Some(Command::View(arguments)) => view::run(arguments),
         Some(Command::Query(arguments)) => query::run(arguments),
         Some(Command::Check(arguments)) => check::run(arguments),

@@ -52,6 +52,9 @@ pub struct AnalysisOptions {
     /// Compute reachable bytes for every root, however many there are
     #[arg(long)]
     all_roots: bool,
+    /// Let the dump's values into the files that are written, and into the findings of a V8 or Java dump
+    #[arg(long)]
+    pub values: bool,
     /// Name generated code from a perf map or a .spatch
     #[arg(long, value_name = "FILE")]
     symbols: Option<PathBuf>,
@@ -69,7 +72,9 @@ pub struct AnalysisOptions {
 impl AnalysisOptions {
     /// The outputs of a command that reads `dumps` with these options.
     pub fn outputs(&self, dumps: &[impl AsRef<Path>]) -> Outputs {
-        Outputs::new(dumps.iter().map(AsRef::as_ref).chain(self.symbols.as_deref()).chain(self.exe.as_deref()))
+        let outputs =
+            Outputs::new(dumps.iter().map(AsRef::as_ref).chain(self.symbols.as_deref()).chain(self.exe.as_deref()));
+        if self.values { outputs.private() } else { outputs }
     }
 
     /// Prepares this process for working on so many `dumps`. It must be called only once.
@@ -78,7 +83,8 @@ impl AnalysisOptions {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(self.threads.map_or(0, |count| count.get().into()));
         pool.use_current_thread().build_global().context("cannot start threads; try --threads 1")?;
         let progress = Progress::new(STAGES * dumps, self.timings);
-        let mut options = OpenOptions::new().all_roots(self.all_roots).on_stage(progress.listener());
+        let mut options =
+            OpenOptions::new().all_roots(self.all_roots).values(self.values).on_stage(progress.listener());
         if let Some(path) = &self.symbols {
             options = options.symbols(path);
         }

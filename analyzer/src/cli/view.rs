@@ -13,7 +13,7 @@ use std::process::{Command, ExitCode, Stdio};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  heapstats view heap.dump.4211.*\n  heapstats view dump.bin --html leak.html")]
 pub struct Arguments {
-    /// A dump, several of one process, or those of a service's processes or their folder
+    /// A dump, several of one process or of two runs, those of a service's processes, or folders of those
     #[arg(value_name = "DUMP", required = true)]
     dumps: Vec<PathBuf>,
     /// Write one self-contained page, with the largest objects, in place of serving
@@ -31,13 +31,14 @@ pub struct Arguments {
 
 /// Writes the page, or serves it until the process is ended.
 pub fn run(Arguments { dumps, html, port, no_open, analysis }: Arguments) -> Result<ExitCode> {
-    let dumps = folders::expand(&dumps)?.concat();
+    let groups = folders::expand(&dumps)?;
+    let dumps = groups.concat();
     // Whatever can be refused is tried before the long work.
     let outputs = analysis.outputs(&dumps);
     outputs.check(html.as_deref(), FileKind::Unknown)?;
     let server = html.is_none().then(|| Server::bind(port.unwrap_or(0))).transpose()?;
     let (options, progress) = analysis.start(dumps.len())?;
-    let explorer = Explorer::open(&dumps, &options)?;
+    let explorer = Explorer::open_groups(&groups, &options)?;
     drop(progress);
     present::advise_notes_of(explorer.dumps());
     let Some(server) = server else {

@@ -224,7 +224,7 @@ fn judge_worst(
         let wording = Wording::new(&scales, &pile);
         Some((
             wording.predicate().text(&format!("{} is ", words::bytes(pile.bytes as u64))),
-            wording.evidence(&<_>::default()),
+            wording.evidence(&<_>::default(), &[]),
         ))
     })
 }

@@ -5,7 +5,8 @@ use super::sites::SiteChanges;
 use crate::analysis::finding_kind::FindingKind;
 use crate::analysis::paths::{CrossReference, Path, PathId, Paths, Role};
 use crate::analysis::piles::{MANY, Pile, Scales, Weight};
-use crate::evidence::Evidence;
+use crate::evidence::{Evidence, Remark};
+use crate::name_key::NameKey;
 use crate::sentence::Sentence;
 use crate::summary::runtime_heap;
 use crate::summary::sites::{GrowsAt, Site, shares};
@@ -35,6 +36,8 @@ pub struct Growth {
     /// The paths of the last dump from the objects that are added up to their root. It is empty if the growth is no one pile.
     #[cfg_attr(not(captures), allow(dead_code, reason = "only a watch reads it"))]
     pub(crate) ancestry: Vec<PathId>,
+    /// The path of the objects that have grown, unless the place has none.
+    pub(crate) objects: Option<NameKey>,
     /// Whether the place is among the mappings of a runtime's own heap.
     pub(super) is_mapped: bool,
     /// The kind of memory that grew, if it is not the heap.
@@ -196,10 +199,14 @@ fn describe(
     let ancestry = Vec::from_iter(chain.iter().rev().map_while(own));
     let (adding, lines) = ancestry.first().and_then(|&head| last.additions.to(|| last.paths.text(head))).unzip();
     let lines = lines.or_else(|| makers.line().filter(|_| last.samples_are_writes()).map(|line| vec![line]));
+    let head = wording.chain()[wording.chain().len() - 1];
+    let examples = last.examples.of_pile(&comparison.paths, head, bytes);
+    let remarks = Vec::from_iter(lines.into_iter().flatten().map(Remark::from).chain(examples));
     Growth {
         path: wording.path_text(),
         bytes,
-        evidence: wording.evidence_with(&makers, &lines.unwrap_or_default()),
+        evidence: wording.evidence(&makers, &remarks),
+        objects: Some(comparison.paths.key(head)),
         grows_at: adding.or_else(|| makers.grows_at()),
         sites: makers.sites,
         ancestry,

@@ -69,6 +69,7 @@ fn of_place(dumps: &[&Summary], place: &Finding) -> Option<Growth> {
         evidence: place.evidence.clone(),
         grows_at: None,
         ancestry: Vec::new(),
+        objects: place.objects.first().copied(),
         is_mapped: false,
         kind: Some(place.kind),
         history,

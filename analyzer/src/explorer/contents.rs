@@ -1,31 +1,28 @@
 //! The tables and pictures of the page. Each has a budget, so that a self-contained page stays under 5 MB.
 
-use super::Explorer;
+use super::keys::Key;
+use super::moments::Moments;
 use super::queries::{Queries, known, shown};
+use super::targets::{Statement, Target, Targets};
+use super::waste::Table;
 use crate::analysis::holders::HolderId;
-use crate::analysis::measures::Tally;
-use crate::analysis::paths::PathId;
-use crate::analysis::waste;
-use crate::compare::diff::{Change, Diff};
-use crate::compare::timeline::Timeline;
+use crate::name_key::NameKey;
 use crate::report::flames::{Branch, BranchKind, Builder, Flames, TOP};
-use crate::report::sentences::Statement;
-use crate::report::{chart, notes, sentences};
+use crate::report::sentences;
 use crate::summary::rows::Role;
 use crate::summary::sites::{SitesByName, shares};
 use crate::summary::{Filter, Finding, Service, Summary};
 use crate::words;
-use rustc_hash::FxHashMap;
+use heapstats_format::facts;
 use serde_json::{Value, json};
 use std::cmp::Reverse;
-use std::io;
 
 /// The most bytes of JSON for each kind of part, in a self-contained page about one process.
-const PICTURE_BYTES: usize = 400_000;
+pub const PICTURE_BYTES: usize = 400_000;
 const SMALL_PICTURE_BYTES: usize = 100_000;
 const TABLE_BYTES: usize = 300_000;
-const SMALL_TABLE_BYTES: usize = 60_000;
-const NOTES_BYTES: usize = 30_000;
+pub const SMALL_TABLE_BYTES: usize = 60_000;
+pub const NOTES_BYTES: usize = 30_000;
 
 /// How much room the parts about one dump have.
 #[derive(Clone, Copy)]
@@ -55,20 +52,19 @@ pub fn embedded(value: &Value) -> String {
 }
 
 /// The first `rows` that fit into `budget` bytes, and the number of all rows.
-fn within(mut budget: usize, rows: impl ExactSizeIterator<Item = Value>) -> Value {
+pub fn within(mut budget: usize, rows: impl ExactSizeIterator<Item = Value>) -> Value {
     let total = rows.len();
     let fits = |row: &Value| budget.checked_sub(embedded(row).len() + 1).inspect(|&left| budget = left).is_some();
     json!({"rows": rows.take_while(fits).collect::<Value>(), "total": total})
 }
 
 /// All that the page shows of the dump that `queries` are about, before anything is selected.
-pub fn of_dump(queries: &Queries, earlier_notes: Vec<String>, room: Room) -> Value {
-    let (analysis, summary) = (&queries.heap().analysis, queries.heap().summary());
-    let measures = &analysis.measures;
-    let key_of = |finding: &Finding| finding.objects.map(|path| format!("b{}", queries.branch_of(path)));
-    let mut contents = of_summary(summary, earlier_notes, room, |finding| json!({"key": key_of(finding)}));
+pub fn of_dump(queries: &Queries, earlier_notes: Vec<String>, room: Room, shows_values: bool) -> Value {
+    let summary = queries.heap().summary();
+    let mut contents = of_summary(summary, earlier_notes, room, &Targets::Own, shows_values, |_| None);
     let (table, small_table) = (room.table(TABLE_BYTES), room.table(SMALL_TABLE_BYTES));
-    contents["picture"] = picture(queries.flames(), Some((queries.flames(), 0)), room.picture(PICTURE_BYTES));
+    contents["picture"] = picture(queries.flames(), Some((&Targets::Own, 0)), room.picture(PICTURE_BYTES));
+    contents["advice"] = json!(queries.on_values(shows_values));
     contents["roots"] = within(table, roots(queries));
     contents["types"] = within(table, types(queries));
     contents["fields"] = within(small_table, queries.field_rows());
@@ -77,31 +73,39 @@ pub fn of_dump(queries: &Queries, earlier_notes: Vec<String>, room: Room) -> Val
         contents["stacks"] =
             picture(&Flames::of_stacks(&summary.samples, summary.bytes), None, room.picture(2 * SMALL_PICTURE_BYTES));
     }
-    let wasted = waste::find(analysis).into_iter();
-    let wasted = wasted.map(|waste| (waste.path, waste.tally, waste.kind.keyword().replace('-', " ")));
-    contents["waste"] = within(small_table, tallies(queries, wasted));
-    let pins =
-        measures.pins.iter().flat_map(|(allocator, pins)| pins.iter().map(move |(id, tally)| (id, tally, allocator)));
-    contents["pins"] = within(small_table, tallies(queries, pins));
-    contents["untouched"] =
-        within(small_table, tallies(queries, measures.untouched.iter().map(|(id, tally)| (id, tally, ""))));
+    for (name, table) in [("waste", Table::Waste), ("pins", Table::Pins), ("untouched", Table::Untouched)] {
+        contents[name] = within(small_table, queries.waste_rows(table));
+    }
     contents
 }
 
-/// What a dump and a service have in common. `target` says where each finding leads.
-fn of_summary(summary: &Summary, more_notes: Vec<String>, room: Room, target: impl Fn(&Finding) -> Value) -> Value {
+/// What a dump and a service have in common. `dump_of` gives the position of the dump that has most of a finding.
+fn of_summary(
+    summary: &Summary,
+    more_notes: Vec<String>,
+    room: Room,
+    targets: &Targets,
+    shows_values: bool,
+    dump_of: impl Fn(&Finding) -> Option<usize>,
+) -> Value {
+    let (all_bytes, whole) = summary.whole();
     let finding = |finding: &Finding| {
-        let mut row = target(finding);
-        row["name"] = shown(&finding.sentence).into();
-        row["evidence"] = json!(finding.evidence.lines);
-        row
+        let statement = Statement {
+            sentence: finding.sentence_among(all_bytes, &format!(" of {whole}")),
+            evidence: &finding.evidence,
+            objects: finding.objects.first().copied(),
+            kind: Some(finding.kind),
+            place: &finding.path,
+            dump: dump_of(finding),
+        };
+        targets.row(statement, summary, shows_values)
     };
-    let notes = summary.notes.iter().map(|note| (note.to_string(), note.is_warning()));
+    let notes = summary.notes.iter().filter(|note| shows_values || *note.fact() != facts::Note::HasValues);
+    let notes = notes.map(|note| (note.to_string(), note.is_warning()));
     let notes = Vec::from_iter(notes.chain(more_notes.into_iter().map(|note| (note, false))));
     let note = |(text, is_warning): &(String, bool)| json!({"name": words::shorten(text, 1000, "…"), "kind": if *is_warning { "Warning" } else { "Note" }});
     json!({
         "program": shown(&summary.info.program),
-        "file": shown(&summary.file.name),
         "headline": sentences::headline(summary),
         "bytes": summary.bytes,
         "findings": summary.findings.iter().map(finding).collect::<Value>(),
@@ -110,51 +114,24 @@ fn of_summary(summary: &Summary, more_notes: Vec<String>, room: Room, target: im
     })
 }
 
-/// The sum of a `service`, and a row for each of its processes.
-pub fn of_service(explorer: &Explorer, service: &Service) -> Value {
-    let position = |dump: &Summary| explorer.dumps().iter().rposition(|other| other.path() == dump.path());
-    // A finding leads to the process that has the most of it.
-    let target = |sum: &Finding| {
-        let all = service.processes().iter().flat_map(|dump| dump.findings.iter().map(move |finding| (dump, finding)));
-        let same = all.filter(|(_, finding)| finding.kind == sum.kind && finding.key == sum.key);
-        json!({"dump": same.min_by_key(|(_, finding)| Reverse(finding.bytes)).and_then(|(dump, _)| position(dump))})
-    };
+/// The sum of the `service` at the last of the `moments`, and a row for each of its processes.
+pub fn of_service(moments: &Moments, service: &Service, targets: &Targets, shows_values: bool) -> Value {
+    let position = |pid: u64| moments.dumps().iter().rposition(|dump| dump.info.pid == pid);
     let row = |dump: &Summary| {
+        let (all_bytes, whole) = dump.whole();
+        let first = dump.findings.first().map(|it| shown(&it.sentence_among(all_bytes, &format!(" of {whole}"))));
         json!({
-            "dump": position(dump), "name": format!("{} {}", dump.info.pid, shown(&dump.info.program)),
+            "dump": position(dump.info.pid), "name": format!("{} {}", dump.info.pid, shown(&dump.info.program)),
             "resident": dump.resident_bytes(), "proportional": dump.map.as_ref().map(|map| map.total().proportional),
-            "retained": dump.bytes, "note": dump.findings.first().map(|finding| shown(&finding.sentence)),
+            "retained": dump.bytes, "note": first,
         })
     };
-    let mut contents = of_summary(service.whole(), Vec::new(), Room::Among(1), target);
-    contents["picture"] = picture(&Flames::of_paths(&service.whole().paths).0, None, 2 * SMALL_PICTURE_BYTES);
+    let dump_of = |finding: &Finding| position(finding.process?);
+    let mut contents = of_summary(service.whole(), Vec::new(), Room::Among(1), targets, shows_values, dump_of);
+    contents["picture"] =
+        picture(&Flames::of_paths(&service.whole().paths).0, Some((targets, 0)), 2 * SMALL_PICTURE_BYTES);
     contents["processes"] = within(2 * SMALL_TABLE_BYTES, service.processes().iter().map(row));
     contents
-}
-
-/// What has changed from the first dump of `timeline` to the last, which `queries` are about.
-pub fn diff(timeline: &Timeline, queries: &Queries) -> Value {
-    let diff = Diff::new(&timeline.dumps[0], timeline.last());
-    let (old, new) = (shown(&diff.old.file.name), shown(&diff.new.file.name));
-    json!({
-        "headline": format!("{old} → {new}: {}", sentences::diff_headline(&diff)),
-        "sentences": sentences::growth(&diff, &Filter::default()).iter().map(statement).collect::<Value>(),
-        "notes": within(NOTES_BYTES, notes::of_diff(&diff).iter().map(|note| json!({"name": shown(note), "kind": "Note"}))),
-        "picture": picture(&Flames::of_changes(&diff.comparison), Some((queries.flames(), 1)), PICTURE_BYTES),
-        "roots": changes(diff.roots()), "paths": changes(diff.paths()), "types": changes(diff.types()),
-    })
-}
-
-fn statement(statement: &Statement) -> Value {
-    json!({"name": shown(&statement.sentence), "evidence": statement.lines})
-}
-
-/// The trends of a `timeline`, and its chart.
-pub fn timeline(timeline: &Timeline) -> io::Result<Value> {
-    let (mut svg, no_filter) = (Vec::new(), Filter::default());
-    chart::write(&mut svg, timeline, &no_filter)?;
-    let sentences: Value = sentences::trends(timeline, &no_filter).iter().map(statement).collect();
-    Ok(json!({"sentences": sentences, "chart": String::from_utf8_lossy(&svg)}))
 }
 
 /// The map of resident memory, or the few parts that a dump without one has measured.
@@ -213,46 +190,29 @@ fn sites(queries: &Queries) -> impl ExactSizeIterator<Item = Value> {
     })
 }
 
-/// A row for each of the `measured` paths that has any bytes, largest first. Each comes with a word for its kind.
-fn tallies(
-    queries: &Queries,
-    measured: impl Iterator<Item = (PathId, Tally, impl AsRef<str>)>,
-) -> impl ExactSizeIterator<Item = Value> {
-    let mut measured = Vec::from_iter(measured.filter(|(_, tally, _)| tally.bytes > 0));
-    measured.sort_by_key(|(_, tally, _)| Reverse(tally.bytes));
-    measured.into_iter().map(|(path, tally, kind)| {
-        let mut row = queries.branch_row(queries.branch_of(path));
-        (row["retained"], row["count"], row["kind"]) =
-            (tally.bytes.into(), json!(Some(tally.objects).filter(|&count| count > 0)), shown(kind.as_ref()).into());
-        row
-    })
-}
-
-fn changes(rows: &[Change]) -> Value {
-    let mut rows = Vec::from_iter(rows);
-    rows.sort_by_key(|row| Reverse(row.bytes().abs()));
-    let row = |row: &Change| json!({"name": shown(&row.name), "change": row.bytes(), "old": row.old, "new": row.new, "objects": row.objects});
-    within(SMALL_TABLE_BYTES, rows.into_iter().map(row))
-}
-
-/// The branches of `tree` as `[name, kind, parent, bytes, count, key, warning]`, down to the narrowest that fit `budget`.
+/// The branches of `tree` as `[name, kind, parent, bytes, count, key, warning, dump]`, down to the narrowest that fit `budget`.
 ///
-/// A branch has a key if the same names lead to one of the `selectable` paths, which start so many levels down in `tree`.
-fn picture(tree: &Flames, selectable: Option<(&Flames, usize)>, budget: usize) -> Value {
-    let all = selectable.iter().flat_map(|(paths, _)| paths.branches.iter().enumerate().skip(1));
-    let by_name: FxHashMap<_, _> = all.map(|(id, branch)| ((branch.parent, &*branch.name), id)).collect();
+/// A branch has a key if its names lead to one of the `selectable` targets. Those start so many levels down in `tree`.
+pub fn picture(tree: &Flames, selectable: Option<(&Targets, usize)>, budget: usize) -> Value {
     let mut tree = tree.drawable();
     let mut min_size = tree.bytes() / 10_000 + 1;
     loop {
-        let mut twins: Vec<Option<usize>> = Vec::new();
-        for (id, branch) in tree.branches.iter().enumerate() {
-            twins.push(selectable.and_then(|(_, levels)| match tree.ancestry(id).len() <= levels {
-                true => Some(TOP),
-                false => by_name.get(&(twins[branch.parent]?, &*branch.name)).copied(),
-            }));
-        }
-        let row = |(branch, twin): (&Branch, Option<usize>)| {
-            let key = twin.map(|id| format!("b{id}")).unwrap_or_default();
+        let keys = tree.keys(selectable.map_or(0, |(_, levels)| levels));
+        let target = |id: usize| {
+            let (branch, find) = (&tree.branches[id], |id: usize| selectable?.0.find(Key::Branch(keys[id])));
+            let key = Key::Branch(keys[id]);
+            match branch.kind {
+                _ if keys[id] == NameKey::default() => find(id),
+                // A step is no path, and is in the dump that has what it leads to.
+                BranchKind::Step => {
+                    let below = branch.children.first().map_or_else(|| find(branch.parent), |&largest| find(largest));
+                    below.map(|target| Target { key, ..target })
+                }
+                _ => branch.path.and_then(|_| find(id)),
+            }
+        };
+        let row = |(id, branch): (usize, &Branch)| {
+            let (key, dump) = target(id).map(|it| (it.key.to_string(), it.dump)).unwrap_or_default();
             let warning = branch.certainty.and_then(|certainty| certainty.warning()).unwrap_or_default();
             json!([
                 shown(&branch.name),
@@ -261,10 +221,11 @@ fn picture(tree: &Flames, selectable: Option<(&Flames, usize)>, budget: usize) -
                 branch.bytes,
                 branch.count,
                 key,
-                warning
+                warning,
+                dump
             ])
         };
-        let rows: Value = tree.branches.iter().zip(twins).map(row).collect();
+        let rows: Value = tree.branches.iter().enumerate().map(row).collect();
         if embedded(&rows).len() <= budget {
             return rows;
         }

@@ -2,8 +2,9 @@
 
 use crate::analysis::Analysis;
 use crate::analysis::tree::Position;
-use crate::graph::{OrderedMap, batches, raw};
+use crate::graph::{Interner, OrderedMap, batches, raw};
 use crate::heap::Heap;
+use crate::name_key::NameKey;
 use crate::report::flames::{BranchKind, Flames};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -25,7 +26,7 @@ pub struct Indexes {
     pub by_holder: Vec<Vec<Position>>,
     /// The objects of each type.
     pub by_type: Vec<Vec<Position>>,
-    /// The objects at each of its branches, without their internal parts unless it has nothing else.
+    /// The objects at each of its branches, without their internal parts.
     pub by_branch: Vec<Vec<Position>>,
     /// The branch of each path.
     pub branch_of_path: Vec<usize>,
@@ -36,8 +37,8 @@ pub struct Indexes {
     /// The numbers of the samples at each branch that has any, and of the sample of each object that has one.
     pub samples_by_branch: FxHashMap<usize, Vec<usize>>,
     pub sample_of: FxHashMap<Position, usize>,
-    /// By position, what is before a join on its path. Any other object has the top here.
-    homes: Vec<u32>,
+    /// The key of each branch, in their order.
+    pub branch_keys: Interner<NameKey>,
 }
 
 impl Indexes {
@@ -46,28 +47,27 @@ impl Indexes {
         let (analysis, summary) = (&heap.analysis, heap.summary());
         let (paths, branch_of_path) = Flames::of_paths(&analysis.paths);
         let branch_of = |object| branch_of_path[analysis.placement.of(object).index()];
-        let is_instance = |object| {
-            let (path, type_id) = (&analysis.paths[analysis.placement.of(object)], analysis.types.of(object));
-            let has_only_parts = path.parent.is_none() && path.children.is_empty();
-            let has_type =
-                || path.type_id == type_id || type_id.is_some_and(|id| path.kind.name == analysis.types[id].kind.name);
-            has_only_parts || !analysis.steps.traits(analysis.steps.to(object)).is_part && has_type()
-        };
         let of_edges = || {
             heap.retainers();
             heap.id_index();
-            let mut homes = raw::zeroed(analysis.tree.len());
-            analysis.homes().for_each(|(join, source)| homes[join.index()] = source.0);
-            homes
+            analysis.before(Position::TOP);
+            // Should two keys ever be the same, the later branch takes the next that is free.
+            let mut keys = Interner::with_capacity_and_hasher(paths.branches.len(), <_>::default());
+            paths.keys(0).into_iter().for_each(|key| _ = (key.0..).find(|&number| keys.insert(NameKey(number))));
+            keys
         };
         let of_tree = || {
             let (by_type, by_branch) = rayon::join(
                 || group(analysis, analysis.types.ids().len(), |object| Some(analysis.types.of(object)?.index())),
-                || group(analysis, paths.branches.len(), |object| is_instance(object).then(|| branch_of(object))),
+                || {
+                    group(analysis, paths.branches.len(), |object| {
+                        analysis.is_member(object).then(|| branch_of(object))
+                    })
+                },
             );
             (many_children(analysis), by_holder(analysis), by_type, by_branch)
         };
-        let (homes, (many_children, by_holder, by_type, by_branch)) = rayon::join(of_edges, of_tree);
+        let (branch_keys, (many_children, by_holder, by_type, by_branch)) = rayon::join(of_edges, of_tree);
         let (mut samples_by_branch, mut sample_of) = (FxHashMap::<_, Vec<_>>::default(), FxHashMap::default());
         for (number, sample) in summary.samples.0.iter().enumerate() {
             samples_by_branch.entry(branch_of(sample.position)).or_default().push(number);
@@ -84,7 +84,7 @@ impl Indexes {
             fields,
             samples_by_branch,
             sample_of,
-            homes,
+            branch_keys,
             flames: paths,
         }
     }
@@ -101,14 +101,13 @@ impl Indexes {
     pub fn child_count(&self, analysis: &Analysis, object: Position) -> usize {
         self.many_children.get(&object).map_or_else(|| analysis.tree.children(object).count(), Vec::len)
     }
+}
 
-    /// The reference to `object` that its path leads along. Following these leads to the root of that path.
-    pub fn edge_towards_root(&self, Heap { analysis, edges, .. }: &Heap, object: Position) -> Option<usize> {
-        let (tree, home) = (&analysis.tree, Position(self.homes[object.index()]));
-        let source = Some(if home == Position::TOP { tree.parent(object) } else { home })
-            .filter(|_| object < tree.unreachable())?;
-        edges.of(tree.node(source)).find(|&edge| edges.holds(edge) && edges.target(edge) == tree.node(object))
-    }
+/// The reference to `object` that its path leads along. Following these leads to the root of that path.
+pub fn edge_towards_root(Heap { analysis, edges, .. }: &Heap, object: Position) -> Option<usize> {
+    let (tree, source) =
+        (&analysis.tree, Some(analysis.before(object)).filter(|_| object < analysis.tree.unreachable())?);
+    edges.of(tree.node(source)).find(|&edge| edges.holds(edge) && edges.target(edge) == tree.node(object))
 }
 
 /// Sorts `objects` by what they retain. Equal ones keep their order.

@@ -1,10 +1,14 @@
 //! The page, with its style, scripts and data inside it.
 
+use super::changes::Changes;
 use super::contents::{self, Room, embedded};
+use super::moments::Moments;
+use super::queries::{Queries, shown};
+use super::targets::Targets;
 use super::{Explorer, carried};
-use crate::error::Result;
 use crate::report::notes;
 use crate::sql::Database;
+use crate::summary::Summary;
 use serde_json::{Value, json};
 use std::cmp::Reverse;
 use std::io;
@@ -21,8 +25,8 @@ const SCRIPTS: [&str; 10] = [
     include_str!("web/tabs.js"),
     include_str!("web/main.js"),
 ];
-/// The most bytes of JSON for the answers in a self-contained page. The budgets of `contents` add up to 2.7 MB.
-const ANSWERS_BYTES: usize = 2_000_000;
+/// The most bytes of JSON for the answers in a self-contained page. The budgets of `contents` and `changes` add up to 3 MB.
+const ANSWERS_BYTES: usize = 1_800_000;
 /// A self-contained page about a service has the objects of only so many processes.
 const CARRIED_PROCESSES: usize = 8;
 
@@ -37,26 +41,43 @@ pub enum Mode {
 
 /// Returns the page in HTML.
 pub fn render(explorer: &Explorer, mode: Mode) -> io::Result<String> {
-    let mut data = json!({"last": explorer.last(), "dumps": {}});
-    let positions = if mode == Mode::Served { vec![explorer.last()] } else { carried_dumps(explorer) };
+    let (moments, is_served) = (&explorer.moments, mode == Mode::Served);
+    let positions = if is_served { vec![moments.last()] } else { carried_dumps(moments) };
+    let can_open = |position: usize| is_served || positions.contains(&position);
+    let shows_values = is_served || explorer.options.shares_values;
+    let file = |(position, dump): (usize, &Summary)| json!({"name": shown(&moments.name(dump)), "program": shown(&dump.info.program), "pid": dump.info.pid, "opens": can_open(position)});
+    let mut data =
+        json!({"last": moments.last(), "files": moments.dumps().iter().enumerate().map(file).collect::<Value>()});
+    let targets = &if moments.dumps().len() > 1 { Targets::among(moments, can_open) } else { Targets::Own };
+    if let Some(service) = &moments.service {
+        data["service"] = contents::of_service(moments, service, targets, shows_values);
+    }
+    if let Some(series) = moments.series() {
+        let changes = Changes { moments, series, targets, shows_values };
+        data["diff"] = changes.diff();
+        data["timeline"] = moments.timeline().map(|_| changes.timeline()).transpose()?.into();
+    }
+    let mut dumps = json!({});
     for &position in &positions {
-        let room = if mode == Mode::Served { Room::Served } else { Room::Among(positions.len()) };
-        data["dumps"][position.to_string()] = dump(explorer, position, room).map_err(io::Error::other)?;
+        let queries = explorer.queries(position).map_err(io::Error::other)?;
+        let room = if is_served { Room::Served } else { Room::Among(positions.len()) };
+        let mut contents = dump(moments, &queries, position, room, shows_values);
+        if !is_served {
+            let budget = ANSWERS_BYTES / positions.len();
+            contents["answers"] = carried::answers(&queries, position, [&data, &contents], budget, shows_values).into();
+        }
+        dumps[position.to_string()] = contents;
     }
-    match &explorer.service {
-        Some(service) => data["service"] = contents::of_service(explorer, service),
-        None if explorer.last() > 0 => data["timeline"] = contents::timeline(&explorer.timeline)?,
-        None => {}
-    }
-    if mode == Mode::Served {
+    data["dumps"] = dumps;
+    if is_served {
         data["schema"] = Database::schema().into();
     }
     let (style, script, data) = (include_str!("web/style.css"), SCRIPTS.concat(), embedded(&data));
-    let connect = if mode == Mode::Served { "'self'" } else { "'none'" };
+    let connect = if is_served { "'self'" } else { "'none'" };
     Ok(format!(
         r#"<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:; connect-src {connect}">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; worker-src blob:; img-src data:; connect-src {connect}">
 <title>heapstats</title><link rel="icon" href="data:,"><style>{style}</style></head>
 <body><noscript>The explorer needs JavaScript.</noscript>
 <script type="application/json" id="data">{data}</script>
@@ -65,27 +86,15 @@ pub fn render(explorer: &Explorer, mode: Mode) -> io::Result<String> {
     ))
 }
 
-/// All that the page has about the dump at that `position` of the timeline.
-pub fn dump(explorer: &Explorer, position: usize, room: Room) -> Result<Value> {
-    let (queries, timeline) = (explorer.queries(position)?, &explorer.timeline);
-    let earlier_notes = if explorer.service.is_none() { notes::of_earlier_dumps(timeline) } else { Vec::new() };
-    let mut contents = contents::of_dump(&queries, earlier_notes, room);
-    // Two processes may be one program before and after a change.
-    let has_diff = if explorer.service.is_some() { timeline.dumps.len() == 2 } else { timeline.dumps.len() > 1 };
-    if has_diff && position == explorer.last() {
-        contents["diff"] = contents::diff(timeline, &queries);
-    }
-    if let Room::Among(dumps) = room {
-        contents["answers"] = carried::answers(&queries, &contents, ANSWERS_BYTES / dumps).into();
-    }
-    Ok(contents)
+/// All that the page has about the dump at that `position` of the `moments`, which `queries` are about.
+pub fn dump(moments: &Moments, queries: &Queries, position: usize, room: Room, shows_values: bool) -> Value {
+    let earlier_notes = moments.of_one_process().filter(|_| position == moments.last()).map(notes::of_earlier_dumps);
+    contents::of_dump(queries, earlier_notes.unwrap_or_default(), room, shows_values)
 }
 
-/// The positions in the timeline of the last dump, and of the largest other processes of a service.
-fn carried_dumps(explorer: &Explorer) -> Vec<usize> {
-    let processes = explorer.service.iter().flat_map(|service| service.processes());
-    let positions = processes.filter_map(|dump| explorer.dumps().iter().rposition(|other| other.path() == dump.path()));
-    let mut others = Vec::from_iter(positions.filter(|&position| position != explorer.last()));
-    others.sort_by_key(|&position| Reverse(explorer.dumps()[position].bytes));
-    std::iter::once(explorer.last()).chain(others).take(CARRIED_PROCESSES).collect()
+/// The positions of the last dump, and of the largest other processes of its service.
+fn carried_dumps(moments: &Moments) -> Vec<usize> {
+    let mut others = Vec::from_iter(moments.ends[1].start..moments.last());
+    others.sort_by_key(|&position| Reverse(moments.dumps()[position].bytes));
+    std::iter::once(moments.last()).chain(others).take(CARRIED_PROCESSES).collect()
 }

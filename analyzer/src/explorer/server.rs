@@ -1,7 +1,9 @@
 //! Serves the page and its answers to this machine alone, and only to whoever has the link.
 
 use super::contents::Room;
+use super::keys::Key;
 use super::page::{self, Mode};
+use super::queries::Wanted;
 use super::{Explorer, sql};
 use crate::error::{Error, ErrorKind, Result};
 use http_body_util::{BodyExt, Full, Limited};
@@ -65,6 +67,15 @@ impl Server {
     pub fn serve(self, explorer: Explorer) -> io::Result<Infallible> {
         let page = page::render(&explorer, Mode::Served)?.into();
         let site = Arc::new(Site { explorer, page, token: self.token });
+        // A runtime's own dump is read again for its values, and the first click should not wait for that.
+        if let Ok(queries) = site.explorer.queries(site.explorer.moments.last()) {
+            let threads = rayon::current_num_threads();
+            let read = move || {
+                let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
+                pool.map(|pool| pool.install(|| queries.heap().analysis.nodes.values.encoded().count()))
+            };
+            std::thread::Builder::new().spawn(read)?;
+        }
         self.listener.set_nonblocking(true)?;
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
             let listener = tokio::net::TcpListener::from_std(self.listener)?;
@@ -128,11 +139,16 @@ impl Site {
                 redirect.headers_mut().extend(format!("/{}/", self.token).parse().map(|link| (header::LOCATION, link)));
                 return redirect;
             }
-            (&Method::GET, "/contents") => page::dump(&self.explorer, self.dump_of(&head), Room::Served),
+            (&Method::GET, "/contents") => {
+                let (moments, position) = (&self.explorer.moments, self.dump_of(&head));
+                self.explorer
+                    .queries(position)
+                    .map(|queries| page::dump(moments, &queries, position, Room::Served, true))
+            }
             (&Method::GET, route) => match parse_about(route) {
                 Some((key, rows)) => self.explorer.queries(self.dump_of(&head)).and_then(|queries| {
-                    queries
-                        .about(key, rows)
+                    Key::parse(key)
+                        .and_then(|key| queries.about(key, &Wanted { rows, shows_values: true }))
                         .ok_or_else(|| Error::new(ErrorKind::NotFound, "This dump has no such thing."))
                 }),
                 None => return response(StatusCode::NOT_FOUND, TEXT, "There is no such page.\n"),
@@ -140,14 +156,16 @@ impl Site {
             (&Method::POST, "/sql") => self.query(self.dump_of(&head), body).await,
             _ => return response(StatusCode::METHOD_NOT_ALLOWED, TEXT, "The explorer changes nothing.\n"),
         };
-        let answer = answer.unwrap_or_else(|error| json!({"error": error.to_string()}));
+        let answer = answer.unwrap_or_else(
+            |error| json!({"error": error.to_string(), "missing": error.kind() == ErrorKind::NotFound}),
+        );
         response(StatusCode::OK, "application/json; charset=utf-8", answer.to_string())
     }
 
-    /// The position in the timeline of the dump that a request is about. That is the last, unless it ends in `?dump=N`.
+    /// The position of the dump that a request is about. That is the last, unless it ends in `?dump=N`.
     fn dump_of(&self, request: &Parts) -> usize {
         let given = request.uri.query().and_then(|query| query.strip_prefix("dump=")?.parse().ok());
-        given.unwrap_or(self.explorer.last())
+        given.unwrap_or(self.explorer.moments.last())
     }
 
     async fn query(&self, dump: usize, body: Incoming) -> Result<Value> {

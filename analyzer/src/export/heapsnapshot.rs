@@ -1,11 +1,13 @@
 //! Any heap as a V8 snapshot, so that DevTools can show it with the same retained sizes.
 //!
 //! Every node is a plain `object`, whose size DevTools leaves alone, and every edge that holds nothing is `weak`.
+//! With values, a string is a `string` that has its text for a name.
 
 use crate::analysis::holders::UNREACHABLE;
 use crate::error::{Error, ErrorKind, Result};
-use crate::graph::Node;
+use crate::graph::{Node, Reach};
 use crate::heap::Heap;
+use heapstats_format::values::Value;
 use serde_json::json;
 use std::io::{self, Write};
 
@@ -15,6 +17,7 @@ const EDGE_TYPES: [&str; 7] = ["context", "element", "property", "internal", "hi
 const NODE_FIELDS: [&str; 7] = ["type", "name", "id", "self_size", "edge_count", "trace_node_id", "detachedness"];
 const EDGE_FIELDS: [&str; 3] = ["type", "name_or_index", "to_node"];
 /// Positions in `NODE_TYPES`.
+const STRING: u8 = 2;
 const OBJECT: u8 = 3;
 const SYNTHETIC: u8 = 9;
 /// Positions in `EDGE_TYPES`.
@@ -88,14 +91,16 @@ impl<'a> Snapshot<'a> {
         });
         let header = json!({"meta": meta, "node_count": self.node_count(), "edge_count": self.edge_count(), "trace_function_count": 0});
         write!(out, "{{\"snapshot\":{header},\n\"nodes\":[")?;
-        self.write_nodes(out)?;
+        let mut strings = self.strings.clone();
+        self.write_nodes(out, &mut strings)?;
         write!(out, "\n],\n\"edges\":[")?;
         self.write_edges(out)?;
         writeln!(out, "],\n\"trace_function_infos\":[],\n\"trace_tree\":[],\n\"samples\":[],\n\"locations\":[],")?;
-        writeln!(out, "\"strings\":{}}}", json!(self.strings))
+        writeln!(out, "\"strings\":{}}}", json!(strings))
     }
 
-    fn write_nodes(&self, out: &mut dyn Write) -> io::Result<()> {
+    /// Writes the nodes, and adds the texts of those that have one to `strings`.
+    fn write_nodes(&self, out: &mut dyn Write, strings: &mut Vec<&'a str>) -> io::Result<()> {
         let (analysis, nodes) = (&self.heap.analysis, &self.heap.analysis.nodes);
         // Only V8's own ids fit into a snapshot. The nodes that are no objects get even ones above them all.
         let keeps_ids = nodes.catalog.info.source == "v8";
@@ -108,7 +113,14 @@ impl<'a> Snapshot<'a> {
                 None => (FIXED_STRINGS.len() + analysis.type_of(node).index(), object_id(node)),
             };
             let size = nodes.size(node).min(u32::MAX.into());
-            write!(out, "\n,{OBJECT},{name},{id},{size},{},0,0", self.heap.edges.of(node).len())?;
+            let (kind, name) = match (nodes.values.reach == Reach::Files).then(|| nodes.values.own(node)) {
+                Some(Some(Value::Text { start, .. })) => {
+                    strings.push(start);
+                    (STRING, strings.len() - 1)
+                }
+                _ => (OBJECT, name),
+            };
+            write!(out, "\n,{kind},{name},{id},{size},{},0,0", self.heap.edges.of(node).len())?;
         }
         write!(out, "\n,{OBJECT},1,{},0,{},0,0", top_id + 2, self.unreachable.len())
     }

@@ -51,7 +51,8 @@ pub enum ExportFormat {
 impl Heap {
     /// Writes the part of the heap that `filter` lets through to `out`, in another tool's `format`.
     ///
-    /// It makes many small writes, so `out` should be buffered.
+    /// It makes many small writes, so `out` should be buffered. The formats that have objects have their values too, if
+    /// the heap was opened with [`values`](crate::OpenOptions::values).
     pub fn export(&self, out: &mut dyn Write, format: ExportFormat, filter: &Filter) -> Result<()> {
         let paths = || Flames::of_paths(&self.analysis.dominator_paths().0).0.filtered(filter);
         let written = match format {
@@ -76,7 +77,9 @@ impl Heap {
 }
 
 impl Dump {
-    /// Writes the dump to `out` as a heapstats image, which is compact and has none of the program's data.
+    /// Writes the dump to `out` as a heapstats image, which is compact.
+    ///
+    /// It has none of the program's data, unless the dump was read with [`values`](crate::OpenOptions::values).
     pub fn write_image(&self, out: &mut dyn Write) -> io::Result<()> {
         image::write(out, &self.graph)
     }

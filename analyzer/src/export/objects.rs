@@ -1,7 +1,7 @@
 //! Every object as a row of CSV.
 
 use crate::analysis::Analysis;
-use crate::graph::Node;
+use crate::graph::{Node, Reach};
 use crate::heap::Heap;
 use crate::summary::Filter;
 use crate::words;
@@ -21,7 +21,12 @@ pub fn write(out: &mut dyn Write, heap: &Heap, filter: &Filter, with_certainty: 
     let cell =
         |name| filter.matches(name).then(|| line([&*words::inert(name)]).map(|line| line[..line.len() - 1].to_vec()));
     let cell_of_type = types.ids().map(|id| cell(types.name(id)).transpose()).collect::<io::Result<Vec<_>>>()?;
-    out.write_all(&line(COLUMNS.into_iter().chain(with_certainty.then_some("certainty")))?)?;
+    let with_values = nodes.values.reach == Reach::Files;
+    let optional =
+        with_certainty.then_some("certainty").into_iter().chain(["key", "value"].into_iter().filter(|_| with_values));
+    out.write_all(&line(COLUMNS.into_iter().chain(optional))?)?;
+    // The threads below would wait for each other's first look at the values.
+    with_values.then(|| nodes.values.encoded().count());
     let write_rows = |text: &mut Vec<u8>, first: usize| {
         let objects = first as Node..nodes.object_count().min(first + TASK) as Node;
         // The figures are loaded first, so that those loads overlap.
@@ -53,12 +58,22 @@ pub fn write(out: &mut dyn Write, heap: &Heap, filter: &Filter, with_certainty: 
                 text.push(b',');
                 text.extend_from_slice(analysis.object_certainty(position).keyword().as_bytes());
             }
-            text.push(b'\n');
+            if with_values {
+                let [key, value] =
+                    [analysis.key_of(position), analysis.preview(node)].map(|it| words::inert(&it.unwrap_or_default()));
+                csv::WriterBuilder::new()
+                    .buffer_capacity(256)
+                    .from_writer(&mut *text)
+                    .write_record(["", &key, &value])?;
+            } else {
+                text.push(b'\n');
+            }
         }
+        io::Result::Ok(())
     };
     let mut texts = vec![Vec::new(); TASKS_AT_ONCE];
     for first in (0..nodes.object_count()).step_by(TASK * TASKS_AT_ONCE) {
-        texts.par_iter_mut().enumerate().for_each(|(task, text)| write_rows(text, first + task * TASK));
+        texts.par_iter_mut().enumerate().try_for_each(|(task, text)| write_rows(text, first + task * TASK))?;
         texts.iter_mut().try_for_each(|text| out.write_all(text).map(|()| text.clear()))?;
     }
     Ok(())

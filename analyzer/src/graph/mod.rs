@@ -15,6 +15,7 @@ mod retainers;
 #[cfg(test)]
 pub mod samples;
 mod sizes;
+mod values;
 
 pub use bit_set::{BitSet, RankIndex, SharedBitSet};
 pub use column::{Column, ColumnSlice, SharedColumn};
@@ -25,6 +26,7 @@ pub use ids::Ids;
 pub use nodes::{CompactFill, Node, Nodes, Objects};
 pub use retainers::{Retainers, reversed};
 pub use sizes::{LargeSizes, Sizes};
+pub use values::{Extractor, Reach, Values};
 
 use heapstats_format::{Catalog, Facts, Label, Root, TypeId};
 use rayon::prelude::*;
@@ -58,7 +60,7 @@ impl Graph {
     /// Makes a graph of `objects` and their `edges`. The edges of the catalog's roots are moved behind those.
     pub fn new(mut catalog: Catalog, facts: Facts, objects: Objects, edges: Edges) -> Self {
         let roots = std::mem::take(&mut catalog.roots);
-        let mut graph = Self { nodes: Nodes { catalog, facts, objects }, edges };
+        let mut graph = Self { nodes: Nodes { catalog, facts, objects, values: Values::default() }, edges };
         graph.add_roots(roots);
         graph
     }

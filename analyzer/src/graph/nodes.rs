@@ -1,6 +1,6 @@
 //! What is known of a graph's objects and roots, apart from their references.
 
-use super::{Column, Ids, Sizes};
+use super::{Column, Ids, Sizes, Values};
 use heapstats_format::{Catalog, Facts, Fill, ObjectId};
 use std::ops::Range;
 
@@ -17,6 +17,8 @@ pub struct Nodes {
     pub facts: Facts,
     /// Each object's id, type and size.
     pub objects: Objects,
+    /// The objects' plain fields and strings, if the dump has them.
+    pub values: Values,
 }
 
 /// The columns that describe the objects, each indexed by [`Node`].

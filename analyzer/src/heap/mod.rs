@@ -1,12 +1,14 @@
 //! The library's view of one dump: a [`Heap`], and the handles to its parts.
 //!
 //! `open` runs the stages from a file to a heap or to a summary. `handles` has the objects, roots, types and references.
-//! `why` finds the objects that a question is about.
+//! `fields` has what is in an object, and `why` finds the objects that a question is about.
 
+mod fields;
 mod handles;
 mod open;
 mod why;
 
+pub use fields::Field;
 pub use handles::{Dominator, Holder, Object, ObjectId, Reference, Retainer, Root, RootId, Type};
 pub use open::{Dump, OpenOptions};
 

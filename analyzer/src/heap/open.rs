@@ -27,6 +27,7 @@ const NARROWEST_SHARE: u64 = 20_000;
 #[derive(Clone, Default)]
 pub struct OpenOptions {
     all_roots: bool,
+    pub(crate) shares_values: bool,
     symbols: Option<PathBuf>,
     wasm_module: Option<PathBuf>,
     debug_folders: Vec<PathBuf>,
@@ -49,6 +50,13 @@ impl OpenOptions {
     /// Sets whether the reachable bytes of every root are computed. By default the smallest of thousands are left out.
     pub fn all_roots(self, all_roots: bool) -> Self {
         Self { all_roots, ..self }
+    }
+
+    /// Sets whether a dump's values go into the images, exports and pages that are written of it. By default they do not.
+    ///
+    /// It also lets the findings of a V8 or Java dump have values, as those of an image that has them always do.
+    pub fn values(self, shares_values: bool) -> Self {
+        Self { shares_values, ..self }
     }
 
     /// Names the program's generated code from the perf map or `.spatch` at `path`.
@@ -137,7 +145,7 @@ impl OpenOptions {
     fn load(&self, path: &Path) -> Result<Graph> {
         self.start_stage("reading");
         let code = self.symbols.as_deref().map(load::symbols::read).transpose().map_err(Error::unreadable)?;
-        let mut graph = load::load(path, self.wasm_module.as_deref()).map_err(Error::unreadable)?;
+        let mut graph = load::load(path, self.wasm_module.as_deref(), self.shares_values).map_err(Error::unreadable)?;
         if let Some(code) = code {
             load::symbols::apply(&mut graph, code);
         }

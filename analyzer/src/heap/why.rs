@@ -8,14 +8,7 @@ use crate::analysis::tree::Position;
 use crate::error::{Error, ErrorKind, Result};
 use crate::graph::BitSet;
 use crate::summary::sites::Samples;
-use crate::words;
-
-fn parse_id(id: &str) -> Option<u64> {
-    match id.strip_prefix("0x") {
-        Some(digits) => u64::from_str_radix(digits, 16).ok(),
-        None => id.strip_prefix('@').unwrap_or(id).parse().ok(),
-    }
-}
+use crate::words::{self, parse_id};
 
 impl Heap {
     /// The object that has this `id`, as reports write it: `0x1f40`, `@8000` or `8000`.

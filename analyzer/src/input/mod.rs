@@ -13,6 +13,7 @@ use memmap2::Mmap;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
+use std::time::SystemTime;
 
 /// The most that a stream may expand to.
 const MAX_UNPACKED_BYTES: u64 = 256 << 30;
@@ -25,6 +26,8 @@ const NO_ROOM: &str = "cannot unpack it into the temporary folder; set TMPDIR to
 /// A compressed or piped file is first unpacked into a temporary file, so that it costs no memory either.
 pub struct Input {
     map: Mmap,
+    /// The file, and when it had last been written at the time that it was mapped.
+    file: (File, Option<SystemTime>),
     /// The error that ended a compressed stream early. The input then holds what came before that point.
     pub damage: Option<io::Error>,
 }
@@ -58,6 +61,11 @@ impl Input {
             Some(damage) => bail!("its compression is truncated or corrupt ({damage}); copy it again"),
             None => Ok(self),
         }
+    }
+
+    /// Whether the file has not been written over since it was opened. A reader that comes back later must ask that.
+    pub fn is_unchanged(&self) -> bool {
+        self.file.0.metadata().is_ok_and(|now| now.len() == self.len() as u64 && now.modified().ok() == self.file.1)
     }
 
     /// The contents, for a reader that keeps parts of them.
@@ -111,7 +119,7 @@ impl Input {
         // SAFETY: dumps are renamed into place and never rewritten. Whatever the bytes turn into, every reader
         // checks them as it goes.
         let map = unsafe { Mmap::map(file) }.context("cannot map it into memory")?;
-        Ok(Self { map, damage: None })
+        Ok(Self { map, file: (file.try_clone()?, file.metadata()?.modified().ok()), damage: None })
     }
 
     /// Copies `stream`, decompressed, into a temporary file. Stops early if `is_wanted` rejects its first bytes.

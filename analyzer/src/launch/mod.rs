@@ -29,7 +29,8 @@ pub fn exec(arguments: &Arguments) -> Result<Infallible> {
         // An earlier `heapstats run` has checked the settings, and put them into the environment.
         let mut command = std::process::Command::new(Path::new(".").join(file));
         command.arg0(name).args(&arguments.command[1..]);
-        let settings = outside::Settings { folder, keep: arguments.keep, variables: Vec::new() };
+        let settings =
+            outside::Settings { folder, keep: arguments.keep, keeps_values: arguments.values, variables: Vec::new() };
         return outside::run(command, arguments, signal.number(), settings);
     }
     let path = program::find(name);
@@ -50,7 +51,7 @@ pub fn exec(arguments: &Arguments) -> Result<Infallible> {
     let mut command = std::process::Command::new(name);
     command.args(&arguments.command[1..]);
     let Some(mut preload) = preload.map(PathBuf::into_os_string) else {
-        let settings = outside::Settings { folder, keep: arguments.keep, variables };
+        let settings = outside::Settings { folder, keep: arguments.keep, keeps_values: arguments.values, variables };
         return outside::run(command, arguments, signal.number(), settings);
     };
     // Ours comes first, so that it stands in front of a preloaded jemalloc or mimalloc.
@@ -64,6 +65,7 @@ pub fn exec(arguments: &Arguments) -> Result<Infallible> {
     command.envs(arguments.sample.map(|bytes| ("HEAPSTATS_SAMPLE", bytes.to_string())));
     command.envs(arguments.keep.map(|dumps| ("HEAPSTATS_KEEP", dumps.to_string())));
     command.env_remove("HEAPSTATS_PASS_SIGNAL").envs(arguments.pass_signal.then_some(("HEAPSTATS_PASS_SIGNAL", "1")));
+    command.env_remove("HEAPSTATS_VALUES").envs(arguments.values.then_some(("HEAPSTATS_VALUES", "1")));
     command.envs(std::env::current_exe().ok().map(|path| (COMMAND_VARIABLE, path)));
     command.envs([heapstats_dumper::internal::first_process_variable()]);
     program::prepare_signals(&mut command, signal.number());

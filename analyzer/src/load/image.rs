@@ -1,8 +1,11 @@
 //! Our own images. Chunks decode in parallel, straight into their part of the graph.
 
-use crate::graph::{Column, ColumnSlice, CompactFill, Edges, Graph, Ids, Node, Objects, Sizes, raw, take_front};
+use crate::graph::{
+    Column, ColumnSlice, CompactFill, Edges, Graph, Ids, Node, Objects, Sizes, Values, raw, take_front,
+};
 use crate::input::Input;
 use anyhow::Result;
+use heapstats_format::facts::Note;
 use heapstats_format::{Chunk, EncodedChunk, Error, Image, MAX_BYTES};
 use rayon::prelude::*;
 
@@ -59,7 +62,12 @@ pub fn load(input: &Input) -> Result<Graph> {
         objects.sizes.large.extend(part.sizes.large);
     }
     super::legacy::migrate(&mut image.catalog, image.objects, &mut image.facts);
-    Ok(Graph::new(image.catalog, image.facts, objects, Edges::new(offsets, targets, labels)))
+    // The sections decide whether the reader is warned, whatever the writer has said.
+    image.facts.notes.retain(|note| *note != Note::HasValues);
+    image.facts.notes.extend((!image.values.is_empty()).then_some(Note::HasValues));
+    let mut graph = Graph::new(image.catalog, image.facts, objects, Edges::new(offsets, targets, labels));
+    graph.nodes.values = Values::of_image(image.objects, image.values);
+    Ok(graph)
 }
 
 impl Task<'_> {

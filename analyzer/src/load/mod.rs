@@ -12,7 +12,8 @@ pub mod symbols;
 mod v8;
 pub mod wasm;
 
-use crate::graph::Graph;
+use crate::advice;
+use crate::graph::{Extractor, Graph, Reach, Values};
 use crate::input::{FileKind, Input};
 use anyhow::{Context, Result, bail};
 use heapstats_format::facts::Language;
@@ -20,14 +21,21 @@ use heapstats_format::{Facts, Info, ObjectId, figure};
 use std::path::Path;
 
 /// Reads the dump at `path`. `wasm_module` is the `.wasm` file of a dump from Emscripten.
-pub fn load(path: &Path, wasm_module: Option<&Path>) -> Result<Graph> {
-    let graph = read(path, wasm_module).with_context(|| path.display().to_string())?;
+///
+/// If it `shares_values`, those of the dump may appear everywhere.
+pub fn load(path: &Path, wasm_module: Option<&Path>, shares_values: bool) -> Result<Graph> {
+    let mut graph = read(path, wasm_module, shares_values).with_context(|| path.display().to_string())?;
+    match &mut graph.nodes.values.reach {
+        _ if !shares_values => {}
+        Reach::Nowhere => log::warn!("{} has no values; {}", path.display(), advice::on_values(&graph.nodes.facts)),
+        reach => *reach = Reach::Files,
+    }
     let (objects, roots) = (graph.nodes.object_count(), graph.nodes.roots().len());
     log::debug!("{} has {objects} objects, {roots} roots and {} references", path.display(), graph.edges.count());
     Ok(graph)
 }
 
-fn read(path: &Path, wasm_module: Option<&Path>) -> Result<Graph> {
+fn read(path: &Path, wasm_module: Option<&Path>, shares_values: bool) -> Result<Graph> {
     let input = Input::open(path)?;
     let kind = FileKind::of(&input);
     log::debug!("{} is {kind:?}, of {} bytes", path.display(), input.len());
@@ -35,10 +43,10 @@ fn read(path: &Path, wasm_module: Option<&Path>) -> Result<Graph> {
     let input = if kind == FileKind::Hprof { input } else { input.intact()? };
     match kind {
         FileKind::Image => image::load(&input),
-        FileKind::Hprof => hprof::load(&input),
-        FileKind::V8Snapshot | FileKind::Json => v8::load(&input.into_utf8()?),
+        FileKind::Hprof => with_values(input, hprof::load, hprof::values),
+        FileKind::V8Snapshot | FileKind::Json => with_values(input.into_utf8()?, v8::load, v8::values),
         FileKind::RubyDump => ruby::load(&input.into_utf8()?),
-        FileKind::WasmDump => image::load(&wasm::to_image(input, path, wasm_module)?),
+        FileKind::WasmDump => image::load(&wasm::to_image(input, path, wasm_module, shares_values)?),
         FileKind::Empty => bail!("it is empty; copy it again, or take another dump"),
         FileKind::Core => bail!("it is a core file; make a dump of it with `heapstats dump --core`"),
         FileKind::Program => bail!("it is a program, not a dump; start it with `heapstats run`"),
@@ -53,6 +61,13 @@ fn read(path: &Path, wasm_module: Option<&Path>) -> Result<Graph> {
              WebAssembly memory to `heapstats dump --wasm-memory`"
         ),
     }
+}
+
+/// Has `load` read the graph in `input`, and keeps that for `extract` to find the values in.
+fn with_values(input: Input, load: fn(&Input) -> Result<Graph>, extract: Extractor) -> Result<Graph> {
+    let mut graph = load(&input)?;
+    graph.nodes.values = Values::in_file(graph.nodes.object_count(), input, extract);
+    Ok(graph)
 }
 
 /// The [`Info`] of a dump from a runtime with a garbage collector.

@@ -18,7 +18,7 @@ pub fn inspect(input: Input, path: &Path, module: Option<&Path>) -> Result<Inspe
 }
 
 /// Turns the dump in `input`, which was read from `path`, into an image in a temporary file.
-pub fn to_image(input: Input, path: &Path, module: Option<&Path>) -> Result<Input> {
-    let inspection = inspect(input, path, module)?;
+pub fn to_image(input: Input, path: &Path, module: Option<&Path>, keeps_values: bool) -> Result<Input> {
+    let inspection = inspect(input, path, module)?.with_values(keeps_values);
     Input::written_by(|file| inspection.trace().write(file).map(drop))
 }

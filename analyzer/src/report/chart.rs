@@ -18,24 +18,34 @@ const RIGHT: f64 = 720.0;
 const TOP: f64 = 50.0;
 const BOTTOM: f64 = 340.0;
 
-/// Draws `timeline` as stacked charts, one above the other.
-pub fn write(out: &mut dyn Write, timeline: &Timeline, filter: &Filter) -> io::Result<()> {
-    let mut panels =
-        Vec::from_iter(timeline.by_kind_of_memory(filter).map(|series| ("Resident bytes by kind", series)));
-    panels.extend([("Retained bytes by root", timeline.by_root(filter)), ("Bytes by type", timeline.by_type(filter))]);
+/// What the bands of one chart stand for.
+#[derive(Clone, Copy)]
+pub enum Subject {
+    Memory,
+    Root,
+    Type,
+}
+
+/// Draws `timeline` as stacked charts, one above the other. Returns the name of each band, in the order of their groups.
+pub fn write(out: &mut dyn Write, timeline: &Timeline, filter: &Filter) -> io::Result<Vec<(Subject, String)>> {
+    let kinds = timeline.by_kind_of_memory(filter).map(|series| ("Resident bytes by kind", Subject::Memory, series));
+    let (mut panels, mut bands) = (Vec::from_iter(kinds), Vec::new());
+    panels.push(("Retained bytes by root", Subject::Root, timeline.by_root(filter)));
+    panels.push(("Bytes by type", Subject::Type, timeline.by_type(filter)));
     let height = PANEL * panels.len() as f64;
     writeln!(
         out,
         r##"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" width="{WIDTH}" height="{height}" font-family="system-ui, sans-serif" font-size="13" fill="currentColor">
 <rect class="paper" width="100%" height="100%" fill="#fcfcfa"/>"##
     )?;
-    for (index, (title, series)) in panels.iter().enumerate() {
+    for (index, (title, subject, series)) in panels.iter().enumerate() {
         writeln!(out, r#"<g transform="translate(0 {})">"#, PANEL * index as f64)?;
         writeln!(out, r#"<text x="{LEFT}" y="28" font-size="16" font-weight="600">{title}</text>"#)?;
         write_panel(out, series)?;
+        bands.extend(largest_bands(series).into_iter().rev().map(|(name, _)| (*subject, name.into())));
         writeln!(out, "</g>")?;
     }
-    writeln!(out, "</svg>")
+    writeln!(out, "</svg>").map(|()| bands)
 }
 
 /// Draws one chart: its grid, its times, and its bands with their legend.

@@ -3,6 +3,7 @@
 use crate::analysis::certainty::Certainty;
 use crate::analysis::paths::{PathId, Paths, Role};
 use crate::compare::comparison::Comparison;
+use crate::name_key::NameKey;
 use crate::summary::Filter;
 use crate::summary::resident_map::{self, ResidentMap};
 use crate::summary::sites::{NOT_SAMPLED, Samples};
@@ -167,8 +168,7 @@ impl Flames {
     pub fn of_map(map: &ResidentMap) -> Self {
         let mut builder = Builder::new();
         for part in &map.parts {
-            let (heading, label) = (resident_map::own_heading(part), resident_map::label(part));
-            let names = [if label == heading { "" } else { label }, &part.name, &part.detail];
+            let [heading, names @ ..] = resident_map::frames(part);
             let mut id = builder.child(TOP, heading, BranchKind::Root);
             for (name, kind) in names.into_iter().zip([BranchKind::Step, BranchKind::Type, BranchKind::Step]) {
                 id = if name.is_empty() { id } else { builder.child(id, name, kind) };
@@ -252,6 +252,16 @@ impl Flames {
         let mut ids = Vec::from_iter(upwards.take_while(|&id| id != TOP));
         ids.reverse();
         ids
+    }
+
+    /// The key of each branch, which for a path is the [path's](Paths::key). So many first `levels` have no part in it.
+    pub fn keys(&self, levels: usize) -> Vec<NameKey> {
+        let mut keys = vec![(NameKey::default(), 0)];
+        for branch in &self.branches[1..] {
+            let (above, depth) = keys[branch.parent];
+            keys.push((if depth < levels { above } else { above.then(&branch.name) }, depth + 1));
+        }
+        keys.into_iter().map(|(key, _)| key).collect()
     }
 
     /// The branches from a holder down to `id`.

@@ -1,15 +1,17 @@
-//! The report on one object: what it is, where it is, and its references in both directions.
+//! The report on one object: what it is, where it is, what refers to it, and its fields with their values.
 
 use super::{Report, table};
-use crate::heap::{Object, Reference, Retainer};
+use crate::advice;
+use crate::heap::{Field, Object, Reference, Retainer};
 use crate::summary::Filter;
 use crate::summary::sites::Samples;
 use crate::words::{self, bytes, cell};
+use heapstats_format::values;
 use serde_json::{Value, json};
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
-/// The references that are listed in each direction, unless `top` is set.
+/// The references that are listed in each direction, and the entries of a container, unless `top` is set.
 const REFERENCES: usize = 20;
 
 /// One reference, by what is at its other end.
@@ -69,40 +71,131 @@ fn stack(object: Object) -> Vec<String> {
     sample.iter().flat_map(|sample| sample.stack.places()).map(|place| place.label()).collect()
 }
 
-/// The first references to `object` and the largest from it, each list with the number of all.
-fn references<'h>(object: Object<'h>, filter: &Filter) -> [(usize, Vec<Row<'h>>); 2] {
-    let (most, mut outgoing) = (filter.top.unwrap_or(REFERENCES), Vec::from_iter(object.references()));
-    outgoing.sort_by_cached_key(|reference| Reverse(reference.target().retained_bytes()));
-    [
-        (object.retainers().len(), object.retainers().take(most).map(|it| Row::new(it, it.source())).collect()),
-        (outgoing.len(), outgoing.iter().take(most).map(|&it| Row::new(it, Retainer::Object(it.target()))).collect()),
-    ]
+/// The first references to `object`, and the number of all.
+fn retainers<'h>(object: Object<'h>, most: usize) -> (usize, Vec<Row<'h>>) {
+    (object.retainers().len(), object.retainers().take(most).map(|it| Row::new(it, it.source())).collect())
+}
+
+/// The largest references from `object`, and the number of all.
+fn references<'h>(object: Object<'h>, most: usize) -> (usize, Vec<Row<'h>>) {
+    let mut all = Vec::from_iter(object.references());
+    all.sort_by_cached_key(|reference| Reverse(reference.target().retained_bytes()));
+    (all.len(), all.iter().take(most).map(|&it| Row::new(it, Retainer::Object(it.target()))).collect())
+}
+
+/// The fields of `object`, then those of the entries that retain most, and the number of entries that are left out.
+fn fields<'h>(object: Object<'h>, most: usize) -> (Vec<Field<'h>>, usize) {
+    let (mut own, mut entries, mut count) = (Vec::new(), Vec::<(u64, Vec<Field>)>::new(), 0);
+    let keep_largest = |entries: &mut Vec<(u64, _)>| {
+        entries.sort_by_key(|&(bytes, _)| Reverse(bytes));
+        entries.truncate(most);
+    };
+    for entry in object.entries() {
+        if entry[0].is_of_record() {
+            own.extend(entry);
+            continue;
+        }
+        entries.push((entry.iter().filter_map(Field::target).map(|it| it.retained_bytes()).sum(), entry));
+        count += 1;
+        (entries.len() / 2 > most.max(1000)).then(|| keep_largest(&mut entries));
+    }
+    keep_largest(&mut entries);
+    let left_out = count - entries.len();
+    own.extend(entries.into_iter().flat_map(|(_, entry)| entry));
+    (own, left_out)
+}
+
+/// The rows for some `fields`, with their names, types and values each in a column.
+fn field_rows(fields: &[Field]) -> Vec<[String; 3]> {
+    const WIDEST: usize = 40;
+    let type_of = |field: &Field| field.target().map(|it| words::shorten_type(name_of(it), WIDEST)).unwrap_or_default();
+    let names = Vec::from_iter(fields.iter().map(|field| [cell(&field.label()), type_of(field)]));
+    let [label_width, type_width] =
+        [0, 1].map(|at| names.iter().map(|it| it[at].chars().count()).max().unwrap_or(0).min(WIDEST));
+    let row = |(field, [label, name]): (&Field, [String; 2])| {
+        let remark = if field.holds() { "" } else { "  (does not hold)" };
+        let text = format!("{label:label_width$}  {name:type_width$}  {}", field.preview().unwrap_or_default());
+        let (retained, id) = field.target().map(|it| (bytes(it.retained_bytes()), id_of(it))).unwrap_or_default();
+        [retained, id, text.trim_end().to_owned() + remark]
+    };
+    fields.iter().zip(names).map(row).collect()
+}
+
+/// The row that says how many more there are, if there are any.
+fn more(count: usize) -> Option<[String; 3]> {
+    (count > 0).then(|| [String::new(), String::new(), format!("… and {} more", words::count(count as u64))])
+}
+
+/// `object` with the keys `value` and `is_cut`. Bytes are in hexadecimal.
+fn with_value(mut object: Value, value: Option<values::Value>) -> Value {
+    object["value"] = match value {
+        None => Value::Null,
+        Some(values::Value::Integer(number)) => {
+            serde_json::Number::from_i128(number).map_or(number.to_string().into(), Value::Number)
+        }
+        Some(values::Value::Float(number)) => {
+            if number.is_finite() {
+                number.into()
+            } else {
+                number.to_string().into()
+            }
+        }
+        Some(values::Value::Word(text) | values::Value::Text { start: text, .. }) => text.into(),
+        Some(values::Value::Bytes { start, .. }) => words::hexadecimal(start).into(),
+    };
+    object["is_cut"] = value.is_some_and(|value| value.is_cut()).into();
+    object
+}
+
+fn field_to_json(field: &Field) -> Value {
+    let (id, name, retained) =
+        (field.target().map(id_of), field.target().map(name_of), field.target().map(|it| it.retained_bytes()));
+    let row = json!({"step": field.name(), "key": field.key(), "id": id, "name": name, "retained": retained, "holds": field.holds()});
+    with_value(row, field.value())
 }
 
 impl super::sealed::Sealed for Object<'_> {}
 
-/// Of a filter only [`top`](Filter::top) counts here. It is the number of references in each direction.
+/// Of a filter only [`top`](Filter::top) counts here. It is the number of references in each direction, and of entries.
 impl Report for Object<'_> {
     fn write_text(&self, out: &mut dyn Write, filter: &Filter) -> io::Result<()> {
         let [own, retained] = [self.shallow_bytes(), self.retained_bytes()].map(bytes);
         let name = cell(name_of(*self)) + &self.certainty().suffix();
         writeln!(out, "{name} {}: {own}, retaining {retained}", id_of(*self))?;
-        for (lead, text) in
-            [("at", &*self.path()), ("declared at", declaration(*self)), ("made in", &stack(*self).join(" ← "))]
-        {
-            unless_empty(text).map(|text| writeln!(out, "{}", words::line(&format!("  {lead} {text}")))).transpose()?;
+        let (key, value) = (self.key().unwrap_or_default(), self.value().map(|it| it.to_string()).unwrap_or_default());
+        let (path, calls) = (self.path(), stack(*self).join(" ← "));
+        let lines = [
+            ("value", &*value),
+            ("at", &path),
+            ("under the key", &key),
+            ("declared at", declaration(*self)),
+            ("made in", &calls),
+        ];
+        for (lead, text) in lines.into_iter().filter(|(_, text)| !text.is_empty()) {
+            writeln!(out, "{}", words::line(&format!("  {lead} {text}")))?;
         }
-        for (title, (count, rows)) in ["referred to by", "refers to"].into_iter().zip(references(*self, filter)) {
-            let more =
-                (count > rows.len()).then(|| format!("… and {} more", words::count((count - rows.len()) as u64)));
-            let more = more.map(|text| [String::new(), String::new(), text]);
-            table::write(out, ["retained", "id", title], rows.iter().map(Row::cells).chain(more).collect())?;
+        let most = filter.top.unwrap_or(REFERENCES);
+        let ((fields, left_out), (count, rows)) = (fields(*self, most), retainers(*self, most));
+        table::write(
+            out,
+            ["retained", "id", "field"],
+            field_rows(&fields).into_iter().chain(more(left_out)).collect(),
+        )?;
+        table::write(
+            out,
+            ["retained", "id", "referred to by"],
+            rows.iter().map(Row::cells).chain(more(count - rows.len())).collect(),
+        )?;
+        if !self.heap.has_values() {
+            writeln!(out, "\nThe dump has no values; {}.", advice::on_values(self.heap.facts()))?;
         }
-        Ok(())
+        self.heap.notes().iter().try_for_each(|note| writeln!(out, "\nnote: {note}"))
     }
 
     fn write_json(&self, out: &mut dyn Write, filter: &Filter) -> io::Result<()> {
-        let [retainers, references] = references(*self, filter)
+        let most = filter.top.unwrap_or(REFERENCES);
+        let (fields, left_out) = fields(*self, most);
+        let [retainers, references] = [retainers(*self, most), references(*self, most)]
             .map(|(count, rows)| json!({"count": count, "first": rows.iter().map(Row::to_json).collect::<Value>()}));
         let report = json!({
             "id": id_of(*self),
@@ -115,7 +208,12 @@ impl Report for Object<'_> {
             "calls": stack(*self),
             "retainers": retainers,
             "references": references,
+            "has_values": self.heap.has_values(),
+            "key": self.key(),
+            "fields": fields.iter().map(field_to_json).collect::<Value>(),
+            "entries_left_out": left_out,
+            "notes": super::notes::to_json(self.heap.notes()),
         });
-        writeln!(out, "{report:#}")
+        writeln!(out, "{:#}", with_value(report, self.value()))
     }
 }

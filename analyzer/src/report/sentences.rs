@@ -101,15 +101,19 @@ pub fn growth(diff: &Diff, filter: &Filter) -> Vec<Statement> {
 
 /// A statement about the series as a whole, and then one for each place that grows steadily.
 pub fn trends(timeline: &Timeline, filter: &Filter) -> Vec<Statement> {
-    let dumps = timeline.dumps.len();
     let trends = timeline.trends().into_iter().map(|trend| Statement::new(&trend, &trend.growth.evidence));
     let trends = Vec::from_iter(trends.filter(|trend| filter.matches(&trend.sentence)));
-    let verdict = match (trends.is_empty(), dumps) {
-        (true, _) => "Nothing grows steadily.",
-        (false, 2) => "Growing:",
-        (false, _) => "Growing steadily:",
+    [Statement::plain(trends_headline(timeline, !trends.is_empty()))].into_iter().chain(trends).collect()
+}
+
+/// The totals of a timeline, and whether it `has_trends`.
+pub fn trends_headline(timeline: &Timeline, has_trends: bool) -> String {
+    let verdict = match (has_trends, timeline.dumps.len()) {
+        (false, _) => "Nothing grows steadily.",
+        (true, 2) => "Growing:",
+        (true, _) => "Growing steadily:",
     };
-    [Statement::plain(format!("{}. {verdict}", timeline_headline(timeline)))].into_iter().chain(trends).collect()
+    format!("{}. {verdict}", timeline_headline(timeline))
 }
 
 /// The totals of a timeline: `31 MiB → 35 MiB over 3 dumps in 2.2 s; resident 40 MiB → 44 MiB`.

@@ -57,7 +57,7 @@ impl Report for Timeline {
         pictures.extend(super::sites::picture(last, filter)?);
         if self.dumps.len() > 1 {
             pictures.push(profile("sizes_per_root", &roots, "bytes")?);
-            pictures.push(Picture::new(last, "timeline", "svg", |out| chart::write(out, self, filter))?);
+            pictures.push(Picture::new(last, "timeline", "svg", |out| chart::write(out, self, filter).map(drop))?);
         }
         Ok(pictures)
     }

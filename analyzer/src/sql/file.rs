@@ -1,8 +1,9 @@
 //! The tables as a file, for any program that reads SQLite.
 
 use super::source::{Cache, Source};
-use super::tables::{Extent, Index, TABLES, Table};
+use super::tables::{Extent, Index, TABLES, Table, VALUES_TABLE};
 use crate::error::{Error, Result};
+use crate::graph::Reach;
 use crate::heap::Heap;
 use anyhow::Context;
 use rusqlite::types::ValueRef;
@@ -21,7 +22,8 @@ pub fn write_file(out: &mut dyn Write, heap: &Heap) -> Result<()> {
 fn build(path: &Path, source: Source) -> rusqlite::Result<()> {
     let connection = Connection::open(path)?;
     connection.execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN")?;
-    for table in TABLES.iter().filter(|table| !matches!(table.rows, Extent::Of(_))) {
+    let is_allowed = |table: &&Table| table.name != VALUES_TABLE || source.analysis.nodes.values.reach == Reach::Files;
+    for table in TABLES.iter().filter(|table| !matches!(table.rows, Extent::Of(_))).filter(is_allowed) {
         copy(&connection, table, source)?;
     }
     connection.execute_batch("COMMIT")

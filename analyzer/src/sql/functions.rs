@@ -12,8 +12,7 @@ use rusqlite::types::ValueRef;
 use rusqlite::{Connection, Error, Result};
 
 /// The functions, for people.
-pub const SYNOPSIS: &str =
-    "functions: retained_size(id), freed_size(id), path(id), format_bytes(n), text REGEXP pattern";
+pub const SYNOPSIS: &str = "functions: retained_size(id), freed_size(id), path(id), value_of(id), key_of(id), format_bytes(n), text REGEXP pattern";
 /// A set that has so many members is first rid of those that are in it twice.
 const FIRST_COMPACTION: usize = 1 << 16;
 
@@ -23,10 +22,18 @@ pub fn register(connection: &Connection, database: &Database, cancellation: &Can
     let size_of_set = |size| SizeOfSet { database: database.clone(), cancellation: cancellation.clone(), size };
     connection.create_aggregate_function("retained_size", 1, flags, size_of_set(retained_size))?;
     connection.create_aggregate_function("freed_size", 1, flags, size_of_set(freed_size))?;
-    let database = database.clone();
-    connection.create_scalar_function("path", 1, flags, move |call| {
-        Ok(object(&database, call)?.map(|object| database.source().path(object).to_owned()))
+    let of_object = |name, needs_values: bool, text: fn(&Database, Position) -> Option<String>| {
+        let database = database.clone();
+        connection.create_scalar_function(name, 1, flags, move |call| {
+            needs_values.then(|| database.check_values()).transpose().map_err(failure)?;
+            Ok(object(&database, call)?.and_then(|object| text(&database, object)))
+        })
+    };
+    of_object("path", false, |database, object| Some(database.source().path(object).into()))?;
+    of_object("value_of", true, |Database { heap, .. }, object| {
+        heap.analysis.preview(heap.analysis.tree.node(object))
     })?;
+    of_object("key_of", true, |database, object| database.heap().analysis.key_of(object))?;
     connection.create_scalar_function("format_bytes", 1, flags, |call| {
         let format = |size: i64| if size < 0 { words::signed_bytes(size) } else { words::bytes(size as u64) };
         Ok(as_integer(call.get_raw(0)).map(format))

@@ -14,16 +14,19 @@ mod virtual_table;
 pub use file::write_file;
 pub use results::{QueryFormat, Results};
 
+use crate::advice;
 use crate::error::{Error, ErrorKind, Result};
 use crate::heap::Heap;
 use crate::words;
+use regex::{Captures, Regex};
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 use rusqlite::limits::Limit;
 use rusqlite::{Connection, ErrorCode};
 use source::{Cache, Source};
+use std::borrow::Cow;
 use std::io::Write;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
 use tables::TABLES;
 
 /// SQLite looks for a reason to stop after so many of its instructions.
@@ -125,12 +128,34 @@ impl Database {
     ) -> Result<T> {
         let explain = |error| self.explain(error, cancellation);
         let connection = self.connect(cancellation).map_err(explain)?;
-        let mut statement = connection.prepare(sql).map_err(explain)?;
+        let mut statement = connection.prepare(&self.with_plain_ids(sql)).map_err(explain)?;
         if !statement.readonly() {
             return Err(Error::new(ErrorKind::InvalidRequest, READ_ONLY));
         }
         let columns = statement.column_names().map(String::from).collect();
         read(Results::new(self.heap(), columns, statement.query([]).map_err(explain)?, &explain))
+    }
+
+    /// `sql` with a number for each id that is written as in a report: `@8000`, or an object's in quotes, as `'0x1f40'`.
+    fn with_plain_ids<'s>(&self, sql: &'s str) -> Cow<'s, str> {
+        // Strings, names in quotes and comments are matched whole, so that nothing inside them is.
+        static TOKEN: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r#"(?s)'(?:[^']|'')*'|"[^"]*"|--[^\n]*|/\*.*?\*/|@[0-9]+"#).unwrap());
+        if !sql.contains('@') && !sql.contains("'0x") && !sql.contains("\"0x") {
+            return sql.into();
+        }
+        TOKEN.replace_all(sql, |found: &Captures| {
+            let (token, text) = (&found[0], found[0].trim_matches(['\'', '"']));
+            let id = words::parse_id(text).filter(|_| text.starts_with('@') || text.starts_with("0x"));
+            let id = id.filter(|&id| token == text || self.heap.id_index().find(id).next().is_some());
+            id.map_or(token.into(), |id| format!("{id:#x}"))
+        })
+    }
+
+    /// Fails, with what to do about it, unless the dump has values.
+    fn check_values(&self) -> std::result::Result<(), String> {
+        let complaint = || format!("the dump has no values; {}", advice::on_values(self.heap.facts()));
+        self.heap.has_values().then_some(()).ok_or_else(complaint)
     }
 
     fn source(&self) -> Source<'_> {

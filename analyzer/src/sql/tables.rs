@@ -10,6 +10,7 @@ use crate::summary::sites::{Sample, stacks::Place};
 use crate::words;
 use heapstats_format::Root;
 use heapstats_format::facts::{Mapping, ResidentPart};
+use heapstats_format::values::{Field, Value};
 use rusqlite::types::ValueRef;
 
 /// Some rows of a table.
@@ -22,7 +23,10 @@ pub type Finder = for<'h> fn(Source<'h>, i64) -> Rows<'h>;
 pub enum Cell<'h> {
     Null,
     Integer(i64),
+    /// The bits of a floating-point number. No index has those.
+    Real(u64),
     Text(&'h str),
+    Blob(&'h [u8]),
 }
 
 impl<'h> From<Cell<'h>> for ValueRef<'h> {
@@ -30,7 +34,22 @@ impl<'h> From<Cell<'h>> for ValueRef<'h> {
         match cell {
             Cell::Null => Self::Null,
             Cell::Integer(number) => Self::Integer(number),
+            Cell::Real(bits) => Self::Real(f64::from_bits(bits)),
+            Cell::Blob(bytes) => Self::Blob(bytes),
             Cell::Text(text) => Self::Text(text.as_bytes()),
+        }
+    }
+}
+
+impl<'h> From<Option<Value<'h>>> for Cell<'h> {
+    fn from(value: Option<Value<'h>>) -> Self {
+        match value {
+            None => Self::Null,
+            // SQLite's integers are signed, and so are its hex literals.
+            Some(Value::Integer(number)) => Self::Integer(number as i64),
+            Some(Value::Float(number)) => Self::Real(number.to_bits()),
+            Some(Value::Word(text) | Value::Text { start: text, .. }) => Self::Text(text),
+            Some(Value::Bytes { start, .. }) => Self::Blob(start),
         }
     }
 }
@@ -67,6 +86,8 @@ pub struct Column {
 pub enum Reader {
     Integer(fn(Source, u32) -> Option<i64>),
     Text(for<'h> fn(Source<'h>, u32) -> Option<&'h str>),
+    /// Each row has a type of its own.
+    Any(for<'h> fn(Source<'h>, u32) -> Cell<'h>),
 }
 
 /// How the rows are found that have some value in a [`Column`].
@@ -95,6 +116,7 @@ impl Table {
         let declare = |column: &Column| match column.read {
             Reader::Integer(_) => format!("{} INTEGER", column.name),
             Reader::Text(_) => format!("{} TEXT", column.name),
+            Reader::Any(_) => column.name.into(),
         };
         self.columns.iter().map(declare).collect::<Vec<_>>().join(", ")
     }
@@ -114,6 +136,7 @@ impl Column {
         match self.read {
             Reader::Integer(read) => read(source, row).map_or(Cell::Null, Cell::Integer),
             Reader::Text(read) => read(source, row).map_or(Cell::Null, Cell::Text),
+            Reader::Any(read) => read(source, row),
         }
     }
 
@@ -138,10 +161,14 @@ fn unless_empty(text: &str) -> Option<&str> {
     Some(text).filter(|text| !text.is_empty())
 }
 
+/// The one table that has values from the program's memory.
+pub const VALUES_TABLE: &str = "fields";
+
 /// Every table, in the order in which people are told of them.
-pub static TABLES: [Table; 11] = [
+pub static TABLES: [Table; 12] = [
     Table { name: "objects", columns: &OBJECTS, size: object_count, rows: Extent::All(all_objects) },
     Table { name: "refs", columns: &REFS, size: |from| from.heap.edges.count(), rows: Extent::Numbered },
+    Table { name: VALUES_TABLE, columns: &FIELDS, size: |from| 4 * object_count(from), rows: Extent::All(all_fields) },
     Table {
         name: "types",
         columns: &TYPES,
@@ -253,6 +280,37 @@ fn references(from: Source, id: i64) -> Rows {
 fn retainers(from: Source, id: i64) -> Rows {
     let edges = from.heap.id_index().find(id as u64).flat_map(move |node| from.heap.retainers().of(node));
     Box::new(edges.map(|edge| edge as u32))
+}
+
+/// A row is the number of a field among all that the dump's values have.
+static FIELDS: [Column; 6] = [
+    integer("id", |from, row| from.id(owner_of(from, row))).indexed(Index::Object(fields_of, 4)),
+    text("type", |from, row| type_at(from, owner_of(from, row))),
+    text("field", |from, row| unless_empty(field(from, row).name)),
+    integer("entry", |from, row| field(from, row).entry.map(i64::from)).indexed(Index::None),
+    Column {
+        name: "value",
+        read: Reader::Any(|from, row| from.analysis.nodes.values.in_field(&field(from, row)).into()),
+        index: Index::None,
+    },
+    integer("target", |from, row| from.id(from.analysis.tree.position(field(from, row).target?.0)))
+        .indexed(Index::None),
+];
+
+fn field(from: Source<'_>, row: u32) -> Field<'_> {
+    from.analysis.nodes.values.numbered(row).1
+}
+
+fn owner_of(from: Source, row: u32) -> Position {
+    from.analysis.tree.position(from.analysis.nodes.values.numbered(row).0)
+}
+
+fn all_fields(from: Source) -> Rows {
+    Box::new(from.analysis.nodes.values.all_numbers())
+}
+
+fn fields_of(from: Source, id: i64) -> Rows {
+    Box::new(from.heap.id_index().find(id as u64).flat_map(move |node| from.analysis.nodes.values.numbers_of(node)))
 }
 
 /// A row is a [`TypeId`].

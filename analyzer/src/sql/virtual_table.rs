@@ -3,7 +3,7 @@
 use super::Database;
 use super::groups::Groups;
 use super::source::Source;
-use super::tables::{Cell, Extent, Index, Reader, Rows, TABLES, Table};
+use super::tables::{Cell, Extent, Index, Reader, Rows, TABLES, Table, VALUES_TABLE};
 use rusqlite::types::ValueRef;
 use rusqlite::vtab::{Context, Filters, IndexConstraintOp, IndexInfo, Module, VTab, VTabConnection, VTabCursor};
 use rusqlite::{Connection, Error, Result, ffi};
@@ -57,6 +57,9 @@ unsafe impl VTab for VirtualTable {
     ) -> Result<(Cow<'static, CStr>, Self)> {
         let (database, number) = argument.expect("every table is registered with its database").0.clone();
         let table = &TABLES[number];
+        if table.name == VALUES_TABLE {
+            database.check_values().map_err(Error::ModuleError)?;
+        }
         let parameter = if let Extent::Of(_) = table.rows { ", argument INTEGER HIDDEN" } else { "" };
         let declaration = CString::new(format!("CREATE TABLE x({}{parameter})", table.declaration()))?;
         Ok((declaration.into(), Self { base: ffi::sqlite3_vtab::default(), database, number }))
@@ -172,7 +175,9 @@ impl<'h> Cursor<'h> {
         let wanted = match (table.columns[column].read, value) {
             (Reader::Integer(_), _) => self.argument.map(Cell::Integer),
             (Reader::Text(_), ValueRef::Text(text)) => std::str::from_utf8(text).ok().map(Cell::Text),
-            (Reader::Text(_), ValueRef::Integer(_) | ValueRef::Real(_)) => return table.all(self.source),
+            (Reader::Text(_), ValueRef::Integer(_) | ValueRef::Real(_)) | (Reader::Any(_), _) => {
+                return table.all(self.source);
+            }
             (Reader::Text(_), ValueRef::Null | ValueRef::Blob(_)) => None,
         };
         let rows = wanted.map(|wanted| self.groups(column).find(|row| self.cell(column, row).cmp(&wanted)));
@@ -187,7 +192,10 @@ pub fn as_integer(value: ValueRef) -> Option<i64> {
         ValueRef::Real(number) => Some(number as i64),
         ValueRef::Text(text) => {
             let text = std::str::from_utf8(text).ok()?.trim();
-            text.parse().ok().or_else(|| text.parse::<f64>().ok().map(|number| number as i64))
+            crate::words::parse_id(text)
+                .map(|id| id as i64)
+                .or_else(|| text.parse().ok())
+                .or_else(|| text.parse::<f64>().ok().map(|number| number as i64))
         }
         ValueRef::Null | ValueRef::Blob(_) => None,
     }

@@ -1,18 +1,20 @@
 //! Chooses the first lines of a report: the piles, leaks and waste that stand out in a heap.
 
+use super::examples::Examples;
 use super::sites::{Makers, Samples, Site, shares};
 use super::wording::Wording;
 use crate::advice;
 use crate::analysis::Analysis;
 use crate::analysis::certainty::Certainty;
 use crate::analysis::finding_kind::FindingKind;
-use crate::analysis::paths::{PathId, Role};
+use crate::analysis::paths::Role;
 use crate::analysis::piles::{Pile, Scales};
 use crate::analysis::waste::Waste;
-use crate::evidence::Evidence;
+use crate::evidence::{Evidence, Remark};
+use crate::name_key::NameKey;
 use crate::sentence::Sentence;
 use crate::words;
-use heapstats_format::facts::LabelRole;
+use heapstats_format::facts::{Facts, LabelRole};
 use std::cmp::Reverse;
 use std::fmt;
 
@@ -27,6 +29,8 @@ const HELD_PERCENT: u64 = 20;
 /// Leaked and wasted bytes do no work, so they stand out sooner.
 const LEAKED_PERCENT: u64 = 5;
 const WASTED_PERCENT: u64 = 10;
+/// The most paths that a finding remembers of its objects.
+const MOST_PATHS: usize = 100;
 /// From this many listeners for each object on, they pile up.
 const MANY_LISTENERS: u64 = 100;
 /// From this many objects on, a type that is scattered over the heap may be a finding.
@@ -58,8 +62,10 @@ pub struct Finding {
     pub(crate) key: String,
     /// The bytes, with each page divided among the processes that have it.
     pub(crate) proportional: u64,
-    /// The path of the objects that the finding names, among those of its analysis.
-    pub(crate) objects: Option<PathId>,
+    /// The paths of the objects that the finding is about, the heaviest first.
+    pub(crate) objects: Vec<NameKey>,
+    /// In a service, the process that has the most of them.
+    pub(crate) process: Option<u64>,
 }
 
 impl fmt::Display for Finding {
@@ -69,6 +75,15 @@ impl fmt::Display for Finding {
 }
 
 impl Finding {
+    /// The sentence, with the share that the finding is of so many bytes in all. `whole` may say what those are.
+    pub(crate) fn sentence_among(&self, all_bytes: u64, whole: &str) -> String {
+        // Untouched bytes are sampled, and the images of earlier releases have none for small objects.
+        let (amount, share) = (words::bytes(self.bytes), words::percent(self.bytes, all_bytes.max(self.bytes)));
+        // Direct buffers are no part of the heap.
+        let is_share = self.kind != FindingKind::DirectBuffers;
+        self.predicate.text(&if is_share { format!("{amount} ({share}{whole}) is ") } else { format!("{amount} is ") })
+    }
+
     /// A finding about no objects, which has no sentence until it is among the [`first_lines`].
     pub(super) fn plain(kind: FindingKind, key: &str, predicate: Sentence, [bytes, proportional]: [u64; 2]) -> Self {
         Self {
@@ -83,29 +98,37 @@ impl Finding {
             predicate,
             key: key.into(),
             proportional,
-            objects: None,
+            objects: Vec::new(),
+            process: None,
         }
     }
 
-    /// This finding, with the path, the objects and the evidence of `pile`, which has these `makers`.
-    pub(super) fn about(self, scales: &Scales, pile: &Pile, wording: &Wording, makers: &Makers) -> Self {
+    /// This finding, with the path, the objects and the evidence of `pile`, which has these `makers` and `examples`.
+    pub(super) fn about(
+        self,
+        scales: &Scales,
+        pile: &Pile,
+        wording: &Wording,
+        makers: &Makers,
+        examples: &[Remark],
+    ) -> Self {
         let (path, certainty) = (wording.path_text(), scales.paths[wording.subject()].certainty());
         Self {
             path,
             count: wording.count(),
             certainty,
-            evidence: wording.evidence(makers),
-            objects: Some(pile.head()),
+            evidence: wording.evidence(makers, examples),
+            objects: pile.paths.iter().take(MOST_PATHS).map(|&id| scales.paths.key(id)).collect(),
             ..self
         }
     }
 
-    /// The finding about a `pile`, whose predicate `say` makes. Its objects' sites are among `samples`.
+    /// The finding about a `pile`, whose predicate `say` makes.
     pub(super) fn of_pile(
         kind: FindingKind,
         scales: &Scales,
         pile: &Pile,
-        samples: &Samples,
+        Details { samples, examples }: Details,
         say: impl FnOnce(&Wording) -> Sentence,
     ) -> Self {
         let (paths, wording) = (scales.paths, Wording::new(scales, pile));
@@ -121,7 +144,11 @@ impl Finding {
         }
         let share = 1.0 - (elsewhere as f64 / (all - untouched).max(1) as f64).min(1.0);
         let plain = Self::plain(kind, &wording.path_text(), predicate, [bytes, (bytes as f64 * share) as u64]);
-        let plain = plain.about(scales, pile, &wording, &makers);
+        let examples = match kind {
+            FindingKind::Duplicates => examples.of_copies(paths, pile.head()),
+            _ => examples.of_pile(paths, pile.head(), bytes),
+        };
+        let plain = plain.about(scales, pile, &wording, &makers, &examples);
         Self { sites: makers.sites, ..plain }
     }
 }
@@ -132,15 +159,7 @@ impl Finding {
 pub fn first_lines(mut findings: Vec<Finding>, all_bytes: u64) -> Vec<Finding> {
     findings.sort_by_key(|it| (it.kind.is_aside(), Reverse(it.bytes)));
     findings.truncate(MAX_FINDINGS);
-    for finding in &mut findings {
-        // Untouched bytes are sampled, and the images of earlier releases have none for small objects.
-        let (amount, share) =
-            (words::bytes(finding.bytes), words::percent(finding.bytes, all_bytes.max(finding.bytes)));
-        // Direct buffers are no part of the heap.
-        let is_share = finding.kind != FindingKind::DirectBuffers;
-        finding.sentence =
-            finding.predicate.text(&if is_share { format!("{amount} ({share}) is ") } else { format!("{amount} is ") });
-    }
+    findings.iter_mut().for_each(|finding| finding.sentence = finding.sentence_among(all_bytes, ""));
     findings
 }
 
@@ -150,8 +169,14 @@ pub struct Search<'a> {
     pub analysis: &'a Analysis,
     /// Its paths, by their resident bytes.
     pub scales: &'a Scales<'a>,
-    /// Its samples.
+    pub details: Details<'a>,
+}
+
+/// What is known of some single objects of a heap: who made them, and their values.
+#[derive(Clone, Copy)]
+pub struct Details<'a> {
     pub samples: &'a Samples,
+    pub examples: &'a Examples,
 }
 
 fn say(words: impl Into<String>) -> Sentence {
@@ -188,13 +213,16 @@ impl Search<'_> {
             self.analysis.measures.outside_heap.iter().filter(|(_, tally)| tally.bytes >= least(LEAKED_PERCENT));
         let outside =
             Vec::from_iter(outside.map(|(path, tally)| Waste { kind: FindingKind::DirectBuffers, path, tally }));
-        let is_told =
-            |waste: &Waste| found.iter().any(|told| (told.kind, told.objects) == (waste.kind, Some(waste.path)));
+        let is_told = |waste: &Waste| {
+            found.iter().any(|told| told.kind == waste.kind && told.objects.first() == Some(&paths.key(waste.path)))
+        };
         let large = waste
             .iter()
             .take(MAX_SUSPECTS)
             .filter(|waste| waste.tally.bytes >= least(WASTED_PERCENT) && !is_told(waste));
-        let wasted = Vec::from_iter(large.chain(&outside).map(|waste| self.waste(waste)));
+        let wasted = Vec::from_iter(
+            large.chain(&outside).map(|waste| of_waste(scales, self.details, &self.analysis.nodes.facts, waste, "")),
+        );
         found.into_iter().chain(wasted).collect()
     }
 
@@ -213,7 +241,7 @@ impl Search<'_> {
 
     fn held(&self, pile: &Pile) -> Finding {
         let kind = self.kind_of(pile);
-        Finding::of_pile(kind, self.scales, pile, self.samples, |wording| match kind {
+        Finding::of_pile(kind, self.scales, pile, self.details, |wording| match kind {
             FindingKind::DetachedDom => wording.predicate().after("detached DOM trees, "),
             FindingKind::Listeners => {
                 wording.predicate().after("in listeners, ").remark().words("; remove them when they have served")
@@ -227,12 +255,12 @@ impl Search<'_> {
         let most = self.scales.pile(vec![pile.head()]);
         let place = Wording::new(self.scales, &most);
         let finding =
-            Finding::of_pile(FindingKind::ManySmall, self.scales, pile, self.samples, |_| place.scattered(count));
+            Finding::of_pile(FindingKind::ManySmall, self.scales, pile, self.details, |_| place.scattered(count));
         let certainty = pile.paths.iter().map(|&id| paths[id].certainty()).fold(Certainty::Unknown, Certainty::and);
         Finding {
             count: count as u64,
             certainty,
-            evidence: Evidence { basis: None, ..place.evidence(&Makers::default()) },
+            evidence: Evidence { basis: None, ..place.evidence(&Makers::default(), &[]) },
             ..finding
         }
     }
@@ -251,7 +279,7 @@ impl Search<'_> {
         if !like_it.is_empty() {
             let all = self.scales.pile(like_it.into_iter().chain([pile]).flat_map(|pile| pile.paths).collect());
             let words = "unreachable, or reached only by stray words, and probably leaked, the most in ";
-            return Finding::of_pile(FindingKind::Leak, self.scales, &all, self.samples, |it| it.members(say(words)));
+            return Finding::of_pile(FindingKind::Leak, self.scales, &all, self.details, |it| it.members(say(words)));
         }
         let pile = &pile;
         let (head, hidden_roots) =
@@ -262,7 +290,7 @@ impl Search<'_> {
             _ if head.step.enters_cycle() && hidden_roots.is_none() => FindingKind::LeakedCycles,
             _ => FindingKind::Leak,
         };
-        Finding::of_pile(kind, self.scales, pile, self.samples, |wording| match kind {
+        Finding::of_pile(kind, self.scales, pile, self.details, |wording| match kind {
             FindingKind::LostReferences => too_high(wording.members(say("unreachable, the most in "))),
             FindingKind::LeakedCycles => {
                 let sentence = wording.members(say("unreachable, the most in leaked cycles: "));
@@ -272,37 +300,45 @@ impl Search<'_> {
             _ => wording.members(say(hidden_roots.unwrap_or("unreachable, that is leaked")).words(", the most in ")),
         })
     }
+}
 
-    fn waste(&self, &Waste { kind, path, tally }: &Waste) -> Finding {
-        let pile = Pile { bytes: tally.bytes as i64, is_shallow: true, ..self.scales.pile(vec![path]) };
-        let finding = Finding::of_pile(kind, self.scales, &pile, self.samples, |wording| {
-            let at_path = |words: &str| wording.place(say(words), " in ").words(": ");
-            let objects = |words: &str| wording.times(at_path(words), path, tally.objects.max(1) as i64);
-            match kind {
-                FindingKind::LostReferences => too_high(objects("kept")),
-                FindingKind::BoxedNumbers => objects("boxed numbers").remark().words("; use a primitive type"),
-                FindingKind::DirectBuffers => {
-                    let sentence = wording.place(say("outside the heap, in the direct buffers"), " of ").words(": ");
-                    wording.times(sentence, path, tally.objects as i64)
-                }
-                FindingKind::PinnedBuffers if advice::has_slices_of_unknown_length(&self.analysis.nodes.facts) => {
-                    let sentence = at_path("pinned by slices").words(words::plural(tally.objects, "long string"));
-                    sentence.remark().words("; if the slices are short, copy them out")
-                }
-                FindingKind::PinnedBuffers => objects("pinned by small slices").remark().words("; copy the slices out"),
-                FindingKind::EmptyContainers => {
-                    objects("spare capacity of empty containers").remark().words("; free or shrink them")
-                }
-                FindingKind::Duplicates => {
-                    let sentence = at_path("duplicates").words(format!("{} of ", words::count(tally.objects)));
-                    let all = self.scales[path].count.max(tally.objects as i64);
-                    wording.times(sentence, path, all).words(" are copies").remark().words("; share or intern them")
-                }
-                _ => objects("spare capacity"),
+/// The finding about some waste, in a program that has these `facts`. Its predicate starts with `lead`.
+pub fn of_waste(
+    scales: &Scales,
+    details: Details,
+    facts: &Facts,
+    &Waste { kind, path, tally }: &Waste,
+    lead: &str,
+) -> Finding {
+    let pile = Pile { bytes: tally.bytes as i64, is_shallow: true, ..scales.pile(vec![path]) };
+    let finding = Finding::of_pile(kind, scales, &pile, details, |wording| {
+        let at_path = |words: &str| wording.place(say(words), " in ").words(": ");
+        let objects = |words: &str| wording.times(at_path(words), path, tally.objects.max(1) as i64);
+        match kind {
+            FindingKind::LostReferences => too_high(objects("kept")),
+            FindingKind::BoxedNumbers => objects("boxed numbers").remark().words("; use a primitive type"),
+            FindingKind::DirectBuffers => {
+                let sentence = wording.place(say("outside the heap, in the direct buffers"), " of ").words(": ");
+                wording.times(sentence, path, tally.objects as i64)
             }
-        });
-        Finding { count: tally.objects, ..finding }
-    }
+            FindingKind::PinnedBuffers if advice::has_slices_of_unknown_length(facts) => {
+                let sentence = at_path("pinned by slices").words(words::plural(tally.objects, "long string"));
+                sentence.remark().words("; if the slices are short, copy them out")
+            }
+            FindingKind::PinnedBuffers => objects("pinned by small slices").remark().words("; copy the slices out"),
+            FindingKind::EmptyContainers => {
+                objects("spare capacity of empty containers").remark().words("; free or shrink them")
+            }
+            FindingKind::Duplicates => {
+                let sentence = at_path("duplicates").words(format!("{} of ", words::count(tally.objects)));
+                let all = scales[path].count.max(tally.objects as i64);
+                wording.times(sentence, path, all).words(" are copies").remark().words("; share or intern them")
+            }
+            _ => objects("spare capacity"),
+        }
+        .after(lead)
+    });
+    Finding { count: tally.objects, ..finding }
 }
 
 /// Adds to `sentence` that its objects have lost references.

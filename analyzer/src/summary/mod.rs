@@ -2,9 +2,10 @@
 //!
 //! `findings`, `places` and `runtime_heap` choose the first lines, and `wording` puts a pile into words. `rows`, `resident`
 //! and `resident_map` fill the tables. The `landmarks` let a diff follow objects from one dump to the next, and `sites`
-//! says who made them. `service` adds summaries up, and `sums` their findings. Within a timeline an `outline` is enough.
+//! says who made them, as `examples` says which they are. `service` adds summaries up, and `sums` their findings. Within a timeline an `outline` is enough.
 
 mod dump_file;
+mod examples;
 mod filter;
 mod findings;
 mod landmarks;
@@ -23,13 +24,17 @@ pub use filter::Filter;
 pub use findings::Finding;
 pub use service::Service;
 
+use crate::analysis::finding_kind::FindingKind;
 use crate::analysis::holders::HolderKind;
+use crate::analysis::measures::Tally;
 use crate::analysis::path_builder::PathBuilder;
 use crate::analysis::paths::{Paths, Role};
 use crate::analysis::piles::{self, Scales};
 use crate::analysis::{Analysis, waste};
+use crate::name_key::NameKey;
 use crate::notes::{self, Note};
 use dump_file::DumpFile;
+use examples::Examples;
 use heapstats_format::{Facts, Info, ThreadCounters, figure};
 use landmarks::Landmarks;
 use resident::Resident;
@@ -70,6 +75,8 @@ pub struct Summary {
     pub(crate) biggest: Vec<ObjectRow>,
     pub(crate) spare: Vec<SpareRow>,
     pub(crate) waste: Vec<WasteRow>,
+    /// Each kind of waste at each path that has more than a little, for the sum of a service.
+    all_waste: Vec<(NameKey, FindingKind, Tally)>,
     pub(crate) untouched: Vec<UntouchedRow>,
     pub(crate) threads: Vec<ThreadCounters>,
     pub(crate) paths: Arc<Paths>,
@@ -79,6 +86,7 @@ pub struct Summary {
     pub(crate) sites_by_type: SitesByName,
     pub(crate) samples: Samples,
     pub(crate) additions: Additions,
+    pub(crate) examples: Examples,
     /// It stands in for the holders and the types in the middle of a timeline.
     outline: Option<outline::Outline>,
 }
@@ -90,14 +98,19 @@ impl Summary {
         let mut threads = catalog.threads.clone();
         threads.sort_by_key(|thread| std::cmp::Reverse(thread.allocated));
         let (samples, additions) = Samples::with_additions(analysis);
-        let (waste, weights) = (waste::find(analysis), piles::weigh(&analysis.paths, |own| own.bytes - own.untouched));
+        let (all_waste, examples) = (waste::all(analysis), Examples::new(analysis));
+        let (waste, weights) =
+            (waste::largest(&all_waste), piles::weigh(&analysis.paths, |own| own.bytes - own.untouched));
         let scales = &Scales::of_dump(&analysis.paths, &weights);
         let map = ResidentMap::new(&facts.resident, catalog.info.figure(figure::RESIDENT_IS_ESTIMATED) == Some(1));
         let places = places::all(analysis, scales, map.as_ref());
-        let total = map.as_ref().map(ResidentMap::total);
-        let all_bytes = total.map_or(analysis.bytes(), |total| total.resident + total.swapped);
+        let all_bytes = whole(map.as_ref(), analysis.bytes());
         let runtime_heap = map.as_ref().and_then(|map| runtime_heap::finding(facts, map));
-        let search = findings::Search { analysis, scales, samples: &samples };
+        let search = findings::Search {
+            analysis,
+            scales,
+            details: findings::Details { samples: &samples, examples: &examples },
+        };
         let mut findings = search.run(&waste, |pile| {
             runtime_heap.is_none() || !runtime_heap::covers(&analysis.paths, &pile.extent(&analysis.paths))
         });
@@ -127,6 +140,7 @@ impl Summary {
             biggest: rows::biggest_objects(analysis, filter),
             spare: rows::spare_capacity(&analysis.paths),
             waste: rows::waste(&analysis.paths, &waste),
+            all_waste: sums::worth_adding(&analysis.paths, &all_waste),
             untouched: rows::untouched(&analysis.paths),
             threads,
             paths: analysis.paths.clone(),
@@ -136,6 +150,7 @@ impl Summary {
             sites_by_type: samples.sites_by_type(analysis),
             samples,
             additions,
+            examples,
             outline: None,
         }
     }
@@ -174,7 +189,12 @@ impl Summary {
         self.unreachable_bytes
     }
 
-    /// The part of those that is a collector's garbage. It comes and goes with each collection, so no budget counts it.
+    /// The bytes of which a finding gives its share, and what those are.
+    pub(crate) fn whole(&self) -> (u64, &'static str) {
+        (whole(self.map.as_ref(), self.bytes), if self.map.is_some() { "resident memory" } else { "the heap" })
+    }
+
+    /// The part of the unreachable bytes that is a collector's garbage. It comes and goes with each collection, so no budget counts it.
     pub(crate) fn garbage_bytes(&self) -> u64 {
         self.paths.top_with(Role::Garbage).map_or(0, |top| self.paths[top].bytes)
     }
@@ -221,4 +241,9 @@ impl Summary {
         (milliseconds > 0 && self.info.pid == earlier.info.pid)
             .then(|| (bytes as f64 * 1000.0 / milliseconds as f64) as u64)
     }
+}
+
+/// All the memory in a `map`, or without one the `bytes` of the heap.
+fn whole(map: Option<&ResidentMap>, bytes: u64) -> u64 {
+    map.map(ResidentMap::total).map_or(bytes, |total| total.resident + total.swapped)
 }

@@ -59,7 +59,7 @@ impl Summary {
         let (holders, types) = (names.share(self.holder_bands()), names.share(self.type_bands()));
         self.outline = Some(Outline { holders, types, has_paths });
         (self.facts, self.findings, self.holders, self.types, self.biggest, self.threads) = Default::default();
-        (self.spare, self.waste, self.untouched) = Default::default();
+        (self.spare, self.waste, self.all_waste, self.untouched, self.examples) = Default::default();
         (self.sites, self.sites_by_holder, self.sites_by_type, self.samples) = Default::default();
         if !has_paths {
             (self.paths, self.landmarks) = Default::default();

@@ -78,6 +78,7 @@ fn garbage(analysis: &Analysis, scales: &Scales) -> Option<Finding> {
         &pile,
         &wording,
         &Makers::default(),
+        &[],
     ))
 }
 
@@ -164,7 +165,7 @@ fn free_memory(analysis: &Analysis, scales: &Scales, map: &ResidentMap, free: &R
         let wording = Wording::new(scales, &pile);
         let sentence = wording.times(place.predicate.words(lead), id, scales[id].count.max(1));
         place.predicate = wording.place(sentence.words(format!(" ({})", bytes(scales.paths[id].own.bytes))), " in ");
-        place = place.about(scales, &pile, &wording, &Makers::default());
+        place = place.about(scales, &pile, &wording, &Makers::default(), &[]);
     }
     if let Some(Remedy { text, helps }) = advice::on_free_memory(&free.name, &map.parts) {
         place.predicate = if helps { place.predicate } else { place.predicate.remark() }.words(format!("; {text}"));
@@ -196,6 +197,7 @@ fn mapped_files(Analysis { measures, paths, .. }: &Analysis, scales: &Scales) ->
             &pile,
             &wording,
             &Makers::default(),
+            &[],
         );
         Finding { count: sum(&|id| measures.files.get(id).objects), ..place }
     };

@@ -56,6 +56,12 @@ pub fn label(part: &ResidentPart) -> &'static str {
     }
 }
 
+/// The heading, the kind, the name and the detail of `part`, as a picture has them one below the other. Some may be empty.
+pub fn frames(part: &ResidentPart) -> [&str; 4] {
+    let (heading, label) = (own_heading(part), label(part));
+    [heading, if label == heading { "" } else { label }, &part.name, &part.detail]
+}
+
 /// The kind and the name of `part`, as one text: `code: libc.so.6`.
 pub fn title(part: &ResidentPart) -> String {
     match &*part.name {

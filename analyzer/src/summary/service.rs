@@ -70,7 +70,7 @@ fn add_up(first: &Summary, dumps: &[Summary]) -> Summary {
     let paths = builder.finish();
     let parts: Vec<_> = dumps.iter().flat_map(proportional_parts).collect();
     let map = ResidentMap::new(&parts, dumps.iter().any(|dump| dump.map.as_ref().is_some_and(|map| map.is_estimated)));
-    let all_bytes = map.as_ref().map_or(paths.bytes(), |map| map.total().resident + map.total().swapped);
+    let all_bytes = super::whole(map.as_ref(), paths.bytes());
     let sum = |figure: fn(&Summary) -> u64| dumps.iter().map(figure).fold(0, u64::saturating_add);
     let scaled = |figure: fn(&Summary) -> u64| {
         (sum(figure) as f64 * paths.bytes() as f64 / sum(|dump| dump.bytes).max(1) as f64) as u64
@@ -105,6 +105,7 @@ fn add_up(first: &Summary, dumps: &[Summary]) -> Summary {
         biggest: Vec::new(),
         spare: Vec::new(),
         waste: Vec::new(),
+        all_waste: Vec::new(),
         untouched: Vec::new(),
         threads: Vec::new(),
         paths: paths.into(),
@@ -115,6 +116,7 @@ fn add_up(first: &Summary, dumps: &[Summary]) -> Summary {
         sites_by_type: <_>::default(),
         samples: <_>::default(),
         additions: <_>::default(),
+        examples: <_>::default(),
     }
 }
 

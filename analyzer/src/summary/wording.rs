@@ -7,7 +7,7 @@ use crate::analysis::claims::Claim;
 use crate::analysis::paths::{CrossReference, Path, PathId, Paths, Role};
 use crate::analysis::piles::{MANY, Pile, Scales};
 use crate::analysis::spelling::Start;
-use crate::evidence::{Basis, Evidence, MAX_REMARKS, TraceStep};
+use crate::evidence::{Basis, Evidence, Lead, MAX_REMARKS, Remark, TraceStep};
 use crate::known_leaks::{self, Link};
 use crate::sentence::{self, PathItem, Sentence};
 use crate::words;
@@ -267,13 +267,9 @@ impl<'a> Wording<'a> {
         sentence.inside(if self.measured().head() == last { ", in " } else { ", mostly in " }, items)
     }
 
-    /// The chain from the root to the pile and on to its bytes, the other holders, and the calls of its `makers`.
-    pub fn evidence(&self, makers: &Makers) -> Evidence {
-        self.evidence_with(makers, &[])
-    }
-
-    /// The same, with some lines on where `additions` to the pile are made.
-    pub fn evidence_with(&self, makers: &Makers, additions: &[String]) -> Evidence {
+    /// The chain from the root to the pile and on to its bytes, the other holders, a few `additions`, and the calls of its
+    /// `makers`.
+    pub fn evidence(&self, makers: &Makers, additions: &[Remark]) -> Evidence {
         let (paths, head) = (self.paths(), self.pile.head());
         let step = |id: PathId| {
             let (path, weight) = (&paths[id], self.scales[id]);
@@ -301,10 +297,10 @@ impl<'a> Wording<'a> {
         let known = known_leaks::line_for(&Vec::from_iter(links), self.chain.len() - 1)
             .or_else(|| other_tasks.find_map(|link| known_leaks::line_for(&link, 0)));
         let mut remarks = Vec::from_iter(others.iter().take(MAX_OTHERS).map(|other| self.other_holder(other)));
-        remarks.dedup();
+        remarks.dedup_by(|one, other| one.text == other.text);
         remarks.extend(
             (others.len() > MAX_OTHERS)
-                .then(|| format!("and by {} more; `why` lists their roots", others.len() - MAX_OTHERS)),
+                .then(|| format!("and by {} more; `why` lists their roots", others.len() - MAX_OTHERS).into()),
         );
         if others.is_empty() && self.claim.as_ref().is_some_and(|claim| claim.basis == Basis::Shared) {
             remarks.push("`why` lists the roots of the other holders.".into());
@@ -319,14 +315,14 @@ impl<'a> Wording<'a> {
         if self.pile.is_population && remarks.len() < MAX_REMARKS {
             remarks.push("Other chains of such words lead to the rest of these objects.".into());
         }
-        remarks.truncate(MAX_REMARKS - additions.len());
-        remarks.extend_from_slice(additions);
+        remarks.truncate(MAX_REMARKS.saturating_sub(additions.len()));
+        remarks.extend(additions.iter().take(MAX_REMARKS).cloned());
         let tree = makers.tree(MAX_CALL_LINES.min(MAX_REMARKS - remarks.len()));
         let leads = ["made by"].into_iter().chain(std::iter::repeat(""));
-        remarks.extend(leads.zip(tree).map(|(lead, line)| format!("{lead:7} {line}")));
+        remarks.extend(leads.zip(tree).map(|(lead, line)| format!("{lead:7} {line}").into()));
         Evidence::new(
             self.claim.as_ref().map(|claim| claim.basis),
-            trace,
+            (trace, ids.iter().map(|&id| paths.key(id)).collect()),
             self.chain.len() - 1,
             self.scales.is_change,
             &remarks,
@@ -335,11 +331,12 @@ impl<'a> Wording<'a> {
     }
 
     /// The line for one of the other holders: `also held by IN_FLIGHT → .cache`.
-    fn other_holder(&self, other: &CrossReference) -> String {
+    fn other_holder(&self, other: &CrossReference) -> Remark {
         let mut items = self.paths().items_of(other.source);
         items.extend(self.paths()[other.source].is_linked.then_some(PathItem::LeftOut));
         let name = if other.step.is_users() { &other.step.short_name } else { &other.step.name };
         items.extend((!name.is_empty()).then(|| PathItem::Step(name.clone())));
-        Sentence::default().path(items).text("also held by ")
+        let text = Sentence::default().path(items).text("also held by ");
+        Remark { text, lead: Lead::Path(self.paths().key(other.source)) }
     }
 }

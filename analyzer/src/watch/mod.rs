@@ -47,6 +47,7 @@ pub struct Watch {
     above: Option<Above>,
     has_descendants: bool,
     runtime_dumps: bool,
+    keeps_values: bool,
     command: PathBuf,
     dump_options: Vec<OsString>,
 }
@@ -65,9 +66,20 @@ pub enum Status<'a> {
 impl Watch {
     /// A watch of process `pid`, which leaves its dumps in the current folder.
     pub fn new(pid: i32) -> Self {
-        let (time_limit, gap, above, has_descendants, runtime_dumps, dump_options) = Default::default();
+        let (time_limit, gap, above, has_descendants, runtime_dumps, keeps_values, dump_options) = Default::default();
         let (folder, command) = (".".into(), "heapstats".into());
-        Self { pid, folder, time_limit, gap, above, has_descendants, runtime_dumps, command, dump_options }
+        Self {
+            pid,
+            folder,
+            time_limit,
+            gap,
+            above,
+            has_descendants,
+            runtime_dumps,
+            keeps_values,
+            command,
+            dump_options,
+        }
     }
 
     /// Sets the folder for the dumps. At most five are left there.
@@ -98,6 +110,11 @@ impl Watch {
     /// Sets whether a JVM or Node writes the dumps itself. Each stops it for seconds, and needs memory and disk.
     pub fn runtime_dumps(self, runtime_dumps: bool) -> Self {
         Self { runtime_dumps, ..self }
+    }
+
+    /// Sets whether the dumps keep the values of their objects. The answer's evidence then has some of those.
+    pub fn values(self, keeps_values: bool) -> Self {
+        Self { keeps_values, ..self }
     }
 
     /// Sets the path of the `heapstats` command, which must be of this version. By default it is found on the `PATH`.

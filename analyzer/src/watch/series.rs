@@ -25,6 +25,8 @@ use std::time::{Duration, Instant};
 
 /// The most memory that an analysis takes: for each object, for each reference, and for any dump.
 const ANALYSIS_BYTES: [u64; 3] = [112, 16, 6 << 20];
+/// The values take about so many times their size in an image, with the few of them that an analysis decodes.
+const VALUES_EXPANSION: u64 = 3;
 /// The most time that it takes for each object, and for any dump.
 const ANALYSIS_SECONDS: [f64; 2] = [1e-6, 1.0];
 
@@ -156,7 +158,7 @@ impl Series {
                 None
             }
         };
-        command.args(["-o", "-"]);
+        command.args(["-o", "-"]).args(watch.keeps_values.then_some("--values"));
         let (number, path) =
             subprocess::write_image(command, &watch.folder, self.pid, self.last_number + 1).map_err(failed)?;
         self.last_number = number;
@@ -179,9 +181,12 @@ impl Series {
     /// Fails unless there is memory to analyse the image at `path`, while the program grows by `rate` bytes a second.
     fn afford_analysis(&self, path: &Path, rate: f64) -> Result<()> {
         let input = Input::open(path).map_err(Error::unreadable)?.into_bytes();
-        let (objects, edges) = Image::parse(&input).map(|it| (it.objects as u64, it.edges as u64)).map_err(failed)?;
+        let image = Image::parse(&input).map_err(failed)?;
+        let (objects, edges) = (image.objects as u64, image.edges as u64);
+        let values = VALUES_EXPANSION * image.values.iter().map(|run| run.bytes()).sum::<u64>();
         let meanwhile = rate * (objects as f64 * ANALYSIS_SECONDS[0] + ANALYSIS_SECONDS[1]);
-        let needed = objects * ANALYSIS_BYTES[0] + edges * ANALYSIS_BYTES[1] + ANALYSIS_BYTES[2] + meanwhile as u64;
+        let needed =
+            objects * ANALYSIS_BYTES[0] + edges * ANALYSIS_BYTES[1] + ANALYSIS_BYTES[2] + values + meanwhile as u64;
         if Headroom::beside(self.pid).bytes() >= needed {
             return Ok(());
         }

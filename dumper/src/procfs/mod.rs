@@ -105,11 +105,34 @@ fn line_of(path: &str, key: &str) -> Option<String> {
         .find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim().into()))
 }
 
-/// The id and the resident bytes of process `pid`.
+/// The id, the resident bytes, the parent and the age of process `pid`.
 pub fn info(pid: i32) -> Info {
-    let resident = status(pid, "VmRSS").and_then(|size| kibibytes(&size));
-    let figures = resident.map(|bytes| (figure::RESIDENT.into(), bytes)).into_iter().collect();
+    const PARENT: usize = 1;
+    const START: usize = 19;
+    /// `/proc` counts time in these, whatever the kernel's own tick is.
+    const TICK_MILLISECONDS: u64 = 10;
+    let stat = name_and_state(pid).map(|(_, fields)| fields).unwrap_or_default();
+    let number = |position| stat.split(' ').nth(position)?.parse::<u64>().ok();
+    let age = || {
+        let seconds: f64 = fs::read_to_string("/proc/uptime").ok()?.split(' ').next()?.parse().ok()?;
+        ((seconds * 1e3) as u64).checked_sub(number(START)? * TICK_MILLISECONDS)
+    };
+    let figures = [
+        (figure::RESIDENT, status(pid, "VmRSS").and_then(|size| kibibytes(&size))),
+        (figure::PARENT, number(PARENT)),
+        (figure::AGE_MILLISECONDS, age()),
+    ];
+    let figures = figures.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect();
     Info { pid: pid as u64, figures, ..Info::default() }
+}
+
+/// The name of process `pid`, and the fields of its `stat` from its state on.
+fn name_and_state(pid: i32) -> Option<(String, String)> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let stat = String::from_utf8_lossy(&stat);
+    // The name may have any character in it.
+    let (name, fields) = stat.split_once('(')?.1.rsplit_once(") ")?;
+    Some((name.into(), fields.into()))
 }
 
 /// Whether this process sees only some of the machine's processes, as in a container.
@@ -144,17 +167,10 @@ pub fn descendants(pid: i32) -> Vec<i32> {
 
 /// The parent of process `pid`, unless that has ended or is one of heapstats' own.
 fn parent(pid: i32) -> Option<i32> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let stat = String::from_utf8_lossy(&stat);
-    // The name may have any character in it.
-    let (start, rest) = stat.rsplit_once(") ")?;
-    let mut fields = rest.split(' ');
+    let (name, fields) = name_and_state(pid)?;
+    let mut fields = fields.split(' ');
     let is_alive = fields.next()? != "Z";
-    fields
-        .next()?
-        .parse()
-        .ok()
-        .filter(|_| is_alive && !start.ends_with("(heapstats") && pid as u32 != std::process::id())
+    fields.next()?.parse().ok().filter(|_| is_alive && name != "heapstats" && pid as u32 != std::process::id())
 }
 
 /// The name of one thread, padded with NULs.

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicPtr, Ordering::SeqCst};
 use std::time::SystemTime;
 
-/// The folders that a dump needs.
+/// The folders that a dump needs, and what it keeps there.
 #[derive(Clone)]
 pub struct Folders {
     pub dumps: FixedPath,
@@ -17,13 +17,20 @@ pub struct Folders {
     pub hints: FixedPath,
     /// How many dumps stay, and since when they have been this process's: an earlier one may have had its id.
     pub keep: Option<(NonZeroU32, SystemTime)>,
+    /// Whether an image gets the values of its objects.
+    pub keeps_values: bool,
 }
 
 static INSTALLED: AtomicPtr<Folders> = AtomicPtr::new(std::ptr::null_mut());
 
 impl Folders {
-    pub const EMPTY: Self =
-        Self { dumps: FixedPath::EMPTY, debug: FixedPath::EMPTY, hints: FixedPath::EMPTY, keep: None };
+    pub const EMPTY: Self = Self {
+        dumps: FixedPath::EMPTY,
+        debug: FixedPath::EMPTY,
+        hints: FixedPath::EMPTY,
+        keep: None,
+        keeps_values: false,
+    };
 
     /// The folders that `heapstats run` has named in the environment.
     pub fn from_environment() -> Self {
@@ -34,6 +41,7 @@ impl Folders {
             debug: path(c"HEAPSTATS_DEBUG_DIR"),
             hints: path(c"HEAPSTATS_HINTS"),
             keep,
+            keeps_values: environment::parsed(c"HEAPSTATS_VALUES", environment::parse_switch) == Some(true),
         }
     }
 

@@ -166,7 +166,7 @@ fn inspect(job: &Job, info: Info, program_memory: Option<File>) -> io::Result<In
     files.debug_folders = debug_folders.filter(|folder| folder.components().next().is_some()).collect();
     snapshot.files = procfs::locate_files("self", files);
     let hints = read_hints(job.folders.hints.path(), &mut snapshot.notes);
-    Ok(Inspection::new(snapshot).with_hints(hints))
+    Ok(Inspection::new(snapshot).with_hints(hints).with_values(job.folders.keeps_values))
 }
 
 /// The hints at `path`. The file may have been changed for the worse since the start, and that must not cost the dump.

@@ -255,6 +255,8 @@ notes! {
         /// The names of the modules.
         modules: Vec<String>,
     };
+    /// The image has [values](crate::values) from the program's memory.
+    HasValues = "has-values", incomplete: false;
     /// A sentence from a writer that knows no typed notes. It is shown as it is.
     Text = "text", incomplete: *is_incomplete, {
         /// The sentence.

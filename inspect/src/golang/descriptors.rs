@@ -19,12 +19,12 @@ const HAS_PROGRAM: u8 = 1 << 6;
 const MOST_FIELDS: u64 = 1 << 16;
 const MOST_LEVELS: u32 = 32;
 
-/// A `reflect.Kind`, with all numbers as one.
+/// A `reflect.Kind`, without the sizes of numbers.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     /// The descriptor is only a pointer map.
     Invalid,
-    Number,
+    Number(Number),
     Array,
     Chan,
     Func,
@@ -37,6 +37,16 @@ pub enum Kind {
     UnsafePointer,
 }
 
+/// What the bits of a number mean.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Number {
+    Boolean,
+    Signed,
+    Unsigned,
+    Float,
+    Complex,
+}
+
 impl Kind {
     /// The kind that has this number in `reflect`.
     pub fn from_number(number: u8) -> Self {
@@ -44,7 +54,11 @@ impl Kind {
         const COMPOSITES: [Kind; 10] =
             [Array, Chan, Func, Interface, Map, Pointer, Slice, String, Struct, UnsafePointer];
         match number % 32 {
-            1..17 => Number,
+            1 => Number(self::Number::Boolean),
+            2..7 => Number(self::Number::Signed),
+            7..13 => Number(self::Number::Unsigned),
+            13..15 => Number(self::Number::Float),
+            15..17 => Number(self::Number::Complex),
             number @ 17..27 => COMPOSITES[usize::from(number) - 17],
             _ => Invalid,
         }

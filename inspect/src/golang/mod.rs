@@ -16,7 +16,7 @@ mod records;
 mod spans;
 
 pub use build::Build;
-pub use descriptors::{Descriptor, Descriptors, Kind};
+pub use descriptors::{Descriptor, Descriptors, Kind, Number};
 pub use functions::{Bitmap, Function, StackObject};
 pub use goroutines::{Goroutine, Status};
 pub use layout::Layout;

@@ -2,6 +2,7 @@
 
 use super::GraphBuilder;
 use heapstats_format::facts::Facts;
+use heapstats_format::values::ValueRun;
 use heapstats_format::{Edge, Object, ObjectBatch, ObjectId, Writer};
 use std::io::{self, Write};
 use std::ops::Range;
@@ -21,6 +22,8 @@ pub(crate) struct Batch {
     pub end: ObjectId,
     /// Those that a collector frees once they are unreachable, in order.
     pub collected: Vec<Range<ObjectId>>,
+    /// Their values, if the image is to have any.
+    pub values: Vec<ValueRun<'static>>,
 }
 
 impl<W: Write> ImageWriter<W> {
@@ -42,7 +45,8 @@ impl<W: Write> ImageWriter<W> {
     pub(crate) fn append(&mut self, batch: Batch) -> io::Result<()> {
         batch.collected.into_iter().for_each(|run| add_run(&mut self.graph.facts.collected, run));
         self.objects = batch.end.0;
-        self.writer.append(batch.objects)
+        self.writer.append(batch.objects)?;
+        batch.values.iter().try_for_each(|run| self.writer.values(run))
     }
 
     /// Ends the image, and returns the facts that it has.

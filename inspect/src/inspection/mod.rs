@@ -24,6 +24,7 @@ pub struct Inspection {
     stacks: Vec<Stack>,
     regions: Regions,
     hints: Hints,
+    keeps_values: bool,
     /// The blocks with the slots of pools carved out, and with the parts of arenas too, once a runtime has found any.
     carved: [OnceCell<Blocks>; 2],
 }
@@ -44,6 +45,7 @@ impl Inspection {
             heap,
             stacks,
             hints: Hints::default(),
+            keeps_values: false,
             carved: <_>::default(),
         }
     }
@@ -51,6 +53,11 @@ impl Inspection {
     /// Has the types follow `hints`, where the debug info falls short.
     pub fn with_hints(self, hints: Hints) -> Self {
         Self { hints, ..self }
+    }
+
+    /// Sets whether the image has the values of its objects. By default it has none of the program's data.
+    pub fn with_values(self, keeps_values: bool) -> Self {
+        Self { keeps_values, ..self }
     }
 
     /// The process's id, or 0 if it is unknown.
@@ -101,6 +108,7 @@ impl Inspection {
         sites::add_to(&mut graph, &program, &traced);
         graph.facts.watching.anchors = facts::anchors::find(&program);
         graph.facts.notes.extend(self.process.files.problems());
+        graph.facts.notes.extend(self.keeps_values.then_some(Note::HasValues));
         facts::add_after_tracing(&whole, program.blocks, &traced, &mut graph);
         TracedHeap { program, graph, traced }
     }
@@ -127,6 +135,7 @@ impl Inspection {
     /// The program with its allocators' blocks, and with those that the runtimes trace.
     fn programs(&self) -> (Program<'_>, Program<'_>) {
         let whole = Program::new(&self.process, &self.heap, &self.stacks, &self.regions, &self.hints);
+        let whole = Program { keeps_values: self.keeps_values, ..whole };
         (whole, Program { blocks: self.carved.iter().rev().find_map(OnceCell::get).unwrap_or(whole.blocks), ..whole })
     }
 

@@ -6,8 +6,10 @@ use crate::facts::copies::{Candidate, Copies};
 use crate::graph::{Batch, GraphBuilder, add_run};
 use crate::process::ModuleId;
 use crate::program::Program;
-use crate::runtimes::{Descriptions, Managed, Traced};
+use crate::runtimes::{Data, Descriptions, Managed, Traced};
+use crate::values::{self, Reading};
 use heapstats_format::facts::Facts;
+use heapstats_format::values::{Recorder, ValueRun};
 use heapstats_format::{Chunk, ObjectBatch, ObjectId};
 use std::io::{self, Write};
 
@@ -62,6 +64,7 @@ fn encode<'a>(
 ) -> Encoded<'a> {
     let (mut collected, mut of_modules, mut candidates) =
         (Vec::new(), Vec::new(), Vec::with_capacity(task.ids().len()));
+    let mut values = Vec::new();
     chunk.clear();
     for blocks in task.split(Descriptions::LENGTH) {
         run.start(program.blocks, blocks.clone());
@@ -83,10 +86,44 @@ fn encode<'a>(
             first = objects.end.0;
             alike[0].is_collected.then(|| add_run(&mut collected, objects));
         }
+        let first_edge = chunk.targets.len();
         add_edges(&traced.managed, firmness, run, chunk);
+        if program.keeps_values {
+            let degrees = &chunk.degrees[chunk.degrees.len() - run.all().len()..];
+            values.push(read_values(program, traced, run, degrees, &chunk.targets[first_edge..]));
+        }
     }
     let (objects, end) = (ObjectBatch::new(task.first(), chunk), ObjectId(task.indexes().end as u32));
-    Encoded { batch: Batch { objects, end, collected }, candidates, of_modules }
+    Encoded { batch: Batch { objects, end, collected, values }, candidates, of_modules }
+}
+
+/// The values of the blocks of `run`, which have edges of these `degrees` to those `targets`.
+fn read_values(
+    program: &Program,
+    traced: &Traced,
+    run: &Descriptions,
+    degrees: &[u32],
+    mut targets: &[u32],
+) -> ValueRun<'static> {
+    let mut out = Recorder::new(run.run().first());
+    for (block, &degree) in run.run().ids().zip(degrees) {
+        let reading =
+            Reading { program: *program, block, targets: targets.split_off(..degree as usize).unwrap_or_default() };
+        if !traced.objects.iter().any(|objects| objects.read_values(&reading, &mut out)) {
+            match run.data(block) {
+                Data::Exactly { offset, length } => {
+                    program
+                        .memory
+                        .bytes(run[block].range.start + offset, length)
+                        .inspect(|it| out.own(values::padded(it)));
+                }
+                Data::Unknown if run[block].has_type() => {}
+                Data::Unknown | Data::Bytes => reading.guess(&mut out),
+            }
+        }
+        out.end_object();
+    }
+    out.finish()
 }
 
 /// Those blocks among `pointers` that point into one module only, beside the standard ones, each with that module.

@@ -34,6 +34,8 @@ pub struct Program<'a> {
     pub stacks: &'a [Stack],
     pub regions: &'a Regions,
     pub hints: &'a Hints,
+    /// Whether the image is to have the values of its objects.
+    pub keeps_values: bool,
     /// Shortcuts into `process` and `heap`. The blocks may have been carved since, and then are not the heap's own.
     pub memory: &'a Memory,
     pub modules: &'a Modules,
@@ -54,6 +56,7 @@ impl<'a> Program<'a> {
             stacks,
             regions,
             hints,
+            keeps_values: false,
             memory: &process.memory,
             modules: &process.modules,
             blocks: &heap.blocks,

@@ -31,6 +31,8 @@ use crate::debuginfo::SourceLine;
 use crate::graph::GraphBuilder;
 use crate::process::{Address, InterpretedCall, Ranges};
 use crate::program::Program;
+use crate::values::Reading;
+use heapstats_format::values::Recorder;
 use rustc_hash::FxHashMap;
 
 /// For a root of tasks, and an address inside a call that starts such tasks, how many of them it has started.
@@ -73,6 +75,11 @@ pub trait Objects: Sync {
 
     /// Adds edges to blocks whose other edges may be a later runtime's. It is called once all have described the `run`.
     fn add_edges(&self, _run: &mut Descriptions) {}
+
+    /// Records the values of the block that is being read, and returns whether this runtime knows them.
+    fn read_values(&self, _reading: &Reading, _out: &mut Recorder) -> bool {
+        false
+    }
 
     /// Takes the blocks that [`Self::describe`] will give a type out of `blocks`. A later runtime need not look at those.
     fn drop_typed(&self, _blocks: &mut Vec<BlockId>) {}

@@ -391,10 +391,11 @@ impl<'a> Placer<'a> {
         let Shared { from: Sources { nodes, tree, .. }, by_position, .. } = self.shared;
         let entry = |&fill: &CompactFill| {
             let id = PathId(by_position[tree.position(fill.node).index()].load(Relaxed));
-            Some((id, [fill.length.into(), nodes.spare_bytes(fill)]))
+            let spare = nodes.spare_bytes(fill);
+            Some((id, [fill.length.into(), spare, (spare > 0).into()]))
         };
-        for (id, [items, spare]) in add_up(nodes.objects.fills.par_chunks(BATCH), usize::MAX, entry) {
-            self.builder.path_mut(id).own.add(&Figures { items, spare, ..Figures::default() });
+        for (id, [items, spare, with_spare]) in add_up(nodes.objects.fills.par_chunks(BATCH), usize::MAX, entry) {
+            self.builder.path_mut(id).own.add(&Figures { items, spare, with_spare, ..Figures::default() });
         }
     }
 }

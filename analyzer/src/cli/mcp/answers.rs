@@ -17,6 +17,8 @@ pub struct Answers {
     pub dumps: Dumps,
     /// The folder for the dumps of running processes, if those may be taken.
     pub folder: Option<PathBuf>,
+    /// Whether those dumps have values.
+    pub keeps_values: bool,
 }
 
 fn text(report: &dyn Report, focus: Option<String>, number: Option<NonZeroUsize>) -> Result<String> {
@@ -57,7 +59,12 @@ impl Answers {
     fn live(&self, command: &str, pid: Option<u32>, option: Option<String>, until: &Cancellation) -> Result<String> {
         let refusal =
             "this server may not touch running processes; its user can start it as `heapstats mcp --live DIR`";
-        let words = [Some(command.into()), pid.map(|pid| pid.to_string()), option];
+        let words = [
+            Some(command.into()),
+            pid.map(|pid| pid.to_string()),
+            option,
+            self.keeps_values.then(|| "--values".into()),
+        ];
         live::run(&Vec::from_iter(words.into_iter().flatten()), self.folder.as_deref().context(refusal)?, until)
     }
 }

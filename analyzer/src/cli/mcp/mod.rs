@@ -39,7 +39,7 @@ pub fn run(Arguments { live, analysis }: Arguments) -> Result<ExitCode> {
     });
     let server = Server::new(&Database::schema().join("\n"), folder.is_some(), start);
     let serving = std::thread::Builder::new().spawn(|| server.run())?;
-    let mut answers = answers::Answers { dumps: dumps::Dumps::new(options), folder };
+    let mut answers = answers::Answers { dumps: dumps::Dumps::new(options), folder, keeps_values: analysis.values };
     for (call, cancellation, reply) in requests {
         // Nobody waits for the answer to a call that was cancelled.
         (!cancellation.is_cancelled()).then(|| reply(answers.to(call, &cancellation)));

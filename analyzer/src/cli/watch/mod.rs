@@ -40,6 +40,9 @@ pub struct Arguments {
     /// Have a JVM or Node write its own dumps; each stops it for seconds, and takes several times its heap in memory and on disk
     #[arg(long)]
     runtime_dumps: bool,
+    /// Keep the plain fields of objects, and the start of their strings and keys; the dumps and the answer then have the program's data
+    #[arg(long)]
+    values: bool,
     /// Print the answer as JSON
     #[arg(long)]
     json: bool,

@@ -58,7 +58,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
 /// The watch of process `pid` that `arguments` ask for.
 fn watch_of(pid: i32, arguments: &Arguments) -> Watch {
     let watch = Watch::new(pid).folder(&arguments.output).command("/proc/self/exe");
-    let watch = watch.tree(arguments.tree).runtime_dumps(arguments.runtime_dumps);
+    let watch = watch.tree(arguments.tree).runtime_dumps(arguments.runtime_dumps).values(arguments.values);
     let watch =
         arguments.every.into_iter().fold(arguments.time_limit.into_iter().fold(watch, Watch::time_limit), Watch::every);
     let above = arguments.above.map(|above| match above {

@@ -5,6 +5,9 @@ const PAGE_ROWS = 100;
 const NOT_CARRIED = "This page carries only the largest objects. `heapstats view` on the dump has them all.";
 const isServed = Boolean(data.schema);
 
+/** A request that has failed for a reason that may pass. Any other error says that there is no such thing. */
+class Failure extends Error {}
+
 /** The dump that is being explored, and its number. */
 let dump = data.dumps[data.last];
 let dumpNumber = data.last;
@@ -13,22 +16,27 @@ const answered = new Map();
 
 /** @param {string} route @param {RequestInit} [options] */
 async function request(route, options, number = dumpNumber) {
-  const response = await fetch(`${route}?dump=${number}`, options).catch((error) => {
-    throw options?.signal?.aborted ? error : new Error("`heapstats view` has stopped. Start it again, and open its new link.");
-  });
-  if (!response.ok) throw new Error(await response.text());
-  const answer = await response.json();
-  if (answer.error) throw new Error(answer.error);
+  /** @param {unknown} error @returns {never} */
+  function unanswered(error) {
+    if (options?.signal?.aborted) throw error;
+    throw new Failure("`heapstats view` does not answer. If it has stopped, start it again, and open its new link.");
+  }
+  const response = await fetch(`${route}?dump=${number}`, options).catch(unanswered);
+  if (!response.ok) throw new Failure(await response.text());
+  const answer = await response.json().catch(unanswered);
+  if (answer.error) throw new (answer.missing ? Error : Failure)(answer.error);
   return answer;
 }
 
+/** The number of the dump that the state names. */
+const wantedDump = () => (state.get("dump") ? Number(state.get("dump")) : data.last);
+
 /** Makes the dump that the state names the one that is explored. */
 async function turnToDump() {
-  const wanted = () => (state.get("dump") ? Number(state.get("dump")) : data.last);
-  const number = wanted();
+  const number = wantedDump();
   if (!data.dumps[number] && !isServed) throw new Error("This page carries only the largest processes. `heapstats view` has them all.");
   data.dumps[number] ??= await request("contents", {}, number);
-  if (number === dumpNumber || number !== wanted()) return;
+  if (number === dumpNumber || number !== wantedDump()) return;
   [dump, dumpNumber] = [data.dumps[number], number];
   answered.clear();
 }
@@ -49,3 +57,6 @@ async function ask(key, from = 0) {
   if (number === dumpNumber) answered.set(route, answer);
   return answer;
 }
+
+/** Like `ask`, but without an error if the dump has no such thing. @param {string} key */
+const lookUp = (key) => ask(key).catch((error) => (error instanceof Failure ? Promise.reject(error) : undefined));

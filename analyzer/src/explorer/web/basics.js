@@ -9,19 +9,36 @@ const state = {
   get: (name) => new URLSearchParams(location.hash.slice(1)).get(name) ?? "",
   /** @param {Changes} changes An empty value removes its name. */
   link(changes) {
-    const all = Object.entries({ ...Object.fromEntries(new URLSearchParams(location.hash.slice(1))), ...changes });
+    const all = Object.entries({ ...Object.fromEntries(new URLSearchParams(location.hash.slice(1))), ...treeAfter(changes), ...changes });
     return `#${new URLSearchParams(all.filter(([, value]) => value))}`;
   },
-  /** @param {Changes} changes @param {boolean} [replace] Leaves no step in the history. */
-  set(changes, replace) {
+  /** Changes the address, but not the page. @param {Changes} changes @param {boolean} [replace] Leaves no step in the history. */
+  note(changes, replace) {
     const address = state.link(changes);
     history[replace || address === state.link({}) ? "replaceState" : "pushState"](null, "", address);
+  },
+  /** @param {Changes} changes @param {boolean} [replace] */
+  set(changes, replace) {
+    state.note(changes, replace);
     return draw();
   },
 };
 
-/** The changes that lead to another tab. The search, the selection and the open tree stay. @param {string} tab */
-const toTab = (tab) => ({ tab, zoom: "", map: "", sort: "", rows: "" });
+/** The changes that lead to another tab. The search, the selection, the open tree and each table's order stay. @param {string} tab */
+const toTab = (tab) => ({ tab, zoom: "", map: "" });
+
+/** The changes that a click on `row` makes, if it leads anywhere. @param {Partial<Row>} row @returns {Changes | undefined} */
+function targetOf({ key, dump: number, frames, latest }) {
+  const inDump = typeof number === "number" && { dump: String(number) };
+  if (key) return { ...inDump, select: key };
+  if (inDump) return { ...toTab("flame"), ...inDump, select: "" };
+  if (!frames) return undefined;
+  const map = JSON.stringify(frames);
+  return latest && data.service ? { ...toTab("processes"), map } : { ...toTab("flame"), map, ...(latest && { dump: String(data.last) }) };
+}
+
+/** Whether `row` stands for the selection. @param {Partial<Row>} row */
+const isSelected = ({ key, dump: number }) => Boolean(key) && key === state.get("select") && (number ?? dumpNumber) === dumpNumber;
 
 /**
  * @template {keyof HTMLElementTagNameMap} Tag
@@ -60,9 +77,9 @@ function link(changes, ...children) {
   const anchor = make("a", { href: state.link(changes) }, ...children);
   linkChanges.set(anchor, changes);
   anchor.onclick = (event) => {
-    if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+    if (event.ctrlKey || event.metaKey || event.shiftKey) return undefined;
     event.preventDefault();
-    state.set(changes);
+    return state.set(changes);
   };
   return anchor;
 }
@@ -102,22 +119,34 @@ function meter(text, share) {
 }
 
 /** @param {unknown} error */
-const apology = (error) => box("hint", error instanceof Error ? error.message : String(error));
+const messageOf = (error) => (error instanceof Error ? error.message : String(error));
+
+/** What has gone wrong, and a button if another try may help. @param {unknown} error */
+const apology = (error) =>
+  box("hint", messageOf(error), error instanceof Failure && make("button", { className: "retry", onclick: () => draw() }, "Try again"));
 
 /** @param {number} rest @param {() => unknown} onclick */
 const moreButton = (rest, onclick) => make("button", { className: "more", onclick }, `${count(rest)} more`);
 
+/** A path is told from its neighbours by its end, so it is wrapped and never cut. @param {string} text */
+const wrapping = (text) => (text.includes(" → ") ? "path" : "");
+
+/** The key under which an object is held, and its value. @param {Row} row */
+const valueText = ({ under, value }) => [under && `[${under}]`, value].filter(Boolean).join(" ");
+
 /** The parts of a row's name, between which a line may break. @param {Row} row */
-function rowName({ step, name, id, note }) {
-  const parts = Object.entries({ step, name, id, note }).filter(([, text]) => text);
+function rowName(row) {
+  const { step, name, id, note } = row;
+  const parts = Object.entries({ step, name, id, note, value: valueText(row) }).filter(([, text]) => text);
   return parts.flatMap(([style, text]) => [span(style, text), make("wbr", {})]);
 }
 
 /** A line of a list: the row's name, which selects it, and its size. @param {Row} row */
 function listLine(row) {
-  const title = [row.step, row.name, row.id, row.note].filter(Boolean).join(" ");
+  const title = [row.step, row.name, row.id, row.note, valueText(row)].filter(Boolean).join(" ");
   const name = row.key ? link({ select: row.key }, ...rowName(row)) : make("span", {}, ...rowName(row));
-  return box("detail", Object.assign(name, { title }), span("mark", row.mark), span("size", row.retained !== undefined && bytes(row.retained)));
+  Object.assign(name, { title, className: wrapping(row.name) });
+  return box("detail", name, span("mark", row.mark), span("size", row.retained !== undefined && bytes(row.retained)));
 }
 
 /**
@@ -128,15 +157,21 @@ function appendPaged(parent, list, next, from = 0) {
   parent.append(...list.rows.map(listLine));
   const shown = from + list.rows.length;
   if (shown >= list.total) return;
+  const complaint = box("hint");
   const more = moreButton(list.total - shown, async () => {
-    more.onclick = null;
-    await next(shown).then(
-      (rest) => rest && appendPaged(parent, rest, next, shown),
-      (error) => parent.append(apology(error)),
-    );
-    const before = more.previousElementSibling;
-    (more.nextElementSibling?.querySelector("a") ?? before?.querySelector("a"))?.focus();
-    more.remove();
+    if (more.ariaBusy) return;
+    more.ariaBusy = "true";
+    try {
+      const rest = await next(shown);
+      complaint.remove();
+      if (rest) appendPaged(parent, rest, next, shown);
+      (more.nextElementSibling?.querySelector("a") ?? more.previousElementSibling?.querySelector("a"))?.focus();
+      more.remove();
+    } catch (error) {
+      // The button stays, for another try.
+      parent.append(Object.assign(complaint, { textContent: messageOf(error) }));
+      more.ariaBusy = null;
+    }
   });
   parent.append(more);
 }

@@ -6,6 +6,7 @@ const WORDS = {
   h: ["retained", "Largest objects"],
   t: ["retained", "Largest objects"],
   b: ["here and below", "Objects at this path"],
+  w: ["in all", "Objects, with the part of each"],
   f: ["held", "Largest objects"],
   s: ["made, by estimate", "Sampled objects"],
 };
@@ -34,6 +35,16 @@ async function details(key) {
   /** @param {Changes} changes @param {string} text */
   const action = (changes, text) => Object.assign(link(changes, text), { className: "action" });
   const isDrawn = row.key !== "b0" && dump.picture.some((branch) => branch[5] === row.key);
+  const file = data.files[dumpNumber];
+  const source = data.files.length > 1 && link(toTab("flame"), file.name, file.pid > 0 && span("note", `process ${file.pid}`));
+  /** @type {[string, Child][]} */
+  const entries = [
+    ["Value", span("value", row.value)],
+    ["Key", span("value", row.under)],
+    ...(facts ?? []),
+    ["Path", home && Object.assign(link({ select: home.key ?? "" }, home.name), { className: "name" })],
+    ["Dump", source],
+  ];
   return [
     make("h2", {}, row.type ? link({ select: row.type }, row.name) : row.name, span("id", row.id), span("note", row.note)),
     box(
@@ -45,10 +56,10 @@ async function details(key) {
       figure("objects", row.count, count),
       figure("samples", row.samples, count),
     ),
-    make("dl", {}, ...(facts ?? []).flatMap(([title, text]) => [make("dt", {}, title), make("dd", {}, text)])),
-    home && make("dl", {}, make("dt", {}, "Path"), make("dd", { className: "name" }, link({ select: home.key ?? "" }, home.name))),
+    make("dl", {}, ...entries.filter(([, text]) => text).flatMap(([title, text]) => [make("dt", {}, title), make("dd", {}, text)])),
     row.children !== undefined && action({ ...toTab("tree"), way: "" }, "Show in the dominator tree"),
     isDrawn && action(toBranch(row.key ?? ""), "Show in the flamegraph"),
+    list("Fields", "fields", 4 * FEW_ROWS),
     list("Made in", "sites", FEW_ROWS),
     list("Held at", "paths", FEW_ROWS),
     list("Shared by", "sharers", 2 * FEW_ROWS),
@@ -56,5 +67,6 @@ async function details(key) {
     dominators && section("dominators", "Dominated by", ...dominators.map(listLine)),
     list("References", "references", 2 * FEW_ROWS),
     list(objectsTitle, "children"),
+    Boolean(row.id) && dump.advice !== null && box("hint", dump.advice),
   ];
 }

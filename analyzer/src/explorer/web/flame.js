@@ -6,21 +6,24 @@ const KINDS = ["holder", "step", "type", "leak", "holder"];
 const FREED = 4;
 
 /** The changes that zoom the heap's flamegraph to the branch with this `key`, and select it. @param {string} key */
-function toBranch(key) {
-  const index = dump.picture.findIndex((branch) => branch[5] === key);
-  return { ...toTab("flame"), zoom: index > 0 ? String(index) : "", select: key };
-}
+const toBranch = (key) => ({ ...toTab("flame"), zoom: key, select: key });
 
 /** A click zooms to a frame, and selects its objects. @param {Branch[]} branches @param {FlameOptions} options */
-function flamegraph(branches, { zoomName = "zoom", isDiff = false, leadsTo } = {}) {
+function flamegraph(branches, { zoomName = "zoom", wholeName = "the heap", isDiff = false, leadsTo } = {}) {
   /** @type {number[][]} */
   const children = branches.map(() => []);
   branches.forEach(([, , parent], id) => id && children[parent].push(id));
   children.forEach((ids) => ids.sort((a, b) => branches[b][3] - branches[a][3]));
   /** @param {number} id @returns {number[]} */
   const ancestry = (id) => (id ? [...ancestry(branches[id][2]), id] : [0]);
-  const zoom = branches[Number(state.get(zoomName))] ? Number(state.get(zoomName)) : 0;
-  const [whole, isSearch, matches, selected] = [branches[0][3], Boolean(searchText()), searchTest(), state.get("select")];
+  /** The address has the frame as its number, as its key, or as a list of the names from the top down to it. */
+  const wanted = state.get(zoomName);
+  /** @param {Branch} branch @param {number} id */
+  const isWanted = (branch, id) => [String(id), branch[5] || "-"].includes(wanted) || wanted === JSON.stringify(namesOf(id));
+  const namesOf = (/** @type {number} */ id) => (wanted.startsWith("[") ? ancestry(id).slice(1).map((above) => branches[above][0]) : undefined);
+  const zoom = wanted ? Math.max(branches.findIndex(isWanted), 0) : 0;
+  const [whole, isSearch, matches] = [branches[0][3], Boolean(searchText()), searchTest()];
+  const share = (/** @type {number} */ size) => `${bytes(size)} (${percent(size, whole)} of ${wholeName})`;
   const [graph, status] = [box("flame"), box("status")];
   /** @type {Map<number, HTMLElement>} */
   const frames = new Map();
@@ -29,13 +32,13 @@ function flamegraph(branches, { zoomName = "zoom", isDiff = false, leadsTo } = {
   /** @param {number} id */
   function describe(id) {
     const [name, , , size, objects, , warning] = branches[id];
-    const facts = `${bytes(size)} (${percent(size, whole)})${objects ? `, ${count(objects)} here` : ""}`;
+    const facts = `${share(size)}${objects ? `, ${count(objects)} here` : ""}`;
     status.replaceChildren(span("facts", facts), span("name", name), span("note", warning));
   }
 
   /** @param {number} id @param {number} depth @param {number} left @param {number} width */
   function place(id, depth, left, width) {
-    const [name, kind, , size, , key, warning] = branches[id];
+    const [name, kind, , size, , key, warning, number] = branches[id];
     const exit = leadsTo?.(ancestry(id).map((above) => branches[above][0]));
     const styles = [
       id ? KINDS[kind] : "step",
@@ -43,12 +46,12 @@ function flamegraph(branches, { zoomName = "zoom", isDiff = false, leadsTo } = {
       isSearch && (id && matches(name) ? "found" : "dim"),
       warning && "inferred",
       exit && "exit",
-      id && key && key === selected && "selected",
+      ((id && isSelected({ key, dump: number })) || (id === zoom && wanted.startsWith("["))) && "selected",
     ];
     const frame = box(`frame ${styles.filter(Boolean).join(" ")}`, width > 0.015 && name, width > 0.12 && span("size", bytes(size)));
     Object.assign(frame, { tabIndex: id === zoom ? 0 : -1, role: "button", title: `${name}\n${bytes(size)} ${warning}`.trim() });
     Object.assign(frame.style, { top: `${depth * FRAME_HEIGHT}px`, left: `${100 * left}%`, width: `${100 * width}%` });
-    frame.onclick = exit ?? (() => state.set({ [zoomName]: id ? String(id) : "", ...(key && { select: id ? key : "" }) }));
+    frame.onclick = exit ?? (() => state.set({ [zoomName]: id ? String(id) : "", ...(key && (id ? targetOf({ key, dump: number }) : { select: "" })) }));
     frame.onfocus = frame.onmouseenter = () => describe(id);
     frame.onkeydown = (event) => move(event, id);
     frames.set(id, graph.appendChild(placed(`${zoomName} ${id}`, frame)));
@@ -90,7 +93,7 @@ function flamegraph(branches, { zoomName = "zoom", isDiff = false, leadsTo } = {
     /** @param {number} id @returns {number} */
     const matched = (id) =>
       id && matches(branches[id][0]) ? branches[id][3] : children[id].reduce((sum, child) => sum + matched(child), 0);
-    status.replaceChildren(span("facts", `${bytes(matched(0))} (${percent(matched(0), whole)})`), "match the search");
+    status.replaceChildren(span("facts", share(matched(0))), "match the search");
   }
   return box("", status, graph);
 }

@@ -24,7 +24,7 @@ async function childrenOf(row, shown) {
 
 /** The rows from a holder down to the thing with this `key`, if the tree has it. One without a key stands for many levels. @param {string} key */
 async function wayTo(key) {
-  const answer = key ? await ask(key).catch(() => undefined) : undefined;
+  const answer = key ? await lookUp(key) : undefined;
   return answer?.row.children === undefined ? [] : [...(answer.dominators ?? []), answer.row];
 }
 
@@ -35,6 +35,15 @@ async function wayTo(key) {
 function revealedKey() {
   const [kept, selection] = state.get("way").split(" ");
   return selection === state.get("select") ? kept : state.get("select");
+}
+
+/** Whether the tree has the thing with this `key`: a holder or an object. @param {string} key */
+const isInTree = (key) => /^[hHoi]/.test(key);
+
+/** What `changes` do to the tree. It closes for another dump, and stays for a selection that it does not have. @param {Changes} changes */
+function treeAfter({ dump: number, select }) {
+  if (number !== undefined && Number(number) !== wantedDump()) return { select: "", open: "", way: "" };
+  return select !== undefined && !isInTree(select) && isInTree(revealedKey()) ? { way: `${revealedKey()} ${select}` } : {};
 }
 
 async function dominatorTree() {
@@ -108,8 +117,8 @@ async function dominatorTree() {
     return lines.flat();
   }
 
-  const shown = shownRows(PAGE_ROWS);
-  const showMore = () => state.set({ rows: String(shown + PAGE_ROWS) }, true);
+  const shown = shownRows("tree", PAGE_ROWS);
+  const showMore = () => state.set({ "rows.tree": String(shown + PAGE_ROWS) }, true);
   const error = shown >= dump.roots.rows.length && dump.roots.total > dump.roots.rows.length ? NOT_CARRIED : undefined;
   const lines = await level({ key: "", place: "", rows: dump.roots.rows.slice(0, shown), total: dump.roots.total, error, showMore }, 0);
   const head = box("head", box("number", "Retained"), box("number extra", "Shallow"), box("label", "Holder"));

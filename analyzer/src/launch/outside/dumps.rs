@@ -21,6 +21,8 @@ pub struct Settings {
     pub folder: PathBuf,
     /// How many of the newest dumps are kept.
     pub keep: Option<NonZeroU32>,
+    /// Whether they have the values of their objects.
+    pub keeps_values: bool,
     /// The environment variables that `heapstats dump` gets.
     pub variables: Vec<(&'static str, OsString)>,
 }
@@ -74,7 +76,7 @@ impl Dumper {
 /// Returns the number in that name. Only files from `since` on are pruned.
 fn dump(
     pid: i32,
-    Settings { folder, keep, variables }: &Settings,
+    Settings { folder, keep, keeps_values, variables }: &Settings,
     least_number: u32,
     since: SystemTime,
 ) -> io::Result<u32> {
@@ -82,6 +84,7 @@ fn dump(
     command
         .arg0("heapstats")
         .args(["dump", &pid.to_string(), "-o", "-"])
+        .args(keeps_values.then_some("--values"))
         .envs(variables.iter().cloned())
         .current_dir(folder);
     let (number, _) = subprocess::write_image(command, folder, own, least_number)?;

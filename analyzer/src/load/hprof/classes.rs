@@ -111,7 +111,7 @@ fn static_label(class: &str, field: &str) -> Label {
 }
 
 /// The label of the reference in a `field` of a `class`. The standard collections show as keys, values and items.
-fn field_label(class: &str, field: &str) -> Label {
+pub fn field_label(class: &str, field: &str) -> Label {
     let part = Label { internal: true, ..Label::new(format!(".{field}"), Strength::Owning) };
     let is_collection = class.starts_with("java.util.")
         && !["Optional", "atomic", "logging", "regex"].iter().any(|other| class.contains(other));

@@ -3,7 +3,7 @@
 //! A `first_pass` over the `records` collects the classes and the roots, and where each object is. The
 //! JVM's `layout` and its `hidden` fields give the sizes of the `classes`. Their `loaders` decide which of them are `roots`,
 //! beside the `threads`. A second pass then turns the `objects` into the graph, and notes their `waste` and which
-//! of them wait for `finalizers`.
+//! of them wait for `finalizers`. Their `values` are read on request.
 
 mod classes;
 mod finalizers;
@@ -15,7 +15,10 @@ mod objects;
 mod records;
 mod roots;
 mod threads;
+mod values;
 mod waste;
+
+pub use values::values;
 
 use crate::graph::{Edges, Graph};
 use crate::input::Input;

@@ -22,6 +22,9 @@ pub enum NodeKind {
     String,
     /// A string that is a range of another.
     Slice,
+    /// A string that is two others.
+    Concatenation,
+    Number,
     Other,
 }
 
@@ -123,6 +126,8 @@ fn node_kind(name: &str) -> (NodeKind, String) {
         "object shape" => NodeKind::Shape,
         "string" => NodeKind::String,
         "sliced string" => NodeKind::Slice,
+        "concatenated string" => NodeKind::Concatenation,
+        "number" => NodeKind::Number,
         _ => NodeKind::Other,
     };
     (kind, format!("({name})"))

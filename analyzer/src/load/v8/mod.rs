@@ -3,7 +3,7 @@
 //! `json` finds the arrays and `columns` reads them as `meta` describes. Then `labels` names the edges, `classes` names
 //! the objects, `owners` moves the sizes of internal arrays, and `retention` decides which edges hold.
 //! `vocabulary` tells names from data, `realms` and `browser` add what Chrome leaves out, `functions` names closures,
-//! and `strings` measures waste.
+//! and `strings` measures waste. The `values` are read on request.
 
 mod browser;
 mod classes;
@@ -17,9 +17,12 @@ mod owners;
 mod realms;
 mod retention;
 mod strings;
+mod values;
 mod vocabulary;
 
-use crate::graph::{BitSet, Column, Edges, Graph, Node};
+pub use values::values;
+
+use crate::graph::{BitSet, Column, Edges, Graph, Node, Objects};
 use crate::input::{FileKind, Input};
 use anyhow::{Context, Result, bail, ensure};
 use columns::{EdgeColumns, NodeColumns};
@@ -70,27 +73,42 @@ impl Names<'_> {
     }
 }
 
+/// The arrays of a snapshot, which agree with each other.
+struct Snapshot<'a> {
+    names: Names<'a>,
+    objects: Objects,
+    /// Where each node's edges start, and after the last where they end.
+    offsets: Vec<u32>,
+    edges: EdgeColumns,
+    /// A scanner at the locations of its functions.
+    locations: Option<Scanner<'a>>,
+}
+
+impl<'a> Snapshot<'a> {
+    fn read(input: &'a Input) -> Result<Self> {
+        let (meta, nodes, edges, strings, locations) = read(input)?;
+        ensure!(nodes.offsets.last() == Some(&(edges.targets.len() as u32)), "{DAMAGED}: its edges do not add up");
+        ensure!(nodes.names.iter().all(|&name| (name as usize) < strings.len()), "{DAMAGED}: a name is missing");
+        ensure!(edges.used.len() <= strings.len(), "{DAMAGED}: an edge's name is missing");
+        let names = Names { meta, strings, kinds: nodes.kinds, names: nodes.names, states: nodes.states };
+        Ok(Self { names, objects: nodes.objects, offsets: nodes.offsets, edges, locations })
+    }
+}
+
 /// Reads the snapshot in `input`, which is in UTF-8.
 pub fn load(input: &Input) -> Result<Graph> {
-    let (meta, nodes, mut edges, strings, locations) = read(input)?;
-    ensure!(nodes.offsets.last() == Some(&(edges.targets.len() as u32)), "{DAMAGED}: its edges do not add up");
-    ensure!(nodes.names.iter().all(|&name| (name as usize) < strings.len()), "{DAMAGED}: a name is missing");
-    ensure!(edges.used.len() <= strings.len(), "{DAMAGED}: an edge's name is missing");
-    let names = Names { meta, strings, kinds: nodes.kinds, names: nodes.names, states: nodes.states };
-    let objects = nodes.objects;
+    let Snapshot { names, objects, offsets, mut edges, locations } = Snapshot::read(input)?;
     let locations = locations.map(|mut scanner| functions::Locations::read(&mut scanner, &names)).transpose();
     let locations = locations.context(DAMAGED)?.unwrap_or_default();
-    let vocabulary = vocabulary::Vocabulary::new(&names, &edges, &nodes.offsets);
+    let vocabulary = vocabulary::Vocabulary::new(&names, &edges, &offsets);
     let classes = classes::ClassTable::new(&names, &vocabulary);
     let is_part = BitSet::from_fn(names.kinds.len(), |node| classes.is_part(&names, node));
-    let realms = realms::find(&names, &classes, &edges, &nodes.offsets);
-    let (labels, mut kinds) =
-        labels::assign(&mut edges, &nodes.offsets, &objects.ids, &is_part, &names.strings, &vocabulary);
+    let realms = realms::find(&names, &classes, &edges, &offsets);
+    let (labels, mut kinds) = labels::assign(&mut edges, &offsets, &objects.ids, &is_part, &names.strings, &vocabulary);
     let info = super::collected_info("v8", "JavaScript", 0);
     let catalog = Catalog { info, labels, ..Catalog::default() };
     let facts = super::collected_facts(Language::JavaScript, names.kinds.len());
-    let mut graph =
-        Graph::new(catalog, facts, objects, Edges::new(nodes.offsets, edges.targets, Column::U32(edges.labels)));
+    let mut graph = Graph::new(catalog, facts, objects, Edges::new(offsets, edges.targets, Column::U32(edges.labels)));
     browser::Relabelling { graph: &mut graph, kinds: &mut kinds, names: &names, classes: &classes }
         .run(&is_part, &vocabulary);
     let (user_objects, (moves, types)) = rayon::join(

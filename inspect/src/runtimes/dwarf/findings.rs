@@ -1,11 +1,14 @@
 //! What the typed walk has found, by block.
 
+use super::contents::Contents;
 use super::coverage::{Coverage, Scanned};
 use super::journal::{Journal, Record};
 use super::walk::State;
 use crate::allocators::BlockId;
 use crate::graph::GraphBuilder;
 use crate::runtimes::{Data, Descriptions, Objects};
+use crate::values::Reading;
+use heapstats_format::values::Recorder;
 use heapstats_format::{Edge, TypeId};
 
 /// The types, edges and fills of the blocks that the walk has reached.
@@ -14,11 +17,12 @@ pub struct Findings {
     /// Whether a type has led to each block, so that the journal has all of its edges.
     scanned: Scanned,
     journal: Journal,
+    contents: Contents,
 }
 
 impl Findings {
-    pub fn new(states: Vec<State>, coverage: Coverage, journal: Journal) -> Self {
-        Self { states, scanned: coverage.into_scanned(), journal }
+    pub fn new(states: Vec<State>, coverage: Coverage, journal: Journal, contents: Contents) -> Self {
+        Self { states, scanned: coverage.into_scanned(), journal, contents }
     }
 
     /// The type of `block`, if it has one.
@@ -59,6 +63,10 @@ impl Objects for Findings {
                 run.set_data(block, Data::Bytes);
             }
         }
+    }
+
+    fn read_values(&self, reading: &Reading, out: &mut Recorder) -> bool {
+        self.contents.read(reading, self.type_of(reading.block), out)
     }
 
     fn drop_typed(&self, blocks: &mut Vec<BlockId>) {

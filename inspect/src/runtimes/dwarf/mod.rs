@@ -3,11 +3,13 @@
 //! `plan` compiles each type once into the steps that find its pointers. `tracers` know the pointers and containers
 //! that those steps meet. `walk` runs them, from the `variables` first. Then come the blocks that say what they are
 //! (`infer`, `erased`, `trait_objects`), and those that only have a `likeness` to a type. `arenas` finds objects inside
-//! large blocks. The edges go into a `journal`, from which the `findings` describe the blocks.
+//! large blocks. The edges go into a `journal`, from which the `findings` describe the blocks;
+//! `contents` has what is needed to read their values too.
 //! No word is explained away on a guess: whatever is in doubt is also scanned conservatively.
 
 mod arenas;
 mod audit;
+mod contents;
 mod coverage;
 mod erased;
 mod extensions;

@@ -3,8 +3,9 @@
 //! The edges are the collector's own, from its maps of pointers, so no size depends on a type. Types only give names.
 //! They come from the program's descriptors and from its `debug_info`, and each is compiled into one of the `plans`. The
 //! `walk` follows those from the `roots`, and gives each block that it reaches one of the `views`. What it does not
-//! reach is garbage. `objects` is what goes into the graph.
+//! reach is garbage. `objects` is what goes into the graph, and `contents` reads their values.
 
+mod contents;
 mod debug_info;
 mod objects;
 mod plans;

@@ -7,6 +7,8 @@ use crate::golang::{Executable, Span, Spans, WORD};
 use crate::process::Address;
 use crate::program::Program;
 use crate::runtimes::{Data, Descriptions, Objects};
+use crate::values::Reading;
+use heapstats_format::values::Recorder;
 use heapstats_format::{Edge, Fill, LabelId};
 use std::ops::Range;
 
@@ -130,6 +132,20 @@ fn fill(view: &View, used: Use, contents: &Range<Address>) -> Option<Fill> {
 impl Objects for GoObjects<'_> {
     fn describe(&self, run: &mut Descriptions) {
         run.run().ids().for_each(|block| self.describe_block(block, run));
+    }
+
+    fn read_values(&self, reading: &Reading, out: &mut Recorder) -> bool {
+        let (slot, state) = (self.program.blocks.range(reading.block).start, self.found.states[reading.block.index()]);
+        let Some((span, contents)) = self.spans.at(slot).zip(self.found.views.contents(state.view)) else {
+            return false;
+        };
+        contents.read(
+            reading,
+            span.contents(slot),
+            state.used.bytes().filter(|&it| it > 0 || state.used.has_room()),
+            out,
+        );
+        true
     }
 
     fn drop_typed(&self, blocks: &mut Vec<BlockId>) {

@@ -214,7 +214,7 @@ impl Compiler<'_, '_> {
             return;
         }
         let holds = match this.shape {
-            Shape::Number | Shape::Unknown => return,
+            Shape::Number(_) | Shape::Unknown => return,
             Shape::Struct(_) if this.of_map().is_some() => {
                 return self.add_entries(ty, offset, path, levels - 1, slots);
             }

@@ -1,7 +1,9 @@
 //! Go's types, each read once. A type that has a descriptor is read from that, so that DWARF and interfaces agree on it.
 
 use super::debug_info::{DebugInfo, Die, Member, TypeEntry};
-use crate::golang::{Descriptor, Executable, Function, Kind, WORD, function_name, package_of, receiver_of, short_name};
+use crate::golang::{
+    Descriptor, Executable, Function, Kind, Number, WORD, function_name, package_of, receiver_of, short_name,
+};
 use crate::graph::Interner;
 use crate::process::Address;
 use std::rc::Rc;
@@ -49,9 +51,9 @@ pub struct Type {
 /// What a type is made of.
 #[derive(Default)]
 pub enum Shape {
-    #[default]
-    Number,
+    Number(Number),
     /// A type of which nothing is known.
+    #[default]
     Unknown,
     UnsafePointer,
     Pointer(Ty),
@@ -174,12 +176,12 @@ impl<'a> Types<'a> {
                 let name = format!("chan {}", self.get(element).name);
                 Some(Type { name, size: WORD, shape: Shape::Chan, ..Type::default() })
             }
-            Source::Byte => Some(Type { name: "byte".into(), size: 1, ..Type::default() }),
+            Source::Byte => {
+                Some(Type { name: "byte".into(), size: 1, shape: Shape::Number(Number::Unsigned), ..Type::default() })
+            }
         };
         self.known.resize(self.sources.len(), None);
-        self.known[ty.index()]
-            .insert(Rc::new(read.unwrap_or(Type { shape: Shape::Unknown, ..Type::default() })))
-            .clone()
+        self.known[ty.index()].insert(Rc::new(read.unwrap_or_default())).clone()
     }
 
     /// How many types start where a value of `ty` does, each inside the one before.
@@ -201,7 +203,7 @@ impl<'a> Types<'a> {
         let mut element = || self.of_descriptor(descriptor.element());
         let shape = match descriptor.kind() {
             Kind::Invalid => Shape::Unknown,
-            Kind::Number => Shape::Number,
+            Kind::Number(number) => Shape::Number(number),
             Kind::UnsafePointer => Shape::UnsafePointer,
             Kind::Pointer if !descriptor.has_pointers() => Shape::ForeignPointer(element()),
             Kind::Pointer => Shape::Pointer(element()),
@@ -237,7 +239,7 @@ impl<'a> Types<'a> {
             // Generic code takes any pointer for a `*uint8`.
             Kind::Pointer if entry.name.starts_with("go.shape.") => Shape::UnsafePointer,
             Kind::Invalid => Shape::Unknown,
-            Kind::Number => Shape::Number,
+            Kind::Number(number) => Shape::Number(number),
             Kind::UnsafePointer | Kind::Map => Shape::UnsafePointer,
             Kind::Pointer => Shape::Pointer(element?),
             Kind::String => Shape::String,

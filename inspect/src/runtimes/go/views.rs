@@ -1,5 +1,6 @@
 //! The ways of seeing a block: as one value, as an array, as a string. Each gives it a name and a plan.
 
+use super::contents::Contents;
 use super::plans::{PathId, PlanId, Plans};
 use super::types::{Shape, Ty, Type, Types};
 use crate::graph::GraphBuilder;
@@ -69,6 +70,8 @@ pub struct Views {
     list: Vec<View>,
     /// By type, by whether it is whole, and by form.
     known: Vec<[[ViewId; FORMS]; 2]>,
+    /// By view, if the image is to have values.
+    contents: Option<Vec<Option<Contents>>>,
 }
 
 impl std::ops::Index<ViewId> for Views {
@@ -82,13 +85,19 @@ impl std::ops::Index<ViewId> for Views {
 
 impl Views {
     /// Only the views that have no type.
-    pub fn new(graph: &mut GraphBuilder) -> Self {
+    pub fn new(graph: &mut GraphBuilder, keeps_values: bool) -> Self {
         let (form, plan, rank) = Default::default();
         let view = |type_id| View { type_id, form, plan, stride: 0, is_whole: false, is_bytes: false, rank };
         Self {
             list: vec![view(graph.shape_id("uncollected garbage")), view(GraphBuilder::UNKNOWN_TYPE)],
             known: Vec::new(),
+            contents: keeps_values.then(|| vec![None, None]),
         }
+    }
+
+    /// How to read the values of a block that has the view `id`, if that is known.
+    pub fn contents(&self, id: ViewId) -> Option<&Contents> {
+        self.contents.as_ref()?[id.0 as usize].as_ref()
     }
 
     /// The view of values of `ty` in this `form`, if there is one yet.
@@ -125,6 +134,9 @@ impl Views {
         let rank = (is_whole, size, 2 * types.levels(ty) + u32::from(!this.lacks_arguments()));
         let type_id = type_id(&this, form, is_whole, graph);
         self.list.push(View { type_id, form, plan, stride: this.size, is_whole, is_bytes, rank });
+        if let Some(contents) = &mut self.contents {
+            contents.push(is_whole.then(|| Contents::new(types, ty, form)).flatten());
+        }
         let id = ViewId(self.list.len() as u32 - 1);
         self.known.resize(self.known.len().max(ty.index() + 1), <_>::default());
         self.known[ty.index()][usize::from(is_whole)][form as usize] = id;

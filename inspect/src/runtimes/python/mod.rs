@@ -5,13 +5,15 @@
 //! `threads`, with their lines in the `sources`, and the interpreter's own `tables`.
 //! `counts` checks all that against the reference counts, `hidden` searches for what those leave unexplained,
 //! and `changes` finds the containers that were being rebuilt. `objects` is what goes into the graph, with only the
-//! names that are in the `vocabulary`. `lists` also walks a running process, and `calls` names the frames that it has found there.
+//! names that are in the `vocabulary`, and with their `contents` on request.
+//! `lists` also walks a running process, and `calls` names the frames that it has found there.
 
 mod authors;
 mod calls;
 mod census;
 mod changes;
 mod classes;
+mod contents;
 mod counts;
 mod dictionaries;
 mod hidden;
@@ -78,13 +80,13 @@ impl Runtime for Python {
         let threads =
             Threads::find(&context, &interpreter, lines, &mut references, tracing.graph, &mut tracing.claimed);
         tracing.named_calls = calls::name(&context);
-        drop(owners);
+        let owners = program.keeps_values.then_some(owners);
 
         let (facts, home) = (&mut tracing.graph.facts, interpreter.home);
         facts.notes.extend(changes::held(&census, &references, threads.references.iter().map(|&(_, it)| it)));
         facts.foreign_heaps.retain(|heap| *heap != ForeignHeap::Python);
         facts.languages.push(Language::Python);
-        let objects = PythonObjects::new(tracing, interpreter, census, references, &fixed, threads);
+        let objects = PythonObjects::new(tracing, interpreter, census, references, &fixed, threads, owners);
         let modules = program.modules.with_ids();
         let modules =
             modules.filter(|(id, module)| *id == home || module.path.iter().any(|folder| folder == "lib-dynload"));

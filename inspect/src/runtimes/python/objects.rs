@@ -2,12 +2,13 @@
 
 use super::census::{Census, Object};
 use super::classes::Kind;
+use super::contents::Contents;
 use super::counts::{self, Balance};
 use super::hidden::{self, Hidden, Place, Search};
 use super::interpreter::Interpreter;
 use super::parts::{Part, PartKind};
 use super::reader::Reader;
-use super::references::{Counted, Reference, References};
+use super::references::{Counted, Owners, Reference, References};
 use super::threads::Threads;
 use crate::allocators::BlockId;
 use crate::graph::GraphBuilder;
@@ -16,7 +17,9 @@ use crate::program::Program;
 use crate::runtimes::managed::{Custody, Extension};
 use crate::runtimes::mappings::{Field, Pointer, Referrer};
 use crate::runtimes::{Data, Descriptions, Objects, Tracing};
+use crate::values::Reading;
 use heapstats_format::facts::{Measure, MeasureKind, RootRole, TypeRole};
+use heapstats_format::values::Recorder;
 use heapstats_format::{Edge, Fill, LabelId, Strength, TypeId};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
@@ -50,6 +53,8 @@ pub struct PythonObjects<'a> {
     running: FxHashSet<BlockId>,
     /// The edges from objects that only the search for hidden references has found, in order.
     hidden: Vec<(BlockId, Edge)>,
+    /// They are kept only if the image is to have values.
+    owners: Option<Owners>,
 }
 
 impl<'a> PythonObjects<'a> {
@@ -61,6 +66,7 @@ impl<'a> PythonObjects<'a> {
         mut references: References,
         fixed: &[BlockId],
         threads: Threads,
+        owners: Option<Owners>,
     ) -> Self {
         let (program, graph) = (tracing.program, &mut *tracing.graph);
         let parts = std::mem::take(&mut references.parts);
@@ -119,6 +125,7 @@ impl<'a> PythonObjects<'a> {
             fills,
             running,
             hidden,
+            owners,
         };
         for (root, reference) in threads.references {
             objects.edge(reference, false).inspect(|edge| graph.add_root_edge(root, edge.target, edge.label));
@@ -310,6 +317,13 @@ impl Objects for PythonObjects<'_> {
         for &(block, edge) in blocks.among(&self.hidden, |&(block, _)| block) {
             run.add_edges(block, |all| all.push(edge));
         }
+    }
+
+    fn read_values(&self, reading: &Reading, out: &mut Recorder) -> bool {
+        let Some((object, owners)) = self.census.object(reading.block).zip(self.owners.as_ref()) else { return false };
+        let end = self.program.blocks.range(reading.block).end;
+        Contents { reader: self.reader(), census: &self.census, owners }.read(object, end, out);
+        true
     }
 
     fn drop_typed(&self, blocks: &mut Vec<BlockId>) {

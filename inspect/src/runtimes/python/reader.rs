@@ -3,6 +3,7 @@
 use super::layout::{Layout, flags};
 use crate::allocators::debug_hooks;
 use crate::process::{Address, Memory};
+use std::borrow::Cow;
 use std::ops::Range;
 
 /// The most characters in a name or a path.
@@ -129,10 +130,17 @@ impl<'a> Reader<'a> {
         if !self.is_instance(name, flags::STR_SUBCLASS) {
             return None;
         }
-        let Characters { start, count, width } = self.characters(name);
-        let bytes = (count <= LONGEST_NAME && width > 0).then(|| self.memory.bytes(start, count * width))??;
+        Some(self.characters(name))
+            .filter(|it| it.count <= LONGEST_NAME)
+            .and_then(|it| self.decode(it))
+            .map(Cow::into_owned)
+    }
+
+    /// The text of some characters.
+    pub fn decode(&self, Characters { start, count, width }: Characters) -> Option<Cow<'a, str>> {
+        let bytes = self.memory.bytes(start, count * width).filter(|_| width > 0)?;
         if width == 1 && bytes.is_ascii() {
-            return str::from_utf8(bytes).ok().map(String::from);
+            return str::from_utf8(bytes).ok().map(Cow::from);
         }
         let code_point = |unit: &[u8]| unit.iter().rev().fold(0u32, |value, &byte| value << 8 | u32::from(byte));
         let character = |unit| char::from_u32(code_point(unit)).unwrap_or(char::REPLACEMENT_CHARACTER);

@@ -293,6 +293,6 @@ fn is_repeat(step: &Step) -> bool {
 }
 
 /// Whether nobody wants to read the names of the fields of the type that has this qualified `name`.
-fn is_library(name: &str) -> bool {
+pub(super) fn is_library(name: &str) -> bool {
     libraries::of_name(name).is_some_and(|tier| tier <= Tier::Plumbing)
 }

@@ -3,6 +3,7 @@
 mod compile;
 pub mod field_words;
 mod hinted;
+mod layouts;
 mod sibling;
 mod unions;
 
@@ -235,12 +236,23 @@ impl<'a> Plans<'a> {
         if let Some(known) = self.elements.get(&(ty, is_map)) {
             return known;
         }
+        let mut steps = Vec::new();
+        for (member, path) in self.element_parts(ty, is_map) {
+            let own = self.plan_of(member.type_die).steps;
+            steps.extend(self.prefixed(own, member.offset, path));
+        }
+        steps.sort_by_key(|step| step.offset);
+        self.elements.entry((ty, is_map)).or_insert(self.arena.steps(steps))
+    }
+
+    /// The parts of a container's element: the key and the value if it is a map's pair, or else all of it.
+    fn element_parts(&self, ty: Ty, is_map: bool) -> Vec<(Member<'a>, Path)> {
         let pair = self
             .info
             .resolve(self.die(ty))
             .filter(|pair| is_map && (pair.name.starts_with('(') || pair.base_name() == "pair"));
         let field = |names: [&str; 2]| self.info.find_member(pair.as_ref()?, |member| names.contains(&member.name));
-        let parts = match (field(["__0", "first"]), field(["__1", "second"])) {
+        match (field(["__0", "first"]), field(["__1", "second"])) {
             (Some(key), Some(value)) if self.info.size_of(value.type_die) == Some(0) => vec![(key, Path::ITEMS)],
             (Some(key), Some(value))
                 if pair.is_some_and(|pair| {
@@ -250,13 +262,6 @@ impl<'a> Plans<'a> {
                 vec![(key, Path::KEYS), (value, Path::VALUES)]
             }
             _ => vec![(Member { name: "", offset: 0, type_die: self.die(ty) }, Path::ITEMS)],
-        };
-        let mut steps = Vec::new();
-        for (member, path) in parts {
-            let own = self.plan_of(member.type_die).steps;
-            steps.extend(self.prefixed(own, member.offset, path));
         }
-        steps.sort_by_key(|step| step.offset);
-        self.elements.entry((ty, is_map)).or_insert(self.arena.steps(steps))
     }
 }

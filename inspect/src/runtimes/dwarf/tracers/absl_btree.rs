@@ -6,6 +6,7 @@ use super::{Tracer, boxed};
 use crate::allocators::BlockId;
 use crate::debuginfo::Entry;
 use crate::process::Address;
+use crate::runtimes::dwarf::contents::Held;
 use crate::runtimes::dwarf::plan::{Plans, Step, Ty};
 use crate::runtimes::dwarf::tracers::Look;
 use crate::runtimes::dwarf::walk::{Job, Site, Walk};
@@ -73,12 +74,9 @@ impl Tracer for Tree {
             };
             let Some((bytes, site)) = walk.enter_part(job, block) else { continue };
             walk.record_fill(block, length, capacity);
-            walk.scan_values(
-                steps,
-                &bytes[self.slots as usize..][..(length * self.stride) as usize],
-                self.stride,
-                site,
-            );
+            let values = &bytes[self.slots as usize..][..(length * self.stride) as usize];
+            walk.place(site, values, self.element, Held::Elements { is_map: true });
+            walk.scan_values(steps, values, self.stride, site);
             nodes.extend(
                 children
                     .into_iter()

@@ -4,6 +4,7 @@ use super::{Tracer, boxed};
 use crate::allocators::BlockId;
 use crate::debuginfo::{Entry, UNKNOWN};
 use crate::process::Address;
+use crate::runtimes::dwarf::contents::Held;
 use crate::runtimes::dwarf::paths::Path;
 use crate::runtimes::dwarf::plan::{Plans, Step, Ty};
 use crate::runtimes::dwarf::walk::{Job, Site, Walk, number};
@@ -64,6 +65,7 @@ impl Tracer for Tree {
                 let plan = walk.plans.plan(ty);
                 let values =
                     bytes.get(offset as usize..).and_then(|rest| rest.get(..length.saturating_mul(plan.size) as usize));
+                walk.place(site, values.unwrap_or_default(), ty, Held::At(path));
                 walk.scan_values(plan.steps, values.unwrap_or_default(), plan.size, Site { path, ..site });
             }
             let children = (0..=length)

@@ -3,6 +3,7 @@
 use super::{Tracer, boxed};
 use crate::allocators::BlockId;
 use crate::debuginfo::{Entry, UNKNOWN};
+use crate::runtimes::dwarf::contents::Held;
 use crate::runtimes::dwarf::plan::{Plans, Step, Ty};
 use crate::runtimes::dwarf::tracers::Look;
 use crate::runtimes::dwarf::walk::{Job, Site, Trust, Walk};
@@ -73,6 +74,7 @@ impl Tracer for Table {
         for (value, _) in
             slots.rchunks_exact(self.stride.max(1) as usize).zip(controls).filter(|(_, byte)| **byte & VACANT == 0)
         {
+            walk.place(site, value, self.element, Held::Elements { is_map: true });
             walk.scan_value(steps, value, site);
         }
     }

@@ -32,6 +32,7 @@ use super::walk::{Job, Site, Source, Usual, Walk};
 use crate::allocators::BlockId;
 use crate::debuginfo::{Die, Entry, Language, display};
 use crate::process::Address;
+use crate::values::Shape;
 pub use fitting::Look;
 pub use hinted::{hinted_array, hinted_pointer};
 pub use pointer::{follow_lead, follow_untyped, pointer_among};
@@ -56,6 +57,11 @@ pub trait Tracer {
     /// How many of the targets of `value` bear its type out: 0 if there is no telling, and `None` if it is impossible.
     fn fitting(&self, _walk: &mut Walk, _value: &[u8], _look: Look) -> Option<u32> {
         Some(0)
+    }
+
+    /// How to read the characters or the bytes that a value leads to, if it is a string or a buffer.
+    fn text(&self, _plans: &mut Plans) -> Option<Shape> {
+        None
     }
 
     /// The type that this points at, if it is a pointer to one value.

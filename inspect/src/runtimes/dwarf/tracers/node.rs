@@ -3,6 +3,7 @@
 use crate::allocators::BlockId;
 use crate::debuginfo::{Die, Entry, Member};
 use crate::process::Address;
+use crate::runtimes::dwarf::contents::Held;
 use crate::runtimes::dwarf::paths::Path;
 use crate::runtimes::dwarf::plan::{Plans, Ty};
 use crate::runtimes::dwarf::walk::{Job, Site, Walk};
@@ -71,11 +72,13 @@ impl Node {
     pub fn scan<'a>(&self, walk: &mut Walk<'a>, job: &Job, block: BlockId) -> Option<&'a [u8]> {
         let (bytes, site) = walk.enter_part(job, block)?;
         for part in &self.parts {
-            let (steps, site) = match part.path {
-                Some(path) => (walk.plans.plan(part.ty).steps, Site { path, ..site }),
-                None => (walk.plans.element(part.ty, self.is_map), site),
+            let (steps, site, held) = match part.path {
+                Some(path) => (walk.plans.plan(part.ty).steps, Site { path, ..site }, Held::At(path)),
+                None => (walk.plans.element(part.ty, self.is_map), site, Held::Elements { is_map: self.is_map }),
             };
-            walk.scan_value(steps, bytes.get(part.offset as usize..)?.get(..part.size as usize)?, site);
+            let value = bytes.get(part.offset as usize..)?.get(..part.size as usize)?;
+            walk.place(site, value, part.ty, held);
+            walk.scan_value(steps, value, site);
         }
         Some(bytes)
     }

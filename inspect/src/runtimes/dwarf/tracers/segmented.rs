@@ -3,6 +3,7 @@
 use super::{Tracer, boxed};
 use crate::allocators::BlockId;
 use crate::debuginfo::Entry;
+use crate::runtimes::dwarf::contents::Held;
 use crate::runtimes::dwarf::paths::Path;
 use crate::runtimes::dwarf::plan::{Plans, Step, Ty};
 use crate::runtimes::dwarf::walk::{Job, Site, Walk};
@@ -87,6 +88,7 @@ impl Tracer for Deque {
                 .map(|index| index.saturating_sub(slot * self.capacity).min(self.capacity));
             walk.record_fill(block, until - from, self.capacity);
             let values = &bytes[(from * self.stride) as usize..(until * self.stride) as usize];
+            walk.place(site, values, self.element, Held::At(Path::ITEMS));
             walk.scan_values(steps, values, self.stride, Site { path: Path::ITEMS, ..site });
         }
     }

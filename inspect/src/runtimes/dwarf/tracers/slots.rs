@@ -2,6 +2,7 @@
 
 use super::node::Node;
 use crate::debuginfo::Die;
+use crate::runtimes::dwarf::contents::Held;
 use crate::runtimes::dwarf::plan::{Plans, Ty};
 use crate::runtimes::dwarf::walk::{Job, Site, Walk};
 
@@ -40,6 +41,7 @@ impl Slots {
                 },
                 None => {
                     let steps = walk.plans.element(self.element, true);
+                    walk.place(site, slot, self.element, Held::Elements { is_map: true });
                     walk.scan_value(steps, slot, site);
                 }
             }

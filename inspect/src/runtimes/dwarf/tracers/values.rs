@@ -3,6 +3,7 @@
 use super::Tracer;
 use crate::allocators::BlockId;
 use crate::process::Address;
+use crate::runtimes::dwarf::contents::Held;
 use crate::runtimes::dwarf::paths::Path;
 use crate::runtimes::dwarf::plan::{Step, Ty, has_pointers};
 use crate::runtimes::dwarf::walk::{Fit, Form, Job, Priority, Site, Source, Trust, WARMED, Walk, is_length};
@@ -82,6 +83,7 @@ impl Tracer for Scanner {
                     _ => walk.coverage.add(job.block, address..address + plan.size),
                 } =>
             {
+                walk.place(site, value, job.shown_as, Held::Whole);
                 walk.scan_value(plan.steps, value, site);
                 // A small type fits a block of any small size, by rounding. If it is wrong, the rest is no padding.
                 if kind == 1 && job.trust != Trust::Certain && room.len() >= 2 * value.len() {
@@ -99,6 +101,7 @@ impl Tracer for Scanner {
                 if walk.coverage.add(job.block, address..address.saturating_add(plan.size.saturating_mul(count))) =>
             {
                 let values = &room[..room.len().min(plan.size.saturating_mul(count) as usize)];
+                walk.place(site, values, job.shown_as, Held::At(Path::ITEMS));
                 walk.scan_values(plan.steps, values, plan.size, Site { path: Path::ITEMS, ..site });
             }
             (3, _) => scan_array(walk, job.shown_as, address, Some(count).filter(|&count| count != u64::MAX), site),
@@ -135,6 +138,7 @@ fn scan_array(walk: &mut Walk, element: Ty, start: Address, length: Option<u64>,
             } else {
                 Trust::Doubtful
             };
+            walk.place(Site { trust, ..site }, value, element, Held::At(Path::ITEMS));
             walk.scan_value(plan.steps, value, Site { trust, ..site });
             if trust != Trust::Doubtful {
                 walk.guess(value, Site { trust, ..site });

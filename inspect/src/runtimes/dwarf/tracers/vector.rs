@@ -6,11 +6,13 @@ use crate::allocators::BlockId;
 use crate::debuginfo::{Entry, UNKNOWN};
 use crate::process::{Address, Width};
 use crate::program::Program;
+use crate::runtimes::dwarf::contents::Held;
 use crate::runtimes::dwarf::journal::Record;
 use crate::runtimes::dwarf::paths::Path;
 use crate::runtimes::dwarf::plan::{Plans, Step, Ty, has_pointers};
 use crate::runtimes::dwarf::tracers::Look;
 use crate::runtimes::dwarf::walk::{Claim, Fit, Form, Job, Priority, Site, Source, Target, Trust, Usual, Walk, word};
+use crate::values::{self, Bits, Shape, Text};
 use heapstats_format::Fill;
 
 /// How a vector keeps its length and capacity, with the offsets of those fields.
@@ -135,6 +137,12 @@ impl Vector {
         }
     }
 
+    /// Remembers that `values`, which lie at `site`, are its elements.
+    #[inline]
+    pub fn place(&self, walk: &mut Walk, site: Site, values: &[u8]) {
+        self.element.inspect(|&element| walk.place(site, values, element, Held::At(Path::ITEMS)));
+    }
+
     /// What the vector `value` says of its storage: the start, the capacity, the length and the index of the first element.
     #[inline(always)]
     pub fn bounds(&self, width: Width, value: &[u8]) -> Option<(Address, [u64; 3])> {
@@ -213,11 +221,29 @@ impl Tracer for Vector {
             let until_end = length.min(capacity - head);
             for run in [head..head + until_end, 0..length - until_end].into_iter().filter(|run| !run.is_empty()) {
                 let values = &bytes[(run.start * self.stride) as usize..(run.end * self.stride) as usize];
+                self.place(walk, site, values);
                 match self.steps(walk, job.shown_as) {
                     Some(steps) => walk.scan_values(steps, values, self.stride, site),
                     None => walk.guess(values, site),
                 }
             }
+        }
+    }
+
+    fn text(&self, plans: &mut Plans) -> Option<Shape> {
+        self.element.map_or(self.stride == 1, |element| plans.plan(element).is_byte).then_some(())?;
+        let (pointer, word) = (self.pointer, plans.word_size());
+        let text =
+            |length| Shape::Text(Text { pointer, header: 0, length: Some((length as i64, word)), ends_at_nul: false });
+        match self.layout {
+            Layout::Counts { length, head: None, .. } | Layout::String { length } => Some(text(length)),
+            Layout::FlaggedString { capacity, is_long } => {
+                let flag = Bits { first: 8 * capacity + u64::from(is_long.trailing_zeros()), count: 1 };
+                // The byte with the flag has the length of a short string, and the characters are in the others.
+                let short = values::Layout::of(Shape::Characters(3 * word - 1)).within("", (capacity == 0).into());
+                Some(Shape::Choice(flag, vec![(Some(0), short), (None, values::Layout::of(text(word)))]))
+            }
+            _ => None,
         }
     }
 

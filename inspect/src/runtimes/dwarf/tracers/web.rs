@@ -6,6 +6,7 @@
 use super::{Tracer, boxed};
 use crate::allocators::BlockId;
 use crate::debuginfo::{Die, Entry, Member};
+use crate::runtimes::dwarf::contents::Held;
 use crate::runtimes::dwarf::plan::{Plans, Step, Ty};
 use crate::runtimes::dwarf::walk::{Job, Site, Walk};
 use std::ops::Range;
@@ -109,6 +110,7 @@ impl Tracer for Web {
             if let Some(element) =
                 bytes.get(self.storage.start as usize..self.storage.end as usize).filter(|_| has_element)
             {
+                walk.place(site, element, self.element, Held::Elements { is_map: self.is_map });
                 walk.scan(steps, element, site);
             }
         }

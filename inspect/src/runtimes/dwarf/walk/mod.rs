@@ -20,6 +20,7 @@ pub use scan::{for_each_part, is_length, number, variant, word};
 pub use slices::LEAST_BUFFER;
 
 use super::arenas::Arenas;
+use super::contents::Placements;
 use super::coverage::Coverage;
 use super::erased::Erased;
 use super::infer::Answers;
@@ -136,6 +137,7 @@ pub struct Walk<'a> {
     /// What the walk writes: the roots, the types and the labels, and all else that it has found.
     pub graph: GraphBuilder,
     pub found: Found,
+    pub placements: Placements,
     /// What is still to be scanned: single blocks, and the values that wait for a round.
     agenda: Agenda<'a>,
     bulk: bulk::Bulk<'a>,
@@ -190,6 +192,7 @@ impl<'a> Walk<'a> {
             names: TypeNames::default(),
             graph,
             found: Found::default(),
+            placements: Placements::default(),
             agenda: Agenda::default(),
             bulk: <_>::default(),
             pace: <_>::default(),

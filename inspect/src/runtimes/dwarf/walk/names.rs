@@ -96,6 +96,16 @@ impl TypeNames {
     pub fn named(&self, id: TypeId) -> Option<Named> {
         *self.named.get(id.0 as usize)?
     }
+
+    /// Each type, with what it was made from.
+    pub fn all(&self) -> impl Iterator<Item = (TypeId, Named)> {
+        (0..).zip(&self.named).filter_map(|(id, named)| Some((TypeId(id), (*named)?)))
+    }
+
+    /// Whether `id` is one of the names that have been made from `ty`.
+    pub fn is_made_from(&self, id: TypeId, ty: Ty) -> bool {
+        self.ids.get(ty.0 as usize).is_some_and(|forms| forms.as_flattened().contains(&Some(id)))
+    }
 }
 
 impl Walk<'_> {

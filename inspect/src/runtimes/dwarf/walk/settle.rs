@@ -194,7 +194,8 @@ impl<'a> Walk<'a> {
         self.mark_lower_bounds(&open);
         let outside_slices = self.measure_slices();
         self.graph.add_measure(outside_slices);
+        let contents = self.compile_placements();
         (*graph, *into_mappings) = (self.graph, self.found.into_mappings);
-        Findings::new(self.states, self.coverage, self.found.journal)
+        Findings::new(self.states, self.coverage, self.found.journal, contents)
     }
 }

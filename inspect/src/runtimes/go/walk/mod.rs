@@ -102,7 +102,7 @@ impl<'w> Walk<'w> {
         let (program, graph) = (tracing.program, &mut *tracing.graph);
         let found = Findings {
             plans: Plans::new(),
-            views: Views::new(graph),
+            views: Views::new(graph, program.keeps_values),
             states: vec![State::default(); program.blocks.len()],
             parts: BTreeMap::new(),
             stacks: FxHashMap::default(),

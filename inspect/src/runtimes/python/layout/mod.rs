@@ -43,7 +43,9 @@ pub mod flags {
     pub const HEAP_TYPE: u64 = 1 << 9;
     pub const READY: u64 = 1 << 12;
     pub const HAS_GC: u64 = 1 << 14;
+    pub const INT_SUBCLASS: u64 = 1 << 24;
     pub const TUPLE_SUBCLASS: u64 = 1 << 26;
+    pub const BYTES_SUBCLASS: u64 = 1 << 27;
     pub const STR_SUBCLASS: u64 = 1 << 28;
     pub const DICT_SUBCLASS: u64 = 1 << 29;
     pub const TYPE_SUBCLASS: u64 = 1 << 31;

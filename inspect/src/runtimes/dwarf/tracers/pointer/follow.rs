@@ -7,13 +7,14 @@ use crate::debuginfo::{Language, UNKNOWN};
 use crate::graph::Aim;
 use crate::process::Address;
 use crate::runtimes::dwarf::journal::Record;
-use crate::runtimes::dwarf::plan::{Plan, Step, Ty, has_pointers, read_tags};
+use crate::runtimes::dwarf::plan::{Plan, Plans, Step, Ty, has_pointers, read_tags};
 use crate::runtimes::dwarf::tracers::Look;
 use crate::runtimes::dwarf::tracers::Tracer;
 use crate::runtimes::dwarf::tracers::values::{Extent, Values};
 use crate::runtimes::dwarf::walk::{
     self, Claim, Fit, Form, LEAST_BUFFER, Priority, Site, Source, Trust, Usual, Walk, number,
 };
+use crate::values::{Shape, Text};
 use heapstats_format::Strength;
 use std::ops::Range;
 
@@ -112,6 +113,25 @@ impl Tracer for Pointer {
                 || !walk.program.memory.bytes_from(address).is_empty())
             .then_some(0),
         }
+    }
+
+    fn text(&self, plans: &mut Plans) -> Option<Shape> {
+        let word = plans.word_size();
+        let (length, ends_at_nul) = match (self.target, self.kind) {
+            (_, Kind::Weak) => return None,
+            (Target::Slice(ty, length), _) if plans.plan(ty).is_byte => (Some((length as i64, word)), false),
+            (Target::One(ty), _) if plans.plan(ty).is_byte => (self.length, plans.plan(ty).language != Language::Rust),
+            // A view of a string.
+            (Target::Unknown, Kind::Plain(Strength::Borrowed)) => (self.length, false),
+            _ => return None,
+        };
+        let header = if self.kind == Kind::Counted { COUNTS * word } else { 0 };
+        (length.is_some() || ends_at_nul).then_some(Shape::Text(Text {
+            pointer: self.offset,
+            header,
+            length,
+            ends_at_nul,
+        }))
     }
 
     fn pointee(&self) -> Option<Ty> {

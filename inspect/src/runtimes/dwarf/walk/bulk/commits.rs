@@ -4,6 +4,7 @@ use super::probe::{Found, Outcome};
 use super::routine::{Contents, Effect, Target, Usual};
 use crate::allocators::BlockId;
 use crate::graph::Aim;
+use crate::runtimes::dwarf::contents::Held;
 use crate::runtimes::dwarf::journal::Record;
 use crate::runtimes::dwarf::paths::Path;
 use crate::runtimes::dwarf::tracers::{Extent, Values};
@@ -54,13 +55,17 @@ impl<'a> Walk<'a> {
             &Target::Value { header, .. } => header,
             Target::Bytes { .. } => 0,
             Target::Storage(vector) => {
-                let (stride, [length, capacity]) = (vector.stride(), found.fill.map(u64::from));
+                let (vector, stride, [length, capacity]) = (*vector, vector.stride(), found.fill.map(u64::from));
                 (self.coverage.is_untouched(block) && self.runs_at_once(Priority::Owned)).then_some(())?;
                 self.refer(site, block, claim, Aim::Part);
                 self.name(block, ty, form, fit);
                 self.coverage.add_whole(block);
                 let Contents { routine, data_stride } = self.contents(found);
                 self.found.journal.add(block, Record::Fill { fill: Fill { length, capacity }, data_stride });
+                if self.program.keeps_values {
+                    let values = memory.bytes(found.address, length * stride).unwrap_or_default();
+                    vector.place(self, Site { source: Source::Block(block), ..site }, values);
+                }
                 if let Some(routine) = routine.filter(|routine| !routine.is_empty()) {
                     self.put_each_aside(
                         routine,
@@ -84,7 +89,9 @@ impl<'a> Walk<'a> {
             match routine {
                 Some(routine) => {
                     self.coverage.add_whole(block);
-                    self.put_aside(routine, memory.bytes(address, routine.stride() as u64).unwrap_or_default(), block);
+                    let value = memory.bytes(address, routine.stride() as u64).unwrap_or_default();
+                    self.place(Site { source: Source::Block(block), path: Path::EMPTY, trust }, value, ty, Held::Whole);
+                    self.put_aside(routine, value, block);
                 }
                 None => Values { block, address, ty, extent: Extent::Whole }.schedule(self, priority, trust),
             }
