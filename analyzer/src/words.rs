@@ -156,7 +156,12 @@ pub fn without_modules(name: &str) -> Cow<'_, str> {
     });
     // Only an untyped block starts with its size, and the library after that is no module of a type.
     let is_block = name.starts_with(|first: char| first.is_ascii_digit()) || name.starts_with("block up to");
-    if is_block && name.contains(" of ") { name.into() } else { MODULE.replace_all(name, "$1$2") }
+    // A mapping is named by the path of its file.
+    if is_block && name.contains(" of ") || name.starts_with('/') {
+        name.into()
+    } else {
+        MODULE.replace_all(name, "$1$2")
+    }
 }
 
 /// Whether `wanted` is `name`, or lacks only its modules or a remark in parentheses.

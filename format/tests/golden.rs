@@ -8,6 +8,7 @@ use support::{Heap, read};
 
 const VERSION_1: &[u8] = include_bytes!("../../fixtures/golden/version-1.heap");
 const WITH_FACTS: &[u8] = include_bytes!("../../fixtures/golden/version-1-facts.heap");
+const WITH_VALUES: &[u8] = include_bytes!("../../fixtures/golden/version-1-values.heap");
 
 /// What is in it: a little of everything that the version can hold.
 fn contents() -> Heap {
@@ -88,6 +89,30 @@ fn facts_read_and_change_nothing_else() {
     assert_eq!(read(WITH_FACTS).unwrap(), contents());
     assert_eq!(Image::parse(WITH_FACTS).unwrap().facts, facts());
     assert_eq!(Image::parse(VERSION_1).unwrap().facts, Facts::default());
+}
+
+#[test]
+fn values_read_and_change_nothing_else() {
+    assert_eq!(read(WITH_VALUES).unwrap(), contents());
+    let image = Image::parse(WITH_VALUES).unwrap();
+    let run = image.values[0].decode().unwrap();
+    let describe = |number| {
+        let values::Field { name, entry, value, target } = run.field(number);
+        let value = value.map(|value| value.to_string()).unwrap_or_default();
+        format!("{} {name} {entry:?} {value} {:?}", run.object_of(number).0, target.map(|target| target.0))
+    };
+    let wanted = [
+        "0 [keys] Some(1) \"größe\" None",
+        "0 [values] Some(1)  Some(2)",
+        "0 [keys] Some(2) -17 None",
+        "0 [values] Some(2)  Some(1)",
+        "1  None b\"\\x00\\xff\"… None",
+        "2 .id None 18446744073709551615 None",
+        "2 .load None 0.25 None",
+        "2 .plan None Paid None",
+    ];
+    assert_eq!(Vec::from_iter(run.fields().map(describe)), wanted);
+    assert_eq!((image.values.len(), image.facts.notes), (1, vec![Note::HasValues]));
 }
 
 /// Whether `facts` come back whole from an image of the golden contents.

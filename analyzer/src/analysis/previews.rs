@@ -6,13 +6,22 @@ use crate::graph::Node;
 use heapstats_format::values::{Field, ITEMS, KEYS, VALUES, Value};
 
 /// The most fields in a preview, and the most that are looked at for it.
-const SHOWN_FIELDS: usize = 4;
+const SHOWN_FIELDS: usize = 3;
 const SEEN_FIELDS: usize = 64;
 /// The most characters of one value in a preview that has several, and of a whole preview.
 const VALUE_WIDTH: usize = 48;
-const WIDTH: usize = 140;
+const WIDTH: usize = 100;
 /// What the entries of a table that is written by hand call their key.
 const KEY_FIELD: &str = ".key";
+/// A preview leaves out a field that has one of these in its name. Findings have previews, and are often passed on.
+const SECRET_WORDS: [&str; 8] =
+    ["passw", "passphrase", "secret", "token", "credential", "cookie", "apikey", "privatekey"];
+
+fn is_named_like_a_secret(field: &Field) -> bool {
+    let letters: String =
+        field.name.chars().filter(char::is_ascii_alphabetic).map(|it| it.to_ascii_lowercase()).collect();
+    SECRET_WORDS.iter().any(|word| letters.contains(word))
+}
 
 /// Whether `field` is the key of its entry, or a part of that.
 fn is_key(field: &Field) -> bool {
@@ -29,7 +38,7 @@ fn cut(mut text: String, width: usize) -> String {
 
 /// The name of `field` within its key, its value or its element.
 fn inner_name<'v>(field: &Field<'v>) -> &'v str {
-    let name = [ITEMS, KEYS, VALUES, KEY_FIELD].iter().find_map(|prefix| field.name.strip_prefix(prefix));
+    let name = [ITEMS, KEYS, VALUES].iter().find_map(|prefix| field.name.strip_prefix(prefix));
     name.filter(|rest| !rest.starts_with(|it: char| it.is_alphanumeric() || it == '_'))
         .unwrap_or(field.name)
         .trim_start_matches('.')
@@ -67,8 +76,8 @@ impl Analysis {
             let behind = || self.preview_within(only.target?.0, hops.checked_sub(1)?);
             return values.in_field(only).map(|value| value.to_string()).or_else(behind);
         }
-        let mut known =
-            Vec::from_iter(fields.iter().filter_map(|field| Some((inner_name(field), values.in_field(field)?))));
+        let harmless = fields.iter().filter(|field| !is_named_like_a_secret(field));
+        let mut known = Vec::from_iter(harmless.filter_map(|field| Some((inner_name(field), values.in_field(field)?))));
         if let Some((_, own)) = known.first().filter(|(name, _)| name.is_empty() && known.len() == 1) {
             return Some(own.to_string());
         }
@@ -89,7 +98,9 @@ impl Analysis {
 
     /// The key among the fields of one `entry`.
     pub fn key_among(&self, entry: &[Field]) -> Option<String> {
-        self.record(&Vec::from_iter(entry.iter().copied().filter(is_key)), 1).map(|text| cut(text, WIDTH))
+        let key = entry.iter().filter(|field| is_key(field));
+        let key = key.map(|&field| Field { name: if field.name == KEY_FIELD { KEYS } else { field.name }, ..field });
+        self.record(&Vec::from_iter(key), 1).map(|text| cut(text, WIDTH))
     }
 
     /// The field that holds `object`, and the others of its entry or its record.

@@ -40,6 +40,8 @@ pub struct TypeInfo {
     pub kind: Kind,
     /// The names that typedefs give the type.
     pub aliases: Vec<String>,
+    /// Whether its objects describe how others are laid out.
+    pub is_layout: bool,
 }
 
 /// The objects of one type, added up.
@@ -121,6 +123,7 @@ impl Types {
         }
         for (index, role) in nodes.facts.roles.types.iter().filter_map(|(id, role)| Some((index_of(*id)?, role))) {
             self.by_name[index].kind.is_counted |= *role == TypeRole::Counted;
+            self.by_name[index].is_layout |= *role == TypeRole::Layout;
             self.by_name[index].kind.role = match role {
                 TypeRole::Task => Role::Task,
                 TypeRole::Detached => Role::Detached,
@@ -150,7 +153,7 @@ impl Types {
     fn intern(&mut self, name: String, kind: Kind) -> u32 {
         let entry = self.by_name.entry(name);
         let stored = entry.index() as u32 + BIAS;
-        entry.or_insert(TypeInfo { kind, aliases: Vec::new() });
+        entry.or_insert(TypeInfo { kind, ..TypeInfo::default() });
         stored
     }
 

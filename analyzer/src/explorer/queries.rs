@@ -268,12 +268,9 @@ impl Queries {
             "retainers": {"rows": retainers.collect::<Value>(), "total": all.len()},
         });
         if wanted.shows_values && heap.has_values() {
-            let (mut rows, mut total) = (Vec::new(), 0);
-            for field in heap.object(ObjectId(node)).fields() {
-                rows.extend(wanted.rows.contains(&total).then(|| self.value_row(&field)));
-                total += 1;
-            }
-            answer["fields"] = json!({"rows": rows, "total": total});
+            let (fields, left_out) = heap.object(ObjectId(node)).largest_fields(wanted.rows.end);
+            answer["fields"] = list(fields.iter(), wanted, |field| self.value_row(field));
+            answer["fields"]["total"] = (fields.len() + left_out).into();
         } else {
             answer["references"] = list(edges.of(node), wanted, |edge| self.edge_row(edge, edges.target(edge), wanted));
         }

@@ -5,6 +5,7 @@ use crate::analysis::tree::Position;
 use crate::graph::{Node, Reach};
 use heapstats_format::values::{self, KEYS, VALUES, Value};
 use rustc_hash::FxHashSet;
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 /// A key that retains more than this is a field of its own, beside its value.
@@ -66,11 +67,6 @@ impl<'h> Field<'h> {
     pub(crate) fn preview(&self) -> Option<String> {
         self.value().map(|value| value.to_string()).or_else(|| self.target()?.preview())
     }
-
-    /// Whether the field is one of a record's, of which there are few, and no element or bare reference.
-    pub(crate) fn is_of_record(&self) -> bool {
-        self.place == Place::Record
-    }
 }
 
 impl Heap {
@@ -101,8 +97,30 @@ impl<'h> Object<'h> {
         self.entries().flatten()
     }
 
-    /// The same, with the fields of each entry together, and any other field alone.
-    pub(crate) fn entries(&self) -> impl Iterator<Item = Vec<Field<'h>>> + use<'h> {
+    /// The object's fields, then those of the `most` entries that retain most, and the number of fields that are left out.
+    pub(crate) fn largest_fields(&self, most: usize) -> (Vec<Field<'h>>, usize) {
+        let (mut fields, mut entries, mut count) = (Vec::new(), Vec::<(u64, Vec<Field>)>::new(), 0);
+        let keep_largest = |entries: &mut Vec<(u64, _)>| {
+            entries.sort_by_key(|&(bytes, _)| Reverse(bytes));
+            entries.truncate(most);
+        };
+        for entry in self.entries() {
+            count += entry.len();
+            if entry[0].place == Place::Record {
+                fields.extend(entry);
+                continue;
+            }
+            entries.push((entry.iter().filter_map(Field::target).map(|it| it.retained_bytes()).sum(), entry));
+            (entries.len() / 2 > most.max(1000)).then(|| keep_largest(&mut entries));
+        }
+        keep_largest(&mut entries);
+        fields.extend(entries.into_iter().flat_map(|(_, entry)| entry));
+        let left_out = count - fields.len();
+        (fields, left_out)
+    }
+
+    /// The object's fields, with those of each entry together, and any other alone.
+    fn entries(&self) -> impl Iterator<Item = Vec<Field<'h>>> + use<'h> {
         let (heap, object, mut seen) = (self.heap, self.position(), FxHashSet::default());
         let all = parts(heap, object).flat_map(move |part| {
             let (node, is_part) = (heap.analysis.tree.node(part), part != object);
@@ -121,9 +139,8 @@ impl<'h> Object<'h> {
             };
             // A part is listed by what is in it, if that is anything.
             let is_opened = |field: &Field| {
-                let is_part = |it: Object| {
-                    it.heap.analysis.is_part(it.position()) && it.heap.analysis.tree.is_below(it.position(), object)
-                };
+                let is_part =
+                    |it: Object| is_storage(heap, it.position()) && heap.analysis.tree.is_below(it.position(), object);
                 field.place == Place::Edge && field.target().is_some_and(|it| is_part(it) && has_contents(it))
             };
             entry.retain(|field| !is_said(field) && !is_opened(field));
@@ -137,11 +154,16 @@ fn has_contents(part: Object) -> bool {
     part.references().len() > 0 || recorded(part.heap, part.id().0, true).next().is_some()
 }
 
+/// Whether `object` is a part of its dominator, and may have some of the contents of that.
+fn is_storage(Heap { analysis, .. }: &Heap, object: Position) -> bool {
+    analysis.is_part(object) && !analysis.types.of(object).is_some_and(|id| analysis.types[id].is_layout)
+}
+
 /// `object`, and then its parts and theirs, such as the tables and the nodes of a map.
-fn parts(Heap { analysis, .. }: &Heap, object: Position) -> impl Iterator<Item = Position> {
-    let (tree, mut next) = (&analysis.tree, Position(object.0 + 1));
+fn parts(heap: &Heap, object: Position) -> impl Iterator<Item = Position> {
+    let (tree, mut next) = (&heap.analysis.tree, Position(object.0 + 1));
     let below = std::iter::from_fn(move || {
-        while next < tree.end(object) && !analysis.is_part(next) {
+        while next < tree.end(object) && !is_storage(heap, next) {
             next = tree.end(next);
         }
         Some(next).filter(|&it| it < tree.end(object)).inspect(|it| next = Position(it.0 + 1))

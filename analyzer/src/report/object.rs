@@ -83,28 +83,6 @@ fn references<'h>(object: Object<'h>, most: usize) -> (usize, Vec<Row<'h>>) {
     (all.len(), all.iter().take(most).map(|&it| Row::new(it, Retainer::Object(it.target()))).collect())
 }
 
-/// The fields of `object`, then those of the entries that retain most, and the number of entries that are left out.
-fn fields<'h>(object: Object<'h>, most: usize) -> (Vec<Field<'h>>, usize) {
-    let (mut own, mut entries, mut count) = (Vec::new(), Vec::<(u64, Vec<Field>)>::new(), 0);
-    let keep_largest = |entries: &mut Vec<(u64, _)>| {
-        entries.sort_by_key(|&(bytes, _)| Reverse(bytes));
-        entries.truncate(most);
-    };
-    for entry in object.entries() {
-        if entry[0].is_of_record() {
-            own.extend(entry);
-            continue;
-        }
-        entries.push((entry.iter().filter_map(Field::target).map(|it| it.retained_bytes()).sum(), entry));
-        count += 1;
-        (entries.len() / 2 > most.max(1000)).then(|| keep_largest(&mut entries));
-    }
-    keep_largest(&mut entries);
-    let left_out = count - entries.len();
-    own.extend(entries.into_iter().flat_map(|(_, entry)| entry));
-    (own, left_out)
-}
-
 /// The rows for some `fields`, with their names, types and values each in a column.
 fn field_rows(fields: &[Field]) -> Vec<[String; 3]> {
     const WIDEST: usize = 40;
@@ -175,7 +153,7 @@ impl Report for Object<'_> {
             writeln!(out, "{}", words::line(&format!("  {lead} {text}")))?;
         }
         let most = filter.top.unwrap_or(REFERENCES);
-        let ((fields, left_out), (count, rows)) = (fields(*self, most), retainers(*self, most));
+        let ((fields, left_out), (count, rows)) = (self.largest_fields(most), retainers(*self, most));
         table::write(
             out,
             ["retained", "id", "field"],
@@ -194,7 +172,7 @@ impl Report for Object<'_> {
 
     fn write_json(&self, out: &mut dyn Write, filter: &Filter) -> io::Result<()> {
         let most = filter.top.unwrap_or(REFERENCES);
-        let (fields, left_out) = fields(*self, most);
+        let (fields, left_out) = self.largest_fields(most);
         let [retainers, references] = [retainers(*self, most), references(*self, most)]
             .map(|(count, rows)| json!({"count": count, "first": rows.iter().map(Row::to_json).collect::<Value>()}));
         let report = json!({
@@ -211,7 +189,7 @@ impl Report for Object<'_> {
             "has_values": self.heap.has_values(),
             "key": self.key(),
             "fields": fields.iter().map(field_to_json).collect::<Value>(),
-            "entries_left_out": left_out,
+            "fields_left_out": left_out,
             "notes": super::notes::to_json(self.heap.notes()),
         });
         writeln!(out, "{:#}", with_value(report, self.value()))

@@ -35,6 +35,13 @@ fn a_number_that_falls_inside_a_block_takes_it_from_no_pointer() {
     }
 }
 
+#[test]
+fn half_of_an_old_pointer_on_the_stack_holds_nothing() {
+    let folder = Folder::new();
+    folder.build("gcc", "numbers.c", &["-no-pie"]);
+    folder.weigh(&["./program", "half"]);
+}
+
 /// The kernel leaves the space between a program's segments free.
 #[test]
 fn a_library_that_lies_within_the_program() {

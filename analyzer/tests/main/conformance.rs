@@ -147,6 +147,32 @@ fn check_objects(from: &mut Reader, first: u64, counts: Counts) -> (u64, u64) {
     (objects, edges)
 }
 
+/// Checks a run of values that starts no sooner than at the object `earliest`, and returns the object after its last.
+fn check_values(from: &mut Reader, earliest: u64, objects: u64) -> u64 {
+    let (first, count, length) = (from.number(), from.number(), from.number());
+    assert!(earliest <= first && first + count <= objects);
+    let bytes = lz4_flex::block::decompress(std::mem::take(&mut from.rest), length as usize).unwrap();
+    read_all(&bytes, from.texts, |from| {
+        let names = from.list(|from| from.fields("t"));
+        let counts = Vec::from_iter((0..count).map(|_| from.number()));
+        for object in (first..).zip(counts).flat_map(|(object, count)| (0..count).map(move |_| object)) {
+            let header = from.below(names << 6);
+            assert!(header & 48 != 32 && (header & 8 == 0 || from.delta(object) < objects));
+            match header & 7 {
+                0 => assert!(header & 8 != 0),
+                1..=3 => from.fields("n"),
+                4 => _ = from.below(names),
+                kind => {
+                    let length = from.below(if kind == 5 { 2 * 129 } else { 2 * 33 }) / 2;
+                    let start = from.rest.split_off(..length as usize).unwrap();
+                    assert!(kind == 6 || kind == 5 && str::from_utf8(start).is_ok());
+                }
+            }
+        }
+    });
+    first + count
+}
+
 fn check_note(from: &mut Reader) {
     let kind = from.text();
     assert!(include_str!("../../../docs/format.md").contains(&format!("| `{kind}` |")), "{kind} is not documented");
@@ -169,14 +195,17 @@ pub fn check(image: &[u8]) -> Vec<String> {
     let [objects, types, labels, roots] =
         ["END.", "TYPE", "LABL", "ROOT"].map(|tag| Reader { rest: by_tag[tag], texts: &mut texts }.number());
     assert!(objects > 0 && by_tag.contains_key("INFO"));
-    assert_eq!(by_tag.len() - 1, sections.iter().filter(|(tag, _)| *tag != "OBJS").count(), "a section is repeated");
-    let mut seen = (0, 0);
+    let is_single = |tag: &&str| !["OBJS", "VALS"].contains(tag);
+    let singles = sections.iter().map(|(tag, _)| *tag).filter(is_single).count();
+    assert_eq!(by_tag.keys().copied().filter(is_single).count(), singles, "a section is repeated");
+    let (mut seen, mut with_values) = ((0, 0), 0);
     for (tag, payload) in sections {
         read_all(payload, &mut texts, |from| match tag {
             "OBJS" => {
                 let run = check_objects(from, seen.0, Counts { objects, types, labels });
                 seen = (seen.0 + run.0, seen.1 + run.1);
             }
+            "VALS" => with_values = check_values(from, with_values, objects),
             "INFO" => {
                 from.fields("ttnn");
                 from.list(|from| from.fields("t"));
@@ -212,6 +241,10 @@ pub fn check(image: &[u8]) -> Vec<String> {
             "SLOC" => from.entries(|from| _ = (from.fields("nnn"), from.list(|from| from.fields("nnnn")))),
             "SSTK" => from.entries(|from| _ = from.list(|from| from.fields("n"))),
             "SMPL" => from.entries(|from| _ = (from.below(objects), from.fields("nn"))),
+            "LIBS" => from.entries(|from| {
+                _ = (from.fields("nn"), from.list(|from| _ = from.below(types)));
+                _ = (from.fields("tt"), from.list(|from| from.fields("nnn")));
+            }),
             "MOVE" => from.entries(|_| ()),
             "END." => assert_eq!((from.number(), from.number()), seen),
             other => panic!("the section {other} is not documented"),
@@ -292,7 +325,7 @@ fn the_graph_writer_of_the_c_api() {
 
 #[test]
 fn the_golden_images() {
-    for name in ["version-1.heap", "version-1-facts.heap"] {
+    for name in ["version-1.heap", "version-1-facts.heap", "version-1-values.heap"] {
         assert!(check(&std::fs::read(fixture("golden").join(name)).unwrap()).contains(&"Vec<Größe>".into()));
     }
 }

@@ -52,6 +52,7 @@ mod support;
 mod traps;
 mod typed;
 mod v8;
+mod values;
 mod walkers;
 mod walks;
 mod watch;

@@ -199,6 +199,8 @@ keywords! {
         BoxedNumber = "boxed-number",
         /// Values that lie beside their count of references, as in an `Rc` or from `make_shared`.
         Counted = "counted",
+        /// Descriptions of how other objects are laid out, such as V8's hidden classes.
+        Layout = "layout",
     }
 }
 

@@ -86,13 +86,14 @@ impl<'a> Value<'a> {
         Self::Text { start: &text[..end], is_cut: end < text.len() }
     }
 
-    /// The start of `bytes`: as text if it is UTF-8 without control characters, and otherwise as it is.
+    /// The start of `bytes`: as text if it is UTF-8 whose only control characters are spaces and escapes, or else as it is.
     pub fn of_bytes(bytes: &'a [u8]) -> Self {
         let head = &bytes[..bytes.len().min(MAX_TEXT)];
         let valid = head.utf8_chunks().next().map_or("", |chunk| chunk.valid());
         // The cut may go through a character.
         let is_utf8 = head.len() - valid.len() <= if head.len() < bytes.len() { 3 } else { 0 };
-        match is_utf8 && valid.bytes().all(|byte| !byte.is_ascii_control() || byte.is_ascii_whitespace()) {
+        let is_of_text = |byte: u8| !byte.is_ascii_control() || byte.is_ascii_whitespace() || byte == b'\x1b';
+        match is_utf8 && valid.bytes().all(is_of_text) {
             true => Self::Text { start: valid, is_cut: valid.len() < bytes.len() },
             false => Self::binary(bytes),
         }

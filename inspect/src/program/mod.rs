@@ -92,6 +92,13 @@ impl<'a> Program<'a> {
         word >> 32 == 0 && word.saturating_sub(self.blocks.range(block).start) > DEEPEST_LINK
     }
 
+    /// Whether a `word` on a stack is only the upper half of an old pointer, over which a small `int` has been stored.
+    ///
+    /// Such words are common, and all land in the one `block` that lies across a multiple of 4 GiB.
+    pub fn is_half_a_pointer(&self, word: u64, block: BlockId) -> bool {
+        word >> 32 != 0 && (word as u32) < 1 << 10 && self.blocks.range(block).start >> 32 != word >> 32
+    }
+
     /// Whether the first `length` bytes of `block` are the header of the program's own allocator, which has its size.
     #[inline]
     pub fn has_header(&self, block: BlockId, length: u64) -> bool {

@@ -139,9 +139,12 @@ pub fn roles(catalog: &Catalog) -> Roles {
         _ => RootRole::Scope,
     };
     roles.roots = (0..).zip(catalog.roots.iter().map(of_root)).collect();
-    let detached =
-        (0..).map(TypeId).zip(&catalog.types).filter(|(_, class)| class.name.starts_with(classes::DETACHED_PREFIX));
-    roles.types = detached.map(|(id, _)| (id, TypeRole::Detached)).collect();
+    let of_class = |name: &str| match name {
+        "(object shape)" => Some(TypeRole::Layout),
+        _ => name.starts_with(classes::DETACHED_PREFIX).then_some(TypeRole::Detached),
+    };
+    roles.types =
+        (0..).map(TypeId).zip(&catalog.types).filter_map(|(id, it)| Some((id, of_class(&it.name)?))).collect();
     // Node's `EventEmitter` has its listeners in `_events`.
     let listeners =
         (0..).map(LabelId).zip(&catalog.labels).filter(|(_, it)| [browser::LISTENERS, "._events"].contains(&&*it.name));

@@ -21,6 +21,7 @@ const MOST_PIECES: usize = 1 << 10;
 const TABLE_COUNTS: u64 = 3;
 const ENTRY: u64 = 3;
 const CONSTANTS: [&str; 4] = ["true", "false", "null", "undefined"];
+const ODDBALL: &str = "system / Oddball";
 
 /// A snapshot, with what is needed to read its values.
 struct Reader<'a> {
@@ -73,9 +74,12 @@ impl Reader<'_> {
             }
             NodeKind::Object | NodeKind::Closure => self.properties(node, out),
             _ if self.tables.contains(&node) => _ = self.entries(node, out),
-            // V8 names the few objects that it has for its constants after them.
+            // The object of a constant is named after it, or in an older V8 has that name as its first string.
             NodeKind::Hidden | NodeKind::Native => {
                 let name = self.names.name(node);
+                let targets = self.edges_of(node).map(|edge| self.edges.targets[edge]).take_while(|_| name == ODDBALL);
+                let mut texts = targets.filter(|&target| self.names.kind(target) == NodeKind::String);
+                let name = texts.next().map(|text| self.names.name(text)).unwrap_or(name);
                 out.field("", CONSTANTS.contains(&&*name).then_some(Value::Word(&name)), None);
             }
             _ => {}

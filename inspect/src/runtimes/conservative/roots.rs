@@ -190,13 +190,14 @@ impl Scan<'_> {
         for (_, word) in self.words_into_mappings(stack.live.clone()) {
             self.refer_to_mapping(root, word, Strength::Stray);
         }
-        for frame in &stack.frames {
-            let found = self.take(frame.stack.start.max(stack.live.start)..frame.stack.end.min(stack.live.end));
-            let function = found.first().and_then(|_| self.frame_label(frame.pc));
+        let frames = stack.frames.iter().map(|frame| (&frame.stack, Some(frame.pc)));
+        for (range, pc) in frames.chain([(&stack.live, None)]) {
+            let mut found = self.take(range.start.max(stack.live.start)..range.end.min(stack.live.end));
+            found.retain(|&(_, word, block)| !self.program.is_half_a_pointer(word, block));
+            let function = found.first().and_then(|_| self.frame_label(pc?));
             let label = self.graph.label(&function.unwrap_or_default(), Strength::Stray);
             found.into_iter().for_each(|(_, _, block)| self.graph.add_root_edge(root, block, label));
         }
-        self.add_edges(root, stack.live.clone(), Strength::Stray);
         let label = self.graph.label("in registers", Strength::Stray);
         let registers = stack.registers.general.iter().flatten().chain(stack.registers.vector.iter().flatten());
         for block in registers.filter_map(|&word| self.program.blocks.find(word)) {
