@@ -164,9 +164,10 @@ pub fn may_be_runtime_heap(part: &ResidentPart) -> bool {
     part.kind == MemoryKind::Anonymous || part.kind == MemoryKind::SharedMemory && part.name.contains("java_heap")
 }
 
-/// How to get a dump that has values, of the program that has these `facts`.
-pub fn on_values(facts: &Facts) -> &'static str {
+/// How to get a dump that has values, in place of one that has this `info` and these `facts`.
+pub fn on_values(info: &Info, facts: &Facts) -> &'static str {
     match facts.languages.first() {
+        _ if info.is_wasm() => "give --values to the command that reads the module's own dump",
         Some(Language::Ruby | Language::OCaml) => "heapstats reads none of Ruby's or OCaml's",
         Some(Language::Java | Language::JavaScript) => {
             "use the runtime's own dump, or give --values to `heapstats convert` or `watch`"

@@ -281,7 +281,9 @@ impl Queries {
     pub fn on_values(&self, shows_values: bool) -> Option<String> {
         match self.heap().has_values() {
             true => (!shows_values).then(|| "This page has no values; `view --html --values` puts them in.".into()),
-            false => Some(format!("The dump has no values; {}.", advice::on_values(self.heap().facts()))),
+            false => {
+                Some(format!("The dump has no values; {}.", advice::on_values(self.heap().info(), self.heap().facts())))
+            }
         }
     }
 

@@ -27,7 +27,11 @@ pub fn load(path: &Path, wasm_module: Option<&Path>, shares_values: bool) -> Res
     let mut graph = read(path, wasm_module, shares_values).with_context(|| path.display().to_string())?;
     match &mut graph.nodes.values.reach {
         _ if !shares_values => {}
-        Reach::Nowhere => log::warn!("{} has no values; {}", path.display(), advice::on_values(&graph.nodes.facts)),
+        Reach::Nowhere => log::warn!(
+            "{} has no values; {}",
+            path.display(),
+            advice::on_values(&graph.nodes.catalog.info, &graph.nodes.facts)
+        ),
         reach => *reach = Reach::Files,
     }
     let (objects, roots) = (graph.nodes.object_count(), graph.nodes.roots().len());

@@ -165,7 +165,7 @@ impl Report for Object<'_> {
             rows.iter().map(Row::cells).chain(more(count - rows.len())).collect(),
         )?;
         if !self.heap.has_values() {
-            writeln!(out, "\nThe dump has no values; {}.", advice::on_values(self.heap.facts()))?;
+            writeln!(out, "\nThe dump has no values; {}.", advice::on_values(self.heap.info(), self.heap.facts()))?;
         }
         self.heap.notes().iter().try_for_each(|note| writeln!(out, "\nnote: {note}"))
     }

@@ -154,7 +154,8 @@ impl Database {
 
     /// Fails, with what to do about it, unless the dump has values.
     fn check_values(&self) -> std::result::Result<(), String> {
-        let complaint = || format!("the dump has no values; {}", advice::on_values(self.heap.facts()));
+        let complaint =
+            || format!("the dump has no values; {}", advice::on_values(self.heap.info(), self.heap.facts()));
         self.heap.has_values().then_some(()).ok_or_else(complaint)
     }
 

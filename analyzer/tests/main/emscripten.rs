@@ -30,6 +30,10 @@ fn programs_that_weigh_themselves() {
         let report = start(&folder).check("dump.bin");
         assert!(number(&report["typed_bytes"]) * 100 > number(&report["bytes"]) * 99, "{:#}", report["types"]);
     }
+    let sql =
+        "SELECT count(*) AS buttons FROM fields WHERE type = 'app::Button' AND field = '.color' AND value LIKE 'xxx%'";
+    assert_eq!(folder.json(&["query", "--values", "dump.bin", sql])[0]["buttons"], 300);
+    folder.refuses(&["query", "dump.bin", sql], "give --values to the command");
     // Without its module a dump still adds up, and says what is missing.
     folder.run("sh", &["-c", "mv app.wasm moved.wasm; head -c 100000 dump.bin > cut"]);
     let (untyped, typed) = (folder.report("dump.bin"), folder.json(&["dump.bin", "--exe", "moved.wasm"]));

@@ -11,6 +11,9 @@ use heapstats_format::TypeId;
 use heapstats_format::values::Recorder;
 use rustc_hash::FxHashMap;
 
+/// The placements are indexed for each so many blocks, so that a search among them stays in the cache.
+const BLOCKS_PER_GROUP: usize = 64;
+
 /// What some values are to the block that they are in.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Held {
@@ -52,6 +55,8 @@ struct Kind {
 pub struct Contents {
     /// In order of block.
     placements: Vec<Placement>,
+    /// For each group of blocks, the position of its first placement.
+    group_starts: Vec<u32>,
     kinds: Vec<Kind>,
     /// The kind of each type without pointers. The walk has no reason to scan the blocks of those.
     plain_types: FxHashMap<TypeId, Kind>,
@@ -91,7 +96,10 @@ impl Walk<'_> {
             _ => true,
         });
         list.sort_by_key(|it| it.block);
-        let mut plain_types = FxHashMap::default();
+        let (mut group_starts, mut plain_types) = (Vec::new(), FxHashMap::default());
+        (0..)
+            .zip(&list)
+            .for_each(|(position, it)| group_starts.resize(it.block.index() / BLOCKS_PER_GROUP + 1, position));
         for (id, named) in Vec::from_iter(self.names.all()) {
             let plan = self.plans.plan(named.ty);
             let held = match named.form {
@@ -104,6 +112,7 @@ impl Walk<'_> {
         }
         Contents {
             placements: list,
+            group_starts,
             kinds: kinds.into_iter().map(|(ty, held)| self.kind(ty, held)).collect(),
             plain_types,
         }
@@ -128,11 +137,11 @@ impl Kind {
 impl Contents {
     /// Records the values of the block that is being read, which has `type_id`. Returns whether they are known.
     pub fn read(&self, reading: &Reading, type_id: Option<TypeId>, out: &mut Recorder) -> bool {
-        let (range, first) = (
-            reading.program.blocks.range(reading.block),
-            self.placements.partition_point(|it| it.block < reading.block),
-        );
-        let own = self.placements[first..].iter().take_while(|it| it.block == reading.block);
+        let (block, range) = (reading.block, reading.program.blocks.range(reading.block));
+        let [start, end] = [0, 1].map(|next| self.group_starts.get(block.index() / BLOCKS_PER_GROUP + next));
+        let [start, end] = [start, end].map(|it| it.map_or(self.placements.len(), |&position| position as usize));
+        let group = &self.placements[start..end];
+        let own = group[group.partition_point(|it| it.block < block)..].iter().take_while(|it| it.block == block);
         let mut own = own.map(|it| (it, &self.kinds[it.kind as usize])).peekable();
         if own.peek().is_none() {
             let Some(kind) = type_id.and_then(|id| self.plain_types.get(&id)) else { return false };
