@@ -25,6 +25,8 @@ use std::sync::Arc;
 
 /// Of a long chain of dominators, only so many are listed from each end.
 const PATH_ENDS: usize = 20;
+/// Of a container only so many first entries are read, so that a click stays quick.
+const COMPARED_ENTRIES: usize = 10_000;
 
 /// A heap, with the indexes that keep the page's questions quick.
 pub struct Queries {
@@ -258,9 +260,10 @@ impl Queries {
         let branch = self.branch_of(analysis.placement.of(object));
         let mut row = self.object_row(object, wanted);
         row["type"] = Key::Type(analysis.type_of(node).0.into()).to_string().into();
+        let certainty = ("Type", known(analysis.object_certainty(object)));
         let mut answer = json!({
             "row": row,
-            "facts": facts([("Type", known(analysis.object_certainty(object)))]),
+            "facts": facts([certainty]),
             "home": {"key": self.branch_key(branch), "name": shown(&analysis.path_text(object))},
             "sites": self.site_list(sites.as_ref(), wanted),
             "dominators": self.dominators(object, wanted),
@@ -268,7 +271,13 @@ impl Queries {
             "retainers": {"rows": retainers.collect::<Value>(), "total": all.len()},
         });
         if wanted.shows_values && heap.has_values() {
-            let (fields, left_out) = heap.object(ObjectId(node)).largest_fields(wanted.rows.end);
+            let mut entries = heap.object(ObjectId(node)).entries();
+            let (fields, left_out) = Field::largest(entries.by_ref().take(COMPARED_ENTRIES), wanted.rows.end);
+            if entries.next().is_some() {
+                let first = words::count(COMPARED_ENTRIES as u64);
+                let remark = format!("Only the first {first} are listed. `heapstats show` compares all.");
+                answer["facts"] = facts([certainty, ("Entries", &remark)]);
+            }
             answer["fields"] = list(fields.iter(), wanted, |field| self.value_row(field));
             answer["fields"]["total"] = (fields.len() + left_out).into();
         } else {

@@ -58,6 +58,29 @@ impl<'h> Field<'h> {
         self.holds
     }
 
+    /// Of `all` an object's [entries](Object::entries): its own fields, then those of the `most` entries that retain most.
+    /// Also returns the number of fields that are left out.
+    pub(crate) fn largest(all: impl Iterator<Item = Vec<Self>>, most: usize) -> (Vec<Self>, usize) {
+        let (mut fields, mut entries, mut count) = (Vec::new(), Vec::<(u64, Vec<Field>)>::new(), 0);
+        let keep_largest = |entries: &mut Vec<(u64, _)>| {
+            entries.sort_by_key(|&(bytes, _)| Reverse(bytes));
+            entries.truncate(most);
+        };
+        for entry in all {
+            count += entry.len();
+            if entry[0].place == Place::Record {
+                fields.extend(entry);
+                continue;
+            }
+            entries.push((entry.iter().filter_map(Field::target).map(|it| it.retained_bytes()).sum(), entry));
+            (entries.len() / 2 > most.max(1000)).then(|| keep_largest(&mut entries));
+        }
+        keep_largest(&mut entries);
+        fields.extend(entries.into_iter().flat_map(|(_, entry)| entry));
+        let left_out = count - fields.len();
+        (fields, left_out)
+    }
+
     /// The field's name, with its key in it: `["acme"].inbox`.
     pub(crate) fn label(&self) -> String {
         self.key().map_or(self.recorded.name.into(), |key| format!("[{key}]{}", &self.recorded.name[VALUES.len()..]))
@@ -97,30 +120,8 @@ impl<'h> Object<'h> {
         self.entries().flatten()
     }
 
-    /// The object's fields, then those of the `most` entries that retain most, and the number of fields that are left out.
-    pub(crate) fn largest_fields(&self, most: usize) -> (Vec<Field<'h>>, usize) {
-        let (mut fields, mut entries, mut count) = (Vec::new(), Vec::<(u64, Vec<Field>)>::new(), 0);
-        let keep_largest = |entries: &mut Vec<(u64, _)>| {
-            entries.sort_by_key(|&(bytes, _)| Reverse(bytes));
-            entries.truncate(most);
-        };
-        for entry in self.entries() {
-            count += entry.len();
-            if entry[0].place == Place::Record {
-                fields.extend(entry);
-                continue;
-            }
-            entries.push((entry.iter().filter_map(Field::target).map(|it| it.retained_bytes()).sum(), entry));
-            (entries.len() / 2 > most.max(1000)).then(|| keep_largest(&mut entries));
-        }
-        keep_largest(&mut entries);
-        fields.extend(entries.into_iter().flat_map(|(_, entry)| entry));
-        let left_out = count - fields.len();
-        (fields, left_out)
-    }
-
     /// The object's fields, with those of each entry together, and any other alone.
-    fn entries(&self) -> impl Iterator<Item = Vec<Field<'h>>> + use<'h> {
+    pub(crate) fn entries(&self) -> impl Iterator<Item = Vec<Field<'h>>> + use<'h> {
         let (heap, object, mut seen) = (self.heap, self.position(), FxHashSet::default());
         let all = parts(heap, object).flat_map(move |part| {
             let (node, is_part) = (heap.analysis.tree.node(part), part != object);

@@ -153,7 +153,7 @@ impl Report for Object<'_> {
             writeln!(out, "{}", words::line(&format!("  {lead} {text}")))?;
         }
         let most = filter.top.unwrap_or(REFERENCES);
-        let ((fields, left_out), (count, rows)) = (self.largest_fields(most), retainers(*self, most));
+        let ((fields, left_out), (count, rows)) = (Field::largest(self.entries(), most), retainers(*self, most));
         table::write(
             out,
             ["retained", "id", "field"],
@@ -172,7 +172,7 @@ impl Report for Object<'_> {
 
     fn write_json(&self, out: &mut dyn Write, filter: &Filter) -> io::Result<()> {
         let most = filter.top.unwrap_or(REFERENCES);
-        let (fields, left_out) = self.largest_fields(most);
+        let (fields, left_out) = Field::largest(self.entries(), most);
         let [retainers, references] = [retainers(*self, most), references(*self, most)]
             .map(|(count, rows)| json!({"count": count, "first": rows.iter().map(Row::to_json).collect::<Value>()}));
         let report = json!({
