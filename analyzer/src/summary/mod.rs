@@ -2,7 +2,8 @@
 //!
 //! `findings`, `places` and `runtime_heap` choose the first lines, and `wording` puts a pile into words. `rows`, `resident`
 //! and `resident_map` fill the tables. The `landmarks` let a diff follow objects from one dump to the next, and `sites`
-//! says who made them, as `examples` says which they are. `service` adds summaries up, and `sums` their findings. Within a timeline an `outline` is enough.
+//! says who made them, as `examples` says which they are. `service` adds summaries up, and `sums` their findings.
+//! Within a timeline an `outline` is enough.
 
 mod dump_file;
 mod examples;

@@ -94,6 +94,8 @@ pub struct GraphBuilder {
     label_names: Interner<String>,
     labels: Interner<LabelKey>,
     roots: Vec<PendingRoot>,
+    /// The edges that a root gets only if no other is found to their target.
+    unlikely_edges: Vec<(RootId, Edge)>,
     /// The roots that scans have found, by name, kind and location.
     scanned_roots: rustc_hash::FxHashMap<[String; 3], RootId>,
 }
@@ -118,6 +120,7 @@ impl GraphBuilder {
             label_names: Interner::default(),
             labels: Interner::default(),
             roots: Vec::new(),
+            unlikely_edges: Vec::new(),
             scanned_roots: <_>::default(),
         }
     }
@@ -267,6 +270,24 @@ impl GraphBuilder {
     #[inline]
     pub fn add_root_edge(&mut self, root: RootId, target: impl Into<ObjectId>, label: LabelId) {
         self.roots[root.0 as usize].root.edges.push(Edge { target: target.into(), label });
+    }
+
+    /// Adds the edge of a word on a stack or in a mapping. One that `may_be_number` waits for [`Self::add_unlikely_edges`].
+    pub(crate) fn add_stray_root_edge(&mut self, root: RootId, edge: Edge, may_be_number: bool) {
+        match may_be_number {
+            true => self.unlikely_edges.push((root, edge)),
+            false => self.add_root_edge(root, edge.target, edge.label),
+        }
+    }
+
+    /// Adds those of the waiting edges that lead where no root does. The loader alone has dozens of such numbers.
+    pub(crate) fn add_unlikely_edges(&mut self) {
+        let waiting = std::mem::take(&mut self.unlikely_edges);
+        let mut unheld = rustc_hash::FxHashSet::from_iter(waiting.iter().map(|(_, edge)| edge.target));
+        self.root_edges().take_while(|_| !waiting.is_empty()).for_each(|(_, edge)| _ = unheld.remove(&edge.target));
+        for (root, edge) in waiting.into_iter().filter(|(_, edge)| unheld.contains(&edge.target)) {
+            self.add_root_edge(root, edge.target, edge.label);
+        }
     }
 
     /// The edges that the roots have so far.

@@ -166,6 +166,7 @@ pub fn trace<'a: 'k, 'k>(
         ..
     } = tracing;
     let mappings = Mappings::new(program, into_mappings, &claimed, graph);
+    graph.add_unlikely_edges();
     graph.retain_root_edges(|root, edge| managed.may_hold(root, edge.target));
     Ok(Traced { objects, mappings, start_functions, named_calls, task_starts, managed })
 }

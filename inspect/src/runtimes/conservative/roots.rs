@@ -9,7 +9,7 @@ use crate::runtimes::Managed;
 use crate::runtimes::Tracing;
 use crate::runtimes::mappings::{Field, Pointer, Pointers, Referrer};
 use heapstats_format::facts::RootRole;
-use heapstats_format::{CodeRegion, Strength};
+use heapstats_format::{CodeRegion, Edge, Strength};
 use rustc_hash::FxHashSet;
 use std::ops::Range;
 
@@ -196,7 +196,10 @@ impl Scan<'_> {
             found.retain(|&(_, word, block)| !self.program.is_half_a_pointer(word, block));
             let function = found.first().and_then(|_| self.frame_label(pc?));
             let label = self.graph.label(&function.unwrap_or_default(), Strength::Stray);
-            found.into_iter().for_each(|(_, _, block)| self.graph.add_root_edge(root, block, label));
+            for (_, word, block) in found {
+                let edge = Edge { target: block.into(), label };
+                self.graph.add_stray_root_edge(root, edge, self.program.may_be_number(word, block));
+            }
         }
         let label = self.graph.label("in registers", Strength::Stray);
         let registers = stack.registers.general.iter().flatten().chain(stack.registers.vector.iter().flatten());

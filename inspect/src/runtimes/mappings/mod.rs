@@ -127,7 +127,10 @@ impl<'a> Mappings<'a> {
                 let root = root_of(mapping, graph);
                 // Reading an untouched page of shared memory would allocate it.
                 for written in loose.into_iter().flat_map(|range| program.memory.written(range)) {
-                    program.guess(written, |_, _, block| graph.add_root_edge(root, block, self.stray));
+                    program.guess(written, |_, word, block| {
+                        let edge = Edge { target: block.into(), label: self.stray };
+                        graph.add_stray_root_edge(root, edge, program.may_be_number(word, block));
+                    });
                 }
             }
         }
